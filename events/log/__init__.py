@@ -1,0 +1,1 @@
+"""One small log interface, and its JetStream, SQLite and memory backends."""

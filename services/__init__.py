@@ -1,0 +1,1 @@
+"""The processes that fold the log, decide, append and act."""

@@ -1,0 +1,1 @@
+"""The controller says what is wanted, and keeps Wakeline's own kinds."""

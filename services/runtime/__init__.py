@@ -1,0 +1,1 @@
+"""What every service shares: following the log, holding a term, and the sync."""

@@ -1,0 +1,1 @@
+"""The scheduler decides. It reads only the log."""

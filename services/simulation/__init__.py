@@ -1,0 +1,1 @@
+"""The production services on a simulated cluster, the memory log and virtual time."""
