@@ -19,6 +19,10 @@ class LogFull(LogUnavailable):
     """The stream or the disk has no room. Nothing was dropped to make some."""
 
 
+class LogDamaged(WakelineError):
+    """A log file is cut short or corrupt. Trying again will not help."""
+
+
 class Entry(Struct, frozen=True, gc=False):
     """One stored message. `writer` comes from its subject, not from its content."""
 

@@ -1,0 +1,119 @@
+"""The few calls of JetStream's JSON API that a log needs, with errors that an operator can use."""
+
+import base64
+import secrets
+from typing import Any
+
+import orjson
+
+from wakeline.events.log.interface import Bounds, Entry, LogFull, LogUnavailable
+from wakeline.events.log.nats_connection import REQUEST_SECONDS, Connection, NoResponders
+from wakeline.events.log.settings import LogSettings
+
+STREAM_PREFIX = "wakeline-"
+# The id lives in the description because nats-server 2.9 drops a stream's metadata.
+_DESCRIPTION_PREFIX = "Wakeline log "
+
+_NO_MESSAGE = 10037
+_NAME_IN_USE = 10058
+NO_STREAM = 10059
+_STORE_FAILED = 10077
+_OUT_OF_RESOURCES = (10002, 10023, 10028, 10047)
+
+Json = dict[str, Any]
+
+
+class Refused(LogUnavailable):
+    """JetStream answered with an error."""
+
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Stream:
+    """A cluster's stream, as seen over one connection."""
+
+    def __init__(self, connection: Connection, cluster: str) -> None:
+        self.connection = connection
+        self.name = STREAM_PREFIX + cluster
+        self.subject_prefix = f"wakeline.{cluster}.log."
+
+    async def call(
+        self, action: str, body: Json | None = None, seconds: float = REQUEST_SECONDS
+    ) -> Json:
+        data = b"" if body is None else orjson.dumps(body)
+        return self._decode(await self.connection.request(f"$JS.API.{action}", data, seconds))
+
+    async def info(self, seconds: float = REQUEST_SECONDS) -> Json:
+        info = await self.call(f"STREAM.INFO.{self.name}", seconds=seconds)
+        if info["config"]["num_replicas"] > 1 and not info.get("cluster", {}).get("leader"):
+            # A follower's view may be behind, and would pass for a rollback.
+            raise LogUnavailable(f"The stream {self.name} has no leader. Check the NATS servers.")
+        return info
+
+    def bounds(self, info: Json) -> Bounds:
+        description, state = info["config"].get("description", ""), info["state"]
+        if not description.startswith(_DESCRIPTION_PREFIX):
+            raise LogUnavailable(
+                f"The stream {self.name} has no Wakeline log id in its description. "
+                "Restore the description, delete the stream, or choose another cluster name."
+            )
+        last = state["last_seq"]
+        first = state["first_seq"] if state["messages"] else last + 1
+        return Bounds(description.removeprefix(_DESCRIPTION_PREFIX), first, last, state["bytes"])
+
+    async def create(self, settings: LogSettings) -> None:
+        config = {
+            "name": self.name,
+            "description": _DESCRIPTION_PREFIX + secrets.token_hex(16),
+            "subjects": [f"{self.subject_prefix}>"],
+            "storage": "file",
+            "retention": "limits",
+            "discard": "new",
+            "deny_delete": True,  # No reader can pass a hole in the middle.
+            "num_replicas": settings.replicas or 1,
+            "max_bytes": settings.max_bytes or -1,
+        }
+        try:
+            await self.call(f"STREAM.CREATE.{self.name}", config)
+        except Refused as refusal:
+            if refusal.code != _NAME_IN_USE:
+                raise
+
+    async def publish(self, writer: str, data: bytes) -> None:
+        try:
+            self._decode(await self.connection.request(self.subject_prefix + writer, data))
+        except NoResponders:
+            raise LogUnavailable(
+                f"The stream {self.name} at {self.connection.url} is missing or has no leader."
+            ) from None
+
+    async def message(self, selector: Json) -> Entry | None:
+        try:
+            found = (await self.call(f"STREAM.MSG.GET.{self.name}", selector))["message"]
+        except Refused as refusal:
+            if refusal.code == _NO_MESSAGE:
+                return None
+            raise
+        writer = found["subject"].removeprefix(self.subject_prefix)
+        return Entry(found["seq"], writer, base64.b64decode(found.get("data") or ""))
+
+    def _decode(self, data: bytes) -> Json:
+        where = f"{self.name} at {self.connection.url}"
+        try:
+            answer = orjson.loads(data)
+        except ValueError:
+            answer = None
+        if not isinstance(answer, dict):
+            raise LogUnavailable(f"Something other than JetStream answers for the stream {where}.")
+        if not (error := answer.get("error")):
+            return answer
+        code, reason = error.get("err_code", 0), error.get("description", "no reason given")
+        at_limit = code == _STORE_FAILED and ("maximum" in reason or "no space" in reason)
+        if at_limit or code in _OUT_OF_RESOURCES:
+            raise LogFull(
+                f"There is no room for the stream {where}: {reason}. "
+                "Raise the limit or trim old eras; nothing was dropped."
+            )
+        raise Refused(f"JetStream cannot serve the stream {where}: {reason}.", code)
