@@ -1,0 +1,88 @@
+"""A loopback TCP proxy that breaks links. It runs in threads, so sync and async tests can use it."""
+
+import socket
+import threading
+from contextlib import suppress
+
+
+class Proxy:
+    """Forwards `port` to a loopback port until it is told to fail."""
+
+    def __init__(self, target_port):
+        self._target = ("127.0.0.1", target_port)
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener.settimeout(0.1)
+        self.port = self._listener.getsockname()[1]
+        self._lock = threading.Lock()
+        self._sockets = set()
+        self._silenced = set()
+        self._mode = "forward"
+        self._acceptor = threading.Thread(target=self._accept, daemon=True)
+        self._acceptor.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def cut(self):
+        """Close every link, and each new one, until `heal`."""
+        with self._lock:
+            self._mode = "cut"
+            for end in self._sockets:
+                _shut(end)
+
+    def black_hole(self):
+        """Swallow all bytes and close nothing. The links that this touches never recover."""
+        with self._lock:
+            self._mode = "swallow"
+            self._silenced |= self._sockets
+
+    def heal(self):
+        """Forward new links again."""
+        self._mode = "forward"
+
+    def close(self):
+        self._mode = "closed"
+        self._acceptor.join()
+        self._listener.close()
+        self.cut()
+
+    def _accept(self):
+        while self._mode != "closed":
+            with suppress(TimeoutError):
+                client, _ = self._listener.accept()
+                threading.Thread(target=self._serve, args=(client,), daemon=True).start()
+
+    def _serve(self, client):
+        with suppress(OSError), client, socket.create_connection(self._target) as server:
+            ends = {client, server}
+            for end in ends:
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            with self._lock:
+                if self._mode in ("cut", "closed"):
+                    return
+                self._sockets |= ends
+                if self._mode == "swallow":
+                    self._silenced |= ends
+            replies = threading.Thread(target=self._pump, args=(server, client), daemon=True)
+            replies.start()
+            self._pump(client, server)
+            replies.join()
+            with self._lock:
+                self._sockets -= ends
+                self._silenced -= ends
+
+    def _pump(self, source, sink):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                if source not in self._silenced:
+                    sink.sendall(data)
+        if source not in self._silenced:
+            _shut(sink)
+
+
+def _shut(end):
+    with suppress(OSError):
+        end.shutdown(socket.SHUT_RDWR)
