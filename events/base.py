@@ -1,0 +1,74 @@
+"""What all events and facts have in common."""
+
+from typing import Annotated, ClassVar
+
+from msgspec import Meta, Struct
+
+from wakeline.events.position import POSITION_PATTERN
+
+CONTROLLER = "controller"
+SHIM = "shim"
+SCHEDULER = "scheduler"
+AGENT = "agent"
+RECORDER = "recorder"
+OPERATOR = "operator"
+ERA = "era"
+
+OBSERVERS = frozenset({SHIM, RECORDER})
+TERM_HOLDERS = frozenset({CONTROLLER, SHIM, SCHEDULER, AGENT, RECORDER, OPERATOR})
+
+PositionText = Annotated[str, Meta(pattern=POSITION_PATTERN)]
+
+
+def role_of(writer: str) -> str:
+    """A role with many writers names them `role-name`, as in `agent-gpu-0`."""
+    return writer.partition("-")[0]
+
+
+class Fact(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A value inside an event. Its dictionaries are shared, so never change them."""
+
+
+class Thing(Fact, frozen=True):
+    """Something that events are about, named as kubectl would: the kind is lower case, singular."""
+
+    kind: str
+    namespace: str
+    name: str
+    uid: str = ""
+
+    def __str__(self) -> str:
+        inside = f"{self.namespace}/" if self.namespace else ""
+        return f"{self.kind} {inside}{self.name}"
+
+
+class Event(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=True, gc=False):
+    """Something that happened. `causes` lists the positions of the events that led to it."""
+
+    # The roles that may say it. The fold ignores it from any other.
+    writers: ClassVar[frozenset[str]] = frozenset()
+
+    causes: tuple[str, ...] = ()
+
+    @classmethod
+    def wire_name(cls) -> str:
+        return str(cls.__struct_config__.tag)
+
+    def about(self) -> tuple[Thing, ...]:
+        """The things in whose history this event belongs, the main one first."""
+        return ()
+
+    def describe(self) -> str:
+        """One plain sentence, without a full stop."""
+        return ", ".join(map(str, self.about()))
+
+
+class UnknownEvent(Event, frozen=True, tag="info.unknown"):
+    """Stands in for an informational event of a newer release, so that positions stay right."""
+
+    writers = TERM_HOLDERS
+
+    original_type: str
+
+    def describe(self) -> str:
+        return f"an informational event that this release does not know: {self.original_type}"

@@ -1,0 +1,111 @@
+"""What the log knows of a pod: the fields that decisions need, and no others."""
+
+from wakeline.events.base import Fact, Thing
+from wakeline.events.facts.membership import Membership
+from wakeline.events.facts.nodes import Amounts, Taint
+from wakeline.events.facts.selectors import NodeTerm, Selector
+
+FINISHED_PHASES = ("Succeeded", "Failed")
+
+
+class Toleration(Fact, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        return self.operator == "Exists" or (self.operator == "Equal" and self.value == taint.value)
+
+
+class PodTerm(Fact, frozen=True):
+    """A term of pod affinity. With no namespaces and no namespace selector it means the pod's own.
+
+    `weight` is set if it is only preferred, and is negative for anti-affinity.
+    """
+
+    topology_key: str
+    selector: Selector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Selector | None = None
+    weight: int = 0
+
+
+class Spread(Fact, frozen=True):
+    """A topology spread constraint. `matchLabelKeys` are already merged into the selector."""
+
+    topology_key: str
+    max_skew: int
+    selector: Selector | None = None
+    required: bool = True
+    min_domains: int = 1
+    honors_affinity: bool = True
+    honors_taints: bool = False
+
+
+class HostPort(Fact, frozen=True):
+    port: int
+    protocol: str = "TCP"
+    address: str = "0.0.0.0"
+
+
+class PodSpec(Fact, frozen=True):
+    """What a pod asks of a node. Pods of one template share one of these in memory.
+
+    `managed` says that Wakeline schedules it. `requests` includes `pods: 1`. `unsupported` names
+    the hard constraints that Wakeline cannot check, and that therefore make it wait.
+    """
+
+    scheduler: str = ""
+    managed: bool = False
+    requests: Amounts = {}
+    priority: int = 0
+    preempts: bool = True
+    gates: tuple[str, ...] = ()
+    node_selector: dict[str, str] = {}
+    node_affinity: tuple[NodeTerm, ...] | None = None
+    preferred_nodes: tuple[NodeTerm, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    preferred_pods: tuple[PodTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+    claims: tuple[str, ...] = ()
+    ephemeral_claims: tuple[str, ...] = ()
+    unsupported: tuple[str, ...] = ()
+    membership: Membership = Membership()
+
+
+class Owner(Fact, frozen=True):
+    kind: str
+    name: str
+    uid: str
+
+
+class Pod(Fact, frozen=True):
+    """`node` is set once Kubernetes shows it bound. `reason` says why it ended or is ending."""
+
+    uid: str
+    namespace: str
+    name: str
+    application: str
+    spec: PodSpec
+    labels: dict[str, str] = {}
+    owner: Owner | None = None
+    created_ms: int = 0
+    node: str = ""
+    phase: str = "Pending"
+    ready: bool = False
+    terminating: bool = False
+    reason: str = ""
+    traceparent: str = ""
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in FINISHED_PHASES
+
+    def thing(self) -> Thing:
+        return Thing("pod", self.namespace, self.name, self.uid)

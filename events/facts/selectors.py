@@ -1,0 +1,61 @@
+"""Kubernetes' selectors in one normal form, and what they match."""
+
+import re
+from collections.abc import Mapping
+
+from wakeline.events.base import Fact
+
+_INT64 = re.compile(r"[+-]?[0-9]{1,19}")
+
+
+class Requirement(Fact, frozen=True):
+    """One test of a label: In, NotIn, Exists, DoesNotExist, Gt or Lt."""
+
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt" if value is not None and len(self.values) == 1:
+                have, bound = _int64(value), _int64(self.values[0])
+                if have is None or bound is None:
+                    return False
+                return have > bound if self.operator == "Gt" else have < bound
+        return False
+
+
+# All requirements must hold, so an empty selector matches everything. None matches nothing.
+Selector = tuple[Requirement, ...]
+
+
+def selects(selector: Selector | None, labels: Mapping[str, str]) -> bool:
+    return selector is not None and all(test.matches(labels) for test in selector)
+
+
+class NodeTerm(Fact, frozen=True):
+    """One alternative of a node affinity. `weight` is set if it is only preferred."""
+
+    labels: Selector = ()
+    fields: Selector = ()
+    weight: int = 0
+
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        if not self.labels and not self.fields:
+            return False
+        return selects(self.labels, labels) and selects(self.fields, {"metadata.name": name})
+
+
+def _int64(text: str) -> int | None:
+    if _INT64.fullmatch(text) and -(2**63) <= int(text) < 2**63:
+        return int(text)
+    return None

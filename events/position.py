@@ -1,0 +1,49 @@
+"""Where an event stands in the log.
+
+Users and the wire see `sequence.index`. In memory it is one integer, which sorts fast.
+"""
+
+import re
+
+from wakeline.events.errors import InputError
+
+Position = int
+
+START: Position = 0
+_INDEX_BITS = 20
+LAST_INDEX = (1 << _INDEX_BITS) - 1
+POSITION_PATTERN = r"^[0-9]{1,19}\.[0-9]{1,6}$"
+_TYPED = re.compile(r"([0-9]{1,19})(?:\.([0-9]{1,6}))?")
+
+
+def position_at(sequence: int, index: int = 0) -> Position:
+    return sequence << _INDEX_BITS | index
+
+
+def sequence_of(position: Position) -> int:
+    return position >> _INDEX_BITS
+
+
+def index_of(position: Position) -> int:
+    return position & LAST_INDEX
+
+
+def format_position(position: Position) -> str:
+    return f"{position >> _INDEX_BITS}.{position & LAST_INDEX}"
+
+
+def is_position(text: str) -> bool:
+    return _TYPED.fullmatch(text) is not None
+
+
+def parse_position(text: str, bare_index: int = LAST_INDEX) -> Position:
+    """Read `412.3`. A bare `412` gets `bare_index`: by default, the end of that record."""
+    match = _TYPED.fullmatch(text)
+    if not match:
+        raise InputError(f"{text!r} is not a position. Write sequence.index, such as 412.3.")
+    return position_at(int(match[1]), int(match[2]) if match[2] else bare_index)
+
+
+def causes(*positions: Position) -> tuple[str, ...]:
+    """Positions as an event lists them: in order, once each, without those that are unset."""
+    return tuple(format_position(position) for position in sorted(set(positions)) if position)

@@ -1,0 +1,47 @@
+"""The scheduler's decisions about one pod, and the shim's word that one came to nothing."""
+
+from wakeline.events.base import SCHEDULER, SHIM, PositionText
+from wakeline.events.facts.waits import Wait
+from wakeline.events.types.cluster import PodEvent, PodNodeEvent
+
+
+class PodPlaced(PodNodeEvent, frozen=True, tag="pod.placed"):
+    """The pod takes room on the node from here on, and the shim binds it.
+
+    `seen` is the last position that the decision knew of, and `why` says why that node.
+    """
+
+    writers = frozenset({SCHEDULER})
+
+    seen: PositionText
+    why: str = ""
+
+    def describe(self) -> str:
+        return f"{self.thing()} was placed on {self.node}" + (f": {self.why}" * bool(self.why))
+
+
+class PodDeferred(PodEvent, frozen=True, tag="pod.deferred"):
+    """The pod waits, for a reason that differs from the last one logged."""
+
+    writers = frozenset({SCHEDULER})
+
+    wait: Wait
+
+    def describe(self) -> str:
+        return f"{self.thing()} waits: {self.wait.message}"
+
+
+class PlacementRevoked(PodNodeEvent, frozen=True, tag="placement.revoked"):
+    """No bind for the placement at position `placement` can land any more, so its room is free.
+
+    `refused` says that Kubernetes turned the bind down, so the pod should back off.
+    """
+
+    writers = frozenset({SHIM})
+
+    placement: PositionText
+    reason: str
+    refused: bool = False
+
+    def describe(self) -> str:
+        return f"the placement of {self.thing()} on {self.node} was revoked: {self.reason}"

@@ -1,0 +1,48 @@
+"""The applications that are declared, and the pods that name each."""
+
+import msgspec
+
+from wakeline.events.facts.applications import FROM_WORKER_SET, Application
+from wakeline.events.position import Position
+from wakeline.events.stamp import Stamp
+from wakeline.events.types.cluster import ApplicationDeclared, ApplicationRemoved
+from wakeline.projections.base import Projection, folds
+from wakeline.projections.cluster import Cluster
+
+
+class Applications(Projection):
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.declared: dict[str, Application] = {}
+        self.declared_at: dict[str, Position] = {}
+        cluster.learn_applications_from(self.declared)
+
+    def unused(self) -> list[Application]:
+        """Derived applications that have no pod left, which the shim should remove."""
+        ids = sorted(self.declared.keys() - self._cluster.members.keys())
+        return [self.declared[id] for id in ids if self.declared[id].source != FROM_WORKER_SET]
+
+    @folds(ApplicationDeclared)
+    def _declared(self, event: ApplicationDeclared, at: Stamp) -> None:
+        id = event.application.id
+        self.declared[id] = event.application
+        self.declared_at[id] = at.position
+        self._cluster.application_changed(id, at)
+
+    @folds(ApplicationRemoved)
+    def _removed(self, event: ApplicationRemoved, at: Stamp) -> None:
+        if self.declared.pop(event.id, None):
+            del self.declared_at[event.id]
+            self._cluster.application_changed(event.id, at)
+
+    def save(self) -> bytes:
+        return msgspec.json.encode((list(self.declared.values()), list(self.declared_at.values())))
+
+    def restore(self, saved: bytes) -> None:
+        facts, positions = msgspec.json.decode(saved, type=tuple[list[Application], list[int]])
+        ids = [fact.id for fact in facts]
+        self.declared.update(zip(ids, facts, strict=True))
+        self.declared_at.update(zip(ids, positions, strict=True))
+
+    def content(self) -> object:
+        return self.declared

@@ -1,0 +1,40 @@
+"""What every fold has: handlers for events, a snapshot, and a share of the digest."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from wakeline.events.base import Event
+from wakeline.events.stamp import Stamp
+
+Handler = Callable[[Any, Stamp], None]
+Method = TypeVar("Method", bound=Callable[..., None])
+
+
+def folds(*event_types: type[Event]) -> Callable[[Method], Method]:
+    """Mark a method `(self, event, at)` as the handler of these event types."""
+
+    def mark(method: Method) -> Method:
+        method.__dict__["folds"] = event_types
+        return method
+
+    return mark
+
+
+class Projection:
+    """A pure fold. Its handlers never raise: any event may come at any time, even twice."""
+
+    def handlers(self) -> Iterator[tuple[type[Event], Handler]]:
+        for name in dir(type(self)):
+            for event_type in getattr(getattr(type(self), name), "folds", ()):
+                yield event_type, getattr(self, name)
+
+    def save(self) -> bytes:
+        """Everything that `restore` needs. What can be derived from earlier folds is left out."""
+        return b""
+
+    def restore(self, saved: bytes) -> None:
+        """Fill a new, empty projection. Those before it in the state are restored already."""
+
+    def content(self) -> object:
+        """What the digest covers: no positions or times of folding, and lists in a fixed order."""
+        return None

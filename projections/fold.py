@@ -1,0 +1,145 @@
+"""Turns the log's messages into state: decode, fence, and hand each event to its projections."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import cast
+
+from msgspec import Raw, Struct
+
+from wakeline.events.base import ERA, Event, role_of
+from wakeline.events.errors import WakelineError
+from wakeline.events.log.interface import Entry
+from wakeline.events.position import Position, position_at
+from wakeline.events.record import Record, decode_events_leniently, decode_record
+from wakeline.events.stamp import Remark, Stamp
+from wakeline.events.terms import Ignored
+from wakeline.projections.state import State
+
+
+class UnreadableRecord(WakelineError):
+    """A record counts, but this release cannot read it. Going on would give a wrong state."""
+
+
+class Cursor(Struct, frozen=True):
+    """The last message folded, and enough to tell whether a log still holds it."""
+
+    log_id: str
+    sequence: int
+    hash: str
+
+    def names(self, entry: Entry | None) -> bool:
+        return entry is not None and (entry.sequence, _hash(entry)) == (self.sequence, self.hash)
+
+
+class Step(Struct, frozen=True):
+    """One event as it was folded. A message that is no readable record has no `event`."""
+
+    position: Position
+    time_ms: int
+    writer: str
+    term: str
+    event: Event | None
+    remarks: tuple[Remark, ...] = ()
+    ignored: Ignored | None = None
+
+
+class Fold:
+    """`state` is replaced by a new, empty one when an era starts."""
+
+    def __init__(
+        self, log_id: str, state: State | None = None, cursor: Cursor | None = None
+    ) -> None:
+        self.log_id = log_id
+        self.state = state or State()
+        self.sequence = cursor.sequence if cursor else 0
+        self.events_folded = 0
+        self._cursor = cursor
+        self._last: Entry | None = None
+        self._at = Stamp()
+
+    @property
+    def cursor(self) -> Cursor | None:
+        if self._last is None:
+            return self._cursor
+        return Cursor(self.log_id, self._last.sequence, _hash(self._last))
+
+    def apply(self, entry: Entry) -> Ignored | None:
+        """Fold a whole message, and say why if it, or an event in it, did not count."""
+        record, ignored = self._admit(entry)
+        if record is None or ignored:
+            return ignored
+        at, state, role = self._at, self.state, role_of(entry.writer)
+        handlers = state.handlers
+        at.remarks = None
+        position = position_at(entry.sequence)
+        for event in record.events:
+            at.position = position
+            position += 1
+            if role in event.writers:
+                for handle in handlers.get(type(event), ()):
+                    handle(event, at)
+            else:
+                ignored = Ignored.NOT_ALLOWED
+        if record.events:
+            state.position = position - 1
+        return ignored
+
+    def steps(self, entry: Entry) -> Iterator[Step]:
+        """Fold a message event by event. At each step the state includes that event.
+
+        A caller that stops early has a state for reading, and must not fold on from it.
+        """
+        record, ignored = self._admit(entry)
+        first = position_at(entry.sequence)
+        if record is None:
+            yield Step(first, self.state.time_ms, entry.writer, "", None, ignored=ignored)
+            return
+        at, state, role = self._at, self.state, role_of(entry.writer)
+        for position, event in enumerate(record.events, first):
+            at.position, at.remarks = position, []
+            verdict = ignored or (None if role in event.writers else Ignored.NOT_ALLOWED)
+            if not ignored:
+                state.position = position
+            for handle in () if verdict else state.handlers.get(type(event), ()):
+                handle(event, at)
+            remarks = tuple(at.remarks)
+            yield Step(position, record.time_ms, entry.writer, record.term, event, remarks, verdict)
+
+    def _admit(self, entry: Entry) -> tuple[Record[list[Event]] | None, Ignored | None]:
+        decoded = decode_record(entry.data)
+        terms = self.state.writers.terms
+        ignored = terms.judge(entry.writer, decoded) if decoded else Ignored.NOT_A_RECORD
+        if decoded and isinstance(decoded.events, Raw):
+            decoded = None if ignored else _read_on(decoded, entry)
+        record = cast("Record[list[Event]] | None", decoded)
+        self.sequence, self._last = entry.sequence, entry
+        if record and not ignored:
+            if entry.writer == ERA:
+                self.state = State()
+            self.state.writers.terms.advance(record, position_at(entry.sequence))
+            self.state.time_ms = self._at.time_ms = record.time_ms
+            self._at.writer = entry.writer
+            self.events_folded += len(record.events)
+        return record, ignored
+
+
+def starts_era(entry: Entry | None) -> bool:
+    record = decode_record(entry.data) if entry and entry.writer == ERA else None
+    return record is not None and record.writer == ERA
+
+
+def _read_on(envelope: Record[Raw], entry: Entry) -> Record[list[Event]]:
+    try:
+        events = decode_events_leniently(envelope)
+    except ValueError as fault:
+        raise UnreadableRecord(
+            f"The {entry.writer}'s record at position {entry.sequence}.0 cannot be read: {fault}. "
+            "Upgrade Wakeline to the release that wrote it, or start a new era with "
+            "`wakeline reset`."
+        ) from None
+    head = (envelope.version, envelope.writer, envelope.term, envelope.count, envelope.time_ms)
+    return Record(*head, events, envelope.replaces, envelope.era)
+
+
+def _hash(entry: Entry) -> str:
+    return hashlib.sha256(entry.writer.encode() + b"\n" + entry.data).hexdigest()[:32]

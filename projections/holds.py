@@ -1,0 +1,34 @@
+"""What the causal gate holds, and which of those things are orphans."""
+
+import msgspec
+
+from wakeline.events.gate import Gate, Hold, provider_of
+from wakeline.projections.base import Projection
+from wakeline.projections.writers import Writers
+
+
+class Holds(Projection):
+    """The other folds drive the gate. This one saves it and answers for it."""
+
+    def __init__(self, writers: Writers) -> None:
+        self.gate = Gate()
+        self._writers = writers
+
+    def listed(self) -> list[Hold]:
+        return sorted(
+            self.gate.held.values(),
+            key=lambda hold: (hold.thing.namespace, hold.thing.name, hold.id),
+        )
+
+    def is_orphan(self, hold: Hold) -> bool:
+        """Whether a writer that could have met one of its needs has synced without it."""
+        return any(self._writers.in_sync(provider_of(need)) for need in hold.missing)
+
+    def save(self) -> bytes:
+        return msgspec.json.encode(self.listed())
+
+    def restore(self, saved: bytes) -> None:
+        self.gate.restore(msgspec.json.decode(saved, type=list[Hold]))
+
+    def content(self) -> object:
+        return {id: hold.missing for id, hold in self.gate.held.items()}

@@ -1,0 +1,75 @@
+"""All projections of one era, side by side."""
+
+import hashlib
+from collections.abc import Mapping
+
+import msgspec
+
+from wakeline.events.base import Event
+from wakeline.events.position import START, Position
+from wakeline.projections.applications import Applications
+from wakeline.projections.base import Handler, Projection
+from wakeline.projections.cluster import Cluster
+from wakeline.projections.evictions import Evictions
+from wakeline.projections.gangs import Gangs
+from wakeline.projections.holds import Holds
+from wakeline.projections.models import Models
+from wakeline.projections.namespaces import Namespaces
+from wakeline.projections.queues import Queues
+from wakeline.projections.storage import Storage
+from wakeline.projections.watched import Watched
+from wakeline.projections.workers import Workers
+from wakeline.projections.writers import Writers
+
+_CLOCK_SECTION = "clock"
+
+
+class State:
+    """Projections fold each event, and are restored, in the order in which they are made here."""
+
+    def __init__(self) -> None:
+        self.position: Position = START
+        self.time_ms = 0
+        self.writers = Writers()
+        self.holds = Holds(self.writers)
+        self.gate = self.holds.gate
+        self.cluster = Cluster(self.gate)
+        self.applications = Applications(self.cluster)
+        self.namespaces = Namespaces()
+        self.storage = Storage(self.cluster)
+        self.workers = Workers(self.cluster)
+        self.queues = Queues(self.cluster, self.applications)
+        self.gangs = Gangs(self.cluster, self.workers)
+        self.evictions = Evictions(self.cluster)
+        self.models = Models(self.gate)
+        self.watched = Watched(self.cluster)
+
+        self.projections = {
+            name: value for name, value in vars(self).items() if isinstance(value, Projection)
+        }
+        self.handlers: dict[type[Event], list[Handler]] = {}
+        for projection in self.projections.values():
+            for event_type, handler in projection.handlers():
+                self.handlers.setdefault(event_type, []).append(handler)
+
+    def digest(self) -> str:
+        """A hash of what is known and decided, however the state came to hold it."""
+        hasher = hashlib.sha256()
+        for name, projection in self.projections.items():
+            # An empty projection adds nothing, so that a new one leaves old digests as they were.
+            if content := projection.content():
+                hasher.update(msgspec.json.encode((name, content), order="deterministic"))
+        return hasher.hexdigest()[:32]
+
+    def save(self) -> dict[str, bytes]:
+        sections = {name: projection.save() for name, projection in self.projections.items()}
+        return {_CLOCK_SECTION: msgspec.json.encode((self.position, self.time_ms)), **sections}
+
+    @classmethod
+    def restore(cls, sections: Mapping[str, bytes]) -> "State":
+        state = cls()
+        clock = msgspec.json.decode(sections[_CLOCK_SECTION], type=tuple[int, int])
+        state.position, state.time_ms = clock
+        for name, projection in state.projections.items():
+            projection.restore(sections[name])
+        return state

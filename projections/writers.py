@@ -1,0 +1,116 @@
+"""Who writes, how far each writer has synced, and whether an operator has pulled the brake."""
+
+import msgspec
+from msgspec import Struct
+
+from wakeline.events.position import START, Position
+from wakeline.events.stamp import Stamp
+from wakeline.events.terms import Terms
+from wakeline.events.types.lifecycle import (
+    BrakeSet,
+    CursorAdvanced,
+    EraStarted,
+    SyncCompleted,
+    SyncStarted,
+    TermClaimed,
+    TermReleased,
+)
+from wakeline.projections.base import Projection, folds
+
+
+class Sync(Struct):
+    started_at: Position
+    reason: str
+    completed_at: Position = START
+
+
+class _Saved(Struct):
+    terms: Terms
+    syncs: dict[str, dict[str, Sync]]
+    synced_in_era: list[str]
+    cursors: dict[str, dict[str, CursorAdvanced]]
+    brake: BrakeSet
+    brake_at: Position
+    era_at: Position
+    era_started_ms: int
+
+
+class Writers(Projection):
+    def __init__(self) -> None:
+        self.terms = Terms()
+        self.syncs: dict[str, dict[str, Sync]] = {}
+        self.cursors: dict[str, dict[str, CursorAdvanced]] = {}
+        self.brake = BrakeSet("none")
+        self.brake_at = START
+        self.era_at = START
+        self.era_started_ms = 0
+        self._synced_in_era: list[str] = []
+
+    def in_sync(self, writer: str) -> bool:
+        """Whether the writer's current term has completed every sync that it started."""
+        syncs = self.syncs.get(writer)
+        return bool(syncs and all(sync.completed_at for sync in syncs.values()))
+
+    def has_synced(self, writer: str) -> bool:
+        """Whether the writer was in sync at any time in this era."""
+        return writer in self._synced_in_era
+
+    @folds(EraStarted)
+    def _era_started(self, event: EraStarted, at: Stamp) -> None:
+        self.era_at, self.era_started_ms = at.position, at.time_ms
+
+    @folds(TermClaimed)
+    def _claimed(self, event: TermClaimed, at: Stamp) -> None:
+        term = self.terms.current[at.writer]
+        term.home, term.instance = event.home, event.instance
+        self.syncs.pop(at.writer, None)
+        self.era_started_ms = self.era_started_ms or at.time_ms
+
+    @folds(TermReleased)
+    def _released(self, event: TermReleased, at: Stamp) -> None:
+        self.terms.current[at.writer].released = True
+        self.syncs.pop(at.writer, None)
+
+    @folds(SyncStarted)
+    def _sync_started(self, event: SyncStarted, at: Stamp) -> None:
+        self.syncs.setdefault(at.writer, {})[event.kind] = Sync(at.position, event.reason)
+
+    @folds(SyncCompleted)
+    def _sync_completed(self, event: SyncCompleted, at: Stamp) -> None:
+        if sync := self.syncs.get(at.writer, {}).get(event.kind):
+            sync.completed_at = at.position
+        if self.in_sync(at.writer) and not self.has_synced(at.writer):
+            self._synced_in_era.append(at.writer)
+
+    @folds(CursorAdvanced)
+    def _cursor_advanced(self, event: CursorAdvanced, at: Stamp) -> None:
+        self.cursors.setdefault(at.writer, {})[event.kind] = event
+
+    @folds(BrakeSet)
+    def _brake_set(self, event: BrakeSet, at: Stamp) -> None:
+        self.brake, self.brake_at = event, at.position
+
+    def save(self) -> bytes:
+        return msgspec.json.encode(
+            _Saved(
+                self.terms,
+                self.syncs,
+                self._synced_in_era,
+                self.cursors,
+                self.brake,
+                self.brake_at,
+                self.era_at,
+                self.era_started_ms,
+            )
+        )
+
+    def restore(self, saved: bytes) -> None:
+        fields = msgspec.json.decode(saved, type=_Saved)
+        self.terms, self.syncs, self.cursors = fields.terms, fields.syncs, fields.cursors
+        self._synced_in_era = fields.synced_in_era
+        self.brake, self.brake_at = fields.brake, fields.brake_at
+        self.era_at, self.era_started_ms = fields.era_at, fields.era_started_ms
+
+    def content(self) -> object:
+        # Terms and syncs are left out, so that a restart which changes nothing keeps the digest.
+        return None if self.brake.stops == "none" else self.brake.stops

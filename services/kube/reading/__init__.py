@@ -1,0 +1,1 @@
+"""Readers that turn Kubernetes objects into facts, decoding only the fields on the allow-list."""

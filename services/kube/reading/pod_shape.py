@@ -1,0 +1,137 @@
+"""The fields of a Kubernetes pod that are decoded. No other can reach the log."""
+
+from msgspec import Raw, field
+
+from wakeline.events.facts.pods import Toleration
+from wakeline.events.facts.quantities import Quantity
+from wakeline.services.kube.reading.common import (
+    ApiObject,
+    Condition,
+    LabelSelector,
+    Metadata,
+    NodeSelector,
+    NodeSelectorTerm,
+)
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+Quantities = dict[str, Quantity] | None
+
+
+class Resources(ApiObject):
+    requests: Quantities = None
+    limits: Quantities = None
+
+
+class Port(ApiObject):
+    container_port: int = 0
+    host_port: int = 0
+    host_ip: str = field(default="", name="hostIP")
+    protocol: str = ""
+
+
+class Container(ApiObject):
+    name: str = ""
+    resources: Resources | None = None
+    restart_policy: str | None = None
+    ports: list[Port] | None = None
+
+
+class PreferredNodeTerm(ApiObject):
+    weight: int
+    preference: NodeSelectorTerm
+
+
+class NodeAffinity(ApiObject):
+    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+    preferred: list[PreferredNodeTerm] | None = field(default=None, name=_PREFERRED)
+
+
+class AffinityTerm(ApiObject):
+    topology_key: str
+    label_selector: LabelSelector | None = None
+    namespaces: list[str] | None = None
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: list[str] | None = None
+    mismatch_label_keys: list[str] | None = None
+
+
+class PreferredAffinityTerm(ApiObject):
+    weight: int
+    pod_affinity_term: AffinityTerm
+
+
+class PodAffinity(ApiObject):
+    required: list[AffinityTerm] | None = field(default=None, name=_REQUIRED)
+    preferred: list[PreferredAffinityTerm] | None = field(default=None, name=_PREFERRED)
+
+
+class Affinity(ApiObject):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class SpreadConstraint(ApiObject):
+    topology_key: str
+    max_skew: int
+    when_unsatisfiable: str = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    match_label_keys: list[str] | None = None
+    min_domains: int | None = None
+    node_affinity_policy: str | None = None
+    node_taints_policy: str | None = None
+
+
+class Named(ApiObject):
+    name: str = ""
+
+
+class ClaimSource(ApiObject):
+    claim_name: str
+
+
+class Spec(ApiObject):
+    containers: list[Container] | None = None
+    init_containers: list[Container] | None = None
+    resources: Resources | None = None
+    overhead: Quantities = None
+    node_name: str = ""
+    scheduler_name: str = ""
+    priority: int | None = None
+    preemption_policy: str | None = None
+    scheduling_gates: list[Named] | None = None
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity | None = None
+    tolerations: list[Toleration] | None = None
+    topology_spread_constraints: list[SpreadConstraint] | None = None
+    host_network: bool = False
+    volumes: list[dict[str, Raw]] | None = None
+    resource_claims: list[Named] | None = None
+    workload_ref: Named | None = None
+
+
+class ContainerStatus(ApiObject):
+    name: str = ""
+    allocated_resources: Quantities = None
+    resources: Resources | None = None
+
+
+class Status(ApiObject):
+    phase: str = ""
+    reason: str = ""
+    conditions: list[Condition] | None = None
+    container_statuses: list[ContainerStatus] | None = None
+    init_container_statuses: list[ContainerStatus] | None = None
+
+    def condition(self, type: str) -> Condition | None:
+        for condition in self.conditions or ():
+            if condition.type == type:
+                return condition
+        return None
+
+
+class ApiPod(ApiObject):
+    metadata: Metadata
+    spec: Spec
+    status: Status = field(default_factory=Status)

@@ -1,0 +1,97 @@
+"""Reads a pod into the fact that is logged."""
+
+import msgspec
+from msgspec import Raw
+
+from wakeline.events.facts.applications import FROM_WORKER_SET
+from wakeline.events.facts.pods import Owner, Pod, PodSpec
+from wakeline.events.record import MAX_EVENT_BYTES
+from wakeline.projections.sharing import Shared
+from wakeline.services.kube.reading.common import read_time_ms
+from wakeline.services.kube.reading.constraints import read_constraints
+from wakeline.services.kube.reading.membership import read_application_name, read_membership
+from wakeline.services.kube.reading.pod_shape import ApiPod
+from wakeline.services.kube.reading.requests import read_requests
+
+decode_pod = msgspec.json.Decoder(ApiPod).decode
+# The normal form of a selector is at most this many times as long as its source.
+_GREATEST_GROWTH = 8
+
+
+class PodReader:
+    """Pods that name `scheduler_name` are Wakeline's to place. None means all of them."""
+
+    def __init__(self, scheduler_name: str | None) -> None:
+        self.scheduler_name = scheduler_name
+        self._specs: Shared[PodSpec] = Shared()
+        self._labels: Shared[dict[str, str]] = Shared()
+
+    def __call__(self, raw: Raw | bytes) -> Pod:
+        return self.read(decode_pod(raw), len(raw))
+
+    def read(self, pod: ApiPod, size_bytes: int) -> Pod:
+        meta, status = pod.metadata, pod.status
+        labels = self._labels(dict(sorted(meta.labels.items())) if meta.labels else {})
+        reference = meta.controller()
+        owner = Owner(reference.kind, reference.name, reference.uid) if reference else None
+        if reference and reference.kind == FROM_WORKER_SET:
+            ours = reference.api_version.startswith("wakeline.dev/")
+            owner = (
+                owner if ours else Owner(f"other {reference.kind}", reference.name, reference.uid)
+            )
+        ready, disruption = status.condition("Ready"), status.condition("DisruptionTarget")
+        disrupted = disruption.reason if disruption and disruption.status == "True" else ""
+        fact = Pod(
+            uid=meta.uid,
+            namespace=meta.namespace,
+            name=meta.name,
+            application=_application_id(pod, owner),
+            spec=self._specs(self._spec(pod, labels)),
+            labels=labels,
+            owner=owner,
+            created_ms=read_time_ms(meta.creation_timestamp),
+            node=pod.spec.node_name,
+            phase=status.phase or "Pending",
+            ready=ready is not None and ready.status == "True",
+            terminating=meta.deletion_timestamp is not None,
+            reason=(disrupted or status.reason)[:128],
+            traceparent=meta.traceparent(),
+        )
+        return fact if size_bytes * _GREATEST_GROWTH < MAX_EVENT_BYTES else _cut_to_fit(fact)
+
+    def _spec(self, pod: ApiPod, labels: dict[str, str]) -> PodSpec:
+        spec = pod.spec
+        scheduler = spec.scheduler_name or "default-scheduler"
+        return PodSpec(
+            scheduler=scheduler,
+            managed=self.scheduler_name in (None, scheduler),
+            requests=read_requests(spec, pod.status),
+            priority=spec.priority or 0,
+            preempts=spec.preemption_policy != "Never",
+            gates=tuple(gate.name for gate in spec.scheduling_gates or ()),
+            membership=read_membership(labels, pod.metadata.annotations or {}),
+            **read_constraints(spec, pod.metadata.name, labels),
+        )
+
+
+def _application_id(pod: ApiPod, owner: Owner | None) -> str:
+    meta = pod.metadata
+    if owner and owner.kind == FROM_WORKER_SET:
+        return owner.uid
+    if name := read_application_name(meta.labels or {}, meta.annotations or {}):
+        return f"{meta.namespace}/{name}"
+    return owner.uid if owner else meta.uid
+
+
+def _cut_to_fit(pod: Pod) -> Pod:
+    """A pod too large for a record must still take its room."""
+    if len(msgspec.json.encode(pod)) < MAX_EVENT_BYTES - 1024:
+        return pod
+    spec = PodSpec(
+        pod.spec.scheduler,
+        pod.spec.managed,
+        pod.spec.requests,
+        pod.spec.priority,
+        unsupported=("labels and constraints that are too large for the log",),
+    )
+    return msgspec.structs.replace(pod, spec=spec, labels={})

@@ -1,0 +1,81 @@
+"""What a pod costs a node, by kube-scheduler's rules."""
+
+from wakeline.events.facts.nodes import Amounts
+from wakeline.events.facts.quantities import parse_thousandths, to_amount
+from wakeline.services.kube.reading.pod_shape import (
+    Container,
+    ContainerStatus,
+    Quantities,
+    Resources,
+    Spec,
+    Status,
+)
+
+# Sums are made in thousandths and rounded once, as Kubernetes does.
+Thousandths = dict[str, int]
+
+
+def read_requests(spec: Spec, status: Status) -> Amounts:
+    statuses = {
+        each.name: each
+        for each in (*(status.container_statuses or ()), *(status.init_container_statuses or ()))
+    }
+    resize = status.condition("PodResizePending") if statuses else None
+    infeasible = resize is not None and resize.reason == "Infeasible"
+
+    total: Thousandths = {}
+    for container in spec.containers or ():
+        _add(total, _charged(container, statuses.get(container.name), infeasible))
+    sidecars: Thousandths = {}
+    startup_peak: Thousandths = {}
+    for container in spec.init_containers or ():
+        if container.restart_policy == "Always":
+            _add(sidecars, _charged(container, statuses.get(container.name), infeasible))
+        else:
+            _raise_to(startup_peak, _add(_asked(container.resources), sidecars))
+    _raise_to(_add(total, sidecars), startup_peak)
+    if spec.resources:
+        _apply_pod_level(total, spec.resources)
+    _add(total, _parse(spec.overhead))
+    total["pods"] = 1000
+    return {name: to_amount(name, total[name]) for name in sorted(total) if total[name]}
+
+
+def _charged(container: Container, status: ContainerStatus | None, infeasible: bool) -> Thousandths:
+    """During a resize, the largest of what is asked, allocated and in use."""
+    if status is None or status.resources is None:
+        return _asked(container.resources)
+    charged = {} if infeasible else _asked(container.resources)
+    _raise_to(charged, _parse(status.allocated_resources))
+    _raise_to(charged, _parse(status.resources.requests))
+    return charged
+
+
+def _asked(resources: Resources | None) -> Thousandths:
+    """A limit stands in for a missing request, as it does once the API server has seen the pod."""
+    return _parse(resources.limits) | _parse(resources.requests) if resources else {}
+
+
+def _apply_pod_level(total: Thousandths, resources: Resources) -> None:
+    for name, amount in _asked(resources).items():
+        huge_pages = name.startswith("hugepages-")
+        stated = name in (resources.requests or ())
+        if huge_pages or (name in ("cpu", "memory") and (stated or name not in total)):
+            total[name] = amount
+
+
+def _parse(quantities: Quantities) -> Thousandths:
+    if not quantities:
+        return {}
+    return {name: parse_thousandths(quantity) for name, quantity in quantities.items()}
+
+
+def _add(total: Thousandths, more: Thousandths) -> Thousandths:
+    for name, amount in more.items():
+        total[name] = total.get(name, 0) + amount
+    return total
+
+
+def _raise_to(peak: Thousandths, other: Thousandths) -> None:
+    for name, amount in other.items():
+        peak[name] = max(peak.get(name, 0), amount)

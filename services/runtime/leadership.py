@@ -1,0 +1,126 @@
+"""Stand by, claim the term when it is vacant, lead until it ends, and stand by again."""
+
+import asyncio
+import contextlib
+import logging
+from collections import deque
+from typing import Protocol
+
+from wakeline.events.record import encode_event, encode_record
+from wakeline.events.types.lifecycle import TermClaimed
+from wakeline.services.runtime.backoff import Complaint
+from wakeline.services.runtime.follower import Follower
+from wakeline.services.runtime.pulse import BEAT_EVERY_S, STANDING_BY, Pulse
+from wakeline.services.runtime.writer import Writer, send_until
+
+logger = logging.getLogger(__name__)
+_RELEASE_PATIENCE_S = 2
+
+
+class Role(Protocol):
+    @property
+    def name(self) -> str:
+        """The writer's name, such as `shim` or `agent-gpu-0`."""
+
+    async def lead(self, writer: Writer) -> None:
+        """Work for one term. It is cancelled when the term ends, and called again for the next."""
+
+
+class Leadership:
+    """`home` identifies a data directory that this process has locked for the role."""
+
+    def __init__(self, role: Role, follower: Follower, instance: str, home: str) -> None:
+        self.role = role
+        self.writer: Writer | None = None
+        self._follower = follower
+        self._instance = instance
+        self._home = home
+        self._pulse = Pulse(follower.log, role.name, follower.clock.new_id(), follower.wake)
+        self._own_terms: deque[str] = deque(maxlen=64)
+        self._other_leader = ""
+        self._stopping = False
+        self.complaint = Complaint(logger, f"Claiming the {role.name}'s term")
+
+    def stop(self) -> None:
+        """Make `run` give up the term and return."""
+        self._stopping = True
+        self._follower.wake()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            beating = tasks.create_task(self._beat())
+            while True:
+                await self._follower.until(lambda: self._stopping or self._vacancy())
+                if self._stopping:
+                    break
+                if await self._claim(self._vacancy()):
+                    await self._lead(Writer(self._follower, self.role.name, self._pulse))
+            beating.cancel()
+
+    async def _beat(self) -> None:
+        while True:
+            writer = self.writer
+            await self._pulse.beat(writer.term.id if writer and not writer.stalled else STANDING_BY)
+            await asyncio.sleep(BEAT_EVERY_S)
+
+    def _vacancy(self) -> str:
+        """Why this process may claim now, or the empty string."""
+        if not self._follower.at_head:
+            return ""
+        name = self.role.name
+        term = self._follower.state.writers.terms.current.get(name)
+        if term is None:
+            # In a new era or log, the one who led before goes first.
+            if self._other_leader and not self._pulse.silent(name, self._other_leader):
+                return ""
+            return "nobody held it"
+        if term.released:
+            return f"{term.instance} stopped"
+        if term.id in self._own_terms:
+            return "the log was rolled back"
+        # Only once, or two copies of one data directory would depose each other for ever.
+        if term.home == self._home and not self._own_terms:
+            return "a restart"
+        if self._other_leader != term.id:
+            self._other_leader = term.id
+            logger.info("%s stands by: %s holds the term.", name, term.instance)
+        return f"{term.instance} fell silent" if self._pulse.silent(name, term.id) else ""
+
+    async def _claim(self, reason: str) -> bool:
+        follower, name = self._follower, self.role.name
+        state, clock = follower.state, follower.clock
+        terms = state.writers.terms
+        term, replaces = clock.new_id(), terms.id_of(name)
+        self._own_terms.append(term)
+        event = encode_event(TermClaimed(self._instance, self._home, reason))
+        data = encode_record(
+            name, term, 0, clock.now_ms(), [event], replaces=replaces, era=terms.era
+        )
+
+        def decided() -> bool:
+            return self._stopping or follower.state is not state or terms.id_of(name) != replaces
+
+        await send_until(follower, name, data, decided, self.complaint)
+        if won := follower.state is state and terms.id_of(name) == term:
+            self._other_leader = ""
+            logger.info("%s leads in term %s: %s.", name, term, reason)
+        return won
+
+    async def _lead(self, writer: Writer) -> None:
+        self.writer = writer
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                sending = tasks.create_task(writer.run())
+                leading = tasks.create_task(self.role.lead(writer))
+                await writer.until(lambda: self._stopping or not writer.current)
+                leading.cancel()
+                if writer.current:
+                    await asyncio.wait([leading])
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(_RELEASE_PATIENCE_S):
+                            await writer.release()
+                else:
+                    logger.info("%s's term %s is over.", writer.name, writer.term.id)
+                sending.cancel()
+        finally:
+            self.writer = None

@@ -1,0 +1,50 @@
+"""Heartbeats, and telling a silent writer from one's own deafness.
+
+Silence is counted in echoes of our own beats, not in seconds. A process that was itself paused,
+busy or cut off hears no echoes, so it never concludes that someone else has died.
+"""
+
+from collections.abc import Callable
+
+from wakeline.events.log.interface import Log
+
+BEAT_EVERY_S = 0.3
+SILENT_AFTER_ECHOES = 8
+STANDING_BY = "-"
+
+
+class Pulse:
+    """A beat is `TERM NONCE`. One who holds no term beats too, for the sake of the echo."""
+
+    def __init__(self, log: Log, writer: str, process_id: str, wake: Callable[[], None]) -> None:
+        self._log = log
+        self._writer = writer
+        self._process_id = process_id
+        self._wake = wake
+        self._sent = 0
+        self._awaited = ""
+        self._echoes = 0
+        self._heard: dict[str, tuple[str, int]] = {}
+        log.on_beat(self._hear)
+
+    async def beat(self, term: str) -> None:
+        self._sent += 1
+        self._awaited = f"{term} {self._process_id}.{self._sent}"
+        await self._log.beat(self._writer, self._awaited)
+
+    def silent(self, writer: str, term: str) -> bool:
+        """Whether this term has been quiet for too long, counting from the first time of asking."""
+        watched, heard_at = self._heard.get(writer, (None, 0))
+        if watched != term:
+            self._heard[writer] = (term, self._echoes)
+            return False
+        return self._echoes - heard_at >= SILENT_AFTER_ECHOES
+
+    def _hear(self, writer: str, token: str) -> None:
+        if token == self._awaited:
+            self._awaited = ""
+            self._echoes += 1
+            self._wake()
+        term = token.partition(" ")[0]
+        if writer in self._heard and self._heard[writer][0] == term:
+            self._heard[writer] = (term, self._echoes)

@@ -1,0 +1,172 @@
+"""One term of one writer: it batches events into records, and sends each until it reads it back."""
+
+import asyncio
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from wakeline.events.base import Event
+from wakeline.events.log.interface import LogUnavailable
+from wakeline.events.record import MAX_EVENT_BYTES, encode_event, encode_record
+from wakeline.events.types.lifecycle import TermReleased
+from wakeline.projections.state import State
+from wakeline.services.runtime.backoff import Backoff, Complaint
+from wakeline.services.runtime.follower import Follower
+from wakeline.services.runtime.pulse import Pulse
+
+logger = logging.getLogger(__name__)
+
+EVENTS_PER_RECORD = 1024
+_STALLED_AFTER_S = 5
+
+
+@dataclass(slots=True)
+class _Parcel:
+    """Events that go into the same record."""
+
+    events: list[bytes]
+    size_bytes: int
+    confirmed: asyncio.Future[None] | None = None
+
+
+class Writer:
+    """What a role works with while it leads. The role is cancelled when the term ends."""
+
+    def __init__(self, follower: Follower, name: str, pulse: Pulse) -> None:
+        self.name = name
+        self.state = follower.state
+        self.clock = follower.clock
+        self.follower = follower
+        self.term = self.state.writers.terms.current[name]
+        self.complaint = Complaint(logger, f"Appending as {name}")
+        self._pulse = pulse
+        self._queue: deque[_Parcel] = deque()
+        self._wanted = asyncio.Event()
+        self._sending_since_s = math.inf
+
+    @property
+    def current(self) -> bool:
+        """Whether the term lasts, as far as this process has read."""
+        same_state = self.follower.state is self.state
+        return same_state and self.state.writers.terms.current[self.name] is self.term
+
+    @property
+    def at_head(self) -> bool:
+        return self.follower.at_head and self.current
+
+    @property
+    def previous(self) -> State | None:
+        """What was known before a new era or log. It is kept briefly, so copy from it at once."""
+        return self.follower.previous
+
+    @property
+    def stalled(self) -> bool:
+        waited_s = asyncio.get_running_loop().time() - self._sending_since_s
+        return max(waited_s, self.follower.blind_for_s()) > _STALLED_AFTER_S
+
+    def is_silent(self, writer: str) -> bool:
+        """Whether that writer has no term, has given it up, or has stopped its heartbeats."""
+        term = self.state.writers.terms.current.get(writer)
+        return term is None or term.released or self._pulse.silent(writer, term.id)
+
+    def can_trust(self, writer: str) -> bool:
+        """Whether that writer is alive and in sync, so that its facts are up to date."""
+        return not self.is_silent(writer) and self.state.writers.in_sync(writer)
+
+    async def until(self, condition: Callable[[], object], timeout_s: float | None = None) -> bool:
+        """The condition is tested after each batch of records, each heartbeat, and `wake`."""
+        return await self.follower.until(condition, timeout_s)
+
+    def wake(self) -> None:
+        self.follower.wake()
+
+    async def append(self, events: Iterable[Event]) -> None:
+        """Return once these are folded into `state`. They share one record if they fit in one.
+
+        Raises EventTooLarge, and appends nothing, if one of them cannot fit in any record.
+        """
+        await self.append_encoded([encode_event(event) for event in events])
+
+    async def append_encoded(self, events: list[bytes]) -> None:
+        if events:
+            await self._submit(list(_parcels(events)))
+
+    async def confirm(self) -> None:
+        """Return only if the term still lasted at some moment after this call began."""
+        await self._submit([_Parcel([], 0)])
+
+    async def release(self) -> None:
+        """Give the term up. What was queued and not yet sent is dropped."""
+        self._queue.clear()
+        await self.append([TermReleased()])
+
+    async def run(self) -> None:
+        while True:
+            await self._wanted.wait()
+            parcels = self._next_record()
+            if parcels:
+                await self._send([event for parcel in parcels for event in parcel.events])
+            for parcel in parcels:
+                if parcel.confirmed and not parcel.confirmed.done():
+                    parcel.confirmed.set_result(None)
+
+    async def _submit(self, parcels: list[_Parcel]) -> None:
+        confirmed = parcels[-1].confirmed = asyncio.get_running_loop().create_future()
+        self._queue.extend(parcels)
+        self._wanted.set()
+        await confirmed
+
+    def _next_record(self) -> list[_Parcel]:
+        taken: list[_Parcel] = []
+        count = size_bytes = 0
+        while self._queue:
+            count += len(self._queue[0].events)
+            size_bytes += self._queue[0].size_bytes
+            if taken and (count > EVENTS_PER_RECORD or size_bytes > MAX_EVENT_BYTES):
+                return taken
+            taken.append(self._queue.popleft())
+        self._wanted.clear()
+        return taken
+
+    async def _send(self, events: list[bytes]) -> None:
+        count = self.term.count + 1
+        data = encode_record(self.name, self.term.id, count, self.clock.now_ms(), events)
+        self._sending_since_s = asyncio.get_running_loop().time()
+        await send_until(
+            self.follower, self.name, data, lambda: self.term.count >= count, self.complaint
+        )
+        self._sending_since_s = math.inf
+
+
+async def send_until(
+    follower: Follower, writer: str, data: bytes, landed: Callable[[], bool], complaint: Complaint
+) -> None:
+    """Only reading a record back proves that it is stored. Fencing makes repeats harmless."""
+    after_fault, after_ack = Backoff(), Backoff(first_s=1, longest_s=8)
+    while True:
+        try:
+            await follower.log.append(writer, data)
+            patience_s = after_ack.next_delay_s()
+        except LogUnavailable as fault:
+            complaint.report(fault)
+            patience_s = after_fault.next_delay_s()
+        await follower.until(landed, patience_s)
+        await follower.until(lambda: follower.at_head or landed())
+        if landed():
+            complaint.clear()
+            return
+
+
+def _parcels(events: list[bytes]) -> Iterator[_Parcel]:
+    parcel = _Parcel([], 0)
+    for event in events:
+        size_bytes = len(event) + 1
+        too_large = parcel.size_bytes + size_bytes > MAX_EVENT_BYTES
+        if parcel.events and (too_large or len(parcel.events) == EVENTS_PER_RECORD):
+            yield parcel
+            parcel = _Parcel([], 0)
+        parcel.events.append(event)
+        parcel.size_bytes += size_bytes
+    yield parcel
