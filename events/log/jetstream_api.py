@@ -72,6 +72,7 @@ class Stream:
             "retention": "limits",
             "discard": "new",
             "deny_delete": True,  # No reader can pass a hole in the middle.
+            "max_msg_size": 1024 * 1024,  # Nor a message that is larger than a pull.
             "num_replicas": settings.replicas or 1,
             "max_bytes": settings.max_bytes or -1,
         }

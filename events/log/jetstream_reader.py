@@ -55,9 +55,9 @@ class Reader:
             await self._set_up()
             loop = asyncio.get_running_loop()
             check_at = loop.time() + _CHECK_SECONDS
-            at_head = self._head == self._cursor
+            told_pending = self._head - self._cursor
             await self._pull()
-            if at_head:
+            if not told_pending:
                 yield Batch([], 0)
             while True:
                 self._woken.clear()
@@ -70,7 +70,8 @@ class Reader:
                 entries, self._entries = self._entries, []
                 pending = max(self._head - self._cursor, 0)
                 await self._pull()  # The server sends more while the caller folds these.
-                if entries:
+                if entries or (told_pending and not pending):
+                    told_pending = pending
                     yield Batch(entries, pending)
                 else:
                     with suppress(TimeoutError):
@@ -128,7 +129,8 @@ class Reader:
             self._pull_entries_left = 0  # A pull can be lost, or end without a word.
         else:
             self._stalled_checks = 0
-        self._head = max(self._head, bounds.last)
+        if self._cursor == cursor:
+            self._head = bounds.last  # The stream's word corrects the consumer's estimate.
         self._checked_cursor, self._checked_first = self._cursor, bounds.first
 
     async def _on_message(self, message: Msg) -> None:

@@ -6,6 +6,7 @@ server errors. Each connection is a new client, and what was under way on a lost
 
 import asyncio
 import itertools
+import logging
 import os
 import secrets
 import ssl
@@ -29,6 +30,13 @@ _MISSED_PINGS = 3
 
 Handler = Callable[[Msg], Awaitable[None]]
 
+# Faults reach the user as LogUnavailable. nats-py would print them too, and its way of starting
+# TLS makes asyncio warn whenever such a connection ends.
+logging.getLogger("nats").addHandler(logging.NullHandler())
+logging.getLogger("asyncio").addFilter(
+    lambda record: not str(record.msg).startswith("returning true from eof_received()")
+)
+
 
 class NoResponders(LogUnavailable):
     """Nothing on the server listens to the subject of a request."""
@@ -50,6 +58,8 @@ class Connection:
 
     async def open(self, settings: LogSettings) -> None:
         try:
+            options = file_options(settings)
+            options.update(self._server.credentials)
             async with asyncio.timeout(_CONNECT_SECONDS):
                 await self._client.connect(
                     self.url,
@@ -61,7 +71,7 @@ class Connection:
                     max_outstanding_pings=_MISSED_PINGS,
                     pending_size=0,  # Publishing never blocks, so it keeps its callers' order.
                     error_cb=self._on_error,
-                    **(file_options(settings) | self._server.credentials),
+                    **options,
                 )
             await self.subscribe(f"{self.inbox}.*", self._on_reply)
         except Exception as error:  # A peer that is no NATS server can cause any kind.
@@ -121,10 +131,15 @@ class Connection:
 
     async def close(self) -> None:
         self._lose(f"The connection to NATS at {self.url} is closed.")
-        with suppress(Exception):
-            async with asyncio.timeout(0.5):
-                await self._client.close()
-        # nats-py waits for unsent bytes before it lets go, and a dead link never takes them.
+        try:
+            with suppress(Exception):
+                async with asyncio.timeout(0.5):
+                    await self._client.close()
+        finally:
+            self._abandon()
+
+    def _abandon(self) -> None:
+        """nats-py waits for unsent bytes before it lets go, and a dead link never takes them."""
         if writer := getattr(self._client._transport, "_io_writer", None):
             with suppress(Exception):
                 writer.transport.abort()
@@ -166,7 +181,7 @@ def _why(error: BaseException | None) -> str:
         return str(error).rstrip(".")
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted ({error.verify_message}). Check the CA and the host"
-    if isinstance(error, ssl.SSLError | ConnectionResetError):
+    if isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError):
         return "it broke off the handshake. If it uses TLS, check the client certificate"
     if isinstance(error, TimeoutError):
         return "it did not answer in time. Check the address and the network"
@@ -180,4 +195,4 @@ def _why(error: BaseException | None) -> str:
         return "it does not offer TLS. Enable TLS there, or use nats:// with no TLS files"
     if "maximum" in text:
         return "it has reached its limit of connections"
-    return "the handshake failed. Check that it is a NATS server, and the credentials"
+    return "the handshake failed. Check that it is NATS, the sign-in and any client certificate"

@@ -174,7 +174,7 @@ class LogFile:
         if not self._writable:
             # Without this, SQLite refuses all of a file that is shorter than its header says.
             await database.execute_fetchall("PRAGMA writable_schema = ON")
-        elif create and await self._fetch(database, "PRAGMA page_count") == [(0,)]:
+        elif create and await self._is_empty(database):
             self.path.chmod(0o600)
             await database.executescript(creation_script(secrets.token_hex(16), self.cluster))
         if await self._fetch(database, "PRAGMA application_id") != [(APPLICATION_ID,)]:
@@ -197,6 +197,10 @@ class LogFile:
             # pages would need as much free disk as the trim gives back.
             await database.executescript("PRAGMA synchronous = EXTRA; PRAGMA secure_delete = OFF")
         self.cluster = cluster
+
+    async def _is_empty(self, database: aiosqlite.Connection) -> bool:
+        no_pages = await self._fetch(database, "PRAGMA page_count") == [(0,)]
+        return no_pages and self.path.stat().st_size != 1  # To SQLite, one byte is empty too.
 
     async def _fetch(
         self, database: aiosqlite.Connection, sql: str, values: Sequence[object] = ()

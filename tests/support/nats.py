@@ -33,7 +33,8 @@ class NatsServer:
         config = self.directory / "nats.conf"
         config.write_text(
             f'listen: "127.0.0.1:{self.port}"\nhttp: "127.0.0.1:{self.monitor_port}"\n'
-            f'server_name: "{self.name}"\njetstream {{ store_dir: "{self.store}" }}\n{self.config}\n'
+            f'server_name: "{self.name}"\njetstream {{ store_dir: "{self.store}" }}\n'
+            f"{self.config}\n"
         )
         with (self.directory / "nats.log").open("ab") as output:
             self.process = subprocess.Popen(

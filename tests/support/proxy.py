@@ -1,4 +1,4 @@
-"""A loopback TCP proxy that breaks links. It runs in threads, so sync and async tests can use it."""
+"""A loopback TCP proxy that breaks links. It runs in threads, so any test can use it."""
 
 import socket
 import threading
