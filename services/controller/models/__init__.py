@@ -1,0 +1,1 @@
+"""Declares models, pipelines and experiments, and reports on them."""

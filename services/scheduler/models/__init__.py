@@ -1,0 +1,1 @@
+"""Places the replicas of models on model servers."""
