@@ -1,0 +1,1 @@
+"""Reading Kubernetes manifests and `kubectl get` dumps, and expanding workloads into pods."""
