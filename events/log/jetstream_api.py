@@ -7,12 +7,14 @@ from typing import Any
 import orjson
 
 from wakeline.events.log.interface import Bounds, Entry, LogFull, LogUnavailable
-from wakeline.events.log.nats_connection import REQUEST_SECONDS, Connection, NoResponders
+from wakeline.events.log.nats_connection import REQUEST_SECONDS, Connection, NoAnswer, NoResponders
 from wakeline.events.log.settings import LogSettings
 
 STREAM_PREFIX = "wakeline-"
 # The id lives in the description because nats-server 2.9 drops a stream's metadata.
 _DESCRIPTION_PREFIX = "Wakeline log "
+
+_ELECTION_SECONDS = 1.0
 
 _NO_MESSAGE = 10037
 _NAME_IN_USE = 10058
@@ -45,8 +47,15 @@ class Stream:
         data = b"" if body is None else orjson.dumps(body)
         return self._decode(await self.connection.request(f"$JS.API.{action}", data, seconds))
 
-    async def info(self, seconds: float = REQUEST_SECONDS) -> Json:
-        info = await self.call(f"STREAM.INFO.{self.name}", seconds=seconds)
+    async def _call_twice(self, action: str, body: Json | None = None) -> Json:
+        """A cluster drops requests while it elects a leader, so ask again soon if that is safe."""
+        try:
+            return await self.call(action, body, _ELECTION_SECONDS)
+        except NoAnswer:
+            return await self.call(action, body)
+
+    async def info(self) -> Json:
+        info = await self._call_twice(f"STREAM.INFO.{self.name}")
         if info["config"]["num_replicas"] > 1 and not info.get("cluster", {}).get("leader"):
             # A follower's view may be behind, and would pass for a rollback.
             raise LogUnavailable(f"The stream {self.name} has no leader. Check the NATS servers.")
@@ -77,7 +86,7 @@ class Stream:
             "max_bytes": settings.max_bytes or -1,
         }
         try:
-            await self.call(f"STREAM.CREATE.{self.name}", config)
+            await self._call_twice(f"STREAM.CREATE.{self.name}", config)
         except Refused as refusal:
             if refusal.code != _NAME_IN_USE:
                 raise

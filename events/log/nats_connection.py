@@ -42,6 +42,10 @@ class NoResponders(LogUnavailable):
     """Nothing on the server listens to the subject of a request."""
 
 
+class NoAnswer(LogUnavailable):
+    """A request timed out."""
+
+
 class Connection:
     """One connection to one server. Once lost, it stays lost."""
 
@@ -119,7 +123,7 @@ class Connection:
         finally:
             del self._requests[reply]
         if not answer.done():
-            raise LogUnavailable(f"NATS at {self.url} did not answer within {seconds:g} s.")
+            raise NoAnswer(f"NATS at {self.url} did not answer within {seconds:g} s.")
         message = answer.result()
         if isinstance(message, str):
             raise LogUnavailable(message)

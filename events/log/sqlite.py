@@ -106,8 +106,13 @@ class SqliteLog:
     async def last_from(self, writer: str) -> Entry | None:
         rules.check_writer(writer)
         query = f"{_SELECT} WHERE writer = ? ORDER BY sequence DESC LIMIT 1"
-        rows = await self._file.rows(query, (writer,))
-        return self._verified(rows[0]) if rows else None
+        try:
+            rows = await self._file.rows(query, (writer,))
+            return self._verified(rows[0]) if rows else None
+        except LogDamaged:
+            if self._writable:
+                raise
+        return await self._last_before_damage(writer)
 
     async def read(self, log_id: str, after: Entry | int) -> AsyncGenerator[Batch, None]:
         cursor = after if isinstance(after, int) else after.sequence
@@ -174,6 +179,18 @@ class SqliteLog:
         if (await self.bounds()).last < bounds.last:
             raise LogUnavailable("The log has become shorter.")
         raise self._damaged_at(cursor + 1)
+
+    async def _last_before_damage(self, writer: str) -> Entry | None:
+        """Lets a reader find its era in what is sound. Its read then reports the damage."""
+        bounds = await self.bounds()
+        cursor, newest = bounds.first - 1, None
+        with suppress(LogDamaged):
+            while cursor < bounds.last:
+                for entry in await self._entries_after(cursor, bounds):
+                    cursor = entry.sequence
+                    if entry.writer == writer:
+                        newest = entry
+        return newest
 
     def _verified(self, row: Any) -> Entry:
         sequence, expected, writer, data = row

@@ -163,6 +163,15 @@ async def test_a_file_cut_short_yields_its_start_and_says_where_it_breaks(path, 
     assert len(await read_until_damage(path)) > (share - 0.15) * len(ENTRIES)
 
 
+async def test_the_last_sound_record_of_a_writer_is_found_in_a_file_cut_short(path):
+    await write_log_file(path, "incident", ENTRIES)
+    os.truncate(path, path.stat().st_size // 2)
+    sound = await read_until_damage(path)
+    async with opened(path, writable=False) as log:
+        assert await log.last_from("shim") == sound[-1]
+        assert await log.last_from("nobody") is None
+
+
 async def test_one_changed_byte_is_noticed(path):
     await write_log_file(path, "incident", ENTRIES)
     path.write_bytes(path.read_bytes().replace(b"<1500>", b"<1501>"))
