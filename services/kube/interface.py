@@ -61,7 +61,7 @@ class Expired(KubeError):
 
 
 class Throttled(KubeError):
-    """429: nothing was done. For an eviction, `reason` may be "DisruptionBudget"."""
+    """429: nothing was done. `reason` is "DisruptionBudget" if one blocks an eviction."""
 
 
 class Refused(KubeError):
@@ -84,7 +84,10 @@ EVERYTHING = Scope()
 
 
 class Page(Struct, frozen=True):
-    """Part of a consistent list. Items stay undecoded, so a reader pays only for its fields."""
+    """Part of a consistent list. Items stay undecoded, so a reader pays only for its fields.
+
+    Those of a built-in kind have no `kind` or `apiVersion`.
+    """
 
     items: list[Raw]
     version: str
@@ -111,7 +114,8 @@ class Kube(Protocol):
         """Changes after `version`, in batches of whatever has arrived.
 
         The first batch is empty and means that the server accepted the request. It ends when the
-        server closes it in good order, and raises Unavailable on a broken or dead link.
+        server closes it in good order, which a real one does every 20 s: watch again from the last
+        version seen, with no new list. It raises Unavailable on a broken or dead link.
         """
 
     async def get(self, resource: Resource, namespace: str, name: str) -> Json: ...
@@ -132,7 +136,8 @@ class Kube(Protocol):
     ) -> Json:
         """A JSON merge patch; `strategic` merges conditions by type on built-in kinds.
 
-        A `metadata.resourceVersion` in the body is a precondition.
+        A `metadata.resourceVersion` in the body is a precondition. A `metadata.uid` is not: another
+        object's is Refused, except in a custom kind's status, where it is ignored.
         """
 
     async def delete(

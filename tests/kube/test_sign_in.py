@@ -1,0 +1,181 @@
+"""Every way to sign in, and TLS, against the real API server."""
+
+import json
+import shutil
+import sys
+from contextlib import asynccontextmanager
+
+import pytest
+import trustme
+
+from support.control_plane import encoded
+from support.programs import until_async
+from wakeline.services.kube import credentials, kubeconfig
+from wakeline.services.kube.client import connect
+from wakeline.services.kube.interface import PODS, Refused, Resource, Unavailable
+
+pytestmark = pytest.mark.real
+
+REVIEWS = Resource("authentication.k8s.io", "v1", "selfsubjectreviews", "SelfSubjectReview", False)
+PLUGIN = """
+import json, os, pathlib
+folder = pathlib.Path(os.environ["FOLDER"])
+with (folder / "runs").open("a") as runs:
+    runs.write(os.environ["KUBERNETES_EXEC_INFO"] + "\\n")
+request = json.loads(os.environ["KUBERNETES_EXEC_INFO"])
+print(json.dumps({**request, "status": json.loads((folder / "status").read_text())}))
+"""
+
+
+@asynccontextmanager
+async def connected(path):
+    kube = await connect(path, None)
+    try:
+        yield kube
+    finally:
+        await kube.close()
+
+
+async def user_of(kube):
+    return (await kube.create(REVIEWS, "", {}))["status"]["userInfo"]["username"]
+
+
+async def signed_in_as(path):
+    async with connected(path) as kube:
+        return await user_of(kube)
+
+
+class Plugin:
+    def __init__(self, plane, folder, version="v1"):
+        self.folder = folder
+        entry = {
+            "apiVersion": f"client.authentication.k8s.io/{version}",
+            "command": sys.executable,
+            "args": ["-S", "-c", PLUGIN],
+            "env": [{"name": "FOLDER", "value": str(folder)}],
+            "provideClusterInfo": True,
+        }
+        self.kubeconfig = plane.write_kubeconfig("plugin", {"exec": entry})
+
+    def issue(self, **status):
+        (self.folder / "status").write_text(json.dumps(status))
+
+    def runs(self):
+        return [json.loads(line) for line in (self.folder / "runs").read_text().splitlines()]
+
+
+async def test_client_certificates_inline_and_in_relative_files(real_cluster):
+    certificate, key = real_cluster.client_certificate("ada")
+    inline = {"client-certificate-data": encoded(certificate), "client-key-data": encoded(key)}
+    authority = {
+        "certificate-authority": None,
+        "certificate-authority-data": encoded(real_cluster.ca_path.read_bytes()),
+    }
+    assert await signed_in_as(real_cluster.write_kubeconfig("a", inline, **authority)) == "ada"
+
+    (real_cluster.directory / "ada.pem").write_bytes(certificate)
+    (real_cluster.directory / "ada.key").write_bytes(key)
+    files = {"client-certificate": "ada.pem", "client-key": "ada.key"}
+    path = real_cluster.write_kubeconfig("b", files, **{"certificate-authority": "ca.pem"})
+    assert await signed_in_as(path) == "ada"
+
+
+async def test_impersonation_is_honoured(real_cluster):
+    user = {"token": real_cluster.token, "as": "grace", "as-groups": ["x", "y"]}
+    assert await signed_in_as(real_cluster.write_kubeconfig("as", user)) == "grace"
+
+
+async def test_a_token_file_is_read_again_after_a_401(real_cluster, tmp_path):
+    token = tmp_path / "token"
+    token.write_text("expired")
+    path = real_cluster.write_kubeconfig("file", {"tokenFile": str(token)})
+    async with connected(path) as kube:
+        with pytest.raises(Refused, match=r"refused the credentials.*Renew"):
+            await user_of(kube)
+        token.write_text(real_cluster.token + "\r\n")
+        assert await user_of(kube) == "admin"
+
+
+async def test_in_a_pod_the_token_rotates_and_rights_are_checked(
+    real_cluster, tmp_path, monkeypatch
+):
+    shutil.copy(real_cluster.ca_path, tmp_path / "ca.crt")
+    (tmp_path / "token").write_text(real_cluster.service_account_token("first"))
+    monkeypatch.setattr(kubeconfig, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setattr(credentials, "REREAD_FILES_S", 0)
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(real_cluster.port))
+    async with connected(None) as kube:
+        assert await user_of(kube) == "system:serviceaccount:default:first"
+        (tmp_path / "token").write_text(real_cluster.service_account_token("second"))
+        assert await user_of(kube) == "system:serviceaccount:default:second"
+        (tmp_path / "token").unlink()
+        with pytest.raises(Refused, match=r'second" cannot list resource "pods".*role binding'):
+            await anext(kube.list_pages(PODS))
+
+
+@pytest.mark.parametrize("version", ["v1", "v1beta1"])
+async def test_a_plugin_runs_again_only_when_its_token_is_refused(real_cluster, tmp_path, version):
+    plugin = Plugin(real_cluster, tmp_path, version)
+    plugin.issue(token="revoked")
+    async with connected(plugin.kubeconfig) as kube:
+        await kube._credentials.current()
+        plugin.issue(token=real_cluster.token, expirationTimestamp="2999-01-01T00:00:00Z")
+        assert [await user_of(kube) for _ in range(3)] == ["admin"] * 3
+    assert [run["spec"]["cluster"]["server"] for run in plugin.runs()] == [real_cluster.url] * 2
+
+
+async def test_an_expired_certificate_from_a_plugin_is_replaced(real_cluster, tmp_path):
+    plugin = Plugin(real_cluster, tmp_path)
+
+    def issue(user, expiry):
+        certificate, key = (pem.decode() for pem in real_cluster.client_certificate(user))
+        plugin.issue(
+            clientCertificateData=certificate, clientKeyData=key, expirationTimestamp=expiry
+        )
+
+    async def replaced():
+        return await user_of(kube) == "second"
+
+    issue("first", "2020-01-01T00:00:00Z")
+    async with connected(plugin.kubeconfig) as kube:
+        assert await user_of(kube) == "first"
+        issue("second", None)
+        await until_async("the new certificate to be used", replaced)
+
+
+async def test_a_failing_plugin_is_quoted_and_tried_again_later(real_cluster, tmp_path):
+    plugin = Plugin(real_cluster, tmp_path)
+
+    async def works():
+        try:
+            return await user_of(kube)
+        except Refused:
+            return None
+
+    async with connected(plugin.kubeconfig) as kube:
+        with pytest.raises(Refused, match=r"exec plugin .* status 1 .*FileNotFoundError"):
+            await user_of(kube)
+        plugin.issue(token=real_cluster.token)
+        assert await until_async("the plugin to run again", works) == "admin"
+
+
+async def test_the_server_is_verified_unless_that_is_switched_off(real_cluster, tmp_path):
+    def config(cluster):
+        return real_cluster.write_kubeconfig("tls", {"token": real_cluster.token}, **cluster)
+
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    for untrusted in (
+        {"certificate-authority": str(tmp_path / "other.pem")},
+        {"certificate-authority": None},
+        {"tls-server-name": "other.test"},
+    ):
+        with pytest.raises(Unavailable, match=r"not trusted .*certificate-authority"):
+            await signed_in_as(config(untrusted))
+    for accepted in (
+        {"tls-server-name": "kubernetes.default.svc"},
+        {"certificate-authority": None, "insecure-skip-tls-verify": True},
+    ):
+        assert await signed_in_as(config(accepted)) == "admin"
