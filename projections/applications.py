@@ -2,7 +2,7 @@
 
 import msgspec
 
-from wakeline.events.facts.applications import FROM_WORKER_SET, Application
+from wakeline.events.facts.applications import Application
 from wakeline.events.position import Position
 from wakeline.events.stamp import Stamp
 from wakeline.events.types.cluster import ApplicationDeclared, ApplicationRemoved
@@ -16,11 +16,6 @@ class Applications(Projection):
         self.declared: dict[str, Application] = {}
         self.declared_at: dict[str, Position] = {}
         cluster.learn_applications_from(self.declared)
-
-    def unused(self) -> list[Application]:
-        """Derived applications that have no pod left, which the shim should remove."""
-        ids = sorted(self.declared.keys() - self._cluster.members.keys())
-        return [self.declared[id] for id in ids if self.declared[id].source != FROM_WORKER_SET]
 
     @folds(ApplicationDeclared)
     def _declared(self, event: ApplicationDeclared, at: Stamp) -> None:

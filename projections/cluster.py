@@ -39,6 +39,11 @@ class Changes:
         self.nodes: dict[str, None] = {}
         self.usage: dict[str, None] = {}
 
+    def clear(self) -> None:
+        self.pods.clear()
+        self.nodes.clear()
+        self.usage.clear()
+
 
 class Cluster(Projection):
     def __init__(self, gate: Gate) -> None:

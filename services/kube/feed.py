@@ -53,7 +53,7 @@ class KubeFeed(Feed[F]):
         try:
             async with aclosing(self.kube.list_pages(self.resource, self._scope)) as pages:
                 async for page in pages:
-                    found.update(map(self._sight, page.items))
+                    found.update(map(self.sight, page.items))
                     self.version = page.version
         except NotFound:
             if not self._optional or found:
@@ -83,12 +83,12 @@ class KubeFeed(Feed[F]):
                 uid = read_identity(change.object).uid
                 self.forget(uid)
                 seen.append((uid, None))
-            elif change.type != "BOOKMARK" and (sighting := self._sight(change.object))[1]:
+            elif change.type != "BOOKMARK" and (sighting := self.sight(change.object))[1]:
                 seen.append(sighting)
         self.version = read_identity(changes[-1].object).resource_version
         return seen
 
-    def _sight(self, raw: Raw) -> tuple[str, F | None]:
+    def sight(self, raw: Raw) -> tuple[str, F | None]:
         try:
             fact = self._read(raw)
         except UNREADABLE as fault:

@@ -146,8 +146,8 @@ class _Syncer(Generic[F]):
             listed = await self._feed.list()
             gone = sorted(uid for uid in self._mirror.uids() if uid not in listed)
             # Removals go first, so that a name is free before its next owner takes it.
-            sightings = [(uid, None) for uid in gone]
-            sightings += [(uid, fact) for uid, fact in listed.items() if fact is not None]
+            present = [(uid, fact) for uid, fact in listed.items() if fact is not None]
+            sightings = [*((uid, None) for uid in gone), *present]
         differences = 0
         for start in range(0, len(sightings), _SIGHTINGS_AT_ONCE):
             differences += await self._log(sightings[start : start + _SIGHTINGS_AT_ONCE])

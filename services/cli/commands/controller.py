@@ -1,0 +1,32 @@
+"""`wakeline controller`."""
+
+from wakeline.services.cli.options import (
+    KubeOptions,
+    LogOptions,
+    PrometheusUrl,
+    SchedulerName,
+    ServiceOptions,
+)
+from wakeline.services.cli.serving import run, serve
+
+
+def command(
+    where: LogOptions,
+    access: KubeOptions,
+    service: ServiceOptions,
+    scheduler_name: SchedulerName = "wakeline",
+    prometheus_url: PrometheusUrl = None,
+) -> None:
+    """Log what is wanted (WorkerSets, models and queues), make its pods, and write its status.
+
+    It runs without the CRDs too, and ordinary pods are then scheduled. A second copy stands by.
+    """
+    from wakeline.services.cli.kubernetes import kubernetes
+    from wakeline.services.controller.service import Controller
+
+    async def main() -> None:
+        async with kubernetes(access) as kube:
+            role = Controller(kube, scheduler_name=scheduler_name, prometheus_url=prometheus_url)
+            await serve([role], where, service)
+
+    run(main())

@@ -1,0 +1,30 @@
+"""`wakeline shim`."""
+
+from wakeline.services.cli.options import (
+    KubeOptions,
+    LogOptions,
+    NodeSelector,
+    SchedulerName,
+    ServiceOptions,
+)
+from wakeline.services.cli.serving import run, serve
+
+
+def command(
+    where: LogOptions,
+    access: KubeOptions,
+    service: ServiceOptions,
+    scheduler_name: SchedulerName = "wakeline",
+    node_selector: NodeSelector = "",
+) -> None:
+    """Log the cluster's nodes and pods, and bind and evict as the scheduler decides.
+
+    A second copy stands by, and takes over when the first stops or falls silent.
+    """
+    from wakeline.services.cli.kubernetes import kubernetes, make_shim
+
+    async def main() -> None:
+        async with kubernetes(access) as kube:
+            await serve([make_shim(kube, access, scheduler_name, node_selector)], where, service)
+
+    run(main())

@@ -1,0 +1,40 @@
+"""`wakeline up`."""
+
+from wakeline.services.cli.options import (
+    KubeOptions,
+    LogOptions,
+    NodeSelector,
+    PrometheusUrl,
+    SchedulerName,
+    ServiceOptions,
+)
+from wakeline.services.cli.serving import run, serve
+
+
+def command(
+    where: LogOptions,
+    access: KubeOptions,
+    service: ServiceOptions,
+    scheduler_name: SchedulerName = "wakeline",
+    node_selector: NodeSelector = "",
+    prometheus_url: PrometheusUrl = None,
+) -> None:
+    """Run the controller, the shim and the scheduler in one process, against a cluster.
+
+    With no --log it starts a private nats-server if one is installed, and else uses a file.
+    """
+    from wakeline.services.cli.kubernetes import kubernetes, make_shim
+    from wakeline.services.controller.service import Controller
+    from wakeline.services.runtime.leadership import Role
+    from wakeline.services.scheduler.service import Scheduler
+
+    async def main() -> None:
+        async with kubernetes(access) as kube:
+            roles: list[Role] = [
+                Controller(kube, scheduler_name=scheduler_name, prometheus_url=prometheus_url),
+                make_shim(kube, access, scheduler_name, node_selector),
+                Scheduler(),
+            ]
+            await serve(roles, where, service, may_choose_log=True)
+
+    run(main())

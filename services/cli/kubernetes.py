@@ -1,0 +1,36 @@
+"""Builds the roles that talk to Kubernetes from a command's options."""
+
+import hashlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wakeline.services.cli.options import KubeOptions
+from wakeline.services.kube import reading
+from wakeline.services.kube.client import Client
+from wakeline.services.kube.interface import Kube
+from wakeline.services.kube.kubeconfig import find_access
+
+if TYPE_CHECKING:
+    from wakeline.services.shim.service import Shim
+
+
+@asynccontextmanager
+async def kubernetes(options: KubeOptions) -> AsyncIterator[Kube]:
+    client = Client(find_access(options.kubeconfig, options.context), rate_limit=options.rate_limit)
+    try:
+        yield client
+    finally:
+        await client.close()
+
+
+def make_shim(kube: Kube, options: KubeOptions, scheduler_name: str, node_selector: str) -> "Shim":
+    from wakeline.services.kube.reading.label_query import parse_label_query
+    from wakeline.services.shim.service import Shim
+
+    # A cursor is good only for the same cluster, read by the same code.
+    scope = hashlib.sha256(find_access(options.kubeconfig, options.context).cluster.server.encode())
+    for path in sorted(Path(reading.__path__[0]).glob("*.py")):
+        scope.update(path.read_bytes())
+    return Shim(kube, scheduler_name, parse_label_query(node_selector), scope.hexdigest()[:16])

@@ -1,0 +1,112 @@
+"""The entry point. It imports only the command that was asked for, and turns errors into words."""
+
+import dataclasses
+import functools
+import importlib
+import inspect
+import os
+import pkgutil
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from wakeline.events.errors import InputError, WakelineError
+from wakeline.services.cli import commands
+from wakeline.services.cli.terminal import printable
+
+_SUMMARY = "An event-sourced scheduler and state synchronizer for batch and ML work on Kubernetes."
+_PANELS = {
+    "Try it": ("demo", "simulate"),
+    "Run it": ("up", "record", "controller", "shim", "scheduler", "agent", "gateway", "ui"),
+    "Read the log": (
+        *("status", "events", "replay", "diff", "history", "why"),
+        *("audit", "verify", "export", "trace"),
+    ),
+}
+_OTHER_PANEL = "Operate it"
+_INTERRUPTED = 130
+
+
+def main() -> None:
+    # NumPy's BLAS would start a thread for each core, which Wakeline never uses.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        build_app(sys.argv[1:2])(prog_name="wakeline")
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+    except (WakelineError, ExceptionGroup) as raised:
+        fault = _only_ours(raised)
+        print(f"wakeline: {printable(str(fault), keep_lines=True)}", file=sys.stderr)
+        sys.exit(2 if isinstance(fault, InputError) else 1)
+
+
+def build_app(wanted: list[str] | None = None) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback(help=_SUMMARY)(_root)
+    present = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    panel_of = {name: panel for panel, names in _PANELS.items() for name in names}
+    ordered = [name for name in dict.fromkeys([*panel_of, *present]) if name in present]
+    for name in wanted if wanted and wanted[0] in present else ordered:
+        command = importlib.import_module(f"{commands.__name__}.{name}").command
+        panel = panel_of.get(name, _OTHER_PANEL)
+        app.command(name, rich_help_panel=panel)(_with_option_groups(command))
+    return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"wakeline {version('wakeline')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Offer each field of a dataclass parameter as an option, so commands can share options."""
+    groups: dict[str, type] = {}
+    own: list[inspect.Parameter] = []
+    shared: list[inspect.Parameter] = []
+    for parameter in inspect.signature(command, eval_str=True).parameters.values():
+        group = parameter.annotation
+        if isinstance(group, type) and dataclasses.is_dataclass(group):
+            groups[parameter.name] = group
+            shared += inspect.signature(group).parameters.values()
+        else:
+            own.append(parameter)
+    flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own + shared]
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        made = {
+            name: group(**{key: values.pop(key) for key in inspect.signature(group).parameters})
+            for name, group in groups.items()
+        }
+        command(**values, **made)
+
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return run
+
+
+def _only_ours(raised: Exception) -> WakelineError:
+    """Anything else is a broken invariant, whose traceback is wanted."""
+    if isinstance(raised, ExceptionGroup) and raised.split(WakelineError)[1] is None:
+        return _only_ours(raised.exceptions[0])
+    if isinstance(raised, WakelineError):
+        return raised
+    raise raised

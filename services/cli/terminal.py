@@ -1,0 +1,54 @@
+"""Printing. Results go to standard output, notices to standard error, and text stays text."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+import msgspec
+
+# Control characters, and those that reorder or break a line.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str, *, keep_lines: bool = False) -> str:
+    """Spell out whatever a terminal would act on."""
+    if keep_lines:
+        return "\n".join(map(printable, text.split("\n")))
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(text: str = "") -> None:
+    print(printable(text))
+
+
+def notice(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def print_json(value: object, *, one_line: bool = False) -> None:
+    # msgspec, since amounts can pass 64 bits.
+    data = msgspec.json.encode(value)
+    text = (data if one_line else msgspec.json.format(data)).decode()
+    print(_UNPRINTABLE.sub(_json_escape, text))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns, as kubectl prints them, so that grep and awk work. Nothing is cut."""
+    cells = [list(headings), *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("   ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def format_time(time_ms: int) -> str:
+    moment = datetime.fromtimestamp(time_ms // 1000, UTC)
+    return f"{moment:%Y-%m-%dT%H:%M:%S}.{time_ms % 1000:03}Z"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _json_escape(found: re.Match[str]) -> str:
+    return "\n" if found[0] == "\n" else f"\\u{ord(found[0]):04x}"

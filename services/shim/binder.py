@@ -1,0 +1,192 @@
+"""Binds each placed pod. A placement ends only when the pod is bound, gone, or safely revoked."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from wakeline.events.facts.pods import Pod
+from wakeline.events.position import Position, causes, format_position
+from wakeline.events.types.placements import PlacementRevoked
+from wakeline.projections.pods import PodState
+from wakeline.services.kube.interface import Conflict, Kube, KubeError, NotFound, Refused, Throttled
+from wakeline.services.runtime.backoff import Backoff, Complaint
+from wakeline.services.runtime.writer import Writer
+from wakeline.services.shim.objections import objection, subject_to_other_pods
+from wakeline.services.shim.unbound import UnboundPods
+from wakeline.services.shim.volumes import prepare_volumes
+
+logger = logging.getLogger(__name__)
+CONCURRENT_BINDS = 32
+
+
+@dataclass(slots=True)
+class _Job:
+    pod: PodState
+    node: str
+    placed_at: Position
+    # Whether a bind for this placement, ours or an earlier shim's, could still land.
+    in_doubt: bool
+    objection: str = ""
+    refused: bool = False
+    conflicts: int = 0
+
+
+class Binder:
+    """`unsettled` outlives the term. It has the pods for which a bind may be under way."""
+
+    def __init__(
+        self,
+        kube: Kube,
+        writer: Writer,
+        unbound: UnboundPods,
+        unsettled: dict[str, Pod],
+        on_bound: Callable[[Pod, str], None],
+    ) -> None:
+        self._kube = kube
+        self._writer = writer
+        self._cluster = writer.state.cluster
+        self._unbound = unbound
+        self._unsettled = unsettled
+        self._on_bound = on_bound
+        self._jobs: dict[str, _Job] = {}
+        self._turns = asyncio.Semaphore(CONCURRENT_BINDS)
+        self._complaint = Complaint(logger, "Binding")
+        self._reviewed_sync: Position = -1
+        self.calls_wanted = 0
+
+    async def run(self) -> None:
+        changes = self._cluster.track()
+        changes.pods.update(dict.fromkeys(self._cluster.placed))
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                while True:
+                    await self._writer.until(lambda: changes.pods or changes.nodes)
+                    for uid in changes.pods:
+                        if job := self._new_job(uid):
+                            tasks.create_task(self._carry_out(job))
+                    changes.clear()
+        finally:
+            self._cluster.untrack(changes)
+
+    def _new_job(self, uid: str) -> _Job | None:
+        pod, job = self._cluster.placed.get(uid), self._jobs.get(uid)
+        if pod is None:
+            if job:
+                del self._jobs[uid]
+            self._unsettled.pop(uid, None)
+            return None
+        if job and job.placed_at == pod.placed_at:
+            return None
+        inherited = pod.placed_at < self._writer.term.claimed_at
+        job = self._jobs[uid] = _Job(pod, pod.node, pod.placed_at, in_doubt=inherited)
+        if inherited:
+            self._unsettled[uid] = pod.fact
+        return job
+
+    def _stands(self, job: _Job) -> bool:
+        pod = job.pod
+        return self._cluster.placed.get(pod.fact.uid) is pod and pod.placed_at == job.placed_at
+
+    def _can_see(self) -> bool:
+        return self._writer.current and self._writer.state.writers.in_sync(self._writer.name)
+
+    async def _carry_out(self, job: _Job) -> None:
+        backoff = Backoff(longest_s=5)
+        volumes_ready = not job.pod.fact.spec.claims
+        while self._stands(job):
+            try:
+                if not volumes_ready and await self._still_good(job):
+                    job.objection = await prepare_volumes(self._kube, self._writer, job.pod)
+                    volumes_ready = True
+                if await self._take_turn(job):
+                    return
+            except KubeError as fault:
+                if not isinstance(fault, Conflict):
+                    self._complaint.report(fault)
+                await backoff.wait(fault.retry_after_s)
+
+    async def _take_turn(self, job: _Job) -> bool:
+        self.calls_wanted += 1
+        try:
+            async with self._turns:
+                if await self._still_good(job):
+                    return await self._bind(job)
+                if not self._stands(job):
+                    return True
+                if job.in_doubt and not await self._unbound.touch(job.pod.fact):
+                    return True
+        finally:
+            self.calls_wanted -= 1
+        await self._revoke(job)
+        return True
+
+    async def _still_good(self, job: _Job) -> bool:
+        await self._writer.until(self._can_see)
+        self._review_after_sync()
+        if not self._stands(job):
+            return False
+        job.objection = job.objection or objection(self._cluster, job.pod)
+        return not job.objection
+
+    def _review_after_sync(self) -> None:
+        synced_at = self._writer.state.writers.syncs[self._writer.name]["pods"].completed_at
+        if synced_at != self._reviewed_sync:
+            self._reviewed_sync = synced_at
+            older = [job for job in self._jobs.values() if job.placed_at < synced_at]
+            doubtful = subject_to_other_pods(self._cluster, [job.pod for job in older])
+            for job in older:
+                if job.pod.fact.uid in doubtful:
+                    job.objection = "other pods may have moved while the shim could not see"
+
+    async def _bind(self, job: _Job) -> bool:
+        """True if nothing more is to be done: the watch will bring the outcome."""
+        pod = job.pod.fact
+        unbound = await self._unbound.latest(pod)
+        if unbound is None:
+            return True
+        if unbound.touched:
+            # A successor may have touched it to revoke this very placement. If the term lasts
+            # after we learned this version, any such touch comes later and makes it stale.
+            await self._writer.confirm()
+        if not await self._still_good(job):
+            return False
+        was_in_doubt, job.in_doubt = job.in_doubt, True
+        self._unsettled[pod.uid] = pod
+        try:
+            await self._kube.bind(pod.namespace, pod.name, pod.uid, unbound.version, job.node)
+        except KubeError as fault:
+            self._unbound.doubt(pod.uid, unbound)
+            if isinstance(fault, Conflict | NotFound | Throttled | Refused):
+                job.in_doubt = was_in_doubt
+            if isinstance(fault, Refused):
+                self._complaint.report(fault)
+                job.objection, job.refused = f"Kubernetes refused the bind: {fault}"[:1000], True
+                return False
+            if isinstance(fault, Conflict) and not self._conflicts_before(job):
+                return False
+            raise
+        self._unsettled.pop(pod.uid, None)
+        self._complaint.clear()
+        self._on_bound(pod, job.node)
+        return True
+
+    @staticmethod
+    def _conflicts_before(job: _Job) -> bool:
+        """The first conflict is most often our own condition, so it is retried at once."""
+        job.conflicts += 1
+        return job.conflicts > 1
+
+    async def _revoke(self, job: _Job) -> None:
+        pod = job.pod.fact
+        revoked = PlacementRevoked(
+            pod.uid,
+            pod.namespace,
+            pod.name,
+            job.node,
+            format_position(job.placed_at),
+            job.objection,
+            job.refused,
+            causes=causes(job.placed_at),
+        )
+        await self._writer.append([revoked])

@@ -1,0 +1,94 @@
+"""Every scheduler's pods, from a list, or after a short outage from the logged cursor."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+
+from msgspec import Raw
+
+from wakeline.events.facts.pods import Pod
+from wakeline.services.kube.feed import KubeFeed
+from wakeline.services.kube.interface import PODS, Expired, Kube, Refused, Scope
+from wakeline.services.kube.reading.common import read_identity
+from wakeline.services.kube.reading.pods import PodReader, decode_pod
+from wakeline.services.runtime.sync import Sightings
+from wakeline.services.shim.unbound import Unbound, UnboundPods
+
+logger = logging.getLogger(__name__)
+_WITHOUT_NODE = Scope(fields="spec.nodeName=")
+_CATCH_UP_PATIENCE_S = 10
+
+
+class PodFeed(KubeFeed[Pod]):
+    """`scope` names all that a cursor depends on. With an empty one, it always lists."""
+
+    def __init__(
+        self,
+        kube: Kube,
+        reader: PodReader,
+        unbound: UnboundPods,
+        settle: Callable[[], Awaitable[None]],
+        scope: str,
+    ) -> None:
+        super().__init__(kube, PODS, self._read_and_note)
+        self._reader = reader
+        self._unbound = unbound
+        self._settle = settle
+        self._cursor_scope = scope
+
+    async def settle(self) -> None:
+        await self._settle()
+
+    def forget(self, uid: str) -> None:
+        self._unbound.seen.pop(uid, None)
+
+    async def list(self) -> dict[str, Pod | None]:
+        self._unbound.seen.clear()
+        return await super().list()
+
+    def cursor(self) -> tuple[str, str] | None:
+        return (self.version, self._cursor_scope) if self._cursor_scope else None
+
+    async def resume(self, version: str, scope: str) -> Sightings[Pod] | None:
+        """A watch never says that its backlog is over, so we write to a pod and await the echo."""
+        if scope != self._cursor_scope:
+            return None
+        try:
+            probe = await self._find_probe()
+            if probe is None or not (echo := await self._unbound.touch(probe)):
+                return None
+            async with asyncio.timeout(_CATCH_UP_PATIENCE_S):
+                return await self._changes_until(version, echo)
+        except (Expired, Refused, TimeoutError) as fault:
+            logger.info("Pods are listed, since the watch cannot resume: %s", fault or "no echo")
+            return None
+
+    async def _find_probe(self) -> Pod | None:
+        self._unbound.seen.clear()
+        probe = None
+        async with aclosing(self.kube.list_pages(PODS, _WITHOUT_NODE)) as pages:
+            async for page in pages:
+                for _, pod in map(self.sight, page.items):
+                    probe = pod if pod and pod.spec.managed and not pod.terminating else probe
+        return probe
+
+    async def _changes_until(self, version: str, echo: str) -> Sightings[Pod] | None:
+        # The log may be ahead of its cursor, so only each pod's last state may be compared with it.
+        last: dict[str, Pod | None] = {}
+        async with aclosing(self.kube.watch(PODS, version)) as watch:
+            async for changes in watch:
+                if changes:
+                    last.update(self.sightings(changes))
+                if any(read_identity(each.object).resource_version == echo for each in changes):
+                    return sorted(last.items(), key=lambda sighting: sighting[1] is not None)
+        return None
+
+    def _read_and_note(self, raw: Raw) -> Pod:
+        decoded = decode_pod(raw)
+        pod = self._reader.read(decoded, len(raw))
+        if pod.spec.managed and not pod.node:
+            self._unbound.seen[pod.uid] = Unbound.of(decoded)
+        else:
+            self._unbound.seen.pop(pod.uid, None)
+        return pod

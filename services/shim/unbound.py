@@ -1,0 +1,77 @@
+"""What the shim knows of its unbound pods beyond the log, and how it revokes a bind.
+
+Resource versions change with every status write, so they stay out of the log.
+"""
+
+from collections.abc import Callable
+
+import orjson
+from msgspec import Struct
+
+from wakeline.events.facts.pods import Pod
+from wakeline.services.kube.interface import PODS, Conflict, Kube, NotFound
+from wakeline.services.kube.reading.common import Condition
+from wakeline.services.kube.reading.pod_shape import ApiPod
+from wakeline.services.kube.reading.pods import decode_pod
+
+TOUCHED = "wakeline.dev/touched"
+
+
+class Unbound(Struct, frozen=True, gc=False):
+    """A pod as last seen with no node. `scheduled` is its PodScheduled condition."""
+
+    version: str
+    touched: bool
+    scheduled: Condition | None
+
+    @classmethod
+    def of(cls, pod: ApiPod) -> "Unbound":
+        touched = TOUCHED in (pod.metadata.annotations or ())
+        return cls(pod.metadata.resource_version, touched, pod.status.condition("PodScheduled"))
+
+
+class UnboundPods:
+    def __init__(self, kube: Kube, new_id: Callable[[], str]) -> None:
+        self._kube = kube
+        self._new_id = new_id
+        self.seen: dict[str, Unbound] = {}
+
+    async def latest(self, pod: Pod) -> Unbound | None:
+        """As last seen, or else as Kubernetes shows it now. None if it is bound or gone."""
+        return self.seen.get(pod.uid) or await self._read(pod)
+
+    def doubt(self, uid: str, used: Unbound) -> None:
+        """A call with this version failed, so the next must read the pod, unless news has come."""
+        if self.seen.get(uid) is used:
+            del self.seen[uid]
+
+    async def touch(self, pod: Pod) -> str:
+        """Make every bind that was prepared so far fail, and return the pod's new version.
+
+        The empty string means that it is too late: the pod is bound or gone.
+        """
+        while unbound := await self._read(pod):
+            # Annotations may be written through the status, which needs no right to edit pods.
+            metadata = {
+                "resourceVersion": unbound.version,
+                "annotations": {TOUCHED: self._new_id()},
+            }
+            try:
+                touched = await self._kube.patch(
+                    PODS, pod.namespace, pod.name, {"metadata": metadata}, subresource="status"
+                )
+            except (Conflict, NotFound):
+                continue
+            return str(touched["metadata"]["resourceVersion"])
+        return ""
+
+    async def _read(self, pod: Pod) -> Unbound | None:
+        try:
+            found = decode_pod(orjson.dumps(await self._kube.get(PODS, pod.namespace, pod.name)))
+        except NotFound:
+            return None
+        return (
+            Unbound.of(found)
+            if found.metadata.uid == pod.uid and not found.spec.node_name
+            else None
+        )
