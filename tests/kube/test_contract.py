@@ -351,8 +351,10 @@ async def test_evictions_spend_the_disruption_budget(kube):
         await kube.evict(NS, "b", uid(second))
     assert blocked.value.reason == "DisruptionBudget"
 
+    await running_pod(kube, "successor")
     with pytest.raises(Conflict):
-        await kube.evict(NS, "pending", "another")
+        await kube.evict(NS, "successor", "another")
+    assert "deletionTimestamp" not in (await kube.get(PODS, NS, "successor"))["metadata"]
     for free in (first, unready, pending):
         await kube.evict(NS, free["metadata"]["name"], uid(free))
     with pytest.raises(NotFound):
