@@ -58,6 +58,10 @@ class Event(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=T
         """The things in whose history this event belongs, the main one first."""
         return ()
 
+    def gate_id(self) -> str:
+        """The id under which the gate would hold what this is about. Causal order waits for it."""
+        return ""
+
     def describe(self) -> str:
         """One plain sentence, without a full stop."""
         return ", ".join(map(str, self.about()))

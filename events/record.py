@@ -114,3 +114,11 @@ def decode_events_leniently(record: Record[Raw]) -> list[Event]:
     except _MALFORMED as fault:
         raise ValueError(f"event {len(events)} is malformed: {fault}") from None
     return events
+
+
+def read_time_ms(data: bytes) -> int | None:
+    """A record's time, without the cost of its events. None for garbage."""
+    try:
+        return _decode_envelope(data).time_ms
+    except _MALFORMED:
+        return None

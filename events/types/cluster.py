@@ -48,6 +48,9 @@ class PodObserved(Event, frozen=True, tag="pod.observed"):
         pod = self.pod
         return (pod.thing(), Thing("node", "", pod.node)) if pod.node else (pod.thing(),)
 
+    def gate_id(self) -> str:
+        return self.pod.uid
+
     def describe(self) -> str:
         where = f"on {self.pod.node}" if self.pod.node else "with no node"
         return f"{self.pod.thing()} was seen {where}, {self.pod.phase}"
@@ -65,6 +68,9 @@ class PodEvent(Event, frozen=True):
 
     def about(self) -> tuple[Thing, ...]:
         return (self.thing(),)
+
+    def gate_id(self) -> str:
+        return self.uid
 
 
 class PodNodeEvent(PodEvent, frozen=True):

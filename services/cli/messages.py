@@ -6,7 +6,8 @@ from collections.abc import Callable
 import msgspec
 
 from wakeline.services.cli.options import Format, ServiceOptions
-from wakeline.services.cli.terminal import format_time, printable
+from wakeline.services.cli.terminal import printable
+from wakeline.services.reading.moments import format_time
 
 
 class _Formatter(logging.Formatter):

@@ -2,8 +2,9 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import msgspec
 
@@ -41,9 +42,25 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         print("   ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def format_time(time_ms: int) -> str:
-    moment = datetime.fromtimestamp(time_ms // 1000, UTC)
-    return f"{moment:%Y-%m-%dT%H:%M:%S}.{time_ms % 1000:03}Z"
+@contextmanager
+def progress(activity: str) -> Iterator[Callable[[int, int], None]]:
+    """Tell how far long work has come: on one line in a terminal, and seldom elsewhere."""
+    in_terminal = sys.stderr.isatty()
+    every_s = 0.5 if in_terminal else 5
+    due_s, shown = time.monotonic() + every_s, False
+
+    def update(done: int, total: int) -> None:
+        nonlocal due_s, shown
+        if time.monotonic() >= due_s:
+            due_s, shown = time.monotonic() + every_s, True
+            line = f"{activity}: {done * 100 // max(total, 1)}% ({done:,} of {total:,})"
+            print(line, end="\r" if in_terminal else "\n", file=sys.stderr, flush=True)
+
+    try:
+        yield update
+    finally:
+        if shown and in_terminal:
+            print("\x1b[2K", end="", file=sys.stderr, flush=True)
 
 
 def counted(count: int, noun: str) -> str:

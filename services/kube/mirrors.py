@@ -82,13 +82,13 @@ class PodMirror(Mirror[Pod]):
         ]
 
     def _status_events(self, before: Pod, after: Pod) -> Iterable[Event]:
-        names = (after.uid, after.namespace, after.name)
+        uid, namespace, name = after.uid, after.namespace, after.name
         if after.node != before.node:
             known = self._cluster.pods.get(after.uid)
             placed_at = known.placed_at if known and known.node == after.node else 0
-            yield PodBound(*names, after.node, causes=causes(placed_at))
+            yield PodBound(uid, namespace, name, after.node, causes=causes(placed_at))
         if _status(after) != _status(before):
-            yield PodStatusChanged(*names, *_status(after))
+            yield PodStatusChanged(uid, namespace, name, *_status(after))
 
     def _declaration(self, pod: Pod) -> Iterable[Event]:
         if pod.application in self._applications.declared or pod.application in self._declaring:

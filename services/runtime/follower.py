@@ -8,6 +8,7 @@ from contextlib import aclosing
 
 from wakeline.events.base import ERA
 from wakeline.events.log.interface import Batch, Bounds, Entry, Log, LogUnavailable
+from wakeline.events.position import sequence_of
 from wakeline.events.terms import Ignored
 from wakeline.projections.fold import Fold, Step, starts_era
 from wakeline.projections.state import State
@@ -135,9 +136,10 @@ class Follower:
         if cursor is None:
             return None
         entry = await self.log.get(cursor.sequence) if cursor.log_id == bounds.log_id else None
-        if not cursor.names(entry):
+        era_is_whole = bounds.first <= max(1, sequence_of(self.state.writers.era_at))
+        if not (era_is_whole and cursor.names(entry)):
             logger.warning(
-                "The log no longer holds record %s as it was: it was wiped, trimmed, rolled back "
+                "The log no longer holds all up to record %s: it was wiped, trimmed, rolled back "
                 "or replaced. The state is rebuilt from it and from Kubernetes.",
                 cursor.sequence,
             )

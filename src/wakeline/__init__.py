@@ -1,1 +1,41 @@
-"""Wakeline."""
+"""Follow Wakeline's events, and read its state at any moment.
+
+The public API is these names, and the fields of the event classes in `wakeline.events.types`.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from wakeline.events.errors import InputError, WakelineError
+
+if TYPE_CHECKING:
+    from wakeline.services.reading.api import Delivery, Reader, connect
+    from wakeline.services.reading.subscription import LogReplaced
+    from wakeline.services.reading.views import StateView
+
+__all__ = [
+    "Delivery",
+    "InputError",
+    "LogReplaced",
+    "Reader",
+    "StateView",
+    "WakelineError",
+    "connect",
+]
+
+_MODULES = {
+    "Delivery": "api",
+    "Reader": "api",
+    "connect": "api",
+    "LogReplaced": "subscription",
+    "StateView": "views",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        # Imported on first use, since every service passes through this module when it starts.
+        from importlib import import_module
+
+        if name not in _MODULES:
+            raise AttributeError(f"module 'wakeline' has no attribute {name!r}")
+        return getattr(import_module(f"wakeline.services.reading.{_MODULES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Reading a log without writing to it: moments, replays, subscriptions and reports."""
