@@ -1,8 +1,36 @@
 """Namespaces and their labels."""
 
-from wakeline.projections.base import Projection
+from collections.abc import Mapping
+
+from wakeline.events.facts.namespaces import Namespace
+from wakeline.events.stamp import Stamp
+from wakeline.events.types.namespaces import NamespaceObserved, NamespaceRemoved
+from wakeline.projections.base import Projection, folds
+from wakeline.projections.table import Table
 
 
 class Namespaces(Projection):
     def __init__(self) -> None:
-        pass
+        self.table = Table(Namespace)
+
+    def labels_of(self, name: str) -> Mapping[str, str]:
+        """Kubernetes labels every namespace with its name, so that much is always known."""
+        namespace = self.table.named("", name)
+        return {"kubernetes.io/metadata.name": name, **(namespace.labels if namespace else {})}
+
+    @folds(NamespaceObserved)
+    def _observed(self, event: NamespaceObserved, at: Stamp) -> None:
+        self.table.put(event.namespace, at.position)
+
+    @folds(NamespaceRemoved)
+    def _removed(self, event: NamespaceRemoved, at: Stamp) -> None:
+        self.table.drop(event.uid)
+
+    def save(self) -> bytes:
+        return self.table.save()
+
+    def restore(self, saved: bytes) -> None:
+        self.table.restore(saved)
+
+    def content(self) -> object:
+        return list(self.table)

@@ -6,4 +6,4 @@ from wakeline.projections.cluster import Cluster
 
 class Storage(Projection):
     def __init__(self, cluster: Cluster) -> None:
-        pass
+        self.revision = 0

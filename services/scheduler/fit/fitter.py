@@ -1,0 +1,295 @@
+"""Answers which node takes a pod, from the folded state and what the caller supposes on top.
+
+An answer depends on that alone, never on how the caches came to be filled. Call `refresh` whenever
+the fold has moved, before asking again.
+"""
+
+from collections.abc import Hashable
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from wakeline.events.facts.nodes import Amounts
+from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.waits import Wait
+from wakeline.projections.pods import PodState
+from wakeline.projections.state import State
+from wakeline.services.scheduler.fit import reasons
+from wakeline.services.scheduler.fit.bounded import Bounded
+from wakeline.services.scheduler.fit.census import Census, Resident
+from wakeline.services.scheduler.fit.grid import ALL, Floats, Grid, Mask, Rows, Verdicts
+from wakeline.services.scheduler.fit.needs import Needs, NeedsCache
+from wakeline.services.scheduler.fit.pod_rules import PodRules
+from wakeline.services.scheduler.fit.ranking import PACK, SPREAD, NodePolicy, Ranking, worth_of_room
+from wakeline.services.scheduler.fit.room import Room
+from wakeline.services.scheduler.fit.volume_rules import VolumeRules
+
+__all__ = ["PACK", "SPREAD", "Choice", "Fitter", "NodePolicy"]
+
+
+class Choice(NamedTuple):
+    node: str
+    why: str
+
+
+class Fitter:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._changes = state.cluster.track()
+        self._needs = NeedsCache()
+        self._assumed: dict[str, Resident] = {}
+        self._hidden: set[str] = set()
+        grid = Grid(node.fact for node in state.cluster.nodes.values())
+        self._room = Room(state.cluster, grid)
+        self._census = Census(state, grid, self._needs)
+        self._move_to(grid)
+        self._namespaces_revision = state.namespaces.table.revision
+        self._storage_revision = state.storage.revision
+        self._fingerprint = 0
+        # Counts the changes that could help a pod of any shape.
+        self._openings = 0
+        self._relaxations = 0
+
+    def close(self) -> None:
+        self._state.cluster.untrack(self._changes)
+
+    def refresh(self) -> None:
+        """Catch up with the fold, and drop all assumptions and hidings. Reservations stay."""
+        state, changes = self._state, self._changes
+        self._assumed.clear()
+        self._hidden.clear()
+        namespaces_changed = self._namespaces_revision != state.namespaces.table.revision
+        self._namespaces_revision = state.namespaces.table.revision
+        # First, since a stale tally cannot tell any more whom it has counted.
+        if self._census.forget_tallies(namespaces_changed=namespaces_changed) or (
+            namespaces_changed and self._census.repelling.tallies
+        ):
+            self._open()
+        if self._storage_revision != state.storage.revision:
+            self._storage_revision = state.storage.revision
+            self._relaxations += 1
+        if any(map(self._differs, changes.nodes)):
+            grid = Grid(node.fact for node in state.cluster.nodes.values())
+            self._room.move_to(grid)
+            self._census.move_to(grid)
+            self._move_to(grid)
+            self._open()
+        self._room.catch_up(changes.usage)
+        self._census.catch_up(changes.pods)
+        self._volumes.catch_up()
+        for changed in (changes.nodes, changes.usage, changes.pods):
+            changed.clear()
+        self._settle()
+
+    def shape_of(self, pod: Pod) -> Hashable:
+        """Pods of equal shape get equal answers, for as long as `shapes_revision` stands."""
+        needs = self._needs.of(pod)
+        own, others = needs.label_keys, self._census.label_keys
+        seen = [each for each in pod.labels.items() if each[0] in own or each[0] in others]
+        owner = pod.uid if pod.spec.ephemeral_claims else ""
+        return needs.key, owner, *sorted(seen)
+
+    @property
+    def shapes_revision(self) -> int:
+        """Moves when a resident's term looks at a label key that none has looked at before."""
+        return len(self._census.label_keys)
+
+    def choose(
+        self, pod: Pod, policy: NodePolicy = SPREAD, avoid: frozenset[str] = frozenset()
+    ) -> Choice | Wait:
+        """The best node, with ties broken by name. `avoid` names nodes held back for a gang."""
+        needs = self._needs.of(pod)
+        if wait := self._barred(pod, needs):
+            return wait
+        ranking = self._ranking(needs, policy)
+        scores = ranking.scores()
+        fits = scores > -np.inf
+        ranked = count = np.count_nonzero(fits)
+        if count and (avoid or self._ranking_is_not_all(needs)):
+            for _, refused in self._unranked_verdicts(pod, needs, avoid):
+                fits &= ~refused
+            count = np.count_nonzero(fits)
+        if not count:
+            return self._explain(pod, needs, avoid)
+        if count == 1:
+            return Choice(self._grid.names[fits.argmax()], "the only node that fits")
+        preferences = ranking.preferences
+        if needs.preferred or needs.soft_spread or self._census.swaying.tallies:
+            for name, points in self._pod_rules.preferences(pod, needs, fits):
+                scores, preferences = scores + points, [*preferences, name]
+        row = scores.argmax()
+        if count < ranked and not fits[row]:
+            rows = np.flatnonzero(fits)
+            row = rows[scores[rows].argmax()]
+        basis = " and ".join([*preferences, "packing" if policy.packing else "free room"])
+        return Choice(self._grid.names[row], f"the best of {count} nodes that fit, by {basis}")
+
+    def why_not(self, pod: Pod, node: str) -> str:
+        """The code of the first rule that fails on that node, or "" if the pod fits."""
+        needs = self._needs.of(pod)
+        if wait := self._barred(pod, needs):
+            return wait.code
+        row = self._grid.rows.get(node)
+        if row is None:
+            return reasons.UNKNOWN_NODE
+        return next((code for code, refused in self._verdicts(pod, needs, row) if refused), "")
+
+    def usable_nodes(self, pod: Pod) -> list[str]:
+        """The nodes that it would fit if other pods left, in order of name."""
+        needs = self._needs.of(pod)
+        if self._barred(pod, needs):
+            return []
+        usable = self._room.large_enough(needs.requests)
+        for code, refused in self._verdicts(pod, needs, ALL):
+            if code in reasons.LASTING:
+                usable &= ~refused
+        names = self._grid.names
+        return [names[row] for row in np.flatnonzero(usable).tolist()]
+
+    def assume(self, pod: Pod, node: str) -> None:
+        """Answer as if the pod were on that node. It need not be in the state."""
+        self._assumed[pod.uid] = Resident(pod, node)
+        self._pretend(pod.uid)
+
+    def unassume(self, pod: Pod) -> None:
+        if self._assumed.pop(pod.uid, None):
+            self._pretend(pod.uid)
+
+    def hide(self, pod: PodState) -> None:
+        """Answer as if this resident had gone."""
+        self._hidden.add(pod.fact.uid)
+        self._pretend(pod.fact.uid)
+
+    def unhide(self, pod: PodState) -> None:
+        self._hidden.discard(pod.fact.uid)
+        self._pretend(pod.fact.uid)
+
+    def reserve(self, key: str, node: str, requests: Amounts) -> None:
+        """Keep room from every pod. It replaces an earlier reservation under the same key."""
+        self._room.reserve(key, node, requests)
+
+    def unreserve(self, key: str) -> None:
+        self._room.unreserve(key)
+
+    def stamp(self, pod: Pod) -> Hashable:
+        """Changes when something happens that could turn this shape's Wait into a Choice.
+
+        Take it with the Wait. Only the net change between two readings of a stamp or of
+        `relaxations` counts, so a trial that is undone before the next reading wakes nobody.
+        """
+        needs = self._needs.of(pod)
+        if needs.barred:
+            return ()
+        self._settle()
+        stamp = [self._openings, self._storage_revision if pod.spec.claims else 0]
+        for tally in self._pod_rules.awaited(needs):
+            tally.watched = True
+            stamp.append(tally.fingerprint)
+        return tuple(stamp)
+
+    @property
+    def relaxations(self) -> int:
+        """Moves whenever any stamp may have."""
+        self._settle()
+        return self._relaxations
+
+    def _settle(self) -> None:
+        if self._room.has_grown() | self._census.has_lost_anyone():
+            self._open()
+        if self._fingerprint != self._census.fingerprint:
+            self._fingerprint = self._census.fingerprint
+            self._relaxations += 1
+
+    def _open(self) -> None:
+        self._openings += 1
+        self._relaxations += 1
+
+    def _move_to(self, grid: Grid) -> None:
+        self._grid = grid
+        self._pod_rules = PodRules(grid, self._census)
+        self._volumes = VolumeRules(self._state, grid, self._census, self._assumed)
+        self._rankings: Bounded[Hashable, Ranking] = Bounded(512)
+        self._worths: Bounded[NodePolicy, dict[str, Floats]] = Bounded(8)
+        self._avoided: Bounded[frozenset[str], Mask] = Bounded(8)
+
+    def _differs(self, name: str) -> bool:
+        row, node = self._grid.rows.get(name), self._state.cluster.nodes.get(name)
+        if row is None or node is None:
+            return row is not None or node is not None
+        known = self._grid.nodes[row]
+        return known.allocatable != node.fact.allocatable or not known.admits_same_pods_as(
+            node.fact
+        )
+
+    def _pretend(self, uid: str) -> None:
+        census = self._census
+        folded = census.folded(uid)
+        before = census.pretended.get(uid, folded)
+        after = self._assumed.get(uid) or (None if uid in self._hidden else folded)
+        if before:
+            self._room.pretend(before.node, before.pod.spec.requests, taken=False)
+        if after:
+            self._room.pretend(after.node, after.pod.spec.requests, taken=True)
+        census.pretend(uid, after)
+        if before and before.pod.spec.claims:
+            self._volumes.withdraw(before.pod)
+        if after and after.pod.spec.claims:
+            self._volumes.admit(after)
+
+    def _barred(self, pod: Pod, needs: Needs) -> Wait | None:
+        return needs.barred or (self._volumes.barred(pod) if pod.spec.claims else None)
+
+    def _ranking(self, needs: Needs, policy: NodePolicy) -> Ranking:
+        key = (needs.requests, needs.node_key, policy.packing, policy.weights)
+        if ranking := self._rankings.get(key):
+            return ranking
+        grid, room, rules = self._grid, self._room, self._pod_rules.node_rules(needs)
+        worth = self._worths.get(policy) or self._worths.keep(
+            policy, worth_of_room(grid, room, policy)
+        )
+        return self._rankings.keep(key, Ranking(grid, room, rules, needs.requests, worth))
+
+    def _ranking_is_not_all(self, needs: Needs) -> bool:
+        return bool(
+            needs.has_pod_rules
+            or needs.spec.claims
+            or needs.is_vast
+            or self._census.repelling.tallies
+        )
+
+    def _unranked_verdicts(self, pod: Pod, needs: Needs, avoid: frozenset[str]) -> Verdicts:
+        if needs.is_vast:
+            yield from self._room.verdicts(needs.requests, ALL)
+        yield from self._neighbour_verdicts(pod, needs, ALL)
+        yield from self._gang_verdicts(avoid)
+
+    def _verdicts(self, pod: Pod, needs: Needs, at: Rows) -> Verdicts:
+        yield from self._pod_rules.node_rules(needs).verdicts(at)
+        yield from self._room.verdicts(needs.requests, at)
+        yield from self._neighbour_verdicts(pod, needs, at)
+
+    def _neighbour_verdicts(self, pod: Pod, needs: Needs, at: Rows) -> Verdicts:
+        if pod.spec.host_ports:
+            yield from self._pod_rules.port_verdicts(needs, at)
+        if pod.spec.claims:
+            yield from self._volumes.verdicts(pod, at)
+        yield from self._pod_rules.verdicts(pod, needs, at)
+
+    def _gang_verdicts(self, avoid: frozenset[str]) -> Verdicts:
+        if avoid:
+            if avoid not in self._avoided:
+                self._avoided.keep(avoid, self._grid.named(avoid))
+            yield reasons.HELD_FOR_GANG, self._avoided[avoid]
+
+    def _explain(self, pod: Pod, needs: Needs, avoid: frozenset[str]) -> Wait:
+        counts: dict[str, int] = {}
+        left, count_left = self._grid.everywhere(True), self._grid.size
+        for code, refused in chain(self._verdicts(pod, needs, ALL), self._gang_verdicts(avoid)):
+            if count := int(np.count_nonzero(left & refused)):
+                counts[code] = counts.get(code, 0) + count
+                left &= ~refused
+                count_left -= count
+            if not count_left:
+                break
+        return reasons.no_node_fits(counts)
