@@ -1,0 +1,1 @@
+"""Keeps the pods, the Service and the status of each WorkerSet."""
