@@ -1,0 +1,212 @@
+"""Writes the status and the finalizer of every serving object, each one on its own."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from wakeline.events.facts.models import Declared, Model, agent_of
+from wakeline.projections.models import GRACE_S
+from wakeline.projections.readiness import readiness
+from wakeline.services.controller.models.kinds import MODELS, ServingFeed, Stored
+from wakeline.services.controller.models.status import condition_in, status_of
+from wakeline.services.kube.interface import Conflict, Json, Kube, KubeError, NotFound
+from wakeline.services.runtime.backoff import Backoff, Complaint
+from wakeline.services.runtime.writer import Writer
+
+logger = logging.getLogger(__name__)
+
+FINALIZER = "wakeline.dev/serving"
+# How long a server that is down may keep a deleted model's finalizer on.
+DEAD_SERVER_PATIENCE_S = 15
+_CALLS_AT_ONCE = 16
+_LOOK_EVERY_S = 0.5
+_BETWEEN_ROUNDS_S = 0.1
+
+
+@dataclass(frozen=True)
+class _Patch:
+    body: Json
+    subresource: str = ""
+    # It takes back a Ready that no longer holds, so it goes first.
+    urgent: bool = False
+
+
+@dataclass
+class _Retry:
+    complaint: Complaint
+    backoff: Backoff = field(default_factory=partial(Backoff, 0.2, 10))
+    at_s: float = 0
+
+
+class Keeper:
+    def __init__(self, kube: Kube, writer: Writer, feeds: Sequence[ServingFeed]) -> None:
+        self._kube, self._writer, self._feeds = kube, writer, feeds
+        self._models = writer.state.models
+        self._now_s = asyncio.get_running_loop().time
+        self._grace_ends_s = self._now_s() + GRACE_S
+        self._heard: frozenset[str] = frozenset()
+        self._down_since_s: dict[str, float] = {}
+        # What needs a call, the most urgent last.
+        self._due: list[tuple[ServingFeed, str]] = []
+        self._calling: set[str] = set()
+        self._callers = 0
+        self._calls_ended = 0
+        # The resource version that a write replaced, until the watch shows a later one.
+        self._replaced: dict[str, str] = {}
+        self._retries: dict[str, _Retry] = {}
+
+    async def run(self) -> None:
+        looked_at: object = None
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                await self._writer.until(lambda: any(feed.stored for feed in self._feeds))
+                revision = self._models.revision
+                if (inputs := self._look()) != looked_at:
+                    looked_at = inputs
+                    self._due = self._find_due()
+                while self._callers < min(_CALLS_AT_ONCE, len(self._due) + len(self._calling)):
+                    self._callers += 1
+                    tasks.create_task(self._work())
+                await asyncio.sleep(_BETWEEN_ROUNDS_S)
+                changed = partial(self._models.changed_since, revision)
+                await self._writer.until(changed, _LOOK_EVERY_S)
+
+    def _look(self) -> object:
+        """Everything that the patches depend on, cheap enough to compare twice a second."""
+        now_s = self._now_s()
+        self._heard = frozenset(filter(self._is_heard, self._models.servers))
+        down = (name for name in self._models.on_server if not self._is_up(name))
+        self._down_since_s = {name: self._down_since_s.get(name, now_s) for name in down}
+        return (
+            self._models.revision,
+            self._calls_ended,
+            self._heard,
+            now_s < self._grace_ends_s,
+            [(feed.revision, self._can_see(feed)) for feed in self._feeds],
+            [name for name in self._down_since_s if self._is_dead(name)],
+            [uid for uid, retry in self._retries.items() if retry.at_s <= now_s],
+        )
+
+    def _is_heard(self, server: str) -> bool:
+        """The controller listens for itself, since the scheduler may be down as well."""
+        agent = agent_of(server)
+        if self._writer.is_silent(agent):
+            return False
+        # While a restarted agent syncs, nothing new is known.
+        return server in self._heard or self._writer.can_trust(agent)
+
+    def _is_up(self, server: str) -> bool:
+        known = self._models.servers.get(server)
+        return known is not None and not known.fault and server in self._heard
+
+    def _is_dead(self, server: str) -> bool:
+        now_s = self._now_s()
+        return now_s - self._down_since_s.get(server, now_s) >= DEAD_SERVER_PATIENCE_S
+
+    def _can_see(self, feed: ServingFeed) -> bool:
+        syncs = self._writer.state.writers.syncs.get(self._writer.name, {})
+        needed = (syncs.get(MODELS.plural), syncs.get(feed.resource.plural))
+        return self._writer.at_head and all(sync and sync.completed_at for sync in needed)
+
+    def _find_due(self) -> list[tuple[ServingFeed, str]]:
+        present = {uid for feed in self._feeds for uid in feed.stored}
+        self._replaced = {uid: old for uid, old in self._replaced.items() if uid in present}
+        self._retries = {uid: retry for uid, retry in self._retries.items() if uid in present}
+        due = [
+            (patch.urgent, feed, uid)
+            for feed in self._feeds
+            for uid in feed.stored
+            if (patch := self._patch_for(feed, uid))
+        ]
+        # What has just failed goes last, so that it cannot keep the others waiting.
+        due.sort(key=lambda each: (each[2] not in self._retries, each[0]))
+        return [(feed, uid) for _, feed, uid in due]
+
+    def _patch_for(self, feed: ServingFeed, uid: str) -> _Patch | None:
+        stored = feed.stored.get(uid)
+        spec: Declared | None = self._models.tables[feed.kind.fact.kind].by_uid.get(uid)
+        if stored is None or spec is None or uid in self._calling or not self._can_see(feed):
+            return None
+        metadata, retry = stored.metadata, self._retries.get(uid)
+        deleting = metadata.deletion_timestamp is not None
+        if (spec.generation, spec.deleting) != (metadata.generation, deleting):
+            return None
+        if self._replaced.get(uid) == metadata.resource_version:
+            return None
+        if retry and retry.at_s > self._now_s():
+            return None
+        finalizers = metadata.finalizers or []
+        if not deleting and FINALIZER not in finalizers:
+            # If Kubernetes keeps refusing the finalizer, the status still gets its turn.
+            status = self._status_patch(spec, stored) if retry else None
+            return status or _Patch({"metadata": {"finalizers": [*finalizers, FINALIZER]}})
+        if deleting and FINALIZER in finalizers and self._is_unloaded(spec):
+            others = [each for each in finalizers if each != FINALIZER]
+            status = self._status_patch(spec, stored) if retry else None
+            return status or _Patch({"metadata": {"finalizers": others or None}})
+        return self._status_patch(spec, stored)
+
+    def _is_unloaded(self, spec: Declared) -> bool:
+        if isinstance(spec, Model) and self._now_s() < self._grace_ends_s:
+            return False
+        slots = self._models.slots_of(spec.uid)
+        return all(self._is_dead(s.server) for s in slots if s.state in ("loading", "loaded"))
+
+    def _status_patch(self, spec: Declared, stored: Stored) -> _Patch | None:
+        before = stored.status or {}
+        found = readiness(self._models, spec, self._is_up)
+        if self._now_s() < self._grace_ends_s:
+            # Live agents may not have reported yet, and dead ones have not yet been missed.
+            judged = before.get("observedGeneration") == spec.generation
+            if judged or found.available:
+                return None
+        status = status_of(spec, found, before, self._writer.clock.now_ms())
+        if all(before.get(key) == value for key, value in status.items()):
+            return None
+        was_ready = condition_in(before, "Ready").get("status") == "True"
+        return _Patch({"status": status}, "status", urgent=was_ready and not found.ready)
+
+    async def _work(self) -> None:
+        while self._due:
+            feed, uid = self._due.pop()
+            if patch := self._patch_for(feed, uid):
+                self._calling.add(uid)
+                await self._send(feed, feed.stored[uid], patch)
+                self._calling.remove(uid)
+                self._calls_ended += 1
+        self._callers -= 1
+
+    async def _send(self, feed: ServingFeed, stored: Stored, patch: _Patch) -> None:
+        """The resource version makes a late or repeated patch harmless, also to a namesake."""
+        metadata = stored.metadata
+        uid, version = metadata.uid, metadata.resource_version
+        guarded = patch.body.get("metadata", {}) | {"resourceVersion": version}
+        try:
+            after = await self._kube.patch(
+                feed.resource,
+                metadata.namespace,
+                metadata.name,
+                patch.body | {"metadata": guarded},
+                subresource=patch.subresource,
+            )
+        except (Conflict, NotFound):
+            self._retry_later(feed, stored)
+        except KubeError as fault:
+            self._retry_later(feed, stored, fault.retry_after_s).complaint.report(fault)
+        else:
+            gone = metadata.deletion_timestamp and not patch.subresource
+            if gone or after["metadata"].get("resourceVersion") != version:
+                self._replaced[uid] = version
+                self._retries.pop(uid, None)
+            else:
+                dropped = "Kubernetes dropped the change. Apply the output of `wakeline crds`."
+                self._retry_later(feed, stored).complaint.report(dropped)
+
+    def _retry_later(self, feed: ServingFeed, stored: Stored, at_least_s: float = 0) -> _Retry:
+        metadata = stored.metadata
+        activity = f"Writing the {feed.resource.kind} {metadata.namespace}/{metadata.name}"
+        retry = self._retries.setdefault(metadata.uid, _Retry(Complaint(logger, activity)))
+        retry.at_s = self._now_s() + max(retry.backoff.next_delay_s(), at_least_s)
+        return retry

@@ -1,0 +1,36 @@
+"""The status that an object should have, in Kubernetes' form."""
+
+from wakeline.events.facts.models import Declared, Model
+from wakeline.projections.readiness import Readiness
+from wakeline.services.kube.interface import Json
+from wakeline.services.kube.notices import timestamp
+
+
+def status_of(spec: Declared, found: Readiness, before: Json, now_ms: int) -> Json:
+    def condition(type: str, holds: bool, reason: str, message: str) -> Json:
+        old = condition_in(before, type)
+        since = old.get("lastTransitionTime") if old.get("status") == str(holds) else None
+        return {
+            "type": type,
+            "status": str(holds),
+            "reason": reason,
+            "message": message,
+            "observedGeneration": spec.generation,
+            "lastTransitionTime": since or timestamp(now_ms),
+        }
+
+    serves = ("Serving", "It answers requests") if found.available else None
+    status: Json = {
+        "observedGeneration": spec.generation,
+        "conditions": [
+            condition("Ready", found.ready, found.reason, found.message),
+            condition("Available", found.available, *(serves or (found.reason, found.message))),
+        ],
+    }
+    if isinstance(spec, Model):
+        status |= {"replicas": len(found.servers), "servers": list(found.servers)}
+    return status
+
+
+def condition_in(status: Json, type: str) -> Json:
+    return next((each for each in status.get("conditions") or () if each.get("type") == type), {})
