@@ -1,9 +1,166 @@
-"""Evictions under way, and the room that is kept for preemptors."""
+"""Evictions under way, the budgets that limit them, and what last freed room on each node."""
 
-from wakeline.projections.base import Projection
+from collections import deque
+
+import msgspec
+from msgspec import Raw, Struct
+
+from wakeline.events.facts.evictions import DisruptionBudget, Victim
+from wakeline.events.position import Position, parse_position
+from wakeline.events.stamp import Stamp, Voided
+from wakeline.events.types.cluster import NodeRemoved, PodRemoved, PodStatusChanged
+from wakeline.events.types.evictions import (
+    BudgetObserved,
+    BudgetRemoved,
+    EvictionEnded,
+    EvictionOrdered,
+    EvictionRefused,
+)
+from wakeline.projections.base import Projection, folds
 from wakeline.projections.cluster import Cluster
+from wakeline.projections.pods import PodState
+from wakeline.projections.table import Table
+
+# The cap on evictions: each victim costs this much time, and this much can be saved up.
+MS_PER_VICTIM = 100
+BURST_MS = 2000
+_SPARED_AFTER_REFUSAL_MS = 30_000
+_SPARED_WHEN_OVERDUE_MS = 900_000
+
+
+class Order(Struct, frozen=True, gc=False):
+    event: EvictionOrdered
+    position: Position
+    time_ms: int
+
+
+class _Saved(Struct):
+    budgets: Raw
+    orders: list[Order]
+    spared_until_ms: dict[str, int]
+    paid_until_ms: int
+    freed_at: dict[str, Position]
 
 
 class Evictions(Projection):
     def __init__(self, cluster: Cluster) -> None:
-        pass
+        self._cluster = cluster
+        self.budgets = Table(DisruptionBudget)
+        # By the UID of the pod or gang that each is for, oldest first; and by victim's UID.
+        self.orders: dict[str, Order] = {}
+        self.by_victim: dict[str, Order] = {}
+        # Pods that could not be evicted, and are not chosen again for a while.
+        self.spared_until_ms: dict[str, int] = {}
+        self.paid_until_ms = 0
+        self.freed_at: dict[str, Position] = {}
+        # Lets a cache see that it is stale. It is no part of the state.
+        self.revision = 0
+        # The cluster folds first, so this is how a removed pod's node is still known here.
+        self._last_left: deque[PodState] = deque(maxlen=1)
+        cluster.on_leave.append(self._last_left.append)
+
+    def still_to_evict(self, order: Order) -> list[Victim]:
+        """Victims that have not begun to leave, and that still must.
+
+        If nobody waits for the room any more, only a gang that is half evicted is finished off.
+        """
+        event, pods = order.event, self._cluster.pods
+        staying, broken = [], set()
+        for victim in event.victims:
+            pod = pods.get(victim.uid)
+            if pod and not pod.fact.terminating and not pod.fact.finished:
+                staying.append(victim)
+            elif victim.gang:
+                broken.add(victim.gang)
+        if not event.waiting or any(uid in self._cluster.pending for uid in event.waiting):
+            return staying
+        return [victim for victim in staying if victim.gang in broken]
+
+    @folds(BudgetObserved)
+    def _budget_observed(self, event: BudgetObserved, at: Stamp) -> None:
+        self.budgets.put(event.budget, at.position)
+
+    @folds(BudgetRemoved)
+    def _budget_removed(self, event: BudgetRemoved, at: Stamp) -> None:
+        self.budgets.drop(event.uid)
+
+    @folds(EvictionOrdered)
+    def _ordered(self, event: EvictionOrdered, at: Stamp) -> None:
+        self.revision += 1
+        if reason := self._why_void(event):
+            at.remark(Voided(reason))
+            return
+        self._add(Order(event, at.position, at.time_ms))
+        cost_ms = MS_PER_VICTIM * len(event.victims)
+        self.paid_until_ms = max(self.paid_until_ms, at.time_ms - BURST_MS) + cost_ms
+
+    def _why_void(self, event: EvictionOrdered) -> str:
+        if event.on_behalf_of.uid in self.orders:
+            return "an earlier order is still under way"
+        if any(uid not in self._cluster.pending for uid in event.waiting):
+            return "the room is no longer needed"
+        for victim in event.victims:
+            pod = self._cluster.pods.get(victim.uid)
+            if victim.uid in self.by_victim:
+                return f"{victim.thing()} is a victim already"
+            if pod is None or pod.fact.finished or pod.node != victim.node:
+                return f"{victim.thing()} is no longer there"
+        return ""
+
+    @folds(EvictionRefused)
+    def _refused(self, event: EvictionRefused, at: Stamp) -> None:
+        order = self.by_victim.get(event.uid)
+        if order and order.position == parse_position(event.order):
+            self._end(order, [event.uid], _SPARED_AFTER_REFUSAL_MS, at)
+
+    @folds(EvictionEnded)
+    def _ended(self, event: EvictionEnded, at: Stamp) -> None:
+        if order := self.orders.get(event.on_behalf_of.uid):
+            uids = [victim.uid for victim in order.event.victims] + list(order.event.awaited)
+            stuck = [uid for uid in uids if event.overdue and uid in self._cluster.pods]
+            self._end(order, stuck, _SPARED_WHEN_OVERDUE_MS, at)
+
+    @folds(PodRemoved, PodStatusChanged)
+    def _pod_left(self, event: PodRemoved | PodStatusChanged, at: Stamp) -> None:
+        if self._last_left:
+            pod = self._last_left.pop()
+            # A pod that is removed after it finished gave up its room when it finished.
+            freed = pod.fact.finished != (type(event) is PodRemoved)
+            if freed and pod.fact.uid == event.uid and pod.node in self._cluster.nodes:
+                self.freed_at[pod.node] = at.position
+
+    @folds(NodeRemoved)
+    def _node_removed(self, event: NodeRemoved, at: Stamp) -> None:
+        self.freed_at.pop(event.name, None)
+
+    def _add(self, order: Order) -> None:
+        self.orders[order.event.on_behalf_of.uid] = order
+        self.by_victim.update((victim.uid, order) for victim in order.event.victims)
+
+    def _end(self, order: Order, spared: list[str], spared_for_ms: int, at: Stamp) -> None:
+        del self.orders[order.event.on_behalf_of.uid]
+        for victim in order.event.victims:
+            self.by_victim.pop(victim.uid, None)
+        lasting = {uid: ms for uid, ms in self.spared_until_ms.items() if ms > at.time_ms}
+        self.spared_until_ms = lasting | dict.fromkeys(spared, at.time_ms + spared_for_ms)
+        self.revision += 1
+
+    def save(self) -> bytes:
+        budgets, orders = Raw(self.budgets.save()), list(self.orders.values())
+        saved = _Saved(budgets, orders, self.spared_until_ms, self.paid_until_ms, self.freed_at)
+        return msgspec.json.encode(saved)
+
+    def restore(self, saved: bytes) -> None:
+        fields = msgspec.json.decode(saved, type=_Saved)
+        self.budgets.restore(fields.budgets)
+        for order in fields.orders:
+            self._add(order)
+        self.spared_until_ms, self.paid_until_ms = fields.spared_until_ms, fields.paid_until_ms
+        self.freed_at = fields.freed_at
+
+    def content(self) -> object:
+        orders = {
+            uid: (order.event.reason, order.event.victims, order.event.rooms)
+            for uid, order in self.orders.items()
+        }
+        return (list(self.budgets), orders) if self.budgets or orders else None

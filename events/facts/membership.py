@@ -1,7 +1,49 @@
 """What a pod's labels and annotations say about its queue, its user and its gang."""
 
 from wakeline.events.base import Fact
+from wakeline.events.facts.nodes import Amounts
+
+# Where a gang's definition comes from.
+BY_LABEL = "label"
+BY_TASK_GROUPS = "yunikorn"
+BY_COSCHEDULING = "coscheduling"
+BY_VOLCANO = "volcano"
+BY_WORKER_SET = "WorkerSet"
+
+GANG_TIMEOUT_S = 900
+
+
+class TaskGroup(Fact, frozen=True):
+    """Members that may not exist yet.
+
+    `placement` is the JSON of a `PodSpec` with their constraints. It is text because a `PodSpec`
+    holds this fact, and because only a gang that waits needs to read it.
+    """
+
+    name: str
+    size: int
+    requests: Amounts = {}
+    labels: dict[str, str] = {}
+    placement: str = ""
+
+
+class GangMark(Fact, frozen=True):
+    """`name` is empty if the gang is the pod's application. `group` is its part of the gang."""
+
+    source: str
+    name: str = ""
+    group: str = ""
+    size: int = 0
+    task_groups: tuple[TaskGroup, ...] = ()
+    timeout_s: int = 0
+    hard: bool = False
 
 
 class Membership(Fact, frozen=True):
+    """An empty `user` is YuniKorn's `nobody`. A pod with a `problem` waits, and shows it."""
+
     queue: str = ""
+    user: str = ""
+    groups: tuple[str, ...] = ()
+    gang: GangMark | None = None
+    problem: str = ""

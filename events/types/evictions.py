@@ -1,0 +1,94 @@
+"""Facts about disruption budgets, orders to evict, and how those end."""
+
+from wakeline.events.base import OBSERVERS, SCHEDULER, SHIM, Event, PositionText, Thing
+from wakeline.events.facts.evictions import DisruptionBudget, Victim
+from wakeline.events.facts.gangs import Room
+from wakeline.events.types.cluster import PodEvent
+
+
+class BudgetObserved(Event, frozen=True, tag="budget.observed"):
+    """A disruption budget appeared, or what it selects or allows changed."""
+
+    writers = OBSERVERS
+
+    budget: DisruptionBudget
+
+    def about(self) -> tuple[Thing, ...]:
+        return (self.budget.thing(),)
+
+    def describe(self) -> str:
+        return f"{self.budget.thing()} was seen, and allows {self.budget.allowed}"
+
+
+class BudgetRemoved(Event, frozen=True, tag="budget.removed"):
+    """A disruption budget has gone."""
+
+    writers = OBSERVERS
+
+    uid: str
+    namespace: str
+    name: str
+
+    def about(self) -> tuple[Thing, ...]:
+        return (Thing("poddisruptionbudget", self.namespace, self.name, self.uid),)
+
+    def describe(self) -> str:
+        return f"{self.about()[0]} has gone"
+
+
+class EvictionOrdered(Event, frozen=True, tag="eviction.ordered"):
+    """The shim evicts `victims` on behalf of a pod or gang, and `rooms` are kept for it.
+
+    `waiting` has the UIDs of the pods that will take the room, and `awaited` those of pods that
+    are leaving anyway. `restated` marks an order that is carried into a new era.
+    """
+
+    writers = frozenset({SCHEDULER})
+
+    on_behalf_of: Thing
+    reason: str
+    message: str
+    victims: tuple[Victim, ...]
+    seen: PositionText
+    waiting: tuple[str, ...] = ()
+    awaited: tuple[str, ...] = ()
+    rooms: tuple[Room, ...] = ()
+    priority: int = 0
+    restated: bool = False
+
+    def about(self) -> tuple[Thing, ...]:
+        return (self.on_behalf_of, *(victim.thing() for victim in self.victims))
+
+    def describe(self) -> str:
+        if not self.victims:
+            return f"room that is coming free is kept for {self.on_behalf_of}"
+        first, others = self.victims[0].thing(), len(self.victims) - 1
+        return f"{first}{f' and {others} more' * bool(others)} must go: {self.message}"
+
+
+class EvictionRefused(PodEvent, frozen=True, tag="eviction.refused"):
+    """Kubernetes would not evict this victim, which ends the order at position `order`."""
+
+    writers = frozenset({SHIM})
+
+    order: PositionText
+    reason: str
+
+    def describe(self) -> str:
+        return f"the eviction of {self.thing()} was refused: {self.reason}"
+
+
+class EvictionEnded(Event, frozen=True, tag="eviction.ended"):
+    """The order is over, and its room is no longer kept. If `overdue`, victims have not left."""
+
+    writers = frozenset({SCHEDULER})
+
+    on_behalf_of: Thing
+    outcome: str
+    overdue: bool = False
+
+    def about(self) -> tuple[Thing, ...]:
+        return (self.on_behalf_of,)
+
+    def describe(self) -> str:
+        return f"the evictions for {self.on_behalf_of} ended: {self.outcome}"
