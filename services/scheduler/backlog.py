@@ -1,0 +1,111 @@
+"""The waiting pods, in lines of like pods, so that a line is decided once and parked whole."""
+
+from bisect import bisect_left, insort
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.waits import Wait
+from wakeline.projections.pods import PodState
+from wakeline.services.scheduler.policy import Order, order_of
+
+
+@dataclass(slots=True, eq=False)
+class Line:
+    """Pods that get one answer: those of one shape and lane, or the members of one `gang`."""
+
+    key: Hashable
+    gang: str = ""
+    entries: list[tuple[Order, PodState]] = field(default_factory=list)
+    # Why its pods wait, and what the world looked like when it was parked.
+    wait: Wait | None = None
+    stamp: Hashable = None
+    restate_after_ms: int = 0
+
+    @property
+    def order(self) -> Order:
+        return self.entries[0][0]
+
+    @property
+    def first(self) -> PodState:
+        return self.entries[0][1]
+
+    @property
+    def head(self) -> Pod:
+        return self.entries[0][1].fact
+
+    @property
+    def pods(self) -> list[PodState]:
+        return [pod for _, pod in self.entries]
+
+
+class Backlog:
+    """Every line is either awake or parked. Dictionaries serve as sets with a fixed order."""
+
+    def __init__(self) -> None:
+        self.lines: dict[Hashable, Line] = {}
+        self.awake: dict[Line, None] = {}
+        self.parked: dict[Line, None] = {}
+        self._timed: dict[Line, int] = {}
+        self._filed: dict[str, tuple[Line, Order, Pod]] = {}
+
+    def __len__(self) -> int:
+        return len(self._filed)
+
+    def line_of(self, uid: str) -> Line | None:
+        filed = self._filed.get(uid)
+        return filed[0] if filed else None
+
+    def file(self, pod: PodState, key: Hashable, gang: str = "") -> None:
+        """Put a pod in its line, and wake that line, unless the pod is there just so."""
+        uid = pod.fact.uid
+        if filed := self._filed.get(uid):
+            if filed[2] is pod.fact and filed[0].key == key:
+                return
+            self.remove(uid)
+        line = self.lines.get(key)
+        if line is None:
+            line = self.lines[key] = Line(key, gang)
+        order = order_of(pod)
+        insort(line.entries, (order, pod))
+        self._filed[uid] = (line, order, pod.fact)
+        self.wake(line)
+
+    def remove(self, uid: str) -> None:
+        filed = self._filed.pop(uid, None)
+        if filed is None:
+            return
+        line, order, _ = filed
+        index = bisect_left(line.entries, (order,))
+        del line.entries[index]
+        if not line.entries:
+            del self.lines[line.key]
+            for lines in (self.awake, self.parked, self._timed):
+                lines.pop(line, None)
+        elif line.gang or not index:
+            self.wake(line)
+
+    def park(self, line: Line, stamp: Hashable, wake_at_ms: int | None) -> None:
+        line.stamp = stamp
+        self.awake.pop(line, None)
+        self.parked[line] = None
+        if wake_at_ms is not None:
+            self._timed[line] = wake_at_ms
+
+    def wake(self, line: Line) -> None:
+        self.parked.pop(line, None)
+        self._timed.pop(line, None)
+        self.awake[line] = None
+
+    def wake_changed(self, stamp_of: Callable[[Line], Hashable]) -> list[Line]:
+        woken = [line for line in self.parked if line.stamp != stamp_of(line)]
+        for line in woken:
+            self.wake(line)
+        return woken
+
+    def wake_due(self, now_ms: int) -> None:
+        for line in [line for line, at_ms in self._timed.items() if at_ms <= now_ms]:
+            self.wake(line)
+
+    def next_deadline_ms(self) -> int | None:
+        return min(self._timed.values(), default=None)
