@@ -15,7 +15,9 @@ OPERATOR = "operator"
 ERA = "era"
 
 OBSERVERS = frozenset({SHIM, RECORDER})
-TERM_HOLDERS = frozenset({CONTROLLER, SHIM, SCHEDULER, AGENT, RECORDER, OPERATOR})
+TERM_HOLDERS = frozenset({CONTROLLER, SHIM, SCHEDULER, AGENT, RECORDER})
+# Their records always count. They are sent once, and depend on no state.
+TERMLESS = frozenset({ERA, OPERATOR})
 
 PositionText = Annotated[str, Meta(pattern=POSITION_PATTERN)]
 

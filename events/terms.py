@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from wakeline.events.base import ERA, TERM_HOLDERS, role_of
+from wakeline.events.base import ERA, TERM_HOLDERS, TERMLESS, role_of
 from wakeline.events.position import Position
 from wakeline.events.record import Record
 
@@ -47,8 +47,8 @@ class Terms(Struct):
         """Why this record does not count, or None if it does."""
         if record.writer != subject_writer:
             return Ignored.WRONG_SUBJECT
-        if record.writer == ERA:
-            # It needs no term, so a reader that starts here agrees with one that came from before.
+        if record.writer in TERMLESS:
+            # So a reader that starts at an era agrees with one that came from before it.
             return None
         term = self.current.get(record.writer)
         if record.count == 0:
@@ -63,6 +63,8 @@ class Terms(Struct):
         """Take in a record that counts."""
         if record.writer == ERA:
             self.era = record.term
+        elif record.writer in TERMLESS:
+            return
         elif record.count == 0:
             self.current[record.writer] = Term(record.term, position, record.time_ms)
         else:

@@ -117,6 +117,7 @@ class Fold:
             if entry.writer == ERA:
                 self.state = State()
             self.state.writers.terms.advance(record, position_at(entry.sequence))
+            self.state.writers.era_bytes += len(entry.data)
             self.state.time_ms = self._at.time_ms = record.time_ms
             self._at.writer = entry.writer
             self.events_folded += len(record.events)

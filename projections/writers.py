@@ -33,6 +33,8 @@ class _Saved(Struct):
     brake_at: Position
     era_at: Position
     era_started_ms: int
+    era_bytes: int
+    first_sync_bytes: int
 
 
 class Writers(Projection):
@@ -44,6 +46,9 @@ class Writers(Projection):
         self.brake_at = START
         self.era_at = START
         self.era_started_ms = 0
+        # The size of this era, and how much of that went to saying again what was known.
+        self.era_bytes = 0
+        self.first_sync_bytes = 0
         self._synced_in_era: list[str] = []
 
     def in_sync(self, writer: str) -> bool:
@@ -81,6 +86,7 @@ class Writers(Projection):
             sync.completed_at = at.position
         if self.in_sync(at.writer) and not self.has_synced(at.writer):
             self._synced_in_era.append(at.writer)
+            self.first_sync_bytes = self.era_bytes
 
     @folds(CursorAdvanced)
     def _cursor_advanced(self, event: CursorAdvanced, at: Stamp) -> None:
@@ -101,6 +107,8 @@ class Writers(Projection):
                 self.brake_at,
                 self.era_at,
                 self.era_started_ms,
+                self.era_bytes,
+                self.first_sync_bytes,
             )
         )
 
@@ -110,6 +118,7 @@ class Writers(Projection):
         self._synced_in_era = fields.synced_in_era
         self.brake, self.brake_at = fields.brake, fields.brake_at
         self.era_at, self.era_started_ms = fields.era_at, fields.era_started_ms
+        self.era_bytes, self.first_sync_bytes = fields.era_bytes, fields.first_sync_bytes
 
     def content(self) -> object:
         # Terms and syncs are left out, so that a restart which changes nothing keeps the digest.

@@ -4,11 +4,15 @@ from wakeline.events.base import ERA, OPERATOR, TERM_HOLDERS, Event
 
 
 class EraStarted(Event, frozen=True, tag="era.started"):
-    """The fold is empty from here. Every writer claims anew and says again what it knows."""
+    """The fold is empty from here. Every writer claims anew and says again what it knows.
+
+    `previous` is the sequence at which an earlier era started, if one did.
+    """
 
     writers = frozenset({ERA})
 
     reason: str
+    previous: int = 0
 
     def describe(self) -> str:
         return f"a new era started: {self.reason}"
@@ -78,7 +82,7 @@ class CursorAdvanced(Event, frozen=True, tag="sync.cursor"):
 class BrakeSet(Event, frozen=True, tag="brake.set"):
     """An operator stopped `evictions` or `all` decisions, or lifted the brake with `none`."""
 
-    writers = frozenset({OPERATOR})
+    writers = frozenset({OPERATOR, ERA})
 
     stops: str
     reason: str = ""

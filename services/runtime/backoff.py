@@ -2,6 +2,10 @@
 
 import asyncio
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from wakeline.events.errors import WakelineError
 
 _REPEAT_WARNING_AFTER_S = 60
 
@@ -37,6 +41,16 @@ class Complaint:
         if str(fault) != self.cause or now_s - self._said_at_s > _REPEAT_WARNING_AFTER_S:
             self.cause, self._said_at_s = str(fault), now_s
             self._logger.warning("%s failed, and is tried again: %s", self._activity, fault)
+
+    @contextmanager
+    def hearing(self) -> Iterator[None]:
+        """Report a WakelineError from the block instead of raising it."""
+        try:
+            yield
+        except WakelineError as fault:
+            self.report(fault)
+        else:
+            self.clear()
 
     def clear(self) -> None:
         if self.cause:

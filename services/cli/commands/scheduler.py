@@ -1,14 +1,15 @@
 """`wakeline scheduler`."""
 
 from wakeline.services.cli.options import LogOptions, ServiceOptions
+from wakeline.services.cli.retention import RetentionOptions, retention
 from wakeline.services.cli.serving import run, serve
 
 
-def command(where: LogOptions, service: ServiceOptions) -> None:
+def command(where: LogOptions, service: ServiceOptions, keeping: RetentionOptions) -> None:
     """Decide where pods and models go. It reads only the log, and needs no Kubernetes rights.
 
     It starts to decide once the shim and the controller have synced. A second copy stands by.
     """
     from wakeline.services.scheduler.service import Scheduler
 
-    run(serve([Scheduler()], where, service))
+    run(serve([Scheduler()], where, service, companions=[retention(keeping, where)]))

@@ -1,0 +1,45 @@
+"""`wakeline brake`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from wakeline.services.cli.location import log_for_reading
+from wakeline.services.cli.options import LogOptions
+from wakeline.services.cli.serving import run
+from wakeline.services.cli.terminal import say
+from wakeline.services.runtime.clock import Clock
+from wakeline.services.runtime.eras import set_brake
+
+
+class Order(StrEnum):
+    EVICTIONS = "evictions"
+    ALL = "all"
+    LIFT = "lift"
+
+
+_EFFECTS = {
+    Order.EVICTIONS: "Nothing is evicted until `wakeline brake lift`.",
+    Order.ALL: "Nothing is placed, evicted, made or deleted until `wakeline brake lift`.",
+    Order.LIFT: "The brake is off.",
+}
+
+
+def command(
+    order: Annotated[Order, typer.Argument(help="What to stop, or lift to go on.")],
+    where: LogOptions,
+    reason: Annotated[str, typer.Option(help="Why, for the log and for `status`.")] = "",
+) -> None:
+    """Stop evictions, or all decisions, until the brake is lifted. Facts are still logged.
+
+    It lasts through restarts and new eras. Binds that were already decided still land.
+    """
+
+    async def main() -> None:
+        async with log_for_reading(where, writable=True) as log:
+            stops = "none" if order is Order.LIFT else order.value
+            await set_brake(log, Clock(), stops, reason[:1000])
+
+    run(main())
+    say(_EFFECTS[order])

@@ -1,0 +1,31 @@
+"""`wakeline reset`."""
+
+from typing import Annotated
+
+import typer
+
+from wakeline.events.base import ERA
+from wakeline.services.cli.location import log_for_reading
+from wakeline.services.cli.options import LogOptions
+from wakeline.services.cli.serving import run
+from wakeline.services.cli.terminal import say
+from wakeline.services.runtime.clock import Clock
+from wakeline.services.runtime.eras import start_era
+
+
+def command(
+    where: LogOptions,
+    reason: Annotated[str, typer.Option(help="Why, for the log.")] = "an operator asked for it",
+) -> None:
+    """Start a new era: every service drops its state and syncs again from Kubernetes.
+
+    History stays in the log, no workload is touched, and the brake stays as it is.
+    """
+
+    async def main() -> None:
+        async with log_for_reading(where, writable=True) as log:
+            await start_era(log, Clock(), reason[:1000])
+            started = await log.last_from(ERA)
+            say(f"A new era starts at {started.sequence if started else '?'}.0.")
+
+    run(main())

@@ -1,0 +1,49 @@
+"""The options of the process that looks after the log's size."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from wakeline.events.errors import InputError
+from wakeline.services.cli.options import LogOptions, option
+from wakeline.services.cli.serving import parse_size
+from wakeline.services.reading.moments import parse_duration_s
+from wakeline.services.runtime.retention import Retention
+
+_PANEL = "Retention"
+
+
+@dataclass(frozen=True)
+class RetentionOptions:
+    era_size: Annotated[
+        str, option("--era-size", "Start a new era when this one is so large.", _PANEL)
+    ] = "512Mi"
+    era_age: Annotated[
+        str, option("--era-age", "Start a new era when this one is so old.", _PANEL)
+    ] = "24h"
+    retain: Annotated[
+        str, option("--retain", "Trim an era so long after it ended, or 'forever'.", _PANEL)
+    ] = "7d"
+    archive: Annotated[
+        Path | None, option("--archive", "Save each era in this folder before trimming it.", _PANEL)
+    ] = None
+
+
+def retention(options: RetentionOptions, where: LogOptions) -> Retention:
+    era_age_s = _duration_s("--era-age", options.era_age)
+    if era_age_s < 1:
+        raise InputError("--era-age must be at least 1s.")
+    return Retention(
+        parse_size("--era-size", options.era_size) or 0,
+        era_age_s,
+        None if options.retain == "forever" else _duration_s("--retain", options.retain),
+        options.archive,
+        where.cluster,
+    )
+
+
+def _duration_s(flag: str, text: str) -> float:
+    try:
+        return parse_duration_s(text)
+    except ValueError as fault:
+        raise InputError(f"{flag}: {fault}.") from None
