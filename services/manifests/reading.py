@@ -117,7 +117,7 @@ class _Parser:
 
     def _parse_yaml(self, text: bytes) -> Iterator[Manifest]:
         self._text = text
-        for document, line, self._lines in yaml_documents(text):  # noqa: B020
+        for document, line, self._lines in yaml_documents(text):
             yield from self._objects(document, line, "", "")
 
     def _objects(self, value: Any, line: int, kind: str, api_version: str) -> Iterator[Manifest]:

@@ -1,0 +1,135 @@
+"""Kubernetes as one simulated process sees it, through an unreliable network."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import TypeVar
+
+from wakeline.services.kube.interface import (
+    EVERYTHING,
+    PODS,
+    Change,
+    Json,
+    Page,
+    Resource,
+    Scope,
+    Throttled,
+    Unavailable,
+)
+from wakeline.services.simulation.api_server import copy_of
+from wakeline.services.simulation.cluster import SimulatedCluster
+from wakeline.services.simulation.loop import refuse_if_crashed
+from wakeline.services.simulation.network import Call, Link
+
+Result = TypeVar("Result")
+
+
+class KubePort:
+    def __init__(self, cluster: SimulatedCluster, link: Link) -> None:
+        self._cluster = cluster
+        self._api = cluster.direct
+        self._link = link
+        self._network = link.network
+
+    async def list_pages(
+        self, resource: Resource, scope: Scope = EVERYTHING
+    ) -> AsyncGenerator[Page, None]:
+        await self._reach()
+        async with aclosing(self._cluster.list_pages(resource, scope)) as pages:
+            async for page in pages:
+                await self._link.reach("kube", _no_answer)
+                yield page
+
+    async def watch(
+        self, resource: Resource, version: str, scope: Scope = EVERYTHING
+    ) -> AsyncGenerator[list[Change], None]:
+        await self._reach()
+        async with aclosing(self._cluster.watch(resource, version, scope)) as batches:
+            async for changes in batches:
+                if delay_s := self._network.travel_s(self._network.kube):
+                    await asyncio.sleep(delay_s)
+                refuse_if_crashed()
+                if "kube" in self._link.cut or self._network.happens(self._network.kube.drop):
+                    raise _no_answer()
+                yield changes
+
+    async def get(self, resource: Resource, namespace: str, name: str) -> Json:
+        await self._reach()
+        found = await self._cluster.get(resource, namespace, name)
+        await self._link.reach("kube", _no_answer)
+        return found
+
+    async def create(self, resource: Resource, namespace: str, body: Json) -> Json:
+        sent, name = copy_of(body), body.get("metadata", {}).get("name", "")
+        call = self._call("create", resource, namespace, name)
+        return copy_of(await self._write(call, lambda: self._api.create(resource, namespace, sent)))
+
+    async def update(self, resource: Resource, namespace: str, body: Json) -> Json:
+        sent, metadata = copy_of(body), body.get("metadata", {})
+        call = self._call(
+            "update", resource, namespace, metadata.get("name", ""), metadata.get("uid", "")
+        )
+        return copy_of(await self._write(call, lambda: self._api.update(resource, namespace, sent)))
+
+    async def patch(
+        self,
+        resource: Resource,
+        namespace: str,
+        name: str,
+        body: Json,
+        *,
+        subresource: str = "",
+        strategic: bool = False,
+    ) -> Json:
+        sent = copy_of(body)
+
+        def effect() -> Json:
+            return self._api.patch(
+                resource, namespace, name, sent, subresource=subresource, strategic=strategic
+            )
+
+        call = self._call("patch", resource, namespace, name, body.get("metadata", {}).get("uid"))
+        return copy_of(await self._write(call, effect))
+
+    async def delete(
+        self, resource: Resource, namespace: str, name: str, uid: str, grace_s: int | None = None
+    ) -> None:
+        call = self._call("delete", resource, namespace, name, uid)
+        await self._write(call, lambda: self._api.delete(resource, namespace, name, uid, grace_s))
+
+    async def bind(self, namespace: str, name: str, uid: str, version: str, node: str) -> None:
+        call = self._call("bind", PODS, namespace, name, uid)
+        await self._write(call, lambda: self._api.bind(namespace, name, uid, version, node))
+
+    async def evict(self, namespace: str, name: str, uid: str) -> None:
+        call = self._call("evict", PODS, namespace, name, uid)
+        await self._write(call, lambda: self._api.evict(namespace, name, uid))
+
+    async def close(self) -> None:
+        """The cluster outlives its clients."""
+
+    def _call(
+        self, verb: str, resource: Resource, namespace: str, name: str, uid: str | None = None
+    ) -> Call:
+        sent_s = self._network.loop.time()
+        return Call(self._link.process, sent_s, verb, resource.plural, namespace, name, uid or "")
+
+    async def _reach(self) -> None:
+        await self._link.reach("kube", _no_answer)
+        self._throttle()
+
+    async def _write(self, call: Call, effect: Callable[[], Result]) -> Result:
+        def counted() -> Result:
+            self._cluster.calls[call.verb, call.target] += 1
+            self._throttle()
+            return effect()
+
+        return await self._link.write("kube", call, counted, _no_answer)
+
+    def _throttle(self) -> None:
+        if self._network.happens(self._network.kube.throttle):
+            raise Throttled("Too many requests, please try again later.", 429, "TooManyRequests", 1)
+
+
+def _no_answer() -> Unavailable:
+    return Unavailable("The API server did not answer.")

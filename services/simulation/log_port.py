@@ -1,0 +1,113 @@
+"""The log as one simulated process sees it, through an unreliable network."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+
+from wakeline.events.log import rules
+from wakeline.events.log.interface import Batch, BeatListener, Bounds, Entry, LogUnavailable
+from wakeline.events.log.memory import MemoryLog
+from wakeline.services.simulation.loop import refuse_if_crashed
+from wakeline.services.simulation.network import Call, Link
+
+
+class SharedLog(MemoryLog):
+    """The one log of a world. Observers see each message and each loss as it happens."""
+
+    def __init__(self, log_id: str) -> None:
+        super().__init__(log_id)
+        self.on_entry: list[Callable[[Entry], None]] = []
+        self.on_loss: list[Callable[[], None]] = []
+        self.ports: list[LogPort] = []
+
+    def store(self, writer: str, data: bytes) -> None:
+        rules.check_message(writer, data)
+        entry = Entry(self._last + 1, writer, data)
+        self.entries.append(entry)
+        self._wake_readers()
+        for observe in self.on_entry:
+            observe(entry)
+
+    async def append(self, writer: str, data: bytes) -> None:
+        self.store(writer, data)
+
+    def wipe(self, new_id: str) -> None:
+        super().wipe(new_id)
+        self._announce_loss()
+
+    def roll_back(self, last_sequence: int) -> None:
+        super().roll_back(last_sequence)
+        self._announce_loss()
+
+    def _announce_loss(self) -> None:
+        for observe in self.on_loss:
+            observe()
+
+
+class LogPort:
+    def __init__(self, log: SharedLog, link: Link) -> None:
+        self._log = log
+        self._link = link
+        self._listeners: list[BeatListener] = []
+        self._unheard: list[tuple[str, str]] = []
+        log.ports = [port for port in log.ports if port._link.process.alive] + [self]
+
+    async def bounds(self) -> Bounds:
+        await self._link.reach("log", _no_answer)
+        return await self._log.bounds()
+
+    async def append(self, writer: str, data: bytes) -> None:
+        call = Call(self._link.process, self._link.network.loop.time(), "append", writer)
+        await self._link.write("log", call, lambda: self._log.store(writer, data), _no_answer)
+
+    async def get(self, sequence: int) -> Entry | None:
+        await self._link.reach("log", _no_answer)
+        return await self._log.get(sequence)
+
+    async def last_from(self, writer: str) -> Entry | None:
+        await self._link.reach("log", _no_answer)
+        return await self._log.last_from(writer)
+
+    async def read(self, log_id: str, after: Entry | int) -> AsyncGenerator[Batch, None]:
+        link, network = self._link, self._link.network
+        await link.reach("log", _no_answer)
+        async with aclosing(self._log.read(log_id, after)) as batches:
+            async for batch in batches:
+                if delay_s := network.travel_s(network.log):
+                    await asyncio.sleep(delay_s)
+                refuse_if_crashed()
+                if "log" in link.cut or network.happens(network.log.drop):
+                    raise _no_answer()
+                yield batch
+
+    async def trim(self, before: int) -> None:
+        await self._link.reach("log", _no_answer)
+        await self._log.trim(before)
+
+    async def beat(self, writer: str, token: str) -> None:
+        refuse_if_crashed()
+        network = self._link.network
+        if "log" not in self._link.cut and not network.happens(network.log.drop):
+            for port in self._log.ports:
+                port._receive(writer, token)
+
+    def on_beat(self, listener: BeatListener) -> None:
+        self._listeners.append(listener)
+
+    async def close(self) -> None:
+        self._listeners.clear()
+
+    def _receive(self, writer: str, token: str) -> None:
+        link = self._link
+        if link.process.alive and "log" not in link.cut:
+            # A paused process finds the beats in its socket when it wakes.
+            self._unheard.append((writer, token))
+            if not link.process.paused:
+                for beat in self._unheard:
+                    for listener in self._listeners:
+                        listener(*beat)
+                self._unheard.clear()
+
+
+def _no_answer() -> LogUnavailable:
+    return LogUnavailable("The log did not answer.")

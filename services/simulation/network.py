@@ -1,0 +1,161 @@
+"""What lies between a simulated process and its servers, and how it misbehaves."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from contextvars import Context
+from dataclasses import dataclass
+from typing import TypeVar
+
+from wakeline.services.simulation.loop import Process, refuse_if_crashed
+
+Result = TypeVar("Result")
+# How long a caller waits for an answer that never comes.
+_TIMEOUT_S = 0.5
+
+
+@dataclass
+class Weather:
+    """Each rate is the share of calls that meet that fault. The defaults are a perfect network."""
+
+    # Every call takes up to this long.
+    latency_s: float = 0
+    longest_delay_s: float = 4
+    # It arrives late, and the caller waits for it. A read is stale for that long.
+    delay: float = 0
+    # It never arrives.
+    drop: float = 0
+    # It takes effect, but the answer is lost.
+    lost_reply: float = 0
+    # The caller gives up, and it takes effect afterwards.
+    late: float = 0
+    # It takes effect, and arrives again later.
+    repeat: float = 0
+    # Kubernetes answers 429.
+    throttle: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A write that a process sent. `target` is a plural such as `pods`, or the log's writer."""
+
+    sender: Process
+    sent_s: float
+    verb: str
+    target: str
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class Network:
+    """Shared by all processes. While a call takes effect, `landing` is that call."""
+
+    def __init__(self, chance: random.Random) -> None:
+        self.log = Weather()
+        self.kube = Weather()
+        self.chance = chance
+        self.landing: Call | None = None
+        self.in_flight = 0
+        self.loop = asyncio.get_running_loop()
+
+    def calm(self) -> None:
+        self.log = Weather(self.log.latency_s)
+        self.kube = Weather(self.kube.latency_s)
+
+    def happens(self, rate: float) -> bool:
+        return rate > 0 and self.chance.random() < rate
+
+    def travel_s(self, weather: Weather) -> float:
+        if self.happens(weather.delay):
+            return self.long_delay_s(weather)
+        return weather.latency_s and weather.latency_s * self.chance.random()
+
+    def long_delay_s(self, weather: Weather) -> float:
+        """Mostly short, so that it races with what comes next, and sometimes very long."""
+        return weather.longest_delay_s * self.chance.random() ** 3
+
+
+class Link:
+    """One process's connection. Its hooks see its writes to the log and to Kubernetes alike."""
+
+    def __init__(self, network: Network, process: Process) -> None:
+        self.network = network
+        self.process = process
+        # Holds "log" and "kube" while the process is cut off from them.
+        self.cut: set[str] = set()
+        # Called just before a write leaves, and just after it has taken effect.
+        self.before_write: Callable[[Call], None] = _nothing
+        self.after_write: Callable[[Call], None] = _nothing
+
+    def weather(self, server: str) -> Weather:
+        return self.network.log if server == "log" else self.network.kube
+
+    async def reach(self, server: str, no_answer: Callable[[], Exception]) -> None:
+        """The way of a read to its server."""
+        refuse_if_crashed()
+        weather = self.weather(server)
+        if server in self.cut or self.network.happens(weather.drop):
+            await asyncio.sleep(_TIMEOUT_S)
+            raise no_answer()
+        await asyncio.sleep(self.network.travel_s(weather))
+        refuse_if_crashed()
+
+    async def write(
+        self,
+        server: str,
+        call: Call,
+        effect: Callable[[], Result],
+        no_answer: Callable[[], Exception],
+    ) -> Result:
+        """Once it has left, a write lands whether or not its sender still lives."""
+        refuse_if_crashed()
+        self.before_write(call)
+        refuse_if_crashed()
+        network, weather = self.network, self.weather(server)
+        if server not in self.cut and not network.happens(weather.drop):
+            if network.happens(weather.late):
+                self._send(call, effect, _TIMEOUT_S + network.long_delay_s(weather))
+            else:
+                travel_s = network.travel_s(weather)
+                answer = self._send(call, effect, travel_s)
+                if network.happens(weather.repeat):
+                    self._send(call, effect, travel_s + network.long_delay_s(weather))
+                outcome = await answer
+                refuse_if_crashed()
+                if not network.happens(weather.lost_reply):
+                    if isinstance(outcome, Exception):
+                        raise outcome
+                    return outcome
+        await asyncio.sleep(_TIMEOUT_S)
+        raise no_answer()
+
+    def _send(
+        self, call: Call, effect: Callable[[], Result], delay_s: float
+    ) -> asyncio.Future[Result | Exception]:
+        network = self.network
+        answer: asyncio.Future[Result | Exception] = network.loop.create_future()
+
+        def land() -> None:
+            network.in_flight -= 1
+            network.landing = call
+            outcome: Result | Exception
+            try:
+                outcome = effect()
+            except Exception as refusal:
+                outcome = refusal
+            network.landing = None
+            self.after_write(call)
+            if not answer.done():
+                answer.set_result(outcome)
+
+        network.in_flight += 1
+        if delay_s:
+            network.loop.call_later(delay_s, land, context=Context())
+        else:
+            network.loop.call_soon(land, context=Context())
+        return answer
+
+
+def _nothing(call: Call) -> None:
+    pass

@@ -1,0 +1,44 @@
+"""Only one term's records count, and nobody decides blind."""
+
+from wakeline.events.terms import Ignored
+from wakeline.services.simulation.checker import Appended, Checker, Rule, Violation
+from wakeline.services.simulation.ledger import choices_in, place_of
+from wakeline.services.simulation.loop import Process
+
+
+class Fencing(Rule):
+    """The product counts exactly the records that the checker does, all from the term's process."""
+
+    def __init__(self, checker: Checker) -> None:
+        super().__init__(checker)
+        self._holders: dict[str, Process | None] = {}
+
+    def on_record(self, appended: Appended) -> None:
+        entry, record, ignored = appended.entry, appended.record, appended.ignored_by_product
+        subject = f"record {entry.sequence}, from the {entry.writer},"
+        if ignored is Ignored.NOT_ALLOWED:
+            raise Violation(f"{subject} has an event that its writer may not say")
+        if record is None and ignored is None:
+            raise Violation(f"{subject} was folded although it is not its term's next")
+        if record and ignored:
+            raise Violation(f"{subject} counts, but was ignored: {ignored}")
+        if entry.writer in ("era", "operator"):
+            return
+        if record and self._holders.setdefault(record["term"], appended.sender) != appended.sender:
+            raise Violation(f"{subject} is not from the process that claimed its term")
+
+
+class NobodyActsBlind(Rule):
+    """A placement rests on a state in which the shim was in sync and the controller had been."""
+
+    def on_record(self, appended: Appended) -> None:
+        era = self.checker.ledger.era
+        for event in filter(choices_in, appended.events):
+            seen = place_of(event["seen"])
+            if not era.in_sync("shim", seen):
+                raise Violation(f"a placement rests on {event['seen']}, with the shim out of sync")
+            changes = era.sync_changes.get("controller", ())
+            if not any(in_sync and since <= seen for since, in_sync in changes):
+                raise Violation(
+                    f"a placement rests on {event['seen']}, before the controller's sync"
+                )
