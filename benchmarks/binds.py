@@ -1,0 +1,153 @@
+"""Binds a second from a cold start, beside kube-scheduler and bare bind calls.
+
+The pods wait in a new API server. The clock runs from starting the processes to the last bind.
+"""
+
+import argparse
+import csv
+import time
+from collections import defaultdict
+
+from harness import (
+    BindTimes,
+    ControlPlane,
+    KubeScheduler,
+    Wakeline,
+    bare_binds_s,
+    create,
+    node,
+    pod,
+    save,
+    shared_path,
+    spread,
+)
+
+ZONE = "topology.kubernetes.io/zone"
+GPU = "nvidia.com/gpu"
+QUEUES = """
+partitions:
+- name: default
+  placementrules: [{name: provided}]
+  queues:
+  - name: root
+    submitacl: '*'
+    queues:
+""" + "".join(
+    f"    - {{name: q{n}, resources: {{guaranteed: {{vcore: 100}}, max: {{vcore: 5000}}}}}}\n"
+    for n in range(4)
+)
+
+
+def plain(number):
+    return pod(f"p{number}", labels={"app": f"a{number // 100}"})
+
+
+def anti_affinity(number):
+    labels = {"app": f"a{number // 100}"}
+    term = {"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"}
+    rule = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    return pod(f"p{number}", labels=labels, affinity=rule)
+
+
+def zone_spread(number):
+    labels = {"app": f"a{number // 100}"}
+    rule = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}
+    rules = [rule | {"labelSelector": {"matchLabels": labels}}]
+    return pod(f"p{number}", labels=labels, topologySpreadConstraints=rules)
+
+
+def gangs(number):
+    gang = number // 20
+    labels = {"wakeline.dev/gang": f"g{gang}", "wakeline.dev/application": f"g{gang}"}
+    labels["wakeline.dev/queue"] = f"root.q{gang % 4}"
+    return pod(f"p{number}", labels=labels, annotations={"wakeline.dev/gang-size": "20"})
+
+
+SHAPES = {"plain": plain, "anti-affinity": anti_affinity, "spread": zone_spread, "gangs": gangs}
+
+
+def alibaba():
+    def rows(name):
+        with shared_path("data", "alibaba-gpu-2023", name).open() as file:
+            return list(csv.DictReader(file))
+
+    def amounts(row):
+        return f"{row['cpu_milli']}m", f"{row['memory_mib']}Mi"
+
+    nodes = [
+        node(row["sn"], *amounts(row), resources={GPU: row["gpu"]})
+        for row in rows("openb_node_list_all_node.csv")
+    ]
+    pods = [
+        pod(row["name"], *amounts(row), resources={GPU: row["num_gpu"]})
+        for row in rows("openb_pod_list_default.csv")
+    ]
+    return nodes, pods
+
+
+def workload(name, node_count, pod_count):
+    if name == "alibaba":
+        return alibaba()
+    nodes = [node(f"n{n}", 32, "128Gi", labels={ZONE: f"z{n % 5}"}) for n in range(node_count)]
+    return nodes, [SHAPES[name](number) for number in range(pod_count)]
+
+
+def measure(name, contestant_type, nodes, pods):
+    with ControlPlane() as plane:
+        create(plane, [*nodes, *pods])
+        if name == "gangs":
+            where = {"name": "wakeline-queues", "namespace": "wakeline-system"}
+            core = {"apiVersion": "v1"}
+            plane.create(core | {"kind": "Namespace", "metadata": {"name": where["namespace"]}})
+            data = {"queues.yaml": QUEUES}
+            plane.create(core | {"kind": "ConfigMap", "metadata": where, "data": data})
+        with BindTimes(plane) as binds:
+            if contestant_type is None:
+                took_s = bare_binds_s(plane, [each["metadata"]["name"] for each in nodes])
+                return {"per_s": len(pods) / took_s, "bound": len(pods)}
+            with contestant_type(plane) as contestant:
+                began = time.monotonic()
+                contestant.start()
+                # Demand exceeds supply in the trace, so its run ends when binds do.
+                ended = binds.wait_for(len(pods), quiet_s=5 if name == "alibaba" else 60)
+                return {
+                    "per_s": len(binds.by_name) / (ended - began),
+                    "bound": len(binds.by_name),
+                    "first_bind_s": min(binds.by_name.values()) - began,
+                    "peak_mib": contestant.peak_mib(),
+                    "cpu_s": contestant.cpu_s(),
+                }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"Of {[*SHAPES, 'alibaba']}; default plain.")
+    parser.add_argument("--nodes", type=int, default=1000)
+    parser.add_argument("--pods", type=int, default=10_000)
+    parser.add_argument("--runs", type=int, default=1)
+    parser.add_argument("--alone", action="store_true", help="Run no peer, as when profiling.")
+    parser.add_argument("--save", help="Write every run to this JSON file.")
+    asked = parser.parse_args()
+    results = defaultdict(lambda: defaultdict(list))
+    for name in asked.workloads or ["plain"]:
+        nodes, pods = workload(name, asked.nodes, asked.pods)
+        field = {"Wakeline": Wakeline}
+        if name != "gangs" and not asked.alone:
+            field["kube-scheduler"] = KubeScheduler
+        if name == "plain" and not asked.alone:
+            field["bare binds"] = None
+        for _ in range(asked.runs):
+            for who, contestant_type in field.items():
+                results[name][who].append(measure(name, contestant_type, nodes, pods))
+        for who, runs in results[name].items():
+            line = f"{name}, {who}: {spread([run['per_s'] for run in runs])} binds/s"
+            line += f", {spread([run['bound'] for run in runs])} of {len(pods):,} pods"
+            if "peak_mib" in runs[0]:
+                line += f", first after {spread([run['first_bind_s'] for run in runs], 1)} s"
+                line += f", {spread([run['peak_mib']['all'] for run in runs])} MiB"
+            print(line, flush=True)
+    save(asked.save, results)
+
+
+if __name__ == "__main__":
+    main()

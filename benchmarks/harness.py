@@ -1,0 +1,192 @@
+"""What the benchmarks on a real API server share: the contestants, and a stopwatch on binds."""
+
+import asyncio
+import http.client
+import json
+import ssl
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from contextlib import ExitStack, aclosing, suppress
+from pathlib import Path
+
+import psutil
+import uvloop
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+
+from support.control_plane import ControlPlane
+from support.nats import NatsServer
+from support.objects import node, pod
+from support.programs import shared_path, until
+from support.services import Services
+from wakeline.services.kube.client import connect
+from wakeline.services.kube.interface import NODES, PODS
+from wakeline.services.kube.reading.common import read_identity
+
+__all__ = ["ControlPlane", "node", "pod", "shared_path", "until"]
+MIB = 2**20
+
+
+class Contestant:
+    def processes(self):
+        raise NotImplementedError
+
+    def peak_mib(self):
+        """The sum of each process's highest resident size, by name and in all."""
+        peaks = {}
+        for name, pid in self.processes().items():
+            lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+            peaks[name] = next(int(x.split()[1]) for x in lines if x.startswith("VmHWM")) // 1024
+        return peaks | {"all": sum(peaks.values())}
+
+    def cpu_s(self):
+        return {
+            name: sum(psutil.Process(pid).cpu_times()[:2]) for name, pid in self.processes().items()
+        }
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+
+class Wakeline(Contestant):
+    """Three processes with default settings. nats-server, like etcd, is running already."""
+
+    name = "Wakeline"
+
+    def __init__(self, plane):
+        self._stack = ExitStack()
+        folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
+        self.nats = self._stack.enter_context(NatsServer(folder / "nats"))
+        self.services = self._stack.enter_context(Services(folder, self.nats.url, plane.kubeconfig))
+
+    def start(self):
+        self.services.start_all()
+
+    def kill(self):
+        self.services.stop()
+
+    def close(self):
+        self._stack.__exit__(*sys.exc_info())
+
+    def processes(self):
+        pids = {name: child.pid for name, child in self.services.children.items()}
+        return pids | {"nats": self.nats.process.pid}
+
+
+class KubeScheduler(Contestant):
+    name = "kube-scheduler"
+
+    def __init__(self, plane):
+        self._plane = plane
+        self._child = None
+
+    def start(self):
+        self._child = self._plane.run_scheduler("wakeline")
+
+    def kill(self):
+        if self._child:
+            self._child.kill()
+
+    close = kill
+
+    def processes(self):
+        return {self.name: self._child.pid}
+
+
+class BindTimes:
+    """When each pod stopped being unbound, from a watch that costs every contestant the same."""
+
+    def __init__(self, plane):
+        self.by_name = {}
+        unbound = "/api/v1/pods?fieldSelector=spec.nodeName%3D"
+        version = plane.get(f"{unbound}&limit=1")["metadata"]["resourceVersion"]
+        trust = ssl.create_default_context(cafile=plane.ca_path)
+        self._link = http.client.HTTPSConnection("127.0.0.1", plane.port, context=trust)
+        headers = {
+            "Authorization": f"Bearer {plane.token}",
+            "Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
+        }
+        self._link.request("GET", f"{unbound}&watch=1&resourceVersion={version}", None, headers)
+        self._socket = self._link.sock
+        self._thread = threading.Thread(target=self._read, args=[self._link.getresponse()])
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._socket.shutdown(2)
+        self._thread.join()
+        self._link.close()
+
+    def wait_for(self, count, quiet_s=60):
+        """Until so many are bound, or none has been for a while. Returns the last bind's time."""
+        began = time.monotonic()
+        while len(self.by_name) < count:
+            assert self._thread.is_alive(), "the watch on binds ended"
+            last = next(reversed(self.by_name.copy().values()), began + 60)
+            if time.monotonic() - last > quiet_s:
+                break
+            time.sleep(0.25)
+        assert self.by_name, "nothing was bound"
+        return max(self.by_name.values())
+
+    def _read(self, reply):
+        with suppress(OSError, http.client.HTTPException, ValueError):
+            for line in reply:
+                if line.startswith(b'{"type":"DELETED"'):
+                    self.by_name[json.loads(line)["object"]["metadata"]["name"]] = time.monotonic()
+
+
+def create(plane, manifests):
+    """Create nodes and pods as fast as the API server takes them."""
+
+    async def send(kube, queue):
+        for body in queue:
+            resource = NODES if body["kind"] == "Node" else PODS
+            await kube.create(resource, body["metadata"].get("namespace", ""), body)
+
+    async def main():
+        kube, queue = await connect(plane.kubeconfig, None), iter(manifests)
+        await asyncio.gather(*(send(kube, queue) for _ in range(16)))
+        await kube.close()
+
+    uvloop.run(main())
+
+
+def bare_binds_s(plane, node_names):
+    """The ceiling: how long concurrent bind calls alone take, with no decision and no start-up."""
+
+    async def send(kube, queue):
+        for number, each in queue:
+            target = node_names[number % len(node_names)]
+            await kube.bind(each.namespace, each.name, each.uid, each.resource_version, target)
+
+    async def main():
+        kube = await connect(plane.kubeconfig, None)
+        async with aclosing(kube.list_pages(PODS)) as pages:
+            pods = [read_identity(raw) async for page in pages for raw in page.items]
+        began, queue = time.monotonic(), enumerate(pods)
+        await asyncio.gather(*(send(kube, queue) for _ in range(32)))
+        took_s = time.monotonic() - began
+        await kube.close()
+        return took_s
+
+    return uvloop.run(main())
+
+
+def spread(values, digits=0):
+    """The median, with the range if there were several runs."""
+    middle, low, high = (f"{pick(values):,.{digits}f}" for pick in (statistics.median, min, max))
+    return middle if len(values) == 1 else f"{middle} ({low} to {high})"
+
+
+def save(path, results):
+    if path:
+        Path(path).write_text(json.dumps(results, indent=1) + "\n")
