@@ -57,6 +57,7 @@ class Census:
         # Nodes whose residents' claims have changed. The attach counts empty it.
         self.claims_changed: dict[str, None] = {}
         self.claims_on: dict[str, dict[str, Pod]] = {}
+        self.claim_count = Tally()
 
         self._known: dict[str, Resident] = {}
         self._complete = False
@@ -260,6 +261,7 @@ class Census:
         if pod.spec.claims:
             _file(self.claims_on, node, pod.uid, pod, count)
             self.claims_changed[node] = None
+            self.claim_count.add(node, count * len(pod.spec.claims))
 
 
 def _has_terms(pod: Pod) -> bool:

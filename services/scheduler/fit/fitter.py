@@ -15,6 +15,7 @@ from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
+from wakeline.projections.volume_plans import claim_obstacle
 from wakeline.services.scheduler.fit import reasons
 from wakeline.services.scheduler.fit.bounded import Bounded
 from wakeline.services.scheduler.fit.census import Census, Resident
@@ -77,7 +78,7 @@ class Fitter:
             self._open()
         self._room.catch_up(changes.usage)
         self._census.catch_up(changes.pods)
-        self._volumes.catch_up()
+        self._volumes.forget_plan()
         for changed in (changes.nodes, changes.usage, changes.pods):
             changed.clear()
         self._settle()
@@ -208,7 +209,7 @@ class Fitter:
     def _move_to(self, grid: Grid) -> None:
         self._grid = grid
         self._pod_rules = PodRules(grid, self._census)
-        self._volumes = VolumeRules(self._state, grid, self._census, self._assumed)
+        self._volumes = VolumeRules(self._state.storage, grid, self._census, self._assumed)
         self._rankings: Bounded[Hashable, Ranking] = Bounded(512)
         self._worths: Bounded[NodePolicy, dict[str, Floats]] = Bounded(8)
         self._avoided: Bounded[frozenset[str], Mask] = Bounded(8)
@@ -232,13 +233,15 @@ class Fitter:
         if after:
             self._room.pretend(after.node, after.pod.spec.requests, taken=True)
         census.pretend(uid, after)
-        if before and before.pod.spec.claims:
-            self._volumes.withdraw(before.pod)
-        if after and after.pod.spec.claims:
+        if after and not before and uid in self._assumed:
             self._volumes.admit(after)
+        elif any(each and each.pod.spec.claims for each in (before, after)):
+            self._volumes.forget_plan()
 
     def _barred(self, pod: Pod, needs: Needs) -> Wait | None:
-        return needs.barred or (self._volumes.barred(pod) if pod.spec.claims else None)
+        return needs.barred or (
+            claim_obstacle(self._state.storage, pod) if pod.spec.claims else None
+        )
 
     def _ranking(self, needs: Needs, policy: NodePolicy) -> Ranking:
         key = (needs.requests, needs.node_key, policy.packing, policy.weights)

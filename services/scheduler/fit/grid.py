@@ -65,6 +65,9 @@ class Grid:
     def everywhere(self, value: bool) -> Mask:
         return np.full(self.size, value)
 
+    def listed(self, at: Rows) -> list[int]:
+        return [at] if isinstance(at, int) else list(np.arange(self.size)[at].tolist())
+
     def named(self, names: Iterable[str]) -> Mask:
         mask = self.everywhere(False)
         mask[[self.rows[name] for name in names if name in self.rows]] = True
