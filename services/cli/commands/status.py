@@ -1,0 +1,79 @@
+"""`wakeline status`."""
+
+from msgspec.structs import asdict
+
+from wakeline.projections.state import State
+from wakeline.services.cli.location import log_for_reading
+from wakeline.services.cli.options import Format, LogOptions, Output
+from wakeline.services.cli.reports import print_held
+from wakeline.services.cli.serving import run
+from wakeline.services.cli.terminal import counted, print_json, print_table, progress, say
+from wakeline.services.forensics.liveness import Listener
+from wakeline.services.forensics.status import Status, WriterView, status_of
+from wakeline.services.reading.replay import replay
+
+_HELD_SHOWN = 20
+
+
+def command(where: LogOptions, output: Output = Format.TEXT) -> None:
+    """Show who is running and in sync, what waits, and why."""
+
+    async def main() -> tuple[State, set[str]]:
+        async with log_for_reading(where) as log:
+            listener = Listener(log)
+            with progress("Replaying records") as update:
+                state = (await replay(log, None, update)).state
+            terms = state.writers.terms.current.values()
+            await listener.wait_for(term.id for term in terms if not term.released)
+            return state, listener.terms
+
+    state, heard_terms = run(main())
+    status = status_of(state, heard_terms)
+    if output is Format.JSON:
+        print_json(asdict(status))
+    else:
+        _print_status(status)
+
+
+def _print_status(status: Status) -> None:
+    counts = status.counts
+    say(f"Position {status.position} at {status.time}, digest {status.digest}")
+    say(
+        f"{counted(counts['nodes'], 'node')}, {counted(counts['applications'], 'application')}, "
+        f"{counted(counts['pods'], 'pod')}: {counts['bound']:,} bound, {counts['placed']:,} being "
+        f"bound, {counts['waiting']:,} waiting. The gate holds {counts['held'] or 'nothing'}."
+    )
+    if status.blockers:
+        say()
+        say("Nothing is being scheduled:")
+        for blocker in status.blockers:
+            say(f"  {blocker}")
+    if status.brake.stops == "evictions":
+        say()
+        reason = f": {status.brake.reason}" if status.brake.reason else "."
+        say(f"The brake has stopped evictions since {status.brake.since}{reason}")
+    if status.writers:
+        say()
+        headings = ("WRITER", "STATE", "INSTANCE", "TERM", "SINCE", "SYNC")
+        print_table(headings, map(_writer_row, status.writers))
+    if status.waiting:
+        say()
+        rows = ((w.code, w.pods, w.examples[0], w.message) for w in status.waiting)
+        print_table(("WAITING", "PODS", "SUCH AS", "MESSAGE"), rows)
+    if status.held:
+        say()
+        print_held(status.held[:_HELD_SHOWN])
+        if len(status.held) > _HELD_SHOWN:
+            say(f"and {len(status.held) - _HELD_SHOWN:,} more, which `-o json` lists.")
+
+
+def _writer_row(writer: WriterView) -> tuple[str, ...]:
+    life = "stopped" if writer.released else "alive" if writer.alive else "silent"
+    hanging = [f"{sync.kind}: {sync.reason}" for sync in writer.syncs if not sync.complete]
+    if writer.in_sync is None or writer.released:
+        sync = "-"
+    elif hanging:
+        sync = "syncing " + "; ".join(hanging)
+    else:
+        sync = "in sync" if writer.in_sync else "not started"
+    return writer.name, life, writer.instance, writer.term, writer.since_time, sync

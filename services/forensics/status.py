@@ -1,0 +1,186 @@
+"""How things stand: the writers, the counts, what waits, and why nothing moves if so."""
+
+from collections import Counter
+from collections.abc import Container
+
+from msgspec import Struct
+
+from wakeline.events.base import CONTROLLER, RECORDER, SCHEDULER, SHIM
+from wakeline.events.position import format_position
+from wakeline.projections.pods import PodState
+from wakeline.projections.state import State
+from wakeline.services.reading.moments import format_time
+from wakeline.services.reading.views import HeldView, view_hold
+
+_EXAMPLES = 3
+_ROLES_FIRST = (CONTROLLER, SHIM, SCHEDULER)
+
+
+class SyncView(Struct, frozen=True):
+    """`reason` is why it started, which is the fault if it hangs."""
+
+    kind: str
+    complete: bool
+    started: str
+    reason: str
+
+
+class WriterView(Struct, frozen=True):
+    """`alive` is None if nobody listened, and `in_sync` for a writer that syncs nothing."""
+
+    name: str
+    term: str
+    instance: str
+    since: str
+    since_time: str
+    released: bool
+    alive: bool | None
+    in_sync: bool | None
+    syncs: list[SyncView]
+
+
+class BrakeView(Struct, frozen=True):
+    stops: str
+    reason: str
+    since: str | None
+
+
+class WaitingView(Struct, frozen=True):
+    """The pods that wait with one code. `message` is the commonest of theirs."""
+
+    code: str
+    pods: int
+    message: str
+    examples: list[str]
+
+
+class Status(Struct, frozen=True):
+    """`blockers` says, in sentences, why no pod can be placed and bound at all."""
+
+    position: str
+    time: str
+    digest: str
+    writers: list[WriterView]
+    brake: BrakeView
+    blockers: list[str]
+    counts: dict[str, int]
+    waiting: list[WaitingView]
+    held: list[HeldView]
+
+
+def status_of(state: State, heard_terms: Container[str] | None = None) -> Status:
+    writers, cluster = state.writers, state.cluster
+    return Status(
+        position=format_position(state.position),
+        time=format_time(state.time_ms),
+        digest=state.digest(),
+        writers=view_writers(state, heard_terms),
+        brake=BrakeView(
+            writers.brake.stops,
+            writers.brake.reason,
+            format_position(writers.brake_at) if writers.brake_at else None,
+        ),
+        blockers=blockers(state, heard_terms),
+        counts={
+            "nodes": len(cluster.nodes),
+            "applications": len(state.applications.declared),
+            "pods": len(cluster.pods),
+            "bound": sum(len(usage.pods) for usage in cluster.usage.values()) - len(cluster.placed),
+            "placed": len(cluster.placed),
+            "waiting": len(cluster.pending),
+            "held": len(state.gate.held),
+        },
+        waiting=waiting_by_reason(state),
+        held=[view_hold(state, hold) for hold in state.holds.listed()],
+    )
+
+
+def view_writers(state: State, heard_terms: Container[str] | None = None) -> list[WriterView]:
+    writers = state.writers
+    current = writers.terms.current
+    names = [name for name in dict.fromkeys([*_ROLES_FIRST, *sorted(current)]) if name in current]
+    views = []
+    for name in names:
+        term = current[name]
+        syncs = [
+            SyncView(kind, bool(sync.completed_at), format_position(sync.started_at), sync.reason)
+            for kind, sync in sorted(writers.syncs.get(name, {}).items())
+        ]
+        alive = None if heard_terms is None else term.id in heard_terms and not term.released
+        in_sync = None if name == SCHEDULER else writers.in_sync(name)
+        since = format_position(term.claimed_at), format_time(term.claimed_ms)
+        views.append(
+            WriterView(name, term.id, term.instance, *since, term.released, alive, in_sync, syncs)
+        )
+    return views
+
+
+def is_recording(state: State) -> bool:
+    """Whether the log only watches a cluster that another scheduler runs."""
+    current = state.writers.terms.current
+    return RECORDER in current and SCHEDULER not in current
+
+
+def blockers(state: State, heard_terms: Container[str] | None = None) -> list[str]:
+    if is_recording(state):
+        return []
+    writers = state.writers
+    found = []
+    if writers.brake.stops == "all":
+        reason = f" ({writers.brake.reason})" if writers.brake.reason else ""
+        found.append(f"An operator has pulled the brake{reason}. See `wakeline brake --help`.")
+    for name in (SCHEDULER, SHIM):
+        if absence := _absence(state, name, heard_terms):
+            found.append(f"{absence}. Start one with `wakeline {name}` or `wakeline up`.")
+        elif name == SHIM and not writers.in_sync(SHIM):
+            found.append(f"The shim is not in sync with Kubernetes{_hanging(state, SHIM)}.")
+    if not writers.has_synced(CONTROLLER):
+        lacking = "No controller has synced in this era, so applications and queues are not known"
+        if _absence(state, CONTROLLER, heard_terms):
+            found.append(f"{lacking}. Start one with `wakeline controller` or `wakeline up`.")
+        else:
+            found.append(f"{lacking}{_hanging(state, CONTROLLER)}.")
+    return found
+
+
+def waiting_by_reason(state: State) -> list[WaitingView]:
+    groups: dict[str, list[tuple[str, str]]] = {}
+    for pod in state.cluster.pending.values():
+        code, message = reason_of(state, pod)
+        groups.setdefault(code, []).append((f"{pod.fact.namespace}/{pod.fact.name}", message))
+    views = []
+    for code, pods in groups.items():
+        pods.sort()
+        commonest = Counter(message for _, message in pods).most_common(1)[0][0]
+        views.append(WaitingView(code, len(pods), commonest, [n for n, _ in pods[:_EXAMPLES]]))
+    return sorted(views, key=lambda view: (-view.pods, view.code))
+
+
+def reason_of(state: State, pod: PodState) -> tuple[str, str]:
+    """A pending pod's code and message, also where Wakeline's scheduler has logged none."""
+    if pod.fact.uid in state.gate.held:
+        return "Held", "the gate holds it until its application is known"
+    if pod.wait:
+        return pod.wait.code, pod.wait.message
+    if not pod.fact.spec.managed:
+        return "OtherScheduler", f"it is for {pod.fact.spec.scheduler or 'another scheduler'}"
+    return "Undecided", "the scheduler has not looked at it yet"
+
+
+def _absence(state: State, name: str, heard_terms: Container[str] | None) -> str:
+    term = state.writers.terms.current.get(name)
+    if term is None:
+        return f"No {name} has run in this era"
+    if term.released:
+        return f"The {name} has stopped"
+    if heard_terms is not None and term.id not in heard_terms:
+        return f"The {name} ({term.instance}) sends no heartbeats"
+    return ""
+
+
+def _hanging(state: State, name: str) -> str:
+    syncs = sorted(state.writers.syncs.get(name, {}).items())
+    open_syncs = [f"{kind} ({s.reason.rstrip('.')})" for kind, s in syncs if not s.completed_at]
+    if not open_syncs:
+        return ": it has not started its sync"
+    return f": it is still syncing {', '.join(open_syncs)}"

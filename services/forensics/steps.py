@@ -1,0 +1,69 @@
+"""One folded event as users see it, with what the gate and the checks made of it."""
+
+from msgspec import Struct
+
+from wakeline.events.base import Event, Thing
+from wakeline.events.position import format_position
+from wakeline.events.stamp import Admitted, Held, Remark, Voided
+from wakeline.projections.fold import Step
+from wakeline.services.reading.moments import format_time
+
+
+class StepView(Struct, frozen=True):
+    """`ignored` says why fencing left it out. A message that is no record has no `event`."""
+
+    position: str
+    time: str
+    writer: str
+    term: str
+    type: str
+    message: str
+    things: tuple[Thing, ...]
+    causes: tuple[str, ...]
+    remarks: tuple[Remark, ...]
+    notes: tuple[str, ...]
+    ignored: str | None
+    event: Event | None
+
+
+def view_step(step: Step) -> StepView:
+    event = step.event
+    return StepView(
+        position=format_position(step.position),
+        time=format_time(step.time_ms),
+        writer=step.writer,
+        term=step.term,
+        type=event.wire_name() if event else "",
+        message=event.describe() if event else "a message that holds no readable events",
+        things=event.about() if event else (),
+        causes=event.causes if event else (),
+        remarks=step.remarks,
+        notes=tuple(map(describe_remark, step.remarks)),
+        ignored=step.ignored and step.ignored.value,
+        event=event,
+    )
+
+
+def things_of(step: Step) -> tuple[Thing, ...]:
+    """The things that the event is about, and those that it made the gate hold or admit."""
+    things = step.event.about() if step.event else ()
+    if step.remarks:
+        return things + tuple(r.thing for r in step.remarks if not isinstance(r, Voided))
+    return things
+
+
+def void_reason(step: Step) -> str | None:
+    return next((remark.reason for remark in step.remarks if isinstance(remark, Voided)), None)
+
+
+def describe_remark(remark: Remark) -> str:
+    match remark:
+        case Held():
+            needs = " and ".join(f"{need.kind} {need.key}" for need in remark.missing)
+            return f"the gate holds {remark.thing} until it knows {needs}"
+        case Admitted(gone=True):
+            return f"the gate let go of {remark.thing}, which ended while it was held"
+        case Admitted():
+            return f"the gate admitted {remark.thing}, held since {remark.held_since}"
+        case Voided():
+            return f"void, so it changed nothing: {remark.reason}"
