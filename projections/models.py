@@ -14,6 +14,7 @@ from wakeline.events.facts.models import (
     Server,
     Version,
     agent_of,
+    replica_id,
 )
 from wakeline.events.gate import Gate
 from wakeline.events.position import START, Position
@@ -286,7 +287,7 @@ class Models(Projection):
 
 
 def _hold_id(slot: Slot) -> str:
-    return f"replica/{slot.server}/{slot.version.id}"
+    return replica_id(slot.server, slot.version.id)
 
 
 def _discard(nested: dict[str, dict[Any, Any]], outer: str, inner: object) -> None:

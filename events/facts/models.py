@@ -144,3 +144,8 @@ def agent_of(server: str) -> str:
 
 def server_thing(server: str) -> Thing:
     return Thing("server", "", server)
+
+
+def replica_id(server: str, version_id: str) -> str:
+    """The id under which the causal gate holds a replica."""
+    return f"replica/{server}/{version_id}"

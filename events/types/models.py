@@ -9,6 +9,7 @@ from wakeline.events.facts.models import (
     Replica,
     Server,
     Version,
+    replica_id,
     server_thing,
 )
 from wakeline.events.facts.quantities import format_amount
@@ -169,6 +170,9 @@ class ReplicaObserved(Event, frozen=True, tag="replica.observed"):
     def about(self) -> tuple[Thing, ...]:
         return self.replica.version.model, server_thing(self.replica.server)
 
+    def gate_id(self) -> str:
+        return replica_id(self.replica.server, self.replica.version.id)
+
     def describe(self) -> str:
         replica = self.replica
         how = {"stored": "is not loaded", "failed": "failed to load"}.get(replica.state)
@@ -182,6 +186,9 @@ class ReplicaEvent(Event, frozen=True):
 
     def about(self) -> tuple[Thing, ...]:
         return self.version.model, server_thing(self.server)
+
+    def gate_id(self) -> str:
+        return replica_id(self.server, self.version.id)
 
 
 class ReplicaRemoved(ReplicaEvent, frozen=True, tag="replica.removed"):

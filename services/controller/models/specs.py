@@ -20,6 +20,7 @@ _MOST_BYTES = 2**63 - 1
 _SCHEME = re.compile(r"[a-z][a-z0-9+.-]*://")
 # Azure names a container where other schemes name a user.
 _AZURE_CONTAINER = re.compile(r"^(abfss?://)[a-z0-9-]+@")
+_IPV6_HOST = re.compile(r"://\[[0-9a-fA-F:.]+\]")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
@@ -87,7 +88,7 @@ def _check_uri(uri: str) -> None:
         raise ValueError("storageUri holds a control character")
     if uri.startswith("/"):
         return
-    if not _SCHEME.match(uri) or "::" in uri.partition("]")[2 if "://[" in uri else 0]:
+    if not _SCHEME.match(uri) or "::" in _IPV6_HOST.sub("", uri):
         raise ValueError("storageUri must be an absolute path, or one address like s3://bucket/key")
     if any(mark in _AZURE_CONTAINER.sub(r"\1", uri) for mark in "@?#"):
         raise ValueError(

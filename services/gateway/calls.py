@@ -1,0 +1,47 @@
+"""A request and an answer as the gateway passes them on, whatever carries them."""
+
+from collections.abc import Awaitable, Callable
+
+import orjson
+from msgspec import Struct
+
+from wakeline.events.errors import WakelineError
+
+JSON = "application/json"
+# Present if tensors follow the JSON as raw bytes.
+BINARY_HEADER = "Inference-Header-Content-Length"
+
+
+class Request(Struct, frozen=True, gc=False):
+    """With no `body` it asks for the model's metadata."""
+
+    body: bytes | None
+    headers: dict[str, str] = {}
+
+
+class Answer(Struct, frozen=True, gc=False):
+    """`model` is the one that answered."""
+
+    status: int
+    body: bytes
+    headers: dict[str, str] = {}
+    model: str = ""
+
+
+class NoAnswer(WakelineError):
+    """The server could not be reached, or the connection broke."""
+
+
+class Rejected(WakelineError):
+    """The gateway's own answer to a request that it cannot serve."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    def answer(self) -> Answer:
+        return Answer(self.status, orjson.dumps({"error": str(self)}), {"Content-Type": JSON})
+
+
+# From a server's address, a model's name there and a request to the answer. Raises NoAnswer.
+Send = Callable[[str, str, Request], Awaitable[Answer]]
