@@ -1,11 +1,99 @@
-"""The queue file, as a kind that the controller syncs."""
+"""The queue file, as a kind that the controller syncs.
 
+It lists and watches one ConfigMap by name, so the controller's role can be confined to that one.
+"""
+
+import logging
+from collections.abc import Iterable
 from typing import Any
 
+import msgspec
+from msgspec import Raw, Struct
+
+from wakeline.events.base import CONTROLLER, Event
+from wakeline.events.facts.queues import QueueFile, QueueFileFault
+from wakeline.events.types.queues import (
+    QUEUE_CONFIG_MAP,
+    QueueFileAccepted,
+    QueueFileRefused,
+    QueueFileRemoved,
+)
 from wakeline.projections.state import State
-from wakeline.services.kube.interface import Kube
-from wakeline.services.runtime.sync import Kind
+from wakeline.services.kube.feed import KubeFeed
+from wakeline.services.kube.interface import CONFIG_MAPS, Json, Kube, Scope
+from wakeline.services.runtime.sync import Kind, Mirror, Sightings
+
+logger = logging.getLogger(__name__)
+
+_NAMESPACE, _NAME, _KEY = QUEUE_CONFIG_MAP.namespace, QUEUE_CONFIG_MAP.name, "queues.yaml"
 
 
-def queue_kinds(kube: Kube, state: State) -> list[Kind[Any]]:
-    return []
+class _ConfigMap(Struct):
+    data: dict[str, str] | None = None
+
+
+class _Version(Struct, frozen=True):
+    """Nothing belongs to the ConfigMap, so it goes by its name: one made again is only an edit."""
+
+    read: QueueFile | QueueFileFault
+    uid: str = _NAME
+    name: str = _NAME
+
+
+def queue_kinds(kube: Kube, state: State, previous: State | None = None) -> list[Kind[Any]]:
+    """`previous` is the state before a new era or log, whose last good file must outlive it."""
+    restating = previous and not state.writers.has_synced(CONTROLLER)
+    mirror = _QueueMirror(state, previous.queues.file if previous and restating else None)
+    scope = Scope(_NAMESPACE, fields=f"metadata.name={_NAME}")
+    return [Kind("queues", _QueueFeed(kube, CONFIG_MAPS, _read, scope=scope), mirror)]
+
+
+def queue_config_map(text: str) -> Json:
+    metadata = {"namespace": _NAMESPACE, "name": _NAME}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {_KEY: text}}
+
+
+def _read(raw: Raw) -> _Version:
+    # Most clusters have no file, and need not pay for importing the reader.
+    from wakeline.services.queue_file.reading import read_queue_file
+
+    text = (msgspec.json.decode(raw, type=_ConfigMap).data or {}).get(_KEY)
+    if text is None:
+        # A mistyped key must not lift every limit.
+        return _Version(QueueFileFault("none", 1, f"the ConfigMap has no key {_KEY} under data"))
+    return _Version(read_queue_file(text))
+
+
+class _QueueFeed(KubeFeed[_Version]):
+    def sightings(self, changes: Any) -> Sightings[_Version]:
+        return [(_NAME, version) for _, version in super().sightings(changes)]
+
+
+class _QueueMirror(Mirror[_Version]):
+    def __init__(self, state: State, last_good: QueueFile | None) -> None:
+        self._queues = state.queues
+        self._last_good = last_good
+
+    def uids(self) -> Iterable[str]:
+        return [_NAME] if self.current(_NAME) else []
+
+    def current(self, uid: str) -> _Version | None:
+        read = self._queues.fault or self._queues.file
+        return _Version(read) if read else None
+
+    def events(self, before: _Version | None, after: _Version | None) -> Iterable[Event]:
+        if after is None:
+            yield QueueFileRemoved()
+        elif isinstance(after.read, QueueFile):
+            for warning in after.read.warnings:
+                logger.warning("In the queue file, %s", warning)
+            yield QueueFileAccepted(after.read)
+        else:
+            logger.error("Refused the queue file, at %s", after.read)
+            if self._last_good and before is None:
+                yield QueueFileAccepted(self._last_good, carried=True)
+            yield QueueFileRefused(after.read)
+
+    def leftovers(self, *, thorough: bool) -> Iterable[Event]:
+        self._last_good = None
+        return ()

@@ -1,0 +1,136 @@
+"""What each queue, user, group and application uses, summed from the fold on demand.
+
+Each reader has its own ledger, so the scheduler can add its assumptions to one unseen by others.
+"""
+
+from dataclasses import dataclass, field
+
+from wakeline.events.facts.nodes import Amounts
+from wakeline.events.facts.pods import FINISHED_PHASES, Pod
+from wakeline.projections.nodes import add_amounts, subtract_amounts
+from wakeline.projections.queue_tree import Account, Meter, MeterKey
+from wakeline.projections.queues import Queues
+
+
+@dataclass(slots=True)
+class Tally:
+    """`applications` counts each one's pods, and is kept only where their number is limited."""
+
+    used: Amounts = field(default_factory=dict)
+    pods: int = 0
+    applications: dict[str, int] = field(default_factory=dict)
+
+
+_NOTHING = Tally()
+
+
+class Ledger:
+    """It counts Wakeline's pods that take room, under the file in force when it was made."""
+
+    def __init__(self, queues: Queues) -> None:
+        self.tree = queues.tree
+        # What the nodes of the pool hold.
+        self.capacity: Amounts = {}
+        # By queue and application, in the queues that order applications fairly.
+        self.by_application: dict[tuple[str, str], Amounts] = {}
+        # These let a cache see that it is stale: the first moves with every sum that a limit or
+        # guarantee applies to, and the second counts the pods of queues past their guarantee.
+        self.revision = 0
+        self.pods_past_guarantees = 0
+        self._queues = queues
+        self._cluster = queues.cluster
+        self._tallies: dict[MeterKey, Tally] = {}
+        self._charged: dict[str, tuple[Account, Pod]] = {}
+        self._allocatable: dict[str, Amounts] = {}
+        self._changes = self._cluster.track()
+        self._changes.nodes.update(dict.fromkeys(self._cluster.nodes))
+        self._charge_all()
+        self.catch_up()
+
+    def close(self) -> None:
+        self._cluster.untrack(self._changes)
+
+    def tally(self, key: MeterKey) -> Tally:
+        return self._tallies.get(key, _NOTHING)
+
+    def catch_up(self) -> None:
+        """Take in what was folded since the last call. A new file needs a new ledger."""
+        for uid in self._changes.pods:
+            if charged := self._charged.pop(uid, None):
+                self.count(*charged, -1)
+            pod = self._cluster.pods.get(uid)
+            if pod and pod.takes_room and pod.fact.spec.managed:
+                charged = self._charged[uid] = (self._queues.account_of(pod.fact), pod.fact)
+                self.count(*charged, 1)
+        for name in self._changes.nodes:
+            subtract_amounts(self.capacity, self._allocatable.pop(name, {}))
+            node = self._cluster.nodes.get(name)
+            if node and not node.fact.excluded:
+                self._allocatable[name] = node.fact.allocatable
+                add_amounts(self.capacity, node.fact.allocatable)
+        self._changes.clear()
+
+    def count(self, account: Account, pod: Pod, sign: int) -> None:
+        """Add a pod, or with a `sign` of -1 take it away."""
+        self._count_amounts(account, pod.spec.requests, sign)
+        self._count_application(account, pod, sign)
+
+    def _charge_all(self) -> None:
+        """Pods of one template are summed together, which keeps a restart short."""
+        account_of, charged = self._queues.account_of, self._charged
+        alike: dict[tuple[Account, int], list[Pod]] = {}
+        for uid, state in self._cluster.pods.items():
+            pod = state.fact
+            if state.node and pod.spec.managed and pod.phase not in FINISHED_PHASES:
+                account = account_of(pod)
+                charged[uid] = (account, pod)
+                alike.setdefault((account, id(pod.spec)), []).append(pod)
+        for (account, _), pods in alike.items():
+            self._count_amounts(account, pods[0].spec.requests, len(pods))
+            if counts_applications(account):
+                for pod in pods:
+                    self._count_application(account, pod, 1)
+
+    def _count_amounts(self, account: Account, requests: Amounts, pods: int) -> None:
+        for meter in account.meters:
+            tally = self._tallies.get(meter.key)
+            if tally is None:
+                tally = self._tallies[meter.key] = Tally()
+            if meter.guaranteed:
+                self.pods_past_guarantees -= _pods_past(meter, tally)
+            _add_times(tally.used, requests, pods)
+            tally.pods += pods
+            if meter.guaranteed:
+                self.pods_past_guarantees += _pods_past(meter, tally)
+            if meter.guaranteed or meter.max or meter.max_applications:
+                self.revision += 1
+            if not tally.pods and not tally.used:
+                del self._tallies[meter.key]
+
+    def _count_application(self, account: Account, pod: Pod, sign: int) -> None:
+        for meter in account.limits:
+            if meter.max_applications and (tally := self._tallies.get(meter.key)):
+                _add_times(tally.applications, {pod.application: 1}, sign)
+        if account.leaf.settings.fair:
+            key = (account.leaf.path, pod.application)
+            _add_times(self.by_application.setdefault(key, {}), pod.spec.requests, sign)
+            if not self.by_application[key]:
+                del self.by_application[key]
+
+
+def counts_applications(account: Account) -> bool:
+    """Whether it matters, under this account, how much of a pod's application runs already."""
+    return account.leaf.settings.fair or any(meter.max_applications for meter in account.limits)
+
+
+def _pods_past(meter: Meter, tally: Tally) -> int:
+    past = any(tally.used.get(name, 0) > amount for name, amount in meter.guaranteed.items())
+    return tally.pods if past else 0
+
+
+def _add_times(total: dict[str, int], amounts: dict[str, int], times: int) -> None:
+    for name, amount in amounts.items():
+        if now := total.get(name, 0) + amount * times:
+            total[name] = now
+        else:
+            total.pop(name, None)

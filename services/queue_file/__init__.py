@@ -1,0 +1,1 @@
+"""Reads YuniKorn's `queues.yaml` into facts. The fold never imports this."""
