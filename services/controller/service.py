@@ -1,11 +1,19 @@
 """The controller: it says what is wanted, and keeps the pods and status of Wakeline's kinds."""
 
 import asyncio
+from contextlib import aclosing
 
 from wakeline.events.base import CONTROLLER
 from wakeline.services.controller.models.service import keep_models, model_kinds
 from wakeline.services.controller.queues import queue_kinds
+from wakeline.services.controller.workers.autoscaling.autoscaler import Autoscaling
+from wakeline.services.controller.workers.autoscaling.metrics import (
+    Prometheus,
+    check_prometheus_url,
+)
+from wakeline.services.controller.workers.context import Context
 from wakeline.services.controller.workers.feed import WorkerSetFeed, WorkerSetMirror
+from wakeline.services.controller.workers.fleet import Fleet
 from wakeline.services.kube.interface import Kube
 from wakeline.services.runtime.sync import Kind, synchronize
 from wakeline.services.runtime.writer import Writer
@@ -17,6 +25,8 @@ class Controller:
     def __init__(
         self, kube: Kube, *, scheduler_name: str = "wakeline", prometheus_url: str | None = None
     ) -> None:
+        if prometheus_url:
+            check_prometheus_url(prometheus_url)
         self._kube = kube
         self._scheduler_name = scheduler_name
         self._prometheus_url = prometheus_url
@@ -29,6 +39,10 @@ class Controller:
             *queue_kinds(kube, state),
             *model_kinds(kube, state),
         ]
-        async with asyncio.TaskGroup() as tasks:
+        prometheus = Prometheus(self._prometheus_url)
+        context = Context(kube, writer, feed, self._scheduler_name)
+        fleet = Fleet(context, Autoscaling(kube, prometheus))
+        async with aclosing(prometheus), asyncio.TaskGroup() as tasks:
             tasks.create_task(synchronize(writer, kinds))
+            tasks.create_task(fleet.run())
             tasks.create_task(keep_models(kube, writer))

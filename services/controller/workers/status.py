@@ -1,0 +1,138 @@
+"""A WorkerSet's status: made from what is observed, and read back for the phases that it holds."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from wakeline.events.facts.workers import WHOLE_SET, Phase, WorkerGroup, WorkerSet
+from wakeline.services.controller.workers.survey import Survey
+from wakeline.services.kube.interface import Json
+
+PODS, AUTOSCALING, SERVICE = "pods", "autoscaling", "service"
+_COUNTS = ("desired", "current", "ready")
+_LATCHED: tuple[Phase, ...] = ("Suspending", "Suspended")
+
+
+class Trouble(NamedTuple):
+    reason: str
+    message: str
+
+
+# By activity and group.
+Troubles = Mapping[tuple[str, str], Trouble]
+
+
+def parts_of(status: Json) -> dict[str, Json]:
+    """The status of each group, and of the whole set."""
+    return {WHOLE_SET: status, **{group["name"]: group for group in status.get("groups") or ()}}
+
+
+def condition_of(part: Json, kind: str) -> Json:
+    return next((each for each in part.get("conditions") or () if each["type"] == kind), {})
+
+
+def phases_in(status: Json) -> dict[str, Phase]:
+    return {
+        name: next((p for p in _LATCHED if condition_of(part, p).get("status") == "True"), "Active")
+        for name, part in parts_of(status).items()
+    }
+
+
+def outline(status: Json) -> object:
+    """What is worth writing at once. Counts and messages can wait a moment."""
+    return status.get("observedGeneration"), {
+        name: (part.get("desired"), [(c["status"], c.get("reason")) for c in conditions])
+        for name, part in parts_of(status).items()
+        if (conditions := part.get("conditions"))
+    }
+
+
+def make_status(
+    fact: WorkerSet,
+    survey: Survey,
+    phases: Mapping[str, Phase],
+    desired: Mapping[str, int],
+    troubles: Troubles,
+) -> Json:
+    """Its conditions have no times yet: `stamped` adds them."""
+    groups = [
+        _group_status(group, survey, phases[group.name], desired.get(group.name, 0), troubles)
+        for group in fact.groups
+    ]
+    whole = phases[WHOLE_SET]
+    failing = [trouble for (activity, _), trouble in sorted(troubles.items()) if activity == PODS]
+    trouble = failing[0] if failing else None
+    active = [group for group in groups if phases[group["name"]] == "Active"]
+    unready = [group for group in active if condition_of(group, "Ready")["status"] != "True"]
+    if whole != "Active" or not active:
+        ready = _condition("Ready", False, "Suspending" if survey.left[WHOLE_SET] else "Suspended")
+    elif unready:
+        first = condition_of(unready[0], "Ready")
+        message = f"Group {unready[0]['name']}: {first['message']}"
+        ready = _condition("Ready", False, first["reason"], message)
+    else:
+        ready = _condition("Ready", True, "Ready")
+    conditions = [ready, *_suspension(whole, survey.left[WHOLE_SET], trouble)]
+    if blocked := troubles.get((SERVICE, WHOLE_SET)):
+        conditions.append(_condition("ServiceReady", False, *blocked))
+    return {
+        "observedGeneration": fact.generation,
+        **{count: sum(group[count] for group in groups) for count in _COUNTS},
+        "conditions": conditions,
+        "groups": groups,
+    }
+
+
+def stamped(status: Json, before: Json, now: str) -> Json:
+    """Fills in, in place, when each condition last changed and which generation it is of."""
+    earlier = parts_of(before)
+    for name, part in parts_of(status).items():
+        for condition in part["conditions"]:
+            was = condition_of(earlier.get(name, {}), condition["type"])
+            same = was.get("status") == condition["status"]
+            condition["lastTransitionTime"] = was.get("lastTransitionTime", now) if same else now
+            condition["observedGeneration"] = status["observedGeneration"]
+    return status
+
+
+def _group_status(
+    group: WorkerGroup, survey: Survey, phase: Phase, desired: int, troubles: Troubles
+) -> Json:
+    replicas = survey.groups.get(group.name, {}).values()
+    current = [replica for replica in replicas if replica.is_current(group)]
+    ready = sum(replica.is_ready(group) for replica in current)
+    trouble = troubles.get((PODS, group.name))
+    progress = f"{ready} of {desired} replicas are ready."
+    if phase != "Active":
+        readiness = _condition("Ready", False, phase)
+    elif ready == len(current) == desired:
+        readiness = _condition("Ready", True, "Ready", progress)
+    elif trouble:
+        readiness = _condition("Ready", False, *trouble)
+    elif any(replica.finished() for replica in replicas):
+        readiness = _condition("Ready", False, "ReplacingPods", progress)
+    else:
+        readiness = _condition("Ready", False, "Progressing", progress)
+    conditions = [readiness, *_suspension(phase, survey.left[group.name], trouble)]
+    if group.autoscaled:
+        held = troubles.get((AUTOSCALING, group.name))
+        conditions.append(_condition("Autoscaling", not held, *(held or ("Active", ""))))
+    return {
+        "name": group.name,
+        "desired": desired,
+        "current": len(current),
+        "ready": ready,
+        "outdated": sum(replica.is_outdated(group) for replica in current),
+        "conditions": conditions,
+    }
+
+
+def _suspension(phase: Phase, left: int, trouble: Trouble | None) -> list[Json]:
+    suspending = _condition("Suspending", False, phase)
+    if phase == "Suspending":
+        why = trouble or ("DeletingPods", f"Pods left, or still being created: {left}.")
+        suspending = _condition("Suspending", True, *why)
+    return [suspending, _condition("Suspended", phase == "Suspended", phase)]
+
+
+def _condition(kind: str, holds: bool, reason: str, message: str = "") -> Json:
+    return {"type": kind, "status": str(holds), "reason": reason, "message": message}
