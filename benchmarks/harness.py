@@ -9,9 +9,10 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import ExitStack, aclosing, suppress
+from contextlib import ExitStack, aclosing, closing
 from pathlib import Path
 
+import orjson
 import psutil
 import uvloop
 
@@ -27,7 +28,7 @@ from wakeline.services.kube.interface import NODES, PODS
 from wakeline.services.kube.reading.common import read_identity
 
 __all__ = ["ControlPlane", "node", "pod", "shared_path", "until"]
-MIB = 2**20
+UNBOUND = "/api/v1/pods?fieldSelector=spec.nodeName%3D"
 
 
 class Contestant:
@@ -104,26 +105,18 @@ class BindTimes:
 
     def __init__(self, plane):
         self.by_name = {}
-        unbound = "/api/v1/pods?fieldSelector=spec.nodeName%3D"
-        version = plane.get(f"{unbound}&limit=1")["metadata"]["resourceVersion"]
-        trust = ssl.create_default_context(cafile=plane.ca_path)
-        self._link = http.client.HTTPSConnection("127.0.0.1", plane.port, context=trust)
-        headers = {
-            "Authorization": f"Bearer {plane.token}",
-            "Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
-        }
-        self._link.request("GET", f"{unbound}&watch=1&resourceVersion={version}", None, headers)
-        self._socket = self._link.sock
-        self._thread = threading.Thread(target=self._read, args=[self._link.getresponse()])
+        self._plane = plane
+        self._version = plane.get(f"{UNBOUND}&limit=1")["metadata"]["resourceVersion"]
+        self._done = False
+        self._thread = threading.Thread(target=self._watch)
 
     def __enter__(self):
         self._thread.start()
         return self
 
     def __exit__(self, *_):
-        self._socket.shutdown(2)
+        self._done = True
         self._thread.join()
-        self._link.close()
 
     def wait_for(self, count, quiet_s=60):
         """Until so many are bound, or none has been for a while. Returns the last bind's time."""
@@ -137,11 +130,25 @@ class BindTimes:
         assert self.by_name, "nothing was bound"
         return max(self.by_name.values())
 
-    def _read(self, reply):
-        with suppress(OSError, http.client.HTTPException, ValueError):
-            for line in reply:
-                if line.startswith(b'{"type":"DELETED"'):
-                    self.by_name[json.loads(line)["object"]["metadata"]["name"]] = time.monotonic()
+    def _watch(self):
+        trust = ssl.create_default_context(cafile=self._plane.ca_path)
+        headers = {
+            "Authorization": f"Bearer {self._plane.token}",
+            "Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
+        }
+        link = http.client.HTTPSConnection("127.0.0.1", self._plane.port, context=trust)
+        with closing(link):
+            # The server also ends a watch that falls behind.
+            while not self._done:
+                query = f"watch=1&timeoutSeconds=3&resourceVersion={self._version}"
+                link.request("GET", f"{UNBOUND}&{query}", None, headers)
+                for line in link.getresponse():
+                    change = orjson.loads(line)
+                    assert change["type"] != "ERROR", change
+                    metadata = change["object"]["metadata"]
+                    self._version = metadata["resourceVersion"]
+                    if change["type"] == "DELETED":
+                        self.by_name[metadata["name"]] = time.monotonic()
 
 
 def create(plane, manifests):

@@ -1,8 +1,8 @@
 """What all events and facts have in common."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, TypeVar
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from wakeline.events.position import POSITION_PATTERN
 
@@ -19,12 +19,22 @@ TERM_HOLDERS = frozenset({CONTROLLER, SHIM, SCHEDULER, AGENT, RECORDER})
 # Their records always count. They are sent once, and depend on no state.
 TERMLESS = frozenset({ERA, OPERATOR})
 
+T = TypeVar("T")
 PositionText = Annotated[str, Meta(pattern=POSITION_PATTERN)]
 
 
 def role_of(writer: str) -> str:
     """A role with many writers names them `role-name`, as in `agent-gpu-0`."""
     return writer.partition("-")[0]
+
+
+def always_written(default: T) -> T:
+    """A default that is never left out of the JSON.
+
+    msgspec leaves a default out only if the value is that very object. So any default but None, a
+    boolean, a small integer or something empty would give equal facts two forms, and two digests.
+    """
+    return field(default_factory=lambda: default)
 
 
 class Fact(Struct, frozen=True, omit_defaults=True, gc=False):

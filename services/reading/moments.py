@@ -66,4 +66,4 @@ def _time_ms(words: str, now_ms: int) -> int:
 
 
 def _to_ms(moment: datetime) -> int:
-    return max(0, round(moment.timestamp() * 1000))
+    return max(0, round(moment.astimezone(UTC).timestamp() * 1000))

@@ -1,0 +1,166 @@
+"""Takeovers, lost logs, eras and the brake, with the production services on virtual time."""
+
+import functools
+
+import pytest
+
+from support.objects import node, pod
+from wakeline.events.types.lifecycle import SyncCompleted
+from wakeline.projections.fold import Fold
+from wakeline.services.kube.interface import NODES, PODS
+from wakeline.services.runtime.eras import set_brake
+from wakeline.services.simulation.loop import run_virtual
+from wakeline.services.simulation.world import World
+
+ROLES = ("controller", "shim", "scheduler")
+
+
+def story(test):
+    @functools.wraps(test)
+    def run(*args, **kwargs):
+        run_virtual(test(*args, **kwargs), limit_s=3600)
+
+    return run
+
+
+async def running_world(*, standbys=False):
+    world = World(1)
+    world.api.add(NODES, node("n"))
+    world.api.add(PODS, pod("first", 3))
+    world.start_all(standbys=standbys)
+    await world.settle()
+    return world
+
+
+def bound(world):
+    return {p["metadata"]["name"] for p in world.api.items(PODS) if p["spec"].get("nodeName")}
+
+
+def logged(world, event_type):
+    fold = Fold("any")
+    steps = [step for entry in world.log.entries for step in fold.steps(entry)]
+    return [step.event for step in steps if isinstance(step.event, event_type) and not step.ignored]
+
+
+async def still_schedules_and_remembers(world):
+    world.api.add(PODS, pod("big", 2))
+    world.api.add(PODS, pod("small", 1))
+    await world.settle()
+    assert bound(world) == {"first", "small"}
+    for instance in world.instances.values():
+        if instance.running:
+            assert instance.host.follower.state.digest() == world.state.digest()
+
+
+@pytest.mark.parametrize("role", ROLES)
+@pytest.mark.parametrize(("fault", "within_s"), [("crash", 3), ("pause", 3), ("stop", 0.2)])
+@story
+async def test_a_standby_takes_over(role, fault, within_s):
+    world = await running_world(standbys=True)
+    leader = world.leader(role)
+    getattr(world, fault)(leader)
+    await world.run_for(within_s)
+    successor = world.leader(role)
+    assert successor not in (leader, None)
+    world.resume(leader)
+    await still_schedules_and_remembers(world)
+    assert world.leader(role) == successor
+
+
+@story
+async def test_a_restart_claims_at_once_only_from_the_leaders_data_directory():
+    world = await running_world(standbys=True)
+    leader = world.leader("shim")
+    [standby] = {"shim", "shim@2"} - {leader}
+    term = world.state.writers.terms.id_of("shim")
+    for _ in range(20):
+        world.restart(standby)
+        await world.run_for(1.1)
+    assert world.state.writers.terms.id_of("shim") == term
+    world.restart(leader)
+    await world.run_for(0.1)
+    assert world.leader("shim") == leader
+    assert world.state.writers.terms.id_of("shim") != term
+
+
+@pytest.mark.parametrize("fault", ["pause", "cut"])
+@story
+async def test_a_standby_that_was_deaf_deposes_nobody(fault):
+    world = await running_world(standbys=True)
+    leader = world.leader("shim")
+    [standby] = {"shim", "shim@2"} - {leader}
+    world.pause(standby) if fault == "pause" else world.cut(standby, "log")
+    await world.run_for(30)
+    world.resume(standby)
+    world.heal(standby)
+    await world.run_for(10)
+    assert world.leader("shim") == leader
+
+
+@pytest.mark.parametrize("loss", ["wipe", "roll back", "roll back and grow", "lose the start"])
+@pytest.mark.parametrize("running", [True, False])
+@story
+async def test_a_lost_log_is_noticed_and_refilled(loss, running):
+    world = await running_world()
+    digest, length = world.state.digest(), len(world.log.entries)
+    for role in () if running else ROLES:
+        world.stop(role)
+    await world.run_for(1)
+    if loss == "wipe":
+        world.wipe_log()
+    elif loss == "lose the start":
+        await world.log.trim(length - 2)
+    else:
+        world.log.roll_back(4)
+        for _ in range(2 * length if loss == "roll back and grow" else 0):
+            await world.log.append("shim", b"someone else's")
+    world.restart("shim")
+    world.start_all()
+    await world.settle()
+    assert world.instances["shim"].host.follower.state.digest() == digest
+    await still_schedules_and_remembers(world)
+
+
+@story
+async def test_an_era_keeps_the_leaders_the_state_and_the_brake():
+    world = await running_world(standbys=True)
+    await set_brake(world.log, world.clock, "all", "test")
+    world.api.add(PODS, pod("braked", "10m"))
+    await world.settle()
+    before = world.state.digest(), [world.leader(role) for role in ROLES]
+    for _ in range(2):
+        await world.start_era()
+        await world.settle()
+    assert (world.state.digest(), [world.leader(role) for role in ROLES]) == before
+    assert bound(world) == {"first"}
+    await set_brake(world.log, world.clock, "none", "")
+    await world.settle()
+    assert bound(world) == {"first", "braked"}
+
+
+@pytest.mark.parametrize("history_kept", [True, False])
+@story
+async def test_the_shim_resumes_its_watch_or_else_lists(history_kept):
+    world = await running_world()
+    world.crash("shim")
+    world.api.delete(PODS, "default", "first", world.api.items(PODS)[0]["metadata"]["uid"], 0)
+    world.api.add(PODS, pod("theirs", 3, scheduler="other", nodeName="n"))
+    world.api.add(PODS, pod("big", 2))
+    world.api.add(PODS, pod("small", 1))
+    if not history_kept:
+        world.cluster.compact()
+    world.start("shim")
+    await world.settle()
+    last = [event for event in logged(world, SyncCompleted) if event.kind == "pods"][-1]
+    assert (last.resumed, last.differences) == (history_kept, 4)
+    assert bound(world) == {"theirs", "small"}
+
+
+@story
+async def test_at_rest_the_log_does_not_grow_and_nothing_is_written():
+    world = await running_world(standbys=True)
+    world.api.add(PODS, pod("waiting", 2))
+    await world.run_for(60)
+    writes = [instance.writes for instance in world.instances.values()]
+    await world.run_for(300)
+    assert [instance.writes for instance in world.instances.values()] == writes
