@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.projections.pods import PodState
@@ -42,7 +41,6 @@ class Fitter:
         self._assumed: dict[str, Resident] = {}
         self._hidden: set[str] = set()
         grid = Grid(node.fact for node in state.cluster.nodes.values())
-        self._room = Room(state.cluster, grid)
         self._census = Census(state, grid, self._needs)
         self._move_to(grid)
         self._namespaces_revision = state.namespaces.table.revision
@@ -56,7 +54,7 @@ class Fitter:
         self._state.cluster.untrack(self._changes)
 
     def refresh(self) -> None:
-        """Catch up with the fold, and drop all assumptions and hidings. Reservations stay."""
+        """Catch up with the fold, and drop all assumptions and hidings."""
         state, changes = self._state, self._changes
         self._assumed.clear()
         self._hidden.clear()
@@ -72,7 +70,6 @@ class Fitter:
             self._relaxations += 1
         if any(map(self._differs, changes.nodes)):
             grid = Grid(node.fact for node in state.cluster.nodes.values())
-            self._room.move_to(grid)
             self._census.move_to(grid)
             self._move_to(grid)
             self._open()
@@ -99,7 +96,7 @@ class Fitter:
     def choose(
         self, pod: Pod, policy: NodePolicy = SPREAD, avoid: frozenset[str] = frozenset()
     ) -> Choice | Wait:
-        """The best node, with ties broken by name. `avoid` names nodes held back for a gang."""
+        """The best node, with ties broken by name. `avoid` names nodes kept for other pods."""
         needs = self._needs.of(pod)
         if wait := self._barred(pod, needs):
             return wait
@@ -166,13 +163,6 @@ class Fitter:
         self._hidden.discard(pod.fact.uid)
         self._pretend(pod.fact.uid)
 
-    def reserve(self, key: str, node: str, requests: Amounts) -> None:
-        """Keep room from every pod. It replaces an earlier reservation under the same key."""
-        self._room.reserve(key, node, requests)
-
-    def unreserve(self, key: str) -> None:
-        self._room.unreserve(key)
-
     def stamp(self, pod: Pod) -> Hashable:
         """Changes when something happens that could turn this shape's Wait into a Choice.
 
@@ -208,6 +198,7 @@ class Fitter:
 
     def _move_to(self, grid: Grid) -> None:
         self._grid = grid
+        self._room = Room(self._state.cluster, grid)
         self._pod_rules = PodRules(grid, self._census)
         self._volumes = VolumeRules(self._state.storage, grid, self._census, self._assumed)
         self._rankings: Bounded[Hashable, Ranking] = Bounded(512)
@@ -265,7 +256,7 @@ class Fitter:
         if needs.is_vast:
             yield from self._room.verdicts(needs.requests, ALL)
         yield from self._neighbour_verdicts(pod, needs, ALL)
-        yield from self._gang_verdicts(avoid)
+        yield from self._reserved_verdicts(avoid)
 
     def _verdicts(self, pod: Pod, needs: Needs, at: Rows) -> Verdicts:
         yield from self._pod_rules.node_rules(needs).verdicts(at)
@@ -279,16 +270,16 @@ class Fitter:
             yield from self._volumes.verdicts(pod, at)
         yield from self._pod_rules.verdicts(pod, needs, at)
 
-    def _gang_verdicts(self, avoid: frozenset[str]) -> Verdicts:
+    def _reserved_verdicts(self, avoid: frozenset[str]) -> Verdicts:
         if avoid:
             if avoid not in self._avoided:
                 self._avoided.keep(avoid, self._grid.named(avoid))
-            yield reasons.HELD_FOR_GANG, self._avoided[avoid]
+            yield reasons.RESERVED, self._avoided[avoid]
 
     def _explain(self, pod: Pod, needs: Needs, avoid: frozenset[str]) -> Wait:
         counts: dict[str, int] = {}
         left, count_left = self._grid.everywhere(True), self._grid.size
-        for code, refused in chain(self._verdicts(pod, needs, ALL), self._gang_verdicts(avoid)):
+        for code, refused in chain(self._verdicts(pod, needs, ALL), self._reserved_verdicts(avoid)):
             if count := int(np.count_nonzero(left & refused)):
                 counts[code] = counts.get(code, 0) + count
                 left &= ~refused

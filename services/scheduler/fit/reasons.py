@@ -15,7 +15,6 @@ CORDONED = "Cordoned"
 TAINT = "UntoleratedTaint"
 NODE_AFFINITY = "NodeAffinity"
 INSUFFICIENT = "Insufficient:"
-ROOM_RESERVED = "RoomReserved"
 HOST_PORT = "HostPortInUse"
 VOLUME_AFFINITY = "VolumeNodeAffinity"
 NO_VOLUME = "NoVolumeAvailable"
@@ -27,7 +26,7 @@ SPREAD_SKEW = "SpreadSkew"
 POD_AFFINITY = "PodAffinity"
 POD_ANTI_AFFINITY = "PodAntiAffinity"
 RESIDENT_ANTI_AFFINITY = "ResidentAntiAffinity"
-HELD_FOR_GANG = "HeldForGang"
+RESERVED = "Reserved"
 
 # These stand even if other pods leave.
 LASTING = frozenset(
@@ -42,7 +41,6 @@ _WORDS = {
     TAINT: "node(s) had untolerated taint(s)",
     NODE_AFFINITY: "node(s) didn't match Pod's node affinity/selector",
     INSUFFICIENT + "pods": "Too many pods",
-    ROOM_RESERVED: "node(s) had their room reserved for other pods",
     HOST_PORT: "node(s) didn't have free ports for the requested pod ports",
     VOLUME_AFFINITY: "node(s) didn't match PersistentVolume's node affinity",
     NO_VOLUME: "node(s) didn't find available persistent volumes to bind",
@@ -54,7 +52,7 @@ _WORDS = {
     POD_AFFINITY: "node(s) didn't match pod affinity rules",
     POD_ANTI_AFFINITY: "node(s) didn't match pod anti-affinity rules",
     RESIDENT_ANTI_AFFINITY: "node(s) didn't satisfy existing pods anti-affinity rules",
-    HELD_FOR_GANG: "node(s) were held back for a waiting gang",
+    RESERVED: "node(s) were reserved for a gang or a preemptor",
 }
 
 

@@ -19,12 +19,9 @@ _NOTHING: Amounts = {}
 
 
 class Column:
-    def __init__(self, capacity: list[int], free: list[int], reserved: list[int]) -> None:
+    def __init__(self, capacity: list[int], free: list[int]) -> None:
         self.capacity: Floats = np.array(capacity, dtype=np.float64)
         self.free: Floats = np.array(free, dtype=np.float64)
-        self.unreserved: Floats = np.array(
-            [each + kept for each, kept in zip(free, reserved, strict=True)], dtype=np.float64
-        )
         # What one unit is of the node's whole, or zero if it has none.
         self.unit_share: Floats = (self.capacity > 0) / np.maximum(self.capacity, 1)
         # What the rows that have changed held when `Room.has_grown` was last asked.
@@ -32,23 +29,18 @@ class Column:
 
 
 class Room:
-    """Usage as folded, with what is assumed, hidden and reserved on top."""
+    """Usage as folded, with what is assumed and hidden on top."""
 
     def __init__(self, cluster: Cluster, grid: Grid) -> None:
         self._cluster = cluster
-        self._pretended: dict[str, Amounts] = {}
-        self._reserved: dict[str, Amounts] = {}
-        self._reservations: dict[str, tuple[str, Amounts]] = {}
-        self.move_to(grid)
-
-    def move_to(self, grid: Grid) -> None:
         self._grid = grid
+        self._pretended: dict[str, Amounts] = {}
         self._columns: dict[str, Column] = {}
-        self._unoffered = Column(*[[0] * grid.size] * 3)
+        self._unoffered = Column([0] * grid.size, [0] * grid.size)
+        self._stirred = False
         # The rows that changed, for the rankings to catch up on. Its start is forgotten.
         self.journal: list[int] = []
         self.forgotten = 0
-        self._stirred = False
 
     def column(self, resource: str) -> Column:
         if column := self._columns.get(resource):
@@ -59,7 +51,6 @@ class Room:
         column = self._columns[resource] = Column(
             [node.allocatable.get(resource, 0) for node in grid.nodes],
             [self._exactly_free(row, resource) for row in range(grid.size)],
-            [self._reserved.get(name, _NOTHING).get(resource, 0) for name in grid.names],
         )
         return column
 
@@ -75,20 +66,6 @@ class Room:
         for node in nodes:
             self._read_again(node)
 
-    def reserve(self, key: str, node: str, requests: Amounts) -> None:
-        self.unreserve(key)
-        self._reservations[key] = (node, dict(requests))
-        add_amounts(self._reserved.setdefault(node, {}), requests)
-        self._read_again(node)
-
-    def unreserve(self, key: str) -> None:
-        if reservation := self._reservations.pop(key, None):
-            node, requests = reservation
-            subtract_amounts(self._reserved.setdefault(node, {}), requests)
-            if not self._reserved[node]:
-                del self._reserved[node]
-            self._read_again(node)
-
     def has_grown(self) -> bool:
         """Whether a node has more of something than when this was last asked."""
         if not self._stirred:
@@ -102,32 +79,23 @@ class Room:
 
     def verdicts(self, requests: Requests, at: Rows) -> Verdicts:
         for resource, amount in requests:
-            short = self.column(resource).unreserved[at] < float(amount)
-            if amount >= EXACT_BELOW:
-                short = short | self._exactly_short(resource, amount, reserved_too=False)[at]
-            yield reasons.INSUFFICIENT + resource, short
-        for resource, amount in requests if self._reserved else ():
-            short = self.column(resource).free[at] < float(amount)
-            if amount >= EXACT_BELOW:
-                short = short | self._exactly_short(resource, amount, reserved_too=True)[at]
-            yield reasons.ROOM_RESERVED, short
+            free = self.column(resource).free
+            if amount < EXACT_BELOW:
+                yield reasons.INSUFFICIENT + resource, free[at] < float(amount)
+                continue
+            short = free < float(amount)
+            for row in np.flatnonzero(~short).tolist():
+                short[row] = self._exactly_free(row, resource) < amount
+            yield reasons.INSUFFICIENT + resource, short[at]
 
     def large_enough(self, requests: Requests) -> Mask:
         """The nodes that would have room if they were empty."""
         mask = self._grid.everywhere(True)
         for resource, amount in requests:
             mask &= self.column(resource).capacity >= float(amount)
-            if amount >= EXACT_BELOW:
-                for row, node in enumerate(self._grid.nodes):
-                    mask[row] &= node.allocatable.get(resource, 0) >= amount
+            for row in np.flatnonzero(mask).tolist() if amount >= EXACT_BELOW else ():
+                mask[row] = self._grid.nodes[row].allocatable.get(resource, 0) >= amount
         return mask
-
-    def _exactly_short(self, resource: str, amount: int, *, reserved_too: bool) -> Mask:
-        short = self.column(resource).unreserved < float(amount)
-        for row in np.flatnonzero(~short).tolist():
-            kept = _NOTHING if reserved_too else self._reserved.get(self._grid.names[row], _NOTHING)
-            short[row] = self._exactly_free(row, resource) + kept.get(resource, 0) < amount
-        return short
 
     def _exactly_free(self, row: int, resource: str) -> int:
         node = self._grid.nodes[row]
@@ -135,7 +103,6 @@ class Room:
             node.allocatable.get(resource, 0)
             - self._cluster.used_on(node.name).get(resource, 0)
             - self._pretended.get(node.name, _NOTHING).get(resource, 0)
-            - self._reserved.get(node.name, _NOTHING).get(resource, 0)
         )
 
     def _read_again(self, node: str) -> None:
@@ -144,12 +111,10 @@ class Room:
             return
         allocatable, used = self._grid.nodes[row].allocatable, self._cluster.used_on(node)
         pretended = self._pretended.get(node, _NOTHING)
-        reserved = self._reserved.get(node, _NOTHING)
         changed = False
         for name, column in self._columns.items():
-            unreserved = allocatable.get(name, 0) - used.get(name, 0) - pretended.get(name, 0)
-            column.unreserved[row] = unreserved
-            free, before = float(unreserved - reserved.get(name, 0)), column.free.item(row)
+            free = float(allocatable.get(name, 0) - used.get(name, 0) - pretended.get(name, 0))
+            before = column.free.item(row)
             if free != before:
                 column.free[row] = free
                 column.before.setdefault(row, before)
