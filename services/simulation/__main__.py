@@ -126,6 +126,7 @@ def _set_up_logging(verbosity: int) -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
         sys.exit(main())
     except WakelineError as fault:

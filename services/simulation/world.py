@@ -65,15 +65,22 @@ class World:
     `run_for`, `until` and `settle` raise what a service has raised, or a rule has found.
     """
 
-    def __init__(self, seed: int | str = 0, *, scheduler_name: str | None = "wakeline") -> None:
+    def __init__(
+        self,
+        seed: int | str = 0,
+        *,
+        scheduler_name: str | None = "wakeline",
+        stand_ins: bool = True,
+    ) -> None:
         self.seed = seed
         self.scheduler_name = scheduler_name
         self.clock = VirtualClock(f"{seed} cluster")
         self.cluster = SimulatedCluster(self.clock)
         self.api = self.cluster.direct
-        self.kubelet = Kubelet(self.cluster)
-        self.garbage_collector = GarbageCollector(self.cluster)
-        DisruptionController(self.cluster)
+        if stand_ins:
+            self.kubelet = Kubelet(self.cluster)
+            self.garbage_collector = GarbageCollector(self.cluster)
+            DisruptionController(self.cluster)
         self.log = SharedLog(self.clock.new_id())
         self.network = Network(self.chance("network"))
         self.instances: dict[str, Instance] = {}

@@ -1,0 +1,104 @@
+"""`wakeline simulate`."""
+
+import gc
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from wakeline.events.errors import InputError
+from wakeline.services.cli.options import Format, Output
+from wakeline.services.cli.terminal import notice, print_json, progress
+
+if TYPE_CHECKING:
+    from wakeline.services.manifests.scene import Scene
+    from wakeline.services.simulation.what_if import Outcome
+
+Files = Annotated[
+    list[str] | None,
+    typer.Option(
+        "-f",
+        "--filename",
+        metavar="PATH",
+        help="A manifest or dump in YAML or JSON, a folder of them, or - for standard input.",
+    ),
+]
+MoreFiles = Annotated[
+    list[str] | None, typer.Argument(metavar="[PATH]...", help="More of them, as from -f *.yaml.")
+]
+Queues = Annotated[
+    Path | None,
+    typer.Option("--queues", metavar="FILE", help="YuniKorn's queues.yaml, or its ConfigMap."),
+]
+
+_NO_NODES = (
+    "There are no nodes, so no pod can be placed. Add your cluster's: "
+    "kubectl get nodes -o yaml > nodes.yaml, and pass -f nodes.yaml too."
+)
+
+
+def command(
+    more_files: MoreFiles = None,
+    files: Files = None,
+    queues: Queues = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Schedule manifests or `kubectl get` dumps with no cluster, and say where each pod goes.
+
+    For example: kubectl get nodes,pods -A -o json | wakeline simulate -f - -f job.yaml
+    """
+    from wakeline.services.cli.simulated import outcome_report, print_outcome
+    from wakeline.services.manifests.scene import Scene
+
+    paths = [*(files or ()), *(more_files or ())]
+    if not paths:
+        raise InputError("Say what to schedule with -f: files, folders, or - for standard input.")
+    # Nearly all that is made here lives to the end, so collecting often would be in vain.
+    gc.set_threshold(200_000, 50, 100)
+    scene = Scene(notice)
+    _add_manifests(scene, paths)
+    if queues:
+        _add_queues(scene, queues)
+    outcome = _schedule(scene)
+    if output is Format.JSON:
+        print_json(outcome_report(outcome))
+    else:
+        print_outcome(outcome)
+
+
+def _add_manifests(scene: "Scene", paths: list[str]) -> None:
+    from wakeline.services.manifests.reading import read_manifests
+
+    scene.apply(read_manifests(paths, notice))
+    if not any(scene.objects.values()):
+        raise InputError(f"There are no nodes or workloads in {', '.join(paths)}.")
+
+
+def _add_queues(scene: "Scene", file: Path) -> None:
+    from wakeline.services.controller.queues import queue_config_map
+    from wakeline.services.kube.interface import CONFIG_MAPS
+    from wakeline.services.queue_file.reading import load_queue_file
+
+    loaded = load_queue_file(file)
+    for warning in loaded.warnings:
+        notice(warning)
+    scene.put(CONFIG_MAPS, queue_config_map(loaded.text))
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        notice(record.getMessage())
+
+
+def _schedule(scene: "Scene") -> "Outcome":
+    from wakeline.services.simulation.what_if import schedule
+
+    logging.basicConfig(handlers=[_Notices()], level=logging.WARNING)
+    with progress("Scheduling") as update:
+        outcome = schedule(scene, update)
+    if not outcome.state.cluster.nodes:
+        notice(_NO_NODES)
+    if not outcome.at_rest:
+        notice("The services were still at work after ten simulated minutes. This is how it stood.")
+    return outcome

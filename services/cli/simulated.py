@@ -1,0 +1,75 @@
+"""What `simulate` prints."""
+
+from collections import Counter
+from typing import Any
+
+from wakeline.events.facts.quantities import format_amount
+from wakeline.services.cli.queue_report import queue_report
+from wakeline.services.cli.reports import state_report
+from wakeline.services.cli.terminal import counted, print_table, say
+from wakeline.services.reading.views import NodeView, PodView, view_state
+from wakeline.services.simulation.what_if import Outcome
+
+
+def outcome_report(outcome: Outcome) -> dict[str, Any]:
+    more = {"queues": queue_report(outcome.state), "evicted": _evicted(outcome)}
+    return state_report(outcome.state) | more
+
+
+def print_outcome(outcome: Outcome) -> None:
+    view = view_state(outcome.state)
+    nodes = {node.name for node in view.nodes}
+    rows, tally = [], Counter[str]()
+    for pod in view.pods:
+        result, detail = _result(pod, outcome, nodes)
+        tally[result] += 1
+        rows.append(
+            (pod.namespace, pod.name, pod.node or "-", result + f": {detail}" * bool(detail))
+        )
+    for gone in _evicted(outcome):
+        tally["evicted"] += 1
+        rows.append((gone["namespace"], gone["name"], "-", f"evicted from {gone['node']}"))
+    if rows:
+        print_table(("NAMESPACE", "POD", "NODE", "RESULT"), rows)
+        say()
+    if view.nodes:
+        print_table(("NODE", "REQUESTED"), map(_node_row, view.nodes))
+        say()
+    results = ", ".join(f"{count:,} {result}" for result, count in tally.most_common())
+    say(
+        f"{counted(len(rows), 'pod')} on {counted(len(nodes), 'node')}{': ' * bool(rows)}{results}."
+    )
+
+
+def _result(pod: PodView, outcome: Outcome, nodes: set[str]) -> tuple[str, str]:
+    if pod.phase in ("Succeeded", "Failed"):
+        return "finished", ""
+    if pod.uid in outcome.had_node:
+        return "already bound", "" if pod.node in nodes else "its node is not among the manifests"
+    if pod.node:
+        return "placed", ""
+    if pod.terminating:
+        return "terminating", ""
+    if pod.wait:
+        return "waiting", pod.wait.message
+    if pod.placed_on:
+        return "waiting", f"it has room on {pod.placed_on}, but its volumes are not ready"
+    return "waiting", "its WorkerSet is not among the manifests"
+
+
+def _node_row(node: NodeView) -> tuple[str, str]:
+    room = node.allocatable
+    shown = [name for name in room if name in ("cpu", "memory", "pods") or name in node.used]
+    shares = (
+        f"{name} {format_amount(name, node.used.get(name, 0))}/{format_amount(name, room[name])}"
+        for name in shown
+    )
+    return node.name, ", ".join(shares)
+
+
+def _evicted(outcome: Outcome) -> list[dict[str, str]]:
+    return [
+        {key: pod["metadata"][key] for key in ("namespace", "name", "uid")}
+        | {"node": pod["spec"]["nodeName"]}
+        for pod in outcome.evicted
+    ]

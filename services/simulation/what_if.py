@@ -1,0 +1,141 @@
+"""Runs the production services on a scene until nothing more happens, and says how it ended."""
+
+import asyncio
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from wakeline.events.base import SCHEDULER, SHIM
+from wakeline.events.errors import InputError
+from wakeline.projections.state import State
+from wakeline.services.kube.interface import NAMESPACES, PODS, Json, KubeError, Resource, Scope
+from wakeline.services.manifests.kinds import BUDGETS
+from wakeline.services.manifests.scene import Scene, Staged
+from wakeline.services.runtime.leadership import Role
+from wakeline.services.runtime.writer import Writer
+from wakeline.services.simulation.api_server import is_ready
+from wakeline.services.simulation.arithmetic import is_finished, node_of, uid_of
+from wakeline.services.simulation.loop import Stuck, run_virtual
+from wakeline.services.simulation.selectors import selects
+from wakeline.services.simulation.stand_ins import Kubelet
+from wakeline.services.simulation.store import Write, key_of
+from wakeline.services.simulation.volume_controller import VolumeController
+from wakeline.services.simulation.world import World
+
+_INSTANCE = "simulation"
+# Longer than the pauses between evictions, and far shorter than a gang's deadline.
+_QUIET_S = 15
+_LIMIT_S = 600
+_KEPT_FROM_DUMPS = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
+_RUNNING = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+
+
+@dataclass
+class Outcome:
+    """`had_node` has the UIDs of the pods that came with one. `evicted` are as they last were."""
+
+    state: State
+    had_node: set[str]
+    evicted: list[Json]
+    at_rest: bool
+
+
+def schedule(scene: Scene, progress: Callable[[int, int], None] = lambda *_: None) -> Outcome:
+    """`progress` hears how many pods have been bound, of those that waited."""
+    return run_virtual(_play(scene, progress))
+
+
+class _Deferred:
+    """A role that waits for its cue, so that all the pods compete at once."""
+
+    def __init__(self, role: Role) -> None:
+        self.name = role.name
+        self.cue = asyncio.Event()
+        self._role = role
+
+    async def lead(self, writer: Writer) -> None:
+        await self.cue.wait()
+        await self._role.lead(writer)
+
+
+async def _play(scene: Scene, progress: Callable[[int, int], None]) -> Outcome:
+    world = World(scheduler_name=None, stand_ins=False)
+    world.snapshot_every_s = 0
+    for resource, objects in scene.objects.items():
+        for staged in objects.values():
+            _add(world, resource, staged)
+    world.cluster.compact()
+    had_node = {uid_of(pod) for pod in world.api.items(PODS) if node_of(pod)}
+    # Nothing runs here, so pods never start. Those that are evicted must still go.
+    Kubelet(world.cluster, start_s=math.inf)
+    VolumeController(world.cluster)
+    scheduler = _Deferred(world.roles[SCHEDULER](world.cluster))
+    world.roles[SCHEDULER] = lambda _: scheduler
+    world.start(_INSTANCE, list(world.roles))
+    host = world.instances[_INSTANCE].host
+    assert host is not None
+    await world.until(lambda: host.follower.state.writers.in_sync(SHIM))
+    await _settle(world, quiet_s=2)
+    evicted: list[Json] = []
+    waiting = len(host.follower.state.cluster.pending)
+
+    def observe(write: Write) -> None:
+        if write.resource == PODS and write.before and not write.after and node_of(write.before):
+            evicted.append(write.before)
+        progress(world.cluster.calls["bind", "pods"], waiting)
+
+    world.cluster.observe(observe)
+    scheduler.cue.set()
+    await world.run_for(_QUIET_S)
+    at_rest = await _settle(world, _QUIET_S)
+    return Outcome(host.follower.state, had_node, evicted, at_rest)
+
+
+async def _settle(world: World, quiet_s: float) -> bool:
+    try:
+        await world.settle(quiet_s, _LIMIT_S)
+    except Stuck:
+        return False
+    return True
+
+
+def _add(world: World, resource: Resource, staged: Staged) -> None:
+    body, given = staged.body, staged.body["metadata"]
+    if resource == PODS and node_of(body) and "status" not in body:
+        body = body | {"status": _RUNNING}
+    if resource.namespaced and not given.get("namespace"):
+        body = body | {"metadata": given | {"namespace": "default"}}
+    try:
+        # A new cluster has some namespaces and priority classes already.
+        if not resource.namespaced and world.api.find(resource, "", given["name"]):
+            world.api.delete(resource, "", given["name"])
+        added = world.api.add(resource, body)
+    except KubeError as refusal:
+        cause = f"Kubernetes would refuse it: {refusal}"
+        raise staged.source.error((), cause) if staged.source else InputError(cause) from None
+    # Nobody watches yet, so the stored object can still be given its identity from the dump.
+    kept = ("uid",) if resource == NAMESPACES else _KEPT_FROM_DUMPS
+    added["metadata"].update((key, given[key]) for key in kept if key in given)
+    if resource == BUDGETS:
+        stated = body.get("status", {}) if "uid" in given else _budget_status(world, added)
+        added["status"] = stated | {"observedGeneration": added["metadata"]["generation"]}
+
+
+def _budget_status(world: World, budget: Json) -> Json:
+    """What the disruption controller would write, if every pod in the scene were expected."""
+    spec, nearby = budget["spec"], world.api.items(PODS, Scope(key_of(budget)[0]))
+    pods = [pod for pod in nearby if selects(spec.get("selector"), pod) and not is_finished(pod)]
+
+    def count(share: int | str) -> int:
+        return share if isinstance(share, int) else -(-len(pods) * int(share[:-1]) // 100)
+
+    needed = count(spec.get("minAvailable", 0))
+    if "maxUnavailable" in spec:
+        needed = max(0, len(pods) - count(spec["maxUnavailable"]))
+    healthy = sum(map(is_ready, pods))
+    return {
+        "expectedPods": len(pods),
+        "currentHealthy": healthy,
+        "desiredHealthy": needed,
+        "disruptionsAllowed": max(0, healthy - needed),
+    }
