@@ -34,6 +34,8 @@ from wakeline.services.simulation.stand_ins import DisruptionController, Garbage
 
 # Longer than a standby takes to notice silence.
 QUIET_S = 3.5
+# How the data directory of every simulated process is known in the log.
+SIMULATED_HOME = "simulated"
 _LOOK_EVERY_S = 0.05
 
 
@@ -71,10 +73,11 @@ class World:
         *,
         scheduler_name: str | None = "wakeline",
         stand_ins: bool = True,
+        skew_ms: int = 0,
     ) -> None:
         self.seed = seed
         self.scheduler_name = scheduler_name
-        self.clock = VirtualClock(f"{seed} cluster")
+        self.clock = VirtualClock(f"{seed} cluster", skew_ms)
         self.cluster = SimulatedCluster(self.clock)
         self.api = self.cluster.direct
         if stand_ins:
@@ -117,7 +120,7 @@ class World:
 
     def instance(self, name: str, roles: Sequence[str] = ()) -> Instance:
         if name not in self.instances:
-            clock = VirtualClock(f"{self.seed} {name}")
+            clock = VirtualClock(f"{self.seed} {name}", self.clock.skew_ms)
             self.instances[name] = Instance(name, roles or [name.partition("@")[0]], clock)
         return self.instances[name]
 
@@ -142,7 +145,7 @@ class World:
                 players,
                 clock=instance.clock,
                 instance=name,
-                homes={player.name: f"home of {name}" for player in players},
+                homes={player.name: f"{SIMULATED_HOME} {name}" for player in players},
                 snapshots=instance.snapshots if self.snapshot_every_s else None,
                 snapshot_every_s=self.snapshot_every_s,
                 snapshot_after_events=10,

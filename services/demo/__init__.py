@@ -1,0 +1,1 @@
+"""`wakeline demo`: an incident on the simulated cluster, told from its log."""
