@@ -14,7 +14,7 @@ from wakeline.services.scheduler.fit.room import Requests, Room
 _ROOM_POINTS = 100
 # Pods that ask for nothing must still spread or pack, so the pod count tips a tie.
 _POD_COUNT_POINTS = 1
-_STRANDING_POINTS = 1000
+_STRANDING_POINTS = 300
 _ACCELERATOR = re.compile(r".+/(.*gpu|tpu|mig-.+|neuron|gaudi)")
 # Up to this many rows are quicker one at a time than as a vector.
 _FEW_ROWS = 4
