@@ -1,6 +1,6 @@
 """What the log knows of a queue file: its meaning, with inherited properties already resolved."""
 
-from wakeline.events.base import Fact
+from wakeline.events.base import Fact, always_written
 from wakeline.events.facts.nodes import Amounts
 
 ROOT = "root"
@@ -33,8 +33,8 @@ class Settings(Fact, frozen=True):
     priority_first: bool = True
     priority_offset: int = 0
     priority_fence: bool = False
-    preemption: str = "default"
-    preemption_delay_ms: int = 30_000
+    preemption: str = always_written("default")
+    preemption_delay_ms: int = always_written(30_000)
 
 
 class Queue(Fact, frozen=True):
@@ -45,16 +45,16 @@ class Queue(Fact, frozen=True):
 
     path: str
     leaf: bool = True
-    settings: Settings = Settings()
-    submitters: Names = Names()
+    settings: Settings = always_written(Settings())
+    submitters: Names = always_written(Names())
     limits: tuple[Limit, ...] = ()
-    template: Settings = Settings()
+    template: Settings = always_written(Settings())
 
 
 class RuleFilter(Fact, frozen=True):
     """A list of one user or group may instead be a regular expression."""
 
-    names: Names = Names()
+    names: Names = always_written(Names())
     user_pattern: str = ""
     group_pattern: str = ""
     deny: bool = False
@@ -66,7 +66,7 @@ class RuleStep(Fact, frozen=True):
     name: str
     value: str = ""
     create: bool = False
-    filter: RuleFilter = RuleFilter()
+    filter: RuleFilter = always_written(RuleFilter())
 
 
 class QueueFile(Fact, frozen=True):
