@@ -47,7 +47,7 @@ class Slot(Struct):
 
     def replica(self) -> Replica | None:
         state: Any = self.state
-        return self.reported and Replica(self.server, self.reported, state, self.message)
+        return Replica(self.server, self.reported, state, self.message) if self.reported else None
 
 
 class Failure(Struct, frozen=True):
