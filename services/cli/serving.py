@@ -7,13 +7,13 @@ import signal
 import socket
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import uvloop
 
 from wakeline.events.errors import InputError
 from wakeline.events.facts.quantities import parse_thousandths
-from wakeline.events.position import format_position
+from wakeline.events.position import START, format_position
 from wakeline.projections.snapshots import SqliteSnapshots
 from wakeline.services.cli.location import (
     cluster_dir,
@@ -26,6 +26,9 @@ from wakeline.services.cli.options import LogOptions, ServiceOptions
 from wakeline.services.runtime.clock import Clock
 from wakeline.services.runtime.host import Companion, Host
 from wakeline.services.runtime.leadership import Role
+
+if TYPE_CHECKING:
+    from wakeline.services.telemetry.listening import Routes
 
 T = TypeVar("T")
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -68,10 +71,20 @@ async def serve(
     service: ServiceOptions,
     *,
     companions: Sequence[Companion] = (),
+    routes: Sequence["Routes"] = (),
     may_choose_log: bool = False,
 ) -> None:
-    """Play the roles until a stop signal. With no roles, it only follows the log."""
+    """Play the roles until a stop signal. With no roles, it only follows the log.
+
+    With `service.listen`, `routes` are served beside the health checks and the metrics.
+    """
     max_bytes = parse_size("--max-log-size", service.max_log_size)
+    if service.listen:
+        from wakeline.services.telemetry.endpoints import Endpoints
+        from wakeline.services.telemetry.listening import listening, parse_address
+
+        address = parse_address(service.listen)
+    send_messages_to_stderr(service, lambda: format_position(START))
     async with AsyncExitStack() as stack:
         log = await stack.enter_async_context(
             log_for_writing(
@@ -85,6 +98,9 @@ async def serve(
         snapshots = None
         if homes:
             snapshots = SqliteSnapshots(cluster_dir(where) / f"{next(iter(homes))}.snapshot")
+        if service.listen:
+            endpoints = Endpoints(log)
+            log, companions = endpoints.log, [*companions, endpoints.accompany]
         host = Host(
             log,
             roles,
@@ -95,6 +111,11 @@ async def serve(
             companions=companions,
         )
         send_messages_to_stderr(service, lambda: format_position(host.follower.state.position))
+        if service.listen:
+            app = endpoints.application(host)
+            for add_routes in routes:
+                add_routes(app, host)
+            await stack.enter_async_context(listening(address, app))
         on_stop_signal(host.stop)
         await host.run()
 

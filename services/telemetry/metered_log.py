@@ -1,0 +1,80 @@
+"""A log that counts how its appends go. Only a process that serves metrics uses it."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from wakeline.events.log.interface import (
+    Batch,
+    BeatListener,
+    Bounds,
+    Entry,
+    Log,
+    LogFull,
+    LogUnavailable,
+)
+
+_BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+
+
+class MeteredLog:
+    def __init__(self, log: Log, registry: CollectorRegistry) -> None:
+        self._log = log
+        failures = Counter(
+            "wakeline_append_failures_total",
+            "Appends that failed and are tried again.",
+            ["cause"],
+            registry=registry,
+        )
+        self._refused, self._lost = failures.labels("full"), failures.labels("unavailable")
+        self._full = Gauge(
+            "wakeline_log_full",
+            "1 from an append that found no room until one succeeds.",
+            registry=registry,
+        )
+        self._duration = Histogram(
+            "wakeline_append_duration_seconds",
+            "From sending a record until the log acknowledged it.",
+            buckets=_BUCKETS_S,
+            registry=registry,
+        )
+
+    async def append(self, writer: str, data: bytes) -> None:
+        now_s = asyncio.get_running_loop().time
+        began_s = now_s()
+        try:
+            await self._log.append(writer, data)
+        except LogFull:
+            self._refused.inc()
+            self._full.set(1)
+            raise
+        except LogUnavailable:
+            self._lost.inc()
+            raise
+        self._full.set(0)
+        self._duration.observe(now_s() - began_s)
+
+    async def bounds(self) -> Bounds:
+        return await self._log.bounds()
+
+    async def get(self, sequence: int) -> Entry | None:
+        return await self._log.get(sequence)
+
+    async def last_from(self, writer: str) -> Entry | None:
+        return await self._log.last_from(writer)
+
+    def read(self, log_id: str, after: Entry | int) -> AsyncGenerator[Batch, None]:
+        return self._log.read(log_id, after)
+
+    async def trim(self, before: int) -> None:
+        await self._log.trim(before)
+
+    async def beat(self, writer: str, token: str) -> None:
+        await self._log.beat(writer, token)
+
+    def on_beat(self, listener: BeatListener) -> None:
+        self._log.on_beat(listener)
+
+    async def close(self) -> None:
+        await self._log.close()
