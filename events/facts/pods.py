@@ -1,6 +1,6 @@
 """What the log knows of a pod: the fields that decisions need, and no others."""
 
-from wakeline.events.base import Fact, Thing
+from wakeline.events.base import Fact, Thing, always_written
 from wakeline.events.facts.membership import Membership
 from wakeline.events.facts.nodes import Amounts, Taint
 from wakeline.events.facts.selectors import NodeTerm, Selector
@@ -10,14 +10,15 @@ FINISHED_PHASES = ("Succeeded", "Failed")
 
 class Toleration(Fact, frozen=True):
     key: str = ""
-    operator: str = "Equal"
+    operator: str = always_written("Equal")
     value: str = ""
     effect: str = ""
 
     def tolerates(self, taint: Taint) -> bool:
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
             return False
-        return self.operator == "Exists" or (self.operator == "Equal" and self.value == taint.value)
+        compares_values = self.operator in ("Equal", "")
+        return self.operator == "Exists" or (compares_values and self.value == taint.value)
 
 
 class PodTerm(Fact, frozen=True):
@@ -47,8 +48,8 @@ class Spread(Fact, frozen=True):
 
 class HostPort(Fact, frozen=True):
     port: int
-    protocol: str = "TCP"
-    address: str = "0.0.0.0"
+    protocol: str = always_written("TCP")
+    address: str = always_written("0.0.0.0")
 
 
 class PodSpec(Fact, frozen=True):
@@ -76,7 +77,7 @@ class PodSpec(Fact, frozen=True):
     claims: tuple[str, ...] = ()
     ephemeral_claims: tuple[str, ...] = ()
     unsupported: tuple[str, ...] = ()
-    membership: Membership = Membership()
+    membership: Membership = always_written(Membership())
 
 
 class Owner(Fact, frozen=True):
@@ -97,7 +98,7 @@ class Pod(Fact, frozen=True):
     owner: Owner | None = None
     created_ms: int = 0
     node: str = ""
-    phase: str = "Pending"
+    phase: str = always_written("Pending")
     ready: bool = False
     terminating: bool = False
     reason: str = ""

@@ -189,7 +189,9 @@ def read_volume(raw: Raw | bytes) -> Volume:
         block=spec.volume_mode == "Block",
         attributes_class=spec.volume_attributes_class_name or "",
         labels=dict(sorted((meta.labels or {}).items())),
-        node_affinity=read_node_selector(spec.node_affinity and spec.node_affinity.required),
+        node_affinity=read_node_selector(spec.node_affinity.required)
+        if spec.node_affinity
+        else None,
         driver=driver,
         disk=hashlib.sha256(handle.encode()).hexdigest()[:16] if driver else "",
         claim=spec.claim_ref,
