@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from contextlib import aclosing
 
-from wakeline.events.base import ERA
+from wakeline.events.base import CONTROLLER, ERA, SHIM
 from wakeline.events.log.interface import Batch, Bounds, Entry, Log, LogUnavailable
 from wakeline.events.position import sequence_of
 from wakeline.events.terms import Ignored
@@ -166,7 +166,9 @@ class Follower:
             return
         if self._forget_previous:
             self._forget_previous.cancel()
-        if self.previous is None or state.cluster.pods:
+        # An era that ended before it was filled says less than the one before it.
+        filled = state.writers.has_synced(CONTROLLER) and state.writers.has_synced(SHIM)
+        if self.previous is None or filled:
             self.previous = state
         self._forget_previous = asyncio.get_running_loop().call_later(
             _KEEP_PREVIOUS_S, setattr, self, "previous", None

@@ -28,6 +28,10 @@ N = TypeVar("N", bound=Named)
 Sightings = Sequence[tuple[str, F | None]]
 
 _SIGHTINGS_AT_ONCE = 4096
+# Every record wakes every reader, so a busy source gets a moment to fill the next one. A lone
+# change never waits, and neither does a backlog.
+_BUSY_BATCH = range(8, 256)
+_GATHER_S = 0.04
 _CURSOR_EVERY_S = 30
 _STEADY_AFTER_S = 5
 
@@ -165,6 +169,8 @@ class _Syncer(Generic[F]):
                 due = loop.time() - self._cursor_logged_s >= _CURSOR_EVERY_S
                 cursor = self._new_cursor() if due else []
                 await self._writer.append([*self._mirror.leftovers(thorough=False), *cursor])
+                if len(sightings) in _BUSY_BATCH:
+                    await asyncio.sleep(_GATHER_S)
 
     async def _log(self, sightings: Sightings[F]) -> int:
         latest: dict[str, F | None] = {}

@@ -1,26 +1,15 @@
 """Takeovers, lost logs, eras and the brake, with the production services on virtual time."""
 
-import functools
-
 import pytest
 
 from support.objects import node, pod
+from support.stories import bound, logged, story
 from wakeline.events.types.lifecycle import SyncCompleted
-from wakeline.projections.fold import Fold
 from wakeline.services.kube.interface import NODES, PODS
 from wakeline.services.runtime.eras import set_brake
-from wakeline.services.simulation.loop import run_virtual
 from wakeline.services.simulation.world import World
 
 ROLES = ("controller", "shim", "scheduler")
-
-
-def story(test):
-    @functools.wraps(test)
-    def run(*args, **kwargs):
-        run_virtual(test(*args, **kwargs), limit_s=3600)
-
-    return run
 
 
 async def running_world(*, standbys=False):
@@ -30,16 +19,6 @@ async def running_world(*, standbys=False):
     world.start_all(standbys=standbys)
     await world.settle()
     return world
-
-
-def bound(world):
-    return {p["metadata"]["name"] for p in world.api.items(PODS) if p["spec"].get("nodeName")}
-
-
-def logged(world, event_type):
-    fold = Fold("any")
-    steps = [step for entry in world.log.entries for step in fold.steps(entry)]
-    return [step.event for step in steps if isinstance(step.event, event_type) and not step.ignored]
 
 
 async def still_schedules_and_remembers(world):
