@@ -13,15 +13,13 @@ from wakeline.projections.queue_tree import Account, QueueTree
 from wakeline.projections.state import State
 from wakeline.services.scheduler.fit.ranking import SPREAD, NodePolicy
 from wakeline.services.scheduler.policy import Policy, Turns
-from wakeline.services.scheduler.queues.limits import QUOTA_FULL, limit_in_the_way
+from wakeline.services.scheduler.queues.limits import limit_in_the_way
 from wakeline.services.scheduler.queues.reclaim import is_owed, may_take
 from wakeline.services.scheduler.queues.shares import lightest_guarantees
 from wakeline.services.scheduler.queues.turns import FairTurns
 
 
 class QueuePolicy(Policy):
-    passing_refusals = (QUOTA_FULL,)
-
     def __init__(self, state: State) -> None:
         self._queues = state.queues
         self._account_of = state.queues.account_of
@@ -114,11 +112,8 @@ class QueuePolicy(Policy):
             self._ledger.count(*hidden, 1)
             self._notice_changes(self._ledger)
 
-    def may_preempt_from_ms(self, pod: Pod) -> int | None:
-        if self._ledger is None:
-            return 0
-        delay_ms = self._account_of(pod).leaf.settings.preemption_delay_ms
-        return pod.created_ms + delay_ms if self._preempts() else None
+    def preemption_delay_ms(self, pod: Pod) -> int:
+        return self._account_of(pod).leaf.settings.preemption_delay_ms if self._ledger else 0
 
     def may_reclaim(self, pods: Sequence[Pod]) -> bool:
         if self._ledger is None or not pods or not self._preempts():
