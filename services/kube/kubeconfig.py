@@ -67,11 +67,13 @@ class Access(Struct, frozen=True):
     cluster: Cluster
     user: User
     origin: str
+    namespace: str = "default"
 
 
 class _Context(Struct):
     cluster: str = ""
     user: str = ""
+    namespace: str = ""
 
 
 class _File(Struct, rename="kebab"):
@@ -140,7 +142,7 @@ def _choose(paths: list[Path], context: str | None) -> Access:
             _complete_user(user, folder)
     except ValueError as error:
         raise unusable(origin, error) from None
-    return Access(cluster, user, origin)
+    return Access(cluster, user, origin, chosen.namespace or "default")
 
 
 def unusable(origin: str, cause: Exception) -> InputError:

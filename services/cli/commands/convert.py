@@ -1,0 +1,52 @@
+"""`wakeline convert`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from wakeline.events.errors import InputError
+from wakeline.services.cli.terminal import notice
+
+_SELDON_KINDS = ("Model", "Pipeline", "Experiment")
+
+
+def command(
+    paths: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="Files or folders, or - for stdin.")
+    ],
+) -> None:
+    """Turn KubeRay's RayClusters, and Seldon Core 2's kinds, into Wakeline's.
+
+    The manifests go to standard output, and what cannot be carried over to standard error.
+    Core objects beside them, such as ConfigMaps, are passed on as they are.
+    """
+    from wakeline.services.convert.ray import convert_ray_cluster
+    from wakeline.services.convert.seldon import convert_seldon
+    from wakeline.services.convert.writing import to_yaml
+    from wakeline.services.manifests.reading import read_manifests
+
+    converters = {("mlops.seldon.io", kind): convert_seldon for kind in _SELDON_KINDS}
+    converters["ray.io", "RayCluster"] = convert_ray_cluster
+    results, converted = [], 0
+    for manifest in read_manifests(paths, notice):
+        subject = f"{manifest.kind} {manifest.name!r}"
+        if convert := converters.get((manifest.group, manifest.kind)):
+            try:
+                result, notes = convert(manifest.body)
+            except InputError as fault:
+                raise manifest.error((), str(fault)) from None
+            results.append(result)
+            converted += 1
+            for note in notes:
+                notice(f"{subject}: {note}")
+        elif manifest.body.get("apiVersion") == "v1":
+            results.append(manifest.body)
+        else:
+            notice(f"Skipped {subject} in {manifest.where()}: Wakeline has no such kind.")
+    if not converted:
+        raise InputError(
+            "There is nothing to convert. Give a RayCluster, or a Model, Pipeline or Experiment "
+            "of Seldon Core 2."
+        )
+    sys.stdout.write(to_yaml(results))

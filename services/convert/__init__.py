@@ -1,0 +1,1 @@
+"""Turns the manifests of other systems into those of Wakeline."""
