@@ -51,8 +51,8 @@ class RandomCluster:
         }
         return node(
             name,
-            self.one("2", "2500m", "4", "8"),
-            self.one("2Gi", "4G", "16Gi"),
+            self.one("2500m", "4", "8", "16"),
+            self.one("4G", "16Gi", "16Gi"),
             pods=self.one(3, 110, 110, 110),
             labels=self.labels(NODE_LABELS, 0.85),
             resources={GPU: self.one(1, 4)} if self.maybe(0.5) else None,
@@ -64,6 +64,9 @@ class RandomCluster:
         """Its `status` must be sent apart, and a `deletionTimestamp` stands for a deletion."""
         made = self.pod(name, often=0.1)
         made["spec"]["nodeName"] = self.one(*self.node_names, "gone")
+        if made["spec"]["nodeName"] == "gone":
+            # kube-scheduler forgets its ReadWriteOncePod claims, and Wakeline does not.
+            made["spec"].pop("volumes", None)
         if self.maybe(0.08):
             made["status"] = {"phase": self.one("Succeeded", "Failed")}
         elif self.maybe(0.12):

@@ -103,7 +103,7 @@ class Fitter:
         ranking = self._ranking(needs, policy)
         scores = ranking.scores()
         fits = scores > -np.inf
-        ranked = count = np.count_nonzero(fits)
+        count = np.count_nonzero(fits)
         if count and (avoid or self._ranking_is_not_all(needs)):
             for _, refused in self._unranked_verdicts(pod, needs, avoid):
                 fits &= ~refused
@@ -117,9 +117,10 @@ class Fitter:
             for name, points in self._pod_rules.preferences(pod, needs, fits):
                 scores, preferences = scores + points, [*preferences, name]
         row = scores.argmax()
-        if count < ranked and not fits[row]:
-            rows = np.flatnonzero(fits)
-            row = rows[scores[rows].argmax()]
+        if not fits[row]:
+            scores = scores.copy()
+            np.putmask(scores, ~fits, -np.inf)
+            row = scores.argmax()
         basis = " and ".join([*preferences, "packing" if policy.packing else "free room"])
         return Choice(self._grid.names[row], f"the best of {count} nodes that fit, by {basis}")
 

@@ -40,6 +40,12 @@ class Domains:
         )
         self.missing: Mask = self.of_row == MISSING
         self.slots = len(numbers) + 1
+        self._one_each = len(numbers) == len(self.of_row)
+
+    def by_row(self, by_domain: NDArray[Any], at: Rows) -> Any:
+        if self._one_each:
+            return by_domain[:MISSING][at]
+        return by_domain.take(self.of_row[at])
 
     def passing(self, test: Requirement) -> Mask:
         if test.operator in ("In", "NotIn"):

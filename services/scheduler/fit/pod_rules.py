@@ -44,7 +44,7 @@ class PodRules:
             domains = sums.eligible_domains
             fewest = sums.counts[domains].min() if len(domains) >= max(rule.min_domains, 1) else 0
             most = fewest + rule.max_skew - selects(rule.selector, pod.labels)
-            yield reasons.SPREAD_SKEW, (sums.counts > most)[sums.domain_of[at]]
+            yield reasons.SPREAD_SKEW, sums.by_row(sums.counts, at) > most
         if needs.affinity:
             yield from self._affinity_verdicts(pod, needs, at)
         for term in needs.anti_affinity:
@@ -84,7 +84,7 @@ class PodRules:
             unlabelled = self._grid.everywhere(False)
             for rule, matcher in needs.soft_spread:
                 sums = self._spread_sums(needs, rule, matcher)
-                crowding = crowding + sums.counts[sums.domain_of] / max(rule.max_skew, 1)
+                crowding = crowding + sums.by_row(sums.counts, ALL) / max(rule.max_skew, 1)
                 unlabelled |= self._grid.domains(rule.topology_key).missing
             crowding[unlabelled] = crowding.max() + 1
             if (points := _scaled(-crowding, fits, _SOFT_SPREAD_POINTS)) is not None:
@@ -106,7 +106,7 @@ class PodRules:
     def _near(self, tally: Tally, topology_key: str, at: Rows) -> Any:
         """How many of these pods share each node's domain."""
         sums = self._census.summed(tally, topology_key)
-        return sums.counts[sums.domain_of[at]]
+        return sums.by_row(sums.counts, at)
 
     def _spread_sums(self, needs: Needs, rule: Spread, matcher: Matcher) -> DomainCounts:
         tally = self._census.matching((matcher,))

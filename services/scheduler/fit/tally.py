@@ -19,6 +19,7 @@ class DomainCounts:
         self._rows = grid.rows
         self._eligible = eligible
         self.domain_of = domains.of_row
+        self.by_row = domains.by_row
         self.counts: Integers = np.zeros(domains.slots, dtype=np.intp)
         self.total = 0
         if eligible is not None:
