@@ -40,7 +40,8 @@ class Ledger:
         self._queues = queues
         self._cluster = queues.cluster
         self._tallies: dict[MeterKey, Tally] = {}
-        self._charged: dict[str, tuple[Account, Pod]] = {}
+        self._accounts: dict[str, Account] = {}
+        self._charged: dict[Account, dict[str, Pod]] = {}
         self._allocatable: dict[str, Amounts] = {}
         self._changes = self._cluster.track()
         self._changes.nodes.update(dict.fromkeys(self._cluster.nodes))
@@ -53,15 +54,28 @@ class Ledger:
     def tally(self, key: MeterKey) -> Tally:
         return self._tallies.get(key, _NOTHING)
 
+    def holders(self, key: MeterKey, resource: str) -> list[str]:
+        """The UIDs of the pods that count for a resource in a tally, in no fixed order."""
+        return [
+            uid
+            for account, pods in self._charged.items()
+            if any(meter.key == key for meter in account.meters)
+            for uid, pod in pods.items()
+            if pod.spec.requests.get(resource)
+        ]
+
     def catch_up(self) -> None:
         """Take in what was folded since the last call. A new file needs a new ledger."""
         for uid in self._changes.pods:
-            if charged := self._charged.pop(uid, None):
-                self.count(*charged, -1)
+            if account := self._accounts.pop(uid, None):
+                self.count(account, self._charged[account].pop(uid), -1)
+                if not self._charged[account]:
+                    del self._charged[account]
             pod = self._cluster.pods.get(uid)
             if pod and pod.takes_room and pod.fact.spec.managed:
-                charged = self._charged[uid] = (self._queues.account_of(pod.fact), pod.fact)
-                self.count(*charged, 1)
+                account = self._accounts[uid] = self._queues.account_of(pod.fact)
+                self._charged.setdefault(account, {})[uid] = pod.fact
+                self.count(account, pod.fact, 1)
         for name in self._changes.nodes:
             subtract_amounts(self.capacity, self._allocatable.pop(name, {}))
             node = self._cluster.nodes.get(name)
@@ -77,15 +91,15 @@ class Ledger:
 
     def _charge_all(self) -> None:
         """Pods of one template are summed together, which keeps a restart short."""
-        account_of, charged = self._queues.account_of, self._charged
+        account_of, accounts = self._queues.account_of, self._accounts
         alike: dict[tuple[Account, int], list[Pod]] = {}
         for uid, state in self._cluster.pods.items():
             pod = state.fact
             if state.node and pod.spec.managed and pod.phase not in FINISHED_PHASES:
-                account = account_of(pod)
-                charged[uid] = (account, pod)
+                account = accounts[uid] = account_of(pod)
                 alike.setdefault((account, id(pod.spec)), []).append(pod)
         for (account, _), pods in alike.items():
+            self._charged.setdefault(account, {}).update((pod.uid, pod) for pod in pods)
             self._count_amounts(account, pods[0].spec.requests, len(pods))
             if counts_applications(account):
                 for pod in pods:

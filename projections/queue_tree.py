@@ -19,6 +19,8 @@ from wakeline.projections.queue_placement import Applicant, Outcome, lineage, pl
 
 NOBODY = "nobody"
 _MOST_REMEMBERED = 50_000
+# A user's name is repeated in every wait for their limit.
+_LONGEST_USER = 512
 
 # A queue's path; then "user" or "group" and a name, or two empty strings for the whole queue.
 MeterKey = tuple[str, str, str]
@@ -73,7 +75,9 @@ class QueueTree:
             if len(self._by_applicant) >= _MOST_REMEMBERED:
                 self._by_applicant.clear()
                 self._by_key.clear()
-            account = self._open(Applicant(queue, user or NOBODY, groups, namespace))
+            account = self._open(
+                Applicant(queue, user[:_LONGEST_USER] or NOBODY, groups, namespace)
+            )
             account = self._by_key.setdefault(account.key, account)
             self._by_applicant[queue, user, groups, namespace] = account
         return account

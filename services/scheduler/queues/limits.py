@@ -40,6 +40,11 @@ def limit_in_the_way(ledger: Ledger, asks: Iterable[tuple[Account, Pod]]) -> Wai
     return None
 
 
+def meter_named_by(wait: Wait) -> MeterKey:
+    kind = next((kind for kind in ("user", "group") if kind in wait.details), "")
+    return wait.details["queue"], kind, wait.details.get(kind, "")
+
+
 def _first_over(meter: Meter, used: Amounts, asked: Amounts) -> str:
     for resource, most in meter.max.items():
         if (amount := asked.get(resource, 0)) and used.get(resource, 0) + amount > most:
@@ -54,6 +59,6 @@ def _wait(code: str, meter: Meter, resource: str, ending: str) -> Wait:
     details = {"queue": path, "resource": resource, "limit": most}
     owner = f"queue {path}"
     if kind:
-        details[kind] = name[:253]
-        owner = f"{kind} {details[kind]} in {owner}"
+        details[kind] = name
+        owner = f"{kind} {name} in {owner}"
     return Wait(code, f"{owner} is limited to {most} {resource}, and {ending}", details=details)

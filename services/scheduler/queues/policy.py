@@ -13,7 +13,7 @@ from wakeline.projections.queue_tree import Account, QueueTree
 from wakeline.projections.state import State
 from wakeline.services.scheduler.fit.ranking import SPREAD, NodePolicy
 from wakeline.services.scheduler.policy import Policy, Turns
-from wakeline.services.scheduler.queues.limits import limit_in_the_way
+from wakeline.services.scheduler.queues.limits import limit_in_the_way, meter_named_by
 from wakeline.services.scheduler.queues.reclaim import is_owed, may_take
 from wakeline.services.scheduler.queues.shares import lightest_guarantees
 from wakeline.services.scheduler.queues.turns import FairTurns
@@ -111,6 +111,10 @@ class QueuePolicy(Policy):
         if self._ledger and (hidden := self._hidden.pop(pod.fact.uid, None)):
             self._ledger.count(*hidden, 1)
             self._notice_changes(self._ledger)
+
+    def holders(self, wait: Wait) -> list[str]:
+        key, resource = meter_named_by(wait), wait.details["resource"]
+        return self._ledger.holders(key, resource) if self._ledger else []
 
     def preemption_delay_ms(self, pod: Pod) -> int:
         return self._account_of(pod).leaf.settings.preemption_delay_ms if self._ledger else 0
