@@ -91,7 +91,7 @@ class Evictions(Projection):
             at.remark(Voided(reason))
             return
         self._add(Order(event, at.position, at.time_ms))
-        cost_ms = MS_PER_VICTIM * len(event.victims)
+        cost_ms = MS_PER_VICTIM * max(1, len(event.victims))
         self.paid_until_ms = max(self.paid_until_ms, at.time_ms - BURST_MS) + cost_ms
 
     def _why_void(self, event: EvictionOrdered) -> str:

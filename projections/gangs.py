@@ -33,7 +33,7 @@ class GangState(Struct, frozen=True, gc=False):
     position: Position
     since_ms: int
     until_ms: int = 0
-    partial: bool = False
+    deadline_ms: int = 0
     rooms: tuple[Room, ...] = ()
     queue: str = ""
 
@@ -74,14 +74,14 @@ class Gangs(Projection):
     @folds(GangStalled)
     def _stalled(self, event: GangStalled, at: Stamp) -> None:
         times = (event.since_ms, event.hold_from_ms)
-        self._put(GangState(event.gang, STALLED, at.position, *times, event.partial))
+        self._put(GangState(event.gang, STALLED, at.position, *times, event.deadline_ms))
 
     @folds(GangReserved)
     def _reserved(self, event: GangReserved, at: Stamp) -> None:
         before = self.by_id.get(event.gang.uid)
-        since_ms, partial = (before.since_ms, before.partial) if before else (at.time_ms, False)
+        since_ms, deadline_ms = (before.since_ms, before.deadline_ms) if before else (at.time_ms, 0)
         phase = STARTED if event.started else HOLDING
-        kept = (event.until_ms, partial, event.rooms, event.queue)
+        kept = (event.until_ms, deadline_ms, event.rooms, event.queue)
         self._put(GangState(event.gang, phase, at.position, since_ms, *kept))
 
     @folds(GangReleased)
@@ -112,7 +112,7 @@ class Gangs(Projection):
     def content(self) -> object:
         groups = [group for table in self.pod_groups.values() for group in table]
         gangs = {
-            id: (each.phase, each.partial, each.rooms, each.queue)
+            id: (each.phase, bool(each.deadline_ms), each.rooms, each.queue)
             for id, each in self.by_id.items()
         }
         return (groups, gangs) if groups or gangs else None

@@ -74,17 +74,18 @@ class GangPlaced(GangEvent, frozen=True, tag="gang.placed"):
 
 
 class GangStalled(GangEvent, frozen=True, tag="gang.stalled"):
-    """The gang has been unable to start since `since_ms`, or to complete if it is `partial`.
+    """The gang has been unable to start or complete since `since_ms`.
 
-    It holds nothing back now, and may do so from `hold_from_ms`.
+    It holds nothing back now, and may do so from `hold_from_ms`. If `deadline_ms` is set, it is
+    given up then.
     """
 
     since_ms: int
     hold_from_ms: int
-    partial: bool = False
+    deadline_ms: int = 0
 
     def describe(self) -> str:
-        return f"{self.gang} " + ("is partly bound and waits" if self.partial else "waits to start")
+        return f"{self.gang} waits" + ", with its timeout running" * bool(self.deadline_ms)
 
 
 class GangReserved(GangEvent, frozen=True, tag="gang.reserved"):

@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.projections.pods import PodState
+from wakeline.services.scheduler.pause import Pause
 from wakeline.services.scheduler.policy import Order, order_of
+
+Rank = tuple[bool, Order]
 
 
 @dataclass(slots=True, eq=False)
@@ -16,15 +19,25 @@ class Line:
 
     key: Hashable
     gang: str = ""
+    # It goes ahead of all queues' order: a preemptor, or a gang that is partly placed.
+    urgent: bool = False
+    # Set if its pods wait whatever queues and nodes would say.
+    obstacle: Pause | None = None
     entries: list[tuple[Order, PodState]] = field(default_factory=list)
     # Why its pods wait, and what the world looked like when it was parked.
     wait: Wait | None = None
+    # One pod of each shape that found no node.
+    lacks_room_for: tuple[Pod, ...] = ()
     stamp: Hashable = None
     restate_after_ms: int = 0
 
     @property
     def order(self) -> Order:
         return self.entries[0][0]
+
+    @property
+    def rank(self) -> Rank:
+        return (not self.urgent, self.entries[0][0])
 
     @property
     def first(self) -> PodState:
@@ -46,26 +59,39 @@ class Backlog:
         self.lines: dict[Hashable, Line] = {}
         self.awake: dict[Line, None] = {}
         self.parked: dict[Line, None] = {}
+        self.urgent: dict[Line, None] = {}
+        self.of_gang: dict[str, Line] = {}
         self._timed: dict[Line, int] = {}
         self._filed: dict[str, tuple[Line, Order, Pod]] = {}
 
-    def __len__(self) -> int:
-        return len(self._filed)
+    def uids(self) -> list[str]:
+        return list(self._filed)
 
     def line_of(self, uid: str) -> Line | None:
         filed = self._filed.get(uid)
         return filed[0] if filed else None
 
-    def file(self, pod: PodState, key: Hashable, gang: str = "") -> None:
+    def file(
+        self,
+        pod: PodState,
+        key: Hashable,
+        gang: str = "",
+        urgent: bool = False,
+        obstacle: Pause | None = None,
+    ) -> None:
         """Put a pod in its line, and wake that line, unless the pod is there just so."""
-        uid = pod.fact.uid
+        uid, key = pod.fact.uid, (key, urgent)
         if filed := self._filed.get(uid):
             if filed[2] is pod.fact and filed[0].key == key:
                 return
             self.remove(uid)
         line = self.lines.get(key)
         if line is None:
-            line = self.lines[key] = Line(key, gang)
+            line = self.lines[key] = Line(key, gang, urgent, obstacle)
+            if urgent:
+                self.urgent[line] = None
+        if gang:
+            self.of_gang[gang] = line
         order = order_of(pod)
         insort(line.entries, (order, pod))
         self._filed[uid] = (line, order, pod.fact)
@@ -80,7 +106,9 @@ class Backlog:
         del line.entries[index]
         if not line.entries:
             del self.lines[line.key]
-            for lines in (self.awake, self.parked, self._timed):
+            if self.of_gang.get(line.gang) is line:
+                del self.of_gang[line.gang]
+            for lines in (self.awake, self.parked, self.urgent, self._timed):
                 lines.pop(line, None)
         elif line.gang or not index:
             self.wake(line)
@@ -97,15 +125,21 @@ class Backlog:
         self._timed.pop(line, None)
         self.awake[line] = None
 
-    def wake_changed(self, stamp_of: Callable[[Line], Hashable]) -> list[Line]:
-        woken = [line for line in self.parked if line.stamp != stamp_of(line)]
+    def wake_changed(self, stamp_of: Callable[[Line], Hashable], *, urgent: bool) -> list[Line]:
+        if urgent:
+            parked = [line for line in self.urgent if line in self.parked]
+        else:
+            parked = [line for line in self.parked if not line.urgent and not line.obstacle]
+        woken = [line for line in parked if line.stamp != stamp_of(line)]
         for line in woken:
             self.wake(line)
         return woken
 
-    def wake_due(self, now_ms: int) -> None:
-        for line in [line for line, at_ms in self._timed.items() if at_ms <= now_ms]:
+    def wake_due(self, now_ms: int) -> list[Line]:
+        due = [line for line, at_ms in self._timed.items() if at_ms <= now_ms]
+        for line in due:
             self.wake(line)
+        return due
 
     def next_deadline_ms(self) -> int | None:
         return min(self._timed.values(), default=None)

@@ -1,27 +1,43 @@
 """What keeps a pod waiting before any queue or node is asked."""
 
+from wakeline.events.facts.evictions import GANG_TIMED_OUT
 from wakeline.events.facts.waits import Wait
 from wakeline.projections.pods import PodState, Refusal
 from wakeline.projections.state import State
+from wakeline.services.scheduler.fit.reasons import barred
+from wakeline.services.scheduler.pause import Pause
 
 _FIRST_BACKOFF_MS = 1000
 _LONGEST_BACKOFF_MS = 60_000
 
 
+def _backoff_ms(count: int) -> int:
+    return min(_FIRST_BACKOFF_MS << min(count - 1, 16), _LONGEST_BACKOFF_MS)
+
+
 def retry_at_ms(refusal: Refusal) -> int:
-    doubled_ms = _FIRST_BACKOFF_MS << min(refusal.count - 1, 16)
-    return refusal.time_ms + min(doubled_ms, _LONGEST_BACKOFF_MS)
+    return refusal.time_ms + _backoff_ms(refusal.count)
 
 
-def obstacle(state: State, pod: PodState, now_ms: int) -> Wait | None:
+def refused_for_ms(refusal: Refusal) -> int:
+    """How long its binds have failed at the least, once its latest backoff is over."""
+    return sum(map(_backoff_ms, range(1, refusal.count + 1)))
+
+
+def obstacle(state: State, pod: PodState, now_ms: int) -> Pause | None:
     fact = pod.fact
     if problem := fact.spec.membership.problem:
-        return Wait("InvalidAnnotation", problem, details={"problem": problem})
+        return Pause(Wait("InvalidAnnotation", problem, details={"problem": problem}))
     if hold := state.gate.held.get(fact.uid):
         needs = " and ".join(f"{need.kind} {need.key}" for need in hold.missing)
         details = {need.kind: need.key for need in hold.missing}
-        return Wait("Held", f"its {needs} is not known yet", details=details)
-    if pod.refusal and now_ms < retry_at_ms(pod.refusal):
-        message = f"Kubernetes refused to bind it, and it is tried again: {pod.refusal.message}"
-        return Wait("BindRefused", message, details={"refusal": pod.refusal.message})
-    return None
+        return Pause(Wait("Held", f"its {needs} is not known yet", details=details))
+    if order := state.evictions.by_victim.get(fact.uid):
+        code = GANG_TIMED_OUT if order.event.reason == GANG_TIMED_OUT else "Evicted"
+        return Pause(Wait(code, order.event.message), order.position)
+    if (refusal := pod.refusal) and now_ms < retry_at_ms(refusal):
+        message = f"Kubernetes refused to bind it, and it is tried again: {refusal.message}"
+        wait = Wait("BindRefused", message, details={"refusal": refusal.message})
+        return Pause(wait, refusal.position, until_ms=retry_at_ms(refusal))
+    bar = barred(fact.spec)
+    return Pause(bar) if bar else None

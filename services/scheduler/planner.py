@@ -1,25 +1,44 @@
 """The scheduler's decisions, as a pure function of the folded state and the time.
 
-Its caches come from the fold alone, so a new planner on the same state decides the same.
+Its caches come from the fold alone, so a new planner on the same state decides the same. A line
+is parked only while trying it again could not help.
 """
 
+import math
 from collections.abc import Hashable
-from itertools import islice
 from typing import cast
 
 from wakeline.events.base import Event
-from wakeline.events.facts.waits import Wait
-from wakeline.events.position import causes, format_position
-from wakeline.events.types.placements import PodPlaced
+from wakeline.events.facts.gangs import Room
+from wakeline.events.facts.nodes import Amounts
+from wakeline.events.facts.pods import Pod
+from wakeline.projections.gangs import STARTED
+from wakeline.projections.nodes import add_amounts
 from wakeline.projections.state import State
+from wakeline.services.scheduler import gang_waiting
 from wakeline.services.scheduler.backlog import Backlog, Line
+from wakeline.services.scheduler.draft import Draft
 from wakeline.services.scheduler.fit.fitter import Fitter
-from wakeline.services.scheduler.obstacles import obstacle, retry_at_ms
-from wakeline.services.scheduler.policy import Policy
+from wakeline.services.scheduler.gang_placing import with_requests
+from wakeline.services.scheduler.intake import Intake
+from wakeline.services.scheduler.kept_room import KeptRoom, amounts_of
+from wakeline.services.scheduler.pause import Pause, earliest
+from wakeline.services.scheduler.policy import Turns
+from wakeline.services.scheduler.preemption import (
+    ORDER_TIMEOUT_MS,
+    Preemption,
+    end_finished_orders,
+    is_cleared,
+)
+from wakeline.services.scheduler.queues.policy import QueuePolicy
 from wakeline.services.scheduler.reasons import Reasons
+from wakeline.services.scheduler.roster import Roster
+from wakeline.services.scheduler.turns import gang_turn, pod_turn
 
-_TURNS_PER_ROUND = 256
-_PODS_FILED_PER_ROUND = 8192
+# A round is short, so that its first binds start at once and heartbeats go on.
+_WORK_PER_ROUND = 384
+_REASONS_PER_ROUND = 256
+_REASONS_BESIDE_DECISIONS = 32
 
 
 class Planner:
@@ -29,80 +48,164 @@ class Planner:
         self._state = state
         self._changes = state.cluster.track()
         self._fitter = Fitter(state)
-        self._policy = Policy()
-        self._backlog = Backlog()
-        self._reasons = Reasons(self._backlog)
-        self._unfiled = dict.fromkeys(state.cluster.pending)
+        self._policy = QueuePolicy(state)
+        self._roster = Roster(state)
+        self._backlog = backlog = Backlog()
+        self._reasons = Reasons(backlog)
+        self._intake = Intake(
+            state, self._fitter, self._policy, self._roster, backlog, self._reasons
+        )
+        self._kept = KeptRoom(state, backlog)
+        self._preemption = Preemption(state, self._policy, self._roster)
         self._revisions: Hashable = None
+        self._decided = False
 
     def close(self) -> None:
         self._state.cluster.untrack(self._changes)
         self._fitter.close()
+        self._policy.close()
 
     @property
     def busy(self) -> bool:
         """Whether `decide` has more to do even if nothing else happens."""
-        return bool(self._unfiled or self._backlog.awake or self._reasons)
+        return bool(self._decided or self._intake.behind or self._backlog.awake or self._reasons)
 
     def next_deadline_ms(self) -> int | None:
-        return self._backlog.next_deadline_ms()
+        """When time alone can next change a decision."""
+        orders = self._state.evictions.orders.values()
+        return earliest(
+            self._backlog.next_deadline_ms(),
+            gang_waiting.next_deadline_ms(self._state.gangs.by_id),
+            *(order.time_ms + ORDER_TIMEOUT_MS for order in orders),
+        )
 
     def decide(self, now_ms: int) -> list[Event]:
-        state, backlog, fitter = self._state, self._backlog, self._fitter
-        fitter.refresh()
-        self._unfiled.update(self._changes.pods)
-        for changed in (self._changes.pods, self._changes.nodes, self._changes.usage):
-            changed.clear()
-        for uid in list(islice(self._unfiled, _PODS_FILED_PER_ROUND)):
-            del self._unfiled[uid]
-            self._file(uid, now_ms)
-        if self._unfiled:
+        """One short round. Each decision in it sees the earlier ones."""
+        self._catch_up(now_ms)
+        if self._intake.behind:
             return []
-        backlog.wake_due(now_ms)
-        if self._revisions != fitter.relaxations:
-            self._revisions = fitter.relaxations
-            backlog.wake_changed(self._stamp)
-        events: list[Event] = []
-        turns = self._policy.turns()
-        for each in backlog.awake:
-            turns.push(each)
-        for _ in range(_TURNS_PER_ROUND):
+        events = self._round(now_ms, _WORK_PER_ROUND, math.inf)
+        self._decided = bool(events)
+        most = _REASONS_BESIDE_DECISIONS if events else _REASONS_PER_ROUND
+        return events + self._reasons.tell(self._state.cluster.pending, most)
+
+    def decide_placements(self, now_ms: int, pods: int) -> list[Event]:
+        """One round with no limit on its work, and no reasons, until that many pods are placed."""
+        self._catch_up(now_ms)
+        while self._intake.behind:
+            self._catch_up(now_ms)
+        return self._round(now_ms, math.inf, pods)
+
+    def _catch_up(self, now_ms: int) -> None:
+        changes = self._changes
+        self._fitter.refresh()
+        self._policy.refresh()
+        self._preemption.residents.mark(changes.usage)
+        self._intake.catch_up(changes.pods, now_ms)
+        for changed in (changes.pods, changes.nodes, changes.usage):
+            changed.clear()
+
+    def _round(self, now_ms: int, work: float, pods: float) -> list[Event]:
+        draft = Draft(self._state, self._fitter, self._policy, now_ms, work)
+        backlog = self._backlog
+        end_finished_orders(draft)
+        gang_waiting.end_finished_waits(draft, self._roster, backlog)
+        if draft.closed:
+            return draft.events
+        self._kept.refresh()
+        self._charge_reservations()
+        backlog.wake_changed(self._stamp, urgent=True)
+        urgent = Turns()
+        for line in backlog.urgent:
+            if line in backlog.awake:
+                urgent.push(line)
+        if self._take_turns(draft, urgent, pods, waking=False):
+            self._charge_preemptors()
+            self._wake_parked()
+            turns = self._policy.turns()
+            for line in backlog.awake:
+                turns.push(line)
+            self._take_turns(draft, turns, pods, waking=True)
+        # If the fold does not take a placement, the pod must come back.
+        self._intake.look_again(draft.placed)
+        return draft.events
+
+    def _take_turns(self, draft: Draft, turns: Turns, pods: float, *, waking: bool) -> bool:
+        """Returns whether the round may go on."""
+        backlog, relaxations = self._backlog, self._fitter.relaxations
+        while not draft.closed and draft.work_left > 0 and len(draft.placed) < pods:
             line = cast("Line | None", turns.pop())
             if line is None:
-                break
-            pod, fact = line.first, line.head
-            if wait := obstacle(state, pod, now_ms):
-                self._reasons.settle(line, wait, 0, now_ms)
-                retry_ms = retry_at_ms(pod.refusal) if pod.refusal else 0
-                backlog.park(line, None, retry_ms if retry_ms > now_ms else None)
+                return True
+            draft.work_left -= 0.5
+            placed_before = len(draft.placed)
+            if pause := self._turn(draft, line):
+                if not draft.closed:
+                    self._park(line, pause, draft.now_ms)
                 continue
-            choice = fitter.choose(fact)
-            if isinstance(choice, Wait):
-                again_ms = self._reasons.settle(line, choice, 0, now_ms)
-                backlog.park(line, self._stamp(line), again_ms)
-                continue
-            fitter.assume(fact, choice.node)
-            backlog.remove(fact.uid)
-            self._unfiled[fact.uid] = None
-            seen, why = format_position(state.position), causes(pod.observed_at, pod.wait_at)
-            names = (fact.uid, fact.namespace, fact.name)
-            events.append(PodPlaced(*names, choice.node, seen, choice.why, causes=why))
+            for uid in draft.placed[placed_before:]:
+                backlog.remove(uid)
             if line.entries:
                 turns.push(line)
-        return events + self._reasons.tell(state.cluster.pending, 32 if events else 256)
+            if waking and backlog.parked and relaxations != self._fitter.relaxations:
+                # A pod that was just placed can be what another's affinity or spread waited for.
+                relaxations = self._fitter.relaxations
+                for woken in self._wake_parked():
+                    turns.push(woken)
+        return False
+
+    def _turn(self, draft: Draft, line: Line) -> Pause | None:
+        if line.obstacle:
+            return line.obstacle
+        barrier = self._kept.against(line)
+        if line.gang and (gang := self._roster.get(line.gang)):
+            return gang_turn(draft, gang, line.pods, barrier, self._preemption)
+        return pod_turn(draft, line.first, barrier, self._preemption)
+
+    def _park(self, line: Line, pause: Pause, now_ms: int) -> None:
+        restate_ms = self._reasons.settle(line, pause.wait, pause.cause, now_ms)
+        line.lacks_room_for = (pause.kinds or (line.head,)) if pause.lacks_room else ()
+        stamp = None if line.obstacle else self._stamp(line)
+        self._backlog.park(line, stamp, earliest(pause.until_ms, restate_ms))
+
+    def _wake_parked(self) -> list[Line]:
+        if not self._backlog.parked:
+            return []
+        fit, queues = self._fitter.relaxations, self._policy.revision
+        revisions = (fit, queues, self._kept.revision, self._preemption.revision())
+        if revisions == self._revisions:
+            return []
+        self._revisions = revisions
+        return self._backlog.wake_changed(self._stamp, urgent=False)
 
     def _stamp(self, line: Line) -> Hashable:
-        return self._fitter.stamp(line.head)
+        """All that the line's last answer rests on."""
+        pod, preemption = line.head, self._preemption
+        stamp = [self._policy.stamp(pod), self._kept.revision]
+        if line.gang:
+            stamp.append(preemption.permissions())
+        if line.urgent and (order := self._state.evictions.orders.get(line.gang or pod.uid)):
+            stamp.append(is_cleared(self._state, order))
+        if line.lacks_room_for:
+            stamp += map(self._fitter.stamp, line.lacks_room_for)
+            if preemption.is_hopeful([pod]):
+                stamp.append(preemption.revision())
+        return tuple(stamp)
 
-    def _file(self, uid: str, now_ms: int) -> None:
-        pod = self._state.cluster.pending.get(uid)
-        if pod is None or not pod.fact.spec.managed:
-            self._backlog.remove(uid)
-            self._reasons.left(uid)
-            return
-        if pod.refusal or obstacle(self._state, pod, now_ms):
-            key: Hashable = ("alone", uid, uid in self._state.gate.held)
-        else:
-            key = self._fitter.shape_of(pod.fact)
-        self._backlog.file(pod, key)
-        self._reasons.joined(uid)
+    def _charge_reservations(self) -> None:
+        for id, record in self._state.gangs.by_id.items():
+            if record.phase == STARTED and (gang := self._roster.get(id)):
+                self._charge((gang.running or gang.waiting)[0].fact, record.rooms)
+
+    def _charge_preemptors(self) -> None:
+        pending = self._state.cluster.pending
+        for order in self._state.evictions.orders.values():
+            for uid in [uid for uid in order.event.waiting if uid in pending][:1]:
+                self._charge(pending[uid].fact, order.event.rooms)
+
+    def _charge(self, pod: Pod, rooms: tuple[Room, ...]) -> None:
+        """Room that is kept for a pod counts toward its queue's limits."""
+        total: Amounts = {}
+        for room in rooms:
+            add_amounts(total, amounts_of(room))
+        self._policy.assume(with_requests(pod, total))

@@ -88,6 +88,10 @@ class Policy:
     def unhide(self, pod: PodState) -> None:
         """Undo `hide`."""
 
+    def preemption_delay_ms(self, pod: Pod) -> int:
+        """How long after its creation a pod may first evict others."""
+        return 0
+
     def may_reclaim(self, pods: Sequence[Pod]) -> bool:
         """Whether these pods may evict others to reach their queue's guarantee."""
         return False

@@ -5,6 +5,7 @@ from contextlib import closing
 
 from wakeline.events.base import CONTROLLER, SCHEDULER, SHIM
 from wakeline.services.runtime.writer import Writer
+from wakeline.services.scheduler.handover import Handover
 from wakeline.services.scheduler.models.service import place_models
 from wakeline.services.scheduler.planner import Planner
 
@@ -13,9 +14,10 @@ class Scheduler:
     name = SCHEDULER
 
     async def lead(self, writer: Writer) -> None:
+        handover = Handover(writer.previous)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(place_models(writer))
-            tasks.create_task(_place_pods(writer))
+            tasks.create_task(_place_pods(writer, handover))
 
 
 def _may_decide(writer: Writer) -> bool:
@@ -28,7 +30,9 @@ def _may_decide(writer: Writer) -> bool:
     )
 
 
-async def _place_pods(writer: Writer) -> None:
+async def _place_pods(writer: Writer, handover: Handover) -> None:
+    await writer.until(lambda: _may_decide(writer))
+    await writer.append(handover.events(writer.state, writer.clock.now_ms()))
     with closing(Planner(writer.state)) as planner:
         while True:
             await writer.until(lambda: _may_decide(writer))

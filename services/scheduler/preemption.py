@@ -1,0 +1,155 @@
+"""Orders evictions when they would let a pod or a gang start, and sees each order to its end."""
+
+from collections.abc import Hashable, Sequence
+
+from wakeline.events.base import Thing
+from wakeline.events.facts.evictions import FOR_GUARANTEE, FOR_PRIORITY, Victim
+from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.waits import Wait
+from wakeline.events.position import causes
+from wakeline.events.types.evictions import EvictionEnded, EvictionOrdered
+from wakeline.projections.evictions import BURST_MS, Order
+from wakeline.projections.pods import PodState
+from wakeline.projections.state import State
+from wakeline.services.scheduler.clearing import clear_room, rooms_of
+from wakeline.services.scheduler.draft import Draft, fits_in_record
+from wakeline.services.scheduler.kept_room import Barrier
+from wakeline.services.scheduler.pause import Pause, earliest
+from wakeline.services.scheduler.policy import Policy
+from wakeline.services.scheduler.roster import Roster, gang_id_of
+from wakeline.services.scheduler.victims import Residents, Victims
+
+ORDER_TIMEOUT_MS = 900_000
+
+
+def victim_of(pod: PodState, gang: str = "") -> Victim:
+    return Victim(pod.fact.uid, pod.fact.namespace, pod.fact.name, pod.node, gang)
+
+
+def is_cleared(state: State, order: Order) -> bool:
+    uids = [*(victim.uid for victim in order.event.victims), *order.event.awaited]
+    return not any((pod := state.cluster.pods.get(uid)) and pod.takes_room for uid in uids)
+
+
+def _ending(order: Order, outcome: str, *, overdue: bool = False) -> EvictionEnded:
+    return EvictionEnded(order.event.on_behalf_of, outcome, overdue, causes=causes(order.position))
+
+
+def end_finished_orders(draft: Draft) -> None:
+    state = draft.state
+    for order in state.evictions.orders.values():
+        needed = any(uid in state.cluster.pending for uid in order.event.waiting)
+        if not needed and not state.evictions.still_to_evict(order):
+            draft.conclude(_ending(order, _outcome(state, order)))
+        elif draft.now_ms >= order.time_ms + ORDER_TIMEOUT_MS:
+            draft.conclude(_ending(order, "not all pods have left in time", overdue=True))
+
+
+def _outcome(state: State, order: Order) -> str:
+    pods = [state.cluster.pods.get(uid) for uid in order.event.waiting]
+    if any(pod and pod.node for pod in pods):
+        return "it was placed"
+    return "it no longer waits" if pods else "all its pods are leaving"
+
+
+def await_victims(draft: Draft, order: Order, pause: Pause) -> Pause:
+    """What a preemptor does when it still cannot start."""
+    if is_cleared(draft.state, order):
+        draft.conclude(_ending(order, "the room that came free is not enough any more"))
+        return pause
+    nodes = list(dict.fromkeys(room.node for room in order.event.rooms))
+    where = nodes[0] if len(nodes) == 1 else f"{len(nodes)} nodes"
+    details = {"node": where} if len(nodes) == 1 else {}
+    wait = Wait("Preempting", f"room is kept on {where}, which other pods must leave", {}, details)
+    return Pause(wait, order.position, lacks_room=True)
+
+
+def next_order_ms(draft: Draft) -> int | None:
+    """None if the cap on evictions allows an order now, else when to try again."""
+    paid_until_ms = draft.state.evictions.paid_until_ms
+    return paid_until_ms if paid_until_ms > draft.now_ms else None
+
+
+class Preemption:
+    def __init__(self, state: State, policy: Policy, roster: Roster) -> None:
+        self._state = state
+        self._policy = policy
+        self._roster = roster
+        self.residents = Residents(state)
+
+    def permissions(self) -> Hashable:
+        """Moves when an eviction that was not allowed could be."""
+        evictions = self._state.evictions
+        return (evictions.revision, evictions.budgets.revision, self._state.writers.brake_at)
+
+    def revision(self) -> Hashable:
+        """Moves when a search for victims that failed could succeed, though no room came free."""
+        residents = self.residents
+        residents.catch_up()
+        return (self.permissions(), residents.lowest, residents.revision, self._roster.revision)
+
+    def is_hopeful(self, pods: Sequence[Pod]) -> bool:
+        self.residents.catch_up()
+        lowest, priority = self.residents.lowest, min(pod.spec.priority for pod in pods)
+        if lowest is None or priority < lowest or not all(pod.spec.preempts for pod in pods):
+            return False
+        return priority > lowest or self._policy.may_reclaim(pods)
+
+    def attempt(
+        self, draft: Draft, who: Thing, pods: Sequence[Pod], barrier: Barrier
+    ) -> int | None:
+        """Conclude the draft with an order, or return when time alone could change the answer."""
+        state = self._state
+        if state.writers.brake.stops != "none" or not self.is_hopeful(pods):
+            return None
+        if delay_ms := self._policy.preemption_delay_ms(pods[0]):
+            from_ms = min(pod.created_ms for pod in pods) + delay_ms
+            if from_ms > draft.now_ms:
+                return from_ms
+        if ready_ms := next_order_ms(draft):
+            return ready_ms + BURST_MS // 4
+        rule = Victims(draft, self._roster, self.residents, pods)
+        clearance = clear_room(pods, barrier, rule)
+        if draft.placed:
+            # Who must go depends on this round's placements, so it is settled once they are folded.
+            draft.closed |= bool(clearance and len(clearance.gone) > len(rule.leaving))
+            return draft.now_ms
+        if clearance:
+            nodes = {node for _, node in clearance.nodes}
+            victims = [pod for pod in clearance.gone if pod.fact.uid not in rule.leaving]
+            awaited = [uid for uid, pod in rule.leaving.items() if pod.node in nodes]
+            waiting = [pod.uid for pod in pods if pod.uid in state.cluster.pending]
+            reason, message = self._grounds(who, pods[0], rule, victims)
+            event = EvictionOrdered(
+                who,
+                reason,
+                message,
+                tuple(victim_of(pod, _whole_gang(pod, rule)) for pod in victims),
+                draft.seen,
+                tuple(waiting),
+                tuple(awaited),
+                rooms_of(clearance.nodes),
+                rule.priority,
+                causes=causes(
+                    state.cluster.pods[waiting[0]].observed_at,
+                    self._policy.cause(pods[0]) if reason == FOR_GUARANTEE else 0,
+                ),
+            )
+            if (victims or awaited) and fits_in_record(event):
+                draft.conclude(event)
+        return earliest(
+            *(ms for ms in state.evictions.spared_until_ms.values() if ms > draft.now_ms)
+        )
+
+    def _grounds(
+        self, who: Thing, pod: Pod, rule: Victims, victims: list[PodState]
+    ) -> tuple[str, str]:
+        if rule.by_guarantee(victims):
+            queue = self._policy.queue_of(pod)
+            return FOR_GUARANTEE, f"{who} needs the room, and queue {queue} is below its guarantee"
+        return FOR_PRIORITY, f"{who} needs the room, and has the higher priority {rule.priority}"
+
+
+def _whole_gang(pod: PodState, rule: Victims) -> str:
+    id = gang_id_of(pod.fact)
+    return id if id in rule.whole_gangs else ""

@@ -1,0 +1,147 @@
+"""One turn of one line: place its next pod or its gang, or else say why it waits."""
+
+from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.waits import Wait
+from wakeline.events.position import START, causes
+from wakeline.events.types.placements import PodPlaced
+from wakeline.projections.gangs import STARTED
+from wakeline.projections.pods import PodState
+from wakeline.services.scheduler import gang_placing, gang_waiting
+from wakeline.services.scheduler.draft import Draft
+from wakeline.services.scheduler.kept_room import Barrier
+from wakeline.services.scheduler.obstacles import refused_for_ms
+from wakeline.services.scheduler.pause import Pause, earliest
+from wakeline.services.scheduler.preemption import Preemption, await_victims
+from wakeline.services.scheduler.roster import Gang
+
+
+def pod_turn(draft: Draft, pod: PodState, barrier: Barrier, preemption: Preemption) -> Pause | None:
+    state, fact = draft.state, pod.fact
+    refused_at = pod.refusal.position if pod.refusal else START
+    order = state.evictions.orders.get(fact.uid)
+    choice = draft.admit([fact], barrier) or draft.choose(fact, barrier)
+    if isinstance(choice, Pause | Wait):
+        pause = choice if isinstance(choice, Pause) else Pause(choice, lacks_room=True)
+        if order:
+            return await_victims(draft, order, pause)
+        if pause.lacks_room and pause.wait.unschedulable:
+            return pause._replace(until_ms=preemption.attempt(draft, fact.thing(), [fact], barrier))
+        return pause
+    draft.assume(fact, choice.node)
+    draft.policy.assume(fact)
+    draft.placed.append(fact.uid)
+    reasons = [pod.observed_at, pod.wait_at, refused_at, order.position if order else START]
+    if pod.wait_at:
+        reasons += draft.openings(choice.node, pod.wait_at)
+        news = (draft.policy.cause(fact), state.applications.declared_at.get(fact.application, 0))
+        reasons += [position for position in news if position > pod.wait_at]
+    names = (fact.uid, fact.namespace, fact.name)
+    draft.events.append(
+        PodPlaced(*names, choice.node, draft.seen, choice.why, causes=causes(*reasons))
+    )
+    draft.closed |= order is not None
+    return None
+
+
+def gang_turn(
+    draft: Draft, gang: Gang, ready: list[PodState], barrier: Barrier, preemption: Preemption
+) -> Pause | None:
+    state, details = draft.state, {"gang": gang.thing.name}
+    record, order = state.gangs.by_id.get(gang.id), state.evictions.orders.get(gang.id)
+    if record and record.phase == STARTED:
+        return gang_placing.fill_reserved(draft, record, ready, barrier)
+    if order and not order.event.waiting:
+        return Pause(Wait("GangReleasing", order.event.message, {}, details), order.position)
+    if gang.lacks_pod_group:
+        gang_waiting.stop_waiting(draft, gang, "its PodGroup has gone")
+        message = f"its {gang.source} PodGroup {gang.thing.name} does not exist"
+        return Pause(Wait("PodGroupMissing", message, {}, details))
+    members, counted = gang.pick(ready)
+    if not members or (gang.is_short(counted) and not gang.may_reserve):
+        return _await_members(draft, gang)
+    pods = [pod.fact for pod in members]
+    pods += gang.stand_ins(counted, pods[0]) if gang.may_reserve else []
+    if gang_placing.is_surely_too_large(members):
+        return gang_placing.too_large(gang, pods)
+    refused_ms = max(refused_for_ms(pod.refusal) if pod.refusal else 0 for pod in members)
+    if gang.partial and refused_ms >= gang.timeout_ms:
+        # Each placement stops the gang's timer, so a member that never binds needs its own.
+        gang_waiting.give_up(draft, gang)
+        if draft.closed:
+            return None
+    pods = gang_placing.largest_first(pods)
+    pause, some_fit = draft.admit(pods, barrier), False
+    if pause is None:
+        pause, some_fit = _start(draft, gang, pods, ready, barrier)
+    if pause is None:
+        return None
+    kinds = {draft.fitter.shape_of(pod): pod for pod in (*pods, *(each.fact for each in ready))}
+    pause = _stall(draft, gang, pods, barrier, preemption, pause, some_fit)
+    return pause._replace(kinds=tuple(kinds.values()))
+
+
+def _start(
+    draft: Draft, gang: Gang, pods: list[Pod], ready: list[PodState], barrier: Barrier
+) -> tuple[Pause | None, bool]:
+    """Why the gang could not start, if so, and whether some of it would fit."""
+    picked = {pod.uid for pod in pods}
+    spares = [] if gang.may_reserve else [pod.fact for pod in ready if pod.fact.uid not in picked]
+    trial = gang_placing.try_gang(draft, gang, pods, spares, barrier)
+    if trial.stuck:
+        member, wait = trial.stuck
+        message = (
+            f"{gang.thing} needs {len(pods)} pods placed together, and {len(trial.nodes)} fit. "
+            f"For the next like {member.name}: {wait.message}"
+        )
+        details = {"gang": gang.thing.name, "member": member.name}
+        wait = Wait("GangDoesNotFit", message, wait.nodes, details, wait.unschedulable)
+        return Pause(wait, gang.defined_at, lacks_room=True), bool(trial.nodes)
+    pause = None
+    if any(pod.uid not in picked for pod, _ in trial.nodes):
+        pause = draft.admit([pod for pod, _ in trial.nodes], barrier)
+    order = draft.state.evictions.orders.get(gang.id)
+    if not pause and gang_placing.place_gang(draft, gang, trial, order.position if order else 0):
+        draft.closed |= order is not None
+        return None, True
+    trial.undo(draft)
+    return (pause or gang_placing.too_large(gang, pods))._replace(lacks_room=True), False
+
+
+def _stall(
+    draft: Draft,
+    gang: Gang,
+    pods: list[Pod],
+    barrier: Barrier,
+    preemption: Preemption,
+    pause: Pause,
+    some_fit: bool,
+) -> Pause:
+    if order := draft.state.evictions.orders.get(gang.id):
+        return await_victims(draft, order, pause)
+    wants_nodes = pause.wait.unschedulable
+    times_ms = [preemption.attempt(draft, gang.thing, pods, barrier) if wants_nodes else None]
+    record, logged = draft.state.gangs.by_id.get(gang.id), len(draft.events)
+    # As in YuniKorn, the timeout starts once some of a gang could have been placed.
+    timed = gang.partial or (gang.may_reserve and (some_fit or bool(record and record.deadline_ms)))
+    if not draft.closed:
+        times_ms.append(gang_waiting.keep_time(draft, gang, timed=timed))
+    if not draft.closed and len(draft.events) == logged:
+        if wants_nodes or not pause.lacks_room:
+            times_ms.append(gang_waiting.hold_back(draft, gang, pods, barrier, pause))
+        else:
+            gang_waiting.let_go(draft, gang)
+    return pause._replace(until_ms=earliest(*times_ms))
+
+
+def _await_members(draft: Draft, gang: Gang) -> Pause:
+    until_ms = None
+    if gang.partial:
+        gang_waiting.let_go(draft, gang)
+        until_ms = None if draft.closed else gang_waiting.keep_time(draft, gang, timed=True)
+    else:
+        gang_waiting.stop_waiting(draft, gang, "some of its pods have gone")
+    needs = [f"{count} in group {name}" for name, count in gang.minimums.items() if count]
+    needs = [f"{gang.total} pods"] * bool(gang.total) + needs
+    message = f"{gang.thing} needs {' and '.join(needs)}, and not all exist or can be placed yet"
+    wait = Wait("GangIncomplete", message, details={"gang": gang.thing.name})
+    return Pause(wait, gang.defined_at, until_ms=until_ms)
