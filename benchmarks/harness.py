@@ -27,7 +27,7 @@ from wakeline.services.kube.client import connect
 from wakeline.services.kube.interface import NODES, PODS
 from wakeline.services.kube.reading.common import read_identity
 
-__all__ = ["ControlPlane", "node", "pod", "shared_path", "until"]
+__all__ = ["ControlPlane", "NatsServer", "node", "pod", "shared_path", "until"]
 UNBOUND = "/api/v1/pods?fieldSelector=spec.nodeName%3D"
 
 

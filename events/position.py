@@ -3,6 +3,7 @@
 Users and the wire see `sequence.index`. In memory it is one integer, which sorts fast.
 """
 
+import functools
 import re
 
 from wakeline.events.errors import InputError
@@ -12,7 +13,8 @@ Position = int
 START: Position = 0
 _INDEX_BITS = 20
 LAST_INDEX = (1 << _INDEX_BITS) - 1
-POSITION_PATTERN = r"^[0-9]{1,19}\.[0-9]{1,6}$"
+# In Python, `$` would let a final newline through.
+POSITION_PATTERN = r"^[0-9]{1,19}\.[0-9]{1,6}(?![\s\S])"
 _TYPED = re.compile(r"([0-9]{1,19})(?:\.([0-9]{1,6}))?")
 
 
@@ -42,6 +44,12 @@ def parse_position(text: str, bare_index: int = LAST_INDEX) -> Position:
     if not match:
         raise InputError(f"{text!r} is not a position. Write sequence.index, such as 412.3.")
     return position_at(int(match[1]), int(match[2]) if match[2] else bare_index)
+
+
+@functools.lru_cache(maxsize=16)
+def position_or_start(text: str) -> Position:
+    """For a field that is too frequent to check while decoding. A fold must not raise."""
+    return parse_position(text) if is_position(text) else START
 
 
 def causes(*positions: Position) -> tuple[str, ...]:

@@ -7,10 +7,10 @@ from msgspec import Raw
 from msgspec.structs import force_setattr, replace
 
 from wakeline.events.facts.nodes import Amounts, Node
-from wakeline.events.facts.pods import FINISHED_PHASES, PodSpec
+from wakeline.events.facts.pods import FINISHED_PHASES, Pod, PodSpec
 from wakeline.events.facts.waits import Wait
 from wakeline.events.gate import Gate
-from wakeline.events.position import START, Position, parse_position
+from wakeline.events.position import START, Position, parse_position, position_or_start
 from wakeline.events.stamp import Stamp, Voided
 from wakeline.events.types.cluster import (
     NodeObserved,
@@ -94,29 +94,36 @@ class Cluster(Projection):
             self._mark_pods([uid for uid, _ in choices])
             return False
         for uid, node in choices:
-            pod = self.pods[uid]
-            self._leave(pod)
-            pod.node, pod.placed_at = node, at.position
-            self._enter(pod, at)
+            self._put(self.pods[uid], node, at)
         return True
 
+    def _put(self, pod: PodState, node: str, at: Stamp) -> None:
+        self._leave(pod)
+        pod.node, pod.placed_at = node, at.position
+        self._enter(pod, at)
+
     def _why_void(self, choices: Sequence[tuple[str, str]], seen: Position) -> str:
-        if len(choices) > 1 and len(dict(choices)) < len(choices):
+        if len(dict(choices)) < len(choices):
             return "it names a pod twice"
         taken: dict[str, Amounts] = {}
         for uid, name in choices:
-            pod, node = self.pending.get(uid), self.nodes.get(name)
+            pod = self.pending.get(uid)
             if pod is None:
                 return "the pod is no longer waiting" if uid in self.pods else "the pod has gone"
-            if node is None:
-                return f"node {name} has gone"
-            if node.changed_at > seen:
-                return f"node {name} has changed its labels or taints"
-            used = taken.get(name) or self.used_on(name)
-            if resource := lacking(node.fact.allocatable, used, pod.fact.spec.requests):
-                return f"node {name} no longer has enough {resource}"
-            if len(choices) > 1:
-                add_amounts(taken.setdefault(name, dict(used)), pod.fact.spec.requests)
+            used = taken.setdefault(name, dict(self.used_on(name)))
+            if objection := self._node_objects(name, used, pod, seen):
+                return objection
+            add_amounts(used, pod.fact.spec.requests)
+        return ""
+
+    def _node_objects(self, name: str, used: Amounts, pod: PodState, seen: Position) -> str:
+        node = self.nodes.get(name)
+        if node is None:
+            return f"node {name} has gone"
+        if node.changed_at > seen:
+            return f"node {name} has changed its labels or taints"
+        if resource := lacking(node.fact.allocatable, used, pod.fact.spec.requests):
+            return f"node {name} no longer has enough {resource}"
         return ""
 
     @folds(NodeObserved)
@@ -166,23 +173,37 @@ class Cluster(Projection):
 
     @folds(PodBound)
     def _pod_bound(self, event: PodBound, at: Stamp) -> None:
-        if (pod := self.pods.get(event.uid)) and event.node:
+        pod = self.pods.get(event.uid)
+        if pod is None or not event.node:
+            return
+        fact = replace(pod.fact, node=event.node)
+        if pod.node == event.node:
+            self.placed.pop(event.uid, None)
+            pod.refusal = None
+            self._restate(pod, fact)
+        else:
             self._leave(pod)
-            pod.fact = replace(pod.fact, node=event.node)
+            pod.fact = fact
             _settle_on(pod, event.node)
             self._enter(pod, at)
 
     @folds(PodStatusChanged)
     def _pod_status_changed(self, event: PodStatusChanged, at: Stamp) -> None:
-        if pod := self.pods.get(event.uid):
+        pod = self.pods.get(event.uid)
+        if pod is None:
+            return
+        fact = replace(
+            pod.fact,
+            phase=event.phase,
+            ready=event.ready,
+            terminating=event.terminating,
+            reason=event.reason,
+        )
+        if pod.node and (fact.phase in FINISHED_PHASES) == (pod.fact.phase in FINISHED_PHASES):
+            self._restate(pod, fact)
+        else:
             self._leave(pod)
-            pod.fact = replace(
-                pod.fact,
-                phase=event.phase,
-                ready=event.ready,
-                terminating=event.terminating,
-                reason=event.reason,
-            )
+            pod.fact = fact
             self._enter(pod, at)
 
     @folds(PodRemoved)
@@ -195,7 +216,11 @@ class Cluster(Projection):
 
     @folds(PodPlaced)
     def _pod_placed(self, event: PodPlaced, at: Stamp) -> None:
-        self.place(((event.uid, event.node),), parse_position(event.seen), at)
+        pod, seen = self.pending.get(event.uid), position_or_start(event.seen)
+        if pod is None or self._node_objects(event.node, self.used_on(event.node), pod, seen):
+            self.place(((event.uid, event.node),), seen, at)
+        else:
+            self._put(pod, event.node, at)
 
     @folds(PodDeferred)
     def _pod_deferred(self, event: PodDeferred, at: Stamp) -> None:
@@ -215,6 +240,16 @@ class Cluster(Projection):
             pod.refusal = Refusal(count, at.time_ms, event.reason, at.position)
         self._enter(pod, at)
 
+    def _restate(self, pod: PodState, fact: Pod) -> None:
+        """The short way for the commonest changes, which touch neither room nor needs."""
+        for notify in self.on_leave:
+            notify(pod)
+        pod.fact = fact
+        for notify in self.on_enter:
+            notify(pod)
+        for changes in self._trackers:
+            changes.pods[fact.uid] = changes.usage[pod.node] = None
+
     def _enter(self, pod: PodState, at: Stamp | None) -> None:
         fact, node = pod.fact, pod.node
         if fact.phase not in FINISHED_PHASES:
@@ -232,7 +267,9 @@ class Cluster(Projection):
         for notify in self.on_enter:
             notify(pod)
         if at is not None:
-            self._ask_gate(pod, at)
+            needs_met = fact.application in self._applications and (not node or node in self.nodes)
+            if not needs_met or self._gate.held:
+                self._ask_gate(pod, at)
             for changes in self._trackers:
                 changes.pods[fact.uid] = None
                 if node:
@@ -258,7 +295,11 @@ class Cluster(Projection):
                 changes.usage[node] = None
 
     def _join_application(self, pod: PodState) -> None:
-        self.members.setdefault(pod.fact.application, {})[pod.fact.uid] = pod
+        fact = pod.fact
+        try:
+            self.members[fact.application][fact.uid] = pod
+        except KeyError:
+            self.members[fact.application] = {fact.uid: pod}
 
     def _leave_application(self, pod: PodState) -> None:
         members = self.members[pod.fact.application]

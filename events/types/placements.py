@@ -13,7 +13,7 @@ class PodPlaced(PodNodeEvent, frozen=True, tag="pod.placed"):
 
     writers = frozenset({SCHEDULER})
 
-    seen: PositionText
+    seen: str
     why: str = ""
 
     def describe(self) -> str:

@@ -105,10 +105,10 @@ async def test_a_bind_that_a_paused_shim_had_prepared_cannot_land_once_its_room_
     prepared = []
 
     async def bind(real, *args):
-        if prepared:
-            return await real(*args)
-        prepared.append(args)
-        await asyncio.sleep(3600)
+        if not prepared:
+            prepared.append(args)
+            await asyncio.sleep(3600)
+        await real(*args)
 
     world = world_with(bind=bind)
     world.api.add(PODS, pod("ours", 3))
