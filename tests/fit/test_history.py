@@ -80,6 +80,7 @@ class Story:
 def small_caches(monkeypatch):
     monkeypatch.setattr(room, "_LONGEST_JOURNAL", 5)
     monkeypatch.setattr(census, "_MOST_SUMS", 16)
+    monkeypatch.setattr(census, "_FEW_RESIDENTS", 0)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -90,6 +91,18 @@ def test_an_old_fitter_answers_as_a_new_one(seed):
             story.change(f"{step}-{part}")
             story.fitter.refresh()
         assert story.answers(story.fitter) == story.fresh_answers(), step
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_indexes_and_their_eviction_change_no_answer(seed, monkeypatch):
+    story = Story(seed)
+    indexed = story.answers(story.fitter)
+    monkeypatch.setattr(census, "_FEW_RESIDENTS", 10**9)
+    monkeypatch.setattr(census, "_SPARE_TALLIES", 0)
+    relaxations = story.fitter.relaxations
+    story.fitter.refresh()
+    assert story.fitter.relaxations != relaxations
+    assert story.answers(story.fitter) == indexed
 
 
 @pytest.mark.parametrize("seed", range(8))

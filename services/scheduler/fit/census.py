@@ -5,7 +5,8 @@ when a pod first asks about its neighbours, their ports or their claims.
 """
 
 from collections import deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
+from itertools import chain
 from typing import TypeVar
 
 from msgspec import Struct
@@ -21,6 +22,9 @@ V = TypeVar("V")
 ClaimKey = tuple[str, str]
 _MOST_SUMS = 512
 _SPARE_TALLIES = 2048
+_FEW_RESIDENTS = 200
+# Stands for the namespace where a label key is expected.
+_NAMESPACE = "<namespace>"
 _ANY_ADDRESS = "0.0.0.0"
 
 
@@ -138,21 +142,9 @@ class Census:
         if tally := self._matching.tallies.get(matchers):
             return tally
         self.complete()
-        selector = tuple(test for each in matchers for test in each.selector or ())
-        tally = self._matching.add(matchers, selector)
-        if any(each.selector is None for each in matchers):
-            return tally
-        uids: Iterable[str] = self._known
-        demands = [
-            [self._labelled(test.key).get(value, {}) for value in dict.fromkeys(test.values)]
-            for test in selector
-            if test.operator == "In"
-        ]
-        if demands:
-            fewest = min(demands, key=lambda groups: sum(map(len, groups)))
-            uids = [uid for group in fewest for uid in group]
+        tally = self._matching.add(matchers, matchers[0])
         answers: dict[tuple[int, str, bool], bool] = {}
-        for uid in uids:
+        for uid in self._suspects(matchers):
             resident = self._known[uid]
             pod = resident.pod
             alike = (id(pod.labels), pod.namespace, pod.terminating)
@@ -188,11 +180,30 @@ class Census:
             sums.add(node, count)
         return sums
 
+    def _suspects(self, matchers: tuple[Matcher, ...]) -> Iterable[str]:
+        """The smallest known set of residents that holds every match."""
+        demands: list[tuple[str, tuple[str, ...]]] = []
+        for each in matchers:
+            if each.selector is None:
+                return ()
+            demands += [(test.key, test.values) for test in each.selector if test.operator == "In"]
+            if each.namespace_selector is None:
+                demands.append((_NAMESPACE, each.namespaces))
+        fewest: list[Collection[str]] = [self._known]
+        for key, values in demands:
+            # An index costs a pass over all residents, so none is made to narrow down a few.
+            if (count := sum(map(len, fewest))) <= _FEW_RESIDENTS:
+                break
+            groups = [self._labelled(key).get(value, {}) for value in dict.fromkeys(values)]
+            if sum(map(len, groups)) < count:
+                fewest = list(groups)
+        return chain.from_iterable(fewest)
+
     def _labelled(self, key: str) -> dict[str, dict[str, None]]:
         if key not in self._by_label:
             by_value = self._by_label[key] = {}
             for uid, resident in self._known.items():
-                if (value := resident.pod.labels.get(key)) is not None:
+                if (value := _label(resident.pod, key)) is not None:
                     by_value.setdefault(value, {})[uid] = None
         return self._by_label[key]
 
@@ -223,9 +234,9 @@ class Census:
         if pod.spec.host_ports or pod.spec.claims:
             self._count_belongings(resident, count)
         for key, by_value in self._by_label.items():
-            if (value := pod.labels.get(key)) is not None:
+            if (value := _label(pod, key)) is not None:
                 _file(by_value, value, pod.uid, None, count)
-        for matchers, tally in self._matching.candidates(pod.labels):
+        for matchers, tally in self._matching.candidates(pod):
             if all(each.matches(pod, self.labels_of) for each in matchers):
                 tally.add(resident.node, count)
                 if tally.watched:
@@ -242,7 +253,7 @@ class Census:
         tally = index.tallies.get(term)
         if tally is None:
             selector = term.matcher.selector or ()
-            tally = index.add(term, selector)
+            tally = index.add(term, term.matcher)
             if not all(test.key in self.label_keys for test in selector):
                 self.label_keys |= {test.key for test in selector}
         tally.add(node, count)
@@ -262,6 +273,10 @@ class Census:
             _file(self.claims_on, node, pod.uid, pod, count)
             self.claims_changed[node] = None
             self.claim_count.add(node, count * len(pod.spec.claims))
+
+
+def _label(pod: Pod, key: str) -> str | None:
+    return pod.namespace if key == _NAMESPACE else pod.labels.get(key)
 
 
 def _has_terms(pod: Pod) -> bool:

@@ -51,7 +51,7 @@ class PodRules:
             rivals = census.matching((term.matcher,))
             if rivals.by_node:
                 yield reasons.POD_ANTI_AFFINITY, self._near(rivals, term.topology_key, at) > 0
-        for term, holders in census.repelling.candidates(pod.labels):
+        for term, holders in census.repelling.candidates(pod):
             if term.matcher.matches(pod, census.labels_of):
                 yield reasons.RESIDENT_ANTI_AFFINITY, self._near(holders, term.topology_key, at) > 0
 
@@ -68,7 +68,7 @@ class PodRules:
         pulls = [(term, census.matching((term.matcher,))) for term in needs.preferred]
         pulls += [
             (term, holders)
-            for term, holders in census.swaying.candidates(pod.labels)
+            for term, holders in census.swaying.candidates(pod)
             if term.matcher.matches(pod, census.labels_of)
         ]
         if pulls:

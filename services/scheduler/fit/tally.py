@@ -1,14 +1,17 @@
 """Counts of some kind of pod by node and by topology domain, and an index to find them by."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from wakeline.events.facts.selectors import Requirement, Selector
+from wakeline.events.facts.pods import Pod
 from wakeline.services.scheduler.fit.grid import MISSING, Grid, Integers, Mask
+from wakeline.services.scheduler.fit.needs import Matcher
 
 K = TypeVar("K")
+Label = tuple[str, str] | None
+_MOST_PLACES = 256
 
 
 class DomainCounts:
@@ -57,37 +60,53 @@ class Tally:
 
 
 class SelectorIndex(Generic[K]):
-    """Tallies filed under a label that their selector demands, so a pod is tried on few."""
+    """Tallies filed by namespace and by a label that they demand, so a pod is tried on few."""
 
     def __init__(self) -> None:
         self.tallies: dict[K, Tally] = {}
-        self._filed: dict[tuple[str, str] | None, dict[K, Tally]] = {}
-        self._places: dict[K, list[tuple[str, str] | None]] = {}
+        # At both levels, None is for the tallies that demand nothing.
+        self._filed: dict[str | None, dict[Label, dict[K, Tally]]] = {}
+        self._places: dict[K, list[tuple[str | None, Label]]] = {}
 
-    def add(self, key: K, selector: Selector) -> Tally:
+    def add(self, key: K, matcher: Matcher) -> Tally:
+        """The tally counts only pods that `matcher` matches, or is about only those."""
         tally = self.tallies[key] = Tally()
-        demands = [test for test in selector if test.operator == "In"]
-        places: list[tuple[str, str] | None] = [None]
-        if demands:
-            rarest = min(demands, key=self._crowding)
-            places = [(rarest.key, value) for value in dict.fromkeys(rarest.values)]
-        self._places[key] = places
-        for place in places:
-            self._filed.setdefault(place, {})[key] = tally
+        named = matcher.namespace_selector is None
+        namespaces: list[str | None] = list(dict.fromkeys(matcher.namespaces)) if named else [None]
+        places: list[tuple[str | None, Label]] = [(each, None) for each in namespaces]
+        options: list[list[tuple[str | None, Label]]] = [
+            [
+                (each, (test.key, value))
+                for each in namespaces
+                for value in dict.fromkeys(test.values)
+            ]
+            for test in matcher.selector or ()
+            if test.operator == "In" and len(namespaces) * len(test.values) <= _MOST_PLACES
+        ]
+        self._places[key] = min(options, key=self._crowding, default=places)
+        for namespace, label in self._places[key]:
+            self._filed.setdefault(namespace, {}).setdefault(label, {})[key] = tally
         return tally
 
     def remove(self, key: K) -> None:
         del self.tallies[key]
-        for place in self._places.pop(key):
-            del self._filed[place][key]
-            if not self._filed[place]:
-                del self._filed[place]
+        for namespace, label in self._places.pop(key):
+            by_label = self._filed[namespace]
+            del by_label[label][key]
+            if not by_label[label]:
+                del by_label[label]
+            if not by_label:
+                del self._filed[namespace]
 
-    def candidates(self, labels: Mapping[str, str]) -> Iterator[tuple[K, Tally]]:
-        """Every tally whose selector may match these labels, once."""
-        for place in (None, *labels.items()):
-            if filed := self._filed.get(place):
-                yield from filed.items()
+    def candidates(self, pod: Pod) -> list[tuple[K, Tally]]:
+        """Every tally that may match this pod, once."""
+        found: list[tuple[K, Tally]] = []
+        for namespace in (pod.namespace, None):
+            if by_label := self._filed.get(namespace):
+                for label in (None, *pod.labels.items()):
+                    if label in by_label:
+                        found += by_label[label].items()
+        return found
 
-    def _crowding(self, test: Requirement) -> int:
-        return sum(len(self._filed.get((test.key, value), ())) for value in test.values)
+    def _crowding(self, places: list[tuple[str | None, Label]]) -> int:
+        return sum(len(self._filed.get(where, {}).get(label, ())) for where, label in places)
