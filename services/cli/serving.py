@@ -99,7 +99,7 @@ async def serve(
         if homes:
             snapshots = SqliteSnapshots(cluster_dir(where) / f"{next(iter(homes))}.snapshot")
         if service.listen:
-            endpoints = Endpoints(log)
+            endpoints = Endpoints(log, companions)
             log, companions = endpoints.log, [*companions, endpoints.accompany]
         host = Host(
             log,

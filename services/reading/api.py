@@ -16,6 +16,8 @@ from wakeline.events.log.opening import LogSettings, open_log
 from wakeline.events.position import START, format_position, parse_position
 from wakeline.events.stamp import Voided
 from wakeline.projections.fold import Fold, Step
+from wakeline.projections.traces.spans import Context
+from wakeline.projections.traces.tracer import Tracer
 from wakeline.services.reading.moments import Moment, parse_moment
 from wakeline.services.reading.replay import check_inside, replay, start_for
 from wakeline.services.reading.subscription import CausalOrder, entries_from
@@ -27,7 +29,8 @@ class Delivery(Struct, frozen=True):
     """An event that counts.
 
     Store `resume_after`, and pass it as `after` to go on with nothing lost. `void` is the reason
-    why a decision changed nothing where it landed, or None.
+    why a decision changed nothing where it landed, or None. `traceparent` is the W3C context of
+    the event's span, for continuing its trace, or None if the event is in no trace.
     """
 
     event: Event
@@ -36,6 +39,7 @@ class Delivery(Struct, frozen=True):
     writer: str
     resume_after: str
     void: str | None = None
+    traceparent: str | None = None
 
 
 class Reader:
@@ -70,17 +74,26 @@ class Reader:
             first = await start_for(self._log, bounds, Moment(position=start))
         fold = Fold(bounds.log_id)
         causal = CausalOrder(fold) if order == "causal" else None
-        before = START
+        before, tracer = START, Tracer()
+        # Of the wanted steps that are not delivered yet.
+        contexts: dict[int, Context | None] = {}
         async with aclosing(entries_from(self._log, fold, first, follow=follow)) as entries:
             async for entry in entries:
                 for step in fold.steps(entry):
                     if step.ignored:
                         continue
+                    context = tracer.take(step)
+                    tracer.drain()
+                    if type(step.event) in wanted:
+                        contexts[step.position] = context
                     released = causal.release(step) if causal else [step]
                     due = [each for each in released if type(each.event) in wanted]
-                    for each in due if step.position > start else ():
+                    for each in due:
+                        context = contexts.pop(each.position)
                         # Until the last of those released together, a restart must see all again.
-                        yield _delivery(each, step.position if each is due[-1] else before)
+                        resume_after = step.position if each is due[-1] else before
+                        if step.position > start:
+                            yield _delivery(each, resume_after, context)
                     before = step.position
 
 
@@ -137,8 +150,9 @@ def event_types(asked: Iterable[str | type[Event]]) -> frozenset[type[Event]]:
     return frozenset(found or EVENT_TYPES.values())
 
 
-def _delivery(step: Step, resume_after: int) -> Delivery:
+def _delivery(step: Step, resume_after: int, context: Context | None) -> Delivery:
     assert step.event is not None
     void = next((remark.reason for remark in step.remarks if isinstance(remark, Voided)), None)
     position, resume = format_position(step.position), format_position(resume_after)
-    return Delivery(step.event, position, step.time_ms, step.writer, resume, void)
+    traceparent = context.traceparent if context else None
+    return Delivery(step.event, position, step.time_ms, step.writer, resume, void, traceparent)

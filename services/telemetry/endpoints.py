@@ -1,6 +1,7 @@
 """`/healthz`, `/readyz` and `/metrics`, for any process that has a host."""
 
 import asyncio
+from collections.abc import Iterator, Sequence
 
 from aiohttp import web
 from prometheus_client import (
@@ -10,13 +11,16 @@ from prometheus_client import (
     disable_created_metrics,
     generate_latest,
 )
+from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from wakeline.events.errors import WakelineError
 from wakeline.events.log.interface import Bounds, Log
-from wakeline.services.runtime.host import Host
+from wakeline.services.runtime.host import Companion, Host
 from wakeline.services.telemetry.activity import Activity
 from wakeline.services.telemetry.gauges import Gauges
 from wakeline.services.telemetry.health import readiness
+from wakeline.services.telemetry.live import LiveTraces
 from wakeline.services.telemetry.metered_log import MeteredLog
 
 PATHS = ("/healthz", "/readyz", "/metrics")
@@ -34,12 +38,15 @@ class Endpoints:
     _host: Host
     _gauges: Gauges
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, companions: Sequence[Companion] = ()) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
         self.log = MeteredLog(log, self._registry)
         self._ready = Gauge("wakeline_ready", "1 if /readyz passes.", registry=self._registry)
         ProcessCollector(registry=self._registry)
+        for companion in companions:
+            if isinstance(companion, LiveTraces):
+                self._registry.register(_SpanCounts(companion))
 
     def application(self, host: Host) -> web.Application:
         self._host, self._gauges = host, Gauges(host)
@@ -85,6 +92,17 @@ class Endpoints:
                 return await self.log.bounds()
         except (WakelineError, TimeoutError):
             return None
+
+
+class _SpanCounts(Collector):
+    def __init__(self, traces: LiveTraces) -> None:
+        self._traces = traces
+
+    def collect(self) -> Iterator[Metric]:
+        spans = CounterMetricFamily("wakeline_spans", "Spans, by their fate.", labels=["outcome"])
+        spans.add_metric(["exported"], self._traces.exported)
+        spans.add_metric(["dropped"], self._traces.dropped)
+        yield spans
 
 
 def _plain(text: str, status: int = 200) -> web.Response:

@@ -40,6 +40,10 @@ class MeteredLog:
             registry=registry,
         )
 
+    def __getattr__(self, name: str) -> object:
+        """What only some backends have, such as a file's `path`."""
+        return getattr(self._log, name)
+
     async def append(self, writer: str, data: bytes) -> None:
         now_s = asyncio.get_running_loop().time
         began_s = now_s()

@@ -8,13 +8,17 @@ from wakeline.services.cli.options import (
     SchedulerName,
     ServiceOptions,
 )
+from wakeline.services.cli.retention import RetentionOptions, retention
 from wakeline.services.cli.serving import run, serve
+from wakeline.services.cli.tracing import trace_export
+from wakeline.services.runtime.host import Companion
 
 
 def command(
     where: LogOptions,
     access: KubeOptions,
     service: ServiceOptions,
+    keeping: RetentionOptions,
     scheduler_name: SchedulerName = "wakeline",
     node_selector: NodeSelector = "",
     prometheus_url: PrometheusUrl = None,
@@ -22,11 +26,14 @@ def command(
     """Run the controller, the shim and the scheduler in one process, against a cluster.
 
     With no --log it starts a private nats-server if one is installed, and else uses a file.
+    It exports traces if OTEL_EXPORTER_OTLP_ENDPOINT is set.
     """
     from wakeline.services.cli.kubernetes import kubernetes, make_shim
     from wakeline.services.controller.service import Controller
     from wakeline.services.runtime.leadership import Role
     from wakeline.services.scheduler.service import Scheduler
+
+    companions: list[Companion] = [retention(keeping, where), *trace_export(where)]
 
     async def main() -> None:
         async with kubernetes(access) as kube:
@@ -35,6 +42,6 @@ def command(
                 make_shim(kube, access, scheduler_name, node_selector),
                 Scheduler(),
             ]
-            await serve(roles, where, service, may_choose_log=True)
+            await serve(roles, where, service, companions=companions, may_choose_log=True)
 
     run(main())

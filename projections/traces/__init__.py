@@ -1,0 +1,1 @@
+"""Traces, as a pure projection of the steps of a fold."""

@@ -1,0 +1,123 @@
+"""Turns steps into spans. It keeps what is alive or under way, and nothing of what has gone."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from wakeline.events.base import Event, Thing
+from wakeline.events.stamp import Admitted, Held, Need
+from wakeline.events.types.lifecycle import EraStarted
+from wakeline.projections.fold import Step
+from wakeline.projections.state import State
+from wakeline.projections.traces.book import Book
+from wakeline.projections.traces.models import ModelTraces
+from wakeline.projections.traces.pods import PodTraces
+from wakeline.projections.traces.recoveries import RecoveryTraces
+from wakeline.projections.traces.spans import Context, Scope, Span, span_id, unread
+from wakeline.projections.traces.workers import WorkerTraces
+
+
+class Tracer:
+    """It needs the steps about a thing, in order, and no others to trace that thing."""
+
+    def __init__(self) -> None:
+        self._book = book = Book()
+        self._pods = PodTraces(book)
+        self._workers = WorkerTraces(book, self._pods)
+        self._models = ModelTraces(book)
+        self._parts = (self._workers, self._pods, self._models, RecoveryTraces(book))
+        self._handlers: dict[type[Event], list[Callable[[Any, Step], None]]] = {}
+        for part in self._parts:
+            for name in dir(type(part)):
+                for event_type in getattr(getattr(type(part), name), "folds", ()):
+                    self._handlers.setdefault(event_type, []).append(getattr(part, name))
+
+    def resume(self, state: State) -> None:
+        """Go on from a state whose steps were not seen. Spans under way get `unread` starts."""
+        for part in self._parts:
+            part.end_era()
+        self._book.open.clear()
+        self._book.forget_positions()
+        for part in self._parts:
+            part.resume(state)
+        for hold in state.gate.held.values():
+            self._hold(hold.id, hold.thing, hold.missing, unread(hold.since))
+
+    def take(self, step: Step) -> Context | None:
+        """Returns the span that the step began, or else that of the thing it is about."""
+        event, book = step.event, self._book
+        if event is None or step.ignored:
+            return None
+        if isinstance(event, EraStarted):
+            self._end_era(step)
+        elif handlers := self._handlers.get(type(event)):
+            for handle in handlers:
+                handle(event, step)
+        else:
+            self._note(event, step)
+        context = book.begun_by(step.position)
+        for remark in step.remarks:
+            if isinstance(remark, Held):
+                self._hold(remark.id, remark.thing, remark.missing, step)
+            elif isinstance(remark, Admitted):
+                self._admit(remark, step, context)
+        if context is None and (things := event.about()) and (scope := self._scope_of(things[0])):
+            return scope.context
+        return context
+
+    def drain(self) -> list[Span]:
+        """The spans that have finished since the last call."""
+        finished, self._book.finished = self._book.finished, []
+        return finished
+
+    def unfinished(self) -> Iterator[Span]:
+        """Those that are open, and those of pods that still wait for their application."""
+        return self._book.unfinished()
+
+    def _end_era(self, step: Step) -> None:
+        for part in self._parts:
+            part.end_era()
+        for owner in list(self._book.open):
+            self._book.end_all(owner, step)
+
+    def _note(self, event: Event, step: Step) -> None:
+        """Any other event is an instant in the trace of each thing that it is about."""
+        name = event.wire_name().replace(".", " ").replace("_", " ")
+        first: Context | None = None
+        for scope in filter(None, map(self._scope_of, event.about())):
+            span = self._book.instant(name, scope, step)
+            span.links += (first,) if first else ()
+            first = first or span.scope.context
+
+    def _hold(self, id: str, thing: Thing, missing: tuple[Need, ...], step: Step) -> None:
+        span = self._book.at(thing.uid, _held(id))
+        if span is None and (scope := self._scope_of(thing)):
+            name = "pod held" if thing.kind == "pod" else "replica held"
+            span = self._book.begin(thing.uid, _held(id), name, scope, step)
+            # One event can hold several replicas of one model.
+            own = Context(scope.context.trace, span_id(id, name, step.position))
+            span.scope = Scope(thing, own, scope.group)
+        if span:
+            needs = (f"{need.kind} {need.key}" for need in missing)
+            span.needs = tuple(dict.fromkeys((*span.needs[-3:], *needs)))
+        if all(need.kind != "application" for need in missing):
+            self._pods.settle(id)
+
+    def _admit(self, remark: Admitted, step: Step, by: Context | None) -> None:
+        span = self._book.end(remark.thing.uid, _held(remark.id), step)
+        if span and by:
+            span.links += (by,)
+        self._pods.settle(remark.id)
+
+    def _scope_of(self, thing: Thing) -> Scope | None:
+        if thing.kind == "model":
+            return self._models.scope_of(thing)
+        if thing.kind == "gang":
+            # A gang that stands for a whole application has that one's id after its source.
+            return self._pods.scope_of(replace(thing, uid=thing.uid.partition(":")[2]))
+        return self._workers.scope_of(thing) or self._pods.scope_of(thing)
+
+
+def _held(id: str) -> str:
+    return f"held {id}"

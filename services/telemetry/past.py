@@ -1,0 +1,282 @@
+"""The trace of one thing, afterwards. It reads that thing's steps through the index."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import aclosing
+from itertools import islice
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from wakeline.events.base import Thing
+from wakeline.events.errors import InputError
+from wakeline.events.log.interface import Bounds
+from wakeline.events.position import Position, is_position, parse_position, position_at, sequence_of
+from wakeline.events.record import decode_record
+from wakeline.events.types.cluster import ApplicationDeclared, ApplicationRemoved, PodObserved
+from wakeline.projections.fold import Step
+from wakeline.projections.history import things_of
+from wakeline.projections.traces.recoveries import RECOVERY, WRITER
+from wakeline.projections.traces.spans import Span
+from wakeline.projections.traces.tracer import Tracer
+from wakeline.projections.traces.views import SpanView, view_span
+from wakeline.services.forensics.finding import resolve
+from wakeline.services.forensics.indexed import IndexedLog, healing
+from wakeline.services.forensics.names import command_line_name, parse_name
+from wakeline.services.reading.moments import Moment
+from wakeline.services.reading.replay import stored_entries
+
+DEFAULT_POD_LIMIT = 50
+_APPLICATION_KINDS = ("application", "workerset", "group")
+_SERVING_KINDS = ("model", "pipeline", "experiment")
+TRACED_KINDS = ("pod", *_APPLICATION_KINDS, "gang", *_SERVING_KINDS, WRITER)
+_MOST_LINKED_PODS = 20
+_RECORDS_AT_ONCE = 1000
+# Writers that restart this close together are shown as one recovery.
+_TOGETHER_MS = 30_000
+
+
+class TraceReport(Struct, frozen=True):
+    """Each span follows its parent. Those still open have lasted `until_ms`.
+
+    `more_pods` says that the limit left older pods out.
+    """
+
+    thing: Thing
+    spans: list[SpanView]
+    until_ms: int
+    more_pods: bool = False
+
+
+async def find_traced(indexed: IndexedLog, text: str, namespace: str | None = None) -> Thing:
+    """Like `resolve`, and it also knows `writer/NAME`, and `recovery` for the last of any."""
+    name = parse_name(text, namespace)
+    if name.kinds & {WRITER, RECOVERY}:
+        return Thing(WRITER, "", name.name)
+    if not name.kind and name.name == RECOVERY:
+        return Thing(WRITER, "", "")
+    return await resolve(indexed, text, namespace)
+
+
+@healing
+async def trace_of(
+    indexed: IndexedLog,
+    thing: Thing,
+    at: Moment | None = None,
+    pod_limit: int = DEFAULT_POD_LIMIT,
+) -> TraceReport:
+    """Up to a moment, for the last thing that had this name unless it comes with a UID."""
+    if thing.kind not in TRACED_KINDS:
+        raise InputError(
+            f"A {thing.kind} has no trace. Pods, applications, gangs, WorkerSets, models and "
+            f"writers do. Try `wakeline history {command_line_name(thing)}`."
+        )
+    gathering = _Gathering(indexed, await indexed.position_of(at))
+    record = await indexed.record(sequence_of(gathering.end))
+    until_ms = max(record.reached_ms if record else 0, (at and at.time_ms) or 0)
+    more_pods = False
+    if thing.kind == WRITER:
+        thing, spans = await gathering.recovery(thing.name)
+    else:
+        thing = await gathering.identify(thing)
+        pods, more_pods = await gathering.gather(thing, pod_limit)
+        spans = _of_thing(gathering.spans(), thing, pods, more_pods)
+    return TraceReport(thing, list(_as_tree(map(view_span, spans))), until_ms, more_pods)
+
+
+class _Gathering:
+    """The steps that one trace needs. The tracer makes of them what it would of the whole log."""
+
+    def __init__(self, indexed: IndexedLog, end: Position) -> None:
+        self.end = end
+        self._indexed = indexed
+        self._steps: dict[Position, Step] = {}
+        self._read: dict[tuple[str, str, str], list[Step]] = {}
+
+    def spans(self) -> list[Span]:
+        tracer = Tracer()
+        for position in sorted(self._steps):
+            tracer.take(self._steps[position])
+        return [*tracer.drain(), *tracer.unfinished()]
+
+    async def identify(self, thing: Thing) -> Thing:
+        for step in reversed(await self._add(thing)):
+            for each in things_of(step):
+                if each.uid and replace(each, uid=thing.uid and each.uid) == thing:
+                    return each
+        raise InputError(f"The log has not seen {thing} by then, so it has no trace.")
+
+    async def gather(self, thing: Thing, pod_limit: int) -> tuple[list[Thing], bool]:
+        """Returns the pods to show, and whether there are more."""
+        await self._add_marks("type = 'era.started'")
+        pods: list[Thing] = []
+        if thing.kind == "pod":
+            pods = [thing]
+        elif thing.kind == "gang":
+            own = reversed(await self._add(thing))
+            about = (each for step in own if step.event for each in step.event.about())
+            pods = [each for each in dict.fromkeys(about) if each.kind == "pod"]
+        elif thing.kind in _APPLICATION_KINDS:
+            pods = await self._members(thing.uid, await self._add_application(thing.uid), pod_limit)
+        await self._add_pods(pods[:pod_limit])
+        await self._add_pods(await self._linked_pods())
+        return pods[:pod_limit], len(pods) > pod_limit
+
+    async def recovery(self, writer: str) -> tuple[Thing, list[Span]]:
+        await self._add_marks("type != 'brake.set'")
+        spans = self.spans()
+        roots = sorted((s for s in spans if s.name == RECOVERY), key=lambda s: s.start.position)
+        own = [root for root in roots if writer in ("", root.scope.group)]
+        if not own:
+            known = ", ".join(dict.fromkeys(root.scope.group for root in roots)) or "none"
+            raise InputError(f"No such writer has had a term by then. Those that have: {known}.")
+        last = own[-1].start
+        together = {
+            root.scope.group: root.scope.thing
+            for root in roots
+            if abs(root.start.time_ms - last.time_ms) <= _TOGETHER_MS
+        }
+        terms = set(together.values())
+        return own[-1].scope.thing, [span for span in spans if span.scope.thing in terms]
+
+    async def _add(self, *things: Thing) -> list[Step]:
+        """The steps about all that had these names."""
+        keys = {(thing.kind, thing.namespace, thing.name): thing for thing in things}
+        wanted = {
+            key: await self._indexed.positions_of(thing, until=self.end)
+            for key, thing in keys.items()
+            if key not in self._read
+        }
+        # Together, since the pods of one application tend to share their records.
+        await self._add_at(position for positions in wanted.values() for position in positions)
+        for key, positions in wanted.items():
+            self._read[key] = [self._steps[each] for each in positions if each in self._steps]
+        return [step for key in keys for step in self._read[key]]
+
+    async def _add_at(self, positions: Iterable[Position]) -> None:
+        steps = await self._indexed.steps_at(set(positions) - self._steps.keys())
+        self._steps.update((step.position, step) for step in steps if not step.ignored)
+
+    async def _add_marks(self, condition: str) -> None:
+        sql = f"SELECT position FROM marks WHERE {condition} AND position <= ?"
+        await self._add_at(row[0] for row in await self._indexed.store.rows(sql, self.end))
+
+    async def _add_application(self, id: str) -> list[Step]:
+        rows = await self._indexed.store.rows(
+            "SELECT DISTINCT kind, namespace, name FROM mentions "
+            "WHERE uid = ? AND uid != '' AND kind IN ('application', 'workerset')",
+            id,
+        )
+        things = [Thing(*row) for row in rows]
+        return await self._add(*things, *(replace(thing, kind="gang") for thing in things))
+
+    async def _add_pods(self, pods: list[Thing]) -> None:
+        events = [step.event for step in await self._add(*pods)]
+        uids = {pod.uid for pod in pods}
+        seen = (event.pod for event in events if isinstance(event, PodObserved))
+        for id in dict.fromkeys(pod.application for pod in seen if pod.uid in uids):
+            await self._add_application(id)
+
+    async def _linked_pods(self) -> list[Thing]:
+        """Other pods whose spans these link to, such as one that made room or needed it."""
+        events = [step.event for step in self._steps.values() if step.event]
+        causes = {parse_position(at) for event in events for at in event.causes if is_position(at)}
+        outside = sorted(causes - self._steps.keys())[-5 * _MOST_LINKED_PODS :]
+        events += [step.event for step in await self._indexed.steps_at(outside) if step.event]
+        firsts = dict.fromkeys(thing for event in events for thing in event.about()[:1])
+        new = (
+            thing
+            for thing in firsts
+            if thing.kind == "pod" and thing.uid
+            if (thing.kind, thing.namespace, thing.name) not in self._read
+        )
+        return list(islice(new, _MOST_LINKED_PODS))
+
+    async def _members(self, id: str, own: list[Step], limit: int) -> list[Thing]:
+        """The newest first. The index does not list them, so its lifetime is searched."""
+        first, last, alone = 0, sequence_of(self.end), False
+        early: dict[Thing, None] = {}
+        removed = True
+        for step in sorted(own, key=lambda step: step.position):
+            event = step.event
+            if isinstance(event, ApplicationDeclared) and event.application.id == id:
+                if removed:
+                    first, early = sequence_of(step.position), {}
+                last, removed = sequence_of(self.end), False
+                alone = event.application.source == "Pod"
+                early |= dict.fromkeys(each for each in things_of(step) if each.kind == "pod")
+                if alone:
+                    early[replace(event.application.thing(), kind="pod")] = None
+            elif isinstance(event, ApplicationRemoved) and event.id == id:
+                last, removed = sequence_of(step.position), True
+        found: dict[Thing, None] = {}
+        while first and not alone and last >= first and len(found) <= limit:
+            start = max(first, last - _RECORDS_AT_ONCE + 1)
+            found |= dict.fromkeys(reversed(await self._pods_seen(id, start, last)))
+            last = start - 1
+        return list(found | early)
+
+    async def _pods_seen(self, id: str, first: int, last: int) -> list[Thing]:
+        sign = b'"application":' + msgspec.json.encode(id)
+        stretch = Bounds(self._indexed.bounds.log_id, first, last, 0)
+        pods = []
+        async with aclosing(stored_entries(self._indexed.log, stretch, first)) as entries:
+            async for entry in entries:
+                record = decode_record(entry.data) if sign in entry.data else None
+                events = record.events if record and isinstance(record.events, list) else []
+                for position, event in enumerate(events, position_at(entry.sequence)):
+                    member = isinstance(event, PodObserved) and event.pod.application == id
+                    if member and position <= self.end:
+                        pods.append(event.about()[0])
+        return pods
+
+
+def _of_thing(spans: list[Span], thing: Thing, pods: list[Thing], more_pods: bool) -> list[Span]:
+    """Its own spans and its pods', with their ancestors."""
+    uids = {pod.uid for pod in pods}
+    whole = thing.kind in (*_APPLICATION_KINDS, *_SERVING_KINDS)
+    # An application from a label may have had earlier lives, each with a root of its own.
+    roots = [s for s in spans if s.name == "application declared" and s.scope.group == thing.uid]
+    root_id = roots[-1].scope.context.span_id if roots else None
+    earlier = {root.scope.context.span_id for root in roots} - {root_id}
+
+    def shown(span: Span) -> bool:
+        about = span.scope.thing
+        if about.kind != "pod":
+            own = whole and span.scope.group == thing.uid
+            return own and not earlier & {span.parent_id, span.scope.context.span_id}
+        if about.uid:
+            return about.uid in uids
+        # A creation knows its pod by name alone.
+        made = span.end.event if span.end else None
+        if isinstance(made, PodObserved):
+            return made.pod.uid in uids
+        # With pods left out, the step that ended it may not have been read.
+        return whole and span.scope.group == thing.uid and not more_pods
+
+    by_id = {span.scope.context.span_id: span for span in spans}
+    chosen: dict[str, Span] = {}
+    for each in filter(shown, spans):
+        span: Span | None = each
+        while span and span.scope.context.span_id not in chosen:
+            chosen[span.scope.context.span_id] = span
+            span = by_id.get(span.parent_id)
+    return list(chosen.values())
+
+
+def _as_tree(views: Iterable[SpanView]) -> Iterator[SpanView]:
+    ordered = sorted(views, key=lambda view: (parse_position(view.position), not view.instant))
+    ids = {view.span_id for view in ordered}
+    children: dict[str | None, list[SpanView]] = {}
+    for view in ordered:
+        children.setdefault(view.parent_id if view.parent_id in ids else None, []).append(view)
+
+    def descend(parent_id: str | None, depth: int) -> Iterator[SpanView]:
+        for view in children.pop(parent_id, ()):
+            yield replace(view, depth=depth)
+            yield from descend(view.span_id, depth + 1)
+
+    yield from descend(None, 0)
+    # A submitter can name any parent, even one that makes a ring.
+    while children:
+        yield from descend(next(iter(children)), 0)
