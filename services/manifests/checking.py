@@ -26,6 +26,7 @@ Count = Annotated[int, Meta(ge=0)]
 Amounts = dict[str, str]
 
 _STEP = re.compile(r"\.([^.\[]+)|\[([0-9]+)\]")
+_NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
 _TYPE_WORDS = {
     "str": "text",
     "int": "a whole number",
@@ -177,6 +178,9 @@ def check_object(manifest: Manifest) -> None:
     shaped(manifest, (), manifest.body, _Object)
     if not manifest.name:
         raise manifest.error(("metadata", "name"), "it is missing")
+    if not _NAME.fullmatch(manifest.name):
+        cause = "a name has only lower-case letters, digits, dashes and dots"
+        raise manifest.error(("metadata", "name"), cause)
     if shape := _SHAPES.get(manifest.kind):
         shaped(manifest, (), manifest.body, shape)
     if manifest.kind != "Pod":
@@ -204,7 +208,10 @@ def read_with(
         return read(msgspec.json.encode(value))
     except UNREADABLE as fault:
         cause, _, where = str(fault).partition(" - at `$")
-        steps = [name or int(index) for name, index in _STEP.findall(where.partition("[...]")[0])]
+        steps = [
+            name or int(index)
+            for name, index in _STEP.findall(where.rstrip("`").partition("[...]")[0])
+        ]
         if missing := re.fullmatch("Object missing required field `(.*)`", cause):
             cause, steps = "it is missing", [*steps, missing[1]]
         elif cause.startswith("Expected `"):

@@ -18,7 +18,8 @@ from wakeline.services.manifests.yaml_documents import line_of_field, yaml_docum
 FieldPath = Sequence[str | int]
 Notice = Callable[[str], None]
 
-_STARTS_AS_JSON = re.compile(rb"\s*[{\[]")
+_STARTS_AS_JSON = re.compile(rb"(?:\s|//[^\n]*\n)*+[{\[]")
+_COMMENT_LINE = re.compile(rb"^[ \t]*//.*", re.MULTILINE)
 # Broken JSON may be sound YAML, but a large dump never is, and YAML would take long to say so.
 _LARGEST_FLOW_YAML_BYTES = 8 << 20
 
@@ -96,6 +97,8 @@ class _Parser:
         if not _STARTS_AS_JSON.match(text):
             yield from self._parse_yaml(text)
             return
+        if len(text) <= _LARGEST_FLOW_YAML_BYTES:
+            text = _COMMENT_LINE.sub(b"", text)
         try:
             parts = json_parts(text)
         except Malformed as fault:

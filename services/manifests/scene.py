@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from wakeline.events.errors import InputError
 from wakeline.services.controller.workers.reading import read_worker_set
+from wakeline.services.convert.ray import convert_ray_cluster
 from wakeline.services.kube.interface import NODES, PODS, WORKER_SETS, Json, Resource
 from wakeline.services.manifests.checking import check_object, check_pod, read_with
 from wakeline.services.manifests.expansion import GROUPS, TEMPLATE_HASH, Workload
@@ -47,7 +49,7 @@ class Scene:
         chosen = self._choose(manifests)
         for resource in TAKEN:
             for (_, name), manifest in chosen[resource.group, resource.kind].items():
-                body = manifest.body | {"apiVersion": resource.api_version}
+                body: Json = manifest.body | {"apiVersion": resource.api_version}
                 body["metadata"] = body["metadata"] | {"name": name}
                 self.put(resource, self._admit(resource, manifest, body), manifest)
         workloads = {
@@ -67,10 +69,7 @@ class Scene:
             manifest = self._converted(given)
             kind = (manifest.group, manifest.kind)
             if kind not in namespaced:
-                if "apiVersion" not in manifest.body and manifest.kind in {
-                    k for _, k in namespaced
-                }:
-                    raise manifest.error(("apiVersion",), "it is missing")
+                _refuse_near_miss(manifest, namespaced)
                 skipped.setdefault(manifest.kind, []).append(manifest)
                 continue
             check_object(manifest)
@@ -90,7 +89,17 @@ class Scene:
         return chosen
 
     def _converted(self, manifest: Manifest) -> Manifest:
-        return manifest
+        if (manifest.group, manifest.kind) != ("ray.io", "RayCluster"):
+            return manifest
+        try:
+            worker_set, _ = convert_ray_cluster(manifest.body)
+        except InputError as fault:
+            raise manifest.error((), str(fault)) from None
+        self._notice(
+            f"RayCluster {manifest.name!r} ({manifest.where()}) is read as a WorkerSet. "
+            "`wakeline convert` shows it, and what differs."
+        )
+        return replace(manifest, body=worker_set)
 
     def _name_for(self, manifest: Manifest) -> str:
         if manifest.body["metadata"].get("name"):
@@ -189,6 +198,19 @@ class Scene:
         self._pods_to_come += count
         if self._pods_to_come > MAX_PODS:
             raise manifest.error(path, f"the workloads come to more than {MAX_PODS:,} pods")
+
+
+def _refuse_near_miss(manifest: Manifest, taken: Iterable[Key]) -> None:
+    """Skipping a misspelled Pod would give a wrong answer. Other projects' kinds are no slip."""
+    if "." in manifest.group:
+        return
+    for group, kind in taken:
+        if kind.lower() == manifest.kind.lower().strip():
+            if kind != manifest.kind:
+                raise manifest.error(("kind",), f"it must be written {kind}")
+            raise manifest.error(
+                ("apiVersion",), f"it must be {f'{group}/VERSION' if group else 'v1'}"
+            )
 
 
 def _key(body: Json, namespaced: bool) -> Key:

@@ -30,6 +30,12 @@ _BOOLEANS = {
     for word in words
     for spell in (str.lower, str.title, str.upper)
 }
+_HINTS = (
+    (b"\t", "Indent with spaces, not tabs"),
+    ("\N{NO-BREAK SPACE}".encode(), "Replace the no-break spaces there with plain ones"),
+    (b"```", "Remove the Markdown fence"),
+    (b"{{", "If this is a template, render it first"),
+)
 _INTEGER = re.compile(r"[-+]?(?:0x[0-9a-fA-F]{1,15}|0o[0-7]{1,20}|[0-9][0-9_]{0,17})")
 _OCTAL = re.compile(r"[-+]?0[0-7]+")
 _FLOAT = re.compile(r"[-+]?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][-+]?[0-9]{1,2})?")
@@ -149,7 +155,7 @@ def yaml_documents(data: bytes) -> Iterator[tuple[Any, int, dict[int, int]]]:
     """Each document with its first line, and the lines of its items by their identity."""
     builder = _Builder()
     try:
-        for event in yaml.parse(data, Loader=_Loader):
+        for event in _events(data):
             kind = type(event)
             if kind is yaml.ScalarEvent:
                 builder.scalar(event)
@@ -168,8 +174,8 @@ def yaml_documents(data: bytes) -> Iterator[tuple[Any, int, dict[int, int]]]:
     except yaml.MarkedYAMLError as fault:
         line = fault.problem_mark.line + 1 if fault.problem_mark else 1
         cause = " ".join(filter(None, (fault.problem, fault.context)))
-        if data.split(b"\n", line)[line - 1 :][:1] and b"\t" in data.split(b"\n", line)[line - 1]:
-            cause += ". Indent with spaces, not tabs"
+        nearby = b"\n".join(data.split(b"\n", line)[max(0, line - 2) : line])
+        cause += next((f". {hint}" for mark, hint in _HINTS if mark in nearby), "")
         raise Malformed(line, f"it is not valid YAML: {cause}") from None
     except yaml.reader.ReaderError as fault:
         line = data.count(b"\n", 0, fault.position) + 1
@@ -182,7 +188,7 @@ def line_of_field(data: bytes, first_line: int, path: Sequence[str | int]) -> in
     places: list[str | int | None] = []
     base, matched, line = -1, 0, first_line
     try:
-        for event in yaml.parse(data, Loader=_Loader):
+        for event in _events(data):
             if isinstance(event, yaml.CollectionEndEvent):
                 places.pop()
                 if len(places) == base:
@@ -192,7 +198,7 @@ def line_of_field(data: bytes, first_line: int, path: Sequence[str | int]) -> in
             mark: Any = event.start_mark
             is_key = isinstance(event, yaml.ScalarEvent) and places[-1:] == [None]
             if is_key:
-                places[-1] = event.value  # type: ignore[attr-defined]
+                places[-1] = getattr(event, "value", "")
             if base >= 0 and places[base:] == list(path[: matched + 1]):
                 matched, line = matched + 1, mark.line + 1
             if isinstance(event, yaml.CollectionStartEvent):
@@ -205,6 +211,11 @@ def line_of_field(data: bytes, first_line: int, path: Sequence[str | int]) -> in
     except yaml.YAMLError:
         pass  # Some JSON is not YAML. The line found so far is still a true one.
     return line
+
+
+def _events(data: bytes) -> Iterator[Any]:
+    events: Iterator[Any] = yaml.parse(data, Loader=_Loader)
+    return events
 
 
 def _typed(text: str) -> Any:

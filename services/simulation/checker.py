@@ -9,7 +9,7 @@ from wakeline.projections.fold import Fold
 from wakeline.services.kube.interface import NODES, PODS, Json
 from wakeline.services.simulation.arithmetic import Amounts, requests, uid_of
 from wakeline.services.simulation.discovery import subclasses_in
-from wakeline.services.simulation.ledger import Ledger, Placement
+from wakeline.services.simulation.ledger import NEVER, Ledger, Placement, choices_in, place_of
 from wakeline.services.simulation.loop import Process, Stuck
 from wakeline.services.simulation.network import Call
 from wakeline.services.simulation.store import Write
@@ -78,6 +78,8 @@ class Checker:
         self.fold = Fold(world.log.log_id)
         # The placements that the log has forgotten, by pod UID and node.
         self.forgotten: dict[tuple[str, str], Placement] = {}
+        # For each term that a rollback cut short, the last sequence that survived.
+        self._cut_at: dict[str, int] = {}
         if rules is None:
             rules = subclasses_in(f"{__package__}.rules", Rule).values()
         self.rules = [rule(self) for rule in rules]
@@ -103,13 +105,21 @@ class Checker:
                 raise failure
             await self.world.run_for(2)
 
+    def placements_in(self, appended: Appended) -> list[Json]:
+        """Those whose `seen` can be looked up: a rollback may have replaced that record."""
+        cut_at = self._cut_at.get(appended.record["term"] if appended.record else "", NEVER[0])
+        placements = filter(choices_in, appended.events)
+        return [event for event in placements if place_of(event["seen"])[0] <= cut_at]
+
     def _on_entry(self, entry: Entry) -> None:
         if entry.writer == "era":
             self._remember_placements()
         call = self.world.network.landing
         try:
             record = self.ledger.take(entry)
-            appended = Appended(entry, record, self.fold.apply(entry), call and call.sender)
+            appended = Appended(
+                entry, record, self.fold.apply(entry), call.sender if call else None
+            )
         except Exception as fault:
             self.world.fail(fault)
             return
@@ -139,6 +149,8 @@ class Checker:
         for entry in self.world.log.entries:
             self.ledger.take(entry)
             self.fold.apply(entry)
+        for term, _ in self.ledger.era.terms.values():
+            self._cut_at[term] = min(self.fold.sequence, self._cut_at.get(term, NEVER[0]))
         self._hold(lambda rule: rule.on_forgetting())
 
     def _remember_placements(self) -> None:

@@ -1,5 +1,6 @@
 """The faults of a seeded run. Each acts at once, and some mend themselves a little later."""
 
+import logging
 import random
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,9 +8,13 @@ from dataclasses import replace
 from wakeline.events.base import ERA
 from wakeline.events.record import encode_event, encode_record
 from wakeline.events.types.lifecycle import EraStarted
-from wakeline.services.kube.interface import NODES, Json
-from wakeline.services.simulation.arithmetic import name_of
+from wakeline.services.kube.interface import NODES, PODS, Json
+from wakeline.services.simulation.arithmetic import labels_of, name_of
+from wakeline.services.simulation.network import Call
+from wakeline.services.simulation.workload import CHURN
 from wakeline.services.simulation.world import World
+
+logger = logging.getLogger(__name__)
 
 _LONGEST_OUTAGE_S = 6
 _NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
@@ -21,7 +26,7 @@ class Faults:
     KINDS = (
         *("crash", "crash_at_write", "stop", "pause", "partition", "clock_jump"),
         *("bad_log_link", "bad_kube_link", "broken_watches", "expired_watches", "node_flap"),
-        *("wiped_log", "rolled_back_log", "new_era", "damaged_snapshot"),
+        *("wiped_log", "rolled_back_log", "new_era", "damaged_snapshot", "held_call"),
     )
 
     def __init__(self, world: World, chance: random.Random) -> None:
@@ -29,22 +34,39 @@ class Faults:
         self._chance = chance
         self._mends: list[Callable[[], object]] = []
         self._flapping: set[str] = set()
+        self._ended = False
+        self.injected: list[str] = []
 
-    def inject(self, kind: str) -> str:
-        done: str = getattr(self, kind)()
-        return done
+    def inject(self, kind: str) -> None:
+        self._note(getattr(self, kind)())
 
     def end(self) -> None:
         """Mend everything now."""
-        world = self._world
+        world, self._ended = self._world, True
         world.network.calm()
         while self._mends:
             self._mends.pop(0)()
         for instance in world.instances.values():
             instance.before_write = instance.after_write = None
 
-    def crash(self) -> str:
-        name = self._victim()
+    def held_call(self) -> str:
+        """Chance alone seldom strikes while a call is in flight, so this fault lies in wait."""
+        world, chance = self._world, self._chance
+        left = chance.randint(1, 3)
+
+        def hold_s(call: Call) -> float:
+            nonlocal left
+            if not left or call.target != "pods" or call.verb == "patch":
+                return 0
+            left -= 1
+            world.later(0, lambda: self._strike(call))
+            return chance.choice([0.1, 0.6, 2, 5])
+
+        world.network.hold_s = hold_s
+        return f"the next {left} calls on pods will be held back"
+
+    def crash(self, name: str = "") -> str:
+        name = name or self._victim()
         self._world.crash(name)
         return f"{name} is killed {self._mend_later(lambda: self._world.start(name))}"
 
@@ -59,8 +81,8 @@ class Faults:
         # As a kubelet would, kill it if it takes too long to stop.
         return f"{name} is stopped {self._mend_later(lambda: self._world.restart(name))}"
 
-    def pause(self) -> str:
-        name = self._victim()
+    def pause(self, name: str = "") -> str:
+        name = name or self._victim()
         self._world.pause(name)
         return f"{name} is paused {self._mend_later(lambda: self._world.resume(name))}"
 
@@ -103,12 +125,12 @@ class Faults:
         self._world.cluster.compact()
         return "all watches break, and their versions expire"
 
-    def node_flap(self) -> str:
+    def node_flap(self, name: str = "") -> str:
         api = self._world.api
         steady = [node for node in api.items(NODES) if name_of(node) not in self._flapping]
         if not steady:
             return "no node is left to flap"
-        node = self._chance.choice(steady)
+        node = self._chance.choice([each for each in steady if name_of(each) == name] or steady)
         name = name_of(node)
         how = self._chance.choice(["removed", "made again", "cordoned", "not ready", "shrunk"])
         spec: Json = {"cordoned": {"unschedulable": True}, "not ready": {"taints": [_NOT_READY]}}
@@ -160,6 +182,32 @@ class Faults:
             sections[section] = bytes(data[: at + 1] if self._flip() else data)
         self._world.restart(name)
         return f"{name} restarts with a damaged snapshot"
+
+    def _strike(self, call: Call) -> None:
+        sender = call.sender.name
+        strikes: list[Callable[[], str]] = [
+            lambda: self.crash(sender),
+            lambda: self.pause(sender),
+            lambda: self.node_flap(call.node),
+            lambda: self._make_again(call),
+            self._chance.choice([self.wiped_log, self.rolled_back_log, self.new_era]),
+        ]
+        for strike in self._chance.sample(strikes, 0 if self._ended else 2):
+            self._note(f"while the {call.verb} of pod {call.name} is held back, {strike()}")
+
+    def _make_again(self, call: Call) -> str:
+        api = self._world.api
+        old = api.find(PODS, call.namespace, call.name)
+        if old is None or CHURN not in labels_of(old):
+            return "nothing happens"
+        api.delete(PODS, call.namespace, call.name, grace_s=0)
+        spec = {key: value for key, value in old["spec"].items() if key != "nodeName"}
+        api.add(PODS, {"metadata": old["metadata"], "spec": spec})
+        return "it is made again"
+
+    def _note(self, done: str) -> None:
+        self.injected.append(done)
+        logger.info("Fault: %s.", done)
 
     def _victim(self) -> str:
         """Leaders more often than standbys, since more hangs on them."""

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from dataclasses import replace
 from typing import TypeVar
 
 from wakeline.services.kube.interface import (
@@ -98,7 +99,7 @@ class KubePort:
         await self._write(call, lambda: self._api.delete(resource, namespace, name, uid, grace_s))
 
     async def bind(self, namespace: str, name: str, uid: str, version: str, node: str) -> None:
-        call = self._call("bind", PODS, namespace, name, uid)
+        call = replace(self._call("bind", PODS, namespace, name, uid), node=node, version=version)
         await self._write(call, lambda: self._api.bind(namespace, name, uid, version, node))
 
     async def evict(self, namespace: str, name: str, uid: str) -> None:

@@ -172,7 +172,8 @@ class Ledger:
     def _application_event(self, verb: str, event: Json, at: Place) -> None:
         if verb == "declared":
             self.era.applications.setdefault(event["application"]["id"], at)
-        elif verb == "removed" and self.era.applications.pop(event["id"], None):
+        elif verb == "removed" and event["id"] in self.era.applications:
+            del self.era.applications[event["id"]]
             self.era.applications_removed[event["id"]] = at
 
     def _writer_event(self, verb: str, event: Json, record: Json, at: Place) -> None:

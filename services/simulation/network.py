@@ -46,6 +46,9 @@ class Call:
     namespace: str = ""
     name: str = ""
     uid: str = ""
+    # Of a bind.
+    node: str = ""
+    version: str = ""
 
 
 class Network:
@@ -56,12 +59,17 @@ class Network:
         self.kube = Weather()
         self.chance = chance
         self.landing: Call | None = None
+        # The writes on their way, and a count of all that must land before the world is at rest.
+        self.writes: list[Call] = []
         self.in_flight = 0
+        # Says for how long a write is held back, if at all. Its sender gives up meanwhile.
+        self.hold_s: Callable[[Call], float] = _never
         self.loop = asyncio.get_running_loop()
 
     def calm(self) -> None:
         self.log = Weather(self.log.latency_s)
         self.kube = Weather(self.kube.latency_s)
+        self.hold_s = _never
 
     def happens(self, rate: float) -> bool:
         return rate > 0 and self.chance.random() < rate
@@ -114,15 +122,15 @@ class Link:
         refuse_if_crashed()
         network, weather = self.network, self.weather(server)
         if server not in self.cut and not network.happens(weather.drop):
-            if network.happens(weather.late):
+            if held_s := network.hold_s(call):
+                self._send(call, effect, held_s)
+            elif network.happens(weather.late):
                 self._send(call, effect, _TIMEOUT_S + network.long_delay_s(weather))
             else:
-                travel_s = network.travel_s(weather)
-                answer = self._send(call, effect, travel_s)
-                if network.happens(weather.repeat):
-                    self._send(call, effect, travel_s + network.long_delay_s(weather))
-                outcome = await answer
+                outcome = await self._send(call, effect, network.travel_s(weather))
                 refuse_if_crashed()
+                if not isinstance(outcome, Exception) and network.happens(weather.repeat):
+                    self._send(call, effect, network.long_delay_s(weather))
                 if not network.happens(weather.lost_reply):
                     if isinstance(outcome, Exception):
                         raise outcome
@@ -138,6 +146,7 @@ class Link:
 
         def land() -> None:
             network.in_flight -= 1
+            network.writes.remove(call)
             network.landing = call
             outcome: Result | Exception
             try:
@@ -150,11 +159,16 @@ class Link:
                 answer.set_result(outcome)
 
         network.in_flight += 1
+        network.writes.append(call)
         if delay_s:
             network.loop.call_later(delay_s, land, context=Context())
         else:
             network.loop.call_soon(land, context=Context())
         return answer
+
+
+def _never(call: Call) -> float:
+    return 0
 
 
 def _nothing(call: Call) -> None:

@@ -71,8 +71,10 @@ async def _play(run: Run, wanted: Sequence[str], kinds: Sequence[str] | None) ->
     run.workloads = list(wanted or _pick_workloads(world, known))
     workloads = [known[name](world, world.chance(name)) for name in run.workloads]
     picked = chance.sample(Faults.KINDS, chance.randint(2, 6))
+    picked += ["held_call"] * chance.randrange(2)
     kinds = picked if kinds is None else kinds
     faults = Faults(world, world.chance("faults"))
+    run.faults = faults.injected
     try:
         for workload in workloads:
             workload.prepare()
@@ -82,8 +84,7 @@ async def _play(run: Run, wanted: Sequence[str], kinds: Sequence[str] | None) ->
             await world.run_for(chance.choice(_PAUSES_S[:-2]))
         for _ in range(_STEPS):
             if kinds and chance.random() < _FAULTY_SHARE_OF_STEPS:
-                run.faults.append(faults.inject(chance.choice(kinds)))
-                logger.info("Fault: %s.", run.faults[-1])
+                faults.inject(chance.choice(kinds))
             else:
                 chance.choice(workloads).step()
             await world.run_for(chance.choice(_PAUSES_S))

@@ -110,9 +110,9 @@ class VolumeController:
         }
         node = self._api.find(NODES, "", node_name or "")
         zone = node and node["metadata"].get("labels", {}).get(_ZONE)
-        allowed = next(iter(storage_class.get("allowedTopologies", ())), {})
-        within = [{"key": _ZONE, "values": [zone]}] if zone else []
-        if within := within or ([] if node else allowed.get("matchLabelExpressions")):
+        allowed = storage_class.get("allowedTopologies") or [{}]
+        within: list[Json] = [] if node else allowed[0].get("matchLabelExpressions", [])
+        if within := [{"key": _ZONE, "values": [zone]}] if zone else within:
             term = {"matchExpressions": [each | {"operator": "In"} for each in within]}
             spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
         return self._api.create(VOLUMES, "", {"metadata": {"name": name}, "spec": spec})

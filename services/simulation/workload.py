@@ -6,6 +6,9 @@ from typing import ClassVar
 from wakeline.services.kube.interface import Json, Resource, Scope
 from wakeline.services.simulation.world import World
 
+# A fault may delete a pod with this label and make it again under the same name.
+CHURN = "churn"
+
 
 class Workload:
     """Subclass it in a module of `workloads/`. Draw only from `self.chance`, and stay small.

@@ -196,7 +196,8 @@ class World:
         self, name: str, number: int, *, after: bool, restart_after_s: float | None = 0.1
     ) -> None:
         """Crash it just before or after its write with this number, counting from 1, from now."""
-        instance, sent = self.instance(name), []
+        instance = self.instance(name)
+        sent: list[Call] = []
 
         def crash(call: Call) -> None:
             if len(sent) == number and call is sent[-1]:

@@ -26,6 +26,8 @@ from wakeline.services.simulation.loop import Process
 from wakeline.services.simulation.network import Call
 from wakeline.services.simulation.store import Write
 
+_REVOKED = "placement.revoked"
+
 
 class Binds(Rule):
     """A pod is bound once, where a standing placement holds room, and breaks no anti-affinity."""
@@ -106,6 +108,29 @@ class Binds(Rule):
                     f"pod {name_of(pod)} was bound to {placement.node}, against anti-affinity "
                     f"with pod {name_of(other)} on {node_of(other)}"
                 )
+
+
+class Reservation(Rule):
+    """A placement is revoked only when no bind for it, of any shim, can land any more."""
+
+    def on_record(self, appended: Appended) -> None:
+        for event in appended.events:
+            pod = self.checker.pods.get(event["uid"]) if event["type"] == _REVOKED else None
+            if pod is None:
+                continue
+            logged = self.checker.ledger.era.pods.get(event["uid"])
+            if logged is None or logged.node:
+                continue
+            current = (uid_of(pod), event["node"], pod["metadata"]["resourceVersion"])
+            for call in self.world.network.writes:
+                if (call.uid, call.node, call.version) == current and not self._is_stray(call):
+                    raise Violation(
+                        f"the room of pod {name_of(pod)} on {call.node} was given up while a bind "
+                        f"from {call.sender.name} could still land"
+                    )
+
+    def _is_stray(self, call: Call) -> bool:
+        return (call.uid, call.node) in self.checker.forgotten
 
 
 class Identity(Rule):

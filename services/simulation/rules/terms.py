@@ -2,7 +2,7 @@
 
 from wakeline.events.terms import Ignored
 from wakeline.services.simulation.checker import Appended, Checker, Rule, Violation
-from wakeline.services.simulation.ledger import choices_in, place_of
+from wakeline.services.simulation.ledger import place_of
 from wakeline.services.simulation.loop import Process
 
 
@@ -33,7 +33,7 @@ class NobodyActsBlind(Rule):
 
     def on_record(self, appended: Appended) -> None:
         era = self.checker.ledger.era
-        for event in filter(choices_in, appended.events):
+        for event in self.checker.placements_in(appended):
             seen = place_of(event["seen"])
             if not era.in_sync("shim", seen):
                 raise Violation(f"a placement rests on {event['seen']}, with the shim out of sync")

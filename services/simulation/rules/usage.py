@@ -48,7 +48,7 @@ class Holds(Rule):
             if hold.thing.kind == "pod"
         }
         require_equal("the hold on pod", held, expected)
-        for event in appended.events:
+        for event in self.checker.placements_in(appended):
             for uid, _ in choices_in(event):
                 if pod_known := era.pods.get(uid):
                     seen, application = place_of(event["seen"]), pod_known.application

@@ -5,7 +5,7 @@ from typing import ClassVar
 from wakeline.services.kube.interface import NODES, PODS, Json
 from wakeline.services.simulation import objects
 from wakeline.services.simulation.arithmetic import is_finished, name_of, node_of
-from wakeline.services.simulation.workload import Workload
+from wakeline.services.simulation.workload import CHURN, Workload
 
 _APPLICATION = "wakeline.dev/application"
 
@@ -25,7 +25,7 @@ class _Churn(Workload):
 
     def step(self) -> None:
         action = self.chance.choice(["make", "make", "burst", "remake", "delete", "finish"])
-        pod = self.pick(PODS, f"churn={self.prefix}")
+        pod = self.pick(PODS, f"{CHURN}={self.prefix}")
         if action in ("make", "burst") or pod is None:
             for _ in range(3 if action == "burst" else 1):
                 self._make(self._any_name())
@@ -42,7 +42,7 @@ class _Churn(Workload):
     def _make(self, name: str) -> None:
         if self.api.find(PODS, "default", name):
             self.api.delete(PODS, "default", name, grace_s=0)
-        self.api.add(PODS, self.manifest(name, {"churn": self.prefix}))
+        self.api.add(PODS, self.manifest(name, {CHURN: self.prefix}))
 
 
 class Pods(_Churn):
@@ -86,6 +86,6 @@ class ForeignPods(_Churn):
 
     def manifest(self, name: str, labels: dict[str, str]) -> Json:
         node = self.pick(NODES)
-        where = {"nodeName": name_of(node)} if node and self.chance.random() < 0.8 else {}
+        where: Json = {"nodeName": name_of(node)} if node and self.chance.random() < 0.8 else {}
         cpu = self.chance.choice(["500m", "2"])
         return objects.pod(name, cpu, labels=labels, schedulerName="default-scheduler", **where)
