@@ -29,7 +29,7 @@ def placed_by_kube_scheduler(nodes, pods):
         with BindTimes(plane) as binds, KubeScheduler(plane) as scheduler:
             scheduler.start()
             binds.wait_for(len(pods), quiet_s=20)
-        return list(plane.placements())
+        return list(binds.by_name)
 
 
 def main():
