@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 from wakeline.events.errors import WakelineError
 
-_REPEAT_WARNING_AFTER_S = 60
+_REPEAT_AFTER_S = 60
+_MOST_CAUSES = 20
 
 
 class Backoff:
@@ -28,18 +29,27 @@ class Backoff:
 
 
 class Complaint:
-    """Tells of a fault when it begins, changes or ends, and once a minute while it lasts."""
+    """Tells of each cause of a fault at most once a minute, and of its end.
 
-    def __init__(self, logger: logging.Logger, activity: str) -> None:
+    Complaints that share `said_at_s` do not repeat each other, as when one server fails them all.
+    """
+
+    def __init__(
+        self, logger: logging.Logger, activity: str, said_at_s: dict[str, float] | None = None
+    ) -> None:
         self._logger = logger
         self._activity = activity
-        self._said_at_s = 0.0
+        self._said_at_s = {} if said_at_s is None else said_at_s
+        self._has_spoken = False
         self.cause = ""
 
     def report(self, fault: object) -> None:
-        now_s = asyncio.get_running_loop().time()
-        if str(fault) != self.cause or now_s - self._said_at_s > _REPEAT_WARNING_AFTER_S:
-            self.cause, self._said_at_s = str(fault), now_s
+        now_s, said_at_s = asyncio.get_running_loop().time(), self._said_at_s
+        self.cause = str(fault)
+        for cause in [c for c, at_s in said_at_s.items() if now_s - at_s > _REPEAT_AFTER_S]:
+            del said_at_s[cause]
+        if self.cause not in said_at_s and len(said_at_s) < _MOST_CAUSES:
+            said_at_s[self.cause], self._has_spoken = now_s, True
             self._logger.warning("%s failed, and is tried again: %s", self._activity, fault)
 
     @contextmanager
@@ -53,6 +63,7 @@ class Complaint:
             self.clear()
 
     def clear(self) -> None:
-        if self.cause:
-            self.cause = ""
+        self.cause = ""
+        if self._has_spoken:
+            self._has_spoken = False
             self._logger.info("%s works again.", self._activity)

@@ -110,9 +110,11 @@ async def synchronize(writer: Writer, kinds: Sequence[Kind[Any]]) -> None:
     # One record, so that the writer never looks in sync while a kind has yet to start.
     claim = causes(writer.term.claimed_at)
     await writer.append(SyncStarted(kind.name, "a new term", causes=claim) for kind in kinds)
+    said_at_s: dict[str, float] = {}
     async with asyncio.TaskGroup() as tasks:
         for kind in kinds:
-            tasks.create_task(_Syncer(writer, kind).run())
+            complaint = Complaint(logger, f"Syncing {kind.name}", said_at_s)
+            tasks.create_task(_Syncer(writer, kind).run(complaint))
 
 
 class _Syncer(Generic[F]):
@@ -122,9 +124,9 @@ class _Syncer(Generic[F]):
         self._writers = writer.state.writers
         self._cursor_logged_s = 0.0
 
-    async def run(self) -> None:
+    async def run(self, complaint: Complaint) -> None:
         loop = asyncio.get_running_loop()
-        backoff, complaint = Backoff(), Complaint(logger, f"Syncing {self._name}")
+        backoff = Backoff()
         while True:
             began_s = loop.time()
             try:
