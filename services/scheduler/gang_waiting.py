@@ -117,6 +117,9 @@ def hold_back(
         return record.until_ms
     elif event := _plan_hold(draft, record, pods, barrier, pause):
         draft.conclude(event)
+    elif draft.placed:
+        # Pods that this round has placed can be supposed gone only once they are folded.
+        return now_ms
     else:
         let_go(draft, gang)
     return None
