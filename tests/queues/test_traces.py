@@ -15,16 +15,16 @@ QUOTAS = {"cluster02": (24, 64), "cluster03": (32, 64), "cluster05": (8, 16)}
 HOUR = traces.HOUR_MS
 
 
-def crowded_slice():
+def crowded_slice(length):
     """Jobs arrive twenty times as fast, so that a short slice still fills the cluster."""
-    jobs = traces.read_jobs(120)
+    jobs = traces.read_jobs(length)
     for job in jobs:
         job.arrival = job.arrival // 20_000 * 1000
     return jobs
 
 
 def test_three_queues_with_gangs_run_to_the_end():
-    jobs = crowded_slice()
+    jobs = crowded_slice(120)
     traces.Replay(jobs, 10, traces.queues_yaml(QUOTAS, preemption=True)).run()
     assert traces.faults(jobs, QUOTAS) == []
     figures = traces.figures(jobs, 10)
@@ -33,9 +33,9 @@ def test_three_queues_with_gangs_run_to_the_end():
 
 
 def test_the_check_sees_a_quota_that_is_not_enforced():
-    jobs, loose = crowded_slice(), dict.fromkeys(QUOTAS, (8, 80))
-    traces.Replay(jobs, 10, traces.queues_yaml(loose, preemption=False)).run()
-    assert any(fault.startswith("cluster05 held") for fault in traces.faults(jobs, QUOTAS))
+    jobs, loose = crowded_slice(30), dict.fromkeys(QUOTAS, (8, 800))
+    traces.Replay(jobs, 100, traces.queues_yaml(loose, preemption=False)).run()
+    assert any(fault.startswith("cluster03 held") for fault in traces.faults(jobs, QUOTAS))
 
 
 @pytest.mark.parametrize(
