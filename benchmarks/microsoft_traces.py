@@ -191,6 +191,26 @@ class Replay:
         self.events += len(events)
 
 
+def run_greedily(jobs, nodes, quotas):
+    """The peer: one pool with no node boundaries, where any job that fits starts, oldest first."""
+    agenda = [(job.arrival, order, job) for order, job in enumerate(jobs)]
+    waiting, used = [], Counter()
+    while agenda:
+        now, order, job = heapq.heappop(agenda)
+        if job.runs:
+            used[job.queue] -= job.gpus
+        else:
+            waiting.append((order, job))
+        free = nodes * GPUS_PER_NODE - used.total()
+        for order, job in waiting:
+            if job.gpus <= free and used[job.queue] + job.gpus <= quotas[job.queue][1]:
+                used[job.queue] += job.gpus
+                free -= job.gpus
+                job.runs.append((now, now + job.duration, []))
+                heapq.heappush(agenda, (now + job.duration, order, job))
+        waiting = [each for each in waiting if not each[1].runs]
+
+
 def faults(jobs, quotas):
     """What went wrong, judged from the jobs' runs alone, with none of Wakeline's code."""
     found = [f"{job.name} never finished" for job in jobs if job.worked != job.duration]
@@ -274,7 +294,9 @@ def main():
     replay.run()
     cost = {"events": replay.events, "cpu_s": round(time.process_time() - began_s, 1)}
     found = faults(jobs, QUOTAS)
-    text = json.dumps(figures(jobs, NODES) | cost | {"faults": found[:20]}, indent=1)
+    run_greedily(peer := read_jobs(options.jobs), NODES, QUOTAS)
+    ours = figures(jobs, NODES) | cost | {"faults": found[:20]}
+    text = json.dumps({"Wakeline": ours, "greedy pool": figures(peer, NODES)}, indent=1)
     print(text)
     if options.json:
         options.json.write_text(text + "\n")

@@ -136,3 +136,16 @@ def test_the_report_reads_well_as_text(capsys):
     assert "The queue file was refused at line 1: partitions must be a list." in lines
     assert "root.a 0 1 - cpu=1 cpu=2" in lines
     assert "root.gone (missing) 1 0 cpu=1,pods=1 - -" in lines
+
+
+def test_a_waiting_pod_is_not_woken_while_its_answer_stands():
+    log = Transcript()
+    log.say("controller", FILE)
+    log.say("shim", pod_in("running", "a", node="n1"))
+    waiting = pod_in("waiting", "a", cpu=500).pod
+    with closing(QueuePolicy(log.state)) as policy:
+        stamps = [policy.stamp(waiting)]
+        for name in "ab":
+            policy.assume(pod_in(name, "a", cpu=400).pod)
+            stamps.append(policy.stamp(waiting))
+        assert stamps[0] == stamps[1] != stamps[2]

@@ -17,6 +17,9 @@ from wakeline.services.scheduler.queues.limits import limit_in_the_way, meter_na
 from wakeline.services.scheduler.queues.reclaim import is_owed, may_take
 from wakeline.services.scheduler.queues.shares import lightest_guarantees
 from wakeline.services.scheduler.queues.turns import FairTurns
+from wakeline.services.scheduler.roster import gang_id_of
+
+_MOST_STAMPS = 50_000
 
 
 class QueuePolicy(Policy):
@@ -30,7 +33,7 @@ class QueuePolicy(Policy):
         self._assumed: list[tuple[Account, Pod]] = []
         self._hidden: dict[str, tuple[Account, Pod]] = {}
         self._ledger_revision = 0
-        self._stamps: dict[tuple[Account, bool], Hashable] = {}
+        self._stamps: dict[Hashable, Hashable] = {}
         self._lightest: tuple[Amounts, dict[str, float]] | None = None
         self.refresh()
 
@@ -85,10 +88,23 @@ class QueuePolicy(Policy):
     def stamp(self, pod: Pod) -> Hashable:
         if self._ledger is None:
             return self.layout
-        key = (self._account_of(pod), pod.spec.priority > 0)
+        account = self._account_of(pod)
+        if account.refusal:
+            return self.layout
+        running = tuple(
+            pod.application in self._ledger.tally(meter.key).applications
+            for meter in account.limits
+            if meter.max_applications
+        )
+        # A gang asks for more than this pod shows, and a preemptor counts on what others use.
+        exact = pod.spec.priority > 0 or bool(gang_id_of(pod))
+        key = (account, running, pod.spec.priority > 0, exact or tuple(pod.spec.requests.items()))
         stamp = self._stamps.get(key)
         if stamp is None:
-            stamp = self._stamps[key] = (self.layout, _sums_seen_by(self._ledger, *key))
+            if len(self._stamps) >= _MOST_STAMPS:
+                self._stamps.clear()
+            basis = _basis(self._ledger, account, pod, exact=exact)
+            stamp = self._stamps[key] = (self.layout, running, basis)
         return stamp
 
     def cause(self, pod: Pod) -> Position:
@@ -161,15 +177,21 @@ class QueuePolicy(Policy):
             self.revision += 1
 
 
-def _sums_seen_by(ledger: Ledger, account: Account, outranks: bool) -> Hashable:
-    """The sums themselves, so that an assumption made again each round looks like no change."""
-    if account.refusal:
-        return None
-    sums: list[object] = []
-    may_preempt = outranks
+def _basis(ledger: Ledger, account: Account, pod: Pod, *, exact: bool) -> Hashable:
+    """Values and no counters, so that an assumption made again each round looks like no change.
+
+    For most pods the answer itself will do, and then a busy queue does not keep waking them.
+    """
+    sums: list[int] = []
+    owed = False
     for meter in account.meters:
         tally = ledger.tally(meter.key)
         sums += [tally.used.get(resource, 0) for resource in (*meter.max, *meter.guaranteed)]
         sums.append(len(tally.applications))
-        may_preempt |= any(tally.used.get(r, 0) < due for r, due in meter.guaranteed.items())
-    return (*sums, ledger.pods_past_guarantees if may_preempt else 0)
+        owed |= any(tally.used.get(r, 0) < due for r, due in meter.guaranteed.items())
+    if owed or pod.spec.priority > 0:
+        return (*sums, ledger.pods_past_guarantees)
+    if exact:
+        return tuple(sums)
+    wait = limit_in_the_way(ledger, [(account, pod)])
+    return wait.message if wait else ""
