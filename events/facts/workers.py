@@ -1,6 +1,8 @@
 """What the log knows of a WorkerSet. Its pod templates and queries stay out of the log."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from wakeline.events.base import Fact, Thing
 from wakeline.events.facts.applications import FROM_WORKER_SET, Application
@@ -74,7 +76,7 @@ class Scaling(Fact, frozen=True):
     wish: int
     value: float
     target: float
-    metric: str
+    metric: Annotated[str, Meta(max_length=100)]
     time_ms: int
 
     def describe(self) -> str:

@@ -94,11 +94,11 @@ async def _ensure(kube: Kube, fact: WorkerSet) -> Json:
     # With the UID, a predecessor's pods get no names. Workers must find each other before ready.
     selector = {WORKER_SET_LABEL: fact.name, SET_UID_LABEL: fact.uid}
     spec = {"clusterIP": "None", "selector": selector, "publishNotReadyAddresses": True}
+    new = {"metadata": {"name": fact.name, **ownership}, "spec": spec}
     try:
         found = await kube.get(SERVICES, fact.namespace, fact.name)
     except NotFound:
-        body = {"metadata": {"name": fact.name, **ownership}, "spec": spec}
-        return await kube.create(SERVICES, fact.namespace, body)
+        return await kube.create(SERVICES, fact.namespace, new)
     if owning_set(found) == fact.uid:
         return found
     if not may_take_over(found):
@@ -108,4 +108,8 @@ async def _ensure(kube: Kube, fact: WorkerSet) -> Json:
         )
     unchanged = {"resourceVersion": found["metadata"]["resourceVersion"]}
     body = {"metadata": ownership | unchanged, "spec": spec}
-    return await kube.patch(SERVICES, fact.namespace, fact.name, body)
+    try:
+        return await kube.patch(SERVICES, fact.namespace, fact.name, body)
+    except NotFound:
+        # The garbage collector got there first.
+        return await kube.create(SERVICES, fact.namespace, new)
