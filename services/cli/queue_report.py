@@ -11,7 +11,6 @@ from wakeline.events.position import format_position
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.queue_tree import NOBODY
 from wakeline.projections.state import State
-from wakeline.services.cli.terminal import print_table, say
 
 
 @dataclass
@@ -42,30 +41,6 @@ def queue_report(state: State) -> dict[str, Any]:
         "refusal": refusal,
         "queues": [_shown(rows[path]) for path in sorted(rows, key=lambda path: path.split("."))],
     }
-
-
-def print_queues(report: dict[str, Any]) -> None:
-    """It prints nothing if there is no queue file."""
-    if refusal := report["refusal"]:
-        say()
-        say(f"The queue file was refused at line {refusal['line']}: {refusal['cause']}.")
-        kept = f"The last good one, {report['version']}, stays in force."
-        say(kept if report["version"] else "There is no earlier one, so every pod waits.")
-    if report["version"]:
-        say()
-        headings = ("QUEUE", "RUNNING", "WAITING", "USED", "GUARANTEED", "MAX")
-        print_table(headings, map(_cells, report["queues"]))
-    for warning in report["warnings"]:
-        say(f"Warning: in queue file {report['version']}, {warning}.")
-
-
-def _cells(row: dict[str, Any]) -> tuple[object, ...]:
-    name = row["name"] + " (missing)" * (row["source"] == "missing")
-    amounts = (
-        ",".join(f"{resource}={amount}" for resource, amount in row[key].items()) or "-"
-        for key in ("used", "guaranteed", "max")
-    )
-    return (name, row["running_pods"], row["waiting_pods"], *amounts)
 
 
 def _rows(state: State) -> dict[str, _Row]:

@@ -19,7 +19,7 @@ from wakeline.events.types.cluster import (
 from wakeline.events.types.queues import QueueFileAccepted, QueueFileRefused
 from wakeline.projections.queue_ledger import Ledger
 from wakeline.projections.state import State
-from wakeline.services.cli.queue_report import print_queues, queue_report
+from wakeline.services.cli.queue_report import queue_report
 from wakeline.services.queue_file.reading import read_queue_file
 from wakeline.services.scheduler.queues.policy import QueuePolicy
 
@@ -123,19 +123,6 @@ def test_a_snapshot_keeps_the_refusal_beside_the_last_good_file():
     assert report == queue_report(log.state)
     assert report["version"] == FILE.file.version
     assert report["refusal"]["cause"] == "partitions must be a list"
-
-
-def test_the_report_reads_well_as_text(capsys):
-    log = Transcript()
-    print_queues(queue_report(log.state))
-    assert capsys.readouterr().out == ""
-    log.say("controller", FILE, QueueFileRefused(read_queue_file("partitions: 3")))
-    log.say("shim", pod_in("lost", "root.gone", node="n1"), pod_in("waiting", "a"))
-    print_queues(queue_report(log.state))
-    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "The queue file was refused at line 1: partitions must be a list." in lines
-    assert "root.a 0 1 - cpu=1 cpu=2" in lines
-    assert "root.gone (missing) 1 0 cpu=1,pods=1 - -" in lines
 
 
 def test_a_waiting_pod_is_not_woken_while_its_answer_stands():
