@@ -59,21 +59,25 @@ class Evictions(Projection):
         self._last_left: deque[PodState] = deque(maxlen=1)
         cluster.on_leave.append(self._last_left.append)
 
-    def still_to_evict(self, order: Order) -> list[Victim]:
-        """Victims that have not begun to leave, and that still must.
+    def is_staying(self, victim: Victim) -> bool:
+        pod = self._cluster.pods.get(victim.uid)
+        return pod is not None and not pod.fact.terminating and not pod.fact.finished
 
-        If nobody waits for the room any more, only a gang that is half evicted is finished off.
-        """
-        event, pods = order.event, self._cluster.pods
-        staying, broken = [], set()
-        for victim in event.victims:
-            pod = pods.get(victim.uid)
-            if pod and not pod.fact.terminating and not pod.fact.finished:
-                staying.append(victim)
-            elif victim.gang:
-                broken.add(victim.gang)
-        if not event.waiting or any(uid in self._cluster.pending for uid in event.waiting):
+    def is_needed(self, order: Order) -> bool:
+        """Whether anyone still waits for its room. The release of a gang is always needed."""
+        waiting = order.event.waiting
+        return not waiting or any(uid in self._cluster.pending for uid in waiting)
+
+    def broken_gangs(self, order: Order) -> set[str]:
+        """The gangs that have begun to leave. They are finished off, needed or not."""
+        victims = order.event.victims
+        return {victim.gang for victim in victims if victim.gang and not self.is_staying(victim)}
+
+    def still_to_evict(self, order: Order) -> list[Victim]:
+        staying = list(filter(self.is_staying, order.event.victims))
+        if self.is_needed(order):
             return staying
+        broken = self.broken_gangs(order)
         return [victim for victim in staying if victim.gang in broken]
 
     @folds(BudgetObserved)

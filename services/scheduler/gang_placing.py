@@ -18,9 +18,9 @@ from wakeline.projections.pods import PodState
 from wakeline.services.scheduler.clearing import rooms_of
 from wakeline.services.scheduler.draft import Draft, fits_in_record
 from wakeline.services.scheduler.fit.fitter import PACK, NodePolicy
+from wakeline.services.scheduler.gang import Gang, group_of
 from wakeline.services.scheduler.kept_room import NO_BARRIER, Barrier, Claim
 from wakeline.services.scheduler.pause import Pause
-from wakeline.services.scheduler.roster import Gang, group_of
 
 _FILLED_AT_ONCE = 256
 _LEAST_BYTES_PER_MEMBER = len('{"uid":"","name":"","node":""},')

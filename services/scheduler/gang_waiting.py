@@ -10,11 +10,11 @@ from wakeline.projections.pods import PodState
 from wakeline.services.scheduler.backlog import Backlog
 from wakeline.services.scheduler.clearing import Cost, Removals, Step, clear_room, rooms_of
 from wakeline.services.scheduler.draft import Draft, fits_in_record
+from wakeline.services.scheduler.gang import Gang
 from wakeline.services.scheduler.kept_room import Barrier
 from wakeline.services.scheduler.pause import Pause, earliest
 from wakeline.services.scheduler.preemption import next_order_ms, victim_of
-from wakeline.services.scheduler.queues.limits import QUOTA_FULL
-from wakeline.services.scheduler.roster import Gang, Roster
+from wakeline.services.scheduler.roster import Roster
 from wakeline.services.scheduler.victims import Allowances
 
 HOLD_AFTER_MS = 10_000
@@ -148,7 +148,7 @@ def _plan_hold(
 ) -> GangReserved | None:
     if sum(claim.rank is not None for claim in barrier.claims) >= _MOST_HOLDERS_AHEAD:
         return None
-    if not pause.lacks_room and not _quota_will_suffice(draft, pods, pause):
+    if not pause.lacks_room and not _quota_will_suffice(draft, pods):
         return None
     clearance = clear_room(pods, barrier, _Departures(draft))
     if clearance is None:
@@ -164,10 +164,8 @@ def _plan_hold(
     return event if (event.rooms or event.queue) and fits_in_record(event) else None
 
 
-def _quota_will_suffice(draft: Draft, pods: list[Pod], pause: Pause) -> bool:
+def _quota_will_suffice(draft: Draft, pods: list[Pod]) -> bool:
     policy = draft.policy
-    if pause.wait.code != QUOTA_FULL:
-        return False
     queue = policy.queue_of(pods[0])
     ending = [
         pod

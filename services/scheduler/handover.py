@@ -14,8 +14,9 @@ from wakeline.projections.evictions import Order
 from wakeline.projections.gangs import HOLDING, SOFT, STARTED, GangState
 from wakeline.projections.nodes import add_amounts, lacking
 from wakeline.projections.state import State
+from wakeline.services.scheduler.gang import Gang
 from wakeline.services.scheduler.preemption import ORDER_TIMEOUT_MS
-from wakeline.services.scheduler.roster import Gang, Roster
+from wakeline.services.scheduler.roster import Roster
 
 
 class Handover:

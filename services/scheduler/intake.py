@@ -8,10 +8,11 @@ from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.services.scheduler.backlog import Backlog
 from wakeline.services.scheduler.fit.fitter import Fitter
+from wakeline.services.scheduler.gang import Gang, gang_id_of, group_of
 from wakeline.services.scheduler.obstacles import obstacle
 from wakeline.services.scheduler.policy import Policy
 from wakeline.services.scheduler.reasons import Reasons
-from wakeline.services.scheduler.roster import Gang, Roster, gang_id_of, group_of
+from wakeline.services.scheduler.roster import Roster
 
 _PODS_FILED_AT_ONCE = 4096
 

@@ -28,6 +28,7 @@ from wakeline.services.scheduler.preemption import (
     ORDER_TIMEOUT_MS,
     Preemption,
     end_finished_orders,
+    evictions_could_cure,
     is_cleared,
 )
 from wakeline.services.scheduler.queues.policy import QueuePolicy
@@ -186,10 +187,10 @@ class Planner:
             stamp.append(preemption.permissions())
         if line.urgent and (order := self._state.evictions.orders.get(line.gang or pod.uid)):
             stamp.append(is_cleared(self._state, order))
-        if line.lacks_room_for:
-            stamp += map(self._fitter.stamp, line.lacks_room_for)
-            if preemption.is_hopeful([pod]):
-                stamp.append(preemption.revision())
+        stamp += map(self._fitter.stamp, line.lacks_room_for)
+        if evictions_could_cure(line.wait) and preemption.is_hopeful([pod]):
+            # Room that comes free can complete a plan, also for a pod that lacks quota.
+            stamp += (preemption.revision(), self._fitter.stamp(pod))
         return tuple(stamp)
 
     def _charge_reservations(self) -> None:

@@ -71,6 +71,10 @@ class Policy:
         """Why these pods may not take their room together, if so."""
         return None
 
+    def holders(self, wait: Wait) -> list[str]:
+        """The UIDs of the pods that use what a refusal of `admit` found full."""
+        return []
+
     def stamp(self, pod: Pod) -> Hashable:
         """Changes when `admit`, `may_reclaim` or `may_evict` could answer otherwise for it."""
         return None

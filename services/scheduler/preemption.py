@@ -13,10 +13,13 @@ from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.services.scheduler.clearing import clear_room, rooms_of
 from wakeline.services.scheduler.draft import Draft, fits_in_record
+from wakeline.services.scheduler.gang import gang_id_of
 from wakeline.services.scheduler.kept_room import Barrier
 from wakeline.services.scheduler.pause import Pause, earliest
 from wakeline.services.scheduler.policy import Policy
-from wakeline.services.scheduler.roster import Roster, gang_id_of
+from wakeline.services.scheduler.queues.limits import QUOTA_FULL
+from wakeline.services.scheduler.queues.quota_victims import free_quota
+from wakeline.services.scheduler.roster import Roster
 from wakeline.services.scheduler.victims import Residents, Victims
 
 ORDER_TIMEOUT_MS = 900_000
@@ -24,6 +27,10 @@ ORDER_TIMEOUT_MS = 900_000
 
 def victim_of(pod: PodState, gang: str = "") -> Victim:
     return Victim(pod.fact.uid, pod.fact.namespace, pod.fact.name, pod.node, gang)
+
+
+def evictions_could_cure(wait: Wait | None) -> bool:
+    return wait is not None and (wait.unschedulable or wait.code == QUOTA_FULL)
 
 
 def is_cleared(state: State, order: Order) -> bool:
@@ -109,7 +116,7 @@ class Preemption:
         if ready_ms := next_order_ms(draft):
             return ready_ms + BURST_MS // 4
         rule = Victims(draft, self._roster, self.residents, pods)
-        clearance = clear_room(pods, barrier, rule)
+        clearance = clear_room(pods, barrier, rule) if free_quota(rule, pods) else None
         if draft.placed:
             # Who must go depends on this round's placements, so it is settled once they are folded.
             draft.closed |= bool(clearance and len(clearance.gone) > len(rule.leaving))

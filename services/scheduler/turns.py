@@ -8,11 +8,11 @@ from wakeline.projections.gangs import STARTED
 from wakeline.projections.pods import PodState
 from wakeline.services.scheduler import gang_placing, gang_waiting
 from wakeline.services.scheduler.draft import Draft
+from wakeline.services.scheduler.gang import Gang
 from wakeline.services.scheduler.kept_room import Barrier
 from wakeline.services.scheduler.obstacles import refused_for_ms
 from wakeline.services.scheduler.pause import Pause, earliest
-from wakeline.services.scheduler.preemption import Preemption, await_victims
-from wakeline.services.scheduler.roster import Gang
+from wakeline.services.scheduler.preemption import Preemption, await_victims, evictions_could_cure
 
 
 def pod_turn(draft: Draft, pod: PodState, barrier: Barrier, preemption: Preemption) -> Pause | None:
@@ -24,7 +24,7 @@ def pod_turn(draft: Draft, pod: PodState, barrier: Barrier, preemption: Preempti
         pause = choice if isinstance(choice, Pause) else Pause(choice, lacks_room=True)
         if order:
             return await_victims(draft, order, pause)
-        if pause.lacks_room and pause.wait.unschedulable:
+        if evictions_could_cure(pause.wait):
             return pause._replace(until_ms=preemption.attempt(draft, fact.thing(), [fact], barrier))
         return pause
     draft.assume(fact, choice.node)
@@ -118,15 +118,15 @@ def _stall(
 ) -> Pause:
     if order := draft.state.evictions.orders.get(gang.id):
         return await_victims(draft, order, pause)
-    wants_nodes = pause.wait.unschedulable
-    times_ms = [preemption.attempt(draft, gang.thing, pods, barrier) if wants_nodes else None]
+    curable = evictions_could_cure(pause.wait)
+    times_ms = [preemption.attempt(draft, gang.thing, pods, barrier) if curable else None]
     record, logged = draft.state.gangs.by_id.get(gang.id), len(draft.events)
     # As in YuniKorn, the timeout starts once some of a gang could have been placed.
     timed = gang.partial or (gang.may_reserve and (some_fit or bool(record and record.deadline_ms)))
     if not draft.closed:
         times_ms.append(gang_waiting.keep_time(draft, gang, timed=timed))
     if not draft.closed and len(draft.events) == logged:
-        if wants_nodes or not pause.lacks_room:
+        if curable:
             times_ms.append(gang_waiting.hold_back(draft, gang, pods, barrier, pause))
         else:
             gang_waiting.let_go(draft, gang)

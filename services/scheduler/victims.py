@@ -10,7 +10,8 @@ from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.services.scheduler.clearing import Cost, Removals, Step
 from wakeline.services.scheduler.draft import Draft
-from wakeline.services.scheduler.roster import Gang, Roster, gang_id_of, group_of
+from wakeline.services.scheduler.gang import Gang, gang_id_of, group_of
+from wakeline.services.scheduler.roster import Roster
 
 
 def is_evictable(pod: Pod) -> bool:

@@ -6,6 +6,7 @@ victims that have not begun to leave.
 
 import asyncio
 import contextlib
+import functools
 import logging
 
 from wakeline.events.base import SHIM
@@ -27,14 +28,14 @@ _NOTICES = {GANG_INCOMPLETE: "GangReleased", GANG_TIMED_OUT: GANG_TIMED_OUT}
 async def carry_out_evictions(kube: Kube, writer: Writer) -> None:
     evictions = writer.state.evictions
     started: set[Position] = set()
+    revision = -1
     async with asyncio.TaskGroup() as tasks:
-        while True:
+        while await writer.until(lambda: evictions.revision != revision):  # noqa: B023
             revision = evictions.revision
             for order in evictions.orders.values():
                 if order.position not in started:
                     tasks.create_task(_Errand(kube, writer, order).run())
             started = {order.position for order in evictions.orders.values()}
-            await writer.until(lambda seen=revision: evictions.revision != seen)  # type: ignore[misc]
 
 
 class _Errand:
@@ -45,52 +46,57 @@ class _Errand:
         self._writer = writer
         self._order = order
         self._evictions = writer.state.evictions
-        self._done: set[str] = set()
-        self._broken_gangs: set[str] = set()
+        self._complaint = Complaint(logger, f"Evicting pods for {order.event.on_behalf_of}")
+        self._begun_gangs: set[str] = set()
 
     async def run(self) -> None:
+        # A gang's members go one after another, so that no other refusal can split them.
+        left = sorted(self._order.event.victims, key=lambda victim: victim.gang)
+        while left and self._stands():
+            seen = self._writer.state.position
+            left = [victim for victim in left if not await self._see_off(victim)]
+            if left:
+                # Its preemptor is placed, but waits again if that placement is revoked.
+                await self._writer.until(functools.partial(self._has_moved, seen))
+
+    async def _see_off(self, victim: Victim) -> bool:
+        """False if the victim need not go as things stand."""
         backoff = Backoff(first_s=0.25, longest_s=10)
-        complaint = Complaint(logger, f"Evicting pods for {self._order.event.on_behalf_of}")
-        while victim := await self._next_victim():
+        while True:
+            await self._writer.until(lambda: self._may_act() or not self._stands())
+            if not self._stands() or not self._evictions.is_staying(victim):
+                return True
+            if not self._evictions.is_needed(self._order) and not self._has_begun(victim.gang):
+                return False
             try:
                 await self._remove(victim)
+                break
             except KubeError as fault:
                 final = isinstance(fault, Refused) or fault.reason == DISRUPTION_BUDGET
-                if final and not self._is_half_evicted(victim.gang):
+                if final and not self._has_begun(victim.gang):
                     await self._report(victim, fault)
-                    return
-                complaint.report(fault)
+                    return True
+                self._complaint.report(fault)
                 await backoff.wait(fault.retry_after_s)
-                continue
-            self._done.add(victim.uid)
-            self._broken_gangs.add(victim.gang)
-            backoff.reset()
-            complaint.clear()
-            await self._tell(victim)
-
-    async def _next_victim(self) -> Victim | None:
-        writer, writers = self._writer, self._writer.state.writers
-        await writer.until(
-            lambda: (
-                not self._stands()
-                or (writer.at_head and writers.in_sync(SHIM) and writers.brake.stops == "none")
-            )
-        )
-        left = self._evictions.still_to_evict(self._order) if self._stands() else []
-        left = [victim for victim in left if victim.uid not in self._done]
-        # Finish a gang that has been begun before anything else can be refused.
-        begun = (victim for victim in left if victim.gang and victim.gang in self._broken_gangs)
-        return next(begun, left[0] if left else None)
+        self._complaint.clear()
+        self._begun_gangs.add(victim.gang)
+        await self._tell(victim)
+        return True
 
     def _stands(self) -> bool:
         return self._evictions.orders.get(self._order.event.on_behalf_of.uid) is self._order
 
-    def _is_half_evicted(self, gang: str) -> bool:
-        staying = {victim.uid for victim in self._evictions.still_to_evict(self._order)}
-        return bool(gang) and any(
-            victim.gang == gang and (victim.uid in self._done or victim.uid not in staying)
-            for victim in self._order.event.victims
-        )
+    def _has_moved(self, seen: Position) -> bool:
+        return self._writer.state.position != seen
+
+    def _may_act(self) -> bool:
+        writers = self._writer.state.writers
+        return self._writer.at_head and writers.in_sync(SHIM) and writers.brake.stops == "none"
+
+    def _has_begun(self, gang: str) -> bool:
+        if gang and gang not in self._begun_gangs:
+            self._begun_gangs |= self._evictions.broken_gangs(self._order)
+        return bool(gang) and gang in self._begun_gangs
 
     async def _remove(self, victim: Victim) -> None:
         kube, event = self._kube, self._order.event
