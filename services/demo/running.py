@@ -67,11 +67,11 @@ async def perform(scenario: Scenario, log: Log, snapshot_file: Path) -> Performa
 async def _play(scenario: Scenario, last: Entry | None) -> Performance:
     skew_ms = time.time_ns() // 1_000_000 - _STARTS_AGO_MS - EPOCH_MS
     world = World(last.sequence if last else 0, skew_ms=skew_ms)
+    stage = Stage(world)
     if last:
         # The records must have here the positions that they will have in the real log.
         world.log.entries.append(last)
         await world.start_era("the demo runs again")
-    stage = Stage(world)
     await scenario(stage)
     await stage.checker.converge()
     folds = {

@@ -19,7 +19,7 @@ from wakeline.services.manifests.text_fields import (
 )
 
 # What aliases may add to one file, in characters. Each value counts for a few besides its text.
-MAX_ALIASED_SIZE = 32_000_000
+MAX_ALIASED_SIZE = 8_000_000
 _SIZE_OF_VALUE = 16
 
 _Loader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -199,7 +199,7 @@ def line_of_field(data: bytes, first_line: int, path: Sequence[str | int]) -> in
             is_key = isinstance(event, yaml.ScalarEvent) and places[-1:] == [None]
             if is_key:
                 places[-1] = getattr(event, "value", "")
-            if base >= 0 and places[base:] == list(path[: matched + 1]):
+            if base >= 0 and matched < len(path) and places[base:] == list(path[: matched + 1]):
                 matched, line = matched + 1, mark.line + 1
             if isinstance(event, yaml.CollectionStartEvent):
                 is_map = isinstance(event, yaml.MappingStartEvent)

@@ -50,8 +50,15 @@ def command(
         with locked_home(own, "demo") as lock:
             if lock is None:
                 raise WakelineError(f"Another demo is running in {where.data_dir}. Let it end.")
-            async with log_for_writing(own, may_choose=True) as log:
-                performance = await perform(scenario, log, cluster_dir(own) / "demo.snapshot")
+            # Only a demo that has run to its end leaves its log to be found.
+            memory = cluster_dir(own) / "log"
+            memory.unlink(missing_ok=True)
+            try:
+                async with log_for_writing(own, may_choose=True) as log:
+                    performance = await perform(scenario, log, memory.with_name("demo.snapshot"))
+            except BaseException:
+                memory.unlink(missing_ok=True)
+                raise
         program, flags = os.environ.get("WAKELINE_COMMAND", "wakeline"), _flags(where, own)
         commands = [
             (f"{program} {words}{flags}", shows)
