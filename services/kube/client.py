@@ -312,6 +312,7 @@ class Client:
         elif isinstance(error, aiohttp.ClientConnectorError):
             number = error.errno or 0
             cause = os.strerror(number) if number > 0 else error.strerror or str(error.os_error)
+            cause = cause or "the connection was closed"
             if isinstance(error, aiohttp.ClientProxyConnectionError):
                 cause += " at the proxy"
         else:
