@@ -119,8 +119,7 @@ class Inventory(Feed[Holding]):
         self._on_look()
         found: dict[str, Holding | None] = {_SERVER: replace(self._server, fault=fault)}
         if index is None:
-            # Nothing is known of what it holds, so what was last said stands.
-            return found | dict.fromkeys(self._mirror.uids()) | self.failed
+            return found | {id: self._unseen(id) for id in self._mirror.uids()} | self.failed
         self._time_loads(index, now_s)
         versions = {id: replica.version for id, replica in self.failed.items()}
         versions |= {id: job.version for id, job in self.jobs.items()} | self.stored
@@ -136,6 +135,13 @@ class Inventory(Feed[Holding]):
             gone = [(id, None) for id in sorted(self._mirror.uids()) if id not in found]
             yield [*gone, *((id, fact) for id, fact in found.items() if fact is not None)]
             await asyncio.sleep(_BETWEEN_LOOKS_S)
+
+    def _unseen(self, id: str) -> Replica | None:
+        """What was last said stands, but "loading" only while a load is really under way."""
+        said = self._mirror.current(id)
+        if isinstance(said, Replica) and said.state == "loading" and id not in self.jobs:
+            return replace(said, state="stored")
+        return None
 
     def _conclude(self, job: Job) -> None:
         id, failure = job.version.id, job.failure

@@ -68,6 +68,10 @@ class _Loader:
         model = slot and self._models.models.by_uid.get(slot.version.model.uid)
         return bool(slot and model and slot.decision == "placed" and not model.deleting)
 
+    def _logged_state(self, id: str) -> str:
+        slot = self._models.slot(self._agent.server.name, id)
+        return slot.state if slot else ""
+
     def _consider(self, slot: Slot) -> None:
         inventory, id = self._inventory, slot.version.id
         if inventory.index is None:
@@ -78,23 +82,24 @@ class _Loader:
                 self._start(job, self._unload(job))
         elif id not in inventory.index and id not in inventory.failed and self._is_wanted(id):
             job = Job(slot.version, loads=True)
-            self._start(job, self._load(job, slot))
+            self._start(job, self._load(job))
 
     def _start(self, job: Job, work: Coroutine[Any, Any, None]) -> None:
         self._inventory.jobs[job.version.id] = job
         job.task = self._tasks.create_task(work)
         job.task.add_done_callback(self._inventory.poke)
 
-    async def _load(self, job: Job, slot: Slot) -> None:
+    async def _load(self, job: Job) -> None:
         version = job.version
         # The log says "loading" first, so whoever finds nothing loaded there can rely on it.
         self._inventory.poke()
-        await self._writer.until(lambda: slot.state == "loading")
+        await self._writer.until(lambda: self._logged_state(version.id) == "loading")
         async with self._turns:
             try:
                 if version.id not in self._inventory.stored:
                     await self._agent.store.fetch(version)
-                if self._is_wanted(version.id) and self._inventory.index is not None:
+                index = self._inventory.index
+                if self._is_wanted(version.id) and index is not None and version.id not in index:
                     job.called = True
                     await self._agent.client.load(version.id)
                     logger.info("Loaded %s as %s.", version.model, version.id)

@@ -122,6 +122,23 @@ async def test_a_lost_servers_replicas_move_and_no_request_fails(how):
     assert site.loads() == 3
 
 
+@pytest.mark.parametrize("dies", [False, True])
+@story
+async def test_a_load_that_blocks_its_server_moves_only_if_the_server_dies(dies):
+    site = Site()
+    server = site.servers["a"]
+    server.load_s = 30
+    site.apply(model("iris"))
+    site.start_all()
+    await site.until(lambda: server.held)
+    server.hangs = True
+    await site.run_for(25)
+    assert site.state.models.servers["a"].fault
+    server.kill() if dies else setattr(server, "hangs", False)
+    await site.until(lambda: site.is_ready("iris"))
+    assert (site.holders("iris"), site.loads()) == ((["b"], 2) if dies else (["a"], 1))
+
+
 @story
 async def test_a_server_that_stays_lost_is_forgotten(monkeypatch):
     monkeypatch.setattr(service, "FORGET_AFTER_S", 20)

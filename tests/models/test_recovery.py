@@ -8,6 +8,7 @@ from support.serving import Site, story
 from wakeline.services.controller.models.keeper import FINALIZER
 from wakeline.services.controller.models.kinds import MODELS
 from wakeline.services.kube.interface import Refused
+from wakeline.services.simulation.checker import Violation
 from wakeline.services.simulation.serving import experiment, model, pipeline
 
 PARTS = ("server", "agent-a", "scheduler", "controller")
@@ -214,3 +215,31 @@ async def test_nothing_is_written_at_rest():
     before = len(site.log.entries), site.cluster.calls["patch", "models"]
     await site.run_for(90)
     assert (len(site.log.entries), site.cluster.calls["patch", "models"]) == before
+
+
+@story
+async def test_the_rules_catch_an_unload_that_does_not_wait_for_the_route():
+    site = Site(["a"])
+    await site.serve(model("iris"))
+    site.instances["agent-a"].host.leaderships[0].role.drain_s = 0
+    site.delete("iris")
+    with pytest.raises(Violation, match="before its route had time to go"):
+        await site.checker.converge(10)
+
+
+@story
+async def test_the_rules_catch_a_ready_that_is_untrue_and_a_reload():
+    site = Site(["a"])
+    await site.serve(model("iris"))
+    server = site.servers["a"]
+    site.crash("controller")
+    site.crash("agent-a")
+    server.kill()
+    server.start()
+    rules = {type(rule).__name__: rule for rule in site.checker.rules}
+    with pytest.raises(Violation, match="should have Ready=False"):
+        rules["ReadyMeansServing"].at_rest()
+    for _ in range(2):
+        await server.load(*server.disk)
+    with pytest.raises(Violation, match="a model that it had loaded"):
+        rules["GentleWithModels"].at_rest()

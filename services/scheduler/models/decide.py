@@ -110,7 +110,9 @@ class _Planner:
         return not self._models.is_up(slot.server), slot.state != "loaded", slot.decided_at
 
     def _flaw(self, model: Model, version: Version, slot: Slot) -> str:
-        if not self._models.is_up(slot.server):
+        # A load can block its server. To move it then would block each other server in turn.
+        busy = slot.state == "loading" and slot.server not in self._models.lost_at
+        if not self._models.is_up(slot.server) and not busy:
             return "the server is down"
         if slot.version.id != version.id:
             return "a new version replaces it"

@@ -1,0 +1,330 @@
+"""Serving from end to end: two MLServers, an API server, NATS, and each service as a process."""
+
+import json
+import re
+import shutil
+import threading
+from collections import Counter
+from contextlib import ExitStack, aclosing, contextmanager
+
+import orjson
+import pytest
+import yaml
+
+from support.control_plane import ApiError
+from support.mlserver import CLASSES, REQUEST, MLServer, call, train
+from support.nats import NatsServer
+from support.programs import CHECKOUT, free_port, shared_path, until
+from support.services import Services, run
+from wakeline.events.facts.models import Model
+from wakeline.services.agent.folder import FolderStore
+from wakeline.services.agent.http_server import HttpModelServer
+from wakeline.services.agent.ports import LoadError, ServerDown
+from wakeline.services.agent.sources import Sources
+from wakeline.services.controller.models.status import condition_in
+from wakeline.services.crds import definitions_text
+from wakeline.services.gateway.calls import Request
+from wakeline.services.gateway.http import http_sender
+from wakeline.services.simulation.model_server import SimulatedModelServer
+from wakeline.services.simulation.serving import experiment, model, pipeline
+
+real = pytest.mark.real
+API = "/apis/wakeline.dev/v1alpha1/namespaces/default"
+WRITERS = ("controller", "scheduler", "a", "b")
+
+
+def read_only_rights():
+    """The Read row of the manual's table of permissions."""
+    row = re.search(r"^\| Read \|(.+)\|(.+)\|$", (CHECKOUT / "docs/log.md").read_text(), re.M)
+    cells = (re.findall("`(.+?)`", cell.replace("CLUSTER", "default")) for cell in row.groups())
+    return dict(zip(("publish", "subscribe"), cells, strict=True))
+
+
+class Farm:
+    def __init__(self, plane, folder, stack):
+        self.plane = plane
+        self.servers = {name: stack.enter_context(MLServer(folder / name)) for name in "ab"}
+        self.files = train(folder / "trained")
+        users = [
+            {"user": "writer", "password": "w"},
+            {"user": "reader", "password": "r", "permissions": read_only_rights()},
+        ]
+        rights = f"authorization {json.dumps({'users': users})}\nno_auth_user: writer"
+        self.nats = stack.enter_context(NatsServer(folder / "nats", rights))
+        self.services = stack.enter_context(Services(folder, self.nats.url, plane.kubeconfig))
+        self.services.start_all(["controller", "scheduler"])
+        for name, server in self.servers.items():
+            self.services.start(
+                *("agent", "--name", name, "--server-url", server.url, "--memory", "4Gi"),
+                *("--model-dir", server.model_dir, "--capabilities", "sklearn,mlserver"),
+                *("--allow-path", self.files, "--drain-seconds", "1"),
+                name=name,
+            )
+        until("the log", lambda: "leads" in self.services["controller"].output())
+        self.address = f"127.0.0.1:{free_port()}"
+        reader = ("--nats-user", "reader", "--nats-password", "r")
+        self.services.start("gateway", "--listen", self.address, *reader)
+
+    def revive(self):
+        for child in (*self.servers.values(), *self.services.children.values()):
+            if not child.running:
+                child.start()
+
+    def wipe_log(self):
+        self.nats.kill()
+        shutil.rmtree(self.nats.store)
+        self.nats.start()
+
+    def model(self, name, files=None, **spec):
+        return model(name, str(self.files / (files or name)), requirements=["sklearn"], **spec)
+
+    def objects(self):
+        kinds = ("models", "pipelines", "experiments")
+        found = (each for kind in kinds for each in self.plane.items(f"{API}/{kind}"))
+        return {each["metadata"]["name"]: each for each in found}
+
+    def conditions(self):
+        return {
+            name: condition_in(each.get("status", {}), "Ready")
+            for name, each in self.objects().items()
+            if each.get("status", {}).get("observedGeneration") == each["metadata"]["generation"]
+        }
+
+    def wait_for(self, status, *names):
+        def reached():
+            conditions = self.conditions()
+            return all(conditions.get(name, {}).get("status") == status for name in names)
+
+        until(f"Ready={status} on {names}", reached, 120)
+
+    def serve(self, *manifests):
+        for manifest in manifests:
+            self.plane.apply(manifest)
+        self.wait_for("True", *(each["metadata"]["name"] for each in manifests))
+
+    def predict(self, name):
+        """How much the answer is above the true classes, which tells the model; or the error."""
+        status, body, _ = call(f"http://{self.address}/v2/models/{name}/infer", REQUEST)
+        if status != 200:
+            return f"{status}: {body}"
+        (offset,) = {a - b for a, b in zip(body["outputs"][0]["data"], CLASSES, strict=True)}
+        return offset
+
+    def serve_the_usual(self):
+        self.revive()
+        self.serve(
+            self.model("iris", server="a"),
+            *(self.model(name) for name in ("plus-ten", "scaler", "on-scaled")),
+            pipeline("chain", "scaler", "on-scaled"),
+            experiment("split", {"iris": 1, "plus-ten": 1}),
+        )
+        self.wait_for_the_usual()
+
+    def wait_for_the_usual(self):
+        expected = {"iris": 0, "plus-ten": 10, "chain.pipeline": 20}
+        until("predictions", lambda: {n: self.predict(n) for n in expected} == expected, 120)
+        self.wait_for("True", "iris", "plus-ten", "chain", "split")
+
+    @contextmanager
+    def steady_load(self, name):
+        seen, done = [], threading.Event()
+
+        def ask():
+            while not done.wait(0.01):
+                seen.append(self.predict(name))
+
+        askers = [threading.Thread(target=ask) for _ in range(2)]
+        for asker in askers:
+            asker.start()
+        try:
+            until("the first answers", lambda: len(seen) > 10)
+            yield seen
+        finally:
+            done.set()
+            for asker in askers:
+                asker.join()
+
+
+@pytest.fixture(scope="module")
+def farm(control_plane, tmp_path_factory):
+    control_plane.empty()
+    control_plane.install_crds(list(yaml.safe_load_all(definitions_text())))
+    with ExitStack() as stack:
+        stack.callback(control_plane.empty)
+        yield Farm(control_plane, tmp_path_factory.mktemp("farm"), stack)
+
+
+@real
+def test_predictions_come_back_for_a_model_an_experiment_and_a_pipeline(farm):
+    farm.plane.apply(farm.model("broken"))
+    farm.plane.apply(model("forbidden", str(farm.files.parent)))
+    farm.serve_the_usual()
+    assert {farm.predict("split.experiment") for _ in range(40)} == {0, 10}
+    assert call(f"http://{farm.address}/v2/models/iris")[1]["name"] == "iris"
+    assert call(f"http://{farm.address}/v2/models/iris/infer", {"inputs": 1})[0] == 422
+    causes = {"broken": "500: IsADirectoryError", "forbidden": "not under an --allow-path"}
+    for name, cause in causes.items():
+        until(cause, lambda name=name, cause=cause: cause in farm.conditions()[name]["message"])
+        farm.plane.delete(f"{API}/models/{name}")
+    assert "permission" not in farm.services["gateway"].output().lower()
+
+
+@real
+def test_a_rolling_change_and_the_loss_of_a_server_fail_no_request(farm):
+    farm.serve_the_usual()
+    farm.serve(farm.model("rolling", "iris", replicas=2))
+    until("the route", lambda: farm.predict("rolling") == 0)
+
+    def versions_loaded():
+        return sum("rolling" in name for each in farm.servers.values() for name in each.loaded())
+
+    with farm.steady_load("rolling") as seen:
+        farm.serve(farm.model("rolling", "plus-ten", replicas=2))
+        until("the old version to go", lambda: versions_loaded() == 2)
+        farm.servers["b"].kill()
+        farm.wait_for("False", "rolling")
+        farm.wait_for_the_usual()
+    assert set(seen) == {0, 10}, Counter(seen)
+    assert seen[-1] == 10
+    farm.revive()
+    farm.wait_for("True", "rolling")
+
+
+@real
+def test_a_wiped_log_and_restarts_of_all_but_the_servers_reload_nothing(farm):
+    farm.serve_the_usual()
+    loads = [server.load_calls() for server in farm.servers.values()]
+    with farm.steady_load("chain.pipeline") as seen:
+        for name in WRITERS:
+            farm.services[name].kill()
+        farm.wipe_log()
+        farm.revive()
+        # It is placed only after the grace period, in which the others must have been adopted.
+        farm.serve(farm.model("later", "iris", server="b"))
+    assert set(seen) == {20}, Counter(seen)
+    assert sum(loads) > 0
+    assert [server.load_calls() for server in farm.servers.values()] == [loads[0], loads[1] + 1]
+
+
+@real
+@pytest.mark.parametrize(
+    ("killed", "wiped"), [(["scheduler"], False), (WRITERS, True)], ids=["scheduler", "all-wiped"]
+)
+def test_models_serve_again_after_their_server_dies_together_with(farm, killed, wiped):
+    farm.serve_the_usual()
+    farm.servers["a"].kill()
+    for name in killed:
+        farm.services[name].kill()
+    if wiped:
+        farm.wipe_log()
+    else:
+        farm.wait_for("False", "iris", "split")
+    farm.revive()
+    farm.wait_for_the_usual()
+
+
+@real
+def test_fifty_objects_deleted_while_everything_is_down_are_all_gone(farm):
+    farm.serve_the_usual()
+    more = [
+        *(model(f"nowhere-{n}", requirements=["tpu"]) for n in range(10)),
+        *(pipeline(f"p{n}", "iris") for n in range(15)),
+        *(experiment(f"e{n}", {"iris": 1}) for n in range(15)),
+        *(farm.model(f"m{n}", "iris") for n in range(4)),
+    ]
+    farm.plane.create_all(more)
+    farm.wait_for("True", "m0", "m1", "m2", "m3")
+    until("finalizers", lambda: all("finalizers" in o["metadata"] for o in farm.objects().values()))
+    for name in WRITERS:
+        farm.services[name].kill()
+    for kind in ("models", "pipelines", "experiments"):
+        farm.plane.request("DELETE", f"{API}/{kind}")
+    assert len(farm.objects()) >= 50
+    farm.revive()
+    until("all to go", lambda: not farm.objects(), 120)
+    for server in farm.servers.values():
+        assert server.loaded() == []
+        until("the files to go", lambda server=server: not list(server.model_dir.glob("[!.]*")))
+
+
+@real
+def test_seldons_valid_samples_apply_and_the_one_that_fits_nowhere_says_why(farm):
+    samples = shared_path("data", "manifests", "seldon-2.6.0")
+    paths = sorted(samples.glob("*.yaml"))
+    valid = [path for path in paths if not re.search("error|triggers_join", path.name)]
+    result = run("convert", *valid)
+    assert result.returncode == 0, result.stderr
+    assert "minReplicas" in result.stderr
+    converted = list(filter(None, yaml.safe_load_all(result.stdout)))
+    assert len(converted) == len(valid) == 11
+    for manifest in converted:
+        path = farm.plane.collection_of(manifest)
+        farm.plane.request("POST", f"{path}?dryRun=All&fieldValidation=Strict", manifest)
+    with pytest.raises(ApiError, match="storageUri"):
+        farm.plane.create(model("empty", storageUri=""))
+
+    farm.revive()
+    unfit = run("convert", samples / "models_error-bad-capabilities.yaml")
+    farm.plane.create(next(filter(None, yaml.safe_load_all(unfit.stdout))))
+    cause = "2 without the capability foobar"
+    until(cause, lambda: cause in farm.conditions().get("badcapabilities", {}).get("message", ""))
+
+
+async def hold_to_the_contract(server, store, send, uri_of):
+    """What agents and gateways rely on, in MLServer and in its stand-in alike."""
+    good, bad = (
+        Model(
+            "uid", "contract", name, storage_uri=uri_of(name), requirements=("sklearn",)
+        ).version()
+        for name in ("iris", "broken")
+    )
+    request = Request(orjson.dumps(REQUEST), {"Content-Type": "application/json"})
+    with pytest.raises(LoadError, match="404"):
+        await server.load(good.id)
+    await store.fetch(good)
+    assert good in await store.versions()
+    assert good.id not in await server.index()
+    assert (await send(good.id, request)).status == 404
+
+    await server.load(good.id)
+    assert (await server.index())[good.id] == "loaded"
+    answer = await send(good.id, request)
+    assert (answer.status, orjson.loads(answer.body)["model_name"]) == (200, good.id)
+    assert orjson.loads((await send(good.id, Request(None))).body)["name"] == good.id
+
+    await store.fetch(bad)
+    with pytest.raises(LoadError, match="the server answered"):
+        await server.load(bad.id)
+    assert bad.id not in await server.index()
+    for version in (good, good, bad):
+        await server.unload(version.id)
+        assert version.id not in await server.index()
+        assert (await send(version.id, request)).status == 404
+        await store.remove(version.id)
+        assert version not in await store.versions()
+
+
+async def test_the_simulated_server_keeps_the_contract():
+    server = SimulatedModelServer(load_s=0.001)
+    await hold_to_the_contract(server, server, server.answer, "/{}".format)
+    server.kill()
+    with pytest.raises(ServerDown, match="Connection refused"):
+        await server.index()
+
+
+@real
+async def test_mlserver_keeps_the_contract(farm):
+    farm.revive()
+    farm.services["a"].kill()
+    real_server = farm.servers["a"]
+    real_server.wait_until_live()
+    store = FolderStore(real_server.model_dir, Sources([farm.files]), 1 << 20)
+    async with aclosing(HttpModelServer(real_server.url)) as server, http_sender() as send:
+
+        async def send_there(name, request):
+            return await send(real_server.url, name, request)
+
+        await hold_to_the_contract(server, store, send_there, lambda name: f"{farm.files}/{name}")
+        real_server.kill()
+        with pytest.raises(ServerDown, match="Connection refused"):
+            await server.index()
