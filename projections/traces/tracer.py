@@ -114,9 +114,13 @@ class Tracer:
         if thing.kind == "model":
             return self._models.scope_of(thing)
         if thing.kind == "gang":
-            # A gang that stands for a whole application has that one's id after its source.
-            return self._pods.scope_of(replace(thing, uid=thing.uid.partition(":")[2]))
+            return self._pods.scope_of(replace(thing, uid=application_of_gang(thing)))
         return self._workers.scope_of(thing) or self._pods.scope_of(thing)
+
+
+def application_of_gang(gang: Thing) -> str:
+    """A gang that stands for a whole application has that one's id after its source."""
+    return gang.uid.partition(":")[2]
 
 
 def _held(id: str) -> str:

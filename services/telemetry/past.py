@@ -18,7 +18,7 @@ from wakeline.projections.fold import Step
 from wakeline.projections.history import things_of
 from wakeline.projections.traces.recoveries import RECOVERY, WRITER
 from wakeline.projections.traces.spans import Span
-from wakeline.projections.traces.tracer import Tracer
+from wakeline.projections.traces.tracer import Tracer, application_of_gang
 from wakeline.projections.traces.views import SpanView, view_span
 from wakeline.services.forensics.finding import resolve
 from wakeline.services.forensics.indexed import IndexedLog, healing
@@ -30,7 +30,7 @@ DEFAULT_POD_LIMIT = 50
 _APPLICATION_KINDS = ("application", "workerset", "group")
 _SERVING_KINDS = ("model", "pipeline", "experiment")
 TRACED_KINDS = ("pod", *_APPLICATION_KINDS, "gang", *_SERVING_KINDS, WRITER)
-_MOST_LINKED_PODS = 20
+_MOST_LINKED = 20
 _RECORDS_AT_ONCE = 1000
 # Writers that restart this close together are shown as one recovery.
 _TOGETHER_MS = 30_000
@@ -119,7 +119,7 @@ class _Gathering:
         elif thing.kind in _APPLICATION_KINDS:
             pods = await self._members(thing.uid, await self._add_application(thing.uid), pod_limit)
         await self._add_pods(pods[:pod_limit])
-        await self._add_pods(await self._linked_pods())
+        await self._add_linked()
         return pods[:pod_limit], len(pods) > pod_limit
 
     async def recovery(self, writer: str) -> tuple[Thing, list[Span]]:
@@ -177,20 +177,23 @@ class _Gathering:
         for id in dict.fromkeys(pod.application for pod in seen if pod.uid in uids):
             await self._add_application(id)
 
-    async def _linked_pods(self) -> list[Thing]:
-        """Other pods whose spans these link to, such as one that made room or needed it."""
+    async def _add_linked(self) -> None:
+        """Others whose spans these link to, such as a pod that made room or a gang that took it."""
         events = [step.event for step in self._steps.values() if step.event]
         causes = {parse_position(at) for event in events for at in event.causes if is_position(at)}
-        outside = sorted(causes - self._steps.keys())[-5 * _MOST_LINKED_PODS :]
+        outside = sorted(causes - self._steps.keys())[-5 * _MOST_LINKED :]
         events += [step.event for step in await self._indexed.steps_at(outside) if step.event]
         firsts = dict.fromkeys(thing for event in events for thing in event.about()[:1])
         new = (
             thing
             for thing in firsts
-            if thing.kind == "pod" and thing.uid
+            if thing.kind in ("pod", "gang") and thing.uid
             if (thing.kind, thing.namespace, thing.name) not in self._read
         )
-        return list(islice(new, _MOST_LINKED_PODS))
+        linked = list(islice(new, _MOST_LINKED))
+        await self._add_pods([thing for thing in linked if thing.kind == "pod"])
+        for gang in (thing for thing in linked if thing.kind == "gang"):
+            await self._add_application(application_of_gang(gang))
 
     async def _members(self, id: str, own: list[Step], limit: int) -> list[Thing]:
         """The newest first. The index does not list them, so its lifetime is searched."""
