@@ -2,20 +2,21 @@
 
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from wakeline.events.facts.quantities import format_amount
 from wakeline.projections.state import State
+from wakeline.services.cli.sections import print_sections, sections_of
 from wakeline.services.cli.terminal import print_table, say
-from wakeline.services.reading.views import HeldView, NodeView, PodView, view_state
+from wakeline.services.reading.views import HeldView, NodeView, PodView, StateView, view_state
 
 
-def state_report(state: State) -> dict[str, Any]:
-    return asdict(view_state(state))
+def state_report(state: State, namespace: str | None = None) -> dict[str, Any]:
+    return asdict(_view(state, namespace)) | sections_of(state, namespace)
 
 
-def print_state(state: State) -> None:
-    view = view_state(state)
+def print_state(state: State, namespace: str | None = None) -> None:
+    view = _view(state, namespace)
     say(f"Position {view.position} at {view.time}, digest {view.digest}")
     if view.nodes:
         say()
@@ -23,9 +24,22 @@ def print_state(state: State) -> None:
     if view.pods:
         say()
         print_table(("NAMESPACE", "POD", "NODE", "STATUS"), map(_pod_row, view.pods))
+    print_sections(sections_of(state, namespace))
     if view.held:
         say()
         print_held(view.held)
+
+
+def _view(state: State, namespace: str | None) -> StateView:
+    view = view_state(state)
+    if namespace is None:
+        return view
+    return replace(
+        view,
+        pods=[each for each in view.pods if each.namespace == namespace],
+        applications=[each for each in view.applications if each.namespace == namespace],
+        held=[each for each in view.held if each.namespace == namespace],
+    )
 
 
 def print_held(held: list[HeldView]) -> None:

@@ -8,8 +8,8 @@ from wakeline.events.base import Event, role_of
 from wakeline.events.log.interface import Entry, Log, LogUnavailable
 from wakeline.events.position import sequence_of
 from wakeline.projections.fold import Fold, Step
+from wakeline.projections.history import things_of
 from wakeline.services.forensics.names import Name
-from wakeline.services.forensics.steps import things_of
 from wakeline.services.reading.moments import Moment
 from wakeline.services.reading.replay import start_for
 from wakeline.services.reading.subscription import CausalOrder, LogReplaced, entries_from

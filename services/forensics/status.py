@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from wakeline.events.base import CONTROLLER, RECORDER, SCHEDULER, SHIM
 from wakeline.events.position import format_position
-from wakeline.projections.pods import PodState
+from wakeline.projections.history_samples import reason_of
 from wakeline.projections.state import State
 from wakeline.services.reading.moments import format_time
 from wakeline.services.reading.views import HeldView, view_hold
@@ -129,17 +129,19 @@ def blockers(state: State, heard_terms: Container[str] | None = None) -> list[st
     if writers.brake.stops == "all":
         reason = f" ({writers.brake.reason})" if writers.brake.reason else ""
         found.append(f"An operator has pulled the brake{reason}. See `wakeline brake --help`.")
+    if closed := state.queues.tree.closed:
+        found.append(f"{closed.message[0].upper()}{closed.message[1:].rstrip('.')}.")
     for name in (SCHEDULER, SHIM):
         if absence := _absence(state, name, heard_terms):
             found.append(f"{absence}. Start one with `wakeline {name}` or `wakeline up`.")
         elif name == SHIM and not writers.in_sync(SHIM):
-            found.append(f"The shim is not in sync with Kubernetes{_hanging(state, SHIM)}.")
+            found.append(f"The shim is not in sync with Kubernetes{hanging_syncs(state, SHIM)}.")
     if not writers.has_synced(CONTROLLER):
         lacking = "No controller has synced in this era, so applications and queues are not known"
         if _absence(state, CONTROLLER, heard_terms):
             found.append(f"{lacking}. Start one with `wakeline controller` or `wakeline up`.")
         else:
-            found.append(f"{lacking}{_hanging(state, CONTROLLER)}.")
+            found.append(f"{lacking}{hanging_syncs(state, CONTROLLER)}.")
     return found
 
 
@@ -156,17 +158,6 @@ def waiting_by_reason(state: State) -> list[WaitingView]:
     return sorted(views, key=lambda view: (-view.pods, view.code))
 
 
-def reason_of(state: State, pod: PodState) -> tuple[str, str]:
-    """A pending pod's code and message, also where Wakeline's scheduler has logged none."""
-    if pod.fact.uid in state.gate.held:
-        return "Held", "the gate holds it until its application is known"
-    if pod.wait:
-        return pod.wait.code, pod.wait.message
-    if not pod.fact.spec.managed:
-        return "OtherScheduler", f"it is for {pod.fact.spec.scheduler or 'another scheduler'}"
-    return "Undecided", "the scheduler has not looked at it yet"
-
-
 def _absence(state: State, name: str, heard_terms: Container[str] | None) -> str:
     term = state.writers.terms.current.get(name)
     if term is None:
@@ -178,7 +169,7 @@ def _absence(state: State, name: str, heard_terms: Container[str] | None) -> str
     return ""
 
 
-def _hanging(state: State, name: str) -> str:
+def hanging_syncs(state: State, name: str) -> str:
     syncs = sorted(state.writers.syncs.get(name, {}).items())
     open_syncs = [f"{kind} ({s.reason.rstrip('.')})" for kind, s in syncs if not s.completed_at]
     if not open_syncs:

@@ -26,8 +26,10 @@ class StepView(Struct, frozen=True):
     event: Event | None
 
 
-def view_step(step: Step) -> StepView:
+def view_step(step: Step, thing: Thing | None = None) -> StepView:
+    """With a `thing`, what the gate did to other things is left out."""
     event = step.event
+    remarks = step.remarks if thing is None else remarks_on(step, thing)
     return StepView(
         position=format_position(step.position),
         time=format_time(step.time_ms),
@@ -37,19 +39,25 @@ def view_step(step: Step) -> StepView:
         message=event.describe() if event else "a message that holds no readable events",
         things=event.about() if event else (),
         causes=event.causes if event else (),
-        remarks=step.remarks,
-        notes=tuple(map(describe_remark, step.remarks)),
+        remarks=remarks,
+        notes=tuple(map(describe_remark, remarks)),
         ignored=step.ignored and step.ignored.value,
         event=event,
     )
 
 
-def things_of(step: Step) -> tuple[Thing, ...]:
-    """The things that the event is about, and those that it made the gate hold or admit."""
-    things = step.event.about() if step.event else ()
-    if step.remarks:
-        return things + tuple(r.thing for r in step.remarks if not isinstance(r, Voided))
-    return things
+def remarks_on(step: Step, thing: Thing) -> tuple[Remark, ...]:
+    """All of them, if the event is mainly about this thing."""
+    key = (thing.kind, thing.namespace, thing.name)
+    main = step.event.about()[:1] if step.event else ()
+    if any((each.kind, each.namespace, each.name) == key for each in main):
+        return step.remarks
+    return tuple(
+        remark
+        for remark in step.remarks
+        if isinstance(remark, Voided)
+        or (remark.thing.kind, remark.thing.namespace, remark.thing.name) == key
+    )
 
 
 def void_reason(step: Step) -> str | None:

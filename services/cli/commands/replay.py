@@ -1,37 +1,78 @@
 """`wakeline replay`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from wakeline.events.base import Thing
+from wakeline.events.position import format_position
 from wakeline.projections.state import State
+from wakeline.services.cli.asking import At, SecondWord, ask, joined, moment_from
+from wakeline.services.cli.changes import print_fields
 from wakeline.services.cli.location import log_for_reading
-from wakeline.services.cli.options import Format, LogOptions, Output
+from wakeline.services.cli.options import Format, LogOptions, Namespace, Output
 from wakeline.services.cli.reports import print_state, state_report
 from wakeline.services.cli.serving import run
-from wakeline.services.cli.terminal import print_json, progress
-from wakeline.services.reading.moments import parse_moment
-from wakeline.services.reading.replay import replay
-from wakeline.services.runtime.clock import Clock
+from wakeline.services.cli.terminal import print_json, progress, say
+from wakeline.services.forensics.finding import resolve
+from wakeline.services.forensics.indexed import IndexedLog
+from wakeline.services.forensics.names import command_line_name
+from wakeline.services.forensics.newest import Newest, newest_state
+from wakeline.services.forensics.objects import object_in
+from wakeline.services.reading.moments import format_time
 
 
 def command(
     where: LogOptions,
-    at: Annotated[
-        str | None, typer.Option(help="A position (412.3), a time, or an age ('10m ago').")
+    thing: Annotated[
+        str | None, typer.Argument(metavar="[THING]", help="Show only this, such as pod/web-0.")
     ] = None,
+    second_word: SecondWord = None,
+    namespace: Namespace = None,
+    at: At = None,
     output: Output = Format.TEXT,
 ) -> None:
     """Rebuild the state from the log, as it is now or as it was at any moment."""
-    moment = None if at is None else parse_moment(at, Clock().now_ms())
+    moment = moment_from(at)
 
-    async def main() -> State:
+    def show_state(state: State) -> None:
+        if output is Format.JSON:
+            print_json(state_report(state, namespace))
+        else:
+            print_state(state, namespace)
+
+    async def one_object(indexed: IndexedLog) -> dict[str, Any]:
+        found = await resolve(indexed, joined(thing or "", second_word), namespace)
+        state = await indexed.state_at(moment)
+        position, time = format_position(state.position), format_time(state.time_ms)
+        return {
+            "position": position,
+            "time": time,
+            "thing": found,
+            "object": object_in(state, found),
+        }
+
+    async def from_the_log_alone() -> Newest:
         async with log_for_reading(where) as log:
             with progress("Replaying records") as update:
-                return (await replay(log, moment, update)).state
+                return await newest_state(log, progress=update)
 
-    state = run(main())
-    if output is Format.JSON:
-        print_json(state_report(state))
+    if thing is not None:
+        ask(where, one_object, print_json if output is Format.JSON else _print_object, up_to=moment)
+    elif moment:
+        ask(where, lambda indexed: indexed.state_at(moment), show_state, up_to=moment)
     else:
-        print_state(state)
+        state, damage = run(from_the_log_alone())
+        show_state(state)
+        if damage:
+            raise damage
+
+
+def _print_object(answer: dict[str, Any]) -> None:
+    thing: Thing = answer["thing"]
+    when = f"at position {answer['position']} ({answer['time']})"
+    if answer["object"] is None:
+        say(f"There is no {thing} {when}. Try `wakeline history {command_line_name(thing)}`.")
+    else:
+        say(f"{thing} {when}:")
+        print_fields(answer["object"], indent="  ")

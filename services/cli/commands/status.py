@@ -1,16 +1,21 @@
 """`wakeline status`."""
 
+from pathlib import Path
+from typing import Any
+
 from msgspec.structs import asdict
 
-from wakeline.projections.state import State
-from wakeline.services.cli.location import log_for_reading
+from wakeline.events.errors import WakelineError
+from wakeline.services.cli.asking import index_dir
+from wakeline.services.cli.location import cluster_dir, log_for_reading
 from wakeline.services.cli.options import Format, LogOptions, Output
 from wakeline.services.cli.reports import print_held
+from wakeline.services.cli.sections import print_sections, sections_of
 from wakeline.services.cli.serving import run
 from wakeline.services.cli.terminal import counted, print_json, print_table, progress, say
 from wakeline.services.forensics.liveness import Listener
+from wakeline.services.forensics.newest import newest_state
 from wakeline.services.forensics.status import Status, WriterView, status_of
-from wakeline.services.reading.replay import replay
 
 _HELD_SHOWN = 20
 
@@ -18,21 +23,32 @@ _HELD_SHOWN = 20
 def command(where: LogOptions, output: Output = Format.TEXT) -> None:
     """Show who is running and in sync, what waits, and why."""
 
-    async def main() -> tuple[State, set[str]]:
+    async def main() -> tuple[Status, dict[str, Any], WakelineError | None]:
         async with log_for_reading(where) as log:
             listener = Listener(log)
             with progress("Replaying records") as update:
-                state = (await replay(log, None, update)).state
+                state, damage = await newest_state(log, _snapshots(where), index_dir(where), update)
             terms = state.writers.terms.current.values()
             await listener.wait_for(term.id for term in terms if not term.released)
-            return state, listener.terms
+            return status_of(state, listener.terms), sections_of(state), damage
 
-    state, heard_terms = run(main())
-    status = status_of(state, heard_terms)
+    status, sections, damage = run(main())
     if output is Format.JSON:
-        print_json(asdict(status))
+        print_json(asdict(status) | sections)
     else:
         _print_status(status)
+        print_sections(sections)
+    if damage:
+        raise damage
+
+
+def _snapshots(where: LogOptions) -> list[Path]:
+    """Those that services here have saved, newest first."""
+    try:
+        paths = cluster_dir(where).glob("*.snapshot")
+        return sorted(paths, key=lambda path: -path.stat().st_mtime_ns)
+    except OSError:
+        return []
 
 
 def _print_status(status: Status) -> None:

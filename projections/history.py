@@ -1,0 +1,170 @@
+"""The history index as a fold: where each thing's events are, and what happened to the writers.
+
+It holds positions, and leaves the events in the log. `history_store` keeps what it produces.
+"""
+
+from array import array
+
+import msgspec
+from msgspec import Struct
+
+from wakeline.events.base import ERA, Thing
+from wakeline.events.log.interface import Entry
+from wakeline.events.position import Position
+from wakeline.events.stamp import Voided
+from wakeline.events.terms import Ignored
+from wakeline.events.types.lifecycle import (
+    BrakeSet,
+    EraStarted,
+    SyncCompleted,
+    SyncStarted,
+    TermClaimed,
+    TermReleased,
+)
+from wakeline.events.types.placements import PodDeferred
+from wakeline.events.types.queues import QueueFileAccepted
+from wakeline.events.types.workers import GroupEvent, WorkerSetObserved
+from wakeline.projections.fold import Cursor, Fold, Step
+from wakeline.projections.history_samples import Sample, Sampler
+
+MARKED = frozenset({EraStarted, TermClaimed, TermReleased, SyncStarted, SyncCompleted, BrakeSet})
+
+
+class RecordRow(Struct, frozen=True, gc=False):
+    """`era` is the sequence from which its era folds.
+
+    Clocks differ between writers, so times are looked up by `reached_ms`, the era's latest so far.
+    """
+
+    sequence: int
+    era: int
+    time_ms: int
+    reached_ms: int
+    events: int
+    ignored: str
+
+
+class Gap(Struct, frozen=True):
+    """Records that cannot be folded, from `first` up to the era that starts at `resumes`."""
+
+    first: int
+    resumes: int
+    cause: str
+
+
+class Head(Struct):
+    """How far the index goes. `latest` is a sample of the state there."""
+
+    first: int
+    cursor: Cursor | None = None
+    era: int = 0
+    reached_ms: int = 0
+    position: Position = 0
+    time_ms: int = 0
+    events: int = 0
+    # What `events` was at the last checkpoint that is kept, and at the last of any kind.
+    checkpointed_events: int = 0
+    saved_events: int = 0
+    gaps: list[Gap] = []
+    latest: Sample | None = None
+
+
+class Chunk:
+    """What a stretch of records adds to the index."""
+
+    def __init__(self) -> None:
+        self.events = 0
+        self.records: list[RecordRow] = []
+        self.mentions: dict[Thing, array[int]] = {}
+        self.remarks: list[tuple[Position, bytes]] = []
+        self.marks: list[Step] = []
+        self.samples: list[Sample] = []
+
+
+def group_thing(namespace: str, worker_set: str, group: str, set_uid: str = "") -> Thing:
+    return Thing("group", namespace, f"{worker_set}/{group}", set_uid)
+
+
+def queue_thing(path: str) -> Thing:
+    return Thing("queue", "", path)
+
+
+def things_of(step: Step) -> tuple[Thing, ...]:
+    """What the event is about, and what it made the gate hold or admit.
+
+    Queues and worker groups are no objects of their own, but people ask about them all the same.
+    """
+    event = step.event
+    things = event.about() if event else ()
+    if type(event) is PodDeferred and "queue" in event.wait.details:
+        things += (queue_thing(event.wait.details["queue"]),)
+    elif type(event) is QueueFileAccepted:
+        things += tuple(queue_thing(queue.path) for queue in event.file.queues)
+    elif type(event) is WorkerSetObserved:
+        fact = event.worker_set
+        things += tuple(
+            group_thing(fact.namespace, fact.name, group.name, fact.uid) for group in fact.groups
+        )
+    elif isinstance(event, GroupEvent) and event.group:
+        things += (group_thing(event.namespace, event.set_name, event.group, event.set_uid),)
+    if step.remarks:
+        things += tuple(each.thing for each in step.remarks if not isinstance(each, Voided))
+    return things
+
+
+class Indexer:
+    """`fold` must stand at `head.cursor`, or at the end of a gap. Close it to reuse the state."""
+
+    def __init__(self, fold: Fold, head: Head) -> None:
+        self.fold = fold
+        self.head = head
+        self.chunk = Chunk()
+        self._sampler = Sampler()
+
+    def close(self) -> None:
+        self._sampler.close()
+
+    def add(self, entry: Entry, time_ms: int | None) -> None:
+        """`time_ms` is the record's own, if it has one."""
+        chunk, head, fold = self.chunk, self.head, self.fold
+        before = fold.state
+        if time_ms is not None and self._sampler.is_due(before, head.events, time_ms):
+            chunk.samples.append(self._sample())
+        mentions, count, ignored = chunk.mentions, 0, ""
+        for step in fold.steps(entry):
+            count += 1
+            if step.ignored:
+                ignored = "" if step.ignored is Ignored.NOT_ALLOWED else step.ignored.value
+            elif type(step.event) in MARKED:
+                chunk.marks.append(step)
+            if step.remarks:
+                chunk.remarks.append((step.position, msgspec.json.encode(step.remarks)))
+            for thing in things_of(step):
+                if (positions := mentions.get(thing)) is None:
+                    positions = mentions[thing] = array("q")
+                positions.append(step.position)
+        state = fold.state
+        if not head.era or (entry.writer == ERA and state is not before):
+            head.era, head.reached_ms = entry.sequence, 0
+        head.reached_ms = max(head.reached_ms, state.time_ms)
+        head.position, head.time_ms = state.position, state.time_ms
+        head.events += count
+        chunk.events += count or 1
+        shown_ms = state.time_ms if time_ms is None else time_ms
+        row = RecordRow(entry.sequence, head.era, shown_ms, head.reached_ms, count, ignored)
+        chunk.records.append(row)
+
+    def take(self) -> Chunk:
+        """All that was added since the last call. It brings `head` up to date."""
+        self.head.cursor = self.fold.cursor
+        if self.fold.state.position:
+            self.head.latest = self._sample()
+        chunk, self.chunk = self.chunk, Chunk()
+        return chunk
+
+    def _sample(self) -> Sample:
+        sample = self._sampler.take(self.fold.state, self.head.events)
+        # So that a queue can be found by its name even if no event has named it.
+        for path in sample.queues:
+            self.chunk.mentions.setdefault(queue_thing(path), array("q"))
+        return sample

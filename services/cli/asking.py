@@ -1,0 +1,74 @@
+"""What the commands that question the past share: their options, and the indexed log."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+from wakeline.events.log.interface import LogDamaged
+from wakeline.events.position import LAST_INDEX
+from wakeline.services.cli.location import log_for_reading
+from wakeline.services.cli.options import LogOptions
+from wakeline.services.cli.serving import run
+from wakeline.services.cli.terminal import notice, progress
+from wakeline.services.forensics.indexed import IndexedLog, open_indexed
+from wakeline.services.reading.moments import Moment, parse_moment
+from wakeline.services.runtime.clock import Clock
+
+T = TypeVar("T")
+MOMENT_HELP = "A position (412.3), a time (14:05, 2026-03-01T14:05:00Z) or an age ('10m ago')."
+At = Annotated[str | None, typer.Option(help=MOMENT_HELP)]
+ThingName = Annotated[
+    str, typer.Argument(metavar="THING", help="As in kubectl, such as pod/web-0 or node/gpu-7.")
+]
+# So that `pod web-0` works as well as `pod/web-0`.
+SecondWord = Annotated[str | None, typer.Argument(hidden=True, metavar="")]
+# A smaller log is indexed in a moment, so nothing is left on the disk for it.
+_WORTH_KEEPING_BYTES = 1 << 20
+
+
+def moment_from(text: str | None, bare_index: int = LAST_INDEX) -> Moment | None:
+    return None if text is None else parse_moment(text, Clock().now_ms(), bare_index=bare_index)
+
+
+def joined(thing: str, second_word: str | None) -> str:
+    return thing if second_word is None else f"{thing}/{second_word}"
+
+
+def index_dir(where: LogOptions) -> Path:
+    return where.data_dir / "indexes"
+
+
+def ask(
+    where: LogOptions,
+    question: Callable[[IndexedLog], Awaitable[T]],
+    show: Callable[[T], None],
+    *,
+    up_to: Moment | None,
+) -> None:
+    """Print the answer. If damage hides a part of what was asked for, that is then an error."""
+
+    async def main() -> tuple[T, str, bool]:
+        async with log_for_reading(where) as log:
+            large = (await log.bounds()).stored_bytes >= _WORTH_KEEPING_BYTES
+            directory = index_dir(where) if large else None
+            with progress("Indexing records") as update:
+                async with open_indexed(log, directory, update) as indexed:
+                    if indexed.damage and not indexed.last:
+                        raise LogDamaged(indexed.damage)
+                    answer = await question(indexed)
+                    for gap in (await indexed.extent()).gaps:
+                        notice(
+                            f"Records {gap.first} to {gap.resumes - 1} are left out. {gap.cause}"
+                        )
+                    by_position = up_to is not None and up_to.position is not None
+                    to_end = not by_position and await indexed.position_of(up_to) == indexed.last
+                    return answer, indexed.damage, to_end
+
+    answer, damage, to_end = run(main())
+    show(answer)
+    if damage and to_end:
+        raise LogDamaged(damage)
+    if damage:
+        notice(damage)

@@ -1,0 +1,51 @@
+"""`wakeline diff`."""
+
+from collections import Counter
+from typing import Annotated
+
+import typer
+from msgspec.structs import replace
+
+from wakeline.services.cli.asking import MOMENT_HELP, ask, moment_from
+from wakeline.services.cli.changes import print_changes
+from wakeline.services.cli.options import Format, LogOptions, Namespace, Output
+from wakeline.services.cli.terminal import print_json, print_table, say
+from wakeline.services.forensics.diff import Diff, diff
+from wakeline.services.forensics.indexed import IndexedLog
+
+
+def command(
+    where: LogOptions,
+    before: Annotated[str, typer.Argument(metavar="A", help=MOMENT_HELP)],
+    after: Annotated[
+        str | None, typer.Argument(metavar="[B]", help="By default, the end of the log.")
+    ] = None,
+    namespace: Namespace = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Show what changed between two moments."""
+    start, end = moment_from(before), moment_from(after)
+
+    async def question(indexed: IndexedLog) -> Diff:
+        found = await diff(indexed, start, end)
+        changes = [each for each in found.changes if namespace in (None, each.thing.namespace)]
+        return replace(found, changes=changes)
+
+    ask(where, question, print_json if output is Format.JSON else _print_diff, up_to=end)
+
+
+def _print_diff(found: Diff) -> None:
+    before, after = found.before, found.after
+    counts = Counter(each.change for each in found.changes)
+    summary = ", ".join(f"{count:,} {change}" for change, count in sorted(counts.items()))
+    say(
+        f"From {before.position} ({before.time}) to {after.position} ({after.time}): "
+        f"{summary or 'nothing changed'}."
+    )
+    if found.changes:
+        say()
+        print_changes(found.changes)
+    if found.writers:
+        say()
+        rows = ((mark.position, mark.time, mark.message) for mark in found.writers)
+        print_table(("POSITION", "TIME", "MEANWHILE"), rows)

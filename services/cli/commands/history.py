@@ -1,0 +1,58 @@
+"""`wakeline history`."""
+
+from typing import Annotated
+
+import typer
+
+from wakeline.events.position import parse_position
+from wakeline.services.cli.asking import At, SecondWord, ThingName, ask, joined, moment_from
+from wakeline.services.cli.options import Format, LogOptions, Namespace, Output
+from wakeline.services.cli.terminal import counted, print_json, print_table, say
+from wakeline.services.forensics.finding import resolve
+from wakeline.services.forensics.history import DEFAULT_LIMIT, History, history
+from wakeline.services.forensics.indexed import IndexedLog
+
+
+def command(
+    where: LogOptions,
+    thing: ThingName,
+    second_word: SecondWord = None,
+    namespace: Namespace = None,
+    since: At = None,
+    until: At = None,
+    limit: Annotated[
+        int, typer.Option(min=0, help="Show the newest so many events, or with 0 all.")
+    ] = DEFAULT_LIMIT,
+    ignored: Annotated[
+        bool, typer.Option("--ignored", help="Also show the events that fencing ignored.")
+    ] = False,
+    output: Output = Format.TEXT,
+) -> None:
+    """Tell a thing's life, across re-creations, with the restarts and takeovers around it."""
+    start, end = moment_from(since, bare_index=0), moment_from(until)
+
+    async def question(indexed: IndexedLog) -> History:
+        found = await resolve(indexed, joined(thing, second_word), namespace)
+        return await history(indexed, found, since=start, until=end, limit=limit, ignored=ignored)
+
+    ask(where, question, print_json if output is Format.JSON else print_history, up_to=end)
+
+
+def print_history(told: History) -> None:
+    lives = f", of {len(told.lives)} objects that had this name" * (len(told.lives) > 1)
+    say(f"{told.thing}: {counted(len(told.events), 'event')}{lives}.")
+    if told.earlier:
+        say(f"{counted(told.earlier, 'earlier event')} left out. Add --limit 0 to see all.")
+    rows = [(mark.position, mark.time, mark.writer, f"* {mark.message}") for mark in told.writers]
+    starts = {life.first: life.uid for life in told.lives}
+    for event in told.events:
+        place = (event.position, event.time, event.writer)
+        if len(starts) > 1 and event.position in starts:
+            again = "made again" if event.position != told.lives[0].first else "first known"
+            rows.append((*place, f"= {again}, with the UID {starts[event.position]}"))
+        rows.append((*place, f"IGNORED ({event.ignored}): " * bool(event.ignored) + event.message))
+        rows += [(*place, f"-> {note}") for note in event.notes]
+    if rows:
+        say()
+        rows.sort(key=lambda row: parse_position(row[0]))
+        print_table(("POSITION", "TIME", "WRITER", "WHAT HAPPENED"), rows)

@@ -1,0 +1,79 @@
+"""`wakeline why`."""
+
+import shutil
+import sys
+import textwrap
+
+from wakeline.services.cli.asking import At, SecondWord, ThingName, ask, joined, moment_from
+from wakeline.services.cli.options import Format, LogOptions, Namespace, Output
+from wakeline.services.cli.terminal import print_json, printable, say
+from wakeline.services.forensics.finding import resolve
+from wakeline.services.forensics.indexed import IndexedLog
+from wakeline.services.forensics.why.case import Why
+from wakeline.services.forensics.why.explain import why
+
+_WIDEST = 120
+
+
+def command(
+    where: LogOptions,
+    thing: ThingName,
+    second_word: SecondWord = None,
+    namespace: Namespace = None,
+    at: At = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Explain why a pod waits, runs where it does, or has gone. It explains other things too.
+
+    Try pod/NAME, node/NAME, app/NAME, workerset/NAME, group/SET/NAME, queue/PATH or model/NAME.
+    """
+    moment = moment_from(at)
+
+    async def question(indexed: IndexedLog) -> Why:
+        found = await resolve(indexed, joined(thing, second_word), namespace)
+        return await why(indexed, found, moment)
+
+    ask(where, question, print_json if output is Format.JSON else print_why, up_to=moment)
+
+
+def print_why(answer: Why) -> None:
+    _paragraph("", answer.summary)
+    source = "Worked out afterwards" if answer.summary_source == "derived" else "As logged"
+    say(f"({source}, up to position {answer.position} at {answer.time}.)")
+    if answer.chain:
+        say()
+        say("What was logged:")
+        places = max(len(each.position or "") for each in answer.chain)
+        writers = max(len(each.writer or "") for each in answer.chain)
+        for each in answer.chain:
+            time = each.time or ""
+            # The date is shown only where it differs from the one above.
+            shown = (
+                time[11:] if all(_day(s.time) == _day(answer.time) for s in answer.chain) else time
+            )
+            _paragraph(
+                f"  {each.position:<{places}}  {shown}  {each.writer:<{writers}}  ", each.text
+            )
+    for heading, sentences in (
+        ("Worked out afterwards:", answer.findings),
+        ("What would help, smallest change first (worked out afterwards):", answer.remedies),
+    ):
+        if sentences:
+            say()
+            say(heading)
+            for each in sentences:
+                _paragraph("  - ", each.text)
+
+
+def _day(time: str | None) -> str:
+    return (time or "")[:10]
+
+
+def _paragraph(lead: str, text: str) -> None:
+    """Lines are broken only in a terminal, so that grep finds whole sentences."""
+    lead, text = printable(lead), printable(text)
+    width = min(shutil.get_terminal_size().columns, _WIDEST) - len(lead)
+    lines = [text]
+    if sys.stdout.isatty() and width >= 30:
+        lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+    print(lead + f"\n{' ' * len(lead)}".join(lines))

@@ -1,0 +1,64 @@
+"""The entry to `why`: it finds which object had the name then, and asks its kind's explainer."""
+
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
+
+from wakeline.events.base import Thing
+from wakeline.events.errors import InputError
+from wakeline.services.forensics.indexed import IndexedLog
+from wakeline.services.forensics.why import groups, serving, things
+from wakeline.services.forensics.why.case import Case, Why
+from wakeline.services.forensics.why.pods import explain_pod
+from wakeline.services.forensics.words import counted
+from wakeline.services.reading.moments import Moment, format_time
+
+_FIRST_STEPS = 10
+_LAST_STEPS = 60
+_EXPLAINERS: dict[str, Callable[[Case], Awaitable[None]]] = {
+    "pod": explain_pod,
+    "node": things.explain_node,
+    "application": groups.explain_application,
+    "gang": groups.explain_gang,
+    "workerset": groups.explain_worker_set,
+    "group": groups.explain_worker_set,
+    "queue": things.explain_queue,
+    "model": serving.explain_declared,
+    "pipeline": serving.explain_declared,
+    "experiment": serving.explain_declared,
+    "server": serving.explain_server,
+}
+
+
+async def why(indexed: IndexedLog, thing: Thing, at: Moment | None = None) -> Why:
+    """A thing without a UID means the last object that had its name by then."""
+    until = await indexed.position_of(at)
+    uids = await indexed.uids_of(thing, until)
+    asked = thing
+    if uids and not thing.uid:
+        thing = replace(thing, uid=uids[-1])
+    positions = await indexed.life_of(thing, until)
+    steps = await indexed.steps_at([*positions[:_FIRST_STEPS], *positions[-_LAST_STEPS:]])
+    steps = [step for step in steps if not step.ignored]
+    if not steps and thing.kind != "queue":
+        raise await _not_yet(indexed, asked, until)
+    case = Case(indexed, thing, until, steps)
+    await _EXPLAINERS.get(thing.kind, things.explain_other)(case)
+    if earlier := uids[: uids.index(thing.uid)] if thing.uid in uids else []:
+        case.find(
+            f"{counted(len(earlier), 'earlier ' + thing.kind)} had this name. "
+            f"`wakeline why {thing.kind}/{earlier[-1]}` explains the one before this",
+            replace(thing, uid=earlier[-1]),
+        )
+    return await case.finish()
+
+
+async def _not_yet(indexed: IndexedLog, thing: Thing, until: int) -> InputError:
+    later = [each for each in await indexed.life_of(thing, indexed.last) if each > until]
+    if not later:
+        return InputError(f"No event that counts mentions {thing}.")
+    position, time_ms = await indexed.locate(later[0])
+    return InputError(
+        f"The log does not know {thing} yet at that moment. "
+        f"It first appears at {position} ({format_time(time_ms)})."
+    )

@@ -1,0 +1,51 @@
+"""Why the causal gate holds a thing, and what would end the wait."""
+
+from wakeline.events.base import Thing
+from wakeline.events.gate import Hold, provider_of
+from wakeline.events.stamp import Need
+from wakeline.projections.state import State
+from wakeline.services.forensics.status import hanging_syncs, is_recording
+from wakeline.services.forensics.why.case import Case
+from wakeline.services.forensics.words import duration, listed
+
+
+async def explain_hold(case: Case, state: State, hold: Hold) -> str:
+    """Returns what it waits for."""
+    await case.cite_at(hold.since)
+    names = []
+    for need in hold.missing:
+        known = await _last_seen_as(case, need)
+        name = str(known) if known else _guess_name(state, hold, need)
+        names.append(name)
+        writer = "recorder" if is_recording(state) else provider_of(need)
+        term = state.writers.terms.current.get(writer)
+        if state.writers.in_sync(writer):
+            case.find(f"the {writer} is in sync and has no {name}, so this is an orphan")
+            case.advise(f"delete {hold.thing}, unless {name} is going to come back")
+        elif term is None or term.released:
+            case.find(f"the {writer} would say whether {name} exists, and is not running")
+            case.advise(f"start the {writer}")
+        else:
+            case.find(f"the {writer} would say whether {name} exists{hanging_syncs(state, writer)}")
+            case.advise(f"wait for the {writer} to finish its sync")
+    if hold.kind == "allocation":
+        case.find("a held pod keeps running, and its room and quota still count")
+    return f"it has waited {duration(state.time_ms - hold.since_ms)} for {listed(names)}"
+
+
+async def _last_seen_as(case: Case, need: Need) -> Thing | None:
+    """The thing that once met the need. Its last events say where it went."""
+    uids = [need.key]
+    if need.kind == "node":
+        uids = await case.indexed.uids_of(Thing("node", "", need.key), case.at)
+    known = await case.indexed.named_by_uid(uids[-1], need.kind) if uids else None
+    positions = await case.indexed.positions_by_uid(known, case.at) if known else []
+    await case.cite_at(*positions[-1:])
+    return known if positions else None
+
+
+def _guess_name(state: State, hold: Hold, need: Need) -> str:
+    pod = state.cluster.pods.get(hold.id)
+    if pod and (owner := pod.fact.owner) and owner.uid == need.key:
+        return f"{owner.kind} {pod.fact.namespace}/{owner.name} with the UID {owner.uid}"
+    return f"{need.kind} {need.key}"

@@ -1,0 +1,195 @@
+"""The least that must change for a pod to fit one node: mend the first rule that fails, and again.
+
+A plan is returned only after the scheduler's rules have accepted the pod with all of it applied.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+
+from msgspec.structs import replace
+
+from wakeline.events.facts.nodes import Node, Taint
+from wakeline.events.facts.pods import Pod, PodSpec, Toleration
+from wakeline.events.facts.selectors import selects
+from wakeline.projections.pods import PodState
+from wakeline.services.forensics.why.trial import Trial
+from wakeline.services.forensics.words import amount, listed, taint_text
+from wakeline.services.scheduler.fit import reasons
+
+_CORDON = "node.kubernetes.io/unschedulable"
+_MOST_CHANGES = 8
+_MOST_SUSPECTS = 300
+_NODES_RANKED = 200
+_NODES_TRIED = 4
+_RULES_OF_POD = {
+    reasons.POD_AFFINITY: ("affinity", "drop its required pod affinity"),
+    reasons.POD_ANTI_AFFINITY: ("anti_affinity", "drop its required pod anti-affinity"),
+    reasons.SPREAD_LABEL: ("spread", "drop its topology spread constraints"),
+    reasons.SPREAD_SKEW: ("spread", "drop its topology spread constraints"),
+    reasons.HOST_PORT: ("host_ports", "drop its host ports"),
+}
+
+
+@dataclass
+class Plan:
+    """`pod` is as the `changes` leave it, and fits `node` once the pods in `removed` have gone."""
+
+    node: str
+    pod: Pod
+    changes: list[str] = field(default_factory=list)
+    removed: list[PodState] = field(default_factory=list)
+
+    @property
+    def size(self) -> tuple[int, int, int]:
+        highest = max((pod.fact.spec.priority for pod in self.removed), default=0)
+        return len(self.changes) + len(self.removed), len(self.removed), highest
+
+
+def refusals(trial: Trial, pod: Pod) -> dict[str, list[str]]:
+    """The nodes that each rule turns down first, those with most of the room asked for first."""
+    by_code: dict[str, list[str]] = {}
+    for name in trial.state.cluster.nodes:
+        by_code.setdefault(trial.fitter.why_not(pod, name), []).append(name)
+    for names in by_code.values():
+        names.sort(key=lambda name: (trial.distance(pod, name), name))
+    return by_code
+
+
+def best_plan(trial: Trial, pod: Pod, nodes: list[str]) -> Plan | None:
+    """Of the first of these nodes, only the likeliest few are tried."""
+    likely = sorted(nodes[:_NODES_RANKED], key=lambda name: _fewest_to_remove(trial, pod, name))
+    plans = [plan for name in likely[:_NODES_TRIED] if (plan := plan_for(trial, pod, name))]
+    return min(plans, key=lambda plan: plan.size, default=None)
+
+
+def plan_for(trial: Trial, pod: Pod, name: str) -> Plan | None:
+    plan, node = Plan(name, pod), trial.state.cluster.nodes[name].fact
+    for _ in range(_MOST_CHANGES):
+        code = trial.fitter.why_not(plan.pod, name)
+        if not code:
+            return plan
+        if code not in reasons.LASTING and (removed := _who_must_go(trial, plan.pod, node)):
+            plan.removed = removed
+            return plan
+        mended = _mend(plan.pod.spec, node, code) or _mend_behind_room(trial, plan.pod, node)
+        if mended is None:
+            return None
+        plan.pod = replace(plan.pod, spec=mended[0])
+        plan.changes.append(mended[1])
+    return None
+
+
+def smaller_plan(trial: Trial, pod: Pod, nodes: Iterable[str]) -> Plan | None:
+    """The least cut in its requests with which it fits one of these, with nothing else changed."""
+    for name in islice(nodes, _NODES_RANKED):
+        asked = pod.spec.requests
+        left = {each: asked[each] - n for each, n in trial.shortfall(pod, name).items()}
+        smaller = replace(pod, spec=replace(pod.spec, requests=asked | left))
+        if left and min(left.values()) > 0 and not trial.fitter.why_not(smaller, name):
+            cut = listed([amount(each, n) for each, n in left.items()])
+            return Plan(name, smaller, [f"lower its request to {cut}"])
+    return None
+
+
+def untolerated(spec: PodSpec, node: Node) -> list[Taint]:
+    hard = (taint for taint in node.taints if taint.effect != "PreferNoSchedule")
+    return [taint for taint in hard if not any(t.tolerates(taint) for t in spec.tolerations)]
+
+
+def _mend(spec: PodSpec, node: Node, code: str) -> tuple[PodSpec, str] | None:
+    if code == reasons.CORDONED:
+        # To this pod, tolerating the cordon is the same as lifting it.
+        lifted = (*spec.tolerations, Toleration(_CORDON, "Exists"))
+        return replace(spec, tolerations=lifted), f"uncordon node {node.name}"
+    if code == reasons.TAINT and (taints := untolerated(spec, node)):
+        more = tuple(Toleration(each.key, "Equal", each.value, each.effect) for each in taints)
+        change = f"tolerate the taint {listed([taint_text(each) for each in taints])}"
+        if any(each.key.endswith(("/not-ready", "/unreachable")) for each in taints):
+            change = f"make node {node.name} ready again"
+        return replace(spec, tolerations=(*spec.tolerations, *more)), change
+    if code == reasons.NODE_AFFINITY:
+        met = {key: v for key, v in spec.node_selector.items() if node.labels.get(key) == v}
+        if unmet := [f"{key}={v}" for key, v in spec.node_selector.items() if key not in met]:
+            return replace(spec, node_selector=met), f"drop {listed(unmet)} from its node selector"
+        return replace(spec, node_affinity=None), "drop its required node affinity"
+    if code in _RULES_OF_POD:
+        name, change = _RULES_OF_POD[code]
+        return replace(spec, **{name: ()}), change
+    whole = node.allocatable
+    large = {
+        each: whole.get(each, 0) for each, n in spec.requests.items() if n > whole.get(each, 0)
+    }
+    if code.startswith(reasons.INSUFFICIENT) and large and all(large.values()):
+        cut = listed([amount(each, n) for each, n in large.items()])
+        return replace(spec, requests=spec.requests | large), f"lower its request to {cut}"
+    return None
+
+
+def _mend_behind_room(trial: Trial, pod: Pod, node: Node) -> tuple[PodSpec, str] | None:
+    """Lack of room can hide a rule that would fail even on the empty node."""
+    residents = trial.residents(node.name)
+    for each in residents:
+        trial.fitter.hide(each)
+    code = trial.fitter.why_not(pod, node.name)
+    for each in residents:
+        trial.fitter.unhide(each)
+    return _mend(pod.spec, node, code)
+
+
+def _who_must_go(trial: Trial, pod: Pod, node: Node) -> list[PodState]:
+    """Take away all suspects, then put back each that the pod can live with."""
+    fitter = trial.fitter
+    suspects = {each.fact.uid: each for each in trial.residents(node.name)}
+    for each in suspects.values():
+        fitter.hide(each)
+    code = fitter.why_not(pod, node.name)
+    if code in (reasons.POD_ANTI_AFFINITY, reasons.RESIDENT_ANTI_AFFINITY, reasons.CLAIM_IN_USE):
+        for each in islice(_at_odds_with(trial, pod), _MOST_SUSPECTS):
+            if suspects.setdefault(each.fact.uid, each).node != node.name:
+                fitter.hide(each)
+        code = fitter.why_not(pod, node.name)
+    needed = []
+    for each in sorted(suspects.values(), key=lambda each: _dearness(each, pod), reverse=True):
+        fitter.unhide(each)
+        if not code and fitter.why_not(pod, node.name):
+            fitter.hide(each)
+            needed.append(each)
+    for each in needed:
+        fitter.unhide(each)
+    return needed[::-1]
+
+
+def _at_odds_with(trial: Trial, pod: Pod) -> Iterable[PodState]:
+    for usage in trial.state.cluster.usage.values():
+        for other in usage.pods.values():
+            fact = other.fact
+            odds = (
+                any(selects(term.selector, fact.labels) for term in pod.spec.anti_affinity)
+                or any(selects(term.selector, pod.labels) for term in fact.spec.anti_affinity)
+                or any(claim in fact.spec.claims for claim in pod.spec.claims)
+            )
+            if odds and not trial.is_gone(other):
+                yield other
+
+
+def _dearness(resident: PodState, pod: Pod) -> tuple[bool, bool, float, int, str]:
+    """Those that are best kept: not leaving anyway, a DaemonSet's, and of little help."""
+    fact, asked = resident.fact, pod.spec.requests
+    helps = sum(min(fact.spec.requests.get(name, 0) / n, 1) for name, n in asked.items() if n)
+    returns = fact.owner is not None and fact.owner.kind in ("DaemonSet", "Node")
+    return not fact.terminating, returns, -helps, fact.spec.priority, fact.name
+
+
+def _fewest_to_remove(trial: Trial, pod: Pod, node: str) -> float:
+    fewest = 0.0
+    for resource, short in trial.shortfall(pod, node).items():
+        sizes = [each.fact.spec.requests.get(resource, 0) for each in trial.residents(node)]
+        for count, size in enumerate(sorted(sizes, reverse=True), 1):
+            short -= size
+            if short <= 0:
+                fewest = max(fewest, count)
+                break
+        else:
+            return float("inf")
+    return fewest

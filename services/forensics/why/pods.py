@@ -1,0 +1,156 @@
+"""Why a pod waits, why it is where it is, or who removed it."""
+
+from wakeline.events.base import Thing
+from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.waits import Wait
+from wakeline.events.position import format_position
+from wakeline.events.types.cluster import PodBound, PodObserved, PodRemoved, PodStatusChanged
+from wakeline.events.types.gangs import GangPlaced
+from wakeline.events.types.placements import PodDeferred, PodPlaced
+from wakeline.projections.fold import Step
+from wakeline.projections.pods import PodState
+from wakeline.projections.state import State
+from wakeline.services.forensics.status import blockers
+from wakeline.services.forensics.why.case import Case
+from wakeline.services.forensics.why.endings import explain_absence, explain_end
+from wakeline.services.forensics.why.holds import explain_hold
+from wakeline.services.forensics.words import amount, counted, duration, listed
+
+_EACH_TYPE_CITED = 3
+
+
+async def explain_pod(case: Case) -> None:
+    _cite_life(case)
+    if case.last(PodRemoved):
+        await explain_end(case, "gone")
+        return
+    state = await case.state()
+    pod = state.cluster.pods.get(case.thing.uid)
+    if pod is None:
+        await explain_absence(case, state)
+    elif pod.fact.finished or pod.fact.terminating:
+        await explain_end(case, "ended" if pod.fact.finished else "terminating")
+    elif hold := state.gate.held.get(pod.fact.uid):
+        where = f"is on {pod.node}, but " if pod.node else ""
+        lack = await explain_hold(case, state, hold)
+        case.conclude("held", f"{case.thing} {where}is held by the gate: {lack}")
+    elif pod.node:
+        await _explain_place(case, state, pod)
+    else:
+        await _explain_waiting(case, state, pod)
+
+
+def _cite_life(case: Case) -> None:
+    """Its first events and the last few of each type, so that a long wait hides nothing else."""
+    by_type: dict[type, list[Step]] = {}
+    for step in case.steps:
+        by_type.setdefault(type(step.event), []).append(step)
+    for steps in by_type.values():
+        case.cite(*steps[-_EACH_TYPE_CITED:])
+    case.cite(*case.having(PodObserved)[:1])
+
+
+async def _explain_waiting(case: Case, state: State, pod: PodState) -> None:
+    # NumPy comes with the scheduler's rules, and only this answer needs it.
+    from wakeline.services.forensics.why.waiting import explain_wait
+
+    await case.trace(case.last(PodDeferred))
+    worked_out = await explain_wait(case, state, pod)
+    since_ms = case.steps[0].time_ms
+    age = f", and has for {duration(state.time_ms - since_ms)}" * (state.time_ms - since_ms >= 1000)
+    if pod.wait:
+        case.conclude("waiting", f"{case.thing} waits{age}: {pod.wait.message}")
+    else:
+        case.conclude("waiting", f"{case.thing} waits{age}: {worked_out}", derived=True)
+
+
+async def _explain_place(case: Case, state: State, pod: PodState) -> None:
+    fact, decision = pod.fact, case.last(PodPlaced, GangPlaced)
+    verb = "runs on" if fact.phase == "Running" else "is bound to" if fact.node else "is placed on"
+    verdict, head = "bound" if fact.node else "placed", f"{case.thing} {verb} {pod.node}"
+    bound = case.last(PodBound)
+    if decision and _node_in(decision, fact) == pod.node:
+        assert isinstance(decision.event, PodPlaced | GangPlaced)
+        gang = (
+            f" with its gang {decision.event.gang.name}"
+            if type(decision.event) is GangPlaced
+            else ""
+        )
+        why = f": {decision.event.why}" * bool(decision.event.why)
+        case.conclude(verdict, f"{head}, where the scheduler put it{gang}{why}")
+        for cause in await case.trace(decision):
+            _note_freed_room(case, cause, pod.node)
+        if wait := case.last(PodDeferred):
+            first = case.having(PodDeferred)[0]
+            if wait.position < decision.position:
+                case.find(f"it waited {duration(decision.time_ms - first.time_ms)} for that")
+    elif bound:
+        case.conclude(
+            verdict, f"{head}. Wakeline did not put it there: it asks for {fact.spec.scheduler}"
+        )
+        await _judge_bind(case, bound, pod.node)
+    else:
+        case.conclude(verdict, f"{head}, where it already was when the log first saw it")
+    if rules := _own_rules(fact):
+        case.find(f"its choice of nodes was narrowed by {listed(rules)}")
+    if not fact.node:
+        case.find("the shim has yet to bind it, and its room is kept meanwhile")
+        for blocker in blockers(state):
+            case.find(blocker)
+    if order := state.evictions.by_victim.get(fact.uid):
+        await case.trace(*await case.cite_at(order.position))
+        case.find(f"it is about to be evicted: {order.event.message}", order.event.on_behalf_of)
+
+
+def _node_in(decision: Step, pod: Pod) -> str:
+    if isinstance(decision.event, GangPlaced):
+        return next((each.node for each in decision.event.members if each.uid == pod.uid), "")
+    return decision.event.node if isinstance(decision.event, PodPlaced) else ""
+
+
+def _note_freed_room(case: Case, cause: Step, node: str) -> None:
+    event = cause.event
+    if isinstance(event, PodRemoved | PodStatusChanged) and event.uid != case.thing.uid:
+        at = format_position(cause.position)
+        case.find(f"room came free for it when {event.thing()} ended, at {at}", event.thing())
+
+
+async def _judge_bind(case: Case, bound: Step, node: str) -> None:
+    """Another scheduler logs no reasons, so say what it had to choose from."""
+    from wakeline.services.forensics.why.trial import trial_for
+
+    before = await case.indexed.state_before(bound.position)
+    pod = before.cluster.pods.get(case.thing.uid)
+    if pod is None or node not in before.cluster.nodes:
+        return
+    with trial_for(before, pod) as trial:
+        trial.fitter.hide(pod)
+        codes = {name: trial.fitter.why_not(pod.fact, name) for name in before.cluster.nodes}
+        choice = trial.fitter.choose(pod.fact)
+        asked = [name for name, n in pod.fact.spec.requests.items() if n and name != "pods"]
+        free = listed([amount(name, trial.free(node, name)) for name in asked])
+    if isinstance(choice, Wait) and not choice.nodes:
+        return
+    fitting = sum(not code for code in codes.values())
+    had = f", and {node} had {free} free" * bool(free)
+    case.find(
+        f"just before the bind it fitted {fitting:,} of {counted(len(codes), 'node')}{had}",
+        Thing("node", "", node),
+    )
+    if codes[node]:
+        case.find(f"by Wakeline's rules it did not fit on {node}: {codes[node]}")
+
+
+def _own_rules(pod: Pod) -> list[str]:
+    spec = pod.spec
+    selector = ", ".join(f"{key}={value}" for key, value in spec.node_selector.items())
+    rules = {
+        f"its node selector ({selector})": selector,
+        "its node affinity": spec.node_affinity,
+        "its pod affinity": spec.affinity,
+        "its pod anti-affinity": spec.anti_affinity,
+        "its topology spread": any(each.required for each in spec.spread),
+        "its host ports": spec.host_ports,
+        "its volumes": spec.claims,
+    }
+    return [name for name, applies in rules.items() if applies]

@@ -1,0 +1,123 @@
+"""Why a pod waits. The scheduler's logged reason comes first, and the rest is worked out."""
+
+from msgspec.structs import replace
+
+from wakeline.events.base import RECORDER
+from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.waits import Wait
+from wakeline.projections.pods import PodState
+from wakeline.projections.state import State
+from wakeline.services.forensics.status import blockers, is_recording
+from wakeline.services.forensics.why.case import Case
+from wakeline.services.forensics.why.quota import explain_quota
+from wakeline.services.forensics.why.room import explain_room
+from wakeline.services.forensics.words import counted, listed
+from wakeline.services.scheduler.gang_placing import largest_first
+from wakeline.services.scheduler.roster import Roster, gang_id_of, group_of
+
+
+async def explain_wait(case: Case, state: State, pod: PodState) -> str:
+    """Add what blocks the pod and what would help, and return the reason in brief."""
+    managed = pod.fact.spec.managed
+    stopped = blockers(state) if managed else []
+    for blocker in stopped:
+        case.find(f"nothing is being scheduled. {blocker}")
+    if stopped and state.writers.brake.stops == "all":
+        await case.cite_at(state.writers.brake_at)
+    if await _is_preempting(case, state, pod):
+        return "other pods are being evicted for it"
+    pods = await _must_start_with(case, state, pod)
+    if not pods:
+        return "its gang is not complete"
+    pods = [_without_bars(case, state, each, tell=each is pods[0]) for each in pods]
+    limit = explain_quota(case, state, pods) if managed else None
+    if limit:
+        await case.cite_at(state.queues.file_at or state.queues.fault_at)
+    for_queue = len(case.remedies)
+    room = explain_room(case, state, pod, pods)
+    if isinstance(room, Wait):
+        if limit:
+            case.find("both its queue and the nodes are in the way, so it needs a change to each")
+        if not room.nodes:
+            case.find(room.message)
+        return (limit or room).message
+    if limit:
+        case.find(f"only its queue is in the way: it would fit on {room}")
+        return limit.message
+    case.find(f"{'with that changed, ' * bool(for_queue)}it fits on {room}, by Wakeline's rules")
+    if not managed:
+        _doubt_scheduler(case, state, pod.fact)
+    if pod.refusal:
+        case.find(f"Kubernetes has refused {counted(pod.refusal.count, 'bind')} of it")
+        case.advise(f"clear what Kubernetes objects to: {pod.refusal.message}")
+    return "nothing is being scheduled" if stopped else "no scheduler has placed it yet"
+
+
+async def _is_preempting(case: Case, state: State, pod: PodState) -> bool:
+    orders = state.evictions.orders
+    order = orders.get(pod.fact.uid) or orders.get(gang_id_of(pod.fact))
+    if order is None or not order.event.waiting:
+        return False
+    await case.cite_at(order.position)
+    uids = [*(victim.uid for victim in order.event.victims), *order.event.awaited]
+    left = [each.fact for uid in uids if (each := state.cluster.pods.get(uid)) and each.takes_room]
+    if left:
+        names = listed([f"{each.namespace}/{each.name}" for each in left])
+        things = [each.thing() for each in left[:100]]
+        case.find(f"the room that is kept for it is still held by {names}", *things)
+        case.advise(f"wait for {names} to go", *things)
+    return bool(left)
+
+
+async def _must_start_with(case: Case, state: State, pod: PodState) -> list[Pod]:
+    """The pod alone, or what its gang needs. Nothing, if too few of the gang exist."""
+    id = gang_id_of(pod.fact) if pod.fact.spec.managed else ""
+    gang = Roster(state).get(id) if id else None
+    if gang is None or group_of(pod.fact) not in gang.together:
+        return [pod.fact]
+    if record := state.gangs.by_id.get(id):
+        await case.cite_at(record.position)
+    if gang.lacks_pod_group:
+        case.advise(f"create the PodGroup {gang.thing.name}, which the pod names")
+        return []
+    members, reached = gang.pick(gang.waiting)
+    pods = [each.fact for each in members] or [pod.fact]
+    if gang.may_reserve:
+        pods += gang.stand_ins(reached, pods[0])
+    elif gang.is_short(reached):
+        short = sum(max(0, count - reached[group]) for group, count in gang.minimums.items())
+        short = max(short, gang.total - reached.total())
+        exist = reached.total()
+        case.find(f"{gang.thing} has {exist:,} of the {exist + short:,} pods it needs", gang.thing)
+        case.advise(f"create {counted(short, 'more pod')} of the gang, or lower its size")
+        return []
+    return largest_first(pods)
+
+
+def _without_bars(case: Case, state: State, pod: Pod, *, tell: bool) -> Pod:
+    """What bars a pod from every node is said, and then set aside to see what lies behind it."""
+    spec = pod.spec
+    if tell and spec.gates:
+        case.advise(f"remove its scheduling gates, {listed(spec.gates)}")
+    if tell and spec.membership.problem and spec.managed:
+        case.advise(f"correct its annotations: {spec.membership.problem}")
+    if tell and spec.unsupported and spec.managed:
+        case.advise(f"drop {listed(spec.unsupported)}, or give it to another scheduler")
+    unknown = [] if spec.managed else list(spec.unsupported)
+    synced = state.writers.syncs.get(RECORDER, {})
+    if spec.claims and is_recording(state) and "persistentvolumeclaims" not in synced:
+        spec = replace(spec, claims=(), ephemeral_claims=())
+        unknown.append("volumes")
+    if tell and unknown:
+        case.find(f"what follows leaves out its {listed(unknown)}, which cannot be checked here")
+    return replace(pod, spec=replace(spec, gates=(), unsupported=()))
+
+
+def _doubt_scheduler(case: Case, state: State, pod: Pod) -> None:
+    if pod.spec.gates:
+        return
+    whose = f"it asks for the scheduler {pod.spec.scheduler}"
+    if is_recording(state):
+        case.find(f"{whose}, which may be down, behind, or bound by rules that are not in the log")
+    else:
+        case.find(f"{whose}, so Wakeline leaves it alone")

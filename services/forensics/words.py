@@ -1,0 +1,56 @@
+"""Small pieces of plain English."""
+
+from collections.abc import Sequence
+
+from wakeline.events.facts.nodes import Amounts, Taint
+from wakeline.events.facts.quantities import format_amount
+
+_UNITS_S = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+
+
+def sentence(text: str) -> str:
+    """A capital and a full stop. A first word that may be a name is left as it is."""
+    text = text.strip()
+    if text.partition(" ")[0].isalpha():
+        text = text[0].upper() + text[1:]
+    return text if text.endswith((".", "?")) else f"{text}."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    if len(names) > most + 1:
+        return f"{', '.join(names[:most])} and {len(names) - most:,} more"
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def duration(span_ms: int) -> str:
+    """As kubectl shows an age: the two largest units."""
+    if span_ms < 1000:
+        return f"{max(span_ms, 0)}ms"
+    left_s, parts = span_ms // 1000, []
+    for unit, size_s in _UNITS_S:
+        count, left_s = divmod(left_s, size_s)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2])
+
+
+def amount(resource: str, value: int) -> str:
+    """Such as `500m cpu`. A byte count with no short exact form is rounded."""
+    text = format_amount(resource, abs(value))
+    if text.isdecimal() and resource.endswith(("memory", "storage")) and abs(value) >= 1 << 20:
+        text = f"about {abs(value) >> 20}Mi"
+    return f"{'-' * (value < 0)}{text} {resource}"
+
+
+def amounts(values: Amounts) -> str:
+    """Without the count of pods, which every pod asks for."""
+    named = [amount(name, value) for name, value in values.items() if value and name != "pods"]
+    return listed(named) or "no resources"
+
+
+def taint_text(taint: Taint) -> str:
+    return f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}"
