@@ -12,12 +12,12 @@ from wakeline.projections.queue_ledger import Ledger, counts_applications
 from wakeline.projections.queue_tree import Account, QueueTree
 from wakeline.projections.state import State
 from wakeline.services.scheduler.fit.ranking import SPREAD, NodePolicy
+from wakeline.services.scheduler.gang import gang_id_of
 from wakeline.services.scheduler.policy import Policy, Turns
 from wakeline.services.scheduler.queues.limits import limit_in_the_way, meter_named_by
 from wakeline.services.scheduler.queues.reclaim import is_owed, may_take
 from wakeline.services.scheduler.queues.shares import lightest_guarantees
 from wakeline.services.scheduler.queues.turns import FairTurns
-from wakeline.services.scheduler.roster import gang_id_of
 
 _MOST_STAMPS = 50_000
 

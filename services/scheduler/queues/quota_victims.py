@@ -6,8 +6,8 @@ from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.projections.pods import PodState
 from wakeline.services.scheduler.clearing import Step
+from wakeline.services.scheduler.gang import gang_id_of
 from wakeline.services.scheduler.queues.limits import QUOTA_FULL
-from wakeline.services.scheduler.roster import gang_id_of
 from wakeline.services.scheduler.victims import Victims
 
 

@@ -42,7 +42,8 @@ class Quotas(Workload):
             if self.chance.random() < 0.5:
                 labels["wakeline.dev/application"] = self.chance.choice(["etl", "report", "tune"])
             cpu = self.chance.choice(["500m", "1", "2"])
-            self.api.add(PODS, objects.pod(f"job-{next(self._numbers)}", cpu, labels=labels))
+            name, priority = f"job-{next(self._numbers)}", self.chance.choice([0, 0, 0, 5])
+            self.api.add(PODS, objects.pod(name, cpu, labels=labels, priority=priority))
 
     def _submit_gang(self) -> None:
         name, size = f"gang-{next(self._numbers)}", self.chance.randint(2, 3)
