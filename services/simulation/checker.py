@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from wakeline.events.log.interface import Entry
 from wakeline.events.terms import Ignored
@@ -44,6 +45,9 @@ class Appended:
 class Rule:
     """Subclass it in a module of `rules/`, and raise Violation. Each run makes a new one."""
 
+    # A costly rule is asked only once the others hold.
+    costly: ClassVar[bool] = False
+
     def __init__(self, checker: "Checker") -> None:
         self.checker = checker
         self.world = checker.world
@@ -82,7 +86,7 @@ class Checker:
         self._cut_at: dict[str, int] = {}
         if rules is None:
             rules = subclasses_in(f"{__package__}.rules", Rule).values()
-        self.rules = [rule(self) for rule in rules]
+        self.rules = [rule(self) for rule in sorted(rules, key=lambda rule: rule.costly)]
         for resource in world.cluster.resources():
             for found in world.api.items(resource):
                 self._on_write(Write(resource, 0, None, found))

@@ -116,10 +116,8 @@ class Reservation(Rule):
     def on_record(self, appended: Appended) -> None:
         for event in appended.events:
             pod = self.checker.pods.get(event["uid"]) if event["type"] == _REVOKED else None
-            if pod is None:
-                continue
-            logged = self.checker.ledger.era.pods.get(event["uid"])
-            if logged is None or logged.node:
+            logged = self.checker.ledger.era.pods.get(uid_of(pod)) if pod else None
+            if pod is None or logged is None or logged.node:
                 continue
             current = (uid_of(pod), event["node"], pod["metadata"]["resourceVersion"])
             for call in self.world.network.writes:

@@ -119,6 +119,8 @@ class NothingStranded(Rule):
 class OneDigest(Rule):
     """Each process's live fold, each snapshot with the rest folded on, and a replay agree."""
 
+    costly = True
+
     def at_rest(self) -> None:
         log, replayed = self.world.log, self.checker.fold
         expected = replayed.state.digest()
