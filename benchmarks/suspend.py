@@ -14,6 +14,7 @@ import time
 from contextlib import aclosing, asynccontextmanager
 
 import orjson
+import psutil
 import uvloop
 from harness import ControlPlane, Wakeline, create, node, save, spread, until
 
@@ -119,6 +120,13 @@ def bare_beside_the_shim_s(plane, wakeline):
     return for_each_pod(plane, delete)
 
 
+def cpu_s(plane, wakeline):
+    children = {"etcd": plane.etcd, "API server": plane.api_server, **wakeline.services.children}
+    pids = {name: child.pid for name, child in children.items() if child.running}
+    pids["nats"] = wakeline.nats.process.pid
+    return {name: sum(psutil.Process(pid).cpu_times()[:2]) for name, pid in pids.items()}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pods", type=int, default=1000)
@@ -137,7 +145,10 @@ def main():
         for _ in range(options.runs):
             for name, way in ways.items():
                 bring_up(plane, wakeline, options.pods)
+                before = cpu_s(plane, wakeline)
                 seconds[name].append(way(plane, wakeline))
+                spent = {key: now - before[key] for key, now in cpu_s(plane, wakeline).items()}
+                print(f"{name}, CPU seconds:", ", ".join(f"{k} {s:.2f}" for k, s in spent.items()))
                 assert not plane.items(PODS_PATH), "pods are left"
     for name, values in seconds.items():
         print(f"{name}: {spread(values, 2)} s for {options.pods:,} pods")

@@ -36,7 +36,7 @@ class Controller:
         feed = WorkerSetFeed(kube)
         kinds = [
             Kind("workersets", feed, WorkerSetMirror(state)),
-            *queue_kinds(kube, state),
+            *queue_kinds(kube, state, writer.previous),
             *model_kinds(kube, state),
         ]
         prometheus = Prometheus(self._prometheus_url)

@@ -77,7 +77,9 @@ class Calls:
         progress = self._progress
         for key in [key for key in self._calls if key not in progress.expected_at]:
             self._end(self._calls.pop(key))
-        for expected in (*progress.deletes.values(), *progress.creates.values()):
+        standing: list[CreateExpected | DeleteExpected] = [*progress.deletes.values()]
+        standing += progress.creates.values()
+        for expected in standing:
             call = self._calls.get(expected.key)
             if call is None or call.expected is not expected:
                 if call:

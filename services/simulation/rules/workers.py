@@ -112,7 +112,7 @@ class WorkerCounts(Rule):
         phase = _phases(found)[group["name"]]
         if phase != ("Suspended" if suspended else "Active"):
             raise Violation(f"{subject} is {phase}, against its spec")
-        wanted = shown["desired"] if "autoscale" in group else group.get("replicas", 1)
+        wanted: int = shown["desired"] if "autoscale" in group else group.get("replicas", 1)
         wanted = max(min(wanted, group.get("maxReplicas", wanted)), group.get("minReplicas", 0))
         wanted, hosts = 0 if suspended else wanted, group.get("hostsPerReplica", 1)
         pods = _pods_of(self.checker, uid_of(found), group["name"])

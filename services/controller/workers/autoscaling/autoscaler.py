@@ -32,7 +32,8 @@ class Autoscaling:
 
     def store_of(self, fact: WorkerSet) -> StateStore:
         key = (fact.namespace, fact.name)
-        store = self._stores[key] = self._stores.pop(key, None) or StateStore(self._kube, *key)
+        store = self._stores.setdefault(key, StateStore(self._kube, *key))
+        self._stores.move_to_end(key)
         if len(self._stores) > _STORES_CACHED:
             self._stores.popitem(last=False)
         return store

@@ -61,7 +61,7 @@ class StateStore:
         seen = self._metadata or {}
         # No UID is sent: with one, an update of a collected ConfigMap would be a conflict, and
         # cost a read, where it is now simply not found.
-        metadata = {
+        metadata: Json = {
             **{key: seen[key] for key in ("resourceVersion", "annotations") if key in seen},
             "name": self.name,
             "labels": {**seen.get("labels", {}), WORKER_SET_LABEL: owner.name},
