@@ -3,7 +3,7 @@
 import hashlib
 from typing import ClassVar, Literal
 
-from wakeline.events.base import AGENT, Fact, Thing
+from wakeline.events.base import AGENT, Fact, Thing, always_written
 
 _LONGEST_NAME_ON_SERVER = 100
 
@@ -81,7 +81,7 @@ class Pipeline(Declared, frozen=True):
     kind = "pipeline"
 
     steps: tuple[Step, ...] = ()
-    output: Join = Join()
+    output: Join = always_written(Join())
 
     def uses(self) -> tuple[str, ...]:
         return tuple(step.name for step in self.steps)

@@ -1,12 +1,14 @@
 """The gateway's two HTTP sides: the Open Inference REST API, and its calls to model servers."""
 
 import os
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 import aiohttp
 from aiohttp import web
+from prometheus_client import Histogram
 from yarl import URL
 
 from wakeline.events.errors import InputError
@@ -29,6 +31,18 @@ _CONNECT_TIMEOUT_S = 2
 # Shorter than the 5 s after which MLServer closes an idle connection.
 _KEEP_CONNECTIONS_S = 3
 _FINISH_REQUESTS_S = 20
+_BUCKETS_S = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
+
+
+def request_times() -> Histogram:
+    """It has no label for the model, since callers could then make up any number of series."""
+    return Histogram(
+        "wakeline_gateway_request_seconds",
+        "How long inference requests took, by the status of the answer.",
+        ["code"],
+        buckets=_BUCKETS_S,
+        registry=None,
+    )
 
 
 @asynccontextmanager
@@ -60,11 +74,11 @@ async def http_sender() -> AsyncIterator[Send]:
 
 @asynccontextmanager
 async def listening(
-    gateway: Gateway, host: str, port: int, *, namespace: str, most_bytes: int
+    gateway: Gateway, host: str, port: int, *, namespace: str, most_bytes: int, times: Histogram
 ) -> AsyncIterator[str]:
     """Serve until the block ends, and then let requests in flight finish. Yields the address."""
     application = web.Application(client_max_size=most_bytes + 1)
-    _Handlers(gateway, namespace, most_bytes).add_to(application.router)
+    _Handlers(gateway, namespace, most_bytes, times).add_to(application.router)
     runner = web.AppRunner(
         application,
         access_log=None,
@@ -86,8 +100,9 @@ async def listening(
 
 
 class _Handlers:
-    def __init__(self, gateway: Gateway, namespace: str, most_bytes: int) -> None:
+    def __init__(self, gateway: Gateway, namespace: str, most_bytes: int, times: Histogram) -> None:
         self._gateway, self._namespace, self._most_bytes = gateway, namespace, most_bytes
+        self._times = times
 
     def add_to(self, router: web.UrlDispatcher) -> None:
         router.add_get("/healthz", self._live)
@@ -101,15 +116,21 @@ class _Handlers:
             router.add_get(base, self._about)
 
     async def _infer(self, request: web.Request) -> web.Response:
+        began_s = time.monotonic()
+        answer = await self._answer(request)
+        self._times.labels(answer.status).observe(time.monotonic() - began_s)
+        return _response(answer)
+
+    async def _answer(self, request: web.Request) -> Answer:
         try:
             body = await self._body(request)
         except Rejected as rejected:
-            return _response(rejected.answer())
+            return rejected.answer()
         headers = _picked(request.headers, _PASSED_ON)
         if BINARY_HEADER not in headers:
             # curl labels a body as a form unless it is told otherwise.
             headers["Content-Type"] = JSON
-        return _response(await self._gateway.infer(*self._named(request), Request(body, headers)))
+        return await self._gateway.infer(*self._named(request), Request(body, headers))
 
     async def _body(self, request: web.Request) -> bytes:
         try:

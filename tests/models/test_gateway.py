@@ -18,8 +18,8 @@ from wakeline.events.facts.models import Model, Replica, Server
 from wakeline.events.log.memory import MemoryLog
 from wakeline.events.stamp import Stamp
 from wakeline.events.types.models import ModelDeclared, ReplicaObserved, ServerObserved
-from wakeline.services.gateway.calls import Answer, Request
-from wakeline.services.gateway.http import http_sender, listening
+from wakeline.services.gateway.calls import BINARY_HEADER, Answer, Request
+from wakeline.services.gateway.http import http_sender, listening, request_times
 from wakeline.services.gateway.service import MOST_MIRRORED, Gateway
 from wakeline.services.runtime.clock import Clock
 from wakeline.services.runtime.follower import Follower
@@ -158,7 +158,9 @@ async def front_of(handler, **settings):
                 handle(event, at)
         gateway = Gateway(send, random.Random(1), **settings)
         async with (
-            listening(gateway, "127.0.0.1", 0, namespace="shop", most_bytes=1024) as address,
+            listening(
+                gateway, "127.0.0.1", 0, namespace="shop", most_bytes=1024, times=request_times()
+            ) as address,
             aiohttp.ClientSession(address) as client,
         ):
             assert (await client.get("/v2/health/ready")).status == 503
@@ -181,6 +183,9 @@ async def test_the_http_front_serves_the_protocol_and_passes_on_only_the_trace()
         body = await reply.json()
         assert (body["model_name"], reply.headers["Wakeline-Model"]) == ("iris", "iris")
         assert [body["headers"].get(name) for name in headers] == [TRACEPARENT, "a=b", None]
+        binary = {BINARY_HEADER: "2", "Content-Type": "application/octet-stream"}
+        reply = await client.post("/v2/models/iris/infer", data=b"{}\x00\xff", headers=binary)
+        assert binary.items() <= (await reply.json())["headers"].items()
         statuses = {
             "/v2": 200,
             "/v2/health/ready": 200,
@@ -227,7 +232,10 @@ async def test_a_silent_server_is_a_504_and_a_broken_connection_is_tried_again()
 
 
 async def test_a_port_in_use_is_a_plain_error():
-    gateway, settings = Gateway(None, random.Random(1)), {"namespace": "x", "most_bytes": 1}
+    gateway, settings = (
+        Gateway(None, random.Random(1)),
+        {"namespace": "x", "most_bytes": 1, "times": None},
+    )
     async with listening(gateway, "127.0.0.1", 0, **settings) as address:
         with pytest.raises(InputError, match="already in use"):
             async with listening(gateway, "127.0.0.1", int(address.split(":")[2]), **settings):

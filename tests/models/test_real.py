@@ -63,7 +63,10 @@ class Farm:
         until("the log", lambda: "leads" in self.services["controller"].output())
         self.address = f"127.0.0.1:{free_port()}"
         reader = ("--nats-user", "reader", "--nats-password", "r")
-        self.services.start("gateway", "--listen", self.address, *reader)
+        self.metrics = f"127.0.0.1:{free_port()}"
+        self.services.start(
+            "gateway", "--listen", self.address, "--metrics-listen", self.metrics, *reader
+        )
 
     def revive(self):
         for child in (*self.servers.values(), *self.services.children.values()):
@@ -162,6 +165,8 @@ def test_predictions_come_back_for_a_model_an_experiment_and_a_pipeline(farm):
     assert {farm.predict("split.experiment") for _ in range(40)} == {0, 10}
     assert call(f"http://{farm.address}/v2/models/iris")[1]["name"] == "iris"
     assert call(f"http://{farm.address}/v2/models/iris/infer", {"inputs": 1})[0] == 422
+    metrics = call(f"http://{farm.metrics}/metrics")[1]
+    assert b'wakeline_gateway_request_seconds_count{code="422"} 1.0' in metrics
     causes = {"broken": "500: IsADirectoryError", "forbidden": "not under an --allow-path"}
     for name, cause in causes.items():
         until(cause, lambda name=name, cause=cause: cause in farm.conditions()[name]["message"])

@@ -24,6 +24,9 @@ def command(
     timeout_seconds: Annotated[
         float, option("--timeout-seconds", "How long a server may take over one call.", min=0.001)
     ] = 60,
+    metrics_listen: Annotated[
+        str | None, option("--metrics-listen", "HOST:PORT for /metrics.", "Service")
+    ] = None,
     verbosity: Annotated[
         LogLevel, option("--verbosity", "How much to say on standard error.", "Service")
     ] = LogLevel.INFO,
@@ -35,24 +38,36 @@ def command(
 
     It only reads the log, so run as many as you like. It authenticates nobody.
     """
-    from wakeline.services.gateway.http import http_sender, listening
+    from wakeline.services.gateway.http import http_sender, listening, request_times
     from wakeline.services.gateway.service import Gateway
+    from wakeline.services.telemetry.endpoints import REGISTRY
 
     host, port = _address(listen)
     most_bytes = parse_size("--max-request-size", max_request_size) or 0
-    service = ServiceOptions(verbosity=verbosity, message_format=message_format)
+    service = ServiceOptions(
+        listen=metrics_listen, verbosity=verbosity, message_format=message_format
+    )
+    times = request_times()
 
     async def main() -> None:
         async with http_sender() as send:
             gateway = Gateway(send, random.Random(), timeout_s=timeout_seconds)
-            front = listening(gateway, host, port, namespace=namespace, most_bytes=most_bytes)
+            front = listening(
+                gateway, host, port, namespace=namespace, most_bytes=most_bytes, times=times
+            )
             async with front as address:
 
                 async def route(process: Host) -> None:
                     logger.info("The gateway listens at %s.", address)
                     await gateway.follow(process.follower)
 
-                await serve([], where, service, companions=[route])
+                await serve(
+                    [],
+                    where,
+                    service,
+                    companions=[route],
+                    routes=[lambda app, _: app[REGISTRY].register(times)],
+                )
 
     run(main())
 
