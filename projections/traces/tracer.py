@@ -84,11 +84,12 @@ class Tracer:
     def _note(self, event: Event, step: Step) -> None:
         """Any other event is an instant in the trace of each thing that it is about."""
         name = event.wire_name().replace(".", " ").replace("_", " ")
-        first: Context | None = None
-        for scope in filter(None, map(self._scope_of, event.about())):
-            span = self._book.instant(name, scope, step)
-            span.links += (first,) if first else ()
-            first = first or span.scope.context
+        main: tuple[Context, ...] = ()
+        for number, scope in enumerate(map(self._scope_of, event.about())):
+            if scope:
+                span = self._book.instant(name, scope, step)
+                span.links += main
+                main = main if number else (span.scope.context,)
 
     def _hold(self, id: str, thing: Thing, missing: tuple[Need, ...], step: Step) -> None:
         span = self._book.at(thing.uid, _held(id))

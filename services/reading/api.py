@@ -13,7 +13,7 @@ from wakeline.events.catalog import EVENT_TYPES
 from wakeline.events.errors import InputError
 from wakeline.events.log.interface import Log
 from wakeline.events.log.opening import LogSettings, open_log
-from wakeline.events.position import START, format_position, parse_position
+from wakeline.events.position import START, format_position, parse_position, sequence_of
 from wakeline.events.stamp import Voided
 from wakeline.projections.fold import Fold, Step
 from wakeline.projections.traces.spans import Context
@@ -79,6 +79,11 @@ class Reader:
         contexts: dict[int, Context | None] = {}
         async with aclosing(entries_from(self._log, fold, first, follow=follow)) as entries:
             async for entry in entries:
+                if entry.sequence < sequence_of(start) and not causal:
+                    fold.apply(entry)
+                    if entry.sequence + 1 == sequence_of(start):
+                        tracer.resume(fold.state)
+                    continue
                 for step in fold.steps(entry):
                     if step.ignored:
                         continue

@@ -286,7 +286,11 @@ async def test_a_subscriber_can_continue_the_span_of_each_event(order, tmp_path)
     await write_log_file(tmp_path / "log.db", "0123456789abcdef", entries)
     async with wakeline.connect(tmp_path / "log.db") as reader:
         got = [each async for each in reader.events("pod", "node", order=order, follow=False)]
+        middle = got[len(got) // 2].resume_after
+        again = reader.events("pod", "node", order=order, after=middle, follow=False)
+        rest = [each async for each in again]
     assert len(got) > 1
+    assert rest == got[len(got) - len(rest) :]
     for each in got:
         begun = {f"00-{s.trace_id}-{s.span_id}-01" for s in spans if s.position == each.position}
         assert each.traceparent in (begun or {None}), each
