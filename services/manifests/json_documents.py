@@ -91,7 +91,7 @@ def _values(text: str) -> Iterator[JsonPart]:
 
 
 def _tidy_map(found: dict[str, Any], holder: str | None, depth: int, line: int) -> None:
-    """Drop nulls, and turn numbers into text where Kubernetes expects text."""
+    """Drop nulls and the bulky `managedFields`, and make text where it is expected."""
     if depth > MAX_DEPTH:
         raise too_deep(line)
     nulls: tuple[str, ...] = ()
@@ -101,6 +101,8 @@ def _tidy_map(found: dict[str, Any], holder: str | None, depth: int, line: int) 
             continue
         if kind is dict:
             _tidy_map(value, key, depth + 1, line)
+        elif key == "managedFields":
+            nulls += (key,)
         elif kind is list:
             _tidy_list(value, key, depth + 1, line)
         elif holder in HOLDS_TEXT:

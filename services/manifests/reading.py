@@ -26,7 +26,7 @@ _LARGEST_FLOW_YAML_BYTES = 8 << 20
 
 @dataclass(frozen=True, slots=True)
 class Manifest:
-    """`body` has a `kind`, no null in any map, and text wherever Kubernetes expects text."""
+    """`body` has a `kind`, text wherever Kubernetes expects it, and no null or managedFields."""
 
     body: dict[str, Any]
     file: str

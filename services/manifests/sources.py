@@ -86,16 +86,16 @@ def _read(file: str) -> bytes:
         if file == "-":
             return _read_bounded(sys.stdin.buffer, STANDARD_INPUT)
         with open(file, "rb") as stream:
-            if os.fstat(stream.fileno()).st_size > MAX_FILE_BYTES:
+            if (size_bytes := os.fstat(stream.fileno()).st_size) > MAX_FILE_BYTES:
                 raise _too_large(file)
-            return _read_bounded(stream, file)
+            return _read_bounded(stream, file, size_bytes)
     except OSError as fault:
         raise InputError(f"Cannot read {file}: {fault.strerror}.") from None
 
 
-def _read_bounded(stream: BinaryIO, name: str) -> bytes:
+def _read_bounded(stream: BinaryIO, name: str, expected_bytes: int = 0) -> bytes:
     chunks, size_bytes = [], 0
-    while chunk := stream.read(_CHUNK_BYTES):
+    while chunk := stream.read(max(_CHUNK_BYTES, expected_bytes - size_bytes)):
         size_bytes += len(chunk)
         if size_bytes > MAX_FILE_BYTES:
             raise _too_large(name)

@@ -145,7 +145,7 @@ class _Builder:
                 if not isinstance(merged, dict):
                     raise Malformed(line or inside.line, "`<<` can merge only maps")
                 inside.value.update({k: v for k, v in merged.items() if k not in inside.value})
-        elif value is None:
+        elif value is None or key == "managedFields":
             inside.value.pop(key, None)
         else:
             inside.value[key] = value
