@@ -1,8 +1,10 @@
 """The controller crashes before and after each of its writes, and nothing comes out different."""
 
+import msgspec
 import pytest
 
 from support.workers import Stage, group
+from wakeline.services.controller.workers.autoscaling.metrics import Prometheus
 from wakeline.services.kube.interface import CONFIG_MAPS, PODS, SERVICES, WORKER_SETS
 from wakeline.services.simulation.loop import run_virtual
 from wakeline.services.simulation.objects import worker_set
@@ -16,6 +18,7 @@ def create(stage):
 STEPS = {
     "create": create,
     "scale up": lambda stage: stage.edit("gpu", replicas=3),
+    "autoscale": lambda stage: stage.edit("head", autoscale={"query": "q", "targetPerReplica": 1}),
     "scale down": lambda stage: stage.edit("gpu", replicas=2),
     "suspend a group": lambda stage: stage.edit("gpu", suspend=True),
     "resume a group": lambda stage: stage.edit("gpu", suspend=False),
@@ -32,11 +35,22 @@ BEFORE = {
 }
 
 
+TIMES = ("lastTransitionTime", "time_ms")
+
+
+@pytest.fixture(autouse=True)
+def steady_metric(monkeypatch):
+    async def query(self, text, now_ms):
+        return 2.0
+
+    monkeypatch.setattr(Prometheus, "query", query)
+
+
 def without_times(value):
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return list(map(without_times, value))
     if isinstance(value, dict):
-        return {k: without_times(v) for k, v in value.items() if k != "lastTransitionTime"}
+        return {k: without_times(v) for k, v in value.items() if k not in TIMES}
     return value
 
 
@@ -57,14 +71,14 @@ async def play(step, crash_at=None, after=False, lose_log=False):
         stage.wipe_log()
     await stage.checker.converge()
     assert first_process.alive == (crash_at is None)
-    workers = stage.state.workers
+    logged = msgspec.to_builtins((stage.state.workers.content(), stage.state.applications.declared))
     return controller.writes - writes, {
         "made": sorted(stage.made),
         "deleted": sorted(stage.deleted),
         "pods": [(p["metadata"]["name"], p["status"]["phase"]) for p in stage.api.items(PODS)],
         "status": [without_times(each["status"]) for each in stage.api.items(WORKER_SETS)],
         "others": [len(stage.api.items(kind)) for kind in (SERVICES, CONFIG_MAPS)],
-        "log": (workers.content(), dict(stage.state.applications.declared)),
+        "log": without_times(logged),
     }
 
 
@@ -78,7 +92,7 @@ def test_a_crash_at_any_write_changes_nothing(step):
             assert outcome == expected, f"{'after' if after else 'before'} write {number}"
 
 
-@pytest.mark.parametrize("step", ["scale down", "suspend a group"])
+@pytest.mark.parametrize("step", ["autoscale", "scale down", "suspend a group"])
 def test_nor_does_losing_the_log_with_it(step):
     writes, expected = run_virtual(play(step))
     for number in range(1, writes + 1):

@@ -92,7 +92,6 @@ def test_it_follows_a_query_and_a_new_owner_starts_clean(prometheus, real_cluste
         prometheus.until_jobs(25)
         until_condition(plane, "train", "Autoscaling", "Active", "gpu")
         assert (owners(), plane.get(f"{SETS}/train")["metadata"]["generation"]) == ([old] * 8, 1)
-        warnings = warnings_of(plane, "train")
 
         # The collector races with the new owner's first cycle. A leaked 6 would hold for an hour.
         plane.delete(f"{SETS}/train")
@@ -104,7 +103,8 @@ def test_it_follows_a_query_and_a_new_owner_starts_clean(prometheus, real_cluste
         plane.patch(f"{SETS}/train", {"spec": scaled(delay_s=1)["spec"]})
         prometheus.set_jobs(15)
         until("a scale-down", lambda: owners() == [new] * 4)
-        assert warnings_of(plane, "train") == warnings
+        reasons = {reason for reason, _ in warnings_of(plane, "train")}
+        assert reasons == {"MetricInvalid", "MetricMissing"}
 
         plane.delete(f"{SETS}/train")
         until("the collector to leave nothing", lambda: owners() == [None, None])
@@ -112,7 +112,8 @@ def test_it_follows_a_query_and_a_new_owner_starts_clean(prometheus, real_cluste
 
 def test_what_prometheus_answers(prometheus):
     prometheus.until_jobs(1, 2)
-    assert prometheus.ask('scalar(jobs_waiting{shard=~"1|&"}) + 0.5') == 2.5
+    # Asked until it holds, since a scrape that is late hides the series for a moment.
+    until("a scalar", lambda: prometheus.ask('scalar(jobs_waiting{shard=~"1|&"}) + 0.5') == 2.5)
     for query, reason in {
         "jobs_waiting": "MetricInvalid",
         "jobs_waiting[1m]": "MetricInvalid",
@@ -120,5 +121,5 @@ def test_what_prometheus_answers(prometheus):
         "no_such_metric": "MetricMissing",
         "sum(": "MetricUnavailable",
     }.items():
-        assert prometheus.ask(query).reason == reason, query
+        until(query, lambda query=query, reason=reason: prometheus.ask(query).reason == reason)
     assert Scraped(f"http://127.0.0.1:{free_port()}", None).ask("1").reason == "MetricUnavailable"

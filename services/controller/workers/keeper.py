@@ -83,8 +83,9 @@ class Keeper:
                     continue
                 backoff.reset()
                 self._complaint.clear()
-                pods = len(self._state.cluster.members.get(self._uid, ()))
-                await asyncio.sleep(_SHORTEST_PAUSE_S + pods * _PAUSE_PER_POD_S)
+                if wanted:
+                    pods = len(self._state.cluster.members.get(self._uid, ()))
+                    await asyncio.sleep(_SHORTEST_PAUSE_S + pods * _PAUSE_PER_POD_S)
                 await wait_for(self._poked, min(self._alarms_s, default=None))
 
     async def _look(self, wanted: Wanted, tasks: asyncio.TaskGroup) -> None:
