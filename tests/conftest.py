@@ -22,6 +22,7 @@ settings.load_profile("seeded")
 def control_plane():
     """One etcd and API server for the whole run. Most tests want `real_cluster`."""
     with ControlPlane() as plane:
+        plane.confine_services()
         yield plane
 
 

@@ -13,6 +13,7 @@ from contextlib import closing
 from pathlib import Path
 
 import trustme
+import yaml
 
 from support.child import Child
 from support.programs import free_port, require_program, until
@@ -21,6 +22,7 @@ CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 MERGE_PATCH = "application/merge-patch+json"
 # Definitions outlive `empty`: the API server delays creates for seconds after a new one.
 KEPT_KEYS = (b"/registry/apiextensions.k8s.io/", b"/registry/apiregistration.k8s.io/")
+CHART_MANIFESTS = Path(__file__).parents[2] / "deploy/manifests/wakeline.yaml"
 
 
 class ApiError(Exception):
@@ -146,6 +148,19 @@ class ControlPlane:
         for start in range(0, len(made), 128):  # etcd's limit for one transaction
             batch = made[start : start + 128]
             self._etcd("txn", success=[{"requestDeleteRange": {"key": encoded(k)}} for k in batch])
+
+    def confine_services(self):
+        """From now on the shim and the controller get only the rights that the chart gives them."""
+        manifests = yaml.safe_load_all(CHART_MANIFESTS.read_text())
+        for each in manifests:
+            if each and each["kind"] in ("ClusterRole", "ClusterRoleBinding"):
+                self.create(each)
+        for role in ("shim", "controller"):
+            account = f"system:serviceaccount:wakeline-system:wakeline-{role}"
+            certificate, key = map(encoded, self.client_certificate(account, "services"))
+            user = {"client-certificate-data": certificate, "client-key-data": key}
+            self.write_kubeconfig(f"{role}-account", user)
+        self._first_keys = set(self._etcd_keys())
 
     def install_crds(self, definitions):
         """Create or update the definitions, and wait until their kinds are served."""

@@ -71,12 +71,17 @@ class Services:
         name = name or role
         assert name not in self.children or not self[name].running, f"{name} is running"
         command = [*WAKELINE, role, "--log", self.log, "--data-dir", self.data_dir(name), *flags]
-        kubeconfig = kubeconfig or self.kubeconfig
+        kubeconfig = kubeconfig or self._account_of(role)
         if kubeconfig and role in ("shim", "controller", "up", "record"):
             command += ["--kubeconfig", kubeconfig]
         output = self.directory / f"{name}.log"
         self.children[name] = Child(command, output, environment(**(env or {})))
         return self[name]
+
+    def _account_of(self, role):
+        """The role's own service account, where the control plane has made one."""
+        own = self.kubeconfig and Path(self.kubeconfig).with_name(f"{role}-account.kubeconfig")
+        return own if own and own.exists() else self.kubeconfig
 
     def start_all(self, roles=("controller", "shim", "scheduler")):
         for role in roles:

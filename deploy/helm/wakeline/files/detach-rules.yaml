@@ -1,0 +1,1 @@
+- {apiGroups: [wakeline.dev], resources: [models, pipelines, experiments], verbs: [list, patch]}

@@ -1,0 +1,6 @@
+- apiGroups: [""]
+  resources: [nodes, pods, events, namespaces, persistentvolumes, persistentvolumeclaims]
+  verbs: [list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses, csinodes, csidrivers, csistoragecapacities]
+  verbs: [list, watch]

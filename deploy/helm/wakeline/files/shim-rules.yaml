@@ -1,0 +1,13 @@
+- {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+- {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
+- apiGroups: [""]
+  resources: [persistentvolumes, persistentvolumeclaims]
+  verbs: [get, list, watch, patch]
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses, csinodes, csidrivers, csistoragecapacities]
+  verbs: [list, watch]
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+# Needed even where these kinds are not installed: the refusal would come before the 404.
+- {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}

@@ -1,0 +1,93 @@
+# Build it with deploy/Dockerfile, and push it where your nodes can pull it.
+image: wakeline:0.1.0
+imagePullSecrets: []
+cluster: default
+schedulerName: wakeline
+# For Wakeline's own pods, which the cluster's default scheduler places.
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+
+# `env` takes any WAKELINE_ variable, such as WAKELINE_RETAIN or WAKELINE_PROMETHEUS_URL.
+# The memory limits suit 5,000 nodes and 150,000 pods.
+controller:
+  replicas: 2
+  env: {}
+  resources: &resources
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 2Gi}
+shim:
+  replicas: 2
+  env: {}
+  resources: *resources
+scheduler:
+  replicas: 2
+  env: {}
+  resources: *resources
+gateway:
+  replicas: 0
+  env: {}
+  resources: *resources
+# The web page. It also exports traces, if `env` has OTEL_EXPORTER_OTLP_ENDPOINT.
+ui:
+  replicas: 0
+  env: {}
+  resources: *resources
+
+log:
+  # Your own NATS, such as tls://a:4222,tls://b:4222. Empty runs three servers here.
+  address: ""
+  replicas: 3
+  # Keep it below nats.storage, so that the stream fills before the disk does.
+  maxSize: 16Gi
+  # A Secret with ca.crt; and with tls.crt and tls.key if the servers run here.
+  tlsSecret: ""
+
+# The Secret RELEASE-passwords has a key for each NATS user, and `ui` for the web page.
+passwords:
+  # Tools that only render the chart cannot see the last passwords. With those, make it yourself.
+  create: true
+
+nats:
+  image: nats:2.11-alpine
+  # Needs nats-server 2.10 or newer.
+  syncEveryWrite: true
+  storage: 20Gi
+  storageClassName: ""
+  # The names of agents that run outside this chart.
+  moreAgents: []
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 2Gi}
+
+# MLServer, each with an agent beside it.
+models:
+  replicas: 0
+  image: seldonio/mlserver:1.7.1
+  capabilities: sklearn,xgboost,lightgbm,mlflow
+  memory: 4Gi
+  allowRemote: []
+  env: {}
+  resources:
+    requests: {cpu: 500m, memory: 5Gi}
+    limits: {memory: 5Gi}
+
+# Refuses a pod or workload whose user annotation names someone other than its submitter.
+userPolicy:
+  enabled: true
+  # Who may submit on behalf of others. Wakeline's controller always may.
+  trusted: "^system:(kube-controller-manager|serviceaccount:kube-system:.+)$"
+
+# Only record the cluster, to a file, with read-only rights. Install it with --skip-crds.
+recorder:
+  only: false
+  # More kinds, as in rayclusters.ray.io.
+  watch: []
+  storage: 20Gi
+  storageClassName: ""
+  env: {}
+  resources: *resources
+
+# Set it to your cluster's kube-scheduler image to stop Wakeline's scheduler and hand its name over.
+wayOut:
+  image: ""

@@ -1,0 +1,46 @@
+"""Takes Wakeline's finalizers off, for when no controller is left to do it."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+
+import msgspec
+from msgspec import Raw
+
+from wakeline.events.base import Thing
+from wakeline.services.controller.models.keeper import FINALIZER
+from wakeline.services.controller.models.kinds import EXPERIMENTS, MODELS, PIPELINES
+from wakeline.services.kube.interface import Conflict, Kube, NotFound, Resource
+from wakeline.services.kube.reading.common import ApiObject, Metadata
+
+
+class _Object(ApiObject):
+    metadata: Metadata
+
+
+async def remove_finalizers(kube: Kube) -> AsyncIterator[Thing]:
+    """Yields each object that it has freed. Other finalizers stay."""
+    for resource in (MODELS, PIPELINES, EXPERIMENTS):
+        conflicts = True
+        while conflicts:
+            conflicts = False
+            for raw in await _listed(kube, resource):
+                meta = msgspec.json.decode(raw, type=_Object).metadata
+                if not meta.finalizers or FINALIZER not in meta.finalizers:
+                    continue
+                others = [name for name in meta.finalizers if name != FINALIZER]
+                body = {
+                    "metadata": {"resourceVersion": meta.resource_version, "finalizers": others}
+                }
+                try:
+                    await kube.patch(resource, meta.namespace, meta.name, body)
+                except (Conflict, NotFound):
+                    conflicts = True
+                else:
+                    yield Thing(resource.kind.lower(), meta.namespace, meta.name)
+
+
+async def _listed(kube: Kube, resource: Resource) -> list[Raw]:
+    with suppress(NotFound):
+        async with aclosing(kube.list_pages(resource)) as pages:
+            return [raw async for page in pages for raw in page.items]
+    return []
