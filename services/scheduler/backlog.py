@@ -1,7 +1,7 @@
 """The waiting pods, in lines of like pods, so that a line is decided once and parked whole."""
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from wakeline.events.facts.pods import Pod
@@ -9,6 +9,7 @@ from wakeline.events.facts.waits import Wait
 from wakeline.projections.pods import PodState
 from wakeline.services.scheduler.pause import Pause
 from wakeline.services.scheduler.policy import Order, order_of
+from wakeline.services.scheduler.shortage import Shortage
 
 Rank = tuple[bool, Order]
 
@@ -24,11 +25,10 @@ class Line:
     # Set if its pods wait whatever queues and nodes would say.
     obstacle: Pause | None = None
     entries: list[tuple[Order, PodState]] = field(default_factory=list)
-    # Why its pods wait, and what the world looked like when it was parked.
+    # Why its pods wait.
     wait: Wait | None = None
     # One pod of each shape that found no node.
     lacks_room_for: tuple[Pod, ...] = ()
-    stamp: Hashable = None
     restate_after_ms: int = 0
 
     @property
@@ -59,6 +59,9 @@ class Backlog:
         self.lines: dict[Hashable, Line] = {}
         self.awake: dict[Line, None] = {}
         self.parked: dict[Line, None] = {}
+        # A parked line is in one of these two, unless it has an obstacle.
+        self.stamps: dict[Line, Hashable] = {}
+        self.shortage: Shortage[Line] = Shortage()
         self.urgent: dict[Line, None] = {}
         self.of_gang: dict[str, Line] = {}
         self._timed: dict[Line, int] = {}
@@ -108,32 +111,28 @@ class Backlog:
             del self.lines[line.key]
             if self.of_gang.get(line.gang) is line:
                 del self.of_gang[line.gang]
-            for lines in (self.awake, self.parked, self.urgent, self._timed):
-                lines.pop(line, None)
+            self._unpark(line)
+            self.awake.pop(line, None)
+            self.urgent.pop(line, None)
         elif line.gang or not index:
             self.wake(line)
 
-    def park(self, line: Line, stamp: Hashable, wake_at_ms: int | None) -> None:
-        line.stamp = stamp
+    def park(self, line: Line, wake_at_ms: int | None) -> None:
         self.awake.pop(line, None)
         self.parked[line] = None
         if wake_at_ms is not None:
             self._timed[line] = wake_at_ms
 
     def wake(self, line: Line) -> None:
-        self.parked.pop(line, None)
-        self._timed.pop(line, None)
+        self._unpark(line)
         self.awake[line] = None
 
-    def wake_changed(self, stamp_of: Callable[[Line], Hashable], *, urgent: bool) -> list[Line]:
-        if urgent:
-            parked = [line for line in self.urgent if line in self.parked]
-        else:
-            parked = [line for line in self.parked if not line.urgent and not line.obstacle]
-        woken = [line for line in parked if line.stamp != stamp_of(line)]
-        for line in woken:
-            self.wake(line)
-        return woken
+    def _unpark(self, line: Line) -> None:
+        if line in self.parked:
+            del self.parked[line]
+            self._timed.pop(line, None)
+            self.stamps.pop(line, None)
+            self.shortage.discard(line)
 
     def wake_due(self, now_ms: int) -> list[Line]:
         due = [line for line, at_ms in self._timed.items() if at_ms <= now_ms]

@@ -54,6 +54,9 @@ class Draft:
             self._used[node] = dict(self.state.cluster.used_on(node))
         return self._used[node]
 
+    def touched_nodes(self) -> list[str]:
+        return list(self._used)
+
     def assume(self, pod: Pod, node: str) -> None:
         self.fitter.assume(pod, node)
         add_amounts(self.used_on(node), pod.spec.requests)

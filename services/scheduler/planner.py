@@ -5,7 +5,6 @@ is parked only while trying it again could not help.
 """
 
 import math
-from collections.abc import Hashable
 from typing import cast
 
 from wakeline.events.base import Event
@@ -22,14 +21,13 @@ from wakeline.services.scheduler.fit.fitter import Fitter
 from wakeline.services.scheduler.gang_placing import with_requests
 from wakeline.services.scheduler.intake import Intake
 from wakeline.services.scheduler.kept_room import KeptRoom, amounts_of
+from wakeline.services.scheduler.parking import Parking
 from wakeline.services.scheduler.pause import Pause, earliest
 from wakeline.services.scheduler.policy import Turns
 from wakeline.services.scheduler.preemption import (
     ORDER_TIMEOUT_MS,
     Preemption,
     end_finished_orders,
-    evictions_could_cure,
-    is_cleared,
 )
 from wakeline.services.scheduler.queues.policy import QueuePolicy
 from wakeline.services.scheduler.reasons import Reasons
@@ -58,7 +56,10 @@ class Planner:
         )
         self._kept = KeptRoom(state, backlog)
         self._preemption = Preemption(state, self._policy, self._roster)
-        self._revisions: Hashable = None
+        self._parking = Parking(
+            state, self._fitter, self._policy, backlog, self._kept, self._preemption
+        )
+        self._assumed_on: list[str] = []
         self._decided = False
 
     def close(self) -> None:
@@ -100,6 +101,7 @@ class Planner:
     def _catch_up(self, now_ms: int) -> None:
         changes = self._changes
         self._fitter.refresh()
+        self._parking.wake_relieved(changes, self._assumed_on)
         self._policy.refresh()
         self._preemption.residents.mark(changes.usage)
         self._intake.catch_up(changes.pods, now_ms)
@@ -115,20 +117,21 @@ class Planner:
             return draft.events
         self._kept.refresh()
         self._charge_reservations()
-        backlog.wake_changed(self._stamp, urgent=True)
+        self._parking.wake_urgent()
         urgent = Turns()
         for line in backlog.urgent:
             if line in backlog.awake:
                 urgent.push(line)
         if self._take_turns(draft, urgent, pods, waking=False):
             self._charge_preemptors()
-            self._wake_parked()
+            self._parking.wake_others()
             turns = self._policy.turns()
             for line in backlog.awake:
                 turns.push(line)
             self._take_turns(draft, turns, pods, waking=True)
         # If the fold does not take a placement, the pod must come back.
         self._intake.look_again(draft.placed)
+        self._assumed_on = draft.touched_nodes()
         return draft.events
 
     def _take_turns(self, draft: Draft, turns: Turns, pods: float, *, waking: bool) -> bool:
@@ -151,7 +154,7 @@ class Planner:
             if waking and backlog.parked and relaxations != self._fitter.relaxations:
                 # A pod that was just placed can be what another's affinity or spread waited for.
                 relaxations = self._fitter.relaxations
-                for woken in self._wake_parked():
+                for woken in self._parking.wake_others():
                     turns.push(woken)
         return False
 
@@ -165,33 +168,7 @@ class Planner:
 
     def _park(self, line: Line, pause: Pause, now_ms: int) -> None:
         restate_ms = self._reasons.settle(line, pause.wait, pause.cause, now_ms)
-        line.lacks_room_for = (pause.kinds or (line.head,)) if pause.lacks_room else ()
-        stamp = None if line.obstacle else self._stamp(line)
-        self._backlog.park(line, stamp, earliest(pause.until_ms, restate_ms))
-
-    def _wake_parked(self) -> list[Line]:
-        if not self._backlog.parked:
-            return []
-        fit, queues = self._fitter.relaxations, self._policy.revision
-        revisions = (fit, queues, self._kept.revision, self._preemption.revision())
-        if revisions == self._revisions:
-            return []
-        self._revisions = revisions
-        return self._backlog.wake_changed(self._stamp, urgent=False)
-
-    def _stamp(self, line: Line) -> Hashable:
-        """All that the line's last answer rests on."""
-        pod, preemption = line.head, self._preemption
-        stamp = [self._policy.stamp(pod), self._kept.revision]
-        if line.gang:
-            stamp.append(preemption.permissions())
-        if line.urgent and (order := self._state.evictions.orders.get(line.gang or pod.uid)):
-            stamp.append(is_cleared(self._state, order))
-        stamp += map(self._fitter.stamp, line.lacks_room_for)
-        if evictions_could_cure(line.wait) and preemption.is_hopeful([pod]):
-            # Room that comes free can complete a plan, also for a pod that lacks quota.
-            stamp += (preemption.revision(), self._fitter.stamp(pod))
-        return tuple(stamp)
+        self._parking.park(line, pause, earliest(pause.until_ms, restate_ms))
 
     def _charge_reservations(self) -> None:
         for id, record in self._state.gangs.by_id.items():

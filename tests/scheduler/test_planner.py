@@ -151,6 +151,31 @@ def test_parked_pods_are_not_tried_again_for_a_new_pod(monkeypatch):
     assert stage.planner.next_deadline_ms() is None
 
 
+def test_a_pod_that_ends_wakes_only_the_shapes_that_its_node_now_has_room_for(monkeypatch):
+    stage = Stage(4, reviews=False)
+    stage.pods("resident", 4, on="n0")
+    for cpu in range(2, 50):
+        stage.pod(f"wants{cpu}", cpu)
+    stage.run()
+    asked, choose = [], Fitter.choose
+    monkeypatch.setattr(Fitter, "choose", lambda *args: asked.append(args[1].name) or choose(*args))
+    for name in ("resident0", "resident1"):
+        stage.remove(name)
+        stage.run()
+    assert asked == stage.placed("wants") == ["wants2"]
+
+
+def test_room_that_a_void_placement_never_took_goes_to_the_next_pod():
+    stage = Stage(3)
+    stage.pod("gone", 3)
+    stage.pod("next", 2)
+    events = stage.planner.decide(stage.now_ms)
+    stage.remove("gone")
+    stage.fold(*events)
+    stage.run()
+    assert stage.placed() == ["next"]
+
+
 def test_rounds_are_short():
     stage = Stage(1000, 1000, 1000, 1000, reviews=False)
     stage.pods("web", 400)

@@ -82,7 +82,7 @@ def test_pod_groups_and_task_groups(real_cluster, services):
     await_wait(plane, "stranger", "room is kept for gang default/spark")
     plane.create_all([pod(f"e{n}", 1, **in_task_group("spark", "executor")) for n in range(2)])
     await_bound(plane, "e0", "e1")
-    assert not plane.placements()["stranger"]
+    assert "stranger" not in plane.placements()
 
     for name in ("driver", "e0"):
         plane.delete(PATH + name)
@@ -120,4 +120,4 @@ def test_preemption_goes_through_the_eviction_api_and_its_budget(real_cluster, s
     plane.create(pod("replacement", 1))
     plane.delete(PATH + "db")
     await_bound(plane, "urgent")
-    assert not plane.placements()["replacement"]
+    assert "replacement" not in plane.placements()

@@ -1,0 +1,122 @@
+"""Parks a line with what its answer rests on, and wakes it when any of that changes."""
+
+from collections.abc import Hashable, Iterable
+
+from wakeline.events.facts.pods import Pod
+from wakeline.projections.cluster import Changes
+from wakeline.projections.nodes import subtract_amounts
+from wakeline.projections.state import State
+from wakeline.services.scheduler.backlog import Backlog, Line
+from wakeline.services.scheduler.fit.fitter import Fitter
+from wakeline.services.scheduler.kept_room import KeptRoom
+from wakeline.services.scheduler.pause import Pause
+from wakeline.services.scheduler.policy import Policy
+from wakeline.services.scheduler.preemption import Preemption, evictions_could_cure, is_cleared
+from wakeline.services.scheduler.shortage import is_plain_shortage
+
+
+class Parking:
+    def __init__(
+        self,
+        state: State,
+        fitter: Fitter,
+        policy: Policy,
+        backlog: Backlog,
+        kept: KeptRoom,
+        preemption: Preemption,
+    ) -> None:
+        self._state = state
+        self._fitter = fitter
+        self._policy = policy
+        self._backlog = backlog
+        self._kept = kept
+        self._preemption = preemption
+        self._revisions: Hashable = None
+        self._standing: Hashable = None
+        self._relaxations = 0
+
+    def park(self, line: Line, pause: Pause, until_ms: int | None) -> None:
+        pod, backlog = line.head, self._backlog
+        line.lacks_room_for = (pause.kinds or (pod,)) if pause.lacks_room else ()
+        backlog.park(line, until_ms)
+        if line.obstacle:
+            return
+        plain = not line.gang and not line.urgent and is_plain_shortage(pause.wait)
+        if plain and not self._preemption.is_hopeful([pod]):
+            # The fitter tells of room freed since it was last asked, so it is asked now.
+            self._relaxations = self._fitter.relaxations
+            backlog.shortage.add(line, pod.spec.requests, pause.wait, self._standing_of(pod))
+        else:
+            backlog.stamps[line] = self._stamp(line)
+
+    def wake_relieved(self, changes: Changes, assumed_on: list[str]) -> None:
+        """Wake the lines short of resources that these changes to the fold could have helped."""
+        cluster, shortage = self._state.cluster, self._backlog.shortage
+        if not shortage or self._relaxations == self._fitter.relaxations:
+            return
+        self._relaxations = self._fitter.relaxations
+        rooms = []
+        for name in dict.fromkeys([*changes.usage, *assumed_on]):
+            if node := cluster.nodes.get(name):
+                rooms.append(dict(node.fact.allocatable))
+                subtract_amounts(rooms[-1], cluster.used_on(name))
+        self._wake(shortage.everyone() if changes.nodes else shortage.relieved_by(rooms))
+
+    def wake_urgent(self) -> None:
+        self._wake_changed(self._backlog.urgent)
+
+    def wake_others(self) -> list[Line]:
+        backlog = self._backlog
+        if not backlog.stamps and not backlog.shortage:
+            return []
+        fit, queues = self._fitter.relaxations, self._policy.revision
+        revisions = (fit, queues, self._kept.revision, self._preemption.revision())
+        if revisions == self._revisions:
+            return []
+        self._revisions = revisions
+        woken = self._wake_changed(line for line in backlog.stamps if not line.urgent)
+        standing = (queues, self._preemption.residents.lowest)
+        if self._standing != standing:
+            self._standing = standing
+            woken += self._wake(self._with_other_standing())
+        return woken
+
+    def _with_other_standing(self) -> list[Line]:
+        """The lines short of resources that a quota now refuses, or that may now preempt."""
+        shortage, found = self._backlog.shortage, []
+        for before, lines in list(shortage.groups.items()):
+            standing = self._standing_of(next(iter(lines)).head)
+            for line in list(lines) if standing != before else ():
+                if self._policy.admit([line.head]) or self._preemption.is_hopeful([line.head]):
+                    found.append(line)
+                else:
+                    shortage.regroup(line, standing)
+        return found
+
+    def _standing_of(self, pod: Pod) -> Hashable:
+        policy, lowest = self._policy, self._preemption.residents.lowest
+        return (policy.lane_of(pod), pod.spec.priority, policy.stamp(pod), lowest)
+
+    def _wake_changed(self, lines: Iterable[Line]) -> list[Line]:
+        stamps = self._backlog.stamps
+        return self._wake(
+            [line for line in lines if line in stamps and stamps[line] != self._stamp(line)]
+        )
+
+    def _wake(self, lines: list[Line]) -> list[Line]:
+        for line in lines:
+            self._backlog.wake(line)
+        return lines
+
+    def _stamp(self, line: Line) -> Hashable:
+        pod, preemption = line.head, self._preemption
+        stamp = [self._policy.stamp(pod), self._kept.revision]
+        if line.gang:
+            stamp.append(preemption.permissions())
+        if line.urgent and (order := self._state.evictions.orders.get(line.gang or pod.uid)):
+            stamp.append(is_cleared(self._state, order))
+        stamp += map(self._fitter.stamp, line.lacks_room_for)
+        if evictions_could_cure(line.wait) and preemption.is_hopeful([pod]):
+            # Room that comes free can complete a plan, also for a pod that lacks quota.
+            stamp += (preemption.revision(), self._fitter.stamp(pod))
+        return tuple(stamp)
