@@ -1,5 +1,6 @@
 """What every fold has: handlers for events, a snapshot, and a share of the digest."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -20,13 +21,18 @@ def folds(*event_types: type[Event]) -> Callable[[Method], Method]:
     return mark
 
 
+@functools.cache
+def _handler_names(projection: type) -> list[tuple[type[Event], str]]:
+    members = ((name, getattr(projection, name)) for name in dir(projection))
+    return [(each, name) for name, member in members for each in getattr(member, "folds", ())]
+
+
 class Projection:
     """A pure fold. Its handlers never raise: any event may come at any time, even twice."""
 
     def handlers(self) -> Iterator[tuple[type[Event], Handler]]:
-        for name in dir(type(self)):
-            for event_type in getattr(getattr(type(self), name), "folds", ()):
-                yield event_type, getattr(self, name)
+        for event_type, name in _handler_names(type(self)):
+            yield event_type, getattr(self, name)
 
     def save(self) -> bytes:
         """Everything that `restore` needs. What can be derived from earlier folds is left out."""

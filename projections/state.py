@@ -42,7 +42,7 @@ class State:
         self.gangs = Gangs(self.cluster, self.workers)
         self.evictions = Evictions(self.cluster)
         self.models = Models(self.gate)
-        self.watched = Watched(self.cluster)
+        self.watched = Watched()
 
         self.projections = {
             name: value for name, value in vars(self).items() if isinstance(value, Projection)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @asynccontextmanager
-async def kubernetes(options: KubeOptions) -> AsyncIterator[Kube]:
+async def kubernetes(options: KubeOptions) -> AsyncIterator[Client]:
     client = Client(find_access(options.kubeconfig, options.context), rate_limit=options.rate_limit)
     try:
         yield client

@@ -141,6 +141,11 @@ class Client:
     async def get(self, resource: Resource, namespace: str, name: str) -> Json:
         return self._decode(_OBJECT, await self._call("GET", _path(resource, namespace, name)))
 
+    async def discover(self, *segments: str) -> Json:
+        """A discovery document, such as that of `apis`, `apps`, `v1`."""
+        path = "".join(f"/{_segment(each, 'API group')}" for each in segments)
+        return self._decode(_OBJECT, await self._call("GET", path))
+
     async def create(self, resource: Resource, namespace: str, body: Json) -> Json:
         if resource.namespaced:
             check_name(namespace, "namespace")

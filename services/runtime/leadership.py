@@ -6,6 +6,8 @@ import logging
 from collections import deque
 from typing import Protocol
 
+from wakeline.events.base import OBSERVERS
+from wakeline.events.errors import InputError
 from wakeline.events.record import encode_event, encode_record
 from wakeline.events.types.lifecycle import TermClaimed
 from wakeline.services.runtime.backoff import Complaint
@@ -68,7 +70,14 @@ class Leadership:
         if not self._follower.at_head:
             return ""
         name = self.role.name
-        term = self._follower.state.writers.terms.current.get(name)
+        terms = self._follower.state.writers.terms.current
+        if name in OBSERVERS and (rival := next(iter(OBSERVERS - {name}))) in terms:
+            # Each would undo the other's facts, and the recorder's would make no pod Wakeline's.
+            raise InputError(
+                f"This log belongs to a {rival}, so a {name} cannot write to it. "
+                "Give it another --data-dir, --cluster or --log."
+            )
+        term = terms.get(name)
         if term is None:
             # In a new era or log, the one who led before goes first.
             if self._other_leader and not self._pulse.silent(name, self._other_leader):

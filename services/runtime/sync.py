@@ -182,8 +182,9 @@ class _Syncer(Generic[F]):
             if before == fact:
                 continue
             try:
-                encoded += [encode_event(event) for event in self._mirror.events(before, fact)]
-                latest[uid] = fact
+                if events := [encode_event(each) for each in self._mirror.events(before, fact)]:
+                    encoded += events
+                    latest[uid] = fact
             except EventTooLarge as fault:
                 logger.warning("Left out one of the %s, with UID %s: %s", self._name, uid, fault)
         await self._writer.append_encoded(encoded)

@@ -1,0 +1,66 @@
+"""What only a recorder says."""
+
+from wakeline.events.base import RECORDER, Event, Thing
+from wakeline.events.facts.watched import Notice, WatchedObject
+
+
+class NoticeObserved(Event, frozen=True, tag="notice.observed"):
+    """Kubernetes has an event about a pod's scheduling or eviction."""
+
+    writers = frozenset({RECORDER})
+
+    notice: Notice
+
+    def about(self) -> tuple[Thing, ...]:
+        return (self.notice.subject,)
+
+    def describe(self) -> str:
+        notice = self.notice
+        said = f"{notice.reason}: {notice.message}".rstrip(". ")
+        return f"{notice.source or 'Kubernetes'} said of {notice.subject}, {said}"
+
+
+class NoticeExpired(Event, frozen=True, tag="notice.expired"):
+    """Kubernetes has dropped one of its events. It stays in the log's history."""
+
+    writers = frozenset({RECORDER})
+
+    uid: str
+
+    def describe(self) -> str:
+        return "a Kubernetes event expired"
+
+
+class ObjectObserved(Event, frozen=True, tag="object.observed"):
+    """An object of a watched kind appeared or changed."""
+
+    writers = frozenset({RECORDER})
+
+    object: WatchedObject
+
+    def about(self) -> tuple[Thing, ...]:
+        return (self.object.thing(),)
+
+    def describe(self) -> str:
+        seen = self.object
+        marks = [f"generation {seen.generation}"] + ["being deleted"] * seen.deleting
+        marks += [f"finalizer {name}" for name in seen.finalizers]
+        marks += [f"{each.type}={each.status}" for each in seen.conditions]
+        marks += [f"{path}={str(value).lower()}" for path, value in seen.fields.items()]
+        return f"{seen.thing()} was seen ({', '.join(marks)})"
+
+
+class ObjectRemoved(Event, frozen=True, tag="object.removed"):
+    """An object has gone, or its kind is no longer `watched`."""
+
+    writers = frozenset({RECORDER})
+
+    resource: str
+    object: Thing
+    watched: bool = True
+
+    def about(self) -> tuple[Thing, ...]:
+        return (self.object,)
+
+    def describe(self) -> str:
+        return f"{self.object} {'has gone' if self.watched else 'is no longer watched'}"

@@ -1,0 +1,36 @@
+"""`wakeline record`."""
+
+from typing import Annotated
+
+from wakeline.services.cli.options import KubeOptions, LogOptions, ServiceOptions, option
+from wakeline.services.cli.retention import RetentionOptions, retention
+from wakeline.services.cli.serving import run, serve
+
+
+def command(
+    where: LogOptions,
+    access: KubeOptions,
+    service: ServiceOptions,
+    keeping: RetentionOptions,
+    watch: Annotated[
+        list[str] | None,
+        option("--watch", "Another kind to log, such as rayclusters.ray.io. Repeat it for more."),
+    ] = None,
+) -> None:
+    """Record a cluster, whichever scheduler runs it, and write nothing to it.
+
+    It needs only to list and watch: no CRDs and no NATS. Then ask `why`, `history` or `replay`.
+    """
+    from wakeline.services.cli.kubernetes import kubernetes
+    from wakeline.services.kube.discovery import find_resource
+    from wakeline.services.recorder.service import Recorder
+
+    companions = [retention(keeping, where)]
+
+    async def main() -> None:
+        async with kubernetes(access) as kube:
+            watched = [await find_resource(kube.discover, name) for name in watch or ()]
+            recorder = Recorder(kube, watched)
+            await serve([recorder], where, service, companions=companions, may_choose_log=True)
+
+    run(main())

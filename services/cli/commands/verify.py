@@ -1,0 +1,57 @@
+"""`wakeline verify`."""
+
+from typing import Annotated
+
+import typer
+
+from wakeline.projections.snapshots import SqliteSnapshots, open_snapshot
+from wakeline.services.cli.location import cluster_dir, log_for_reading
+from wakeline.services.cli.options import Format, LogOptions, Output
+from wakeline.services.cli.serving import run
+from wakeline.services.cli.terminal import counted, print_json, print_table, progress, say
+from wakeline.services.forensics.verification import Verification, verify
+
+
+def command(
+    where: LogOptions,
+    decisions: Annotated[
+        bool,
+        typer.Option("--decisions", help="Also decide each placement and eviction again."),
+    ] = False,
+    output: Output = Format.TEXT,
+) -> None:
+    """Check the log's integrity, and that the data directory's snapshots equal a replay.
+
+    It exits with status 1 on a finding.
+    """
+
+    async def main() -> Verification:
+        paths = sorted(cluster_dir(where).glob("*.snapshot"))
+        opened = {str(path): open_snapshot(await SqliteSnapshots(path).read()) for path in paths}
+        snapshots = {name: fold for name, fold in opened.items() if fold}
+        async with log_for_reading(where) as log:
+            with progress("Verifying records") as update:
+                return await verify(log, snapshots, decisions=decisions, progress=update)
+
+    result = run(main())
+    if output is Format.JSON:
+        print_json(result)
+    else:
+        _print(result, decisions)
+    raise typer.Exit(1 if result.findings else 0)
+
+
+def _print(result: Verification, decisions: bool) -> None:
+    read = f"{counted(result.records, 'record')} and {counted(result.events, 'event')}"
+    say(f"Read {read}, up to {result.position}. The digest is {result.digest}.")
+    for reason, count in result.ignored.items():
+        say(f"Fencing ignored {counted(count, 'record')}: {reason}.")
+    say(f"Compared {counted(result.snapshots, 'saved snapshot')} with the replay.")
+    if decisions:
+        say(f"Decided {counted(result.decisions, 'record')} of the scheduler's again.")
+    if result.findings:
+        say()
+        rows = ((each.kind, each.position, each.message) for each in result.findings)
+        print_table(("FINDING", "POSITION", "DETAIL"), rows)
+    else:
+        say("No findings.")

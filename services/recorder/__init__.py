@@ -1,0 +1,1 @@
+"""The recorder logs a cluster that any scheduler runs, and writes nothing to it."""

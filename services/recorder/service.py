@@ -1,0 +1,119 @@
+"""The recorder's role: the shim's syncs without its effects, and a few more."""
+
+import functools
+import logging
+from collections.abc import Iterable, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from wakeline.events.base import RECORDER, Event
+from wakeline.events.facts.watched import Notice, WatchedObject
+from wakeline.events.types.watched import (
+    NoticeExpired,
+    NoticeObserved,
+    ObjectObserved,
+    ObjectRemoved,
+)
+from wakeline.projections.state import State
+from wakeline.services.kube.discovery import full_name
+from wakeline.services.kube.feed import KubeFeed
+from wakeline.services.kube.interface import (
+    EVENTS,
+    NODES,
+    PODS,
+    Kube,
+    KubeError,
+    NotFound,
+    Refused,
+    Resource,
+    Scope,
+)
+from wakeline.services.kube.mirrors import NodeMirror, PodMirror
+from wakeline.services.kube.reading.nodes import read_node
+from wakeline.services.kube.reading.pods import PodReader
+from wakeline.services.kube.reading.watched import is_about_placement, read_notice, read_watched
+from wakeline.services.runtime.backoff import Backoff, Complaint
+from wakeline.services.runtime.sync import Kind, Mirror, TableMirror, synchronize
+from wakeline.services.runtime.writer import Writer
+from wakeline.services.shim.volumes import placement_kinds
+
+logger = logging.getLogger(__name__)
+_FORBIDDEN = 403
+
+
+class Recorder:
+    name = RECORDER
+
+    def __init__(self, kube: Kube, watched: Sequence[Resource] = ()) -> None:
+        self._kube = kube
+        self._watched = {full_name(resource): resource for resource in watched}
+
+    async def lead(self, writer: Writer) -> None:
+        kube, state = self._kube, writer.state
+        # No pod names the empty scheduler, so none counts as Wakeline's.
+        pods = KubeFeed(kube, PODS, PodReader(""))
+        notices = KubeFeed(kube, EVENTS, read_notice, scope=Scope(fields="involvedObject.kind=Pod"))
+        kinds: list[Kind[Any]] = [
+            Kind("nodes", KubeFeed(kube, NODES, read_node), NodeMirror(state)),
+            Kind("pods", pods, PodMirror(state, no_controller=True)),
+        ]
+        for kind in (Kind("events", notices, _NoticeMirror(state)), *placement_kinds(kube, state)):
+            if await self._may_list(kind):
+                kinds.append(kind)
+        for name, resource in self._watched.items():
+            feed = KubeFeed(
+                kube, resource, functools.partial(read_watched, resource), optional=True
+            )
+            kinds.append(Kind(name, feed, _ObjectMirror(state, name)))
+        await writer.append(
+            ObjectRemoved(name, fact.thing(), watched=False)
+            for name in sorted(state.watched.objects.keys() - self._watched.keys())
+            for fact in state.watched.objects[name]
+        )
+        await synchronize(writer, kinds)
+
+    async def _may_list(self, kind: Kind[Any]) -> bool:
+        """Rights to nodes and pods are enough. More only make the answers fuller."""
+        assert isinstance(kind.feed, KubeFeed)
+        backoff, complaint = Backoff(), Complaint(logger, "Reaching Kubernetes")
+        nothing = Scope(fields="metadata.name=none")
+        while True:
+            try:
+                async with aclosing(self._kube.list_pages(kind.feed.resource, nothing)) as pages:
+                    await anext(pages)
+                return True
+            except KubeError as fault:
+                if isinstance(fault, NotFound | Refused) and fault.status in (_FORBIDDEN, 404):
+                    logger.warning("No %s are recorded: %s", kind.name, fault)
+                    return False
+                complaint.report(fault)
+                await backoff.wait(fault.retry_after_s)
+
+
+class _NoticeMirror(TableMirror[Notice]):
+    def __init__(self, state: State) -> None:
+        super().__init__(state.watched.notices, NoticeObserved, lambda old: NoticeExpired(old.uid))
+
+    def events(self, before: Notice | None, after: Notice | None) -> Iterable[Event]:
+        if (notice := after or before) and is_about_placement(notice):
+            yield from super().events(before, after)
+
+
+class _ObjectMirror(Mirror[WatchedObject]):
+    def __init__(self, state: State, resource: str) -> None:
+        self._objects = state.watched.objects
+        self._resource = resource
+
+    def uids(self) -> Iterable[str]:
+        table = self._objects.get(self._resource)
+        return table.by_uid if table else ()
+
+    def current(self, uid: str) -> WatchedObject | None:
+        table = self._objects.get(self._resource)
+        return table.by_uid.get(uid) if table else None
+
+    def events(self, before: WatchedObject | None, after: WatchedObject | None) -> Iterable[Event]:
+        if after:
+            yield ObjectObserved(after)
+        elif before:
+            yield ObjectRemoved(self._resource, before.thing())
