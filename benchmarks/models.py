@@ -1,8 +1,9 @@
 """How soon many models are in sync after a restart, and what the gateway adds to a call.
 
 The restart runs a real API server, NATS, controller and scheduler. The model servers are
-simulated, and each has a real agent with its own connection and fold. The gateway is measured
-before a real MLServer, in turns with direct calls.
+simulated. Each has a real agent with a term of its own, but the agents all run in this process,
+and so share a few connections and folds. The gateway is measured before a real MLServer, in turns
+with direct calls.
 """
 
 import argparse
@@ -62,13 +63,18 @@ async def running(work):
         await asyncio.wait([task])
 
 
-async def start_agents(stack, address, servers):
+async def start_agents(stack, address, servers, connections):
     """Closing the stack ends them as a kill would: none gives up its term."""
-    for name, server in servers.items():
+    agents = [
+        Agent(Server(name, f"http://{name}", (), 64 << 30), server, server)
+        for name, server in servers.items()
+    ]
+    for number in range(min(connections, len(agents))):
         log = await open_log(LogSettings(address), writable=True)
         stack.push_async_callback(log.close)
-        agent = Agent(Server(name, f"http://{name}", (), 64 << 30), server, server)
-        host = Host(log, [agent], clock=Clock(), instance=name, homes={agent.name: name})
+        own = agents[number::connections]
+        homes = {agent.name: agent.name for agent in own}
+        host = Host(log, own, clock=Clock(), instance=f"agents-{number}", homes=homes)
         await stack.enter_async_context(running(host.run()))
 
 
@@ -95,6 +101,7 @@ async def measure_restarts(plane, nats, services, asked):
 
     async def versions_if_ready():
         found = await asyncio.to_thread(plane.items, MODELS)
+        await asyncio.sleep(0.5)
         return all(map(is_ready, found)) and {each["metadata"]["resourceVersion"] for each in found}
 
     def loads():
@@ -105,7 +112,7 @@ async def measure_restarts(plane, nats, services, asked):
         stack.push_async_callback(log.close)
         follower = Follower(log, Clock())
         await stack.enter_async_context(running(follower.run()))
-        await start_agents(agents, nats.url, servers)
+        await start_agents(agents, nats.url, servers, asked.connections)
         manifests = [model(f"m{n}", memory="100Mi") for n in range(asked.models)]
         await asyncio.to_thread(plane.create_all, manifests)
         for _ in range(asked.runs):
@@ -120,7 +127,7 @@ async def measure_restarts(plane, nats, services, asked):
                     nats.start()
                 began_s, since_ms = time.monotonic(), Clock().now_ms()
                 services.start_all(ROLES)
-                await start_agents(agents, nats.url, servers)
+                await start_agents(agents, nats.url, servers, asked.connections)
                 while not is_in_sync(follower.state, servers, asked.models, since_ms):
                     assert time.monotonic() - began_s < 300, "they never came into sync"
                     await asyncio.sleep(0.1)
@@ -173,6 +180,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=int, default=1000)
     parser.add_argument("--servers", type=int, default=50)
+    parser.add_argument("--connections", type=int, default=5, help="What the agents share.")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--requests", type=int, default=2000)
     parser.add_argument("--only", choices=["restart", "gateway"])

@@ -1,9 +1,8 @@
 """The gateway's two HTTP sides: the Open Inference REST API, and its calls to model servers."""
 
-import os
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from importlib.metadata import version
 
 import aiohttp
@@ -11,7 +10,6 @@ from aiohttp import web
 from prometheus_client import Histogram
 from yarl import URL
 
-from wakeline.events.errors import InputError
 from wakeline.events.facts.quantities import format_amount
 from wakeline.services.gateway.calls import (
     BINARY_HEADER,
@@ -23,6 +21,8 @@ from wakeline.services.gateway.calls import (
     Send,
 )
 from wakeline.services.gateway.service import Gateway
+from wakeline.services.telemetry.listening import Address
+from wakeline.services.telemetry.listening import listening as serving_on
 
 MODEL_HEADER = "Wakeline-Model"
 _OF_BODY = ("Content-Type", BINARY_HEADER)
@@ -72,31 +72,15 @@ async def http_sender() -> AsyncIterator[Send]:
         yield send
 
 
-@asynccontextmanager
-async def listening(
-    gateway: Gateway, host: str, port: int, *, namespace: str, most_bytes: int, times: Histogram
-) -> AsyncIterator[str]:
-    """Serve until the block ends, and then let requests in flight finish. Yields the address."""
+def listening(
+    gateway: Gateway, address: Address, *, namespace: str, most_bytes: int, times: Histogram
+) -> AbstractAsyncContextManager[Address]:
+    """Serve until the block ends, and then let requests in flight finish."""
     application = web.Application(client_max_size=most_bytes + 1)
     _Handlers(gateway, namespace, most_bytes, times).add_to(application.router)
-    runner = web.AppRunner(
-        application,
-        access_log=None,
-        handler_cancellation=True,
-        shutdown_timeout=_FINISH_REQUESTS_S,
+    return serving_on(
+        address, application, stop_patience_s=_FINISH_REQUESTS_S, cancel_handlers=True
     )
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, host, port).start()
-        except OSError as fault:
-            cause = os.strerror(fault.errno) if fault.errno and fault.errno > 0 else fault.strerror
-            raise InputError(
-                f"Cannot listen on {host}:{port}: {cause}. Choose another address with --listen."
-            ) from None
-        yield str(URL.build(scheme="http", host=host, port=runner.addresses[0][1]))
-    finally:
-        await runner.cleanup()
 
 
 class _Handlers:

@@ -47,9 +47,17 @@ def parse_address(text: str) -> Address:
 
 
 @asynccontextmanager
-async def listening(address: Address, app: web.Application) -> AsyncIterator[Address]:
+async def listening(
+    address: Address,
+    app: web.Application,
+    *,
+    stop_patience_s: float = _STOP_PATIENCE_S,
+    cancel_handlers: bool = False,
+) -> AsyncIterator[Address]:
     """Serve for the length of the block. What it yields has the port that was really taken."""
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_STOP_PATIENCE_S)
+    runner = web.AppRunner(
+        app, access_log=None, shutdown_timeout=stop_patience_s, handler_cancellation=cancel_handlers
+    )
     await runner.setup()
     try:
         try:

@@ -24,7 +24,9 @@ from wakeline.services.gateway.service import MOST_MIRRORED, Gateway
 from wakeline.services.runtime.clock import Clock
 from wakeline.services.runtime.follower import Follower
 from wakeline.services.simulation.serving import experiment, model, pipeline
+from wakeline.services.telemetry.listening import Address
 
+ANY_PORT = Address("127.0.0.1", 0)
 TRACEPARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 
 
@@ -159,9 +161,9 @@ async def front_of(handler, **settings):
         gateway = Gateway(send, random.Random(1), **settings)
         async with (
             listening(
-                gateway, "127.0.0.1", 0, namespace="shop", most_bytes=1024, times=request_times()
+                gateway, ANY_PORT, namespace="shop", most_bytes=1024, times=request_times()
             ) as address,
-            aiohttp.ClientSession(address) as client,
+            aiohttp.ClientSession(f"http://{address}") as client,
         ):
             assert (await client.get("/v2/health/ready")).status == 503
             assert (await client.post("/v2/models/iris/infer", data=b"{}")).status == 503
@@ -236,7 +238,7 @@ async def test_a_port_in_use_is_a_plain_error():
         Gateway(None, random.Random(1)),
         {"namespace": "x", "most_bytes": 1, "times": None},
     )
-    async with listening(gateway, "127.0.0.1", 0, **settings) as address:
+    async with listening(gateway, ANY_PORT, **settings) as address:
         with pytest.raises(InputError, match="already in use"):
-            async with listening(gateway, "127.0.0.1", int(address.split(":")[2]), **settings):
+            async with listening(gateway, address, **settings):
                 pass

@@ -4,7 +4,6 @@ import logging
 import random
 from typing import Annotated
 
-from wakeline.events.errors import InputError
 from wakeline.services.cli.options import Format, LogLevel, LogOptions, ServiceOptions, option
 from wakeline.services.cli.serving import parse_size, run, serve
 from wakeline.services.runtime.host import Host
@@ -41,8 +40,9 @@ def command(
     from wakeline.services.gateway.http import http_sender, listening, request_times
     from wakeline.services.gateway.service import Gateway
     from wakeline.services.telemetry.endpoints import REGISTRY
+    from wakeline.services.telemetry.listening import parse_address
 
-    host, port = _address(listen)
+    address = parse_address(listen)
     most_bytes = parse_size("--max-request-size", max_request_size) or 0
     service = ServiceOptions(
         listen=metrics_listen, verbosity=verbosity, message_format=message_format
@@ -53,12 +53,12 @@ def command(
         async with http_sender() as send:
             gateway = Gateway(send, random.Random(), timeout_s=timeout_seconds)
             front = listening(
-                gateway, host, port, namespace=namespace, most_bytes=most_bytes, times=times
+                gateway, address, namespace=namespace, most_bytes=most_bytes, times=times
             )
-            async with front as address:
+            async with front as taken:
 
                 async def route(process: Host) -> None:
-                    logger.info("The gateway listens at %s.", address)
+                    logger.info("The gateway listens at http://%s.", taken)
                     await gateway.follow(process.follower)
 
                 await serve(
@@ -70,10 +70,3 @@ def command(
                 )
 
     run(main())
-
-
-def _address(listen: str) -> tuple[str, int]:
-    host, _, port = listen.rpartition(":")
-    if not (port.isascii() and port.isdecimal() and len(port) <= 5 and int(port) < 65536):
-        raise InputError(f"--listen {listen!r} must be HOST:PORT, such as 127.0.0.1:9000.")
-    return host.strip("[]") or "127.0.0.1", int(port)
