@@ -24,7 +24,7 @@ class ObjectCondition(Fact, frozen=True):
 
 
 class WatchedObject(Fact, frozen=True):
-    """`resource` is `plural.version.group`. `fields` has its replica and suspend fields, by path."""
+    """`resource` is `plural.version.group`. `fields` has replica and suspend fields by path."""
 
     uid: str
     namespace: str

@@ -30,19 +30,19 @@ class RetentionOptions:
 
 
 def retention(options: RetentionOptions, where: LogOptions) -> Retention:
-    era_age_s = _duration_s("--era-age", options.era_age)
+    era_age_s = duration_s("--era-age", options.era_age)
     if era_age_s < 1:
         raise InputError("--era-age must be at least 1s.")
     return Retention(
         parse_size("--era-size", options.era_size) or 0,
         era_age_s,
-        None if options.retain == "forever" else _duration_s("--retain", options.retain),
+        None if options.retain == "forever" else duration_s("--retain", options.retain),
         options.archive,
         where.cluster,
     )
 
 
-def _duration_s(flag: str, text: str) -> float:
+def duration_s(flag: str, text: str) -> float:
     try:
         return parse_duration_s(text)
     except ValueError as fault:

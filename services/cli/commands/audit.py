@@ -1,0 +1,91 @@
+"""`wakeline audit`."""
+
+import asyncio
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from wakeline.events.log.interface import Log
+from wakeline.events.position import format_position
+from wakeline.services.cli.asking import index_dir
+from wakeline.services.cli.location import cluster_dir, log_for_reading
+from wakeline.services.cli.options import Format, KubeOptions, LogOptions, Output
+from wakeline.services.cli.retention import duration_s
+from wakeline.services.cli.serving import run
+from wakeline.services.cli.terminal import notice, print_json, print_table, progress, say
+from wakeline.services.forensics.liveness import Listener
+from wakeline.services.forensics.newest import newest_state
+from wakeline.services.runtime.clock import Clock
+
+if TYPE_CHECKING:
+    from wakeline.services.forensics.audit import Finding
+    from wakeline.services.kube.client import Client
+
+
+def command(
+    where: LogOptions,
+    access: KubeOptions,
+    stuck_after: Annotated[
+        str, typer.Option(help="How long a deletion or a suspension may take.")
+    ] = "5m",
+    recheck_after: Annotated[
+        str, typer.Option(help="Report only what is still so after this long.")
+    ] = "3s",
+    output: Output = Format.TEXT,
+) -> None:
+    """Compare the log with the live cluster, and look for states that should not last.
+
+    It finds drift, overbooked nodes, orphans, stuck finalizers, half-finished suspensions,
+    dependents of a replaced owner, and Ready with nothing behind it. It changes nothing, and exits
+    with status 1 on a finding.
+    """
+    from wakeline.services.cli.kubernetes import kubernetes
+
+    patience_ms = int(duration_s("--stuck-after", stuck_after) * 1000)
+    recheck_s = duration_s("--recheck-after", recheck_after)
+
+    async def main() -> tuple[str, "list[Finding]", list[str]]:
+        async with log_for_reading(where) as log, kubernetes(access) as kube:
+            position, first, unchecked = await _look(log, kube, where, patience_ms)
+            if not first or not recheck_s:
+                return position, first, unchecked
+            # A busy cluster is always a moment ahead of its log.
+            await asyncio.sleep(recheck_s)
+            position, second, unchecked = await _look(log, kube, where, patience_ms)
+            before = {(each.check, each.thing) for each in first}
+            return (
+                position,
+                [each for each in second if (each.check, each.thing) in before],
+                unchecked,
+            )
+
+    position, findings, unchecked = run(main())
+    for each in unchecked:
+        notice(f"Not checked: {each}")
+    if output is Format.JSON:
+        print_json({"position": position, "findings": findings, "unchecked": unchecked})
+    elif findings:
+        rows = ((each.check, each.thing, each.message) for each in findings)
+        print_table(("FINDING", "OBJECT", "DETAIL"), rows)
+    else:
+        say(f"No findings: the log at {position} agrees with the cluster.")
+    raise typer.Exit(1 if findings else 0)
+
+
+async def _look(
+    log: Log, kube: "Client", where: LogOptions, patience_ms: int
+) -> tuple[str, "list[Finding]", list[str]]:
+    from wakeline.services.forensics.audit import Audit
+    from wakeline.services.forensics.survey import survey
+
+    listener = Listener(log)
+    snapshots = sorted(cluster_dir(where).glob("*.snapshot"))
+    with progress("Replaying records") as update:
+        state, damage = await newest_state(log, snapshots, index_dir(where), update)
+    if damage:
+        raise damage
+    live = await survey(kube, kube.discover, sorted(state.watched.objects))
+    terms = state.writers.terms.current.values()
+    await listener.wait_for(term.id for term in terms if not term.released)
+    findings = Audit(state, live, listener.terms, Clock().now_ms(), patience_ms).findings()
+    return format_position(state.position), findings, live.unchecked

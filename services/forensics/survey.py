@@ -1,0 +1,134 @@
+"""Reads the live cluster for an audit, with list and get calls alone."""
+
+from collections.abc import Callable, Iterable
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+
+import msgspec
+import orjson
+from msgspec import Raw
+
+from wakeline.events.errors import InputError
+from wakeline.events.facts.nodes import Node
+from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.watched import WatchedObject
+from wakeline.services.controller.models.kinds import EXPERIMENTS, MODELS, PIPELINES
+from wakeline.services.kube.discovery import Discover, find_resource, full_name, resources_in
+from wakeline.services.kube.interface import (
+    CONFIG_MAPS,
+    NODES,
+    PODS,
+    SERVICES,
+    WORKER_SETS,
+    Kube,
+    NotFound,
+    Refused,
+    Resource,
+)
+from wakeline.services.kube.reading.common import ApiObject, Metadata, read_time_ms
+from wakeline.services.kube.reading.nodes import read_node
+from wakeline.services.kube.reading.pods import PodReader
+from wakeline.services.kube.reading.watched import read_watched
+
+OWN_KINDS = (WORKER_SETS, MODELS, PIPELINES, EXPERIMENTS)
+
+
+@dataclass
+class Found:
+    """An object of any kind. `since_ms` has when each condition, and its `deletion`, began."""
+
+    fact: WatchedObject
+    since_ms: dict[str, int]
+    desired: int | None
+
+
+@dataclass
+class Survey:
+    """`objects` has everything but nodes, and those pods that are not being deleted."""
+
+    nodes: dict[str, Node] = field(default_factory=dict)
+    pods: dict[str, Pod] = field(default_factory=dict)
+    objects: dict[str, Found] = field(default_factory=dict)
+    listed: dict[str, Resource] = field(default_factory=dict)
+    unchecked: list[str] = field(default_factory=list)
+
+
+class _Described(ApiObject):
+    metadata: Metadata
+
+
+async def survey(kube: Kube, discover: Discover, watched: Iterable[str]) -> Survey:
+    """Besides Wakeline's kinds and the `watched` ones, it lists each kind that owns pods."""
+    found, read_pod = Survey(), PodReader("")
+    owner_kinds: set[tuple[str, str]] = set()
+
+    def take_pod(raw: Raw) -> None:
+        pod = read_pod(raw)
+        found.pods[pod.uid] = pod
+        if owner := msgspec.json.decode(raw, type=_Described).metadata.controller():
+            owner_kinds.add((owner.api_version, owner.kind))
+        if pod.terminating:
+            _take(found, PODS, raw)
+
+    def take_node(raw: Raw) -> None:
+        node = read_node(raw)
+        found.nodes[node.uid] = node
+
+    await _each(kube, NODES, take_node)
+    await _each(kube, PODS, take_pod)
+    resources = list(OWN_KINDS)
+    for name in watched:
+        with suppress(InputError):
+            resources.append(await find_resource(discover, name))
+    for api_version, kind in sorted(owner_kinds):
+        with suppress(NotFound, Refused):
+            resources += [r for r in await resources_in(discover, api_version) if r.kind == kind]
+    for resource in dict.fromkeys(resources):
+        await _list_kind(kube, found, resource)
+    await _get_dependents(kube, found)
+    return found
+
+
+async def _list_kind(kube: Kube, found: Survey, resource: Resource) -> None:
+    try:
+        with suppress(NotFound):
+            await _each(kube, resource, lambda raw: _take(found, resource, raw))
+        found.listed[full_name(resource)] = resource
+    except Refused as fault:
+        found.unchecked.append(f"{resource.plural}: {fault}")
+
+
+async def _get_dependents(kube: Kube, found: Survey) -> None:
+    sets = [each.fact for each in found.objects.values() if each.fact.kind == WORKER_SETS.kind]
+    for resource, prefix in ((SERVICES, ""), (CONFIG_MAPS, "autoscaler-")):
+        try:
+            for each in sets:
+                with suppress(NotFound):
+                    body = await kube.get(resource, each.namespace, prefix + each.name)
+                    _take(found, resource, orjson.dumps(body))
+        except Refused as fault:
+            found.unchecked.append(f"{resource.plural}: {fault}")
+
+
+async def _each(kube: Kube, resource: Resource, take: Callable[[Raw], None]) -> None:
+    async with aclosing(kube.list_pages(resource)) as pages:
+        async for page in pages:
+            for raw in page.items:
+                take(raw)
+
+
+def _take(found: Survey, resource: Resource, raw: Raw | bytes) -> None:
+    body = orjson.loads(bytes(raw))
+    since_ms, desired = {}, None
+    if deleted := body["metadata"].get("deletionTimestamp"):
+        since_ms["deletion"] = read_time_ms(deleted)
+    if resource == WORKER_SETS:
+        status = body.get("status") or {}
+        desired = status.get("desired")
+        for part in (status, *status.get("groups", ())):
+            for each in part.get("conditions", ()):
+                if (each["type"], each["status"]) == ("Suspending", "True"):
+                    began_ms = read_time_ms(each.get("lastTransitionTime"))
+                    since_ms["Suspending"] = min(began_ms, since_ms.get("Suspending", began_ms))
+    fact = read_watched(resource, raw)
+    found.objects[fact.uid] = Found(fact, since_ms, desired)
