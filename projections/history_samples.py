@@ -1,6 +1,7 @@
 """A coarse series of the state over time, taken while the history index is built."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -45,6 +46,17 @@ def reason_of(state: State, pod: PodState) -> tuple[str, str]:
     return "Undecided", "the scheduler has not looked at it yet"
 
 
+def reasons_of(state: State) -> Iterator[tuple[PodState, str, str]]:
+    """The same for all pending pods, with what another scheduler has said of its own."""
+    notices = sorted(state.watched.notices.by_uid.values(), key=lambda each: each.first_ms)
+    said = {each.subject.uid: each for each in notices if each.reason == "FailedScheduling"}
+    for uid, pod in state.cluster.pending.items():
+        if not pod.wait and (notice := said.get(uid)):
+            yield pod, notice.reason, notice.message
+        else:
+            yield pod, *reason_of(state, pod)
+
+
 class Sampler:
     def __init__(self) -> None:
         self._ledger: Ledger | None = None
@@ -62,7 +74,7 @@ class Sampler:
             return False
         age_ms = next_ms - state.writers.era_started_ms
         step_ms = min(max(age_ms // _STEPS_IN_ERA, _SHORTEST_STEP_MS), _LONGEST_STEP_MS)
-        looks = len(state.cluster.pending) + len(state.cluster.nodes)
+        looks = len(state.cluster.pending) + len(state.cluster.nodes) + len(state.watched.notices)
         paid = looks < 256 or (events - self._taken_after_events) * _LOOKS_PER_EVENT >= looks
         return next_ms - self._taken_ms >= (step_ms if paid else _QUIET_MS)
 
@@ -82,7 +94,7 @@ class Sampler:
             nodes=len(cluster.nodes),
             pods=len(cluster.pods),
             held=len(state.gate.held),
-            waiting=dict(Counter(reason_of(state, pod)[0] for pod in cluster.pending.values())),
+            waiting=dict(Counter(code for _, code, _ in reasons_of(state))),
             queues={
                 path: dict(tally.used)
                 for (path, whose, _), tally in self._ledger._tallies.items()

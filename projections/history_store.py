@@ -71,7 +71,7 @@ class HistoryStore:
             if path:
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 path.touch(0o600)
-                _remove_least_used(path.parent)
+                _remove_stale(path)
             database = await aiosqlite.connect(path or "", isolation_level=None, timeout=_BUSY_S)
             try:
                 await _prepare(database)
@@ -253,16 +253,20 @@ async def _prepare(database: aiosqlite.Connection) -> None:
     await database.executescript(_SCHEMA)
 
 
-def _remove_least_used(directory: Path) -> None:
+def _remove_stale(own: Path) -> None:
+    """This log's indexes from other releases, and those of the logs least recently read."""
+    key = own.name.partition("-")[0]
     with contextlib.suppress(OSError):
-        paths = sorted(directory.glob("*.index"), key=lambda path: -path.stat().st_mtime_ns)
-        for path in paths[_FILES_KEPT:]:
-            remove_index(path)
+        paths = sorted(own.parent.glob("*.index"), key=lambda path: -path.stat().st_mtime_ns)
+        for age, path in enumerate(paths):
+            if path != own and (age >= _FILES_KEPT or path.name.startswith(key)):
+                remove_index(path)
 
 
 @contextlib.contextmanager
 def _faults() -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, OSError, UnicodeError, zlib.error, msgspec.DecodeError) as fault:
+    # A connection that was closed to be replaced raises ValueError.
+    except (sqlite3.Error, OSError, ValueError, zlib.error, msgspec.DecodeError) as fault:
         raise IndexBroken(getattr(fault, "strerror", None) or str(fault)) from None

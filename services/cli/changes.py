@@ -10,6 +10,7 @@ from wakeline.services.cli.terminal import say
 from wakeline.services.forensics.diff import Change, FieldChange
 
 _SIGNS = {"added": "+", "removed": "-", "changed": "~"}
+_IN_JSON_ONLY = ("wait.nodes", "used_by_user")
 _AMOUNTS = ("allocatable", "used", "requests")
 
 
@@ -36,9 +37,9 @@ def print_fields(fields: dict[str, Any], parent: str = "", indent: str = "") -> 
 def _told(fields: list[FieldChange]) -> Iterator[str]:
     by_name = {each.field: each for each in fields}
     for each in fields:
-        # These repeat what `node` and the wait's message say.
+        # These only repeat what other fields say.
         twin = by_name.get("node") if each.field == "placed_on" else None
-        if (twin and twin.after == each.after) or each.field.startswith("wait.nodes"):
+        if (twin and twin.after == each.after) or each.field.startswith(_IN_JSON_ONLY):
             continue
         yield f"{each.field} {_shown(each.field, each.before)} -> {_shown(each.field, each.after)}"
 

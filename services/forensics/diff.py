@@ -69,6 +69,9 @@ def changes_between(before: State, after: State) -> list[Change]:
             changes.append(Change(thing, "added", [], fields))
         elif changed := list(_compare("", old[thing], fields)):
             changes.append(Change(thing, "changed", changed, fields))
+    if not before.queues.file and not after.queues.file:
+        # With no queue file, the one queue only repeats what the nodes say.
+        changes = [each for each in changes if each.thing.kind != "queue"]
     changes.sort(key=lambda each: (each.thing.kind, each.thing.namespace, each.thing.name))
     return changes
 

@@ -5,14 +5,15 @@ from collections.abc import Iterable
 
 from wakeline.events.base import Thing
 from wakeline.events.errors import InputError
-from wakeline.services.forensics.indexed import IndexedLog, healing
+from wakeline.services.forensics.indexed import IndexedLog
 from wakeline.services.forensics.names import Name, command_line_name, parse_name
+from wakeline.services.forensics.upkeep import healing
 
 _SELECT = "SELECT DISTINCT kind, namespace, name FROM mentions"
 # These take their name from another thing, which is then the one that a bare name means.
 _NAMESAKES = ("application", "gang")
 _NEIGHBOURS = 500
-_SUGGESTED = 5
+_SUGGESTED = 4
 
 
 class UnknownName(InputError):
@@ -86,9 +87,10 @@ async def _near(indexed: IndexedLog, name: Name) -> list[Thing]:
         if score >= 0.6:
             score += 0.15 * (thing.kind in name.kinds) + 0.05 * (thing.namespace == name.namespace)
             scored.append((-score, thing.kind in _NAMESAKES, str(thing), thing))
+    best = min(scored)[0] if scored else 0
     near: dict[tuple[str, str], Thing] = {}
     for score, _, _, thing in sorted(scored):
-        if score < min(scored)[0] + 0.2 and len(near) < _SUGGESTED:
+        if score < best + 0.1 and len(near) < _SUGGESTED:
             near.setdefault((thing.namespace, thing.name), thing)
     return list(near.values())
 

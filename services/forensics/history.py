@@ -8,6 +8,7 @@ from wakeline.projections.fold import Step
 from wakeline.projections.history import things_of
 from wakeline.services.forensics.indexed import IndexedLog
 from wakeline.services.forensics.lanes import Mark, marks
+from wakeline.services.forensics.status import ROUTINE_SYNC
 from wakeline.services.forensics.steps import StepView, view_step
 from wakeline.services.reading.moments import Moment
 
@@ -97,7 +98,7 @@ def _around(all_marks: list[Mark], steps: list[Step]) -> list[Mark]:
         position = parse_position(mark.position)
         if mark.kind == "start":
             troubled.discard(mark.writer)
-        elif mark.kind != "sync_completed" and not mark.message.endswith("a new term"):
+        elif mark.kind != "sync_completed" and not mark.message.endswith(ROUTINE_SYNC):
             troubled.add(mark.writer)
         elif mark.kind == "sync_started":
             continue

@@ -1,19 +1,16 @@
 """A log with its history index: the state at any moment, and any thing's events, without a scan."""
 
 import asyncio
-import functools
-import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
-from wakeline.events.base import Thing, role_of
-from wakeline.events.errors import InputError, WakelineError
-from wakeline.events.log.interface import Bounds, Entry, Log, LogUnavailable
+from wakeline.events.base import Thing
+from wakeline.events.errors import InputError
+from wakeline.events.log.interface import Log
 from wakeline.events.position import (
     LAST_INDEX,
     START,
@@ -23,27 +20,18 @@ from wakeline.events.position import (
     position_at,
     sequence_of,
 )
-from wakeline.events.record import decode_events_leniently, decode_record
-from wakeline.events.stamp import Remark
-from wakeline.events.terms import Ignored
 from wakeline.projections.fold import Step
 from wakeline.projections.history import Gap, RecordRow
-from wakeline.projections.history_samples import Sample
 from wakeline.projections.history_store import (
-    HistoryStore,
     IndexBroken,
-    index_path,
-    remove_index,
-    unpack,
 )
 from wakeline.projections.state import State
-from wakeline.services.forensics.indexing import Indexing, fold_to
+from wakeline.services.forensics.indexing import fold_to
+from wakeline.services.forensics.stored_steps import steps_in
+from wakeline.services.forensics.upkeep import KeptIndex, healing
 from wakeline.services.reading.moments import Moment, format_time
 from wakeline.services.reading.replay import Progress
 
-logger = logging.getLogger(__name__)
-P = ParamSpec("P")
-T = TypeVar("T")
 _STATES_KEPT = 2
 _READS_AT_ONCE = 16
 
@@ -63,83 +51,26 @@ class Extent(Struct, frozen=True):
     damage: str | None
 
 
-def healing(
-    ask: Callable[Concatenate["IndexedLog", P], Awaitable[T]],
-) -> Callable[Concatenate["IndexedLog", P], Coroutine[Any, Any, T]]:
-    """For whatever reads the index: if that is broken, rebuild it and ask again."""
-
-    @functools.wraps(ask)
-    async def asked(indexed: "IndexedLog", /, *args: P.args, **named: P.kwargs) -> T:
-        while True:
-            store = indexed.store
-            try:
-                return await ask(indexed, *args, **named)
-            except IndexBroken as fault:
-                await indexed.heal(store, fault)
-
-    return asked
-
-
-class IndexedLog:
+class IndexedLog(KeptIndex):
     """Get one from `open_indexed`. It answers for the log as it was at the last `refresh`."""
-
-    store: HistoryStore
-    bounds: Bounds
-    _indexing: Indexing
-
-    def __init__(self, log: Log, directory: Path | None, progress: Progress | None) -> None:
-        self.log = log
-        self._directory = directory
-        self._progress = progress
-        self._log_id: str | None = None
-        self._path: Path | None = None
-        self._rebuilds = 0
-        self._states: dict[Position, State] = {}
-        self._follows = False
-        self._turn = asyncio.Lock()
-
-    @property
-    def last(self) -> Position:
-        """The end of the last record that is indexed."""
-        cursor = self._indexing.head.cursor
-        return position_at(cursor.sequence, LAST_INDEX) if cursor else START
-
-    @property
-    def latest_sample(self) -> Sample | None:
-        return self._indexing.head.latest
-
-    @property
-    def damage(self) -> str:
-        return self._indexing.damage
-
-    async def refresh(self) -> bool:
-        """Take in what has been appended, or start again after a wipe. True if anything changed."""
-        async with self._turn:
-            before = self._indexing.head.cursor if self._log_id else None
-            await self._catch_up()
-            return before != self._indexing.head.cursor
-
-    async def heal(self, store: HistoryStore, fault: IndexBroken) -> None:
-        async with self._turn:
-            if store is self.store:
-                await self._discard(fault)
-                await self._catch_up()
-
-    async def close(self) -> None:
-        if self._log_id is not None:
-            self._log_id = None
-            self._states.clear()
-            await self.store.close()
 
     @healing
     async def extent(self) -> Extent:
         head = self._indexing.head
         first_ms = await self._first_ms()
         last_ms = max(head.reached_ms, first_ms)
-        ends = format_position(position_at(head.first)), format_position(head.position)
-        times = format_time(first_ms), format_time(last_ms), first_ms, last_ms
-        counts = head.events, head.gaps, self.damage or None
-        return Extent(self.bounds.log_id, *ends, *times, *counts)
+        return Extent(
+            log_id=self.bounds.log_id,
+            first=format_position(position_at(head.first)),
+            last=format_position(head.position),
+            first_time=format_time(first_ms),
+            last_time=format_time(last_ms),
+            first_ms=first_ms,
+            last_ms=last_ms,
+            events=head.events,
+            gaps=head.gaps,
+            damage=self.damage or None,
+        )
 
     @healing
     async def position_of(self, at: Moment | None) -> Position:
@@ -286,53 +217,7 @@ class IndexedLog:
             return []
         sql = "SELECT position, data FROM remarks WHERE position BETWEEN ? AND ?"
         remarks = dict(await self.store.rows(sql, positions[0], positions[-1]))
-        return _steps_from(entry, row, positions, remarks)
-
-    async def _take_head(self, position: Position) -> State | None:
-        """A command that has just indexed the log need not fold it again."""
-        async with self._turn:
-            indexer = self._indexing.indexer
-            if indexer is None or self._follows or position != self.last:
-                return None
-            self._indexing.drop_fold()
-            return indexer.fold.state
-
-    async def _catch_up(self) -> None:
-        while True:
-            bounds = await self.log.bounds()
-            try:
-                if bounds.log_id != self._log_id:
-                    await self._open(bounds.log_id)
-                self.bounds, cursor = bounds, self._indexing.head.cursor
-                await self._indexing.catch_up(bounds, self._progress)
-            except IndexBroken as fault:
-                await self._discard(fault)
-            else:
-                if cursor != self._indexing.head.cursor:
-                    self._states.clear()
-                return
-
-    async def _open(self, log_id: str) -> None:
-        await self.close()
-        self._path = self._directory and path_of_index(self.log, log_id, self._directory)
-        self.store = await HistoryStore.open(self._path)
-        self._indexing = Indexing(self.log, self.store)
-        self._log_id = log_id
-
-    async def _discard(self, fault: IndexBroken) -> None:
-        """Try a new file first, and then a temporary one."""
-        await self.close()
-        if self._path is None:
-            raise WakelineError(f"Cannot keep an index of the log in a temporary file: {fault}.")
-        self._rebuilds += 1
-        if self._rebuilds == 1 and self._path.exists():
-            logger.warning("The index is damaged (%s), so it is built again.", fault)
-            remove_index(self._path)
-        else:
-            logger.warning(
-                "Cannot keep an index in %s (%s), so none is kept.", self._directory, fault
-            )
-            self._directory = None
+        return steps_in(entry, row, positions, remarks)
 
     async def _position_at_time(self, time_ms: int) -> Position:
         if time_ms < await self._first_ms():
@@ -380,33 +265,3 @@ async def open_indexed(
         yield indexed
     finally:
         await indexed.close()
-
-
-def path_of_index(log: Log, log_id: str, directory: Path) -> Path:
-    file = getattr(log, "path", None)
-    return index_path(directory, log_id, str(Path(file).resolve()) if file else "")
-
-
-def _steps_from(
-    entry: Entry, row: RecordRow, positions: list[Position], remarks: dict[Position, bytes]
-) -> list[Step]:
-    record = decode_record(entry.data)
-    ignored = Ignored(row.ignored) if row.ignored else None
-    if record is None or (ignored and isinstance(record.events, Raw)):
-        return [Step(position_at(row.sequence), row.time_ms, entry.writer, "", None, (), ignored)]
-    if record.time_ms != row.time_ms:
-        raise LogUnavailable("The log was replaced while it was being read. Ask again.")
-    events = record.events
-    if isinstance(events, Raw):
-        events = decode_events_leniently(record)  # type: ignore[arg-type]
-    steps = []
-    for position in positions:
-        if index_of(position) < len(events):
-            event = events[index_of(position)]
-            allowed = role_of(entry.writer) in event.writers
-            verdict = ignored or (None if allowed else Ignored.NOT_ALLOWED)
-            said = unpack(remarks[position], tuple[Remark, ...]) if position in remarks else ()
-            steps.append(
-                Step(position, row.time_ms, entry.writer, record.term, event, said, verdict)
-            )
-    return steps

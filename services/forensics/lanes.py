@@ -16,7 +16,8 @@ from wakeline.events.types.lifecycle import (
 from wakeline.projections.fold import Step
 from wakeline.projections.history_samples import Sample
 from wakeline.projections.history_store import unpack
-from wakeline.services.forensics.indexed import IndexedLog, healing
+from wakeline.services.forensics.indexed import IndexedLog
+from wakeline.services.forensics.upkeep import healing
 from wakeline.services.reading.moments import format_time
 
 

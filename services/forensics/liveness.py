@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from wakeline.events.log.interface import Log
-from wakeline.services.runtime.pulse import BEAT_EVERY_S, STANDING_BY
+from wakeline.services.runtime.pulse import BEAT_EVERY_S
 
 # Long enough for a busy writer to miss a few beats.
 _LISTEN_S = 5 * BEAT_EVERY_S
@@ -16,23 +16,19 @@ class Listener:
 
     def __init__(self, log: Log) -> None:
         self.terms: set[str] = set()
-        self.standbys: dict[str, set[str]] = {}
+        self._until_s = asyncio.get_running_loop().time() + _LISTEN_S
         self._heard = asyncio.Event()
         log.on_beat(self._hear)
 
     async def wait_for(self, terms: Iterable[str]) -> None:
         """Return as soon as all of these have been heard, or once silence means something."""
-        awaited = set(terms)
+        awaited, left_s = set(terms), self._until_s - asyncio.get_running_loop().time()
         with suppress(TimeoutError):
-            async with asyncio.timeout(_LISTEN_S):
+            async with asyncio.timeout(max(left_s, 2 * BEAT_EVERY_S)):
                 while not awaited <= self.terms:
                     self._heard.clear()
                     await self._heard.wait()
 
     def _hear(self, writer: str, token: str) -> None:
-        term, _, nonce = str(token).partition(" ")
-        if term == STANDING_BY:
-            self.standbys.setdefault(writer, set()).add(nonce.partition(".")[0])
-        else:
-            self.terms.add(term)
+        self.terms.add(str(token).partition(" ")[0])
         self._heard.set()

@@ -38,7 +38,8 @@ def object_in(state: State, thing: Thing) -> Fields | None:
 def pod_fields(state: State, pod: PodState) -> Fields:
     fact = pod.fact
     more = {"labels": fact.labels, "owner": fact.owner, "reason": fact.reason, "spec": fact.spec}
-    fields = _plain(view_pod(pod)) | _plain(more) | {"held": fact.uid in state.gate.held}
+    fields = _plain(view_pod(pod)) | _plain(more)
+    fields["held"] = fact.uid in state.gate.held
     for repeated in ("requests", "scheduler"):
         fields["spec"].pop(repeated, None)
     return fields

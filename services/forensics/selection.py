@@ -2,11 +2,12 @@
 
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from wakeline.events.base import Event, role_of
 from wakeline.events.log.interface import Entry, Log, LogUnavailable
 from wakeline.events.position import sequence_of
+from wakeline.events.record import read_time_ms
 from wakeline.projections.fold import Fold, Step
 from wakeline.projections.history import things_of
 from wakeline.services.forensics.names import Name
@@ -59,7 +60,7 @@ async def select(
             return
         except LogReplaced as fault:
             tell(f"{fault} Following it from its new start.")
-            wanted = Selection(**{**vars(wanted), **_void_positions(wanted)})
+            wanted = replace(wanted, since=_if_time(wanted.since), until=_if_time(wanted.until))
         except LogUnavailable:
             if not follow:
                 raise
@@ -73,10 +74,9 @@ async def _select(
     first = await start_for(log, bounds, wanted.since) if wanted.since else bounds.first
     fold = Fold(bounds.log_id)
     causal = CausalOrder(fold) if wanted.causal else None
-    since_sequence = sequence_of(wanted.since.position or 0) if wanted.since else 0
     async with aclosing(entries_from(log, fold, first, follow=follow)) as entries:
         async for entry in entries:
-            if entry.sequence < since_sequence:
+            if not causal and _is_before(entry, wanted.since):
                 fold.apply(entry)
                 continue
             steps = list(_in_order(fold, entry, causal))
@@ -101,6 +101,15 @@ def _in_order(fold: Fold, entry: Entry, causal: CausalOrder | None) -> Iterator[
             yield step
 
 
+def _is_before(entry: Entry, since: Moment | None) -> bool:
+    if since is None:
+        return False
+    if since.position is not None:
+        return entry.sequence < sequence_of(since.position)
+    time_ms = read_time_ms(entry.data)
+    return time_ms is not None and time_ms < (since.time_ms or 0)
+
+
 def _side(step: Step, moment: Moment | None) -> int:
     """Negative if the step is before the moment, and positive if it is after it."""
     if moment is None:
@@ -110,6 +119,6 @@ def _side(step: Step, moment: Moment | None) -> int:
     return step.time_ms - (moment.time_ms or 0)
 
 
-def _void_positions(wanted: Selection) -> dict[str, None]:
-    ends = {"since": wanted.since, "until": wanted.until}
-    return {name: None for name, end in ends.items() if end and end.position is not None}
+def _if_time(moment: Moment | None) -> Moment | None:
+    """A position means nothing in another log."""
+    return moment if moment and moment.position is None else None

@@ -7,11 +7,13 @@ from msgspec import Struct
 
 from wakeline.events.base import CONTROLLER, RECORDER, SCHEDULER, SHIM
 from wakeline.events.position import format_position
-from wakeline.projections.history_samples import reason_of
+from wakeline.projections.history_samples import reasons_of
 from wakeline.projections.state import State
+from wakeline.services.forensics.words import listed
 from wakeline.services.reading.moments import format_time
 from wakeline.services.reading.views import HeldView, view_hold
 
+ROUTINE_SYNC = "a new term"
 _EXAMPLES = 3
 _ROLES_FIRST = (CONTROLLER, SHIM, SCHEDULER)
 
@@ -126,6 +128,12 @@ def blockers(state: State, heard_terms: Container[str] | None = None) -> list[st
         return []
     writers = state.writers
     found = []
+    terms = writers.terms.current
+    if heard_terms is not None and not any(term.id in heard_terms for term in terms.values()):
+        return [
+            "No service is running on this log, so this is how things stood at its last record. "
+            "`wakeline up` starts them."
+        ]
     if writers.brake.stops == "all":
         reason = f" ({writers.brake.reason})" if writers.brake.reason else ""
         found.append(f"An operator has pulled the brake{reason}. See `wakeline brake --help`.")
@@ -147,8 +155,7 @@ def blockers(state: State, heard_terms: Container[str] | None = None) -> list[st
 
 def waiting_by_reason(state: State) -> list[WaitingView]:
     groups: dict[str, list[tuple[str, str]]] = {}
-    for pod in state.cluster.pending.values():
-        code, message = reason_of(state, pod)
+    for pod, code, message in reasons_of(state):
         groups.setdefault(code, []).append((f"{pod.fact.namespace}/{pod.fact.name}", message))
     views = []
     for code, pods in groups.items():
@@ -171,7 +178,16 @@ def _absence(state: State, name: str, heard_terms: Container[str] | None) -> str
 
 def hanging_syncs(state: State, name: str) -> str:
     syncs = sorted(state.writers.syncs.get(name, {}).items())
-    open_syncs = [f"{kind} ({s.reason.rstrip('.')})" for kind, s in syncs if not s.completed_at]
+    open_syncs = {kind: sync.reason for kind, sync in syncs if not sync.completed_at}
     if not open_syncs:
         return ": it has not started its sync"
-    return f": it is still syncing {', '.join(open_syncs)}"
+    return f": it is still syncing {describe_open_syncs(open_syncs)}"
+
+
+def describe_open_syncs(reasons: dict[str, str]) -> str:
+    """Kinds that hang for one cause are named together."""
+    kinds: dict[str, list[str]] = {}
+    for kind, reason in reasons.items():
+        kinds.setdefault("" if reason == ROUTINE_SYNC else reason.rstrip("."), []).append(kind)
+    told = [listed(names, 3) + f" ({cause})" * bool(cause) for cause, names in kinds.items()]
+    return "; ".join(told[:3]) + "; and more" * (len(told) > 3)

@@ -13,7 +13,7 @@ def sentence(text: str) -> str:
     text = text.strip()
     if text.partition(" ")[0].isalpha():
         text = text[0].upper() + text[1:]
-    return text if text.endswith((".", "?")) else f"{text}."
+    return text if text.endswith((".", "?", '."')) else f"{text}."
 
 
 def counted(count: int, noun: str) -> str:
@@ -30,7 +30,8 @@ def duration(span_ms: int) -> str:
     """As kubectl shows an age: the two largest units."""
     if span_ms < 1000:
         return f"{max(span_ms, 0)}ms"
-    left_s, parts = span_ms // 1000, []
+    left_s = span_ms // 1000
+    parts: list[str] = []
     for unit, size_s in _UNITS_S:
         count, left_s = divmod(left_s, size_s)
         if count or parts:

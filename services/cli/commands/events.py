@@ -7,20 +7,22 @@ from typing import Annotated
 
 import typer
 
+from wakeline.events.base import TERM_HOLDERS, TERMLESS, role_of
+from wakeline.events.errors import InputError
 from wakeline.projections.fold import Step
+from wakeline.services.cli.asking import At, SecondWord, ask, joined, moment_from
 from wakeline.services.cli.location import log_for_reading
 from wakeline.services.cli.options import Format, LogOptions, Namespace, Output
 from wakeline.services.cli.serving import run
 from wakeline.services.cli.terminal import notice, print_json, say
+from wakeline.services.forensics.finding import resolve
+from wakeline.services.forensics.history import first_position
+from wakeline.services.forensics.indexed import IndexedLog
 from wakeline.services.forensics.names import parse_name
 from wakeline.services.forensics.selection import Selection, select
 from wakeline.services.forensics.steps import view_step
 from wakeline.services.reading.api import event_types
-from wakeline.services.reading.moments import parse_moment
 from wakeline.services.reading.replay import check_inside
-from wakeline.services.runtime.clock import Clock
-
-_MOMENT = "A position (412.3), a time, or an age ('10m ago')."
 
 
 class Order(StrEnum):
@@ -33,9 +35,10 @@ def command(
     thing: Annotated[
         str | None, typer.Argument(help="Only events about this, such as pod/web-0.")
     ] = None,
+    second_word: SecondWord = None,
     namespace: Namespace = None,
-    since: Annotated[str | None, typer.Option(help=_MOMENT)] = None,
-    until: Annotated[str | None, typer.Option(help=_MOMENT)] = None,
+    since: At = None,
+    until: At = None,
     types: Annotated[
         list[str] | None,
         typer.Option("--type", help="Such as pod.placed, or pod for all of them. Repeatable."),
@@ -53,12 +56,12 @@ def command(
     output: Output = Format.TEXT,
 ) -> None:
     """List the events in the log, or follow them as they happen."""
-    now_ms = Clock().now_ms()
+    thing = thing and joined(thing, second_word)
     wanted = Selection(
-        since=None if since is None else parse_moment(since, now_ms, bare_index=0),
-        until=None if until is None else parse_moment(until, now_ms),
+        since=moment_from(since, bare_index=0),
+        until=moment_from(until),
         types=event_types(_split(types)) if types else frozenset(),
-        writers=frozenset(_split(writers)),
+        writers=frozenset(map(_known_writer, _split(writers))),
         namespace=namespace,
         thing=None if thing is None else parse_name(thing, namespace),
         ignored=ignored,
@@ -81,12 +84,36 @@ def command(
             if not shown:
                 notice("No events match.")
 
+    async def look_up(indexed: IndexedLog) -> list[Step]:
+        found = await resolve(indexed, thing or "", namespace)
+        start = await first_position(indexed, wanted.since)
+        positions = await indexed.life_of(found, await indexed.position_of(wanted.until))
+        steps = await indexed.steps_at(each for each in positions if each >= start)
+        return list(filter(wanted.takes, steps))
+
+    if thing and not follow and not wanted.causal:
+        ask(where, look_up, lambda steps: _print_all(steps, output), up_to=wanted.until)
+        return
     try:
         run(main())
     except KeyboardInterrupt:
         # That is how following is meant to end.
         if not follow:
             raise
+
+
+def _known_writer(name: str) -> str:
+    roles = sorted(TERM_HOLDERS | TERMLESS)
+    if role_of(name) not in roles:
+        raise InputError(f"No writer is named {name!r}. They are: {', '.join(roles)}.")
+    return name
+
+
+def _print_all(steps: list[Step], output: Format) -> None:
+    for step in steps:
+        _print_step(step, output)
+    if not steps:
+        notice("No events match.")
 
 
 def _split(values: list[str] | None) -> list[str]:

@@ -15,7 +15,7 @@ from wakeline.services.cli.serving import run
 from wakeline.services.cli.terminal import counted, print_json, print_table, progress, say
 from wakeline.services.forensics.liveness import Listener
 from wakeline.services.forensics.newest import newest_state
-from wakeline.services.forensics.status import Status, WriterView, status_of
+from wakeline.services.forensics.status import Status, WriterView, describe_open_syncs, status_of
 
 _HELD_SHOWN = 20
 
@@ -64,10 +64,11 @@ def _print_status(status: Status) -> None:
         say("Nothing is being scheduled:")
         for blocker in status.blockers:
             say(f"  {blocker}")
-    if status.brake.stops == "evictions":
+    if status.brake.stops != "none":
         say()
         reason = f": {status.brake.reason}" if status.brake.reason else "."
-        say(f"The brake has stopped evictions since {status.brake.since}{reason}")
+        what = "evictions" if status.brake.stops == "evictions" else "all decisions"
+        say(f"The brake has stopped {what} since {status.brake.since}{reason}")
     if status.writers:
         say()
         headings = ("WRITER", "STATE", "INSTANCE", "TERM", "SINCE", "SYNC")
@@ -85,11 +86,11 @@ def _print_status(status: Status) -> None:
 
 def _writer_row(writer: WriterView) -> tuple[str, ...]:
     life = "stopped" if writer.released else "alive" if writer.alive else "silent"
-    hanging = [f"{sync.kind}: {sync.reason}" for sync in writer.syncs if not sync.complete]
+    hanging = {sync.kind: sync.reason for sync in writer.syncs if not sync.complete}
     if writer.in_sync is None or writer.released:
         sync = "-"
     elif hanging:
-        sync = "syncing " + "; ".join(hanging)
+        sync = f"syncing {describe_open_syncs(hanging)}"
     else:
         sync = "in sync" if writer.in_sync else "not started"
     return writer.name, life, writer.instance, writer.term, writer.since_time, sync

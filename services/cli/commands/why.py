@@ -56,7 +56,7 @@ def print_why(answer: Why) -> None:
             )
     for heading, sentences in (
         ("Worked out afterwards:", answer.findings),
-        ("What would help, smallest change first (worked out afterwards):", answer.remedies),
+        ("What would help (worked out afterwards):", answer.remedies),
     ):
         if sentences:
             say()

@@ -1,11 +1,13 @@
 """Who or what ended a pod, from the surest evidence down to the least sure."""
 
-from wakeline.events.base import Thing
+from wakeline.events.base import RECORDER, Thing
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import format_position
 from wakeline.events.types.cluster import PodBound, PodObserved, PodRemoved, PodStatusChanged
 from wakeline.events.types.evictions import EvictionOrdered, EvictionRefused
 from wakeline.events.types.lifecycle import SyncCompleted, SyncStarted, TermClaimed
+from wakeline.events.types.models import ReplicaRemoved
+from wakeline.events.types.watched import ObjectRemoved
 from wakeline.events.types.workers import DeleteExpected, ExpectationDropped, GroupEvent
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
@@ -13,6 +15,7 @@ from wakeline.services.forensics.history import same_name
 from wakeline.services.forensics.lanes import lifecycle_steps
 from wakeline.services.forensics.steps import void_reason
 from wakeline.services.forensics.why.case import Case
+from wakeline.services.forensics.why.notices import told_ending
 from wakeline.services.forensics.words import duration
 
 # The reasons of Kubernetes' DisruptionTarget condition, and those of a pod that the kubelet ends.
@@ -34,17 +37,23 @@ async def explain_end(case: Case, verdict: str) -> None:
     head = f"{case.thing} {_HEADS[verdict]}"
     end = next((step for step in case.steps if _is_ending(step)), case.steps[-1])
     case.cite(end)
-    if cause := await _ordered(case, end) or _reported(case, end):
+    if cause := await _ordered(case, end) or await told_ending(case) or _reported(case, end):
         case.conclude(verdict, f"{head}: {cause}")
     elif cause := await _inferred(case, end):
         case.conclude(verdict, f"{head}, most likely because {cause}", derived=True)
     else:
-        case.conclude(verdict, f"{head}: something other than Wakeline deleted it", derived=True)
+        who = (
+            "the log does not say who"
+            if end.writer == RECORDER
+            else "something other than Wakeline"
+        )
+        case.conclude(verdict, f"{head}: {who} deleted it", derived=True)
         case.find(
             "the log has no eviction or delete for it, so a user or another controller asked "
             "Kubernetes. The API server's audit log says who"
         )
-    await note_if_seen_late(case, end, "pods")
+    if _is_ending(end):
+        await note_if_seen_late(case, end, "pods")
 
 
 async def explain_absence(case: Case, state: State) -> None:
@@ -56,7 +65,9 @@ async def explain_absence(case: Case, state: State) -> None:
         case.conclude("unknown", summary, derived=True)
         case.find("it went just then, or the writer that knows of it has yet to sync")
     else:
-        case.conclude("unknown", f"{case.thing} is named in the log, but is not known to exist")
+        case.conclude(
+            "unknown", f"{case.thing} is named by other events, but has not been seen itself"
+        )
 
 
 async def note_if_seen_late(case: Case, step: Step, kind: str) -> None:
@@ -125,7 +136,11 @@ def _reported(case: Case, end: Step) -> str:
     for seen in _statuses([end]):
         if not seen.terminating:
             how = "it ran to completion" if seen.phase == "Succeeded" else "it failed"
-            return how + (f" ({seen.reason})" if seen.reason else "")
+            how += f" ({seen.reason})" * bool(seen.reason)
+            deleted = case.last(DeleteExpected) or case.last(PodRemoved)
+            if deleted and isinstance(deleted.event, DeleteExpected):
+                return f"{how}, and the controller then deleted it"
+            return how + ", and was deleted later" * bool(deleted)
     return f"Kubernetes gave the reason {reasons[-1]}" if reasons else ""
 
 
@@ -168,6 +183,8 @@ def is_removal(step: Step, thing: Thing) -> bool:
     event = step.event
     if event is None or not event.wire_name().endswith(".removed"):
         return False
-    return any(same_name(each, thing) for each in event.about()[:1]) and event.wire_name() != (
-        "replica.removed"
-    )
+    if isinstance(event, ReplicaRemoved) or (
+        isinstance(event, ObjectRemoved) and not event.watched
+    ):
+        return False
+    return any(same_name(each, thing) for each in event.about()[:1])

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from wakeline.events.base import Thing
 from wakeline.events.errors import InputError
+from wakeline.events.types.watched import NoticeObserved
 from wakeline.services.forensics.indexed import IndexedLog
 from wakeline.services.forensics.why import groups, serving, things
 from wakeline.services.forensics.why.case import Case, Why
@@ -36,7 +37,7 @@ async def why(indexed: IndexedLog, thing: Thing, at: Moment | None = None) -> Wh
     uids = await indexed.uids_of(thing, until)
     asked = thing
     if uids and not thing.uid:
-        thing = replace(thing, uid=uids[-1])
+        thing = replace(thing, uid=await _last_to_exist(indexed, thing, uids, until))
     positions = await indexed.life_of(thing, until)
     steps = await indexed.steps_at([*positions[:_FIRST_STEPS], *positions[-_LAST_STEPS:]])
     steps = [step for step in steps if not step.ignored]
@@ -51,6 +52,16 @@ async def why(indexed: IndexedLog, thing: Thing, at: Moment | None = None) -> Wh
             replace(thing, uid=earlier[-1]),
         )
     return await case.finish()
+
+
+async def _last_to_exist(indexed: IndexedLog, thing: Thing, uids: list[str], until: int) -> str:
+    """A late notice, or an event that fencing ignored, may name a UID that is long gone."""
+    for uid in reversed(uids[-_LAST_STEPS:]) if len(uids) > 1 else ():
+        positions = await indexed.positions_by_uid(replace(thing, uid=uid), until)
+        steps = await indexed.steps_at(positions[:_FIRST_STEPS] + positions[-1:])
+        if any(not step.ignored and type(step.event) is not NoticeObserved for step in steps):
+            return uid
+    return uids[-1]
 
 
 async def _not_yet(indexed: IndexedLog, thing: Thing, until: int) -> InputError:

@@ -62,7 +62,9 @@ async def explain_worker_set(case: Case) -> None:
     parts = [
         text if only else f"{g.name} {text}" for g, (_, text) in zip(groups, told, strict=True)
     ]
-    summary = f"{case.thing} {parts[0]}" if only else f"in {case.thing}, group {listed(parts)}"
+    summary = (
+        f"{case.thing} {parts[0]}" if only else f"in {case.thing}, group {'; group '.join(parts)}"
+    )
     if fact.deleting:
         summary += ". It is being deleted"
     summary += "".join(f". It is held up: {each.message.rstrip('.')}" for each in troubles[:2])
@@ -127,7 +129,7 @@ async def _explain_missing_set(case: Case, state: State, pods: list[PodState]) -
 async def _explain_members(case: Case, state: State, pods: Sequence[PodState]) -> None:
     waiting = sum(pod.fact.uid in state.cluster.pending for pod in pods)
     counts = {
-        "on nodes": sum(pod.takes_room for pod in pods),
+        "placed": sum(pod.takes_room for pod in pods),
         "waiting": waiting,
         "finished": sum(pod.fact.finished for pod in pods),
     }
@@ -135,7 +137,7 @@ async def _explain_members(case: Case, state: State, pods: Sequence[PodState]) -
     summary = f"{case.thing} has {counted(len(pods), 'pod')}" + f": {listed(parts)}" * bool(parts)
     if placed := [pod for pod in pods if pod.takes_room]:
         nodes = sorted({pod.node for pod in placed})
-        case.find(f"it has {pod_names(placed)} on {listed(nodes)}", *pod_things(placed))
+        case.find(f"placed on {listed(nodes)}: {pod_names(placed)}", *pod_things(placed))
     if reason := await explain_first_waiting(case, state, pods):
         summary += f". The reason: {reason}"
     verdict = "waiting" if waiting else "running" if placed else "idle"

@@ -2,11 +2,12 @@
 
 from wakeline.events.base import Thing
 from wakeline.events.gate import Hold, provider_of
+from wakeline.events.position import format_position
 from wakeline.events.stamp import Need
 from wakeline.projections.state import State
 from wakeline.services.forensics.status import hanging_syncs, is_recording
 from wakeline.services.forensics.why.case import Case
-from wakeline.services.forensics.words import duration, listed
+from wakeline.services.forensics.words import listed
 
 
 async def explain_hold(case: Case, state: State, hold: Hold) -> str:
@@ -30,7 +31,7 @@ async def explain_hold(case: Case, state: State, hold: Hold) -> str:
             case.advise(f"wait for the {writer} to finish its sync")
     if hold.kind == "allocation":
         case.find("a held pod keeps running, and its room and quota still count")
-    return f"it has waited {duration(state.time_ms - hold.since_ms)} for {listed(names)}"
+    return f"it has waited for {listed(names)} since {format_position(hold.since)}"
 
 
 async def _last_seen_as(case: Case, need: Need) -> Thing | None:

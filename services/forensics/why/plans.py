@@ -18,6 +18,8 @@ from wakeline.services.forensics.words import amount, listed, taint_text
 from wakeline.services.scheduler.fit import reasons
 
 _CORDON = "node.kubernetes.io/unschedulable"
+# A deeper cut in a request counts as two changes.
+_SLIGHT_CUT = 0.25
 _MOST_CHANGES = 8
 _MOST_SUSPECTS = 300
 _NODES_RANKED = 200
@@ -39,21 +41,28 @@ class Plan:
     pod: Pod
     changes: list[str] = field(default_factory=list)
     removed: list[PodState] = field(default_factory=list)
+    # The largest share by which a request was lowered.
+    cut: float = 0
 
     @property
     def size(self) -> tuple[int, int, int]:
         highest = max((pod.fact.spec.priority for pod in self.removed), default=0)
-        return len(self.changes) + len(self.removed), len(self.removed), highest
+        changes = len(self.changes) + (self.cut > _SLIGHT_CUT)
+        return changes + len(self.removed), len(self.removed), highest
 
 
 def refusals(trial: Trial, pod: Pod) -> dict[str, list[str]]:
     """The nodes that each rule turns down first, those with most of the room asked for first."""
-    by_code: dict[str, list[str]] = {}
+    usable = set(trial.fitter.usable_nodes(pod))
+    by_code: dict[str, list[tuple[float, str]]] = {}
+    asked = pod.spec.requests
     for name in trial.state.cluster.nodes:
-        by_code.setdefault(trial.fitter.why_not(pod, name), []).append(name)
-    for names in by_code.values():
-        names.sort(key=lambda name: (trial.distance(pod, name), name))
-    return by_code
+        short = trial.shortfall(pod, name)
+        # Asking the rules about each of thousands of full nodes would take most of the time.
+        full = short and name in usable
+        code = reasons.INSUFFICIENT + min(short) if full else trial.fitter.why_not(pod, name)
+        by_code.setdefault(code, []).append((sum(n / asked[r] for r, n in short.items()), name))
+    return {code: [name for _, name in sorted(nodes)] for code, nodes in by_code.items()}
 
 
 def best_plan(trial: Trial, pod: Pod, nodes: list[str]) -> Plan | None:
@@ -88,7 +97,8 @@ def smaller_plan(trial: Trial, pod: Pod, nodes: Iterable[str]) -> Plan | None:
         smaller = replace(pod, spec=replace(pod.spec, requests=asked | left))
         if left and min(left.values()) > 0 and not trial.fitter.why_not(smaller, name):
             cut = listed([amount(each, n) for each, n in left.items()])
-            return Plan(name, smaller, [f"lower its request to {cut}"])
+            deepest = max(1 - n / asked[each] for each, n in left.items())
+            return Plan(name, smaller, [f"lower its request to {cut}"], cut=deepest)
     return None
 
 

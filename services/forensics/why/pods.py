@@ -7,6 +7,7 @@ from wakeline.events.position import format_position
 from wakeline.events.types.cluster import PodBound, PodObserved, PodRemoved, PodStatusChanged
 from wakeline.events.types.gangs import GangPlaced
 from wakeline.events.types.placements import PodDeferred, PodPlaced
+from wakeline.events.types.workers import CreateExpected
 from wakeline.projections.fold import Step
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
@@ -14,7 +15,9 @@ from wakeline.services.forensics.status import blockers
 from wakeline.services.forensics.why.case import Case
 from wakeline.services.forensics.why.endings import explain_absence, explain_end
 from wakeline.services.forensics.why.holds import explain_hold
+from wakeline.services.forensics.why.notices import ENDING, PLACING, WAITING, last_notice, quoted
 from wakeline.services.forensics.words import amount, counted, duration, listed
+from wakeline.services.reading.moments import format_time
 
 _EACH_TYPE_CITED = 3
 
@@ -26,7 +29,11 @@ async def explain_pod(case: Case) -> None:
         return
     state = await case.state()
     pod = state.cluster.pods.get(case.thing.uid)
-    if pod is None:
+    if pod is None and isinstance(case.steps[-1].event, CreateExpected):
+        case.conclude("expected", f"{case.thing} is being created, and the shim has yet to see it")
+    elif pod is None and last_notice(case, ENDING):
+        await explain_end(case, "gone")
+    elif pod is None:
         await explain_absence(case, state)
     elif pod.fact.finished or pod.fact.terminating:
         await explain_end(case, "ended" if pod.fact.finished else "terminating")
@@ -56,12 +63,11 @@ async def _explain_waiting(case: Case, state: State, pod: PodState) -> None:
 
     await case.trace(case.last(PodDeferred))
     worked_out = await explain_wait(case, state, pod)
-    since_ms = case.steps[0].time_ms
-    age = f", and has for {duration(state.time_ms - since_ms)}" * (state.time_ms - since_ms >= 1000)
-    if pod.wait:
-        case.conclude("waiting", f"{case.thing} waits{age}: {pod.wait.message}")
-    else:
-        case.conclude("waiting", f"{case.thing} waits{age}: {worked_out}", derived=True)
+    notice = last_notice(case, WAITING)
+    logged = pod.wait.message if pod.wait else notice and quoted(notice)
+    since = format_time(pod.fact.created_ms or case.steps[0].time_ms)[:19]
+    summary = f"{case.thing} has been waiting since {since}Z: {logged or worked_out}"
+    case.conclude("waiting", summary, derived=not logged)
 
 
 async def _explain_place(case: Case, state: State, pod: PodState) -> None:
@@ -84,10 +90,14 @@ async def _explain_place(case: Case, state: State, pod: PodState) -> None:
             first = case.having(PodDeferred)[0]
             if wait.position < decision.position:
                 case.find(f"it waited {duration(decision.time_ms - first.time_ms)} for that")
+    elif notice := last_notice(case, PLACING):
+        case.conclude(verdict, f"{head}: {quoted(notice)}")
+        if bound:
+            await _judge_bind(case, bound, pod.node)
     elif bound:
-        case.conclude(
-            verdict, f"{head}. Wakeline did not put it there: it asks for {fact.spec.scheduler}"
-        )
+        who = f"Wakeline did not put it there: it asks for {fact.spec.scheduler}"
+        who = "The log holds no decision to put it there" if fact.spec.managed else who
+        case.conclude(verdict, f"{head}. {who}")
         await _judge_bind(case, bound, pod.node)
     else:
         case.conclude(verdict, f"{head}, where it already was when the log first saw it")

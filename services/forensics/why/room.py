@@ -73,8 +73,7 @@ def _place(trial: Trial, pods: Sequence[Pod]) -> tuple[str, list[Pod]]:
 def _tell_refusal(case: Case, trial: Trial, pod: Pod, code: str, names: list[str]) -> None:
     nodes = [trial.state.cluster.nodes[name].fact for name in names]
     things = [node.thing() for node in nodes[:20]]
-    some = f"{counted(len(names), 'node')} ({listed(names, 3)})"
-    some = f"node {names[0]}" if len(names) == 1 else some
+    some = _some(names)
     if code.startswith(reasons.INSUFFICIENT):
         resource = code.removeprefix(reasons.INSUFFICIENT)
         _tell_holders(case, trial, pod, resource, nodes)
@@ -92,15 +91,25 @@ def _tell_refusal(case: Case, trial: Trial, pod: Pod, code: str, names: list[str
     else:
         words = reasons.no_node_fits({code: 1}).message.partition(": 1 ")[2]
         case.find(f"the rule {code} keeps it off {some}: {words}", *things)
+        plan = None if code in reasons.LASTING else plans.plan_for(trial, pod, names[0])
+        if plan and plan.removed and not plan.changes:
+            who = pod_names(plan.removed)
+            case.find(f"in its way on {plan.node}: {who}", *pod_things(plan.removed))
+
+
+def _some(names: list[str]) -> str:
+    if len(names) == 1:
+        return f"node {names[0]}"
+    return f"{counted(len(names), 'node')} ({listed(sorted(names), 3)})"
 
 
 def _tell_holders(case: Case, trial: Trial, pod: Pod, resource: str, nodes: list[Node]) -> None:
     asked = pod.spec.requests[resource]
     full = [node for node in nodes if node.allocatable.get(resource, 0) >= asked]
-    if small := len(nodes) - len(full):
-        largest = max(n for node in nodes if (n := node.allocatable.get(resource, 0)) < asked)
+    if small := [node for node in nodes if node.allocatable.get(resource, 0) < asked]:
+        largest = max(node.allocatable.get(resource, 0) for node in small)
         has = f"at most {amount(resource, largest)} in all" if largest else f"no {resource}"
-        case.find(f"{counted(small, 'node')} could never take it, having {has}")
+        case.find(f"{_some([node.name for node in small])} could never take it, having {has}")
     if len(full) > _NODES_SHOWN:
         case.find(f"{len(full):,} nodes have too little {resource} free. The nearest follow")
     for node in full[:_NODES_SHOWN]:
@@ -127,7 +136,7 @@ def _advise_pod(case: Case, trial: Trial, pod: Pod, by_code: dict[str, list[str]
     ranked = sorted(filter(None, found), key=lambda plan: plan.size)
     told: dict[str, Plan] = {}
     for plan in ranked:
-        if plan.size[0] <= ranked[0].size[0] + 1 or not plan.changes:
+        if plan.size[0] <= ranked[0].size[0] + 2 or not plan.changes or plan.cut:
             told.setdefault(_plan_text(plan), plan)
     for text, plan in list(told.items())[:_PLANS_SHOWN]:
         node = trial.state.cluster.nodes[plan.node].fact.thing()

@@ -100,7 +100,9 @@ async def _explain_model(case: Case, state: State, model: Model) -> None:
     needs = [f"the capability {each}" for each in model.requirements]
     needs += [f"{amount('memory', model.memory_bytes)} free"] * bool(model.memory_bytes)
     named = f" named {model.server}" * bool(model.server)
-    case.advise(f"run another server{named} with an agent" + f", {listed(needs)}" * bool(needs))
+    case.advise(
+        f"run another server{named} and its agent" + f", with {listed(needs)}" * bool(needs)
+    )
 
 
 def _objection(models: Models, model: Model, name: str) -> tuple[str, list[Thing]]:

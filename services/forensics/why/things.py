@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from wakeline.events.base import Thing
 from wakeline.events.facts.nodes import Amounts, Node
+from wakeline.events.facts.watched import WatchedObject
 from wakeline.events.types.cluster import NodeObserved, NodeRemoved
 from wakeline.projections.history_samples import reason_of
 from wakeline.projections.nodes import add_amounts
@@ -61,7 +62,9 @@ async def explain_queue(case: Case) -> None:
     state, path = await case.state(), case.thing.name
     queues = state.queues
     await case.cite_at(queues.file_at, queues.fault_at)
-    queue, running, waiting = queues.tree.configured.get(path), [], []
+    queue = queues.tree.configured.get(path)
+    running: list[PodState] = []
+    waiting: list[PodState] = []
     for uid, pod in state.cluster.pods.items():
         if pod.fact.spec.managed and (pod.takes_room or uid in state.cluster.pending):
             account = queues.account_of(pod.fact)
@@ -106,7 +109,23 @@ async def explain_other(case: Case) -> None:
     else:
         case.conclude("present", last.event.describe())
     state = await case.state()
+    for table in state.watched.objects.values():
+        if seen := table.by_uid.get(case.thing.uid):
+            await _explain_watched(case, seen)
     await _tell_dependents(case, state)
+
+
+async def _explain_watched(case: Case, seen: WatchedObject) -> None:
+    if seen.deleting and seen.finalizers:
+        waits = f"its finalizer{'s' * (len(seen.finalizers) > 1)} {listed(seen.finalizers)}"
+        case.conclude("terminating", f"{case.thing} is being deleted, and waits for {waits}")
+    if unmet := [each for each in seen.conditions if each.status != "True" and each.reason]:
+        case.find(f"it has {listed([f'{c.type}={c.status} ({c.reason})' for c in unmet])}")
+    if owner := seen.owner:
+        named = Thing(owner.kind.lower(), seen.namespace, owner.name)
+        uids = await case.indexed.uids_of(named, case.at)
+        if uids and uids[-1] != owner.uid:
+            case.find(f"its owner, {named}, has been made again, and it names the old one", named)
 
 
 async def _tell_dependents(case: Case, state: State) -> None:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from wakeline.events.base import RECORDER
+from wakeline.events.base import RECORDER, Thing
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.projections.pods import PodState
@@ -30,26 +30,41 @@ async def explain_wait(case: Case, state: State, pod: PodState) -> str:
     if not pods:
         return "its gang is not complete"
     pods = [_without_bars(case, state, each, tell=each is pods[0]) for each in pods]
+    bars = len(case.remedies)
     limit = explain_quota(case, state, pods) if managed else None
     if limit:
         await case.cite_at(state.queues.file_at or state.queues.fault_at)
-    for_queue = len(case.remedies)
     room = explain_room(case, state, pod, pods)
     if isinstance(room, Wait):
+        if bars:
+            case.find("besides what bars it, no node would take it, so it needs two changes")
         if limit:
             case.find("both its queue and the nodes are in the way, so it needs a change to each")
         if not room.nodes:
             case.find(room.message)
+        if claim := room.details.get("claim"):
+            volume = Thing("persistentvolumeclaim", pod.fact.namespace, claim)
+            await case.cite_at(*(await case.indexed.positions_of(volume, until=case.at))[-2:])
+            case.advise(f"create or mend its PersistentVolumeClaim {claim}")
         return (limit or room).message
     if limit:
         case.find(f"only its queue is in the way: it would fit on {room}")
         return limit.message
-    case.find(f"{'with that changed, ' * bool(for_queue)}it fits on {room}, by Wakeline's rules")
-    if not managed:
+    return _explain_fit(case, state, pod, room, barred=bool(bars), stopped=bool(stopped))
+
+
+def _explain_fit(
+    case: Case, state: State, pod: PodState, room: str, *, barred: bool, stopped: bool
+) -> str:
+    """It has room and quota, and waits all the same."""
+    case.find(f"{'with that changed, ' * barred}it fits on {room}, by Wakeline's rules")
+    if not pod.fact.spec.managed:
         _doubt_scheduler(case, state, pod.fact)
     if pod.refusal:
         case.find(f"Kubernetes has refused {counted(pod.refusal.count, 'bind')} of it")
         case.advise(f"clear what Kubernetes objects to: {pod.refusal.message}")
+    if pod.fact.spec.gates:
+        return f"it has the scheduling gates {listed(pod.fact.spec.gates)}"
     return "nothing is being scheduled" if stopped else "no scheduler has placed it yet"
 
 
