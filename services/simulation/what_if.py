@@ -61,9 +61,10 @@ class _Deferred:
 async def _play(scene: Scene, progress: Callable[[int, int], None]) -> Outcome:
     world = World(scheduler_name=None, stand_ins=False)
     world.snapshot_every_s = 0
+    uids: set[str] = set()
     for resource, objects in scene.objects.items():
         for staged in objects.values():
-            _add(world, resource, staged)
+            _add(world, resource, staged, uids)
     world.cluster.compact()
     had_node = {uid_of(pod) for pod in world.api.items(PODS) if node_of(pod)}
     # Nothing runs here, so pods never start. Those that are evicted must still go.
@@ -99,7 +100,7 @@ async def _settle(world: World, quiet_s: float) -> bool:
     return True
 
 
-def _add(world: World, resource: Resource, staged: Staged) -> None:
+def _add(world: World, resource: Resource, staged: Staged, uids: set[str]) -> None:
     body, given = staged.body, staged.body["metadata"]
     if resource == PODS and node_of(body) and "status" not in body:
         body = body | {"status": _RUNNING}
@@ -116,6 +117,13 @@ def _add(world: World, resource: Resource, staged: Staged) -> None:
     # Nobody watches yet, so the stored object can still be given its identity from the dump.
     kept = ("uid",) if resource == NAMESPACES else _KEPT_FROM_DUMPS
     added["metadata"].update((key, given[key]) for key in kept if key in given)
+    if not uid_of(added) or uid_of(added) in uids:
+        # A copy of a dumped object, under a new name, is another object.
+        added["metadata"]["uid"] = world.clock.new_id()
+    uids.add(uid_of(added))
+    if "deletionTimestamp" in added["metadata"]:
+        # A dump is one moment, at which this still takes its room.
+        added["metadata"]["finalizers"] = ["wakeline.dev/as-dumped"]
     if resource == BUDGETS:
         stated = body.get("status", {}) if "uid" in given else _budget_status(world, added)
         added["status"] = stated | {"observedGeneration": added["metadata"]["generation"]}

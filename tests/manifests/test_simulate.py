@@ -113,6 +113,23 @@ def test_dumped_pods_keep_their_nodes_and_identity_and_count_for_their_workload(
     assert simulate.pods["lost"]["uid"] == "uid-lost"
 
 
+def test_a_terminating_pod_in_a_dump_still_takes_its_room(simulate):
+    leaving = dumped(pod("old", 4), "n1", deletionTimestamp="2026-01-01T00:00:00Z")
+    assert simulate(node("n1"), leaving, pod("new", 1)) == {"old": "n1", "new": None}
+
+
+def test_a_renamed_copy_of_a_dumped_pod_is_another_pod(simulate):
+    copies = [dumped(pod(name), "n1", uid="same") for name in ("a", "b")]
+    assert simulate(node("n1"), *copies) == {"a": "n1", "b": "n1"}
+
+
+def test_workers_that_kubernetes_would_refuse_are_reported(simulate):
+    group = {"name": "g", "template": template(labels={"a": "b c"})}
+    worker_set = thing("wakeline.dev/v1alpha1", "WorkerSet", "w", spec={"groups": [group]})
+    assert simulate(node("n1"), worker_set) == {}
+    assert "WorkerSet 'w': Could not create" in simulate.notices
+
+
 def test_priority_decides_who_gets_the_last_room(simulate):
     urgent = thing("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=10)
     pods = [pod("a", 3), pod("z", 3, priorityClassName="urgent")]

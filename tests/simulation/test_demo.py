@@ -35,6 +35,7 @@ def test_the_story_is_in_the_log_and_its_suggestions_work(tmp_path):
     held_at = re.search(r"replay --at (\S+)", story)[1]
     assert len(ask("replay", "--at", held_at, cwd=tmp_path)["held"]) == 2
     suggestions = re.findall(r"^ +wakeline (.*?) +#", story, re.MULTILINE)
+    suggestions.remove("ui")  # It serves until it is stopped.
     results = {words: run(*shlex.split(words), cwd=tmp_path) for words in suggestions}
     assert {words: each.stderr for words, each in results.items() if each.returncode} == {}
     quoted = re.findall(r"^ +(\d+\.\d+)  \w+ +(.*)", story, re.MULTILINE)

@@ -20,7 +20,11 @@ from wakeline.services.cli.options import DEFAULT_DATA_DIR, LogOptions
 from wakeline.services.cli.serving import run
 from wakeline.services.cli.terminal import print_table
 
-_ALWAYS_SUGGESTED = [("status", "how things stand now"), ("events", "every event, in order")]
+_ALWAYS_SUGGESTED = [
+    ("status", "how things stand now"),
+    ("events", "every event, in order"),
+    ("ui", "all of it on a web page"),
+]
 
 
 def command(

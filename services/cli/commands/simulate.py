@@ -99,6 +99,10 @@ def _schedule(scene: "Scene") -> "Outcome":
         outcome = schedule(scene, update)
     if not outcome.state.cluster.nodes:
         notice(_NO_NODES)
+    for work in outcome.state.workers.progress.values():
+        for trouble in work.troubles.values():
+            if trouble.reason == "CreateFailed":
+                notice(f"WorkerSet {trouble.set_name!r}: {trouble.message}")
     if not outcome.at_rest:
         notice("The services were still at work after ten simulated minutes. This is how it stood.")
     return outcome

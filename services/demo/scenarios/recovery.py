@@ -34,6 +34,7 @@ async def _schedule_work(stage: Stage) -> None:
     world.api.add(PODS, pod("notebook", "2", "8Gi", gpus=1))
     await world.settle()
     stage.show(GangPlaced, PodPlaced, PodBound, PodDeferred, only=_is_no_passing_wait)
+    stage.suggest("why pod/notebook", "why the notebook waits")
 
 
 async def _kill_the_scheduler(stage: Stage) -> None:
