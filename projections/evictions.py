@@ -64,9 +64,8 @@ class Evictions(Projection):
         return pod is not None and not pod.fact.terminating and not pod.fact.finished
 
     def is_needed(self, order: Order) -> bool:
-        """Whether anyone still waits for its room. The release of a gang is always needed."""
-        waiting = order.event.waiting
-        return not waiting or any(uid in self._cluster.pending for uid in waiting)
+        """Whether all whom it makes room for still wait. The release of a gang is always needed."""
+        return all(uid in self._cluster.pending for uid in order.event.waiting)
 
     def broken_gangs(self, order: Order) -> set[str]:
         """The gangs that have begun to leave. They are finished off, needed or not."""

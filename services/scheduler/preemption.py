@@ -22,6 +22,7 @@ from wakeline.services.scheduler.queues.quota_victims import free_quota
 from wakeline.services.scheduler.roster import Roster
 from wakeline.services.scheduler.victims import Residents, Victims
 
+PREEMPTING = "Preempting"
 ORDER_TIMEOUT_MS = 900_000
 
 
@@ -45,18 +46,36 @@ def _ending(order: Order, outcome: str, *, overdue: bool = False) -> EvictionEnd
 def end_finished_orders(draft: Draft) -> None:
     state = draft.state
     for order in state.evictions.orders.values():
-        needed = any(uid in state.cluster.pending for uid in order.event.waiting)
-        if not needed and not state.evictions.still_to_evict(order):
-            draft.conclude(_ending(order, _outcome(state, order)))
+        if outcome := _outcome(state, order):
+            draft.conclude(_ending(order, outcome))
         elif draft.now_ms >= order.time_ms + ORDER_TIMEOUT_MS:
             draft.conclude(_ending(order, "not all pods have left in time", overdue=True))
 
 
 def _outcome(state: State, order: Order) -> str:
-    pods = [state.cluster.pods.get(uid) for uid in order.event.waiting]
-    if any(pod and pod.node for pod in pods):
-        return "it was placed"
-    return "it no longer waits" if pods else "all its pods are leaving"
+    """Why the order is over, or the empty string."""
+    evictions, waiting = state.evictions, order.event.waiting
+    if not waiting:
+        return "" if evictions.still_to_evict(order) else "all its pods are leaving"
+    pods = [pod for uid in waiting if (pod := state.cluster.pods.get(uid))]
+    outcome = ""
+    if not evictions.is_needed(order):
+        outcome = "it was placed" if any(pod.node for pod in pods) else "it no longer waits whole"
+    elif any(_stays(state, uid) for uid in order.event.awaited):
+        outcome = "a pod that it counted on to leave is staying after all"
+    elif waits := [pod.wait for pod in pods if pod.wait_at > order.position]:
+        other = next((wait for wait in waits if wait and wait.code != PREEMPTING), None)
+        outcome = f"it now waits as {other.code}" if other else ""
+    broken = evictions.broken_gangs(order) if outcome else set()
+    unfinished = (each for each in order.event.victims if each.gang in broken)
+    return "" if any(map(evictions.is_staying, unfinished)) else outcome
+
+
+def _stays(state: State, uid: str) -> bool:
+    pod = state.cluster.pods.get(uid)
+    if pod is None or not pod.takes_room:
+        return False
+    return not pod.fact.terminating and uid not in state.evictions.by_victim
 
 
 def await_victims(draft: Draft, order: Order, pause: Pause) -> Pause:
@@ -67,7 +86,7 @@ def await_victims(draft: Draft, order: Order, pause: Pause) -> Pause:
     nodes = list(dict.fromkeys(room.node for room in order.event.rooms))
     where = nodes[0] if len(nodes) == 1 else f"{len(nodes)} nodes"
     details = {"node": where} if len(nodes) == 1 else {}
-    wait = Wait("Preempting", f"room is kept on {where}, which other pods must leave", {}, details)
+    wait = Wait(PREEMPTING, f"room is kept on {where}, which other pods must leave", {}, details)
     return Pause(wait, order.position, lacks_room=True)
 
 

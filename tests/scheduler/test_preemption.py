@@ -7,6 +7,7 @@ from wakeline.events.facts.evictions import DisruptionBudget
 from wakeline.events.facts.pods import Owner
 from wakeline.events.facts.selectors import Requirement
 from wakeline.events.position import format_position
+from wakeline.events.types.cluster import ApplicationRemoved
 from wakeline.events.types.evictions import BudgetObserved, EvictionRefused
 from wakeline.events.types.lifecycle import BrakeSet
 from wakeline.services.scheduler.handover import Handover
@@ -111,6 +112,16 @@ def test_two_preemptors_share_no_victim_and_evict_no_more_than_they_need(stage_o
     assert stage.placed() == ["high0", "high1", "high2", "low2"]
 
 
+def test_a_preemptor_that_counted_on_anothers_victim_takes_it_over(stage_of):
+    stage = stage_of(2)
+    stage.pod("low", 2, on="n0")
+    stage.pods("high", 2, priority=5)
+    stage.run()
+    stage.remove("high0")
+    stage.run()
+    assert stage.state.evictions.by_victim["low"].event.on_behalf_of.name == "high1"
+
+
 def test_budgets_are_honoured_across_orders(stage_of):
     stage = stage_of(1, 1, 1)
     stage.fold(budget(1))
@@ -213,6 +224,24 @@ def test_a_gang_preempts_for_all_its_members_or_none(stage_of):
     stage.remove("low1")
     stage.run()
     assert stage.placed() == ["m0", "m1", "m2"]
+
+
+@pytest.mark.parametrize("change", ["loses a member", "grows", "is held"])
+def test_an_order_ends_when_its_gang_can_no_longer_start(stage_of, change):
+    stage = stage_of(2)
+    stage.pod("low", on="n0")
+    stage.pods("m", 2, priority=5, **in_gang("g", 2))
+    stage.run()
+    assert stage.victims() == ["low"]
+    if change == "loses a member":
+        stage.remove("m1")
+    elif change == "grows":
+        stage.pod("m2", priority=5, **in_gang("g", 9))
+    else:
+        stage.fold(ApplicationRemoved("m1", "default", "m1"))
+    stage.pod("other")
+    stage.run()
+    assert (stage.victims(), stage.placed()) == ([], ["low", "other"])
 
 
 def test_evictions_are_capped_at_ten_a_second():

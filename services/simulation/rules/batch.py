@@ -155,7 +155,8 @@ class Evictions(_BatchRule):
     def at_rest(self) -> None:
         evictions = self.checker.fold.state.evictions
         for order in evictions.orders.values():
-            if not any(victim.gang for victim in order.event.victims):
+            # Only a budget that guards the rest of a gang can keep an order open.
+            if not any(victim.gang for victim in evictions.still_to_evict(order)):
                 raise Violation(f"the order for {order.event.on_behalf_of} has not ended")
 
     def excuses_wait(self, pod: Json) -> bool:
