@@ -2,6 +2,7 @@
 
 import msgspec
 
+from wakeline.events.base import RECORDER
 from wakeline.events.gate import Gate, Hold, provider_of
 from wakeline.projections.base import Projection
 from wakeline.projections.writers import Writers
@@ -22,7 +23,9 @@ class Holds(Projection):
 
     def is_orphan(self, hold: Hold) -> bool:
         """Whether a writer that could have met one of its needs has synced without it."""
-        return any(self._writers.in_sync(provider_of(need)) for need in hold.missing)
+        # A recorder is the only writer of its log.
+        providers = (RECORDER, *map(provider_of, hold.missing))
+        return any(map(self._writers.in_sync, providers))
 
     def save(self) -> bytes:
         return msgspec.json.encode(self.listed())

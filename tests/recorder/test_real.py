@@ -120,6 +120,10 @@ def audit(services, *flags):
     return {(each["check"], each["thing"]["name"]) for each in findings}
 
 
+def no_drift(findings):
+    return all(check != "drift" for check, _ in findings) and findings
+
+
 def test_audit_finds_each_kind_of_trouble_and_nothing_else(services, real_cluster):
     plane = real_cluster
     plane.create(owned("fine", plane.create(fleet("good", status={"conditions": [READY]}))))
@@ -143,7 +147,7 @@ def test_audit_finds_each_kind_of_trouble_and_nothing_else(services, real_cluste
         ("replaced_owner", "stale"),
         ("false_ready", "hollow"),
     }
-    until("the findings", lambda: audit(services) == expected)
+    assert until("the log", lambda: no_drift(audit(services))) == expected
     recorder.terminate()
     plane.create(pod("unseen"))
     plane.patch("/api/v1/nodes/n", {"spec": {"unschedulable": True}})

@@ -4,6 +4,7 @@ import base64
 import http.client
 import json
 import secrets
+import select
 import shutil
 import ssl
 import tempfile
@@ -227,6 +228,8 @@ class ControlPlane:
 
     def request(self, method, path, body=None, content_type="application/json"):
         link = self._links.get(threading.get_ident())
+        if link and link.sock and select.select([link.sock], [], [], 0)[0]:
+            link.close()  # The server has dropped an idle link. The next request opens another.
         if link is None:
             link = http.client.HTTPSConnection("127.0.0.1", self.port, context=self._tls)
             link.timeout = 120
