@@ -33,6 +33,10 @@ class Address:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
+# Called once the server has its port.
+ON_LISTENING: web.AppKey[Callable[[Address], None]] = web.AppKey("on_listening")
+
+
 def parse_address(text: str) -> Address:
     host, colon, port = text.strip().rpartition(":")
     bracketed = host.startswith("[") and host.endswith("]")
@@ -68,6 +72,8 @@ async def listening(
             ) from None
         taken = Address(address.host, runner.addresses[0][1])
         logger.info("Listening on %s.", taken)
+        if tell := app.get(ON_LISTENING):
+            tell(taken)
         yield taken
     finally:
         await runner.cleanup()

@@ -8,6 +8,7 @@ from wakeline.services.cli.options import (
     SchedulerName,
     ServiceOptions,
 )
+from wakeline.services.cli.paging import PageOptions, page_beside_roles
 from wakeline.services.cli.retention import RetentionOptions, retention
 from wakeline.services.cli.serving import run, serve
 from wakeline.services.cli.tracing import trace_export
@@ -19,6 +20,7 @@ def command(
     access: KubeOptions,
     service: ServiceOptions,
     keeping: RetentionOptions,
+    showing: PageOptions,
     scheduler_name: SchedulerName = "wakeline",
     node_selector: NodeSelector = "",
     prometheus_url: PrometheusUrl = None,
@@ -26,6 +28,7 @@ def command(
     """Run the controller, the shim and the scheduler in one process, against a cluster.
 
     With no --log it starts a private nats-server if one is installed, and else uses a file.
+    It serves the web page on 127.0.0.1:8080, or at --listen.
     It exports traces if OTEL_EXPORTER_OTLP_ENDPOINT is set.
     """
     from wakeline.services.cli.kubernetes import kubernetes, make_shim
@@ -33,7 +36,8 @@ def command(
     from wakeline.services.runtime.leadership import Role
     from wakeline.services.scheduler.service import Scheduler
 
-    companions: list[Companion] = [retention(keeping, where), *trace_export(where)]
+    routes, page = page_beside_roles(where, showing, service.listen)
+    companions: list[Companion] = [retention(keeping, where), *trace_export(where), *page]
 
     async def main() -> None:
         async with kubernetes(access) as kube:
@@ -42,6 +46,8 @@ def command(
                 make_shim(kube, access, scheduler_name, node_selector),
                 Scheduler(),
             ]
-            await serve(roles, where, service, companions=companions, may_choose_log=True)
+            await serve(
+                roles, where, service, companions=companions, routes=routes, may_choose_log=True
+            )
 
     run(main())

@@ -1,0 +1,48 @@
+"""`wakeline ui`."""
+
+import asyncio
+from typing import Annotated
+
+from wakeline.events.log.interface import LogDamaged
+from wakeline.services.cli.options import Format, LogLevel, LogOptions, ServiceOptions, option
+from wakeline.services.cli.paging import DEFAULT_ADDRESS, PageOptions, make_page
+from wakeline.services.cli.serving import on_stop_signal, run, serve
+from wakeline.services.cli.terminal import notice
+from wakeline.services.cli.tracing import trace_export
+
+
+def command(
+    where: LogOptions,
+    showing: PageOptions,
+    listen: Annotated[
+        str, option("--listen", "HOST:PORT for the page, health checks and metrics.", "Service")
+    ] = DEFAULT_ADDRESS,
+    verbosity: Annotated[
+        LogLevel, option("--verbosity", "How much to say on standard error.", "Service")
+    ] = LogLevel.INFO,
+    message_format: Annotated[
+        Format, option("--message-format", "How to say it.", "Service")
+    ] = Format.TEXT,
+) -> None:
+    """Serve the web page, for a live log or a file. It changes nothing.
+
+    It exports traces if OTEL_EXPORTER_OTLP_ENDPOINT is set.
+    """
+    page = make_page(where, showing, listen)
+    service = ServiceOptions(listen=listen, verbosity=verbosity, message_format=message_format)
+    companions = trace_export(where)
+
+    async def main() -> None:
+        try:
+            await serve([], where, service, companions=companions, routes=[page.add_routes])
+        except* LogDamaged as damage:
+            if page.address is None:
+                raise
+            # Nothing can follow such a log, but what comes before the damage is worth seeing.
+            stopped = asyncio.Event()
+            on_stop_signal(stopped.set)
+            async with page.alone(page.address):
+                notice(f"{damage.exceptions[0]} The page shows what can be read.")
+                await stopped.wait()
+
+    run(main())

@@ -1,0 +1,119 @@
+"""The process that indexes the log and answers the page's questions, one at a time."""
+
+import asyncio
+import gc
+import logging
+import os
+import sys
+from contextlib import AsyncExitStack, suppress
+from http import HTTPStatus
+from pathlib import Path
+
+import msgspec
+import uvloop
+
+from wakeline.events.errors import InputError, WakelineError
+from wakeline.services.cli.asking import index_dir
+from wakeline.services.cli.location import log_for_reading
+from wakeline.services.cli.options import LogOptions
+from wakeline.services.forensics.finding import UnknownName
+from wakeline.services.forensics.indexed import IndexedLog, open_indexed
+from wakeline.services.ui.questions import QUESTIONS, Query
+from wakeline.services.ui.reader import Reply, refusal
+
+logger = logging.getLogger(__name__)
+
+_INDEXING_PATIENCE_S = 1
+_WORTH_KEEPING_BYTES = 1 << 20
+_LONGEST_LINE_BYTES = 1 << 20
+_NICENESS = 5
+# States are large and have few cycles, so the collector need seldom run.
+_COLLECTOR_THRESHOLDS = (50_000, 20, 100)
+
+
+class Answerer:
+    """The index catches up when the timeline is asked for, and never during another question."""
+
+    def __init__(self, where: LogOptions, stack: AsyncExitStack) -> None:
+        self._where = where
+        self._stack = stack
+        self._indexed: IndexedLog | None = None
+        self._indexing: asyncio.Task[None] | None = None
+        self._progress = (0, 0)
+
+    async def answer(self, question: str, query: Query) -> Reply:
+        if question not in QUESTIONS:
+            return refusal(HTTPStatus.NOT_FOUND, "There is no such question.")
+        try:
+            if self._indexing is None and (self._indexed is None or question == "timeline"):
+                self._indexing = asyncio.create_task(self._catch_up())
+            if indexing := self._indexing:
+                await asyncio.wait([indexing], timeout=_INDEXING_PATIENCE_S)
+                if not indexing.done():
+                    return HTTPStatus.ACCEPTED, msgspec.json.encode({"indexing": self._progress})
+                self._indexing = None
+                indexing.result()
+            assert self._indexed
+            answer = await QUESTIONS[question](self._indexed, query)
+            return HTTPStatus.OK, msgspec.json.encode(answer)
+        except UnknownName as fault:
+            return refusal(HTTPStatus.NOT_FOUND, str(fault), near=fault.near[:20])
+        except InputError as fault:
+            return refusal(HTTPStatus.BAD_REQUEST, str(fault))
+        except WakelineError as fault:
+            return refusal(HTTPStatus.SERVICE_UNAVAILABLE, str(fault))
+        except Exception:
+            logger.exception("The page could not answer %s %r.", question, query)
+            message = "Wakeline failed to answer this. The server's output has the traceback."
+            return refusal(HTTPStatus.INTERNAL_SERVER_ERROR, message)
+
+    async def close(self) -> None:
+        if self._indexing:
+            self._indexing.cancel()
+            await asyncio.gather(self._indexing, return_exceptions=True)
+
+    async def _catch_up(self) -> None:
+        self._progress = (0, 0)
+        if self._indexed:
+            await self._indexed.refresh()
+            return
+        async with AsyncExitStack() as opening:
+            log = await opening.enter_async_context(log_for_reading(self._where))
+            large = (await log.bounds()).stored_bytes >= _WORTH_KEEPING_BYTES
+            self._indexed = await opening.enter_async_context(
+                open_indexed(log, index_dir(self._where) if large else None, self._note_progress)
+            )
+            self._stack.push_async_exit(opening.pop_all())
+
+    def _note_progress(self, done: int, total: int) -> None:
+        self._progress = (done, total)
+
+
+async def answer_until_input_ends() -> None:
+    # Whatever else prints must not land among the answers.
+    with os.fdopen(os.dup(1), "wb") as answers:
+        os.dup2(2, 1)
+        questions = asyncio.StreamReader(_LONGEST_LINE_BYTES)
+        await asyncio.get_running_loop().connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(questions), sys.stdin
+        )
+        if not (options := await questions.readline()):
+            return
+        where = msgspec.json.decode(options, type=LogOptions, dec_hook=lambda _, text: Path(text))
+        async with AsyncExitStack() as stack:
+            answerer = Answerer(where, stack)
+            try:
+                while line := await questions.readline():
+                    question, query = msgspec.json.decode(line, type=tuple[str, Query])
+                    status, body = await answerer.answer(question, query)
+                    answers.write(b"%d %d\n%b" % (status, len(body), body))
+                    answers.flush()
+            finally:
+                await answerer.close()
+
+
+if __name__ == "__main__":
+    os.nice(_NICENESS)
+    gc.set_threshold(*_COLLECTOR_THRESHOLDS)
+    with suppress(BrokenPipeError):
+        uvloop.run(answer_until_input_ends())
