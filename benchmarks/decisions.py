@@ -1,6 +1,6 @@
-"""Placements a second by the fit rules alone, beside a plain NumPy scan of every node.
+"""Placements a second by the scheduler's decisions alone, beside a plain NumPy scan of every node.
 
-It counts choosing, assuming, and catching up with the fold after each record. Folding is left out.
+It counts all that the planner does, from taking the pods in to making the events. Folding is left out.
 """
 
 import argparse
@@ -11,9 +11,10 @@ from binds import SHAPES, ZONE
 from harness import node, pod, save, spread
 
 from support.scene import Scene, fact_of
-from wakeline.services.scheduler.fit.fitter import Choice, Fitter
+from support.transcript import application_declared
+from wakeline.services.scheduler.planner import Planner
 
-RECORD = 256
+APPLICATION = "default/all"
 WORKLOADS = {name: SHAPES[name] for name in ("plain", "anti-affinity", "spread")}
 WORKLOADS["20 sizes in turn"] = lambda number: pod(f"p{number}", f"{100 + number % 20 * 10}m")
 
@@ -21,33 +22,27 @@ WORKLOADS["20 sizes in turn"] = lambda number: pod(f"p{number}", f"{100 + number
 def cluster(node_count, resident_count):
     zones = ({ZONE: f"z{number % 5}"} for number in range(node_count))
     scene = Scene(*(node(f"n{n}", 32, "128Gi", labels=zone) for n, zone in enumerate(zones)))
+    scene.fold(application_declared(APPLICATION, "label"))
     for number in range(resident_count):
         where, labels = f"n{number % node_count}", {"app": f"old{number // 100}"}
-        scene.add(pod(f"r{number}", labels=labels, nodeName=where))
+        scene.add(pod(f"r{number}", labels=labels, nodeName=where), application=APPLICATION)
     return scene
 
 
-def fitter_run(scene, manifests):
-    pods = [scene.add(manifest) for manifest in manifests]
-    began = time.process_time()
-    fitter = Fitter(scene.state)
-    fitter.choose(pods[0])
-    first_s, deciding_s = time.process_time() - began, 0
-    for start in range(0, len(pods), RECORD):
-        began, placed = time.process_time(), []
-        fitter.refresh()
-        for fact in pods[start : start + RECORD]:
-            choice = fitter.choose(fact)
-            assert isinstance(choice, Choice), choice
-            fitter.assume(fact, choice.node)
-            placed.append((fact, choice.node))
+def planner_run(scene, manifests):
+    pods = [scene.add(manifest, application=APPLICATION) for manifest in manifests]
+    planner, deciding_s = Planner(scene.state), 0
+    while scene.state.cluster.pending:
+        began = time.process_time()
+        events = planner.decide(0)
         deciding_s += time.process_time() - began
-        for fact, name in placed:
-            scene.place(fact, name)
-    fitter.close()
+        assert events or planner.busy, "some pods were not placed"
+        for event in events:
+            scene.fold(event)
+    planner.close()
     for fact in pods:
         scene.remove(fact)
-    return {"per_s": len(pods) / deciding_s, "first_ms": first_s * 1000}
+    return {"per_s": len(pods) / deciding_s}
 
 
 def scan_run(scene, manifests):
@@ -75,13 +70,11 @@ def main():
     parser.add_argument("--save", help="Write every run to this JSON file.")
     asked = parser.parse_args()
     scene, results = cluster(asked.nodes, asked.residents), {}
-    contests = [(name, "Wakeline", fitter_run) for name in WORKLOADS]
+    contests = [(name, "Wakeline", planner_run) for name in WORKLOADS]
     for name, who, run in [("plain", "NumPy scan", scan_run), *contests]:
         manifests = [WORKLOADS[name](number) for number in range(asked.pods)]
         runs = results[f"{name}, {who}"] = [run(scene, manifests) for _ in range(asked.runs)]
         line = f"{name}, {who}: {spread([each['per_s'] for each in runs])} placements/s"
-        if "first_ms" in runs[0]:
-            line += f", the first after {spread([each['first_ms'] for each in runs])} ms"
         print(line, flush=True)
     save(asked.save, results)
 
