@@ -1,6 +1,6 @@
 """Placements a second by the scheduler's decisions alone, beside a plain NumPy scan of every node.
 
-It counts all that the planner does, from taking the pods in to making the events. Folding is left out.
+It counts all that the planner does, from taking pods in to making events. Folding is left out.
 """
 
 import argparse
