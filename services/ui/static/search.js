@@ -1,0 +1,66 @@
+// The search box. It finds anything that the log has ever named, whatever the moment.
+
+import { go, linkTo, OVERVIEW, pageOf } from "./address.js";
+import { ask, coalesced } from "./api.js";
+import { byId, fill, h } from "./dom.js";
+
+const input = byId("search");
+const list = byId("results");
+let found = { text: "", things: [] };
+let chosen = 0;
+
+const typed = () => input.value.trim();
+
+const search = coalesced(async () => {
+  const text = typed();
+  const { body } = text ? await ask("search", { q: text }) : { body: { things: [] } };
+  const fault = body.error ?? (body.indexing && "The log is still being read.");
+  [found, chosen] = [{ text, things: body.things ?? [], fault }, 0];
+  show();
+});
+
+function show() {
+  const options = found.things.map((thing, index) =>
+    h(
+      "a",
+      { ...linkTo(pageOf(thing)), id: `result-${index}`, role: "option", tabindex: -1, "aria-selected": index === chosen },
+      h("span.kind.muted", thing.kind),
+      h("span", thing.name),
+      h("span.muted", thing.namespace),
+    ),
+  );
+  fill(list, options.length ? options : h("p.muted", found.fault || "No name contains that. Press Enter for near ones."));
+  list.hidden = !found.text || !typed() || document.activeElement !== input;
+  input.setAttribute("aria-expanded", !list.hidden);
+  input.setAttribute("aria-activedescendant", options[chosen]?.id ?? "");
+}
+
+function close() {
+  input.value = "";
+  input.blur();
+}
+
+function onKey(event) {
+  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  if (step && found.things.length) {
+    event.preventDefault();
+    chosen = (chosen + step + found.things.length) % found.things.length;
+    show();
+  } else if (event.key === "Enter" && typed()) {
+    const thing = found.text === typed() && found.things[chosen];
+    go(thing ? pageOf(thing) : { ...OVERVIEW, thing: typed() }, { push: true });
+    close();
+  } else if (event.key === "Escape") {
+    close();
+  }
+}
+
+export function startSearch() {
+  input.addEventListener("input", search);
+  input.addEventListener("focus", search);
+  input.addEventListener("blur", show);
+  input.addEventListener("keydown", onKey);
+  // The input keeps the focus, or the list would be gone before the click lands.
+  list.addEventListener("mousedown", (event) => event.preventDefault());
+  list.addEventListener("click", close);
+}

@@ -1,0 +1,90 @@
+// The page of one thing: why it is as it is, its trace, its history and its fields.
+
+import { get, linkTo, OVERVIEW, pageOf } from "./address.js";
+import { card, h, prose, quiet } from "./dom.js";
+import { amount, comparePositions, counted } from "./format.js";
+import { eventRow, linked, thingLink } from "./parts.js";
+import { waterfall } from "./waterfall.js";
+
+const AMOUNTS = ["requests", "allocatable", "used"];
+const MOST_MARKS = 200;
+const MOST_LIVES = 12;
+
+export function thingPage(answer, log) {
+  const { thing, why, trace, history, fields, pods, moment } = answer;
+  const title = h(
+    "div.title",
+    h("a", linkTo(OVERVIEW), "Overview"),
+    h("span.muted", `/ ${thing.kind}`, thing.namespace && ` in ${thing.namespace}`),
+    h("h1", thing.name),
+    h("code", `wakeline ${why ? "why" : "trace"} ${answer.command_line_name}`, get("at") && ` --at ${moment.position}`),
+  );
+  if (thing.kind === "writer") {
+    const marks = log.marks.filter((mark) => mark.writer === thing.name).slice(-MOST_MARKS);
+    return [title, waterfall(trace, "Last recovery"), card("History", null, story([], marks, moment, ""))];
+  }
+  const onNode = pods?.length > 0 && card("Pods", null, h("div.links", pods.map((pod) => thingLink(pod))));
+  return [
+    title,
+    h("div.columns", whyCard(why, history), h("div.stack", fieldsCard(fields), onNode)),
+    trace && waterfall(trace, "Trace"),
+    historyCard(thing, history, moment),
+  ];
+}
+
+function whyCard(why, history) {
+  if (why.error) {
+    const first = history.events[0] && h("a", linkTo({ at: history.events[0].position }), "Go to its first event");
+    return card("Why", null, h("p.summary", prose(why.error)), first);
+  }
+  const sentences = (list) => list.map((each) => h("li", linked(each.text, each.things, { rest: true })));
+  const part = (heading, rows, look = "") => rows.length > 0 && [h("h3", heading), h(`ul.rows.${look}`, rows)];
+  const things = [...why.chain, ...why.findings].flatMap((each) => each.things ?? []);
+  const element = card(
+    "Why",
+    [h("span.tag", why.verdict), why.summary_source === "derived" && h("span.muted", "worked out afterwards")],
+    h("p.summary", linked(why.summary, things.filter((each) => each.name !== why.thing.name))),
+    part("What would help", sentences(why.remedies), "remedies"),
+    part("Worked out afterwards", sentences(why.findings)),
+    part("What was logged", why.chain.map((each) => eventRow({ ...each, message: each.text }))),
+  );
+  element.classList.add("why");
+  return element;
+}
+
+function fieldsCard(fields) {
+  if (!fields) return card("At this moment", null, quiet("It does not exist at this moment."));
+  const rows = flattened(fields, "").map(([name, value]) => [h("dt", name), h("dd.mono", value)]);
+  return card("At this moment", null, h("dl.fields.scroll", rows));
+}
+
+function flattened(fields, prefix) {
+  return Object.entries(fields).flatMap(([key, value]) => {
+    if (value === null || value === "" || value.length === 0) return [];
+    if (value.constructor === Object && prefix.split(".").length < 4) return flattened(value, `${prefix}${key}.`);
+    const isAmount = typeof value === "number" && AMOUNTS.includes(prefix.slice(0, -1));
+    const text = isAmount ? amount(key, value) : typeof value === "object" ? JSON.stringify(value) : String(value);
+    return [[prefix + key, text]];
+  });
+}
+
+function historyCard(thing, { events, writers, lives, earlier }, moment) {
+  const namesakes = lives.length > 1 && h(
+    "span.links",
+    h("span.muted", `${lives.length} objects have had this name:`),
+    lives.slice(-MOST_LIVES).map(({ uid }) => h("a.mono", linkTo(pageOf({ ...thing, uid })), uid.slice(0, 8))),
+  );
+  const cut = earlier > 0 && quiet(`${counted(earlier, "earlier event")} left out. Move the slider back for them.`);
+  return card("History", namesakes, cut, story(events, writers, moment, "around"));
+}
+
+/** Events and the writers' marks in the log's order, with a line at the chosen moment. */
+function story(events, marks, moment, markLook) {
+  const entries = [...events, ...marks].sort((a, b) => comparePositions(a.position, b.position));
+  if (!entries.length) return quiet("No event names it.");
+  const isLater = (entry) => comparePositions(entry.position, moment.position) > 0;
+  const row = (entry) => eventRow(entry, isLater(entry) ? "later" : entry.kind ? markLook : "");
+  const later = entries.filter(isLater);
+  const divider = later.length > 0 && h("li.divider", "After this moment");
+  return h("ol.rows", entries.filter((entry) => !isLater(entry)).map(row), divider, later.map(row));
+}
