@@ -111,7 +111,10 @@ class Victims(Removals):
         self._gone_of: dict[str, Counter[str]] = {}
         self._highest_of: dict[str, int] = {}
         self._untouchable = {gang_id_of(self._pod)} - {""}
-        self._indivisible: set[str] = set()
+        # Breaking a gang that is itself preempting would undo that order, and this one with it.
+        pending, orders = draft.state.cluster.pending, draft.state.evictions.orders.values()
+        uids = (uid for order in orders for uid in order.event.waiting[:1] if uid in pending)
+        self._indivisible = {gang_id_of(pending[uid].fact) for uid in uids}
         self._by_guarantee: set[str] = set()
         self.whole_gangs: set[str] = set()
         self.priority = self._pod.spec.priority
