@@ -95,11 +95,7 @@ class Sampler:
             pods=len(cluster.pods),
             held=len(state.gate.held),
             waiting=dict(Counter(code for _, code, _ in reasons_of(state))),
-            queues={
-                path: dict(tally.used)
-                for (path, whose, _), tally in self._ledger._tallies.items()
-                if not whose
-            },
+            queues=self._ledger.used_by_queue(),
             used=used,
             allocatable=dict(self._ledger.capacity),
         )

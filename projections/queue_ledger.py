@@ -54,6 +54,11 @@ class Ledger:
     def tally(self, key: MeterKey) -> Tally:
         return self._tallies.get(key, _NOTHING)
 
+    def used_by_queue(self) -> dict[str, Amounts]:
+        """A copy, by path, for each queue that has pods."""
+        whole = ((path, tally) for (path, whose, _), tally in self._tallies.items() if not whose)
+        return {path: dict(tally.used) for path, tally in whole}
+
     def holders(self, key: MeterKey, resource: str) -> list[str]:
         """The UIDs of the pods that count for a resource in a tally, in no fixed order."""
         return [

@@ -23,7 +23,7 @@ ThingName = Annotated[
     str, typer.Argument(metavar="THING", help="As in kubectl, such as pod/web-0 or node/gpu-7.")
 ]
 # So that `pod web-0` works as well as `pod/web-0`.
-SecondWord = Annotated[str | None, typer.Argument(hidden=True, metavar="")]
+SecondWord = Annotated[str | None, typer.Argument(hidden=True, metavar="NAME")]
 # A smaller log is indexed in a moment, so nothing is left on the disk for it.
 _WORTH_KEEPING_BYTES = 1 << 20
 

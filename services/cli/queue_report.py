@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from wakeline.events.facts.nodes import Amounts
+from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.quantities import format_amount
 from wakeline.events.facts.queues import Limit, Queue
 from wakeline.events.position import format_position
@@ -46,20 +47,26 @@ def queue_report(state: State) -> dict[str, Any]:
 def _rows(state: State) -> dict[str, _Row]:
     source = "file" if state.queues.file else "default"
     rows = {path: _Row(queue, source) for path, queue in state.queues.tree.configured.items()}
+    # Pods of one template in one application count alike, so each such set is summed once.
+    alike: dict[tuple[int, str, str, bool], list[Pod]] = {}
     for uid, pod in state.cluster.pods.items():
-        fact = pod.fact
-        if not fact.spec.managed or not (pod.takes_room or uid in state.cluster.pending):
-            continue
+        fact, running = pod.fact, pod.takes_room
+        if fact.spec.managed and (running or uid in state.cluster.pending):
+            key = (id(fact.spec), fact.application, fact.namespace, running)
+            alike.setdefault(key, []).append(fact)
+    for (*_, running), pods in alike.items():
+        fact = pods[0]
         account = state.queues.account_of(fact)
+        requests = {name: amount * len(pods) for name, amount in fact.spec.requests.items()}
         for queue in account.queues:
             row = rows.get(queue.path) or rows.setdefault(queue.path, _Row(queue, "missing"))
             if row.source == "missing" and not account.refusal:
                 row.queue, row.source = queue, "rule"
-            row.pods["running" if pod.takes_room else "waiting"] += 1
-            if pod.takes_room:
+            row.pods["running" if running else "waiting"] += len(pods)
+            if running:
                 user = fact.spec.membership.user or NOBODY
-                add_amounts(row.used, fact.spec.requests)
-                add_amounts(row.users.setdefault(user, {}), fact.spec.requests)
+                add_amounts(row.used, requests)
+                add_amounts(row.users.setdefault(user, {}), requests)
                 row.applications.add(fact.application)
     return rows
 

@@ -15,6 +15,7 @@ from wakeline.services.reading.moments import Moment
 DEFAULT_LIMIT = 100
 # A restart this close to a thing's first or last event may well be its cause or its effect.
 _AROUND_MS = 60_000
+_MOST_BEFORE = 6
 
 
 class Life(Struct, frozen=True):
@@ -106,4 +107,5 @@ def _around(all_marks: list[Mark], steps: list[Step]) -> list[Mark]:
         near &= not ended or mark.time_ms <= last.time_ms + _AROUND_MS
         if first.position <= position <= last.position or (near and mark.writer in troubled):
             found.append(mark)
-    return found
+    before = sum(parse_position(mark.position) < first.position for mark in found)
+    return found[max(before - _MOST_BEFORE, 0) :]

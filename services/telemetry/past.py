@@ -21,8 +21,9 @@ from wakeline.projections.traces.spans import Span
 from wakeline.projections.traces.tracer import Tracer, application_of_gang
 from wakeline.projections.traces.views import SpanView, view_span
 from wakeline.services.forensics.finding import resolve
-from wakeline.services.forensics.indexed import IndexedLog, healing
+from wakeline.services.forensics.indexed import IndexedLog
 from wakeline.services.forensics.names import command_line_name, parse_name
+from wakeline.services.forensics.upkeep import healing
 from wakeline.services.reading.moments import Moment
 from wakeline.services.reading.replay import stored_entries
 

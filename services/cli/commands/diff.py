@@ -18,7 +18,7 @@ def command(
     where: LogOptions,
     before: Annotated[str, typer.Argument(metavar="A", help=MOMENT_HELP)],
     after: Annotated[
-        str | None, typer.Argument(metavar="[B]", help="By default, the end of the log.")
+        str | None, typer.Argument(metavar="B", help="By default, the end of the log.")
     ] = None,
     namespace: Namespace = None,
     output: Output = Format.TEXT,

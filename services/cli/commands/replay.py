@@ -25,7 +25,7 @@ from wakeline.services.reading.moments import format_time
 def command(
     where: LogOptions,
     thing: Annotated[
-        str | None, typer.Argument(metavar="[THING]", help="Show only this, such as pod/web-0.")
+        str | None, typer.Argument(metavar="THING", help="Show only this, such as pod/web-0.")
     ] = None,
     second_word: SecondWord = None,
     namespace: Namespace = None,

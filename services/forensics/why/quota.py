@@ -122,8 +122,9 @@ def _advise_other_queue(case: Case, state: State, pod: Pod) -> None:
         if queue.leaf and not account.refusal and account.leaf.path == path:
             open_to_it.append(path)
     if open_to_it:
+        choices = ", ".join(open_to_it[:8])
         case.advise(
-            f"set its label wakeline.dev/queue to a queue that accepts it: {listed(open_to_it, 8)}",
+            f"set its label wakeline.dev/queue to a queue that accepts it: {choices}",
             *map(queue_thing, open_to_it[:8]),
         )
     else:

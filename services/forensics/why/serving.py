@@ -97,6 +97,9 @@ async def _explain_model(case: Case, state: State, model: Model) -> None:
     for name in others[:_SERVERS_TOLD]:
         text, things = _objection(models, model, name)
         case.find(f"server {name} {text}", server_thing(name), *things)
+    if models.failures.get(model.uid):
+        case.advise(f"mend what makes the load of {model.storage_uri} fail. It is tried again")
+        return
     needs = [f"the capability {each}" for each in model.requirements]
     needs += [f"{amount('memory', model.memory_bytes)} free"] * bool(model.memory_bytes)
     named = f" named {model.server}" * bool(model.server)

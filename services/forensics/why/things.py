@@ -76,7 +76,9 @@ async def explain_queue(case: Case) -> None:
         kept = "The last good file is in force" if queues.file else "There is no earlier file"
         case.find(f"the newest queue file was refused at {queues.fault}. {kept}")
     if queue is None:
-        case.conclude("unknown", f"{case.thing} is not in the queue file, and has {counts}")
+        case.conclude(
+            "unknown", f"{case.thing} is not in the queue file, and has {counts}", derived=True
+        )
     else:
         used: Amounts = {}
         for pod in running:
