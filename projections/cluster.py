@@ -1,9 +1,9 @@
 """Nodes, pods, and the room that pods take. A placement is checked here, where it lands."""
 
+from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 
 import msgspec
-from msgspec import Raw
 from msgspec.structs import force_setattr, replace
 
 from wakeline.events.facts.nodes import Amounts, Node
@@ -23,7 +23,7 @@ from wakeline.events.types.cluster import (
 from wakeline.events.types.placements import PlacementRevoked, PodDeferred, PodPlaced
 from wakeline.projections.base import Projection, folds
 from wakeline.projections.nodes import NodeState, Usage, add_amounts, lacking, subtract_amounts
-from wakeline.projections.pods import PodState, Refusal, restore_pods, save_pods
+from wakeline.projections.pods import Column, PodState, Refusal, restore_pods, save_pods
 from wakeline.projections.sharing import Shared
 
 _NO_USAGE: Amounts = {}
@@ -250,7 +250,7 @@ class Cluster(Projection):
         for changes in self._trackers:
             changes.pods[fact.uid] = changes.usage[pod.node] = None
 
-    def _enter(self, pod: PodState, at: Stamp | None) -> None:
+    def _enter(self, pod: PodState, at: Stamp) -> None:
         fact, node = pod.fact, pod.node
         if fact.phase not in FINISHED_PHASES:
             if node:
@@ -266,14 +266,13 @@ class Cluster(Projection):
                 self.pending[fact.uid] = pod
         for notify in self.on_enter:
             notify(pod)
-        if at is not None:
-            needs_met = fact.application in self._applications and (not node or node in self.nodes)
-            if not needs_met or self._gate.held:
-                self._ask_gate(pod, at)
-            for changes in self._trackers:
-                changes.pods[fact.uid] = None
-                if node:
-                    changes.usage[node] = None
+        needs_met = fact.application in self._applications and (not node or node in self.nodes)
+        if not needs_met or self._gate.held:
+            self._ask_gate(pod, at)
+        for changes in self._trackers:
+            changes.pods[fact.uid] = None
+            if node:
+                changes.usage[node] = None
 
     def _leave(self, pod: PodState) -> None:
         fact, node = pod.fact, pod.node
@@ -334,16 +333,36 @@ class Cluster(Projection):
             changes.nodes[name] = None
 
     def save(self) -> bytes:
-        return msgspec.json.encode((list(self.nodes.values()), Raw(save_pods(self.pods.values()))))
+        used = {name: usage.used for name, usage in self.usage.items()}
+        # JSON within, since amounts can pass 64 bits.
+        nodes = msgspec.json.encode((list(self.nodes.values()), used), order="deterministic")
+        return msgspec.msgpack.encode((nodes, save_pods(self.pods.values())))
 
     def restore(self, saved: bytes) -> None:
-        nodes, pods = msgspec.json.decode(saved, type=tuple[list[NodeState], Raw])
+        encoded, columns = msgspec.msgpack.decode(saved, type=tuple[bytes, list[Column]])
+        nodes, used = msgspec.json.decode(encoded, type=tuple[list[NodeState], dict[str, Amounts]])
         self.nodes.update((node.fact.name, node) for node in nodes)
         self.nodes_by_uid.update((node.fact.uid, node.fact) for node in nodes)
-        for pod in restore_pods(pods):
-            self.pods[pod.fact.uid] = pod
-            self._join_application(pod)
-            self._enter(pod, None)
+        self.usage.update((name, Usage({}, amounts)) for name, amounts in used.items())
+        # A restart waits for this loop, so it does `_enter`'s work without the sums.
+        pods, on_node = self.pods, {name: usage.pods for name, usage in self.usage.items()}
+        members: defaultdict[str, dict[str, PodState]] = defaultdict(dict)
+        for pod in restore_pods(columns):
+            fact = pod.fact
+            uid = fact.uid
+            pods[uid] = members[fact.application][uid] = pod
+            if fact.phase in FINISHED_PHASES:
+                continue
+            if pod.node:
+                on_node[pod.node][uid] = pod
+                if not fact.node:
+                    self.placed[uid] = pod
+            elif not fact.terminating:
+                self.pending[uid] = pod
+        self.members.update(members)
+        for notify in self.on_enter:
+            for pod in pods.values():
+                notify(pod)
 
     def content(self) -> object:
         return (
