@@ -31,7 +31,8 @@ class Projection:
     """A pure fold. Its handlers never raise: any event may come at any time, even twice."""
 
     def handlers(self) -> Iterator[tuple[type[Event], Handler]]:
-        for event_type, name in _handler_names(type(self)):
+        own_type: type = type(self)
+        for event_type, name in _handler_names(own_type):
             yield event_type, getattr(self, name)
 
     def save(self) -> bytes:

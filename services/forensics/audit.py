@@ -98,7 +98,7 @@ class Audit:
         tables = dict(state.watched.objects.items())
         if state.writers.has_synced(CONTROLLER):
             own = (state.workers.sets, *state.models.tables.values())
-            tables |= zip(map(full_name, OWN_KINDS), own, strict=True)  # type: ignore[arg-type]
+            tables |= zip(map(full_name, OWN_KINDS), own, strict=True)
         for name in tables.keys() & survey.listed.keys():
             for fact in tables[name]:
                 logged[fact.uid] = fact.thing(), {"generation": fact.generation}
