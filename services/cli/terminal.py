@@ -10,6 +10,7 @@ import msgspec
 
 # Control characters, and those that reorder or break a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_LEFT_BY_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def printable(text: str, *, keep_lines: bool = False) -> str:
@@ -31,7 +32,7 @@ def print_json(value: object, *, one_line: bool = False) -> None:
     # msgspec, since amounts can pass 64 bits.
     data = msgspec.json.encode(value)
     text = (data if one_line else msgspec.json.format(data)).decode()
-    print(_UNPRINTABLE.sub(_json_escape, text))
+    print(_LEFT_BY_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -65,7 +66,3 @@ def progress(activity: str) -> Iterator[Callable[[int, int], None]]:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _json_escape(found: re.Match[str]) -> str:
-    return "\n" if found[0] == "\n" else f"\\u{ord(found[0]):04x}"
