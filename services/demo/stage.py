@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from wakeline.events.base import Event
+from wakeline.events.errors import WakelineError
 from wakeline.events.log.interface import Entry
 from wakeline.events.position import format_position
 from wakeline.events.stamp import Admitted, Held, Remark
@@ -39,6 +40,12 @@ class Stage:
 
     def say(self, text: str) -> None:
         self.lines.append(Line("text", text))
+
+    def prove(self, holds: object, text: str) -> None:
+        """Say it if the run bears it out, and else fail."""
+        if not holds:
+            raise WakelineError(f"The demo's run does not bear this out, which is a fault: {text}")
+        self.say(text)
 
     def suggest(self, command: str, shows: str) -> None:
         self.suggestions.append((command, shows))

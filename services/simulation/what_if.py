@@ -8,7 +8,15 @@ from dataclasses import dataclass
 from wakeline.events.base import SCHEDULER, SHIM
 from wakeline.events.errors import InputError
 from wakeline.projections.state import State
-from wakeline.services.kube.interface import NAMESPACES, PODS, Json, KubeError, Resource, Scope
+from wakeline.services.kube.interface import (
+    NAMESPACES,
+    PODS,
+    WORKER_SETS,
+    Json,
+    KubeError,
+    Resource,
+    Scope,
+)
 from wakeline.services.manifests.kinds import BUDGETS
 from wakeline.services.manifests.scene import Scene, Staged
 from wakeline.services.runtime.leadership import Role
@@ -38,11 +46,21 @@ class Outcome:
     had_node: set[str]
     evicted: list[Json]
     at_rest: bool
+    worker_sets: list[Json]
 
 
 def schedule(scene: Scene, progress: Callable[[int, int], None] = lambda *_: None) -> Outcome:
     """`progress` hears how many pods have been bound, of those that waited."""
     return run_virtual(_play(scene, progress))
+
+
+def populate(world: World, scene: Scene) -> None:
+    """Put the scene's objects in a cluster that nobody watches yet."""
+    uids: set[str] = set()
+    for resource, objects in scene.objects.items():
+        for staged in objects.values():
+            _add(world, resource, staged, uids)
+    world.cluster.compact()
 
 
 class _Deferred:
@@ -61,11 +79,7 @@ class _Deferred:
 async def _play(scene: Scene, progress: Callable[[int, int], None]) -> Outcome:
     world = World(scheduler_name=None, stand_ins=False)
     world.snapshot_every_s = 0
-    uids: set[str] = set()
-    for resource, objects in scene.objects.items():
-        for staged in objects.values():
-            _add(world, resource, staged, uids)
-    world.cluster.compact()
+    populate(world, scene)
     had_node = {uid_of(pod) for pod in world.api.items(PODS) if node_of(pod)}
     # Nothing runs here, so pods never start. Those that are evicted must still go.
     Kubelet(world.cluster, start_s=math.inf)
@@ -89,7 +103,7 @@ async def _play(scene: Scene, progress: Callable[[int, int], None]) -> Outcome:
     scheduler.cue.set()
     await world.run_for(_QUIET_S)
     at_rest = await _settle(world, _QUIET_S)
-    return Outcome(host.follower.state, had_node, evicted, at_rest)
+    return Outcome(host.follower.state, had_node, evicted, at_rest, world.api.items(WORKER_SETS))
 
 
 async def _settle(world: World, quiet_s: float) -> bool:

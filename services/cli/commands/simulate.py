@@ -1,5 +1,6 @@
 """`wakeline simulate`."""
 
+import dataclasses
 import gc
 import logging
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from wakeline.events.errors import InputError
-from wakeline.services.cli.options import Format, Output
+from wakeline.services.cli.options import Format, LogOptions, Output
 from wakeline.services.cli.terminal import notice, print_json, progress
 
 if TYPE_CHECKING:
@@ -31,6 +32,30 @@ Queues = Annotated[
     Path | None,
     typer.Option("--queues", metavar="FILE", help="YuniKorn's queues.yaml, or its ConfigMap."),
 ]
+_PAST = "From a log"
+FromLog = Annotated[
+    str | None,
+    typer.Option(
+        "--from",
+        metavar="LOG",
+        help="Start from this log's state, and print what would have gone otherwise.",
+        rich_help_panel=_PAST,
+    ),
+]
+At = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MOMENT",
+        help="A position, a time or an age ('10m ago'). By default, the log's end.",
+        rich_help_panel=_PAST,
+    ),
+]
+WithoutNodes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--without-node", metavar="NAME", help="Take this node away.", rich_help_panel=_PAST
+    ),
+]
 
 _NO_NODES = (
     "There are no nodes, so no pod can be placed. Add your cluster's: "
@@ -39,9 +64,13 @@ _NO_NODES = (
 
 
 def command(
+    where: LogOptions,
     more_files: MoreFiles = None,
     files: Files = None,
     queues: Queues = None,
+    from_log: FromLog = None,
+    at: At = None,
+    without_nodes: WithoutNodes = None,
     output: Output = Format.TEXT,
 ) -> None:
     """Schedule manifests or `kubectl get` dumps with no cluster, and say where each pod goes.
@@ -52,14 +81,22 @@ def command(
     from wakeline.services.manifests.scene import Scene
 
     paths = [*(files or ()), *(more_files or ())]
-    if not paths:
+    from_the_past = from_log is not None or at is not None or bool(without_nodes)
+    if not paths and not from_the_past:
         raise InputError("Say what to schedule with -f: files, folders, or - for standard input.")
     # Nearly all that is made here lives to the end, so collecting often would be in vain.
     gc.set_threshold(200_000, 50, 100)
     scene = Scene(notice)
-    _add_manifests(scene, paths)
+    if paths:
+        _add_manifests(scene, paths)
     if queues:
         _add_queues(scene, queues)
+    if from_the_past:
+        from wakeline.services.cli.rewinding import simulate_from
+
+        source = where if from_log is None else dataclasses.replace(where, log=from_log)
+        simulate_from(source, at, scene, without_nodes or (), output)
+        return
     outcome = _schedule(scene)
     if output is Format.JSON:
         print_json(outcome_report(outcome))
@@ -92,6 +129,7 @@ class _Notices(logging.Handler):
 
 
 def _schedule(scene: "Scene") -> "Outcome":
+    from wakeline.services.controller.workers.status import condition_of
     from wakeline.services.simulation.what_if import schedule
 
     logging.basicConfig(handlers=[_Notices()], level=logging.WARNING)
@@ -99,10 +137,10 @@ def _schedule(scene: "Scene") -> "Outcome":
         outcome = schedule(scene, update)
     if not outcome.state.cluster.nodes:
         notice(_NO_NODES)
-    for work in outcome.state.workers.progress.values():
-        for trouble in work.troubles.values():
-            if trouble.reason == "CreateFailed":
-                notice(f"WorkerSet {trouble.set_name!r}: {trouble.message}")
+    for found in outcome.worker_sets:
+        for group in found.get("status", {}).get("groups", ()):
+            if (ready := condition_of(group, "Ready")).get("reason") == "CreateFailed":
+                notice(f"WorkerSet {found['metadata']['name']!r}: {ready['message']}")
     if not outcome.at_rest:
         notice("The services were still at work after ten simulated minutes. This is how it stood.")
     return outcome
