@@ -1,5 +1,6 @@
 """What the page can ask. These answers serve the page alone: scripts use the commands' JSON."""
 
+from bisect import bisect
 from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
@@ -8,12 +9,12 @@ from wakeline.events.base import Thing
 from wakeline.events.errors import InputError
 from wakeline.events.position import LAST_INDEX, position_at, sequence_of
 from wakeline.projections.history import queue_thing
-from wakeline.projections.history_samples import reason_of
+from wakeline.projections.history_samples import reasons_of
 from wakeline.projections.state import State
 from wakeline.projections.traces.recoveries import WRITER
 from wakeline.services.cli.asking import moment_from
 from wakeline.services.forensics import finding
-from wakeline.services.forensics.history import history
+from wakeline.services.forensics.history import History, history
 from wakeline.services.forensics.indexed import IndexedLog
 from wakeline.services.forensics.lanes import marks, series
 from wakeline.services.forensics.names import command_line_name
@@ -30,6 +31,7 @@ Answer = dict[str, object]
 _MOST_MARKS = 5000
 _MOST_PODS = 500
 _MOST_EVENTS = 200
+_LATER_EVENTS = 50
 _RECENT_EVENTS = 8
 _SEARCH_RESULTS = 12
 
@@ -52,16 +54,15 @@ async def timeline(indexed: IndexedLog, query: Query) -> Answer:
 async def overview(indexed: IndexedLog, query: Query) -> Answer:
     at = _moment(query)
     recent = await _recent(indexed, await indexed.position_of(at))
-    shown = overview_of(await _state(indexed, at), query.get("resource", ""))
+    shown = overview_of(await state_for(indexed, at), query.get("resource", ""))
     return {"moment": await _located(indexed, at), "recent": recent, **shown}
 
 
 async def waiting(indexed: IndexedLog, query: Query) -> Answer:
     at = _moment(query)
-    state = await _state(indexed, at)
+    state = await state_for(indexed, at)
     found = []
-    for pod in state.cluster.pending.values():
-        code, message = reason_of(state, pod)
+    for pod, code, message in reasons_of(state):
         if code == query.get("waiting"):
             found.append((pod.fact.created_ms, pod.fact.name, pod.fact.uid, message))
     found.sort()
@@ -87,13 +88,7 @@ async def thing(indexed: IndexedLog, query: Query) -> Answer:
         answer["trace"] = await _or_refusal(trace_of(indexed, found, at))
     if found.kind != WRITER:
         answer["why"] = await _or_refusal(why(indexed, found, at))
-        # The whole life, so that what came after the moment can be reached from here.
-        answer["history"] = await history(indexed, replace(found, uid=""), limit=_MOST_EVENTS)
-        if at and (whole := await indexed.life_of(found, indexed.last))[_MOST_EVENTS:]:
-            end = await indexed.position_of(at)
-            later = [position for position in whole if position > end][: _MOST_EVENTS // 4]
-            until = Moment(position=later[-1]) if later else None
-            answer["history"] = await history(indexed, found, until=until, limit=_MOST_EVENTS)
+        answer["history"] = await _history_around(indexed, replace(found, uid=""), at)
         state = await indexed.state_at(at)
         answer["fields"] = object_in(state, found)
         if found.kind == "node" and (usage := state.cluster.usage.get(found.name)):
@@ -117,7 +112,7 @@ def _time_ms(query: Query, key: str) -> int | None:
     return moment.time_ms if moment else None
 
 
-async def _state(indexed: IndexedLog, at: Moment | None) -> State:
+async def state_for(indexed: IndexedLog, at: Moment | None) -> State:
     """Read it before the next refresh, which changes the newest one."""
     if indexed.last and await indexed.position_of(at) == indexed.last:
         return await indexed.live_state()
@@ -136,6 +131,15 @@ async def _recent(indexed: IndexedLog, until: int) -> list[StepView]:
             last = min(until, position_at(sequence, min(max(record.events - 1, 0), LAST_INDEX)))
             positions += range(last, position_at(sequence) - 1, -1)[:_RECENT_EVENTS]
     return [view_step(step) for step in await indexed.steps_at(positions[:_RECENT_EVENTS])]
+
+
+async def _history_around(indexed: IndexedLog, named: Thing, at: Moment | None) -> History:
+    """It runs on past the moment, so that what came next can be reached from here."""
+    end = await indexed.position_of(at)
+    positions = await indexed.positions_of(named)
+    shown = max(bisect(positions, end) + _LATER_EVENTS, _MOST_EVENTS)
+    until = Moment(position=positions[shown - 1]) if shown < len(positions) else None
+    return await history(indexed, named, until=until, limit=_MOST_EVENTS)
 
 
 async def _find(indexed: IndexedLog, query: Query) -> Thing:

@@ -18,7 +18,8 @@ from wakeline.services.cli.location import log_for_reading
 from wakeline.services.cli.options import LogOptions
 from wakeline.services.forensics.finding import UnknownName
 from wakeline.services.forensics.indexed import IndexedLog, open_indexed
-from wakeline.services.ui.questions import QUESTIONS, Query
+from wakeline.services.ui.hearing import Hearing
+from wakeline.services.ui.questions import QUESTIONS, Query, state_for
 from wakeline.services.ui.reader import Reply, refusal
 
 logger = logging.getLogger(__name__)
@@ -33,6 +34,8 @@ _COLLECTOR_THRESHOLDS = (50_000, 20, 100)
 
 class Answerer:
     """The index catches up when the timeline is asked for, and never during another question."""
+
+    _hearing: Hearing
 
     def __init__(self, where: LogOptions, stack: AsyncExitStack) -> None:
         self._where = where
@@ -55,6 +58,9 @@ class Answerer:
                 indexing.result()
             assert self._indexed
             answer = await QUESTIONS[question](self._indexed, query)
+            if question == "timeline":
+                newest = await state_for(self._indexed, None)
+                answer["silent"] = self._hearing.silent_writers(newest)
             return HTTPStatus.OK, msgspec.json.encode(answer)
         except UnknownName as fault:
             return refusal(HTTPStatus.NOT_FOUND, str(fault), near=fault.near[:20])
@@ -79,6 +85,7 @@ class Answerer:
             return
         async with AsyncExitStack() as opening:
             log = await opening.enter_async_context(log_for_reading(self._where))
+            self._hearing = Hearing(log)
             large = (await log.bounds()).stored_bytes >= _WORTH_KEEPING_BYTES
             self._indexed = await opening.enter_async_context(
                 open_indexed(log, index_dir(self._where) if large else None, self._note_progress)

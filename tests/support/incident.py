@@ -1,4 +1,4 @@
-"""A bad quarter of an hour on a simulated GPU cluster, as a log file for the web page."""
+"""Twelve bad minutes on a simulated GPU cluster, as a log file for the web page."""
 
 import asyncio
 import json
@@ -27,10 +27,11 @@ def write_incident(path, nodes=24):
 async def _play(nodes):
     world = World(1)
     work = _Work(world, nodes / 96)
+    names = []
     for number in range(nodes):
         gpus = 8 * (number >= nodes * 2 // 3)
-        name = f"{'gpu' if gpus else 'cpu'}-{number:02}"
-        world.api.add(NODES, objects.node(name, "16", "128Gi", gpus=gpus))
+        names.append(f"{'gpu' if gpus else 'cpu'}-{number:02}")
+        world.api.add(NODES, objects.node(names[-1], "16", "128Gi", gpus=gpus))
     queues = [
         {"name": name, "resources": {"max": {"vcore": round(most * work.scale)}}}
         for name, most in _QUEUES.items()
@@ -46,10 +47,15 @@ async def _play(nodes):
     world.restart("shim")
     await work.go_on(3)
     world.api.add(PODS, work.pod("notebook", "research", "2", gpus=16))
-    world.crash("controller")
+    failed = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+    for name in names[-5:-3]:
+        world.api.patch(NODES, "", name, failed, subresource="status")
+    world.api.patch(NODES, "", names[7], {"spec": {"unschedulable": True}})
     await work.go_on(2)
+    world.crash("controller")
+    await work.go_on(1)
     world.start("controller")
-    await work.go_on(3)
+    await work.go_on(2)
     await world.settle()
     return world.log
 

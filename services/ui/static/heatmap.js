@@ -7,11 +7,13 @@ import { amount } from "./format.js";
 const HEAT = [0, 1, 2, 3, 4, 5].map((level) => `heat-${level}`);
 const TALLEST_PX = 340;
 const LABELLED = { width: 68, height: 28, most: 120 };
+// Faults do not rest on colour alone.
+const SIGNS = { violet: "!", warn: "/", bad: "×" };
 const HINT = "Point at a node, or use the arrow keys.";
 
 const canvas = h("canvas", { tabindex: 0, role: "application", "aria-label": "Heat map of the nodes" });
 const readout = h("span.readout.muted", { "aria-live": "polite" }, HINT);
-const swatch = (colour) => h("i.swatch", { style: { background: `var(--${colour})` } });
+const swatch = (colour) => h("i.swatch", { style: { background: `var(--${colour})` } }, SIGNS[colour]);
 const legend = h(
   "span.legend",
   h("span", "empty", h("span.ramp", HEAT.map(swatch)), "full"),
@@ -74,16 +76,18 @@ function draw() {
   pen.scale(devicePixelRatio, devicePixelRatio);
   const box = (index) => [Math.round((index % columns) * width), Math.floor(index / columns) * height, Math.floor(width) - gap, height - gap];
   pen.font = `11px ${getComputedStyle(document.body).fontFamily}`;
-  pen.textBaseline = "middle";
+  Object.assign(pen, { textAlign: "center", textBaseline: "middle" });
   for (const [colour, indexes] of Map.groupBy(nodes.names.keys(), colourOf)) {
     pen.fillStyle = palette[colour === "card" ? "line" : colour];
     for (const index of indexes) pen.fillRect(...box(index));
     // A node that has none of the resource is an outline.
     for (const [x, y, w, tall] of colour === "card" ? indexes.map(box) : []) pen.clearRect(x + 1, y + 1, w - 2, tall - 2);
     pen.fillStyle = palette[colour === "card" ? "muted" : HEAT.slice(0, 4).includes(colour) ? "text" : "card"];
-    for (const index of labelled ? indexes : []) {
+    const sign = SIGNS[colour] ?? "";
+    for (const index of labelled || sign ? indexes : []) {
       const [x, y, w, tall] = box(index);
-      pen.fillText(shortened(pen, visible(nodes.names[index]), w - 12), x + 6, y + tall / 2 + 1);
+      const name = labelled ? shortened(pen, visible(nodes.names[index]), w - (sign ? 16 : 8)) : "";
+      pen.fillText(`${sign} ${name}`.trim(), x + w / 2, y + tall / 2 + 1, w);
     }
   }
   if (chosen >= 0) {

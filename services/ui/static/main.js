@@ -19,6 +19,7 @@ const REST_PER_WORK = 2;
 const view = byId("view");
 let log = null;
 let trouble = null;
+let silent = [];
 let polling = 0;
 let signingIn = false;
 let viewTookMs = 0;
@@ -35,6 +36,7 @@ const loadTimeline = coalesced(async () => {
   const reply = await ask("timeline", { ...address.pick("from", "to"), version });
   if (reply.status === NEEDS_TOKEN) return askForToken();
   trouble = reply.status === 200 ? null : reply;
+  silent = reply.body.silent ?? [];
   if (reply.body.extent) {
     [log, timelineRange] = [reply.body, range];
     timeline.show(log);
@@ -57,16 +59,20 @@ const loadView = coalesced(async () => {
     : parameters.waiting
       ? ["waiting", waitingList]
       : ["overview", overview];
-  // A past moment never changes, unless the log is replaced.
-  const past = parameters.at && shown.settled && timeline.isPast();
   const asked = JSON.stringify([parameters, log.extent.log_id, timelineRange]);
-  if (asked === shown.asked && (past || shown.version === log.version)) return;
-  const [began, key, version] = [performance.now(), address.viewKey(), log.version];
+  if (asked === shown.asked) {
+    // A growing log must not take away text that the reader is about to copy.
+    if (shown.version === log.version || !getSelection().isCollapsed) return;
+    // A past moment never changes, but the charts' axis does.
+    if (shown.past) return redraw();
+  }
+  const [began, key] = [performance.now(), address.viewKey()];
+  const [version, endMs] = [log.version, log.extent.last_ms];
   view.setAttribute("aria-busy", true);
   const reply = await ask(question, parameters);
   viewTookMs = performance.now() - began;
   if (reply.status === NEEDS_TOKEN) return askForToken();
-  if (key !== address.viewKey()) return;
+  if (!log || key !== address.viewKey()) return void (shown.asked = null);
   const settled = reply.status === 200;
   if (isPassing(reply) && key === shown.view) return void (shown.asked = null);
   if (settled) timeline.locate(parameters.at, reply.body.moment);
@@ -78,9 +84,16 @@ const loadView = coalesced(async () => {
     scrollTo(0, 0);
     view.focus({ preventScroll: true });
   }
-  shown = { view: key, asked: isPassing(reply) ? null : asked, version, settled };
+  const past = settled && parameters.at && reply.body.moment.time_ms < endMs && reply.body;
+  shown = { view: key, asked: isPassing(reply) ? null : asked, version, past, render };
   timeline.moveCursors();
 });
+
+function redraw() {
+  shown.version = log.version;
+  if (shown.render === overview) fill(view, overview(shown.past, log));
+  timeline.moveCursors();
+}
 
 function showInstead(content) {
   shown = { view: null, asked: null };
@@ -94,7 +107,8 @@ function showNotices() {
   if (damage) texts.push(`${damage} This page shows what can be read.`);
   if (log && trouble?.status === INDEXING) texts.push("Catching up with the log.");
   else if (log && trouble) texts.push(`${trouble.body.error} What you see may be out of date.`);
-  const notices = h("div", texts.map((text) => h("p.notice", prose(text))));
+  const alarm = silent.length > 0 && h("p.notice.bad", h("b", "No heartbeats now from: "), silent.join(", "));
+  const notices = h("div", alarm, texts.map((text) => h("p.notice", prose(text))));
   if (notices.textContent !== byId("notices").textContent) fill(byId("notices"), notices);
 }
 

@@ -40,6 +40,12 @@ function close() {
   input.blur();
 }
 
+/** Enter can come before the results do. With none, the thing's page suggests near names. */
+async function open(text) {
+  const thing = found.text === text ? found.things[chosen] : (await ask("search", { q: text })).body.things?.[0];
+  go(thing ? pageOf(thing) : { ...OVERVIEW, thing: text }, { push: true });
+}
+
 function onKey(event) {
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
   if (step && found.things.length) {
@@ -47,8 +53,7 @@ function onKey(event) {
     chosen = (chosen + step + found.things.length) % found.things.length;
     show();
   } else if (event.key === "Enter" && typed()) {
-    const thing = found.text === typed() && found.things[chosen];
-    go(thing ? pageOf(thing) : { ...OVERVIEW, thing: typed() }, { push: true });
+    open(typed());
     close();
   } else if (event.key === "Escape") {
     close();

@@ -40,7 +40,13 @@ export function failure(reply) {
 
 /** The token goes in a header. It is never in the address, nor in a cookie that other ports get. */
 export function signIn(done) {
-  const token = h("input", { type: "password", "aria-label": "Token", required: "", pattern: "\\s*[!-~]+\\s*" });
+  const token = h("input", {
+    type: "password",
+    "aria-label": "Token",
+    autocomplete: "current-password",
+    required: "",
+    pattern: "\\s*[!-~]+\\s*",
+  });
   const lasting = h("input", { type: "checkbox" });
   const onsubmit = (event) => {
     event.preventDefault();

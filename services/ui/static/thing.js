@@ -24,12 +24,8 @@ export function thingPage(answer, log) {
     return [title, waterfall(trace, "Last recovery"), card("History", null, story([], marks, moment, ""))];
   }
   const onNode = pods?.length > 0 && card("Pods", null, h("div.links", pods.map((pod) => thingLink(pod))));
-  return [
-    title,
-    h("div.columns", whyCard(why, history), h("div.stack", fieldsCard(fields), onNode)),
-    trace && waterfall(trace, "Trace"),
-    historyCard(thing, history, moment),
-  ];
+  const told = [whyCard(why, history), trace && waterfall(trace, "Trace"), historyCard(thing, history, moment)];
+  return [title, h("div.columns.wide", h("div.stack", told), h("div.stack", fieldsCard(fields), onNode))];
 }
 
 function whyCard(why, history) {
@@ -55,7 +51,7 @@ function whyCard(why, history) {
 function fieldsCard(fields) {
   if (!fields) return card("At this moment", null, quiet("It does not exist at this moment."));
   const rows = flattened(fields, "").map(([name, value]) => [h("dt", name), h("dd.mono", value)]);
-  return card("At this moment", null, h("dl.fields.scroll", rows));
+  return card("At this moment", null, h("dl.fields", rows));
 }
 
 function flattened(fields, prefix) {

@@ -21,7 +21,6 @@ let typing = false;
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const here = () => (located.at === get("at") ? located : null);
 export const shareOf = (ms) => clamp((ms - range.from) / (range.to - range.from), 0, 1);
-export const isPast = () => timeMs() < log.extent.last_ms;
 
 export function show(newest) {
   log = newest;

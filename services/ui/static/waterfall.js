@@ -19,7 +19,7 @@ export function waterfall(trace, title) {
     const style = { left: percentOf((span.start_ms - fromMs) / lengthMs) };
     if (!span.instant) style.width = percentOf(tookMs / lengthMs);
     const look = `${span.instant ? "instant" : open ? "open" : ""}.${span.error ? "failed" : ""}`;
-    const detail = span.error ?? span.attributes["wakeline.wait.code"] ?? (span.thing.name !== thing.name && span.thing.name);
+    const detail = span.error ?? (span.thing.name !== thing.name && span.thing.name);
     const hint = `${timeOfDay(span.start_ms)} ${span.service}: ${span.message}`;
     return h(
       "a.span",
