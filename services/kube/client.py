@@ -24,6 +24,7 @@ from wakeline.services.kube.interface import (
     Json,
     Kube,
     Page,
+    Refused,
     Resource,
     Scope,
     Unavailable,
@@ -54,7 +55,8 @@ DEFAULT_LIMITS = Limits()
 
 
 class _ListMetadata(Struct):
-    version: str = field(name="resourceVersion")
+    # The metrics API, which cannot be watched, gives none.
+    version: str = field(default="", name="resourceVersion")
     next_page: str = field(default="", name="continue")
 
 
@@ -218,6 +220,9 @@ class Client:
             await self._wait_for_turn()
         try:
             data = None if body is None else orjson.dumps(body)
+        except orjson.JSONEncodeError as error:
+            raise Refused(f"The object cannot be sent as JSON: {error}.") from None
+        try:
             return await (await self._open(self._calls, method, path, data, content_type)).read()
         except LINK_ERRORS as error:
             raise self._unreachable(error) from None

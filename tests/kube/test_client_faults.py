@@ -53,6 +53,17 @@ def scripted(stack, client):
     return serve
 
 
+async def test_a_body_that_cannot_be_encoded_is_refused(client):
+    kube = client(Access(Cluster(f"http://127.0.0.1:{free_port()}"), User(), "a test"))
+    nested = {}
+    for _ in range(300):
+        nested = {"a": nested}
+    # A custom kind's free-form part can hold either, and a service may send that part on.
+    for spec in ({"priority": 10**20}, nested):
+        with pytest.raises(Refused, match="cannot be sent"):
+            await kube.create(PODS, NS, {"spec": spec})
+
+
 def streaming(*pieces, then_silence=False):
     async def handler(request):
         if "watch" not in request.query:
