@@ -82,7 +82,8 @@ def start_ray_in(template: Json, node: RayNode) -> None:
         wait = f"until ray health-check --address {host}:{node.head_port}; do sleep 5; done; "
         steps = f"ulimit -n 65536; {'' if node.is_head else wait}exec {start}"
         container["command"] = ["/bin/bash", "-c", "--"]
-        container["args"] = [f"{own} && {{ {steps}; }}" if own else steps]
+        # On lines of its own, since it may end in a newline, a semicolon or a comment.
+        container["args"] = [f"{{\n{own}\n}} && {{ {steps}; }}" if own.strip() else steps]
     named = [variable.get("name") for variable in given.env]
     ours = [{"name": name, "value": text} for name, text in variables.items() if name not in named]
     container["env"] = ours + container.get("env", [])

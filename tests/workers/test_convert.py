@@ -70,8 +70,9 @@ def test_a_containers_own_command_runs_first_or_instead(tmp_path):
         template = {"spec": {"containers": [container(command=list(command))]}}
         return convert_ray_cluster(ray_cluster(template=template))[0]["spec"]["groups"][1]
 
-    calls = calls_to_ray(workers_with("ray", "prepare"), tmp_path)
-    assert [call[0] for call in calls] == ["prepare", "health-check", "start"]
+    for ending in ("", "\n", ";", " # a comment"):
+        calls = calls_to_ray(workers_with("ray", f"prepare{ending}"), tmp_path)
+        assert [call[0] for call in calls] == ["prepare", "health-check", "start"]
     kept = workers_with("sh", "-c", "ray start --block")["template"]["spec"]["containers"][0]
     assert (kept["command"], kept.get("args")) == (["sh", "-c", "ray start --block"], None)
 
