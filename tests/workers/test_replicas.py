@@ -345,3 +345,32 @@ async def test_the_brake_stops_creates_and_deletes(stage):
     assert (len(stage.made), stage.deleted) == (3, [])
     await brake("none")
     assert list(stage.pods()) == ["head-0", "head-1", "head-2"]
+
+
+@in_simulation
+async def test_what_a_refusal_quotes_stays_out_of_the_log(stage):
+    tries = itertools.count()
+
+    def refuse(name, land):
+        raise Refused(f'env[0]: Invalid value: "s3cret" (request {next(tries)})', 422, "Invalid")
+
+    stage.intercept("create", PODS, refuse)
+    await stage.run_set(group("gpu", 1))
+    await stage.run_for(20)
+    assert not any(b"s3cret" in entry.data for entry in stage.log.entries)
+    [logged] = stage.logged("workerset.trouble_changed")
+    assert "status 422" in logged["message"]
+    [(_, message)] = stage.warnings()
+    assert "s3cret" in message and "s3cret" in stage.condition("Ready")["message"]
+
+
+@in_simulation
+async def test_a_template_cannot_take_its_pods_out_of_the_set(stage):
+    gpu = group("gpu", 2)
+    gpu["template"]["metadata"] = {"labels": {"wakeline.dev/application": "other"}}
+    gpu["template"]["spec"]["schedulerName"] = "another-scheduler"
+    await stage.run_set(gpu)
+    assert stage.found["status"]["current"] == 2
+    stage.edit(suspend=True)
+    await stage.settle()
+    assert (stage.phase(), stage.pods()) == ("Suspended", {})

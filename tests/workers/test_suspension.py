@@ -209,3 +209,18 @@ async def test_quota_is_freed_as_each_pod_goes(stage):
     stage.pin(stuck, False)
     await stage.settle()
     assert bound() == 2
+
+
+@in_simulation
+async def test_a_set_is_not_ready_while_a_resumed_group_is_still_suspending(stage):
+    await stage.run_set(group("head", 1), group("gpu", 1))
+    stage.pin(stuck := stage.name_of("gpu-0"))
+    stage.edit("gpu", suspend=True)
+    await stage.settle()
+    stage.edit("gpu", suspend=False)
+    await stage.settle()
+    ready = stage.condition("Ready")
+    assert (ready["status"], ready["reason"]) == ("False", "Suspending")
+    stage.pin(stuck, False)
+    await stage.until(lambda: stage.condition("Ready")["status"] == "True")
+    assert sorted(stage.pods()) == ["gpu-0", "head-0"]

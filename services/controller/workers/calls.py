@@ -127,8 +127,8 @@ class Calls:
             calls.sort(key=lambda call: call.expected.pod_name)
             names = ", ".join(call.expected.pod_name for call in calls[:_PODS_NAMED])
             more = f" and {len(calls) - _PODS_NAMED} more" if len(calls) > _PODS_NAMED else ""
-            message = f"Could not {verb} {names}{more}: {calls[0].fault}"
-            troubles[group] = Trouble(f"{verb.title()}Failed", message)
+            message = f"Could not {verb} {names}{more}{_cause_of(calls[0].fault)}"
+            troubles[group] = Trouble(f"{verb.title()}Failed", message, str(calls[0].fault))
         return troubles
 
     def _end(self, call: _Call) -> None:
@@ -276,3 +276,11 @@ class Calls:
             return await self._context.kube.get(PODS, expected.namespace, expected.pod_name)
         except NotFound:
             return None
+
+
+def _cause_of(fault: KubeError | None) -> str:
+    """What can be said of it without the server's words."""
+    if fault is None or not fault.status:
+        return " (no answer)" if isinstance(fault, Unavailable) else " (a bad template)"
+    quota = ", over a ResourceQuota" if "exceeded quota" in str(fault) else ""
+    return f" (status {fault.status}{quota})"

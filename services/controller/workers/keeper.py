@@ -20,7 +20,6 @@ from wakeline.services.controller.workers.status import (
     AUTOSCALING,
     PODS,
     SERVICE,
-    Trouble,
     Troubles,
     make_status,
     outline,
@@ -156,7 +155,8 @@ class Keeper:
         # The log is what stops a repeat, so it comes second: a crash then loses no event.
         for change in news:
             if change.reason and change.reason not in _EXPECTED_HOLDS:
-                message = (f"Group {change.group}: " if change.group else "") + change.message
+                _, words = troubles[change.activity, change.group].in_full()
+                message = (f"Group {change.group}: " if change.group else "") + words
                 await self._context.tell(fact, change.reason, message, warning=True)
         await self._context.writer.append(news)
         if status != self._stored.value:
@@ -189,18 +189,19 @@ class Keeper:
 
     def _news_of(self, fact: WorkerSet, troubles: Troubles) -> list[TroubleChanged]:
         logged = {
-            (each.activity, each.group): Trouble(each.reason, each.message)
+            (each.activity, each.group): (each.reason, each.message)
             for each in self._progress.troubles.values()
         }
+        unquoted = {key: (each.reason, each.message) for key, each in troubles.items()}
         return [
             TroubleChanged(
                 *(fact.uid, fact.namespace, fact.name, group),
                 activity,
-                *troubles.get((activity, group), ()),
+                *unquoted.get((activity, group), ()),
                 causes=causes(self._observed_at()),
             )
             for activity, group in sorted({*logged, *troubles})
-            if logged.get((activity, group)) != troubles.get((activity, group))
+            if logged.get((activity, group)) != unquoted.get((activity, group))
         ]
 
     def _troubles(self) -> Troubles:

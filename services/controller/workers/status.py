@@ -13,8 +13,14 @@ _LATCHED: tuple[Phase, ...] = ("Suspending", "Suspended")
 
 
 class Trouble(NamedTuple):
+    """`quote` has a server's own words. They may echo a template or a query, so are not logged."""
+
     reason: str
     message: str
+    quote: str = ""
+
+    def in_full(self) -> tuple[str, str]:
+        return self.reason, f"{self.message}: {self.quote}" if self.quote else self.message
 
 
 # By activity and group.
@@ -61,19 +67,20 @@ def make_status(
     whole = phases[WHOLE_SET]
     failing = [trouble for (activity, _), trouble in sorted(troubles.items()) if activity == PODS]
     trouble = failing[0] if failing else None
-    active = [group for group in groups if phases[group["name"]] == "Active"]
+    # A group that is asked to resume counts at once, though its suspension must finish first.
+    active = [part for part, group in zip(groups, fact.groups, strict=True) if not group.suspend]
     unready = [group for group in active if condition_of(group, "Ready")["status"] != "True"]
     if whole != "Active" or not active:
         ready = _condition("Ready", False, "Suspending" if survey.left[WHOLE_SET] else "Suspended")
     elif unready:
         first = condition_of(unready[0], "Ready")
-        message = f"Group {unready[0]['name']}: {first['message']}"
+        message = f"Group {unready[0]['name']}: {first['message'] or 'It has yet to resume.'}"
         ready = _condition("Ready", False, first["reason"], message)
     else:
         ready = _condition("Ready", True, "Ready")
     conditions = [ready, *_suspension(whole, survey.left[WHOLE_SET], trouble)]
     if blocked := troubles.get((SERVICE, WHOLE_SET)):
-        conditions.append(_condition("ServiceReady", False, *blocked))
+        conditions.append(_condition("ServiceReady", False, *blocked.in_full()))
     return {
         "observedGeneration": fact.generation,
         **{count: sum(group[count] for group in groups) for count in _COUNTS},
@@ -107,7 +114,7 @@ def _group_status(
     elif ready == len(current) == desired:
         readiness = _condition("Ready", True, "Ready", progress)
     elif trouble:
-        readiness = _condition("Ready", False, *trouble)
+        readiness = _condition("Ready", False, *trouble.in_full())
     elif any(replica.finished() for replica in replicas):
         readiness = _condition("Ready", False, "ReplacingPods", progress)
     else:
@@ -115,7 +122,8 @@ def _group_status(
     conditions = [readiness, *_suspension(phase, survey.left[group.name], trouble)]
     if group.autoscaled:
         held = troubles.get((AUTOSCALING, group.name))
-        conditions.append(_condition("Autoscaling", not held, *(held or ("Active", ""))))
+        why = held.in_full() if held else ("Active", "")
+        conditions.append(_condition("Autoscaling", not held, *why))
     return {
         "name": group.name,
         "desired": desired,
@@ -129,8 +137,8 @@ def _group_status(
 def _suspension(phase: Phase, left: int, trouble: Trouble | None) -> list[Json]:
     suspending = _condition("Suspending", False, phase)
     if phase == "Suspending":
-        why = trouble or ("DeletingPods", f"Pods left, or still being created: {left}.")
-        suspending = _condition("Suspending", True, *why)
+        why = trouble or Trouble("DeletingPods", f"Pods left, or still being created: {left}.")
+        suspending = _condition("Suspending", True, *why.in_full())
     return [suspending, _condition("Suspended", phase == "Suspended", phase)]
 
 

@@ -80,10 +80,12 @@ class Prometheus:
             return Trouble("MetricUnavailable", "The controller has no --prometheus-url.")
         self._session = self._session or aiohttp.ClientSession()
         address, body = f"{self._url.rstrip('/')}/api/v1/query", b""
+        # An answer bears the time of the query, so only Prometheus can leave out old samples.
+        params = {"query": text, "lookback_delta": f"{STALE_AFTER_S}s"}
         try:
             async with (
                 asyncio.timeout(_ANSWER_WITHIN_S),
-                self._session.get(address, params={"query": text}, allow_redirects=False) as reply,
+                self._session.get(address, params=params, allow_redirects=False) as reply,
             ):
                 async for chunk in reply.content.iter_any():
                     body += chunk
@@ -101,7 +103,7 @@ def read_answer(status: int, body: bytes, now_ms: int) -> float | Trouble:
         answer = msgspec.json.decode(body, type=_Answer)
         kind, result = answer.data.result_type, answer.data.result
         if answer.status != "success":
-            return Trouble("MetricUnavailable", f"Prometheus refused: {answer.error[:300]}")
+            return Trouble("MetricUnavailable", "Prometheus refused the query", answer.error[:300])
         if kind == "scalar":
             samples = [msgspec.json.decode(result, type=tuple[float, str])]
         elif kind == "vector":
@@ -112,7 +114,7 @@ def read_answer(status: int, body: bytes, now_ms: int) -> float | Trouble:
     except (*UNREADABLE, RecursionError):
         return Trouble("MetricUnavailable", f"The answer (status {status}) is not Prometheus's.")
     if not values:
-        return Trouble("MetricMissing", "The query matches no series.")
+        return Trouble("MetricMissing", "The query matches no series with a recent sample.")
     if len(values) > 1:
         return Trouble("MetricInvalid", "The query gives several series. Use sum(...) or max(...).")
     if not math.isfinite(values[0]):
