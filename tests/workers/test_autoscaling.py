@@ -12,6 +12,7 @@ from support.workers import group, in_simulation
 from wakeline.events.errors import InputError
 from wakeline.events.facts.workers import WorkerGroup
 from wakeline.services.controller.service import Controller
+from wakeline.services.controller.workers.autoscaling.autoscaler import Autoscaler
 from wakeline.services.controller.workers.autoscaling.metrics import (
     POD_METRICS,
     Prometheus,
@@ -306,3 +307,31 @@ async def test_cpu_from_the_metrics_api(stage):
     assert await outcome(130) == (4, "MetricStale")
     report(gpu_0="0", gpu_1="0", gpu_2="0", gpu_3="0")
     assert await outcome() == (1, "Active")
+
+
+def test_a_refused_query_is_quoted_apart_from_what_is_logged():
+    body = b'{"status":"error","errorType":"bad_data","error":"unexpected \\"s3cret\\""}'
+    trouble = read_answer(400, body, 0)
+    assert "s3cret" in trouble.in_full()[1] and "s3cret" not in trouble.message
+
+
+@in_simulation
+async def test_dropping_autoscale_while_the_status_cannot_be_written_is_no_hot_loop(
+    stage, metric, monkeypatch
+):
+    def refuse(name, land):
+        raise Unavailable("etcd is down")
+
+    async def counted(self, wanted):
+        cycles.append(stage.now_s)
+        assert len(cycles) < 10
+        await cycle(self, wanted)
+
+    other = scaled() | {"name": "cpu"}
+    await stage.run_set(scaled(intervalSeconds=1), other)
+    cycle, cycles = Autoscaler._cycle, []
+    monkeypatch.setattr(Autoscaler, "_cycle", counted)
+    stage.intercept("patch", WORKER_SETS, refuse)
+    stage.edit(groups=[group("gpu", 2, suspend=True), other])
+    await stage.run_for(20)
+    assert cycles

@@ -74,6 +74,8 @@ class Autoscaler:
         while True:
             await wait_for(self._changed, min(self._due_s.values(), default=None))
             await context.writer.until(lambda: context.may_write() and context.wanted(self._uid))
+            # The keeper may be held up, and the due time of a group that has gone never moves.
+            self.notice()
             if self._changed.is_set():
                 self._changed.clear()
                 self._due_s.clear()
