@@ -40,8 +40,10 @@ class Announcer:
         self._unbound = unbound
         self._waiting: dict[str, None] = {}
         self._order: deque[str] = deque()
+        self._failed: dict[str, None] = {}
         self._bound: deque[tuple[Pod, str, int]] = deque(maxlen=_MOST_QUEUED_EVENTS)
         self._work = asyncio.Event()
+        self._failure = asyncio.Event()
         self._complaint = Complaint(logger, "Writing pod conditions and events")
 
     def bound(self, pod: Pod, node: str) -> None:
@@ -55,6 +57,7 @@ class Announcer:
             async with asyncio.TaskGroup() as tasks:
                 for _ in range(_CONCURRENT_WRITES):
                     tasks.create_task(self._work_through(binds_waiting))
+                tasks.create_task(self._retry_failed())
                 while True:
                     await self._writer.until(lambda: changes.pods or changes.nodes)
                     for uid in changes.pods:
@@ -69,6 +72,19 @@ class Announcer:
             self._waiting[uid] = None
             self._order.append(uid)
             self._work.set()
+
+    async def _retry_failed(self) -> None:
+        """Queued again at once, a pod that always fails would keep all events waiting."""
+        while True:
+            await self._failure.wait()
+            backoff = Backoff(first_s=0.25, longest_s=30)
+            await backoff.wait()
+            while self._failed:
+                for uid in self._failed:
+                    self._queue(uid)
+                self._failed.clear()
+                await backoff.wait()
+            self._failure.clear()
 
     async def _work_through(self, binds_waiting: Callable[[], int]) -> None:
         writer, backoff = self._writer, Backoff(longest_s=10)
@@ -93,9 +109,13 @@ class Announcer:
             try:
                 if pod := self._cluster.pending.get(uid):
                     await self._announce_wait(pod)
-            except KubeError:
-                self._queue(uid)
-                raise
+            except KubeError as fault:
+                self._failed[uid] = None
+                self._failure.set()
+                if not isinstance(fault, Refused):
+                    raise
+                # A refusal says nothing about the next pod, so there is no cause to slow down.
+                self._complaint.report(fault)
         elif self._bound:
             fact, node, time_ms = self._bound.popleft()
             message = f"Successfully assigned {fact.namespace}/{fact.name} to {node}"

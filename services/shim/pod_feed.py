@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from wakeline.events.facts.pods import Pod
 from wakeline.services.kube.feed import KubeFeed
-from wakeline.services.kube.interface import PODS, Expired, Kube, Refused, Scope
+from wakeline.services.kube.interface import PODS, Kube, KubeError, Scope, Throttled, Unavailable
 from wakeline.services.kube.reading.common import read_identity
 from wakeline.services.kube.reading.pods import PodReader, decode_pod
 from wakeline.services.runtime.sync import Sightings
@@ -60,8 +60,13 @@ class PodFeed(KubeFeed[Pod]):
                 return None
             async with asyncio.timeout(_CATCH_UP_PATIENCE_S):
                 return await self._changes_until(version, echo)
-        except (Expired, Refused, TimeoutError) as fault:
-            logger.info("Pods are listed, since the watch cannot resume: %s", fault or "no echo")
+        except Throttled:
+            raise
+        except (KubeError, TimeoutError) as fault:
+            # The fault may be the probe's alone, as when a webhook of its namespace is down.
+            level = logging.DEBUG if isinstance(fault, Unavailable) else logging.INFO
+            cause = str(fault) or "no echo"
+            logger.log(level, "Pods are listed, since the watch cannot resume: %s", cause)
             return None
 
     async def _find_probe(self) -> Pod | None:

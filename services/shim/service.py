@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+import math
 from typing import Any
 
 from wakeline.events.base import SHIM
@@ -75,9 +76,13 @@ class Shim:
 
     def _binds_in_flight(self, writer: Writer) -> list[Pod]:
         """In a new era or log, no placement holds the room for the binds that were under way."""
-        previous = writer.previous
-        if previous and previous.writers.terms.id_of(SHIM) != self._last_term:
-            self._unsettled.update((uid, pod.fact) for uid, pod in previous.cluster.placed.items())
+        if previous := writer.previous:
+            term = previous.writers.terms.current.get(SHIM)
+            # This process knows which binds it sent itself, but not which its forerunner did.
+            ours_since = term.claimed_at if term and term.id == self._last_term else math.inf
+            for uid, pod in previous.cluster.placed.items():
+                if pod.placed_at < ours_since:
+                    self._unsettled[uid] = pod.fact
         return list(self._unsettled.values())
 
     async def _settle(self, unbound: UnboundPods, pods: list[Pod]) -> None:

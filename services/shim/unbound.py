@@ -15,6 +15,7 @@ from wakeline.services.kube.reading.pod_shape import ApiPod
 from wakeline.services.kube.reading.pods import decode_pod
 
 TOUCHED = "wakeline.dev/touched"
+_TRIES_WITHOUT_PAUSE = 3
 
 
 class Unbound(Struct, frozen=True, gc=False):
@@ -50,7 +51,9 @@ class UnboundPods:
 
         The empty string means that it is too late: the pod is bound or gone.
         """
+        tries = 0
         while unbound := await self._read(pod):
+            tries += 1
             # Annotations may be written through the status, which needs no right to edit pods.
             metadata = {
                 "resourceVersion": unbound.version,
@@ -61,6 +64,8 @@ class UnboundPods:
                     PODS, pod.namespace, pod.name, {"metadata": metadata}, subresource="status"
                 )
             except (Conflict, NotFound):
+                if tries == _TRIES_WITHOUT_PAUSE:
+                    raise
                 continue
             return str(touched["metadata"]["resourceVersion"])
         return ""

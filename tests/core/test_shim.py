@@ -41,6 +41,12 @@ def scheduled(world, name):
     return next((each for each in conditions if each["type"] == "PodScheduled"), None)
 
 
+def stop_scheduling(world):
+    """A waiting pod gets a condition, and that write would revoke its bind by chance."""
+    world.crash("scheduler")
+    world.crash("scheduler@2")
+
+
 def notices(world):
     return [(each["involvedObject"]["name"], each["reason"]) for each in world.api.items(EVENTS)]
 
@@ -115,6 +121,7 @@ async def test_a_bind_that_a_paused_shim_had_prepared_cannot_land_once_its_room_
     world.start_all(standbys=True)
     await world.until(lambda: prepared)
     await world.run_for(1)
+    stop_scheduling(world)
     leader = world.leader("shim")
     world.pause(leader)
     world.api.add(PODS, pod("theirs", 3, scheduler="other", nodeName="a"))
@@ -226,3 +233,79 @@ async def test_a_pod_too_large_for_a_record_still_takes_its_room():
     world.start_all()
     await world.settle()
     assert bound(world) == {"large", "small"}
+
+
+@pytest.mark.parametrize("loss", ["the log is wiped", "an era starts"])
+@story
+async def test_an_inherited_bind_is_revoked_when_the_state_is_lost_during_the_first_sync(loss):
+    prepared = []
+
+    async def bind(_, *args):
+        prepared.append(args)
+        await asyncio.sleep(3600)
+
+    world = world_with(bind=bind)
+    world.api.add(PODS, pod("ours", 3))
+    world.start_all(standbys=True)
+    await world.until(lambda: prepared)
+    await world.run_for(1)
+    leader = world.leader("shim")
+    [standby] = {"shim", "shim@2"} - {leader}
+    stop_scheduling(world)
+    world.cut(standby, "kube")
+    world.pause(leader)
+    await world.until(lambda: world.leader("shim") == standby)
+    world.api.add(PODS, pod("theirs", 3, scheduler="other", nodeName="a"))
+    world.wipe_log() if loss == "the log is wiped" else await world.start_era()
+    await world.run_for(5)
+    world.heal(standby)
+    await world.run_for(10)
+    assert world.state.writers.in_sync("shim")
+    with pytest.raises(Conflict):
+        world.api.bind(*prepared[0])
+
+
+def failing_for(prefix, fault, tried):
+    async def patch(real, resource, namespace, name, *rest, **options):
+        if not name.startswith(prefix) or not fault:
+            return await real(resource, namespace, name, *rest, **options)
+        tried.append(name)
+        assert len(tried) < 2000, "a hot loop"
+        raise fault[0]
+
+    return patch
+
+
+@pytest.mark.parametrize(
+    ("fault", "count"),
+    [(Refused("a policy forbids it", 403), 40), (Unavailable("a webhook is down", 500), 1)],
+)
+@story
+async def test_pods_whose_condition_cannot_be_written_starve_no_other(fault, count):
+    faults = [fault]
+    world = world_with(patch=failing_for("bad", faults, []))
+    for number in range(count):
+        world.api.add(PODS, pod(f"bad{number}", 5))
+    world.start_all()
+    await world.run_for(100)
+    world.api.add(PODS, pod("big", 5))
+    world.api.add(PODS, pod("small"))
+    await world.run_for(2)
+    assert sorted(notices(world)) == [("big", "FailedScheduling"), ("small", "Scheduled")]
+    faults.clear()
+    await world.run_for(70)
+    assert scheduled(world, "bad0")["reason"] == "Unschedulable"
+
+
+@pytest.mark.parametrize("fault", [Unavailable("a webhook is down", 500), Conflict("busy", 409)])
+@story
+async def test_the_shim_lists_when_it_cannot_write_to_the_pod_that_would_end_its_resume(fault):
+    faults = []
+    world = world_with(patch=failing_for("bad", faults, []))
+    world.api.add(PODS, pod("bad", 5))
+    world.start_all()
+    await world.settle()
+    faults.append(fault)
+    world.restart("shim")
+    await world.run_for(5)
+    assert world.state.writers.in_sync("shim")
