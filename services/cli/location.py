@@ -46,8 +46,13 @@ def remembered(options: LogOptions) -> str | None:
 
 
 @asynccontextmanager
-async def log_for_reading(options: LogOptions, *, writable: bool = False) -> AsyncIterator[Log]:
-    """The log that is there already. With nothing else to go by, it is the demo's."""
+async def log_for_reading(
+    options: LogOptions, *, writable: bool = False, patient: bool = False
+) -> AsyncIterator[Log]:
+    """The log that is there already. With nothing else to go by, it is the demo's.
+
+    A `patient` caller retries by itself, so NATS may be down or have no log yet.
+    """
     if options.log is None and not remembered(options):
         demo = demo_options(options.data_dir)
         if options.cluster != demo.cluster or not remembered(demo):
@@ -60,7 +65,7 @@ async def log_for_reading(options: LogOptions, *, writable: bool = False) -> Asy
     choice = options.log if options.log is not None else remembered(options) or ""
     async with AsyncExitStack() as stack:
         settings = await _settings(options, choice, stack)
-        log = await open_log(settings, writable=False)
+        log = await open_log(settings, writable=False, patient=patient)
         if writable:
             await log.close()
             log = await open_log(settings, writable=True)

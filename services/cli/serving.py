@@ -91,7 +91,7 @@ async def serve(
                 where, may_choose=may_choose_log, replicas=service.replicas, max_bytes=max_bytes
             )
             if roles
-            else log_for_reading(where)
+            else log_for_reading(where, patient=True)
         )
         locks = {role.name: stack.enter_context(locked_home(where, role.name)) for role in roles}
         homes = {name: home for name, home in locks.items() if home}

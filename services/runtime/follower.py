@@ -28,7 +28,9 @@ _ROUTINE = (Ignored.REPEAT, Ignored.LOST_CLAIM)
 class Follower:
     """`state` becomes another object when an era starts or the log turns out to be another."""
 
-    def __init__(self, log: Log, clock: Clock, restored: Fold | None = None) -> None:
+    def __init__(
+        self, log: Log, clock: Clock, restored: Fold | None = None, *, may_write: bool = False
+    ) -> None:
         self.log = log
         self.clock = clock
         self.fold = restored or Fold("")
@@ -41,6 +43,7 @@ class Follower:
         # Called for every event, just after it is folded. Folding is slower while any is set.
         self.observers: list[Callable[[Step], None]] = []
         self.complaint = Complaint(logger, "Reading the log")
+        self._may_write = may_write
         self._was_live = False
         self._lost_at_s = math.inf
         self._forget_previous: asyncio.TimerHandle | None = None
@@ -157,6 +160,11 @@ class Follower:
         era = await self.log.last_from(ERA)
         if not starts_era(era) and bounds.first > 1:
             # Readers that began at different places would disagree on who holds each term.
+            if not self._may_write:
+                raise LogUnavailable(
+                    "The start of the last era is missing. The scheduler starts a new one, "
+                    "or run `wakeline reset`."
+                )
             await start_era(self.log, self.clock, "the start of the last era is missing")
             era = await self.log.last_from(ERA)
         return era.sequence - 1 if era and starts_era(era) else 0

@@ -38,7 +38,7 @@ class Host:
         snapshot_after_events: int = _FEWEST_EVENTS_FOR_SNAPSHOT,
         companions: Sequence[Companion] = (),
     ) -> None:
-        self.follower = Follower(log, clock)
+        self.follower = Follower(log, clock, may_write=bool(roles))
         self.leaderships = [
             Leadership(role, self.follower, instance, homes.get(role.name) or clock.new_id())
             for role in roles

@@ -110,6 +110,8 @@ async def synchronize(writer: Writer, kinds: Sequence[Kind[Any]]) -> None:
     # One record, so that the writer never looks in sync while a kind has yet to start.
     claim = causes(writer.term.claimed_at)
     await writer.append(SyncStarted(kind.name, "a new term", causes=claim) for kind in kinds)
+    # The batch that brought that record may have ended the term too. Then this awaits the cancel.
+    await writer.until(lambda: writer.current)
     said_at_s: dict[str, float] = {}
     async with asyncio.TaskGroup() as tasks:
         for kind in kinds:
@@ -122,6 +124,8 @@ class _Syncer(Generic[F]):
         self._writer = writer
         self._name, self._feed, self._mirror = kind.name, kind.feed, kind.mirror
         self._writers = writer.state.writers
+        # A rival's claim takes these out of the state, a moment before this task is cancelled.
+        self._syncs = self._writers.syncs[writer.name]
         self._cursor_logged_s = 0.0
 
     async def run(self, complaint: Complaint) -> None:
@@ -135,7 +139,7 @@ class _Syncer(Generic[F]):
                 await self._follow()
             except WakelineError as fault:
                 complaint.report(fault)
-                sync = self._writers.syncs[self._writer.name][self._name]
+                sync = self._syncs[self._name]
                 # The first cause is logged too, so that `status` can say why a sync hangs.
                 if sync.completed_at or sync.reason == "a new term":
                     await self._writer.append([SyncStarted(self._name, str(fault)[:500])])
@@ -158,7 +162,7 @@ class _Syncer(Generic[F]):
         for start in range(0, len(sightings), _SIGHTINGS_AT_ONCE):
             differences += await self._log(sightings[start : start + _SIGHTINGS_AT_ONCE])
             await asyncio.sleep(0)
-        started = causes(self._writers.syncs[self._writer.name][self._name].started_at)
+        started = causes(self._syncs[self._name].started_at)
         completed = SyncCompleted(self._name, differences, resumed, causes=started)
         leftovers = self._mirror.leftovers(thorough=True)
         await self._writer.append([*leftovers, *self._new_cursor(), completed])

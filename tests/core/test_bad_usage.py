@@ -3,6 +3,7 @@
 import pytest
 import typer
 
+from support.nats import NatsServer
 from support.programs import free_port, until
 from support.services import Services, run
 from wakeline.services.cli.main import build_app
@@ -33,6 +34,20 @@ def test_one_message(tmp_path, arguments, status, message):
     assert message in line
     assert "secret" not in line
     assert (tmp_path / "notes.txt").read_text() == "not: [a log\n" * 100
+
+
+@pytest.mark.real
+def test_a_reading_service_waits_for_nats_and_then_for_a_log(tmp_path):
+    nats = NatsServer(tmp_path / "nats")
+    with nats, Services(tmp_path, nats.url) as services:
+        nats.stop()
+        gateway = services.start("gateway", "--listen", "127.0.0.1:0")
+        until("a complaint", lambda: "Cannot connect" in gateway.output())
+        nats.start()
+        until("another", lambda: "stream not found" in gateway.output())
+        services.start("scheduler")
+        until("the log", lambda: "works again" in gateway.output())
+        assert gateway.terminate() == 0
 
 
 def test_a_service_waits_for_nats_and_still_stops_cleanly(tmp_path):

@@ -1,12 +1,18 @@
 """Takeovers, lost logs, eras and the brake, with the production services on virtual time."""
 
+import asyncio
+
 import pytest
 
 from support.objects import node, pod
 from support.stories import bound, logged, story
-from wakeline.events.types.lifecycle import SyncCompleted
-from wakeline.services.kube.interface import NODES, PODS
+from wakeline.events.record import encode_event, encode_record
+from wakeline.events.types.lifecycle import SyncCompleted, TermClaimed
+from wakeline.services.kube.interface import NODES, PODS, Unavailable
+from wakeline.services.kube.mirrors import NodeMirror
 from wakeline.services.runtime.eras import set_brake
+from wakeline.services.runtime.host import Host
+from wakeline.services.runtime.sync import Feed, Kind, synchronize
 from wakeline.services.simulation.world import World
 
 ROLES = ("controller", "shim", "scheduler")
@@ -143,3 +149,50 @@ async def test_at_rest_the_log_does_not_grow_and_nothing_is_written():
     writes = [instance.writes for instance in world.instances.values()]
     await world.run_for(300)
     assert [instance.writes for instance in world.instances.values()] == writes
+
+
+@pytest.mark.parametrize("list_fails", [True, False])
+@story
+async def test_a_leader_that_is_deposed_just_as_its_list_ends_stands_by(list_fails):
+    class Lister(Feed):
+        name = "shim"
+
+        async def lead(self, writer):
+            self.writer = writer
+            await synchronize(writer, [Kind("nodes", self, NodeMirror(writer.state))])
+
+        async def list(self):
+            await self.writer.until(lambda: not self.writer.current)
+            if list_fails:
+                raise Unavailable("the link broke")
+            return {}
+
+    world = World(1)
+    world.roles["shim"] = lambda _: Lister()
+    world.start("shim")
+    await world.run_for(1)
+    claim, term = (
+        encode_event(TermClaimed("rival", "", "")),
+        world.state.writers.terms.id_of("shim"),
+    )
+    await world.log.append("shim", encode_record("shim", "new", 0, 0, [claim], replaces=term))
+    await world.run_for(1)
+    assert (world.leader("shim"), world.instances["shim"].running) == ("rival", True)
+
+
+@story
+async def test_a_service_with_no_role_waits_for_a_writer_to_start_the_missing_era():
+    world = await running_world()
+    for role in ROLES:
+        world.crash(role)
+    digest, length = world.state.digest(), len(world.log.entries)
+    await world.log.trim(length - 2)
+    reader = Host(world.log, [], clock=world.clock, instance="reader", homes={})
+    reading = asyncio.create_task(reader.run())
+    await world.run_for(10)
+    assert (world.log.entries[-1].sequence, reader.follower.at_head) == (length, False)
+    world.start_all()
+    await world.settle()
+    assert reader.follower.state.digest() == digest
+    reader.stop()
+    await reading
