@@ -6,6 +6,7 @@ import re
 import shutil
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 MARKER = ".wakeline.json"
 # MLServer does not look into hidden folders.
 _SCRATCH = ".wakeline-scratch"
+_MOST_FETCH_THREADS = 64
 _SAFE_ID = re.compile(r"[a-z0-9][a-z0-9_.-]{0,200}")
 
 
@@ -34,6 +36,8 @@ class FolderStore:
         except OSError as fault:
             raise InputError(f"Cannot write in --model-dir {root}: {fault.strerror}.") from None
         self._swept = False
+        # Apart from the loop's own few threads, without which the agent cannot report.
+        self._fetchers = ThreadPoolExecutor(_MOST_FETCH_THREADS, "fetch")
 
     async def versions(self) -> list[Version]:
         return await asyncio.to_thread(self._versions)
@@ -41,7 +45,8 @@ class FolderStore:
     async def fetch(self, version: Version) -> None:
         stop = threading.Event()
         try:
-            await asyncio.to_thread(self._fetch, version, stop)
+            loop = asyncio.get_running_loop()
+            await loop.run_in_executor(self._fetchers, self._fetch, version, stop)
         except LoadError:
             raise
         except Exception as fault:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Coroutine
 from typing import Any
+from weakref import WeakValueDictionary
 
 from wakeline.events.facts.models import Server, agent_of
 from wakeline.projections.models import Slot
@@ -17,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 DRAIN_S = 2.0
 _LOADS_AT_ONCE = 4
+_FETCHES_AT_ONCE_PER_HOST = 4
 _RETRY_UNLOAD_AFTER_S = 5
 
 
@@ -44,6 +46,7 @@ class _Loader:
         self._agent, self._writer, self._inventory, self._tasks = agent, writer, inventory, tasks
         self._models = writer.state.models
         self._turns = asyncio.Semaphore(_LOADS_AT_ONCE)
+        self._fetch_turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._complaint = Complaint(logger, "Unloading")
         self._acted_on = (-1, -1)
 
@@ -94,22 +97,28 @@ class _Loader:
         # The log says "loading" first, so whoever finds nothing loaded there can rely on it.
         self._inventory.poke()
         await self._writer.until(lambda: self._logged_state(version.id) == "loading")
-        async with self._turns:
-            try:
-                if version.id not in self._inventory.stored:
+        try:
+            if version.id not in self._inventory.stored:
+                async with self._turn_to_fetch(version.storage_uri):
                     await self._agent.store.fetch(version)
+            async with self._turns:
                 index = self._inventory.index
                 if self._is_wanted(version.id) and index is not None and version.id not in index:
                     job.called = True
                     await self._agent.client.load(version.id)
                     logger.info("Loaded %s as %s.", version.model, version.id)
-            except LoadError as fault:
-                job.failure = str(fault)
-            except ServerDown as fault:
-                # It may be this very model that brings the server down, so it backs off too.
-                job.failure = f"the server stopped answering during the load: {fault}"
+        except LoadError as fault:
+            job.failure = str(fault)
+        except ServerDown as fault:
+            # It may be this very model that brings the server down, so it backs off too.
+            job.failure = f"the server stopped answering during the load: {fault}"
         if job.failure:
             logger.warning("Cannot load %s: %s.", version.model, loggable(job.failure))
+
+    def _turn_to_fetch(self, uri: str) -> asyncio.Semaphore:
+        """Each host has its own turns, so one that never answers holds up only its own models."""
+        host = "" if uri.startswith("/") else uri.partition("://")[2].partition("/")[0]
+        return self._fetch_turns.setdefault(host, asyncio.Semaphore(_FETCHES_AT_ONCE_PER_HOST))
 
     async def _unload(self, job: Job) -> None:
         id = job.version.id

@@ -16,6 +16,8 @@ from wakeline.events.facts.quantities import format_amount
 from wakeline.services.agent.ports import LoadError
 
 MOST_FILES = 100_000
+# Python, and so MLServer too, walks and removes folders by recursion.
+MOST_DEPTH = 64
 _CHUNK_BYTES = 1 << 20
 _TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _SILENCE_S = 30
@@ -35,6 +37,8 @@ class Target:
         path = PurePosixPath(name)
         if path.is_absolute() or ".." in path.parts:
             raise LoadError(f"the entry {name!r} leaves the model's folder")
+        if len(path.parts) > MOST_DEPTH:
+            raise LoadError(f"the model is more than {MOST_DEPTH} folders deep")
         self._entries += 1
         if self._entries > MOST_FILES:
             raise LoadError(f"the model has more than {MOST_FILES:,} files and folders")
@@ -87,7 +91,7 @@ class Sources:
         if not named.startswith("/") or not any(path.is_relative_to(root) for root in self._roots):
             raise LoadError(f"{uri} is not under an --allow-path of this agent")
         if path.is_dir():
-            _copy_folder(path, path, PurePosixPath(), target)
+            _copy_folder([path], PurePosixPath(), target)
         else:
             _copy_file(path, _last_part(uri), target)
 
@@ -134,19 +138,20 @@ def _web_options() -> dict[str, Any]:
     return {"timeout": timeout, "raise_for_status": _refuse_redirect}
 
 
-def _copy_folder(root: Path, folder: Path, inside: PurePosixPath, target: Target) -> None:
+def _copy_folder(trail: list[Path], inside: PurePosixPath, target: Target) -> None:
     """Links are followed while they stay in the model's folder, as those of a mounted volume do."""
+    root, folder = trail[0], trail[-1]
     for child in sorted(folder.iterdir()):
         name, real = inside / child.name, Path(os.path.realpath(child))
         if not real.is_relative_to(root):
             raise LoadError(f"the link {str(name)!r} leaves the model's folder")
         if not real.is_dir():
             _copy_file(real, str(name), target)
-        elif folder.is_relative_to(real):
+        elif any(passed.is_relative_to(real) for passed in trail):
             raise LoadError(f"the link {str(name)!r} leads in a circle")
         else:
             target.entry(str(name)).mkdir()
-            _copy_folder(root, real, name, target)
+            _copy_folder([*trail, real], name, target)
 
 
 def _copy_file(path: Path, name: str, target: Target) -> None:

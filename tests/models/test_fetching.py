@@ -1,16 +1,20 @@
 """The agent's folder: what it may fetch, and what it makes of it."""
 
+import asyncio
 import io
 import json
 import os
 import tarfile
+import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Backend
 
+from support.programs import until_async
 from wakeline.events.errors import InputError
 from wakeline.events.facts.models import Model
 from wakeline.services.agent.folder import MARKER, FolderStore
@@ -143,6 +147,40 @@ async def test_paths_and_links_may_not_leave_their_folder(shelf):
     link.unlink()
     link.symlink_to("data/model.joblib")
     assert (await shelf.fetch())[0] == {"link", "data/model.joblib"}
+
+
+async def test_links_that_lead_to_each_others_folders_are_a_circle(shelf):
+    shelf.put({"a/x": b"x", "b/y": b"y"})
+    (shelf.source / "a" / "l").symlink_to("../b")
+    (shelf.source / "b" / "l").symlink_to("../a")
+    assert "in a circle" in await shelf.refusal()
+
+
+async def test_folders_too_deep_to_walk_are_refused_and_the_next_agent_starts(shelf):
+    nested = {"d/" * depth + "x": b"" for depth in range(0, 1500, 300)}
+    cause = await shelf.refusal(pack(shelf.source / "deep.tgz", nested))
+    assert "more than 64 folders deep" in cause
+    assert await FolderStore(shelf.models, Sources(), 1).versions() == []
+
+
+async def test_fetches_that_hang_do_not_keep_the_agent_from_reading_its_folder(shelf):
+    entered, over = [], threading.Event()
+
+    class Hanging(Sources):
+        def fetch(self, uri, target):
+            entered.append(uri)
+            over.wait()
+
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+    store = FolderStore(shelf.models, Hanging(), 1)
+    await store.versions()
+    fetching = asyncio.create_task(store.fetch(Model("uid", "ns", "iris").version()))
+    try:
+        await until_async("the fetch to begin", lambda: entered)
+        assert await asyncio.wait_for(store.versions(), 10) == []
+    finally:
+        over.set()
+        await asyncio.gather(fetching, return_exceptions=True)
 
 
 @pytest.mark.parametrize(
