@@ -1,5 +1,6 @@
 """Where replicas go, how they move, and what a status says when they cannot."""
 
+import asyncio
 import itertools
 
 import pytest
@@ -122,6 +123,30 @@ async def test_a_lost_servers_replicas_move_and_no_request_fails(how):
     assert site.loads() == 3
 
 
+@pytest.mark.parametrize("change", ["fewer replicas", "a new version"])
+@story
+async def test_a_replica_that_serves_is_not_given_up_for_one_whose_agent_is_silent(change):
+    site = Site()
+    if change == "fewer replicas":
+        await site.serve(model("iris", server="a"))
+        await site.serve(model("iris", replicas=2, server=""))
+        site.crash("scheduler")
+        site.apply(model("iris", replicas=1))
+    else:
+        await site.serve(model("iris", server="b"))
+        site.apply(model("iris", "/v2", server="a"))
+        await site.until(lambda: site.servers["a"].held)
+        site.crash("scheduler")
+        await site.until(lambda: site.is_ready("iris"))
+    site.servers["a"].kill()
+    site.crash("agent-a")
+    async with site.steady_load("iris") as seen:
+        site.start("scheduler")
+        await site.run_for(15)
+    assert set(seen) == {"/models/iris"}
+    assert site.servers["b"].loads.total() == 1
+
+
 @pytest.mark.parametrize("dies", [False, True])
 @story
 async def test_a_load_that_blocks_its_server_moves_only_if_the_server_dies(dies):
@@ -209,6 +234,26 @@ async def test_bad_objects_show_their_cause_and_harm_nothing_else():
         site.delete(name)
     await site.checker.converge()
     assert (await site.infer("front"))[0] == 200
+
+
+@story
+async def test_a_host_that_never_answers_holds_up_no_other_model():
+    site = Site(["a"])
+    server, fetch = site.servers["a"], site.servers["a"].fetch
+
+    async def fetch_or_hang(version):
+        if "silent" in version.storage_uri:
+            await asyncio.sleep(3600)
+        await fetch(version)
+
+    server.fetch = fetch_or_hang
+    await site.serve(model("stored", "s3://answers/stored"))
+    site.apply(*(model(f"stuck-{n}", f"s3://silent/{n}") for n in range(10)))
+    await site.run_for(2)
+    server.kill()
+    server.start()
+    site.apply(model("local"), model("remote", "s3://answers/remote"))
+    await site.until(lambda: len(server.loaded()) == 3, limit_s=10)
 
 
 @story

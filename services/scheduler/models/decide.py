@@ -93,7 +93,8 @@ class _Planner:
         good = [slot for slot, flaw in flaws if not flaw]
         self._drain(good[model.replicas :], "the model has enough replicas without it")
         # A flawed replica stays until a good one has loaded in its stead.
-        stand_ins = max(0, model.replicas - sum(slot.state == "loaded" for slot in good))
+        proven = sum(slot.state == "loaded" and slot.server in self._trusted for slot in good)
+        stand_ins = max(0, model.replicas - proven)
         for slot, flaw in [pair for pair in flaws if pair[1]][stand_ins:]:
             self._drain([slot], flaw, *(each.reported_at for each in good[: model.replicas]))
         chosen, wait = self._place(model, version, len(good))
@@ -106,8 +107,9 @@ class _Planner:
         return wait
 
     def _worth(self, slot: Slot) -> tuple[object, ...]:
-        """The best to keep sorts first."""
-        return not self._models.is_up(slot.server), slot.state != "loaded", slot.decided_at
+        """The best to keep sorts first. A silent agent's server may be dead, and not yet lost."""
+        down, silent = not self._models.is_up(slot.server), slot.server not in self._trusted
+        return down, slot.state != "loaded", silent, slot.decided_at
 
     def _flaw(self, model: Model, version: Version, slot: Slot) -> str:
         # A load can block its server. To move it then would block each other server in turn.
