@@ -81,6 +81,50 @@ async def test_a_restarted_controller_or_agent_does_not_revive_a_dead_servers_re
     assert True not in seen
 
 
+@pytest.mark.parametrize("dies", [False, True])
+@story
+async def test_ready_is_unknown_while_the_log_cannot_be_reached(dies):
+    site = Site(["a"])
+    site.apply(model("nowhere", requirements=["tpu"]))
+    await site.serve(model("iris"), pipeline("chain", "iris"))
+    for role in site.roles:
+        site.cut(role, "log")
+    # A simulated reader notices the cut at the next record.
+    site.start("shim@2")
+    if dies:
+        site.servers["a"].kill()
+        site.crash("agent-a")
+    await site.run_for(10)
+    for name, type in itertools.product(["iris", "chain"], ["Ready", "Available"]):
+        found = site.condition(name, type)
+        assert (found["status"], found["reason"]) == ("Unknown", "LogUnreachable")
+    assert site.condition("nowhere")["reason"] == "Unschedulable"
+    writes = site.cluster.calls["patch", "models"]
+    await site.run_for(60)
+    assert site.cluster.calls["patch", "models"] == writes
+    seen = []
+    site.cluster.observe(lambda _: seen.append(site.condition("iris")["status"]))
+    for role in site.roles:
+        site.heal(role)
+    await site.run_for(15)
+    assert str(dies) not in seen
+    assert site.condition("chain")["status"] == str(not dies)
+    assert site.loads() == 1
+
+
+@story
+async def test_a_controller_cut_off_from_the_log_does_not_fight_its_successor():
+    site = Site(["a"])
+    await site.serve(model("iris"))
+    site.start("controller@2")
+    writes = site.cluster.calls["patch", "models"]
+    site.cut("controller", "log")
+    await site.run_for(60)
+    assert site.leader("controller") == "controller@2"
+    assert site.is_ready("iris")
+    assert site.cluster.calls["patch", "models"] <= writes + 2
+
+
 @story
 async def test_an_agent_notices_a_server_that_restarted_between_two_looks():
     site = Site(["a"])

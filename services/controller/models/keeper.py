@@ -10,7 +10,7 @@ from wakeline.events.facts.models import Declared, Model, agent_of
 from wakeline.projections.models import GRACE_S
 from wakeline.projections.readiness import readiness
 from wakeline.services.controller.models.kinds import MODELS, ServingFeed, Stored
-from wakeline.services.controller.models.status import condition_in, status_of
+from wakeline.services.controller.models.status import condition_in, status_in_doubt, status_of
 from wakeline.services.kube.interface import Conflict, Json, Kube, KubeError, NotFound
 from wakeline.services.runtime.backoff import Backoff, Complaint
 from wakeline.services.runtime.writer import Writer
@@ -20,6 +20,8 @@ logger = logging.getLogger(__name__)
 FINALIZER = "wakeline.dev/serving"
 # How long a server that is down may keep a deleted model's finalizer on.
 DEAD_SERVER_PATIENCE_S = 15
+# How long a True stands while the log cannot be read.
+_BLIND_PATIENCE_S = 5
 _CALLS_AT_ONCE = 16
 _LOOK_EVERY_S = 0.5
 _BETWEEN_ROUNDS_S = 0.1
@@ -56,6 +58,9 @@ class Keeper:
         # The resource version that a write replaced, until the watch shows a later one.
         self._replaced: dict[str, str] = {}
         self._retries: dict[str, _Retry] = {}
+        # While blind: the resource versions whose status may still be put in doubt. A later one
+        # may be the work of a successor, who can see.
+        self._doubtable: dict[str, str] | None = None
 
     async def run(self) -> None:
         looked_at: object = None
@@ -79,7 +84,9 @@ class Keeper:
         self._heard = frozenset(filter(self._is_heard, self._models.servers))
         down = (name for name in self._models.on_server if not self._is_up(name))
         self._down_since_s = {name: self._down_since_s.get(name, now_s) for name in down}
+        self._note_blindness()
         return (
+            self._doubtable is None,
             self._models.revision,
             self._calls_ended,
             self._heard,
@@ -88,6 +95,16 @@ class Keeper:
             [name for name in self._down_since_s if self._is_dead(name)],
             [uid for uid, retry in self._retries.items() if retry.at_s <= now_s],
         )
+
+    def _note_blindness(self) -> None:
+        if self._writer.follower.blind_for_s() < _BLIND_PATIENCE_S:
+            self._doubtable = None
+            return
+        # Once the log is back, agents need as long to report, or to be missed, as at a start.
+        self._grace_ends_s = self._now_s() + GRACE_S
+        if self._doubtable is None:
+            stored = (each.metadata for feed in self._feeds for each in feed.stored.values())
+            self._doubtable = {each.uid: each.resource_version for each in stored}
 
     def _is_heard(self, server: str) -> bool:
         """The controller listens for itself, since the scheduler may be down as well."""
@@ -127,15 +144,17 @@ class Keeper:
     def _patch_for(self, feed: ServingFeed, uid: str) -> _Patch | None:
         stored = feed.stored.get(uid)
         spec: Declared | None = self._models.tables[feed.kind.fact.kind].by_uid.get(uid)
-        if stored is None or spec is None or uid in self._calling or not self._can_see(feed):
+        if stored is None or uid in self._calling:
             return None
         metadata, retry = stored.metadata, self._retries.get(uid)
-        deleting = metadata.deletion_timestamp is not None
-        if (spec.generation, spec.deleting) != (metadata.generation, deleting):
-            return None
         if self._replaced.get(uid) == metadata.resource_version:
             return None
         if retry and retry.at_s > self._now_s():
+            return None
+        if spec is None or not self._can_see(feed):
+            return self._doubt_patch(stored)
+        deleting = metadata.deletion_timestamp is not None
+        if (spec.generation, spec.deleting) != (metadata.generation, deleting):
             return None
         finalizers = metadata.finalizers or []
         if not deleting and FINALIZER not in finalizers:
@@ -147,6 +166,13 @@ class Keeper:
             status = self._status_patch(spec, stored) if retry else None
             return status or _Patch({"metadata": {"finalizers": others or None}})
         return self._status_patch(spec, stored)
+
+    def _doubt_patch(self, stored: Stored) -> _Patch | None:
+        """All that a blind controller writes is that it does not know."""
+        if (self._doubtable or {}).get(stored.metadata.uid) != stored.metadata.resource_version:
+            return None
+        status = status_in_doubt(stored.status or {}, self._writer.clock.now_ms())
+        return _Patch({"status": status}, "status") if status else None
 
     def _is_unloaded(self, spec: Declared) -> bool:
         if isinstance(spec, Model) and self._now_s() < self._grace_ends_s:
@@ -192,6 +218,9 @@ class Keeper:
                 subresource=patch.subresource,
             )
         except (Conflict, NotFound):
+            if self._doubtable:
+                # Without the log the watch stands still, so no later version would come.
+                self._doubtable.pop(uid, None)
             self._retry_later(feed, stored)
         except KubeError as fault:
             self._retry_later(feed, stored, fault.retry_after_s).complaint.report(fault)

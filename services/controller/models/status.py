@@ -32,5 +32,19 @@ def status_of(spec: Declared, found: Readiness, before: Json, now_ms: int) -> Js
     return status
 
 
+def status_in_doubt(before: Json, now_ms: int) -> Json | None:
+    """The conditions with each True taken back, or None if none is True."""
+    conditions = before.get("conditions") or ()
+    if all(each.get("status") != "True" for each in conditions):
+        return None
+    doubt = {
+        "status": "Unknown",
+        "reason": "LogUnreachable",
+        "message": "The controller cannot read the log, so it cannot tell what serves",
+        "lastTransitionTime": timestamp(now_ms),
+    }
+    return {"conditions": [c | doubt if c.get("status") == "True" else c for c in conditions]}
+
+
 def condition_in(status: Json, type: str) -> Json:
     return next((each for each in status.get("conditions") or () if each.get("type") == type), {})
