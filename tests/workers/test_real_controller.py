@@ -144,6 +144,12 @@ def test_refused_pods_show_and_suspension_can_be_awaited(real_cluster, tmp_path)
         plane.create(worker_set(invalid, name="invalid"))
         assert "Not A Name" in until_condition(plane, "invalid", "Ready", "CreateFailed")["message"]
 
+        # The API server stores this number, and the client cannot encode it.
+        huge = group()
+        huge["template"]["spec"]["terminationGracePeriodSeconds"] = 1e20
+        plane.create(worker_set(huge, name="huge"))
+        assert "64-bit" in until_condition(plane, "huge", "Ready", "CreateFailed")["message"]
+
         hard = {"hard": {"pods": "2"}}
         plane.request("POST", quotas, {"metadata": {"name": "small"}, "spec": hard})
         plane.patch(f"{quotas}/small/status", {"status": hard | {"used": {"pods": "0"}}})
