@@ -4,6 +4,10 @@
 class WakelineError(Exception):
     """A failure whose message names the cause and the remedy."""
 
+    def for_log(self) -> str:
+        """The message as the log may hold it, where everyone can read it."""
+        return str(self)
+
 
 class InputError(WakelineError):
     """The user's arguments or files are at fault."""

@@ -26,6 +26,13 @@ PLUGIN_TIMEOUT_S = 60
 MIN_RENEWAL_GAP_S = 1
 
 
+class SignInFailed(Refused):
+    """Its message quotes an exec plugin, which may have printed a secret."""
+
+    def for_log(self) -> str:
+        return "Cannot sign in to Kubernetes. The service's own output says why."
+
+
 class Secret(Struct, frozen=True):
     token: str = ""
     certificate: bytes = b""
@@ -102,7 +109,7 @@ class Credentials:
         return None
 
     def _refusal(self) -> Refused:
-        return Refused(
+        return SignInFailed(
             f"Cannot sign in with {self._access.origin}: {self._failure}. "
             "Check that kubectl can sign in with it.",
             401,

@@ -142,7 +142,7 @@ class _Syncer(Generic[F]):
                 sync = self._syncs[self._name]
                 # The first cause is logged too, so that `status` can say why a sync hangs.
                 if sync.completed_at or sync.reason == "a new term":
-                    await self._writer.append([SyncStarted(self._name, str(fault)[:500])])
+                    await self._writer.append([SyncStarted(self._name, fault.for_log()[:500])])
                 if loop.time() - began_s > _STEADY_AFTER_S:
                     backoff.reset()
                 await backoff.wait(getattr(fault, "retry_after_s", 0))

@@ -161,7 +161,8 @@ class Binder:
                 job.in_doubt = was_in_doubt
             if isinstance(fault, Refused):
                 self._complaint.report(fault)
-                job.objection, job.refused = f"Kubernetes refused the bind: {fault}"[:1000], True
+                job.objection = f"Kubernetes refused the bind: {fault.for_log()}"[:1000]
+                job.refused = True
                 return False
             if isinstance(fault, Conflict) and not self._conflicts_before(job):
                 return False

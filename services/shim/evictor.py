@@ -128,7 +128,8 @@ class _Errand:
     async def _report(self, victim: Victim, fault: KubeError) -> None:
         at = self._order.position
         names = (victim.uid, victim.namespace, victim.name)
-        refused = EvictionRefused(*names, format_position(at), str(fault)[:500], causes=causes(at))
+        cause = fault.for_log()[:500]
+        refused = EvictionRefused(*names, format_position(at), cause, causes=causes(at))
         await self._writer.append([refused])
 
     async def _tell(self, victim: Victim) -> None:

@@ -97,7 +97,7 @@ class Shim:
                     self._unsettled.pop(pod.uid, None)
                 except KubeError as fault:
                     pods.append(pod)
-                    complaint.report(fault)
+                    complaint.report(f"pod {pod.namespace}/{pod.name}: {fault}")
                     await backoff.wait(fault.retry_after_s)
 
         async with asyncio.TaskGroup() as tasks:

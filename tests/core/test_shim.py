@@ -8,6 +8,7 @@ from support.objects import node, pod
 from support.stories import bound, logged, story
 from wakeline.events.types.cluster import ApplicationDeclared, PodObserved
 from wakeline.events.types.placements import PlacementRevoked, PodPlaced
+from wakeline.services.kube.credentials import SignInFailed
 from wakeline.services.kube.interface import (
     EVENTS,
     NODES,
@@ -309,3 +310,27 @@ async def test_the_shim_lists_when_it_cannot_write_to_the_pod_that_would_end_its
     world.restart("shim")
     await world.run_for(5)
     assert world.state.writers.in_sync("shim")
+
+
+@story
+async def test_what_an_exec_plugin_printed_reaches_neither_the_log_nor_a_pod(caplog):
+    fault, lists = SignInFailed("the plugin said 'token=hunter2'", 401), []
+
+    async def bind(*_):
+        raise fault
+
+    def list_pages(real, *args):
+        lists.append(args)
+        if len(lists) == 1:
+            raise fault
+        return real(*args)
+
+    world = world_with(bind=bind, list_pages=list_pages)
+    world.api.add(PODS, pod("p"))
+    world.start_all()
+    await world.run_for(5)
+    stored = b"".join(entry.data for entry in world.log.entries).decode()
+    assert '"reason":"Cannot sign in' in stored
+    assert "refused the bind: Cannot sign in" in stored
+    assert "hunter2" not in stored + str(world.api.items(PODS))
+    assert "hunter2" in caplog.text
