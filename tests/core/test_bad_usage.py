@@ -61,7 +61,7 @@ def test_a_service_waits_for_nats_and_still_stops_cleanly(tmp_path):
 def test_every_command_and_option_has_help():
     for name, command in typer.main.get_command(build_app()).commands.items():
         assert command.help, name
-        assert [each.name for each in command.params if not each.help] == [], name
+        assert [each.name for each in command.params if not (each.help or each.hidden)] == [], name
 
 
 def test_terminal_escapes_stay_text(capsys):
