@@ -1,6 +1,7 @@
 """The wire format is what the docs say, for a subscriber that has only the docs."""
 
 import json
+import re
 import runpy
 import subprocess
 import sys
@@ -42,3 +43,18 @@ async def test_the_example_subscriber_prints_the_application_first(tmp_path):
     command = [sys.executable, ROOT / "examples/subscriber.py", tmp_path / "log.db", "--no-follow"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert printed == "4.0 application 'app'\n2.2 pod 'p' on 'n'\n"
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+    broken = []
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {link}")
+    assert broken == []
