@@ -19,6 +19,8 @@ from wakeline.services.forensics.words import duration
 from wakeline.services.kube.discovery import full_name
 
 _SUSPEND_FIELD = re.compile(r"spec\.(?:\w+\[(?P<group>[^]]+)\]\.)?suspend")
+# To suspend one of these stops new runs or steps, and leaves those under way alone.
+_SUSPENDS_ONLY_NEW_WORK = re.compile(r"Cron|^Scheduled|^Workflow$")
 _LONGEST_OWNER_CHAIN = 8
 # Each object by UID, with the fields that are compared.
 Sides = dict[str, tuple[Thing, Mapping[str, object]]]
@@ -112,11 +114,13 @@ class Audit:
         for pod in self._live.pods.values():
             if not pod.finished:
                 add_amounts(used[pod.node], pod.spec.requests)
+        offered = {name for node in self._live.nodes.values() for name in node.allocatable}
         for node in self._live.nodes.values():
             over = [
                 f"{format_amount(name, amount)} {name} of its {format_amount(name, room)}"
                 for name, amount in sorted(used[node.name].items())
-                if amount > (room := node.allocatable.get(name, 0))
+                # One that no node offers is a scheduler extender's to count.
+                if name in offered and amount > (room := node.allocatable.get(name, 0))
             ]
             if over:
                 yield Finding("overbooked", node.thing(), f"its pods ask for {', '.join(over)}")
@@ -124,17 +128,28 @@ class Audit:
     def _orphans(self) -> Iterator[Finding]:
         holds = self._state.holds
         for hold in filter(holds.is_orphan, holds.listed()):
+            pod = self._live.pods.get(hold.id)
+            recent = self._now_ms - hold.since_ms <= self._patience_ms
+            # A drain leaves these on a node, and Kubernetes collects them a minute after it goes.
+            if recent and pod and hold.missing[0].kind == "node" and _outlives_drain(pod):
+                continue
             needs = " and ".join(f"{need.kind} {need.key}" for need in hold.missing)
             yield Finding("orphan", hold.thing, f"a finished sync did not find its {needs}")
 
     def _replaced_owners(self) -> Iterator[Finding]:
         facts = [each.fact for each in self._live.objects.values()]
-        uids = {(fact.kind, fact.namespace, fact.name): fact.uid for fact in facts}
-        dependents: list[Pod | WatchedObject] = [*self._live.pods.values()]
-        dependents += [fact for fact in facts if fact.uid not in self._live.pods]
+        names = {(fact.kind, fact.namespace, fact.name) for fact in facts}
+        # The garbage collector has already found those that are being deleted.
+        dependents: list[Pod | WatchedObject] = [
+            *(pod for pod in self._live.pods.values() if not pod.terminating),
+            *(fact for fact in facts if not fact.deleting and fact.uid not in self._live.pods),
+        ]
         for each in dependents:
             owner = each.owner
-            if owner and uids.get((owner.kind, each.namespace, owner.name), owner.uid) != owner.uid:
+            # Two API groups can each have a kind and an object of the same name.
+            if owner is None or owner.uid in self._live.objects:
+                continue
+            if any((owner.kind, space, owner.name) in names for space in (each.namespace, "")):
                 message = (
                     f"it belongs to an earlier {owner.kind} {owner.name}, with UID {owner.uid}"
                 )
@@ -152,7 +167,7 @@ class Audit:
     def _half_suspended(self, found: Found) -> str:
         if waited := self._overdue(found, "Suspending"):
             return f"it has been suspending for {waited}"
-        if "Suspending" in found.since_ms:
+        if "Suspending" in found.since_ms or _SUSPENDS_ONLY_NEW_WORK.search(found.fact.kind):
             return ""
         pods = self._pods_under.get(found.fact.uid, ())
         for path, value in found.fact.fields.items():
@@ -181,6 +196,8 @@ class Audit:
         asked = any(
             v for k, v in fact.fields.items() if k.startswith("spec") and k.endswith(".replicas")
         )
+        if fact.deleting or fact.fields.get("spec.suspend"):
+            return ""
         # A kind that never owns pods is judged by other things, which are not known here.
         empty = asked and not ready and fact.resource in self._kinds_with_pods
         return "it says that it is ready, but none of its pods is" * empty
@@ -204,6 +221,10 @@ class Audit:
             and terms.id_of(agent_of(slot.server)) in self._alive
             for slot in (models.slots_of(model.uid) if model else ())
         )
+
+
+def _outlives_drain(pod: Pod) -> bool:
+    return pod.finished or (pod.owner is not None and pod.owner.kind in ("DaemonSet", "Node"))
 
 
 def _in_group(pod: Pod, group: str) -> bool:

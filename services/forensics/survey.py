@@ -25,7 +25,13 @@ from wakeline.services.kube.interface import (
     Refused,
     Resource,
 )
-from wakeline.services.kube.reading.common import ApiObject, Metadata, read_time_ms
+from wakeline.services.kube.reading.common import (
+    UNREADABLE,
+    ApiObject,
+    Metadata,
+    read_identity,
+    read_time_ms,
+)
 from wakeline.services.kube.reading.nodes import read_node
 from wakeline.services.kube.reading.pods import PodReader
 from wakeline.services.kube.reading.watched import read_watched
@@ -44,13 +50,15 @@ class Found:
 
 @dataclass
 class Survey:
-    """`objects` has everything but nodes, and those pods that are not being deleted."""
+    """`objects` has a node or a pod only if it is being deleted, or its kind is listed too."""
 
     nodes: dict[str, Node] = field(default_factory=dict)
     pods: dict[str, Pod] = field(default_factory=dict)
     objects: dict[str, Found] = field(default_factory=dict)
     listed: dict[str, Resource] = field(default_factory=dict)
     unchecked: list[str] = field(default_factory=list)
+    # The API version and kind of each owner that is named.
+    owner_kinds: set[tuple[str, str]] = field(default_factory=set)
 
 
 class _Described(ApiObject):
@@ -58,41 +66,56 @@ class _Described(ApiObject):
 
 
 async def survey(kube: Kube, discover: Discover, watched: Iterable[str]) -> Survey:
-    """Besides Wakeline's kinds and the `watched` ones, it lists each kind that owns pods."""
+    """Besides Wakeline's kinds and the `watched` ones, it lists their owners' and the pods'."""
     found, read_pod = Survey(), PodReader("")
-    owner_kinds: set[tuple[str, str]] = set()
 
     def take_pod(raw: Raw) -> None:
         pod = read_pod(raw)
         found.pods[pod.uid] = pod
-        if owner := msgspec.json.decode(raw, type=_Described).metadata.controller():
-            owner_kinds.add((owner.api_version, owner.kind))
-        if pod.terminating:
+        if _note_owner(found, raw).deletion_timestamp:
             _take(found, PODS, raw)
 
     def take_node(raw: Raw) -> None:
         node = read_node(raw)
         found.nodes[node.uid] = node
+        if _note_owner(found, raw).deletion_timestamp:
+            _take(found, NODES, raw)
 
-    await _each(kube, NODES, take_node)
-    await _each(kube, PODS, take_pod)
+    await _each(kube, found, NODES, take_node)
+    await _each(kube, found, PODS, take_pod)
     resources = list(OWN_KINDS)
     for name in watched:
         with suppress(InputError):
             resources.append(await find_resource(discover, name))
-    for api_version, kind in sorted(owner_kinds):
-        with suppress(NotFound, Refused):
-            resources += [r for r in await resources_in(discover, api_version) if r.kind == kind]
-    for resource in dict.fromkeys(resources):
-        await _list_kind(kube, found, resource)
+    listed: set[tuple[str, str]] = set()
+    looked_up: set[tuple[str, str]] = set()
+    while resources:
+        for resource in resources:
+            # Each version of a kind serves the same objects.
+            if (resource.group, resource.plural) not in listed:
+                listed.add((resource.group, resource.plural))
+                await _list_kind(kube, found, resource)
+        resources = []
+        for api_version, kind in sorted(found.owner_kinds - looked_up):
+            looked_up.add((api_version, kind))
+            with suppress(NotFound, Refused):
+                served = await resources_in(discover, api_version)
+                resources += [each for each in served if each.kind == kind]
     await _get_dependents(kube, found)
     return found
+
+
+def _note_owner(found: Survey, raw: Raw | bytes) -> Metadata:
+    metadata = msgspec.json.decode(raw, type=_Described).metadata
+    if owner := metadata.controller():
+        found.owner_kinds.add((owner.api_version, owner.kind))
+    return metadata
 
 
 async def _list_kind(kube: Kube, found: Survey, resource: Resource) -> None:
     try:
         with suppress(NotFound):
-            await _each(kube, resource, lambda raw: _take(found, resource, raw))
+            await _each(kube, found, resource, lambda raw: _take(found, resource, raw))
         found.listed[full_name(resource)] = resource
     except Refused as fault:
         found.unchecked.append(f"{resource.plural}: {fault}")
@@ -110,17 +133,20 @@ async def _get_dependents(kube: Kube, found: Survey) -> None:
             found.unchecked.append(f"{resource.plural}: {fault}")
 
 
-async def _each(kube: Kube, resource: Resource, take: Callable[[Raw], None]) -> None:
+async def _each(kube: Kube, found: Survey, resource: Resource, take: Callable[[Raw], None]) -> None:
     async with aclosing(kube.list_pages(resource)) as pages:
         async for page in pages:
             for raw in page.items:
-                take(raw)
+                try:
+                    take(raw)
+                except UNREADABLE as fault:
+                    found.unchecked.append(f"{resource.kind} {read_identity(raw).name}: {fault}")
 
 
 def _take(found: Survey, resource: Resource, raw: Raw | bytes) -> None:
     body = orjson.loads(bytes(raw))
     since_ms, desired = {}, None
-    if deleted := body["metadata"].get("deletionTimestamp"):
+    if deleted := _note_owner(found, raw).deletion_timestamp:
         since_ms["deletion"] = read_time_ms(deleted)
     if resource == WORKER_SETS:
         status = body.get("status") or {}
