@@ -1,14 +1,19 @@
 """`why` and `status` on a recorder's log, where another scheduler decides."""
 
+import pytest
 from msgspec.structs import replace
 
 from support.asking import explained, texts
 from support.transcript import Transcript, application_declared, names, node_seen, pod_seen
 from wakeline.events.base import Thing
+from wakeline.events.facts.nodes import Taint
+from wakeline.events.facts.pods import Owner
+from wakeline.events.facts.selectors import NodeTerm, Requirement
 from wakeline.events.facts.watched import Notice, WatchedObject
-from wakeline.events.types.cluster import PodBound, PodObserved, PodRemoved
+from wakeline.events.types.cluster import PodBound, PodObserved, PodRemoved, PodStatusChanged
 from wakeline.events.types.watched import NoticeObserved, ObjectObserved
 from wakeline.services.forensics.status import status_of
+from wakeline.services.kube.reading.watched import is_about_placement
 
 URGENT = "0b9f6d1c-7a0e-4c55-9d3b-2f1e8c4a6b70"
 NO_ROOM = "0/1 nodes are available: 1 Insufficient cpu."
@@ -77,3 +82,97 @@ def test_a_watched_object_says_which_finalizer_holds_it():
     log.say("recorder", ObjectObserved(replace(stuck, deleting=True, finalizers=("ray.io/gcs",))))
     answer = explained(log.entries, "rayclusters.ray.io/ray")
     assert answer.summary.endswith("is being deleted, and waits for its finalizer ray.io/gcs.")
+
+
+def said(reason, message, source, uid="uid-low", first_ms=0):
+    subject, id = Thing("pod", "default", "low", uid), f"{reason} {message}"
+    return NoticeObserved(Notice(id, "default", id, subject, reason, message, source, first_ms))
+
+
+SCALE_DOWN = said("ScaleDown", "deleting pod for node scale down", "cluster-autoscaler")
+DESCHEDULED = said("LowNodeUtilization", "pod evicted from n", "sigs.k8s.io.descheduler")
+NOBODY = "the log does not say who"
+
+
+@pytest.mark.parametrize(
+    ("events", "blamed"),
+    [
+        ([SCALE_DOWN], "cluster-autoscaler said"),
+        ([SCALE_DOWN, said("ScaleDownFailed", "failed", "cluster-autoscaler")], NOBODY),
+        ([DESCHEDULED], "descheduler said"),
+        ([said("EvictedByVPA", "to apply a recommendation", "vpa-updater")], "vpa-updater said"),
+        (
+            [
+                said("Preempted", "by a pod", "default-scheduler"),
+                said("TaintManagerEviction", "Cancelling deletion", "taints", uid=""),
+            ],
+            "default-scheduler said",
+        ),
+        (
+            [
+                PodStatusChanged(*names("low"), "Running", reason="PreemptionByScheduler"),
+                PodStatusChanged(*names("low"), "Running"),
+            ],
+            NOBODY,
+        ),
+    ],
+)
+def test_an_ending_is_blamed_on_whoever_ordered_it_and_did_not_take_it_back(events, blamed):
+    log = recording()
+    log.say("recorder", *events, PodRemoved(*names("low")))
+    assert all(is_about_placement(e.notice) for e in events if isinstance(e, NoticeObserved))
+    assert blamed in explained(log.entries, "pod/low").summary
+
+
+@pytest.mark.parametrize(("first_ms", "blamed"), [(1000, NOBODY), (9000, "taints said")])
+def test_a_notice_without_a_uid_is_not_held_against_a_younger_namesake(first_ms, blamed):
+    log = Transcript()
+    log.say("recorder", foreign("low", 1, created_ms=5000))
+    log.say(
+        "recorder", said("TaintManagerEviction", "Marking for deletion", "taints", "", first_ms)
+    )
+    log.say("recorder", PodRemoved(*names("low")))
+    assert blamed in explained(log.entries, "pod/low").summary
+
+
+def advice(*events):
+    log = Transcript()
+    log.say("recorder", application_declared(), *events)
+    return [each.partition(". ")[0] for each in texts(explained(log.entries, "pod/web").remedies)]
+
+
+def tainted(name, *keys):
+    return node_seen(name, taints=tuple(Taint(key, "NoSchedule") for key in keys))
+
+
+@pytest.mark.parametrize(
+    ("keys", "first"),
+    [
+        (["node.kubernetes.io/disk-pressure"], "Relieve the disk pressure on node n"),
+        (
+            ["node.kubernetes.io/not-ready", "gpu"],
+            "Make node n ready again, and tolerate the taint gpu:NoSchedule",
+        ),
+        (["ToBeDeletedByClusterAutoscaler"], "Add a node with room for 1 cpu."),
+    ],
+)
+def test_nobody_is_told_to_tolerate_a_sick_or_leaving_node(keys, first):
+    assert advice(tainted("n", *keys), foreign("web", 1000))[0] == first
+
+
+def test_the_control_plane_is_not_the_first_resort():
+    nodes = tainted("cp", "node-role.kubernetes.io/control-plane"), node_seen("n")
+    told = advice(*nodes, foreign("low", 4000, node="n"), foreign("web", 1000))
+    assert told[0] == "Remove the pod default/low"
+
+
+def test_a_daemon_sets_pod_is_neither_removed_nor_sent_to_another_node():
+    owner = Owner("DaemonSet", "agent", "uid-agent")
+    resident = foreign("agent", 3000, node="n", owner=owner)
+    told = advice(node_seen("n"), resident, foreign("web", 2000))
+    assert told == ["Lower its request to 1 cpu", "Add a node like n."]
+    own_node = (NodeTerm(fields=(Requirement("metadata.name", "In", ("n",)),)),)
+    web = foreign("web", 2000, owner=owner).pod
+    pinned = PodObserved(replace(web, spec=replace(web.spec, node_affinity=own_node)))
+    told = advice(node_seen("n"), node_seen("empty"), foreign("low", 4000, node="n"), pinned)
+    assert told == ["Remove the pod default/low"]

@@ -1,7 +1,7 @@
 """Who or what ended a pod, from the surest evidence down to the least sure."""
 
 from wakeline.events.base import RECORDER, Thing
-from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.pods import FINISHED_PHASES, Pod
 from wakeline.events.position import format_position
 from wakeline.events.types.cluster import PodBound, PodObserved, PodRemoved, PodStatusChanged
 from wakeline.events.types.evictions import EvictionOrdered, EvictionRefused
@@ -92,7 +92,7 @@ def _is_ending(step: Step) -> bool:
     event = step.event
     seen = event.pod if isinstance(event, PodObserved) else event
     if isinstance(seen, Pod | PodStatusChanged):
-        return seen.terminating or seen.phase in ("Succeeded", "Failed")
+        return seen.terminating or seen.phase in FINISHED_PHASES
     return isinstance(event, PodRemoved)
 
 
@@ -125,7 +125,14 @@ def _statuses(steps: list[Step]) -> list[Pod | PodStatusChanged]:
 
 
 def _reasons(case: Case) -> list[str]:
-    return [seen.reason for seen in _statuses(case.steps) if seen.reason]
+    """Kubernetes clears the reason of a disruption that did not happen after all."""
+    reasons: list[str] = []
+    for seen in _statuses(case.steps):
+        if seen.reason:
+            reasons.append(seen.reason)
+        elif not seen.terminating and seen.phase not in FINISHED_PHASES:
+            reasons.clear()
+    return reasons
 
 
 def _reported(case: Case, end: Step) -> str:
@@ -161,7 +168,11 @@ async def _inferred(case: Case, end: Step) -> str:
                 when = f"{duration(lead_ms)} earlier" if lead_ms >= 1000 else "at the same time"
                 return f"{suspect} was deleted {when}, and Kubernetes removed what depended on it"
     if facts and (owner := facts[-1].owner) and owner.kind != "WorkerSet":
-        case.find(f"its owner, {owner.kind} {owner.name}, may have scaled down or rolled out")
+        case.find(
+            f"it mirrored a static pod, whose manifest on {owner.name} may have changed or gone"
+            if owner.kind == "Node"
+            else f"its owner, {owner.kind} {owner.name}, may have deleted it, or been deleted"
+        )
     return ""
 
 

@@ -18,6 +18,22 @@ from wakeline.services.forensics.words import amount, listed, taint_text
 from wakeline.services.scheduler.fit import reasons
 
 _CORDON = "node.kubernetes.io/unschedulable"
+# Kubernetes sets these for a node's conditions. Tolerating one does not make the node work.
+_CURES = {
+    "node.kubernetes.io/not-ready": "make node {} ready again",
+    "node.kubernetes.io/unreachable": "make node {} ready again",
+    "node.kubernetes.io/disk-pressure": "relieve the disk pressure on node {}",
+    "node.kubernetes.io/memory-pressure": "relieve the memory pressure on node {}",
+    "node.kubernetes.io/pid-pressure": "relieve the PID pressure on node {}",
+    "node.kubernetes.io/network-unavailable": "mend the network of node {}",
+    "node.cloudprovider.kubernetes.io/uninitialized": "wait for node {} to be initialized",
+}
+_OF_LEAVING_NODES = (
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupted",
+    "node.kubernetes.io/out-of-service",
+)
+_CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 # A deeper cut in a request counts as two changes.
 _SLIGHT_CUT = 0.25
 _MOST_CHANGES = 8
@@ -43,11 +59,12 @@ class Plan:
     removed: list[PodState] = field(default_factory=list)
     # The largest share by which a request was lowered.
     cut: float = 0
+    on_control_plane: bool = False
 
     @property
     def size(self) -> tuple[int, int, int]:
         highest = max((pod.fact.spec.priority for pod in self.removed), default=0)
-        changes = len(self.changes) + (self.cut > _SLIGHT_CUT)
+        changes = len(self.changes) + (self.cut > _SLIGHT_CUT) + 2 * self.on_control_plane
         return changes + len(self.removed), len(self.removed), highest
 
 
@@ -68,21 +85,28 @@ def refusals(trial: Trial, pod: Pod) -> dict[str, list[str]]:
 def best_plan(trial: Trial, pod: Pod, nodes: list[str]) -> Plan | None:
     """Of the first of these nodes, only the likeliest few are tried."""
     likely = sorted(nodes[:_NODES_RANKED], key=lambda name: _fewest_to_remove(trial, pod, name))
-    plans = [plan for name in likely[:_NODES_TRIED] if (plan := plan_for(trial, pod, name))]
+    tried = (plan_for(trial, pod, name, spare_daemons=True) for name in likely[:_NODES_TRIED])
+    plans = [plan for plan in tried if plan]
     return min(plans, key=lambda plan: plan.size, default=None)
 
 
-def plan_for(trial: Trial, pod: Pod, name: str) -> Plan | None:
+def plan_for(trial: Trial, pod: Pod, name: str, *, spare_daemons: bool = False) -> Plan | None:
+    """A DaemonSet's pod or a static one comes straight back, so advice must spare those."""
     plan, node = Plan(name, pod), trial.state.cluster.nodes[name].fact
+    plan.on_control_plane = any(each.key == _CONTROL_PLANE for each in untolerated(pod.spec, node))
     for _ in range(_MOST_CHANGES):
         code = trial.fitter.why_not(plan.pod, name)
         if not code:
             return plan
-        if code not in reasons.LASTING and (removed := _who_must_go(trial, plan.pod, node)):
+        lasts = code in reasons.LASTING
+        if not lasts and (removed := _who_must_go(trial, plan.pod, node, spare_daemons)):
             plan.removed = removed
             return plan
         mended = _mend(plan.pod.spec, node, code) or _mend_behind_room(trial, plan.pod, node)
-        if mended is None:
+        # A DaemonSet's pod is of no use on any node but its own.
+        if mended is None or (
+            _is_daemon(pod) and mended[0].node_affinity != pod.spec.node_affinity
+        ):
             return None
         plan.pod = replace(plan.pod, spec=mended[0])
         plan.changes.append(mended[1])
@@ -114,9 +138,12 @@ def _mend(spec: PodSpec, node: Node, code: str) -> tuple[PodSpec, str] | None:
         return replace(spec, tolerations=lifted), f"uncordon node {node.name}"
     if code == reasons.TAINT and (taints := untolerated(spec, node)):
         more = tuple(Toleration(each.key, "Equal", each.value, each.effect) for each in taints)
-        change = f"tolerate the taint {listed([taint_text(each) for each in taints])}"
-        if any(each.key.endswith(("/not-ready", "/unreachable")) for each in taints):
-            change = f"make node {node.name} ready again"
+        if any(each.key in _OF_LEAVING_NODES for each in taints):
+            return None
+        changes = [_CURES[each.key].format(node.name) for each in taints if each.key in _CURES]
+        if chosen := [taint_text(each) for each in taints if each.key not in _CURES]:
+            changes.append(f"tolerate the taint {listed(chosen)}")
+        change = ", and ".join(dict.fromkeys(changes))
         return replace(spec, tolerations=(*spec.tolerations, *more)), change
     if code == reasons.NODE_AFFINITY:
         met = {key: v for key, v in spec.node_selector.items() if node.labels.get(key) == v}
@@ -147,15 +174,19 @@ def _mend_behind_room(trial: Trial, pod: Pod, node: Node) -> tuple[PodSpec, str]
     return _mend(pod.spec, node, code)
 
 
-def _who_must_go(trial: Trial, pod: Pod, node: Node) -> list[PodState]:
+def _who_must_go(trial: Trial, pod: Pod, node: Node, spare_daemons: bool) -> list[PodState]:
     """Take away all suspects, then put back each that the pod can live with."""
     fitter = trial.fitter
-    suspects = {each.fact.uid: each for each in trial.residents(node.name)}
+
+    def may_go(each: PodState) -> bool:
+        return not spare_daemons or each.fact.terminating or not _is_daemon(each.fact)
+
+    suspects = {each.fact.uid: each for each in filter(may_go, trial.residents(node.name))}
     for each in suspects.values():
         fitter.hide(each)
     code = fitter.why_not(pod, node.name)
     if code in (reasons.POD_ANTI_AFFINITY, reasons.RESIDENT_ANTI_AFFINITY, reasons.CLAIM_IN_USE):
-        for each in islice(_at_odds_with(trial, pod), _MOST_SUSPECTS):
+        for each in islice(filter(may_go, _at_odds_with(trial, pod)), _MOST_SUSPECTS):
             if suspects.setdefault(each.fact.uid, each).node != node.name:
                 fitter.hide(each)
         code = fitter.why_not(pod, node.name)
@@ -187,8 +218,11 @@ def _dearness(resident: PodState, pod: Pod) -> tuple[bool, bool, float, int, str
     """Those that are best kept: not leaving anyway, a DaemonSet's, and of little help."""
     fact, asked = resident.fact, pod.spec.requests
     helps = sum(min(fact.spec.requests.get(name, 0) / n, 1) for name, n in asked.items() if n)
-    returns = fact.owner is not None and fact.owner.kind in ("DaemonSet", "Node")
-    return not fact.terminating, returns, -helps, fact.spec.priority, fact.name
+    return not fact.terminating, _is_daemon(fact), -helps, fact.spec.priority, fact.name
+
+
+def _is_daemon(pod: Pod) -> bool:
+    return pod.owner is not None and pod.owner.kind in ("DaemonSet", "Node")
 
 
 def _fewest_to_remove(trial: Trial, pod: Pod, node: str) -> float:

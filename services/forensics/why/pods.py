@@ -15,7 +15,13 @@ from wakeline.services.forensics.status import blockers
 from wakeline.services.forensics.why.case import Case
 from wakeline.services.forensics.why.endings import explain_absence, explain_end
 from wakeline.services.forensics.why.holds import explain_hold
-from wakeline.services.forensics.why.notices import ENDING, PLACING, WAITING, last_notice, quoted
+from wakeline.services.forensics.why.notices import (
+    PLACING,
+    WAITING,
+    ending_notice,
+    last_notice,
+    quoted,
+)
 from wakeline.services.forensics.words import amount, counted, duration, listed
 from wakeline.services.reading.moments import format_time
 
@@ -31,7 +37,7 @@ async def explain_pod(case: Case) -> None:
     pod = state.cluster.pods.get(case.thing.uid)
     if pod is None and isinstance(case.steps[-1].event, CreateExpected):
         case.conclude("expected", f"{case.thing} is being created, and the shim has yet to see it")
-    elif pod is None and last_notice(case, ENDING):
+    elif pod is None and ending_notice(case):
         await explain_end(case, "gone")
     elif pod is None:
         await explain_absence(case, state)

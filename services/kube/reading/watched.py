@@ -66,7 +66,8 @@ def read_notice(raw: Raw | bytes) -> Notice:
 
 
 def is_about_placement(notice: Notice) -> bool:
-    return _ON_PLACEMENT.search(notice.reason) is not None
+    # The descheduler gives the name of its strategy as the reason.
+    return _ON_PLACEMENT.search(notice.reason) is not None or "descheduler" in notice.source
 
 
 def read_watched(resource: Resource, raw: Raw | bytes) -> WatchedObject:
