@@ -14,6 +14,8 @@ from wakeline.services.export.vocabulary import KEYS, RESOURCES, STRUCTURAL_WORD
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 # All but ASCII's punctuation, spaces and controls.
 _WORD = re.compile(rf"({_UUID})(?![0-9a-zA-Z])|[^\x00-/:-@\[-`{{-\x7f]+")
+# How the name of a WorkerSet's pod ends: its replica, its host, and a hash of the set's UID.
+_SLOT = re.compile(r"(-[0-9]{1,6}(?:-h[0-9]{1,6})?-)([0-9a-f]{5})$")
 _TOKEN = re.compile(r"""[^ \t\r\n,;()\[\]{}'"`=]+""")
 _FIGURE = re.compile(r"-?[0-9]{1,6}(?:[./][0-9]{1,6})?(?:[KMGTP]i|[mkMGTs%]|ms)?")
 _HUGE_PAGES = re.compile(r"hugepages-[0-9]{1,4}[KMG]i")
@@ -28,6 +30,12 @@ class Pseudonyms:
         self._taken: set[str] = set()
         # Names that would pass for ordinary words or figures in a message.
         self._in_disguise: set[str] = set()
+        self._set_hashes: set[str] = set()
+
+    def learn_worker(self, pod_name: str) -> None:
+        """Readers take a worker's replica and host from its name, so those numbers must stay."""
+        if slot := _SLOT.search(pod_name):
+            self._set_hashes.add(slot[2])
 
     def name(self, name: str) -> str:
         if len(name) >= _SHORTEST_NAME_IN_PROSE and _is_plain(name):
@@ -62,6 +70,9 @@ class Pseudonyms:
         return hidden + found[0][len(token) :]
 
     def _replace(self, text: str) -> str:
+        if (slot := _SLOT.search(text)) and slot[2] in self._set_hashes:
+            head = _WORD.sub(self._word, text[: slot.start()])
+            return head + slot[1] + self.opaque(slot[2])[:5]
         return _WORD.sub(self._word, text)
 
     def _word(self, found: re.Match[str]) -> str:

@@ -13,7 +13,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from wakeline.events.base import Event
-from wakeline.events.facts.membership import TaskGroup
+from wakeline.events.facts.membership import BY_WORKER_SET, TaskGroup
 from wakeline.events.facts.models import Model, Version
 from wakeline.events.facts.pods import HostPort, PodSpec
 from wakeline.events.facts.queues import RuleFilter, RuleStep
@@ -25,6 +25,7 @@ from wakeline.events.log.interface import Entry
 from wakeline.events.position import is_position
 from wakeline.events.record import Record, decode_events_leniently, decode_record
 from wakeline.events.types.cluster import PodObserved
+from wakeline.events.types.workers import CreateExpected
 from wakeline.projections.queue_tree import NOBODY
 from wakeline.services.export.pseudonyms import Pseudonyms
 
@@ -70,11 +71,16 @@ class Redactor:
         """Patterns and comparisons cannot be renamed, so learn what they will be applied to."""
         keys = _COMPARED_KEY.findall(entry.data)
         self._compared_keys.update(key.decode(errors="replace") for key in keys)
-        if b'"membership"' in entry.data and (record := decode_record(entry.data)):
-            for event in _events_of(record) or ():
-                if isinstance(event, PodObserved):
-                    self._users.add(event.pod.spec.membership.user or NOBODY)
-                    self._groups.update(event.pod.spec.membership.groups)
+        record = decode_record(entry.data)
+        for event in (record and _events_of(record)) or ():
+            if isinstance(event, CreateExpected):
+                self.names.learn_worker(event.pod_name)
+            elif isinstance(event, PodObserved):
+                pod = event.pod
+                self._users.add(pod.spec.membership.user or NOBODY)
+                self._groups.update(pod.spec.membership.groups)
+                if pod.owner and pod.owner.kind == BY_WORKER_SET:
+                    self.names.learn_worker(pod.name)
 
     def entry(self, entry: Entry) -> Entry:
         """What did not count, or could not be read, stays so, and keeps none of its content."""

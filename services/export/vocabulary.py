@@ -30,7 +30,7 @@ KEYS = _listed(
     node.kubernetes.io/disk-pressure node.kubernetes.io/pid-pressure
     node-role.kubernetes.io/control-plane nvidia.com/gpu wakeline.dev/application
     wakeline.dev/gang wakeline.dev/gang-size wakeline.dev/group wakeline.dev/queue
-    wakeline.dev/workerset
+    wakeline.dev/workerset wakeline.dev/workerset-uid wakeline.dev/template
     """
 )
 
@@ -44,8 +44,8 @@ WORDS = STRUCTURAL_WORDS | _listed(
     apply archive are as asked asks assigned at attachlimit audit autoscaled autoscaler
     autoscaling available away awselasticblockstore azuredisk b back back-reference badrequest
     batch be because become been before began being belongs below best between bind binding
-    bindrefused binds binpacking bits block blockownerdeletion bookmark bound bounds brake but
-    by bytes call called came camel can cancelling candidates cannot capabilities capability
+    bindrefused binds binpacking bits block blockownerdeletion bookmark bound bounds brake broke
+    but by bytes call called came camel can cancelling candidates cannot capabilities capability
     carried carry cbaseloader change changed changes character characters check checksum child
     childtemplate choice cinder circle claim claimed claiming claiminuse claimmissing claimref
     claims claimunbound claimunusable class cluster cluster-autoscaler clusterip come comes
@@ -62,8 +62,8 @@ WORDS = STRUCTURAL_WORDS | _listed(
     enabled ended enforced enough entry env environment ephemeral equal era eras escape event
     events ever evict evicted evicting eviction evictionbyevictionapi evictions exactly exceed
     exceeded exceeds exist existing exists expanded experiment experiments expired exponent
-    expression f failed failedscheduling fair false fell fence fetch fifo file files filter
-    finalizer finalizers find fingerprint finished first fit fits fitter fixed flight
+    expression f failed failedscheduling fair false fault fell fence fetch fifo file files
+    filter finalizer finalizers find fingerprint finished first fit fits fitter fixed flight
     flinkdeployment folder folders followed for forbidden force forgotten form found fraction
     free from fsspec g gang gangdoesnotfit gangincomplete gangreleased gangreleasing
     gangschedulingstyle gangtimedout gangtoolarge gates gave gcepersistentdisk generation gi
@@ -90,7 +90,7 @@ WORDS = STRUCTURAL_WORDS | _listed(
     ownerreferences p pack packing parameters parent part partition partitions past path pending
     percent permission persistent persistentvolume persistentvolumeclaim persistentvolumeclaims
     persistentvolumes phase pi pipeline pipelines place placed placeholdertimeoutinseconds
-    placement placementrules planner pod podaffinity podantiaffinity poddisruptionbudget
+    placement placementrules planner please pod podaffinity podantiaffinity poddisruptionbudget
     poddisruptionbudgets podgroup podgroupmissing podgroups podgroups.scheduling.volcano.sh
     podgroups.scheduling.x-k8s.io podmetrics podresizepending pods podscheduled policy pool port
     ports portworxvolume posix preempted preempting preemption preemptionbyscheduler preemptor
@@ -120,7 +120,7 @@ WORDS = STRUCTURAL_WORDS | _listed(
     terminating terminationbykubelet text than that the them then there these thing this three
     threshold through ti time timed timeout to together tolerations too took toomanyapplications
     topology topologyspreadconstraints traceback traceparent tried trigger triggered
-    triggeredscaleup trimming trouble true twice two type u udp uid unbound unclaimed under
+    triggeredscaleup trimming trouble true try twice two type u udp uid unbound unclaimed under
     unexpectedadmissionerror unicode unknown unknownnode unknownqueue unlimited unloaded
     unloading unschedulable unsupported unsupportedconstraint untolerated untoleratedtaint up
     uri us usage use used user usergroupresolver users uses using v valid value values vcore

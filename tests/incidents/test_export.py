@@ -80,3 +80,12 @@ def test_what_can_be_read_of_a_damaged_file_is_saved(tmp_path):
     assert result.returncode == 1 and 0 < last < 200
     assert f"at record {last + 1}" in result.stderr
     assert ask("replay", "--log", saved, cwd=tmp_path)["position"] == f"{last}.0"
+
+
+@pytest.mark.real
+def test_a_log_on_nats_exports_to_the_same_state(tmp_path):
+    demo = run("demo", "lost-models", cwd=tmp_path)
+    assert demo.returncode == 0 and "private nats-server" in demo.stderr
+    digest = ask("export", "copy.db", cwd=tmp_path)["digest"]
+    assert digest in demo.stdout
+    assert ask("replay", "--log", "copy.db", cwd=tmp_path) == ask("replay", cwd=tmp_path)

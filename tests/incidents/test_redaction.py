@@ -96,11 +96,10 @@ def test_records_that_do_not_count_or_cannot_be_read_leak_nothing_and_stay_so():
 
 def shape(value):
     """Numbers and structure, without text or order."""
-    if isinstance(value, dict):
-        return sorted(map(repr, map(shape, value.values())))
-    if isinstance(value, list):
-        return sorted(map(repr, map(shape, value)))
-    return bool(value) if isinstance(value, str) else value
+    if isinstance(value, dict | list):
+        parts = value.values() if isinstance(value, dict) else value
+        return f"[{' '.join(sorted(map(shape, parts)))}]"
+    return "text" if value and isinstance(value, str) else repr(value)
 
 
 def report(state):

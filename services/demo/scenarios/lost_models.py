@@ -9,7 +9,7 @@ from wakeline.services.demo.stage import Stage
 from wakeline.services.simulation.serving import add_server, model
 
 _KEPT, _DELETED = "iris", ("old-a", "old-b", "old-c")
-_SERVER = "mlserver-0"
+_SERVER = "ml-0"
 
 
 async def play(stage: Stage) -> None:
@@ -48,6 +48,7 @@ async def play(stage: Stage) -> None:
         f"The server holds {len(server.loaded())} models, and Kubernetes says of {_KEPT}: "
         f"{_said(stage)}.",
     )
+    stage.say("The gate holds what is left of the deleted models, until the agent has removed it.")
     await world.until(server.loaded)
     await world.settle()
     steps += stage.show(ReplicaObserved, ReplicaRemoved, ModelRemoved)
