@@ -34,8 +34,16 @@ WATCH_FRAMES = """ms => new Promise(resolve => {
 
 
 def measure(page, seconds, act):
+    tools = page.context.new_cdp_session(page)
+    tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def cpu_s():
+        """Of the page's main thread. Other work on the machine does not add to it."""
+        metrics = tools.send("Performance.getMetrics")["metrics"]
+        return next(each["value"] for each in metrics if each["name"] == "TaskDuration")
+
     watching = page.evaluate_handle(f"ms => ({{done: ({WATCH_FRAMES})(ms)}})", seconds * 1000)
-    began = time.monotonic()
+    began, cpu_before_s = time.monotonic(), cpu_s()
     while (share := (time.monotonic() - began) / seconds) < 1:
         act(share)
     seen = watching.evaluate("watching => watching.done")
@@ -45,6 +53,7 @@ def measure(page, seconds, act):
         "median_ms": round(statistics.median(gaps), 1),
         "p95_ms": round(gaps[int(len(gaps) * 0.95)], 1),
         "worst_ms": round(gaps[-1], 1),
+        "cpu_per_frame_ms": round((cpu_s() - cpu_before_s) * 1000 / len(gaps), 1),
         "states_shown": len(seen["answers"]),
         "answer_median_ms": round(statistics.median(seen["answers"])) if seen["answers"] else None,
     }

@@ -9,18 +9,19 @@ _SILENT_AFTER_S = 5
 
 
 class Hearing:
-    def __init__(self, log: Log) -> None:
+    """A log that `may_be_saved` raises no alarm until a first heartbeat shows that it is live."""
+
+    def __init__(self, log: Log, *, may_be_saved: bool) -> None:
         self._now_s = asyncio.get_running_loop().time
         self._heard_s: dict[str, float] = {}
         self._since_s = self._now_s()
         self._suspects: set[str] = set()
-        self._is_file = hasattr(log, "path")
+        self._may_be_saved = may_be_saved
         log.on_beat(self._hear)
 
     def silent_writers(self, state: State) -> list[str]:
         """One must be silent at two calls in a row, since this process may have been too busy."""
-        if self._is_file and not self._heard_s:
-            # A saved log never had any.
+        if self._may_be_saved and not self._heard_s:
             return []
         since_s = self._now_s() - _SILENT_AFTER_S
         before = self._suspects

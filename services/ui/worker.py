@@ -14,7 +14,7 @@ import uvloop
 
 from wakeline.events.errors import InputError, WakelineError
 from wakeline.services.cli.asking import index_dir
-from wakeline.services.cli.location import log_for_reading
+from wakeline.services.cli.location import demo_options, log_for_reading, remembered
 from wakeline.services.cli.options import LogOptions
 from wakeline.services.forensics.finding import UnknownName
 from wakeline.services.forensics.indexed import IndexedLog, open_indexed
@@ -84,8 +84,10 @@ class Answerer:
             await self._indexed.refresh()
             return
         async with AsyncExitStack() as opening:
-            log = await opening.enter_async_context(log_for_reading(self._where))
-            self._hearing = Hearing(log)
+            is_demo = self._where.log is None and not remembered(self._where)
+            where = demo_options(self._where.data_dir) if is_demo else self._where
+            log = await opening.enter_async_context(log_for_reading(where))
+            self._hearing = Hearing(log, may_be_saved=is_demo or hasattr(log, "path"))
             large = (await log.bounds()).stored_bytes >= _WORTH_KEEPING_BYTES
             self._indexed = await opening.enter_async_context(
                 open_indexed(log, index_dir(self._where) if large else None, self._note_progress)

@@ -2,6 +2,7 @@
 
 import asyncio
 import http.client
+import itertools
 import json
 import re
 import socket
@@ -13,8 +14,11 @@ import psutil
 import pytest
 
 from support.browser import page_address, ui
+from support.child import Child
+from support.handwritten import HandwrittenLog
 from support.programs import until
-from support.services import Services, run
+from support.services import WAKELINE, Services, environment, run
+from support.traced import Collector
 from wakeline.events.errors import InputError
 from wakeline.services.cli import paging
 from wakeline.services.cli.options import LogOptions
@@ -103,6 +107,25 @@ def test_the_server_guards_the_log_and_changes_nothing(incident_file, tmp_path):
         assert not reader.is_running()
         assert "Traceback" not in child.output()
     assert incident_file.read_bytes() == before
+
+
+def test_ui_exports_traces(tmp_path):
+    log, numbers = HandwrittenLog(tmp_path / "log.db"), itertools.count()
+    with Collector() as collector:
+        variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_BSP_SCHEDULE_DELAY": "50"}
+        with ui(log.address, tmp_path, **variables):
+            until("a span", lambda: log.pod(f"web-{next(numbers)}") or collector.ids())
+
+
+@pytest.mark.real
+def test_the_demo_log_is_found(tmp_path):
+    assert run("demo", "--data-dir", tmp_path).returncode == 0
+    command = [*WAKELINE, "ui", "--data-dir", tmp_path, "--listen", "0"]
+    with Child(command, tmp_path / "ui.log", environment()) as child:
+        url = page_address(child)
+        assert answered(url, "/api/overview")["nodes"]["names"]
+        assert child.terminate() == 0
+        assert child.output().count("Reading the demo's log") == 1
 
 
 async def test_the_reader_ends_when_nobody_asks(incident_file, tmp_path):

@@ -75,7 +75,7 @@ function draw() {
   const pen = canvas.getContext("2d");
   pen.scale(devicePixelRatio, devicePixelRatio);
   const box = (index) => [Math.round((index % columns) * width), Math.floor(index / columns) * height, Math.floor(width) - gap, height - gap];
-  pen.font = `11px ${getComputedStyle(document.body).fontFamily}`;
+  pen.font = `${Math.min(11, height)}px ${getComputedStyle(document.body).fontFamily}`;
   Object.assign(pen, { textAlign: "center", textBaseline: "middle" });
   for (const [colour, indexes] of Map.groupBy(nodes.names.keys(), colourOf)) {
     pen.fillStyle = palette[colour === "card" ? "line" : colour];

@@ -3,7 +3,7 @@
 import { linkTo, pageOf } from "./address.js";
 import { stepChart } from "./chart.js";
 import { h, percentOf } from "./dom.js";
-import { capital, isoTime, sum, timeOfDay } from "./format.js";
+import { capital, isoTime, number, sum, timeOfDay } from "./format.js";
 
 const FIRST = ["controller", "shim", "scheduler"];
 const CLAIMS = ["start", "restart", "takeover"];
@@ -39,9 +39,11 @@ export function drawLanes({ marks, points }, range, shareOf, widthPx) {
     lanes.push([h("span.muted", `${writers.length - MOST_LANES} more`), h("div.track", drawn(others))]);
   }
   const ofLog = marks.filter((mark) => OF_THE_LOG.includes(mark.kind));
-  if (ofLog.length) lanes.push([h("span.muted", "eras and brake"), h("div.track", drawn(ofLog))]);
-  const waiting = stepChart(points, (point) => sum(Object.values(point.waiting)), shareOf, { look: "warn" });
-  lanes.push([h("span.muted.tall", "waiting pods"), h("div.track.tall", waiting)]);
+  if (ofLog.length) lanes.push([h("span.muted", "the log"), h("div.track", drawn(ofLog))]);
+  const waitingAt = (point) => sum(Object.values(point.waiting));
+  const waiting = stepChart(points, waitingAt, shareOf, { look: "warn" });
+  const peak = number(Math.max(0, ...points.map(waitingAt)));
+  lanes.push([h("span.muted.tall", `waiting, 0 to ${peak}`), h("div.track.tall", waiting)]);
   const kinds = new Set(marks.map((mark) => mark.kind));
   return {
     names: lanes.map(([name]) => name),

@@ -26,6 +26,8 @@ let viewTookMs = 0;
 let shown = { view: null, asked: null };
 let timelineRange = null;
 
+// A growing log must not take away text that is being copied, or a link in the middle of a click.
+const isInHand = () => !getSelection().isCollapsed || view.matches(":active");
 const rangeAsked = () => JSON.stringify(address.pick("from", "to"));
 
 const loadTimeline = coalesced(async () => {
@@ -61,24 +63,25 @@ const loadView = coalesced(async () => {
       : ["overview", overview];
   const asked = JSON.stringify([parameters, log.extent.log_id, timelineRange]);
   if (asked === shown.asked) {
-    // A growing log must not take away text that the reader is about to copy.
-    if (shown.version === log.version || !getSelection().isCollapsed) return;
+    if (shown.version === log.version || isInHand()) return;
     // A past moment never changes, but the charts' axis does.
     if (shown.past) return redraw();
   }
   const [began, key] = [performance.now(), address.viewKey()];
   const [version, endMs] = [log.version, log.extent.last_ms];
-  view.setAttribute("aria-busy", true);
+  const onlyGrew = asked === shown.asked;
+  setBusy(!onlyGrew);
   const reply = await ask(question, parameters);
   viewTookMs = performance.now() - began;
   if (reply.status === NEEDS_TOKEN) return askForToken();
   if (!log || key !== address.viewKey()) return void (shown.asked = null);
+  if (onlyGrew && isInHand()) return;
   const settled = reply.status === 200;
   if (isPassing(reply) && key === shown.view) return void (shown.asked = null);
   if (settled) timeline.locate(parameters.at, reply.body.moment);
   const progress = reply.status === INDEXING && indexing(reply.body.indexing);
   fill(view, settled ? render(reply.body, log) : progress || failure(reply));
-  view.removeAttribute("aria-busy");
+  setBusy(false);
   document.title = visible([parameters.thing ?? parameters.waiting, "Wakeline"].filter(Boolean).join(" · "));
   if (shown.view && key !== shown.view) {
     scrollTo(0, 0);
@@ -89,6 +92,11 @@ const loadView = coalesced(async () => {
   timeline.moveCursors();
 });
 
+function setBusy(busy) {
+  view.setAttribute("aria-busy", busy);
+  byId("busy").classList.toggle("on", busy);
+}
+
 function redraw() {
   shown.version = log.version;
   if (shown.render === overview) fill(view, overview(shown.past, log));
@@ -97,7 +105,7 @@ function redraw() {
 
 function showInstead(content) {
   shown = { view: null, asked: null };
-  view.removeAttribute("aria-busy");
+  setBusy(false);
   if (view.textContent !== content.textContent) fill(view, content);
 }
 
@@ -117,7 +125,7 @@ function askForToken() {
   [signingIn, log] = [true, null];
   byId("timeline").hidden = true;
   shown = { view: null, asked: null };
-  view.removeAttribute("aria-busy");
+  setBusy(false);
   const signedIn = () => {
     signingIn = false;
     loadTimeline();

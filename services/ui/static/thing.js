@@ -2,7 +2,7 @@
 
 import { get, linkTo, OVERVIEW, pageOf } from "./address.js";
 import { card, h, prose, quiet } from "./dom.js";
-import { amount, comparePositions, counted } from "./format.js";
+import { amount, comparePositions, counted, dayAndTime } from "./format.js";
 import { eventRow, linked, thingLink } from "./parts.js";
 import { waterfall } from "./waterfall.js";
 
@@ -58,6 +58,7 @@ function flattened(fields, prefix) {
   return Object.entries(fields).flatMap(([key, value]) => {
     if (value === null || value === "" || value.length === 0) return [];
     if (value.constructor === Object && prefix.split(".").length < 4) return flattened(value, `${prefix}${key}.`);
+    if (key === "created_ms") return value ? [[`${prefix}created`, dayAndTime(value)]] : [];
     const isAmount = typeof value === "number" && AMOUNTS.includes(prefix.slice(0, -1));
     const text = isAmount ? amount(key, value) : typeof value === "object" ? JSON.stringify(value) : String(value);
     return [[prefix + key, text]];

@@ -14,12 +14,11 @@ const slider = byId("slider");
 const field = byId("moment");
 let log = null;
 let range = { from: 0, to: 1 };
-// The server's word on where the moment `at` lies.
-let located = { at: undefined };
+// The position and time of what the view shows, which can lag behind the slider.
+let located = {};
 let typing = false;
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
-const here = () => (located.at === get("at") ? located : null);
 export const shareOf = (ms) => clamp((ms - range.from) / (range.to - range.from), 0, 1);
 
 export function show(newest) {
@@ -40,7 +39,7 @@ export function show(newest) {
 }
 
 export function locate(at, moment) {
-  located = { at, ...moment };
+  located = moment;
   // An age such as "10m ago" would mean another moment to whoever gets the link.
   if (at && at === get("at") && !EXACT_TIME.test(at) && !POSITION.test(at)) {
     go({ at: isoTime(moment.time_ms) });
@@ -56,7 +55,7 @@ export function moveCursors() {
     cursor.hidden = ms < range.from || Math.min(ms, log.extent.last_ms) > range.to;
   }
   if (!typing) field.value = dayAndTime(ms);
-  if (here()) byId("position").textContent = `position ${located.position}`;
+  if (located.position) byId("position").textContent = `position ${located.position}`;
   byId("follow").setAttribute("aria-pressed", !get("at"));
   slider.setAttribute("aria-valuenow", clamp(ms, log.extent.first_ms, log.extent.last_ms));
   slider.setAttribute("aria-valuetext", `${dayAndTime(ms)} UTC`);
