@@ -4,12 +4,15 @@ Silence is counted in echoes of our own beats, not in seconds. A process that wa
 busy or cut off hears no echoes, so it never concludes that someone else has died.
 """
 
+from collections import deque
 from collections.abc import Callable
 
 from wakeline.events.log.interface import Log
 
 BEAT_EVERY_S = 0.3
 SILENT_AFTER_ECHOES = 8
+# A slow link still gives echoes, but a burst of old ones after an outage cannot add up to silence.
+_BEATS_IN_FLIGHT = 3
 STANDING_BY = "-"
 
 
@@ -22,15 +25,15 @@ class Pulse:
         self._process_id = process_id
         self._wake = wake
         self._sent = 0
-        self._awaited = ""
+        self._awaited: deque[str] = deque(maxlen=_BEATS_IN_FLIGHT)
         self._echoes = 0
         self._heard: dict[str, tuple[str, int]] = {}
         log.on_beat(self._hear)
 
     async def beat(self, term: str) -> None:
         self._sent += 1
-        self._awaited = f"{term} {self._process_id}.{self._sent}"
-        await self._log.beat(self._writer, self._awaited)
+        self._awaited.append(f"{term} {self._process_id}.{self._sent}")
+        await self._log.beat(self._writer, self._awaited[-1])
 
     def silent(self, writer: str, term: str) -> bool:
         """Whether this term has been quiet for too long, counting from the first time of asking."""
@@ -41,8 +44,8 @@ class Pulse:
         return self._echoes - heard_at >= SILENT_AFTER_ECHOES
 
     def _hear(self, writer: str, token: str) -> None:
-        if token == self._awaited:
-            self._awaited = ""
+        if token in self._awaited:
+            self._awaited.remove(token)
             self._echoes += 1
             self._wake()
         term = token.partition(" ")[0]

@@ -12,6 +12,7 @@ from wakeline.services.kube.interface import NODES, PODS, Unavailable
 from wakeline.services.kube.mirrors import NodeMirror
 from wakeline.services.runtime.eras import set_brake
 from wakeline.services.runtime.host import Host
+from wakeline.services.runtime.pulse import BEAT_EVERY_S, Pulse
 from wakeline.services.runtime.sync import Feed, Kind, synchronize
 from wakeline.services.simulation.world import World
 
@@ -196,3 +197,21 @@ async def test_a_service_with_no_role_waits_for_a_writer_to_start_the_missing_er
     assert reader.follower.state.digest() == digest
     reader.stop()
     await reading
+
+
+@story
+async def test_silence_is_heard_over_a_link_slower_than_a_beat():
+    class SlowLink:
+        def on_beat(self, listener):
+            self.listener = listener
+
+        async def beat(self, writer, token):
+            asyncio.get_running_loop().call_later(0.7, self.listener, writer, token)
+
+    pulse = Pulse(SlowLink(), "shim", "standby", wake=lambda: None)
+    verdicts = []
+    for _ in range(12):
+        verdicts.append(pulse.silent("shim", "leader"))
+        await pulse.beat("-")
+        await asyncio.sleep(BEAT_EVERY_S)
+    assert verdicts == [False] * 10 + [True] * 2
