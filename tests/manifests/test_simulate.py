@@ -9,7 +9,7 @@ from support.objects import node, pod
 from support.services import run
 from wakeline.events.errors import InputError
 from wakeline.services.cli.commands.simulate import command
-from wakeline.services.cli.options import Format
+from wakeline.services.cli.options import Format, LogOptions
 
 NODES = [node("n1", 4), node("n2", 4)]
 
@@ -43,7 +43,12 @@ def simulate(tmp_path, capsys):
         path.write_text(yaml.safe_dump_all(objects, sort_keys=False))
         if queues:
             (tmp_path / "queues").write_text(queues)
-        command(files=[str(path)], queues=queues and tmp_path / "queues", output=Format.JSON)
+        command(
+            LogOptions(),
+            files=[str(path)],
+            queues=queues and tmp_path / "queues",
+            output=Format.JSON,
+        )
         out, simulate.notices = capsys.readouterr()
         simulate.report = json.loads(out)
         simulate.pods = {each["name"]: each for each in simulate.report["pods"]}

@@ -87,6 +87,8 @@ def _check_target(path: Path, log: Log, *, force: bool) -> None:
             raise InputError(f"{path} is the log that is being read. Choose another name.")
     if os.path.exists(path) and not os.path.isfile(path):
         raise InputError(f"{path} is not a regular file. Name one, or - for standard output.")
+    if not os.path.isdir(path.parent):
+        raise InputError(f"There is no folder {path.parent} to write {path.name} in.")
     if os.path.lexists(path) and not force:
         raise InputError(f"{path} exists already. Choose another name, or pass --force.")
     if os.path.exists(f"{path}-wal") and os.path.getsize(f"{path}-wal"):
