@@ -29,6 +29,8 @@ from wakeline.services.kube.reading.pod_shape import Spec
 Texts = Mapping[str, str]
 
 LARGEST_GANG = 100_000
+# One pod's annotation makes the scheduler fit this many members, and it cannot pause meanwhile.
+_MOST_TASK_MEMBERS = 5000
 _LONGEST_NAME = 253
 _LONGEST_JSON = 64 * 1024
 _LONGEST_TIMEOUT_S = 365 * 24 * 3600
@@ -84,13 +86,14 @@ def read_membership(labels: Texts, annotations: Texts) -> Membership:
         or labels.get("queue")
         or ""
     )[:1024]
-    user, groups = labels.get("yunikorn.apache.org/username", ""), ()
+    user = labels.get("yunikorn.apache.org/username", "")
+    groups: tuple[str, ...] = ()
     try:
         if _USER in annotations:
-            return Membership(queue, *_user(annotations[_USER]), _gang(labels, annotations))
+            user, groups = _user(annotations[_USER])
         return Membership(queue, user, groups, _gang(labels, annotations))
     except _Malformed as fault:
-        return Membership(queue, problem=str(fault))
+        return Membership(queue, user, groups, problem=str(fault))
 
 
 def _user(text: str) -> tuple[str, tuple[str, ...]]:
@@ -145,8 +148,8 @@ def _task_groups(text: str) -> tuple[TaskGroup, ...]:
     groups = msgspec.json.decode(text, type=list[_TaskGroup])
     if len({group.name for group in groups}) < len(groups):
         raise ValueError("two groups have the same name")
-    if sum(group.min_member for group in groups) > LARGEST_GANG:
-        raise ValueError(f"the groups have more than {LARGEST_GANG:,} members in all")
+    if sum(group.min_member for group in groups) > _MOST_TASK_MEMBERS:
+        raise ValueError(f"the groups have more than {_MOST_TASK_MEMBERS:,} members in all")
     return tuple(map(_task_group, groups))
 
 
