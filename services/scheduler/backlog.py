@@ -9,6 +9,7 @@ from wakeline.events.facts.waits import Wait
 from wakeline.projections.pods import PodState
 from wakeline.services.scheduler.pause import Pause
 from wakeline.services.scheduler.policy import Order, order_of
+from wakeline.services.scheduler.quota_waits import QuotaWaits
 from wakeline.services.scheduler.shortage import Shortage
 
 Rank = tuple[bool, Order]
@@ -59,9 +60,10 @@ class Backlog:
         self.lines: dict[Hashable, Line] = {}
         self.awake: dict[Line, None] = {}
         self.parked: dict[Line, None] = {}
-        # A parked line is in one of these two, unless it has an obstacle.
+        # A parked line is in one of these three, unless it has an obstacle.
         self.stamps: dict[Line, Hashable] = {}
         self.shortage: Shortage[Line] = Shortage()
+        self.quota_waits: QuotaWaits[Line] = QuotaWaits()
         self.urgent: dict[Line, None] = {}
         self.of_gang: dict[str, Line] = {}
         self._timed: dict[Line, int] = {}
@@ -133,6 +135,7 @@ class Backlog:
             self._timed.pop(line, None)
             self.stamps.pop(line, None)
             self.shortage.discard(line)
+            self.quota_waits.discard(line)
 
     def wake_due(self, now_ms: int) -> list[Line]:
         due = [line for line, at_ms in self._timed.items() if at_ms <= now_ms]

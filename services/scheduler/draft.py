@@ -19,6 +19,8 @@ from wakeline.services.scheduler.kept_room import Barrier
 from wakeline.services.scheduler.pause import Pause
 from wakeline.services.scheduler.policy import Policy
 
+QUEUE_HELD = "QueueHeldForGang"
+
 
 def fits_in_record(event: Event) -> bool:
     try:
@@ -79,9 +81,9 @@ class Draft:
         if wait := self.policy.admit(pods):
             return Pause(wait, self.policy.cause(pods[0]))
         for claim in barrier.claims:
-            if claim.queue and claim.queue == self.policy.queue_of(pods[0]):
-                message = f"the quota of queue {claim.queue} is held back for {claim.owner}"
-                wait = Wait("QueueHeldForGang", message, details={"queue": claim.queue})
+            if claim.demand and (queue := self.policy.contested(pods, claim.demand)):
+                message = f"the quota of queue {queue} is held back for {claim.owner}"
+                wait = Wait(QUEUE_HELD, message, details={"queue": queue})
                 return Pause(wait, claim.position)
         return None
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -15,8 +16,10 @@ from wakeline.events.facts.membership import (
     GangMark,
     TaskGroup,
 )
+from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.position import START, Position
+from wakeline.projections.nodes import add_amounts
 from wakeline.projections.pods import PodState
 
 _GROUP_LABEL = "wakeline.dev/group"
@@ -45,6 +48,18 @@ def group_of(pod: Pod) -> str:
     return mark.group if mark else ""
 
 
+def with_requests(pod: Pod, requests: Amounts) -> Pod:
+    return replace(pod, uid=f"{pod.uid} (room)", spec=replace(pod.spec, requests=requests))
+
+
+def as_one(pods: Sequence[Pod]) -> Pod:
+    """A made-up pod like the first, which asks for as much as all of them."""
+    total: Amounts = {}
+    for pod in pods:
+        add_amounts(total, pod.spec.requests)
+    return with_requests(pods[0], total)
+
+
 @dataclass(slots=True)
 class Gang:
     """A gang as the fold has it now. It needs `minimums` of each group, and `total` in all."""
@@ -64,6 +79,7 @@ class Gang:
     waiting: list[PodState] = field(default_factory=list)
     # The groups whose waiting members are decided by the gang, and not one by one.
     together: frozenset[str] = frozenset()
+    _demand: Pod | None = None
 
     @property
     def id(self) -> str:
@@ -77,6 +93,11 @@ class Gang:
     def may_reserve(self) -> bool:
         """Whether made-up members stand in for those that do not exist yet."""
         return bool(self.task_groups) and not self.counted
+
+    @property
+    def payer(self) -> Pod:
+        """The member toward whose limits its reserved room counts."""
+        return (self.running or self.waiting)[0].fact
 
     def is_short(self, counted: Counter[str]) -> bool:
         return counted.total() < self.total or any(
@@ -96,6 +117,15 @@ class Gang:
             counted[group_of(pod.fact)] += 1
             picked[pod.fact.uid] = pod
         return list(picked.values()), counted
+
+    def demand(self) -> Pod | None:
+        """All that it asks of its queue in order to start."""
+        if self._demand is None:
+            members, counted = self.pick(self.waiting)
+            if pods := [pod.fact for pod in members]:
+                pods += self.stand_ins(counted, pods[0]) if self.may_reserve else []
+                self._demand = as_one(pods)
+        return self._demand
 
     def stand_ins(self, counted: Counter[str], like: Pod) -> list[Pod]:
         pods = []

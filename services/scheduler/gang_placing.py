@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from wakeline.events.facts.gangs import Member, Room
-from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.events.position import Position, causes
@@ -18,7 +17,7 @@ from wakeline.projections.pods import PodState
 from wakeline.services.scheduler.clearing import rooms_of
 from wakeline.services.scheduler.draft import Draft, fits_in_record
 from wakeline.services.scheduler.fit.fitter import PACK, NodePolicy
-from wakeline.services.scheduler.gang import Gang, group_of
+from wakeline.services.scheduler.gang import Gang, group_of, with_requests
 from wakeline.services.scheduler.kept_room import NO_BARRIER, Barrier, Claim
 from wakeline.services.scheduler.pause import Pause
 
@@ -138,23 +137,25 @@ def place_gang(draft: Draft, gang: Gang, trial: Trial, order_at: Position) -> bo
     return True
 
 
-def with_requests(pod: Pod, requests: Amounts) -> Pod:
-    return replace(pod, uid=f"{pod.uid} (room)", spec=replace(pod.spec, requests=requests))
-
-
 def fill_reserved(
-    draft: Draft, record: GangState, pods: list[PodState], barrier: Barrier
+    draft: Draft, record: GangState, payer: Pod, pods: list[PodState], barrier: Barrier
 ) -> Pause | None:
-    """Each member that is placed uses up one place of its group, even if it must go elsewhere."""
+    """Each member that is placed uses up one place of its group, even if it must go elsewhere.
+
+    The places already count toward the limits of `payer`, and toward no others.
+    """
     rooms = {(room.node, room.group): room for room in record.rooms}
     filled: Counter[tuple[str, str]] = Counter()
     placed: list[tuple[PodState, str]] = []
     pauses: dict[Hashable, Pause] = {}
     for pod in pods:
         fact, group = pod.fact, group_of(pod.fact)
-        shape = draft.fitter.shape_of(fact)
+        shape = (draft.fitter.shape_of(fact), draft.policy.account_key(fact))
         own = [key for key in rooms if key[1] == group] if shape not in pauses else []
         if not own or len(placed) == _FILLED_AT_ONCE:
+            continue
+        if wait := draft.policy.admit_beside(fact, payer):
+            pauses[shape] = Pause(wait, draft.policy.cause(fact))
             continue
         found = _seat(draft, record, fact, rooms, own, barrier)
         if isinstance(found, Pause):
@@ -162,6 +163,8 @@ def fill_reserved(
             continue
         key, node = found
         draft.assume(fact, node)
+        if draft.policy.account_key(fact) != draft.policy.account_key(payer):
+            draft.policy.assume(fact)
         placed.append((pod, node))
         filled[key] += 1
         rooms[key] = replace(rooms[key], count=rooms[key].count - 1)

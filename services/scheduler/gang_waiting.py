@@ -14,6 +14,7 @@ from wakeline.services.scheduler.gang import Gang
 from wakeline.services.scheduler.kept_room import Barrier
 from wakeline.services.scheduler.pause import Pause, earliest
 from wakeline.services.scheduler.preemption import next_order_ms, victim_of
+from wakeline.services.scheduler.queues.limits import QUOTA_FULL
 from wakeline.services.scheduler.roster import Roster
 from wakeline.services.scheduler.victims import Allowances
 
@@ -165,17 +166,16 @@ def _plan_hold(
 
 
 def _quota_will_suffice(draft: Draft, pods: list[Pod]) -> bool:
-    policy = draft.policy
-    queue = policy.queue_of(pods[0])
-    ending = [
-        pod
-        for usage in draft.state.cluster.usage.values()
-        for pod in usage.pods.values()
-        if _will_end(pod.fact) and policy.queue_of(pod.fact) == queue
-    ]
-    for pod in ending:
-        policy.hide(pod)
-    admitted = policy.admit(pods) is None
-    for pod in ending:
+    policy, known = draft.policy, draft.state.cluster.pods
+    hidden: dict[str, PodState] = {}
+    while (wait := policy.admit(pods)) and wait.code == QUOTA_FULL:
+        holders = (known[uid] for uid in policy.holders(wait) if uid not in hidden)
+        ending = [pod for pod in holders if _will_end(pod.fact)]
+        if not ending:
+            break
+        for pod in ending:
+            hidden[pod.fact.uid] = pod
+            policy.hide(pod)
+    for pod in hidden.values():
         policy.unhide(pod)
-    return admitted
+    return wait is None

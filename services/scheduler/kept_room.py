@@ -6,11 +6,13 @@ from wakeline.events.base import Thing
 from wakeline.events.facts.evictions import FOR_PRIORITY
 from wakeline.events.facts.gangs import Room
 from wakeline.events.facts.nodes import Amounts
+from wakeline.events.facts.pods import Pod
 from wakeline.events.position import Position
 from wakeline.projections.gangs import HOLDING, STARTED
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.state import State
 from wakeline.services.scheduler.backlog import Backlog, Line, Rank
+from wakeline.services.scheduler.roster import Roster
 
 
 def amounts_of(room: Room) -> Amounts:
@@ -19,12 +21,15 @@ def amounts_of(room: Room) -> Amounts:
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """A waiting gang's claim has its `rank`. A preemptor's may yield to a higher `priority`."""
+    """A waiting gang's claim has its `rank`, and its `demand` if it holds quota too.
+
+    A preemptor's may yield to a higher `priority`.
+    """
 
     owner: Thing
     position: Position
     rooms: tuple[Room, ...]
-    queue: str = ""
+    demand: Pod | None = None
     rank: Rank | None = None
     preempting: bool = False
     priority: int | None = None
@@ -56,7 +61,8 @@ NO_BARRIER = Barrier([])
 class KeptRoom:
     """Claims stand still during a round: a decision that changes one ends the round."""
 
-    def __init__(self, state: State, backlog: Backlog) -> None:
+    def __init__(self, state: State, backlog: Backlog, roster: Roster) -> None:
+        self._roster = roster
         self._state = state
         self._backlog = backlog
         self._claims: list[Claim] = []
@@ -69,13 +75,14 @@ class KeptRoom:
             if record.phase == STARTED:
                 claims.append(Claim(record.gang, record.position, record.rooms))
             elif record.phase == HOLDING and (line := self._backlog.of_gang.get(id)):
-                kept = (record.rooms, record.queue)
+                gang = self._roster.get(id) if record.queue else None
+                kept = (record.rooms, gang.demand() if gang else None)
                 claims.append(Claim(record.gang, record.position, *kept, line.rank))
         for order in self._state.evictions.orders.values():
             event = order.event
             priority = event.priority if event.reason == FOR_PRIORITY else None
             if event.rooms:
-                kept = (event.rooms, "")
+                kept = (event.rooms, None)
                 claims.append(
                     Claim(event.on_behalf_of, order.position, *kept, None, True, priority)
                 )

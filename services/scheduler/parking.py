@@ -1,17 +1,21 @@
 """Parks a line with what its answer rests on, and wakes it when any of that changes."""
 
+import math
 from collections.abc import Hashable, Iterable
 
 from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.waits import Wait
 from wakeline.projections.cluster import Changes
 from wakeline.projections.nodes import subtract_amounts
 from wakeline.projections.state import State
 from wakeline.services.scheduler.backlog import Backlog, Line
+from wakeline.services.scheduler.draft import QUEUE_HELD
 from wakeline.services.scheduler.fit.fitter import Fitter
 from wakeline.services.scheduler.kept_room import KeptRoom
 from wakeline.services.scheduler.pause import Pause
 from wakeline.services.scheduler.policy import Policy
 from wakeline.services.scheduler.preemption import Preemption, evictions_could_cure, is_cleared
+from wakeline.services.scheduler.queues.limits import QUOTA_FULL
 from wakeline.services.scheduler.shortage import is_plain_shortage
 
 
@@ -41,8 +45,10 @@ class Parking:
         backlog.park(line, until_ms)
         if line.obstacle:
             return
-        plain = not line.gang and not line.urgent and is_plain_shortage(pause.wait)
-        if plain and not self._preemption.is_hopeful([pod]):
+        plain = not line.gang and not line.urgent
+        if plain and not pause.lacks_room and self._only_queue_can_help(pod, pause.wait):
+            self._file_refused(line, pause.wait, self._circumstances(pod))
+        elif plain and is_plain_shortage(pause.wait) and not self._preemption.is_hopeful([pod]):
             # The fitter tells of room freed since it was last asked, so it is asked now.
             self._relaxations = self._fitter.relaxations
             backlog.shortage.add(line, pod.spec.requests, pause.wait, self._standing_of(pod))
@@ -67,7 +73,7 @@ class Parking:
 
     def wake_others(self) -> list[Line]:
         backlog = self._backlog
-        if not backlog.stamps and not backlog.shortage:
+        if not (backlog.stamps or backlog.shortage or backlog.quota_waits):
             return []
         fit, queues = self._fitter.relaxations, self._policy.revision
         revisions = (fit, queues, self._kept.revision, self._preemption.revision())
@@ -78,8 +84,44 @@ class Parking:
         standing = (queues, self._preemption.residents.lowest)
         if self._standing != standing:
             self._standing = standing
-            woken += self._wake(self._with_other_standing())
+            woken += self._wake([*self._with_other_standing(), *self._no_longer_refused()])
         return woken
+
+    def _only_queue_can_help(self, pod: Pod, wait: Wait) -> bool:
+        hopeful = evictions_could_cure(wait) and self._preemption.is_hopeful([pod])
+        return wait.code != QUEUE_HELD and not hopeful
+
+    def _circumstances(self, pod: Pod) -> Hashable:
+        self._preemption.residents.catch_up()
+        return (self._policy.circumstances(pod), self._preemption.residents.lowest)
+
+    def _file_refused(self, line: Line, wait: Wait, circumstances: Hashable) -> None:
+        pod, full = line.head, wait.code == QUOTA_FULL
+        amount = pod.spec.requests[wait.details["resource"]] if full else math.inf
+        account = self._policy.account_key(pod)
+        self._backlog.quota_waits.add(line, account, wait, circumstances, amount)
+
+    def _no_longer_refused(self) -> list[Line]:
+        """The lines that their queue now answers otherwise, or that may now preempt."""
+        policy, waits, found = self._policy, self._backlog.quota_waits, []
+        for group in list(waits.groups.values()):
+            pod, before = next(iter(group.lines)).head, group.wait
+            circumstances = self._circumstances(pod)
+            if circumstances == group.circumstances and (
+                before.code != QUOTA_FULL or policy.headroom(pod, before) < group.least
+            ):
+                continue
+            lines = list(group.lines)
+            for line in lines:
+                waits.discard(line)
+            for line in lines:
+                wait = policy.admit([line.head])
+                same = wait and (wait.code, wait.details) == (before.code, before.details)
+                if same and self._only_queue_can_help(line.head, before):
+                    self._file_refused(line, before, circumstances)
+                else:
+                    found.append(line)
+        return found
 
     def _with_other_standing(self) -> list[Line]:
         """The lines short of resources that a quota now refuses, or that may now preempt."""
@@ -113,6 +155,9 @@ class Parking:
         stamp = [self._policy.stamp(pod), self._kept.revision]
         if line.gang:
             stamp.append(preemption.permissions())
+        if line.wait and line.wait.code == QUEUE_HELD:
+            demands = (claim.demand for claim in self._kept.against(line).claims)
+            stamp += (self._policy.contested([pod], demand) for demand in demands if demand)
         if line.urgent and (order := self._state.evictions.orders.get(line.gang or pod.uid)):
             stamp.append(is_cleared(self._state, order))
         stamp += map(self._fitter.stamp, line.lacks_room_for)

@@ -18,7 +18,7 @@ from wakeline.services.scheduler import gang_waiting
 from wakeline.services.scheduler.backlog import Backlog, Line
 from wakeline.services.scheduler.draft import Draft
 from wakeline.services.scheduler.fit.fitter import Fitter
-from wakeline.services.scheduler.gang_placing import with_requests
+from wakeline.services.scheduler.gang import with_requests
 from wakeline.services.scheduler.intake import Intake
 from wakeline.services.scheduler.kept_room import KeptRoom, amounts_of
 from wakeline.services.scheduler.parking import Parking
@@ -54,7 +54,7 @@ class Planner:
         self._intake = Intake(
             state, self._fitter, self._policy, self._roster, backlog, self._reasons
         )
-        self._kept = KeptRoom(state, backlog)
+        self._kept = KeptRoom(state, backlog, self._roster)
         self._preemption = Preemption(state, self._policy, self._roster)
         self._parking = Parking(
             state, self._fitter, self._policy, backlog, self._kept, self._preemption
@@ -173,7 +173,7 @@ class Planner:
     def _charge_reservations(self) -> None:
         for id, record in self._state.gangs.by_id.items():
             if record.phase == STARTED and (gang := self._roster.get(id)):
-                self._charge((gang.running or gang.waiting)[0].fact, record.rooms)
+                self._charge(gang.payer, record.rooms)
 
     def _charge_preemptors(self) -> None:
         pending = self._state.cluster.pending

@@ -71,6 +71,26 @@ class Policy:
         """Why these pods may not take their room together, if so."""
         return None
 
+    def account_key(self, pod: Pod) -> Hashable:
+        """Pods with equal keys count toward the same limits."""
+        return None
+
+    def admit_beside(self, pod: Pod, payer: Pod) -> Wait | None:
+        """Like `admit`, but it leaves out the limits that bind `payer` too."""
+        return None
+
+    def contested(self, pods: Sequence[Pod], demand: Pod) -> str:
+        """The queue, if any, where these pods would take quota that `demand` needs."""
+        return ""
+
+    def headroom(self, pod: Pod, wait: Wait) -> int:
+        """How much is left of the resource that `admit` found full for this pod."""
+        return 0
+
+    def circumstances(self, pod: Pod) -> Hashable:
+        """All but `headroom` that can lift a refusal under its account, or let a pod reclaim."""
+        return None
+
     def holders(self, wait: Wait) -> list[str]:
         """The UIDs of the pods that use what a refusal of `admit` found full."""
         return []

@@ -11,14 +11,14 @@ from wakeline.events.types.evictions import EvictionEnded, EvictionOrdered
 from wakeline.projections.evictions import BURST_MS, Order
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
-from wakeline.services.scheduler.clearing import clear_room, rooms_of
+from wakeline.services.scheduler.clearing import rooms_of
 from wakeline.services.scheduler.draft import Draft, fits_in_record
 from wakeline.services.scheduler.gang import gang_id_of
 from wakeline.services.scheduler.kept_room import Barrier
 from wakeline.services.scheduler.pause import Pause, earliest
 from wakeline.services.scheduler.policy import Policy
 from wakeline.services.scheduler.queues.limits import QUOTA_FULL
-from wakeline.services.scheduler.queues.quota_victims import free_quota
+from wakeline.services.scheduler.queues.quota_victims import clear_quota_and_room
 from wakeline.services.scheduler.roster import Roster
 from wakeline.services.scheduler.victims import Residents, Victims
 
@@ -134,8 +134,9 @@ class Preemption:
                 return from_ms
         if ready_ms := next_order_ms(draft):
             return ready_ms + BURST_MS // 4
+        full = self._policy.admit(pods)
         rule = Victims(draft, self._roster, self.residents, pods)
-        clearance = clear_room(pods, barrier, rule) if free_quota(rule, pods) else None
+        clearance = clear_quota_and_room(rule, pods, barrier)
         if draft.placed:
             # Who must go depends on this round's placements, so it is settled once they are folded.
             draft.closed |= bool(clearance and len(clearance.gone) > len(rule.leaving))
@@ -143,7 +144,10 @@ class Preemption:
         if clearance:
             nodes = {node for _, node in clearance.nodes}
             victims = [pod for pod in clearance.gone if pod.fact.uid not in rule.leaving]
-            awaited = [uid for uid, pod in rule.leaving.items() if pod.node in nodes]
+            holders = set(self._policy.holders(full) if full and rule.leaving else ())
+            awaited = [
+                uid for uid, pod in rule.leaving.items() if pod.node in nodes or uid in holders
+            ]
             waiting = [pod.uid for pod in pods if pod.uid in state.cluster.pending]
             reason, message = self._grounds(who, pods[0], rule, victims)
             event = EvictionOrdered(

@@ -49,7 +49,7 @@ def gang_turn(
     state, details = draft.state, {"gang": gang.thing.name}
     record, order = state.gangs.by_id.get(gang.id), state.evictions.orders.get(gang.id)
     if record and record.phase == STARTED:
-        return gang_placing.fill_reserved(draft, record, ready, barrier)
+        return gang_placing.fill_reserved(draft, record, gang.payer, ready, barrier)
     if order and not order.event.waiting:
         return Pause(Wait("GangReleasing", order.event.message, {}, details), order.position)
     if gang.lacks_pod_group:
@@ -57,7 +57,9 @@ def gang_turn(
         message = f"its {gang.source} PodGroup {gang.thing.name} does not exist"
         return Pause(Wait("PodGroupMissing", message, {}, details))
     members, counted = gang.pick(ready)
-    if not members or (gang.is_short(counted) and not gang.may_reserve):
+    # Stand-ins make up for the members of task groups alone.
+    short = counted[""] < gang.minimums[""] if gang.may_reserve else gang.is_short(counted)
+    if short or not members:
         return _await_members(draft, gang)
     pods = [pod.fact for pod in members]
     pods += gang.stand_ins(counted, pods[0]) if gang.may_reserve else []

@@ -355,3 +355,32 @@ def test_a_malformed_yunikorn_annotation_is_a_problem_and_no_error(key, text):
     problem = read_membership({}, {"yunikorn.apache.org/task-group-name": "a", key: text}).problem
     assert key in problem
     assert len(problem) < 400
+
+
+def test_a_gated_pod_that_defines_task_groups_makes_only_its_gang_wait(stage_of):
+    stage = stage_of(8)
+    marks = in_task_group("spark", "", {"all": (2, 1)})
+    stage.pod("gated", schedulingGates=[{"name": "example.com/later"}], **marks)
+    stage.pod("ready", **marks)
+    stage.pod("other")
+    stage.run()
+    assert stage.placed() == ["other"]
+    assert stage.wait("ready").code == "GangIncomplete"
+
+
+def test_task_groups_that_would_take_seconds_to_fit_are_refused():
+    stage = Stage(8)
+    stage.pod("driver", **in_task_group("spark", "a", {"a": (1, 1), "b": (5000, "1m")}))
+    stage.run()
+    assert stage.wait("driver").code == "InvalidAnnotation"
+    assert "5,000" in stage.wait("driver").message
+
+
+def test_a_running_pod_with_a_malformed_gang_size_still_counts_for_its_user():
+    stage = Stage(8)
+    marks = in_gang("g", "many")
+    marks["annotations"]["yunikorn.apache.org/user.info"] = '{"user": "ann", "groups": ["ml"]}'
+    stage.pod("p", on="n0", **marks)
+    membership = stage.state.cluster.pods["p"].fact.spec.membership
+    assert (membership.user, membership.groups) == ("ann", ("ml",))
+    assert "gang-size" in membership.problem

@@ -1,6 +1,6 @@
 """Whether pods fit under every limit of their queues, and which limit is in the way if not."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
@@ -15,13 +15,17 @@ QUOTA_TOO_SMALL = "QuotaTooSmall"
 TOO_MANY_APPLICATIONS = "TooManyApplications"
 
 
-def limit_in_the_way(ledger: Ledger, asks: Iterable[tuple[Account, Pod]]) -> Wait | None:
+def limit_in_the_way(
+    ledger: Ledger, asks: Iterable[tuple[Account, Pod]], paid: Container[MeterKey] = ()
+) -> Wait | None:
     """The pods are judged together. A limit that they could never fit is named before any other."""
     sums: dict[MeterKey, tuple[Meter, Amounts, set[str]]] = {}
     for account, pod in asks:
         if account.refusal:
             return account.refusal
         for meter in account.limits:
+            if meter.key in paid:
+                continue
             _, asked, applications = sums.setdefault(meter.key, (meter, {}, set()))
             add_amounts(asked, pod.spec.requests)
             applications.add(pod.application)
@@ -38,6 +42,20 @@ def limit_in_the_way(ledger: Ledger, asks: Iterable[tuple[Account, Pod]]) -> Wai
             amount = format_amount(resource, asked[resource])
             return _wait(QUOTA_FULL, meter, resource, f"too little is left for {amount} more")
     return None
+
+
+def limit_contested(
+    ledger: Ledger, ours: Account, asked: Amounts, theirs: Account, needed: Amounts
+) -> str:
+    """The first queue with a limit that binds both, and has too little left for both."""
+    both = {
+        name: amount + needed[name] for name, amount in asked.items() if amount and needed.get(name)
+    }
+    shared = {meter.key for meter in theirs.limits}
+    for meter in ours.limits:
+        if meter.key in shared and _first_over(meter, ledger.tally(meter.key).used, both):
+            return meter.key[0]
+    return ""
 
 
 def meter_named_by(wait: Wait) -> MeterKey:

@@ -12,9 +12,13 @@ from wakeline.projections.queue_ledger import Ledger, counts_applications
 from wakeline.projections.queue_tree import Account, QueueTree
 from wakeline.projections.state import State
 from wakeline.services.scheduler.fit.ranking import SPREAD, NodePolicy
-from wakeline.services.scheduler.gang import gang_id_of
+from wakeline.services.scheduler.gang import as_one, gang_id_of
 from wakeline.services.scheduler.policy import Policy, Turns
-from wakeline.services.scheduler.queues.limits import limit_in_the_way, meter_named_by
+from wakeline.services.scheduler.queues.limits import (
+    limit_contested,
+    limit_in_the_way,
+    meter_named_by,
+)
 from wakeline.services.scheduler.queues.reclaim import is_owed, may_take
 from wakeline.services.scheduler.queues.shares import lightest_guarantees
 from wakeline.services.scheduler.queues.turns import FairTurns
@@ -84,6 +88,44 @@ class QueuePolicy(Policy):
         if self._ledger is None:
             return self._queues.tree.closed
         return limit_in_the_way(self._ledger, ((self._account_of(pod), pod) for pod in pods))
+
+    def account_key(self, pod: Pod) -> Hashable:
+        return self._account_of(pod).key if self._ledger else None
+
+    def admit_beside(self, pod: Pod, payer: Pod) -> Wait | None:
+        if self._ledger is None or self.account_key(pod) == self.account_key(payer):
+            return None
+        paid = {meter.key for meter in self._account_of(payer).limits}
+        return limit_in_the_way(self._ledger, [(self._account_of(pod), pod)], paid)
+
+    def contested(self, pods: Sequence[Pod], demand: Pod) -> str:
+        if self._ledger is None:
+            return ""
+        ours, theirs = self._account_of(pods[0]), self._account_of(demand)
+        asked = as_one(pods).spec.requests
+        shared = {queue.path for queue in theirs.queues}
+        if is_owed(self._ledger, [each for each in ours.queues if each.path not in shared], asked):
+            return ""
+        return limit_contested(self._ledger, ours, asked, theirs, demand.spec.requests)
+
+    def headroom(self, pod: Pod, wait: Wait) -> int:
+        key, resource = meter_named_by(wait), wait.details["resource"]
+        for meter in self._account_of(pod).limits:
+            if self._ledger and meter.key == key and resource in meter.max:
+                return meter.max[resource] - self._ledger.tally(key).used.get(resource, 0)
+        return 0
+
+    def circumstances(self, pod: Pod) -> Hashable:
+        found: list[Hashable] = [self.layout]
+        if self._ledger is None:
+            return self.layout
+        for meter in self._account_of(pod).meters:
+            tally = self._ledger.tally(meter.key)
+            found += (min(tally.used.get(r, 0), due) for r, due in meter.guaranteed.items())
+            if meter.max_applications:
+                full = len(tally.applications) >= meter.max_applications
+                found.append(full and frozenset(tally.applications))
+        return tuple(found)
 
     def stamp(self, pod: Pod) -> Hashable:
         if self._ledger is None:
