@@ -52,7 +52,8 @@ class HeadlessService:
                 found = await _ensure(context.kube, context.feed.wanted[self._set_uid].fact)
             except KubeError as fault:
                 if not isinstance(fault, Conflict):
-                    self._report(Trouble("ServiceFailed", f"Could not keep the Service: {fault}"))
+                    message = f"Could not keep the Service: {fault.for_log()}"
+                    self._report(Trouble("ServiceFailed", message))
             else:
                 self.uid = found["metadata"]["uid"]
                 self._report(None)

@@ -101,7 +101,7 @@ class Autoscaler:
             store.put(fact, encoded)
             await store.flush(fact)
         except KubeError as fault:
-            message = f"The ConfigMap {store.name} cannot be used: {fault}"
+            message = f"The ConfigMap {store.name} cannot be used: {fault.for_log()}"
             self.holds = {group.name: Trouble("StateUnavailable", message) for group in groups}
             if isinstance(fault, Refused):
                 # That will not pass by itself, and the group must not wait for it to start.

@@ -142,7 +142,9 @@ async def read_cpu(
                     elif usage.containers and all("cpu" in c.usage for c in usage.containers):
                         amounts = (parse_thousandths(c.usage["cpu"]) for c in usage.containers)
                         used[usage.metadata.name] = sum(amounts)
-    except (KubeError, *UNREADABLE) as fault:
+    except KubeError as fault:
+        return Trouble("MetricUnavailable", f"The metrics API failed: {fault.for_log()}")
+    except UNREADABLE as fault:
         return Trouble("MetricUnavailable", f"The metrics API failed: {fault}")
     shares = [used[pod.name] * 100 / pod.spec.requests["cpu"] for pod in ready if pod.name in used]
     gap = _STALE if stale else Trouble("MetricMissing", "The metrics API lacks some ready pods.")
