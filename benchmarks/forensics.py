@@ -191,10 +191,10 @@ def main():
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--live-pods", type=int, default=30_000, help="how many run at a time")
     parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--json", help="also write the results to this file")
+    parser.add_argument("--save", help="also write the results to this file")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as directory:
-        save(options.json, measure(Path(directory), options))
+        save(options.save, measure(Path(directory), options))
 
 
 if __name__ == "__main__":

@@ -287,7 +287,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--jobs", type=int, help="only the first so many of each trace")
     parser.add_argument("--no-preemption", action="store_true")
-    parser.add_argument("--json", type=Path, help="also save the results here")
+    parser.add_argument("--save", type=Path, help="also save the results here")
     options = parser.parse_args()
     jobs, began_s = read_jobs(options.jobs), time.process_time()
     replay = Replay(jobs, NODES, queues_yaml(QUOTAS, not options.no_preemption))
@@ -298,8 +298,8 @@ def main():
     ours = figures(jobs, NODES) | cost | {"faults": found[:20]}
     text = json.dumps({"Wakeline": ours, "greedy pool": figures(peer, NODES)}, indent=1)
     print(text)
-    if options.json:
-        options.json.write_text(text + "\n")
+    if options.save:
+        options.save.write_text(text + "\n")
     return bool(found)
 
 

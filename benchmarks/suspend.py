@@ -131,7 +131,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pods", type=int, default=1000)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--json", help="Also save the results in this file.")
+    parser.add_argument("--save", help="Also save the results in this file.")
     options = parser.parse_args()
     ways = {"suspend": suspend_s, "bare": bare_s, "bare beside the shim": bare_beside_the_shim_s}
     seconds = {name: [] for name in ways}
@@ -154,7 +154,7 @@ def main():
         print(f"{name}: {spread(values, 2)} s for {options.pods:,} pods")
     ratio = statistics.median(seconds["suspend"]) / statistics.median(seconds["bare"])
     print(f"suspend / bare: {ratio:.2f} (the target is at most {TARGET_RATIO})")
-    save(options.json, {"pods": options.pods, "seconds": seconds, "ratio": ratio})
+    save(options.save, {"pods": options.pods, "seconds": seconds, "ratio": ratio})
     return ratio > TARGET_RATIO
 
 

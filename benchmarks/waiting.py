@@ -120,7 +120,7 @@ def main():
     parser.add_argument("--shapes", type=int, nargs="+", default=[1, 100, 10_000])
     parser.add_argument("--probes", type=int, default=200)
     parser.add_argument("--rest-s", type=float, default=5)
-    parser.add_argument("--json", help="also write the results to this file")
+    parser.add_argument("--save", help="also write the results to this file")
     options, results = parser.parse_args(), {}
     for shapes in options.shapes:
         result = results[shapes] = uvloop.run(measure(options, shapes))
@@ -131,7 +131,7 @@ def main():
             ms, base = result[f"{case}_ms"]["waiting"], result[f"{case}_ms"]["none_waiting"]
             label = case.replace("_", " ")
             print(f"  {label}: median {ms:.2f} ms against {base:.2f} ms, {ms / base:.2f} times")
-    save(options.json, results)
+    save(options.save, results)
 
 
 if __name__ == "__main__":
