@@ -52,6 +52,14 @@ class Farm:
         rights = f"authorization {json.dumps({'users': users})}\nno_auth_user: writer"
         self.nats = stack.enter_context(NatsServer(folder / "nats", rights))
         self.services = stack.enter_context(Services(folder, self.nats.url, plane.kubeconfig))
+        self.address = f"127.0.0.1:{free_port()}"
+        reader = ("--nats-user", "reader", "--nats-password", "r")
+        self.metrics = f"127.0.0.1:{free_port()}"
+        self.services.start(
+            "gateway", "--listen", self.address, "--metrics-listen", self.metrics, *reader
+        )
+        gateway = self.services["gateway"]
+        until("the gateway to wait for a log", lambda: "tried again" in gateway.output())
         self.services.start_all(["controller", "scheduler"])
         for name, server in self.servers.items():
             self.services.start(
@@ -60,13 +68,6 @@ class Farm:
                 *("--allow-path", self.files, "--drain-seconds", "1"),
                 name=name,
             )
-        until("the log", lambda: "leads" in self.services["controller"].output())
-        self.address = f"127.0.0.1:{free_port()}"
-        reader = ("--nats-user", "reader", "--nats-password", "r")
-        self.metrics = f"127.0.0.1:{free_port()}"
-        self.services.start(
-            "gateway", "--listen", self.address, "--metrics-listen", self.metrics, *reader
-        )
 
     def revive(self):
         for child in (*self.servers.values(), *self.services.children.values()):
@@ -200,6 +201,8 @@ def test_a_wiped_log_and_restarts_of_all_but_the_servers_reload_nothing(farm):
     farm.serve_the_usual()
     loads = [server.load_calls() for server in farm.servers.values()]
     with farm.steady_load("chain.pipeline") as seen:
+        farm.nats.kill()
+        farm.wait_for("Unknown", "iris", "chain", "split")
         for name in WRITERS:
             farm.services[name].kill()
         farm.wipe_log()
