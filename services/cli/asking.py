@@ -26,6 +26,8 @@ ThingName = Annotated[
 SecondWord = Annotated[str | None, typer.Argument(hidden=True, metavar="NAME")]
 # A smaller log is indexed in a moment, so nothing is left on the disk for it.
 _WORTH_KEEPING_BYTES = 1 << 20
+# A quiet cluster logs nothing, so a time after the last record is no error.
+_WELL_PAST_MS = 60_000
 
 
 def moment_from(text: str | None, bare_index: int = LAST_INDEX) -> Moment | None:
@@ -58,7 +60,13 @@ def ask(
                     if indexed.damage and not indexed.last:
                         raise LogDamaged(indexed.damage)
                     answer = await question(indexed)
-                    for gap in (await indexed.extent()).gaps:
+                    extent = await indexed.extent()
+                    if up_to and (up_to.time_ms or 0) > extent.last_ms + _WELL_PAST_MS:
+                        notice(
+                            f"The log runs from {extent.first_time} to {extent.last_time}, and has "
+                            "nothing later. This is how things stood at its end."
+                        )
+                    for gap in extent.gaps:
                         notice(
                             f"Records {gap.first} to {gap.resumes - 1} are left out. {gap.cause}"
                         )

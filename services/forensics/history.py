@@ -4,18 +4,22 @@ from msgspec import Struct
 
 from wakeline.events.base import Thing
 from wakeline.events.position import START, parse_position, position_at
+from wakeline.events.stamp import Admitted
+from wakeline.events.types.cluster import PodRemoved
+from wakeline.events.types.workers import DeleteExpected
 from wakeline.projections.fold import Step
 from wakeline.projections.history import things_of
 from wakeline.services.forensics.indexed import IndexedLog
 from wakeline.services.forensics.lanes import Mark, marks
 from wakeline.services.forensics.status import ROUTINE_SYNC
-from wakeline.services.forensics.steps import StepView, view_step
+from wakeline.services.forensics.steps import StepView, remarks_on, view_step
 from wakeline.services.reading.moments import Moment
 
 DEFAULT_LIMIT = 100
 # A restart this close to a thing's first or last event may well be its cause or its effect.
 _AROUND_MS = 60_000
 _MOST_BEFORE = 6
+_MOST_OF_PODS = 20
 
 
 class Life(Struct, frozen=True):
@@ -68,6 +72,8 @@ async def history(
     for step, view in zip(steps, views, strict=True):
         if not step.ignored and (uid := uid_in(step, thing)):
             spans.setdefault(uid, []).append(view.position)
+    views += await _of_its_pods(indexed, thing, steps, start, end)
+    views.sort(key=lambda view: parse_position(view.position))
     return History(
         thing=thing,
         lives=[Life(uid, span[0], span[-1]) for uid, span in spans.items()],
@@ -75,6 +81,28 @@ async def history(
         writers=_around(await marks(indexed, START, end), steps) if steps else [],
         earlier=len(positions) - len(shown),
     )
+
+
+async def _of_its_pods(
+    indexed: IndexedLog, thing: Thing, steps: list[Step], start: int, end: int
+) -> list[StepView]:
+    """The holds that its events ended, and the ends of the pods that they ordered deleted."""
+    wanted: dict[int, Thing] = {}
+    for step in reversed(steps) if thing.kind != "pod" else ():
+        if len(wanted) >= _MOST_OF_PODS:
+            break
+        for remark in remarks_on(step, thing)[:_MOST_OF_PODS]:
+            if isinstance(remark, Admitted):
+                wanted[parse_position(remark.held_since)] = remark.thing
+        if isinstance(step.event, DeleteExpected) and not step.ignored:
+            pod = step.event.pod()
+            wanted |= dict.fromkeys((await indexed.positions_by_uid(pod, end))[-1:], pod)
+    new = wanted.keys() - {step.position for step in steps}
+    return [
+        view_step(step, wanted[step.position])
+        for step in await indexed.steps_at(each for each in new if each >= start)
+        if not step.ignored and (step.remarks or isinstance(step.event, PodRemoved))
+    ]
 
 
 async def first_position(indexed: IndexedLog, since: Moment | None) -> int:

@@ -18,6 +18,7 @@ from wakeline.projections.history_samples import Sample
 from wakeline.projections.history_store import unpack
 from wakeline.services.forensics.indexed import IndexedLog
 from wakeline.services.forensics.upkeep import healing
+from wakeline.services.forensics.words import writer_name
 from wakeline.services.reading.moments import format_time
 
 
@@ -112,7 +113,7 @@ class _MarkReader:
 
     def read(self, step: Step) -> tuple[str, str]:
         writer, event = step.writer, step.event
-        syncing = self._syncing.setdefault(writer, set())
+        syncing, who = self._syncing.setdefault(writer, set()), writer_name(writer)
         match event:
             case EraStarted():
                 self._claims.clear()
@@ -123,26 +124,26 @@ class _MarkReader:
                 syncing.clear()
                 return self._claimed(writer, event)
             case TermReleased():
-                return "release", f"the {writer} stopped in good order"
+                return "release", f"the {who} stopped in good order"
             case SyncStarted():
                 was_in_sync = not syncing
                 syncing.add(event.kind)
                 if was_in_sync:
                     self._differences[writer] = 0
-                    return "sync_started", f"the {writer} began to sync: {event.reason}"
+                    return "sync_started", f"the {who} began to sync: {event.reason}"
             case SyncCompleted() if event.kind in syncing:
                 syncing.remove(event.kind)
                 count = self._differences[writer] = self._differences[writer] + event.differences
                 if not syncing:
                     found = f"{count:,} difference{'s' * (count != 1)}"
-                    return "sync_completed", f"the {writer} is in sync, after {found}"
+                    return "sync_completed", f"the {who} is in sync, after {found}"
         return "", ""
 
     def _claimed(self, writer: str, claim: TermClaimed) -> tuple[str, str]:
         before, self._claims[writer] = self._claims.get(writer), claim
         named = f" as {claim.instance}" if claim.instance != writer else ""
         if before is None:
-            return "start", f"the {writer} started{named}"
+            return "start", f"the {writer_name(writer)} started{named}"
         if claim.home and claim.home == before.home:
-            return "restart", f"the {writer} restarted{named}"
-        return "takeover", f"{claim.instance} took over as {writer}: {claim.reason}"
+            return "restart", f"the {writer_name(writer)} restarted{named}"
+        return "takeover", f"{claim.instance} took over as {writer_name(writer)}: {claim.reason}"

@@ -67,11 +67,18 @@ def void_reason(step: Step) -> str | None:
 def describe_remark(remark: Remark) -> str:
     match remark:
         case Held():
-            needs = " and ".join(f"{need.kind} {need.key}" for need in remark.missing)
-            return f"the gate holds {remark.thing} until it knows {needs}"
+            needs = " and ".join(
+                "that model" if need.kind == "model" else f"{need.kind} {need.key}"
+                for need in remark.missing
+            )
+            return f"the gate holds {_held(remark.thing)} until it knows {needs}"
         case Admitted(gone=True):
-            return f"the gate let go of {remark.thing}, which ended while it was held"
+            return f"the gate let go of {_held(remark.thing)}, which ended while it was held"
         case Admitted():
-            return f"the gate admitted {remark.thing}, held since {remark.held_since}"
+            return f"the gate admitted {_held(remark.thing)}, held since {remark.held_since}"
         case Voided():
             return f"void, so it changed nothing: {remark.reason}"
+
+
+def _held(thing: Thing) -> str:
+    return f"a replica of {thing}" if thing.kind == "model" else str(thing)

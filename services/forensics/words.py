@@ -1,5 +1,6 @@
 """Small pieces of plain English."""
 
+import re
 from collections.abc import Sequence
 
 from wakeline.events.facts.nodes import Amounts, Taint
@@ -12,8 +13,13 @@ def sentence(text: str) -> str:
     """A capital and a full stop. A first word that may be a name is left as it is."""
     text = text.strip()
     if text.partition(" ")[0].isalpha():
-        text = text[0].upper() + text[1:]
+        text = re.sub("^Workerset", "WorkerSet", text[0].upper() + text[1:])
     return text if text.endswith((".", "?", '."')) else f"{text}."
+
+
+def writer_name(writer: str) -> str:
+    """What follows `the`: `shim`, or `agent of ml-0`."""
+    return writer.replace("-", " of ", 1) if writer.startswith("agent-") else writer
 
 
 def counted(count: int, noun: str) -> str:

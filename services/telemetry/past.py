@@ -214,8 +214,13 @@ class _Gathering:
             elif isinstance(event, ApplicationRemoved) and event.id == id:
                 last, removed = sequence_of(step.position), True
         found: dict[Thing, None] = {}
+        gaps = (await self._indexed.extent()).gaps
         while first and not alone and last >= first and len(found) <= limit:
-            start = max(first, last - _RECORDS_AT_ONCE + 1)
+            if damaged := next((gap for gap in gaps if gap.first <= last < gap.resumes), None):
+                last = damaged.first - 1
+                continue
+            resumed = (gap.resumes for gap in gaps if gap.resumes <= last)
+            start = max(first, last - _RECORDS_AT_ONCE + 1, *resumed)
             found |= dict.fromkeys(reversed(await self._pods_seen(id, start, last)))
             last = start - 1
         return list(found | early)

@@ -14,7 +14,8 @@ from support.services import WAKELINE, Services, environment
 from support.transcript import Transcript, application_declared, names, node_seen, pod_seen
 from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.types.cluster import PodObserved, PodRemoved, PodStatusChanged
-from wakeline.events.types.lifecycle import BrakeSet, SyncStarted
+from wakeline.events.types.lifecycle import BrakeSet, EraStarted, SyncStarted
+from wakeline.events.types.workers import DeleteExpected
 from wakeline.services.cli.main import main
 from wakeline.services.controller.queues import queue_config_map
 from wakeline.services.forensics import liveness
@@ -139,6 +140,54 @@ def test_history_crosses_a_recreation_and_shows_the_restart(wakeline):
     short = answer(wakeline, "history", "web-0", "--limit", "2")
     assert (len(short["events"]), short["earlier"]) == (2, len(told["events"]) - 2)
     assert len(answer(wakeline, "history", "web-0", "-n", "shop")["events"]) == 1
+
+
+def test_history_shows_the_holds_that_a_thing_ended(wakeline):
+    notes = [
+        n for event in answer(wakeline, "history", "app/app")["events"] for n in event["notes"]
+    ]
+    assert [" ".join(note.split()[2:5]).rstrip(",") for note in notes] == [
+        "holds pod default/web-0",
+        "admitted pod default/web-0",
+    ]
+
+
+def test_a_time_well_after_the_end_gives_the_end_and_says_what_range_there_is(wakeline):
+    status, out, err = wakeline("replay", "--at", "2099-01-01T00:00:00Z")
+    assert (status, out) == wakeline("replay")[:2]
+    assert "runs from 2027-01-15T08:00:00.000Z to 2027-01-15T08:00:11.000Z" in err
+    assert wakeline("replay", "--at", "2027-01-15T08:00:12Z")[2] == ""
+
+
+def test_a_trace_steps_over_a_damaged_era(wakeline, tmp_path):
+    log = Transcript()
+    log.say("shim", application_declared(), pod_seen("early"))
+    log.say("shim", node_seen("broken", labels={"filler": "x" * 40_000}))
+    log.record("era", "second", 0, EraStarted("a reset"))
+    log.say("shim", application_declared(), pod_seen("late"))
+    path = log_file(tmp_path / "log.db", log.entries)
+    path.write_bytes(path.read_bytes().replace(b"x" * 100, b"y" * 100, 1))
+    status, out, err = wakeline("trace", "app/app")
+    assert (status, "default/early" in out, "default/late" in out) == (0, True, True)
+    assert "Records 3 to 3 are left out" in err
+
+
+def test_an_unknown_name_suggests_near_ones_in_causal_order_too(wakeline):
+    status, _, err = wakeline("events", "pod/strya", "--order", "causal")
+    assert (status, err.endswith("Did you mean pod/stray -n default?\n")) == (2, True)
+
+
+def test_a_sets_history_shows_which_of_its_deletes_were_done(wakeline, tmp_path):
+    log = Transcript()
+    log.say("shim", application_declared(), pod_seen("a"), pod_seen("b"))
+    named = {"set_uid": "app", "namespace": "default", "set_name": "app", "group": "g"}
+    for name in "ab":
+        fields = {"pod_name": name, "pod_uid": f"uid-{name}", "reason": "R", "detail": "too many"}
+        log.say("controller", DeleteExpected(**named, **fields))
+    log.say("shim", PodRemoved(*names("a")), PodStatusChanged(*names("b"), "Running"))
+    log_file(tmp_path / "log.db", log.entries)
+    told = [event["message"] for event in answer(wakeline, "history", "ws/app")["events"]]
+    assert told[2:] == ["pod default/a has gone"]
 
 
 def test_replay_and_diff(wakeline):

@@ -10,6 +10,8 @@ from support.transcript import Transcript, application_declared, names, node_see
 from wakeline.events.base import Thing
 from wakeline.events.errors import InputError
 from wakeline.events.types.cluster import ApplicationRemoved, PodRemoved
+from wakeline.events.types.lifecycle import EraStarted
+from wakeline.events.types.workers import DeleteExpected
 from wakeline.services.controller.models.kinds import MODELS
 from wakeline.services.controller.queues import queue_config_map
 from wakeline.services.forensics.why.explain import why
@@ -263,6 +265,18 @@ def test_a_held_allocation_waits_and_then_is_an_orphan():
     assert late.chain[-1].text.startswith("Application default/app has gone. The gate holds")
     with pytest.raises(InputError, match=r"first appears at 2\.1"):
         explained(log.entries, "pod/p", "2.0")
+
+
+def test_a_pod_that_went_as_an_era_began_is_not_said_never_to_have_been_seen():
+    log = Transcript()
+    log.say("shim", application_declared(), pod_seen("p"))
+    log.record("era", "second", 0, EraStarted("a reset"))
+    named = {"set_uid": "app", "namespace": "default", "set_name": "app", "group": "g"}
+    order = DeleteExpected(**named, pod_name="p", pod_uid="uid-p", reason="R", detail="too many")
+    log.say("controller", order)
+    answer = explained(log.entries, "pod/p")
+    assert "has not been seen since the era began" in answer.summary
+    assert answer.findings[-1].text == "The controller was about to delete it: too many."
 
 
 def test_an_event_that_fencing_ignored_explains_nothing():

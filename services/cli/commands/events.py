@@ -10,14 +10,14 @@ import typer
 from wakeline.events.base import TERM_HOLDERS, TERMLESS, role_of
 from wakeline.events.errors import InputError
 from wakeline.projections.fold import Step
-from wakeline.services.cli.asking import At, SecondWord, ask, joined, moment_from
+from wakeline.services.cli.asking import At, SecondWord, ask, index_dir, joined, moment_from
 from wakeline.services.cli.location import log_for_reading
 from wakeline.services.cli.options import Format, LogOptions, Namespace, Output
 from wakeline.services.cli.serving import run
 from wakeline.services.cli.terminal import notice, print_json, say
 from wakeline.services.forensics.finding import resolve
 from wakeline.services.forensics.history import first_position
-from wakeline.services.forensics.indexed import IndexedLog
+from wakeline.services.forensics.indexed import IndexedLog, open_indexed
 from wakeline.services.forensics.names import parse_name
 from wakeline.services.forensics.selection import Selection, select
 from wakeline.services.forensics.steps import view_step
@@ -81,6 +81,9 @@ def command(
                         _print_step(step, output)
                     sys.stdout.flush()
                     shown = True
+            if not shown and thing and not follow:
+                async with open_indexed(log, index_dir(where)) as indexed:
+                    await resolve(indexed, thing, namespace)
             if not shown:
                 notice("No events match.")
 

@@ -56,10 +56,10 @@ async def explain_end(case: Case, verdict: str) -> None:
         await note_if_seen_late(case, end, "pods")
 
 
-async def explain_absence(case: Case, state: State) -> None:
-    """For a thing that is not in the state, though no event removed it."""
+async def explain_absence(case: Case, state: State, seen: Step | None = None) -> None:
+    """For a thing that is not in the state, though no event removed it. `seen` is a sighting."""
     era_at = state.writers.era_at
-    if case.steps and case.steps[-1].position < era_at:
+    if case.steps and (seen or case.steps[-1]).position < era_at:
         await case.cite_at(era_at)
         summary = f"{case.thing} has not been seen since the era began at {format_position(era_at)}"
         case.conclude("unknown", summary, derived=True)

@@ -89,7 +89,7 @@ async def _explain_group(
     if creates or deletes:
         calls = [counted(len(creates), "create")] * bool(creates)
         calls += [counted(len(deletes), "delete")] * bool(deletes)
-        case.find(f"in group {name}, the controller awaits the outcome of {listed(calls)}")
+        case.find(f"group {name} has {listed(calls)} logged and not yet seen done")
     asked_by = "the set's suspend" if fact.suspend else "its suspend"
     if progress.phase(name) == "Suspended":
         return "suspended", f"is suspended, as {asked_by} field asked"

@@ -7,7 +7,7 @@ from wakeline.events.stamp import Need
 from wakeline.projections.state import State
 from wakeline.services.forensics.status import hanging_syncs, is_recording
 from wakeline.services.forensics.why.case import Case
-from wakeline.services.forensics.words import listed
+from wakeline.services.forensics.words import listed, writer_name
 
 
 async def explain_hold(case: Case, state: State, hold: Hold) -> str:
@@ -20,15 +20,20 @@ async def explain_hold(case: Case, state: State, hold: Hold) -> str:
         names.append(name)
         writer = "recorder" if is_recording(state) else provider_of(need)
         term = state.writers.terms.current.get(writer)
+        who = writer_name(writer)
         if state.writers.in_sync(writer):
-            case.find(f"the {writer} is in sync and has no {name}, so this is an orphan")
-            case.advise(f"delete {hold.thing}, unless {name} is going to come back")
+            case.find(f"the {who} is in sync and has no {name}, so this is an orphan")
+            case.advise(
+                "keep the scheduler and its server's agent running. They remove such a replica"
+                if need.kind == "model"
+                else f"delete {hold.thing}, unless {name} is going to come back"
+            )
         elif term is None or term.released:
-            case.find(f"the {writer} would say whether {name} exists, and is not running")
-            case.advise(f"start the {writer}")
+            case.find(f"the {who} would say whether {name} exists, and is not running")
+            case.advise(f"start the {who}")
         else:
-            case.find(f"the {writer} would say whether {name} exists{hanging_syncs(state, writer)}")
-            case.advise(f"wait for the {writer} to finish its sync")
+            case.find(f"the {who} would say whether {name} exists{hanging_syncs(state, writer)}")
+            case.advise(f"wait for the {who} to finish its sync")
     if hold.kind == "allocation":
         case.find("a held pod keeps running, and its room and quota still count")
     return f"it has waited for {listed(names)} since {format_position(hold.since)}"

@@ -7,7 +7,7 @@ from wakeline.events.position import format_position
 from wakeline.events.types.cluster import PodBound, PodObserved, PodRemoved, PodStatusChanged
 from wakeline.events.types.gangs import GangPlaced
 from wakeline.events.types.placements import PodDeferred, PodPlaced
-from wakeline.events.types.workers import CreateExpected
+from wakeline.events.types.workers import CreateExpected, DeleteExpected, ExpectationDropped
 from wakeline.projections.fold import Step
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
@@ -35,12 +35,8 @@ async def explain_pod(case: Case) -> None:
         return
     state = await case.state()
     pod = state.cluster.pods.get(case.thing.uid)
-    if pod is None and isinstance(case.steps[-1].event, CreateExpected):
-        case.conclude("expected", f"{case.thing} is being created, and the shim has yet to see it")
-    elif pod is None and ending_notice(case):
-        await explain_end(case, "gone")
-    elif pod is None:
-        await explain_absence(case, state)
+    if pod is None:
+        await _explain_unseen(case, state)
     elif pod.fact.finished or pod.fact.terminating:
         await explain_end(case, "ended" if pod.fact.finished else "terminating")
     elif hold := state.gate.held.get(pod.fact.uid):
@@ -51,6 +47,21 @@ async def explain_pod(case: Case) -> None:
         await _explain_place(case, state, pod)
     else:
         await _explain_waiting(case, state, pod)
+
+
+async def _explain_unseen(case: Case, state: State) -> None:
+    """It is not in the state, and no event removed it. A new era may have begun as it went."""
+    last, seen = case.steps[-1], case.last(PodObserved)
+    if isinstance(last.event, CreateExpected) and last.position > state.writers.era_at:
+        case.conclude("expected", f"{case.thing} is being created, and the shim has yet to see it")
+    elif isinstance(last.event, ExpectationDropped) and not seen:
+        case.conclude("unknown", f"{case.thing} was never seen: {last.event.detail}")
+    elif ending_notice(case):
+        await explain_end(case, "gone")
+    else:
+        await explain_absence(case, state, seen)
+        if isinstance(last.event, DeleteExpected):
+            case.find(f"the controller was about to delete it: {last.event.detail}")
 
 
 def _cite_life(case: Case) -> None:
@@ -91,7 +102,7 @@ async def _explain_place(case: Case, state: State, pod: PodState) -> None:
         why = f": {decision.event.why}" * bool(decision.event.why)
         case.conclude(verdict, f"{head}, where the scheduler put it{gang}{why}")
         for cause in await case.trace(decision):
-            _note_freed_room(case, cause, pod.node)
+            _note_freed_room(case, cause)
         if wait := case.last(PodDeferred):
             first = case.having(PodDeferred)[0]
             if wait.position < decision.position:
@@ -124,11 +135,15 @@ def _node_in(decision: Step, pod: Pod) -> str:
     return decision.event.node if isinstance(decision.event, PodPlaced) else ""
 
 
-def _note_freed_room(case: Case, cause: Step, node: str) -> None:
+def _note_freed_room(case: Case, cause: Step) -> None:
     event = cause.event
     if isinstance(event, PodRemoved | PodStatusChanged) and event.uid != case.thing.uid:
         at = format_position(cause.position)
-        case.find(f"room came free for it when {event.thing()} ended, at {at}", event.thing())
+        last = case.last(PodDeferred)
+        rules = last.event.wait.nodes if last and isinstance(last.event, PodDeferred) else {}
+        for_room = not rules or any(code.startswith("Insufficient") for code in rules)
+        freed = "room came free for it" if for_room else "its way came clear"
+        case.find(f"{freed} when {event.thing()} ended, at {at}", event.thing())
 
 
 async def _judge_bind(case: Case, bound: Step, node: str) -> None:

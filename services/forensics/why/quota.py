@@ -123,8 +123,10 @@ def _advise_other_queue(case: Case, state: State, pod: Pod) -> None:
             open_to_it.append(path)
     if open_to_it:
         choices = ", ".join(open_to_it[:8])
+        of_set = not marks.queue and pod.owner and pod.owner.kind == "WorkerSet"
+        field = "its WorkerSet's spec.queue" if of_set else "its label wakeline.dev/queue"
         case.advise(
-            f"set its label wakeline.dev/queue to a queue that accepts it: {choices}",
+            f"set {field} to a queue that accepts it: {choices}",
             *map(queue_thing, open_to_it[:8]),
         )
     else:

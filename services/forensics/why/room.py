@@ -1,7 +1,7 @@
 """For pods that wait for nodes: what turns them down, who holds the room, and what would help."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from wakeline.events.facts.nodes import Node
 from wakeline.events.facts.pods import Pod
@@ -20,6 +20,11 @@ _PLANS_SHOWN = 3
 _NODES_SHOWN = 2
 _MOST_GANG_PLANS = 32
 _MOST_NEW_NODES = 512
+_FOR_VOLUMES = {
+    reasons.NO_VOLUME: "create a PersistentVolume that matches, on a node that it may use",
+    reasons.NO_STORAGE: "give its storage class more capacity, or ask for less",
+    reasons.VOLUME_AFFINITY: "bring back or add a node that can reach its volumes",
+}
 
 
 def explain_room(case: Case, state: State, waiting: PodState, pods: Sequence[Pod]) -> str | Wait:
@@ -51,6 +56,7 @@ def explain_room(case: Case, state: State, waiting: PodState, pods: Sequence[Pod
             _advise_gang(case, trial, stuck)
         else:
             _advise_pod(case, trial, pod, by_code)
+    _advise_volumes(case, pod, by_code)
     like = state.cluster.nodes[usable[0]].fact if usable else None
     _advise_nodes(case, state, waiting, pods, like or _made_for(pod), len(stuck))
     return wait
@@ -141,6 +147,14 @@ def _advise_pod(case: Case, trial: Trial, pod: Pod, by_code: dict[str, list[str]
     for text, plan in list(told.items())[:_PLANS_SHOWN]:
         node = trial.state.cluster.nodes[plan.node].fact.thing()
         case.advise(f"{text}. It then fits on {plan.node}", node, *pod_things(plan.removed))
+
+
+def _advise_volumes(case: Case, pod: Pod, codes: Collection[str]) -> None:
+    """Volumes cannot be made up for a trial, so these are not promised to be enough."""
+    claims = listed(pod.spec.claims)
+    for code, text in _FOR_VOLUMES.items():
+        if code in codes and not case.remedies:
+            case.advise(f"{text} (its claims: {claims}). This was not tried")
 
 
 def _plan_text(plan: Plan) -> str:
