@@ -65,7 +65,7 @@ def main():
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--live-pods", type=int, default=50_000)
     parser.add_argument("--seconds", type=float, default=10)
-    parser.add_argument("--json", help="also write the results to this file")
+    parser.add_argument("--save", help="also write the results to this file")
     parser.add_argument("--screenshot", help="also save a picture of the page")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -93,7 +93,7 @@ def main():
     print(f"{options.nodes:,} nodes, {story.events:,} events")
     for name, figures in results.items():
         print(f"{name}: {figures}")
-    save(options.json, results)
+    save(options.save, results)
 
 
 if __name__ == "__main__":
