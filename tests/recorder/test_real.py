@@ -180,3 +180,19 @@ def test_audit_sees_through_the_status_that_a_dead_controller_left(services, rea
         "false_ready workerset default/x",
         "half_suspended workerset default/x",
     ]
+
+
+def test_it_names_whom_kube_scheduler_preempted_a_pod_for(services, real_cluster):
+    plane = real_cluster
+    urgent = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 10}
+    plane.create(urgent | {"metadata": {"name": "urgent"}})
+    services.start("record", "--watch", "deployments")
+    plane.run_scheduler()
+    until("a sync", lambda: "in sync" in services.run("status").stdout)
+    plane.create(pod("low", 3, scheduler="default-scheduler", nodeName="n"))
+    plane.create(pod("high", 3, scheduler="default-scheduler", priorityClassName="urgent"))
+    until("its event", lambda: "Preempted:" in services.run("history", "pod/low").stdout)
+    until("its end", lambda: services.ask("why", "pod/low")["verdict"] in ("terminating", "gone"))
+    answer = services.ask("why", "pod/low")
+    assert 'default-scheduler said "Preempted by' in answer["summary"]
+    assert "pod default/high" in answer["findings"][0]["text"]
