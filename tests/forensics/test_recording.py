@@ -9,8 +9,10 @@ from wakeline.events.base import Thing
 from wakeline.events.facts.nodes import Taint
 from wakeline.events.facts.pods import Owner
 from wakeline.events.facts.selectors import NodeTerm, Requirement
+from wakeline.events.facts.storage import StorageClass, VolumeClaim
 from wakeline.events.facts.watched import Notice, WatchedObject
 from wakeline.events.types.cluster import PodBound, PodObserved, PodRemoved, PodStatusChanged
+from wakeline.events.types.storage import StorageClassObserved, VolumeClaimObserved
 from wakeline.events.types.watched import NoticeObserved, ObjectObserved
 from wakeline.services.forensics.status import status_of
 from wakeline.services.kube.reading.watched import is_about_placement
@@ -176,3 +178,14 @@ def test_a_daemon_sets_pod_is_neither_removed_nor_sent_to_another_node():
     pinned = PodObserved(replace(web, spec=replace(web.spec, node_affinity=own_node)))
     told = advice(node_seen("n"), node_seen("empty"), foreign("low", 4000, node="n"), pinned)
     assert told == ["Remove the pod default/low"]
+
+
+def test_a_pod_that_lacks_a_volume_gets_advice():
+    log = Transcript()
+    local = StorageClassObserved(StorageClass("u1", "local", waits_for_consumer=True))
+    claim = VolumeClaimObserved(VolumeClaim("u2", "default", "data", "local", 1))
+    web = foreign("web", 1).pod
+    claiming = PodObserved(replace(web, spec=replace(web.spec, claims=("data",))))
+    log.say("shim", application_declared(), node_seen("n"), local, claim, claiming)
+    [remedy] = texts(explained(log.entries, "pod/web").remedies)
+    assert remedy.startswith("Create a PersistentVolume") and "(its claims: data)" in remedy

@@ -317,3 +317,12 @@ def test_everything_in_a_run_with_faults_is_explained_and_no_state_changes(seed)
                 assert state.save() == before
 
     asyncio.run(ask_all())
+
+
+def test_a_worker_sets_pod_is_told_to_change_the_sets_queue():
+    train = worker_set("train", group("g", 1, pod_spec("1")), queue="root.teem")
+    entries = staged([node("n")], [train], queues=queue_file(queue("team")))
+    assert texts(explained(entries, "ws/train").remedies) == [
+        "Set its WorkerSet's spec.queue to a queue that accepts it: root.team. "
+        "Then suspend and resume the set, since only new pods get the change."
+    ]

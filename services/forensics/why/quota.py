@@ -123,10 +123,11 @@ def _advise_other_queue(case: Case, state: State, pod: Pod) -> None:
             open_to_it.append(path)
     if open_to_it:
         choices = ", ".join(open_to_it[:8])
-        of_set = not marks.queue and pod.owner and pod.owner.kind == "WorkerSet"
+        of_set = pod.owner is not None and pod.owner.kind == "WorkerSet"
         field = "its WorkerSet's spec.queue" if of_set else "its label wakeline.dev/queue"
         case.advise(
-            f"set {field} to a queue that accepts it: {choices}",
+            f"set {field} to a queue that accepts it: {choices}"
+            + ". Then suspend and resume the set, since only new pods get the change" * of_set,
             *map(queue_thing, open_to_it[:8]),
         )
     else:
