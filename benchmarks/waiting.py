@@ -27,11 +27,21 @@ from wakeline.events.types.cluster import (
     PodRemoved,
 )
 from wakeline.events.types.lifecycle import SyncCompleted, SyncStarted
+from wakeline.events.types.queues import QueueFileAccepted
+from wakeline.services.queue_file.reading import read_queue_file
 from wakeline.services.runtime.clock import Clock
 from wakeline.services.runtime.host import Host
 from wakeline.services.scheduler.service import Scheduler
 
 ROOM = {"cpu": 32_000, "memory": 128 << 30, "pods": 110}
+QUEUES = """
+partitions:
+- name: default
+  queues:
+  - name: root
+    submitacl: "*"
+    queues: [{name: default, resources: {max: {vcore: %d}}}]
+"""
 
 
 class StandIn:
@@ -53,14 +63,20 @@ def pod(name, millicores, node=""):
 
 
 @asynccontextmanager
-async def cluster(nodes, waiting, shapes):
-    """Every node is half full, and each waiting pod asks for more than the other half."""
-    shim = StandIn(SHIM)
-    roles = [shim, StandIn(CONTROLLER), Scheduler()]
+async def cluster(nodes, waiting, shapes, quota):
+    """Every node is half full, and each waiting pod asks for more than the other half.
+
+    With `quota`, their queue is full too, and it is that which they wait for.
+    """
+    shim, controller = StandIn(SHIM), StandIn(CONTROLLER)
+    roles = [shim, controller, Scheduler()]
     host = Host(MemoryLog("benchmark"), roles, clock=Clock(), instance="benchmark", homes={})
     running = asyncio.create_task(host.run())
     writer = await shim.writer
     events = [ApplicationDeclared(Application("app", "default", "app", "label"))]
+    if quota:
+        file = read_queue_file(QUEUES % (16 * nodes + 16))
+        await (await controller.writer).append([QueueFileAccepted(file)])
     events += [NodeObserved(Node(f"n{n}", f"n{n}", ROOM)) for n in range(nodes)]
     events += [pod(f"resident{n}", 16_000, f"n{n}") for n in range(nodes)]
     events += [pod(f"waiting{n}", 20_000 + n % shapes) for n in range(waiting)]
@@ -96,12 +112,12 @@ async def rest(writer, seconds):
 
 async def measure(options, shapes):
     result = {}
-    async with cluster(options.nodes, 0, 1) as empty:
+    async with cluster(options.nodes, 0, 1, options.quota) as empty:
         result["rest_cpu_percent_none_waiting"] = await rest(empty, options.rest_s)
-    async with cluster(options.nodes, options.waiting, shapes) as full:
+    async with cluster(options.nodes, options.waiting, shapes, options.quota) as full:
         result["rest_cpu_percent"] = await rest(full, options.rest_s)
         gc.collect()
-        async with cluster(options.nodes, 0, 1) as empty:
+        async with cluster(options.nodes, 0, 1, options.quota) as empty:
             for case, removes in (("new_pod", False), ("new_pod_as_another_ends", True)):
                 times = {"none_waiting": [], "waiting": []}
                 for number in range(options.probes):
@@ -118,6 +134,7 @@ def main():
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--waiting", type=int, default=100_000)
     parser.add_argument("--shapes", type=int, nargs="+", default=[1, 100, 10_000])
+    parser.add_argument("--quota", action="store_true", help="make them wait for a full queue")
     parser.add_argument("--probes", type=int, default=200)
     parser.add_argument("--rest-s", type=float, default=5)
     parser.add_argument("--save", help="also write the results to this file")

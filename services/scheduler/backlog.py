@@ -30,6 +30,8 @@ class Line:
     wait: Wait | None = None
     # One pod of each shape that found no node.
     lacks_room_for: tuple[Pod, ...] = ()
+    # One pod for each set of limits that binds its pods. Only a gang can have several.
+    limited_like: tuple[Pod, ...] = ()
     restate_after_ms: int = 0
 
     @property

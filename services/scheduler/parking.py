@@ -11,6 +11,7 @@ from wakeline.projections.state import State
 from wakeline.services.scheduler.backlog import Backlog, Line
 from wakeline.services.scheduler.draft import QUEUE_HELD
 from wakeline.services.scheduler.fit.fitter import Fitter
+from wakeline.services.scheduler.gang import with_requests
 from wakeline.services.scheduler.kept_room import KeptRoom
 from wakeline.services.scheduler.pause import Pause
 from wakeline.services.scheduler.policy import Policy
@@ -42,6 +43,8 @@ class Parking:
     def park(self, line: Line, pause: Pause, until_ms: int | None) -> None:
         pod, backlog = line.head, self._backlog
         line.lacks_room_for = (pause.kinds or (pod,)) if pause.lacks_room else ()
+        members = (each.fact for each in line.pods) if line.gang else (pod,)
+        line.limited_like = tuple({self._policy.account_key(p): p for p in members}.values())
         backlog.park(line, until_ms)
         if line.obstacle:
             return
@@ -127,8 +130,12 @@ class Parking:
         """The lines short of resources that a quota now refuses, or that may now preempt."""
         shortage, found = self._backlog.shortage, []
         for before, lines in list(shortage.groups.items()):
-            standing = self._standing_of(next(iter(lines)).head)
-            for line in list(lines) if standing != before else ():
+            head = next(iter(lines)).head
+            standing, largest = self._standing_of(head), with_requests(head, shortage.most[before])
+            if standing == before and not self._policy.admit([largest]):
+                continue
+            shortage.most[before] = {}
+            for line in list(lines):
                 if self._policy.admit([line.head]) or self._preemption.is_hopeful([line.head]):
                     found.append(line)
                 else:
@@ -136,8 +143,7 @@ class Parking:
         return found
 
     def _standing_of(self, pod: Pod) -> Hashable:
-        policy, lowest = self._policy, self._preemption.residents.lowest
-        return (policy.lane_of(pod), pod.spec.priority, policy.stamp(pod), lowest)
+        return (self._policy.account_key(pod), self._circumstances(pod))
 
     def _wake_changed(self, lines: Iterable[Line]) -> list[Line]:
         stamps = self._backlog.stamps
@@ -152,7 +158,7 @@ class Parking:
 
     def _stamp(self, line: Line) -> Hashable:
         pod, preemption = line.head, self._preemption
-        stamp = [self._policy.stamp(pod), self._kept.revision]
+        stamp = [*map(self._policy.stamp, line.limited_like), self._kept.revision]
         if line.gang:
             stamp.append(preemption.permissions())
         if line.wait and line.wait.code == QUEUE_HELD:

@@ -37,6 +37,8 @@ class Shortage(Generic[T]):
 
     def __init__(self) -> None:
         self.groups: dict[Hashable, dict[T, None]] = {}
+        # For each group, amounts that none of its items asks for more than.
+        self.most: dict[Hashable, Amounts] = {}
         self._entries: dict[T, _Entry] = {}
         self._by_resource: dict[str, list[tuple[tuple[int, int], T]]] = {}
         self._added = 0
@@ -54,7 +56,7 @@ class Shortage(Generic[T]):
         self._added += 1
         place = (requests.get(resource, 0), self._added)
         self._entries[item] = _Entry(resource, place, requests, group)
-        self.groups.setdefault(group, {})[item] = None
+        self._join_group(item, group)
         insort(self._by_resource.setdefault(resource, []), (place, item))
 
     def discard(self, item: T) -> None:
@@ -68,7 +70,7 @@ class Shortage(Generic[T]):
     def regroup(self, item: T, group: Hashable) -> None:
         self._leave_group(item, self._entries[item].group)
         self._entries[item] = self._entries[item]._replace(group=group)
-        self.groups.setdefault(group, {})[item] = None
+        self._join_group(item, group)
 
     def relieved_by(self, rooms: Sequence[Amounts]) -> list[T]:
         """At least all those whose requests fit in one of these amounts of free room."""
@@ -85,7 +87,13 @@ class Shortage(Generic[T]):
             if not all(lacking(room, {}, self._entries[item].requests) for room in rooms)
         ]
 
+    def _join_group(self, item: T, group: Hashable) -> None:
+        self.groups.setdefault(group, {})[item] = None
+        most = self.most.setdefault(group, {})
+        for resource, amount in self._entries[item].requests.items():
+            most[resource] = max(amount, most.get(resource, 0))
+
     def _leave_group(self, item: T, group: Hashable) -> None:
         del self.groups[group][item]
         if not self.groups[group]:
-            del self.groups[group]
+            del self.groups[group], self.most[group]

@@ -3,9 +3,11 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from support.queues import queue, queue_file
 from support.stage import Stage, in_gang, in_task_group
+from wakeline.events.types.cluster import ApplicationDeclared
 from wakeline.events.types.queues import QueueFileAccepted
 from wakeline.services.queue_file.reading import read_queue_file
 from wakeline.services.scheduler.planner import Planner
@@ -159,6 +161,58 @@ def test_pods_that_wait_for_quota_cost_nothing_while_other_queues_are_busy(
     stage.remove("new")
     stage.run()
     assert len(checked) == 1
+
+
+def test_pods_that_lack_nodes_cost_a_busy_queue_nothing_however_many_applications(monkeypatch):
+    stage = Stage(4, reviews=False)
+    write(stage, queue("a", max={"vcore": 500}, properties={"application.sort.policy": "fair"}))
+    stage.pod("old", on="n0", **to("a"))
+    for number in range(100):
+        marks = to("a")
+        marks["labels"]["wakeline.dev/application"] = f"app{number}"
+        stage.pod(f"waiting{number}", 5 + number, **marks)
+    stage.run(60)
+    checked = count_limit_checks(monkeypatch)
+    stage.pod("new", **to("a"))
+    stage.run()
+    assert stage.placed("new") == ["new"]
+    assert len(checked) < 5
+
+
+def test_each_pod_stops_asking_for_nodes_when_its_own_quota_is_gone(stage_of):
+    stage = stage_of(4)
+    write(stage, queue("a", max={"vcore": 9}))
+    stage.pod("old", on="n0", **to("a"))
+    stage.pod("small", 5, **to("a"))
+    stage.pod("large", 8, **to("a"))
+    stage.run()
+    assert stage.wait("large").unschedulable
+    stage.pod("new", **to("a"))
+    stage.run()
+    assert (stage.wait("small").code, stage.wait("large").code) == ("NoNodeFits", "QuotaFull")
+
+
+def test_a_waiting_pod_follows_its_application_to_another_queue(stage_of):
+    stage = stage_of(8)
+    write(stage, queue("a", max={"vcore": 1}), queue("b"))
+    stage.pods("p", 2, labels={"wakeline.dev/application": "train"})
+    application = stage.state.applications.declared[stage.state.cluster.pods["p0"].fact.application]
+    for name, placed in (("root.a", ["p0"]), ("root.b", ["p0", "p1"])):
+        stage.fold(ApplicationDeclared(replace(application, queue=name)))
+        stage.run()
+        assert stage.placed() == placed
+
+
+def test_a_gang_in_two_queues_starts_when_the_second_has_quota(stage_of):
+    stage = stage_of(8)
+    write(stage, queue("a"), queue("b", max={"vcore": 1}))
+    stage.pod("old", on="n0", **to("b"))
+    stage.pod("g0", **to("a", in_gang("g", 2)))
+    stage.pod("g1", **to("b", in_gang("g", 2)))
+    stage.run(11)
+    stage.remove("old")
+    stage.run()
+    assert stage.placed() == ["g0", "g1"]
 
 
 def random_file(stage, chance):
