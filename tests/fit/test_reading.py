@@ -167,3 +167,12 @@ def test_pods_from_real_clusters_are_read():
     assert facts
     assert all(fact.spec.requests["pods"] == 1 and not fact.spec.unsupported for fact in facts)
     assert [fact.node for fact in facts] == [each["spec"].get("nodeName", "") for each in items]
+
+
+def test_a_failed_pod_says_how_its_container_ended_but_not_what_it_printed():
+    ended = {"exitCode": 137, "reason": "OOMKilled", "message": "its last words"}
+    statuses = [{"name": "main", "state": {"terminated": ended}}]
+    failed = fact_of(pod("p") | {"status": {"phase": "Failed", "containerStatuses": statuses}})
+    assert failed.reason == "OOMKilled, exit code 137"
+    restarting = pod("p") | {"status": {"phase": "Running", "containerStatuses": statuses}}
+    assert fact_of(restarting).reason == ""

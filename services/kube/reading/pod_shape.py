@@ -111,8 +111,18 @@ class Spec(ApiObject):
     workload_ref: Named | None = None
 
 
+class Termination(ApiObject):
+    exit_code: int = 0
+    reason: str = ""
+
+
+class ContainerState(ApiObject):
+    terminated: Termination | None = None
+
+
 class ContainerStatus(ApiObject):
     name: str = ""
+    state: ContainerState | None = None
     allocated_resources: Quantities = None
     resources: Resources | None = None
 

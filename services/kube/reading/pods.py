@@ -10,7 +10,7 @@ from wakeline.projections.sharing import Shared
 from wakeline.services.kube.reading.common import read_time_ms
 from wakeline.services.kube.reading.constraints import read_constraints
 from wakeline.services.kube.reading.membership import read_application_name, read_membership
-from wakeline.services.kube.reading.pod_shape import ApiPod
+from wakeline.services.kube.reading.pod_shape import ApiPod, Status
 from wakeline.services.kube.reading.requests import read_requests
 
 decode_pod = msgspec.json.Decoder(ApiPod).decode
@@ -54,7 +54,7 @@ class PodReader:
             phase=status.phase or "Pending",
             ready=ready is not None and ready.status == "True",
             terminating=meta.deletion_timestamp is not None,
-            reason=(disrupted or status.reason)[:128],
+            reason=(disrupted or status.reason or _failure(status))[:128],
             traceparent=meta.traceparent(),
         )
         return fact if size_bytes * _GREATEST_GROWTH < MAX_EVENT_BYTES else _cut_to_fit(fact)
@@ -72,6 +72,16 @@ class PodReader:
             membership=read_membership(labels, pod.metadata.annotations or {}),
             **read_constraints(spec, pod.metadata.name, labels),
         )
+
+
+def _failure(status: Status) -> str:
+    """How a failed pod's first failed container ended, such as OOMKilled."""
+    if status.phase != "Failed":
+        return ""
+    for each in (*(status.init_container_statuses or ()), *(status.container_statuses or ())):
+        if (end := each.state and each.state.terminated) and end.exit_code:
+            return f"{end.reason or 'Error'}, exit code {end.exit_code}"
+    return ""
 
 
 def _application_id(pod: ApiPod, owner: Owner | None) -> str:
