@@ -1,0 +1,68 @@
+"""Saves logs in today's format, with what they must mean for ever. Never remake a released one.
+
+PYTHONPATH=tests python tests/saved/make.py
+"""
+
+import asyncio
+import json
+import re
+from collections import Counter
+from pathlib import Path
+
+from support.transcript import Transcript, node_seen
+from wakeline.events.base import Thing
+from wakeline.events.facts.watched import Notice, WatchedObject
+from wakeline.events.log.sqlite import write_log_file
+from wakeline.events.record import FORMAT_VERSION
+from wakeline.events.types import watched
+from wakeline.events.types.lifecycle import BrakeSet
+from wakeline.projections.fold import Fold
+from wakeline.services.simulation.seeds import run_seed
+
+FOLDER = Path(__file__).parent / f"format-{FORMAT_VERSION}"
+
+
+def meaning(entries):
+    fold = Fold("any")
+    steps = [step for entry in entries for step in fold.steps(entry)]
+    cluster = fold.state.cluster
+    return {
+        "events": Counter(step.event.wire_name() for step in steps if not step.ignored),
+        "ignored": sum(bool(step.ignored) for step in steps),
+        "pods": {uid: pod.node for uid, pod in cluster.pods.items()},
+        "used": {name: cluster.used_on(name) for name in cluster.nodes},
+    }
+
+
+def recording():
+    log, fleet = Transcript(), WatchedObject("u", "default", "f", "Fleet", "fleets.v1.example.test")
+    notice = Notice("e", "default", "p.1", Thing("pod", "default", "p"), "Evicted", "No memory.")
+    log.say(
+        "recorder", node_seen("n"), watched.NoticeObserved(notice), watched.ObjectObserved(fleet)
+    )
+    log.say(
+        "recorder", watched.NoticeExpired("e"), watched.ObjectRemoved(fleet.resource, fleet.thing())
+    )
+    log.record("operator", "order", 0, BrakeSet("all", "a test"))
+    return log.entries
+
+
+def widest(seeds):
+    """A few seeds that between them have every type that any has."""
+    logs = {seed: run_seed(seed).entries for seed in seeds}
+    types = {
+        seed: {name for each in entries for name in re.findall(rb'"type":"(\w+\.\w+)"', each.data)}
+        for seed, entries in logs.items()
+    }
+    left = set().union(*types.values())
+    while left:
+        seed = max(types, key=lambda seed: (len(types[seed] & left), -len(logs[seed])))
+        left -= types[seed]
+        yield f"seed-{seed}", logs[seed]
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir()
+    for name, entries in [("recording", recording()), *widest(range(1, 101))]:
+        asyncio.run(write_log_file(FOLDER / f"{name}.db", name, entries, cluster="default"))
+        (FOLDER / f"{name}.json").write_text(json.dumps(meaning(entries), indent=1) + "\n")
