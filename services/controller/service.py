@@ -4,7 +4,7 @@ import asyncio
 from contextlib import aclosing
 
 from wakeline.events.base import CONTROLLER
-from wakeline.services.controller.models.service import keep_models, model_kinds
+from wakeline.services.controller.models.service import Serving
 from wakeline.services.controller.queues import queue_kinds
 from wakeline.services.controller.workers.autoscaling.autoscaler import Autoscaling
 from wakeline.services.controller.workers.autoscaling.metrics import (
@@ -33,11 +33,11 @@ class Controller:
 
     async def lead(self, writer: Writer) -> None:
         kube, state = self._kube, writer.state
-        feed = WorkerSetFeed(kube)
+        feed, serving = WorkerSetFeed(kube), Serving(kube, writer)
         kinds = [
             Kind("workersets", feed, WorkerSetMirror(state)),
             *queue_kinds(kube, state, writer.previous),
-            *model_kinds(kube, state),
+            *serving.kinds(),
         ]
         prometheus = Prometheus(self._prometheus_url)
         context = Context(kube, writer, feed, self._scheduler_name)
@@ -45,4 +45,4 @@ class Controller:
         async with aclosing(prometheus), asyncio.TaskGroup() as tasks:
             tasks.create_task(synchronize(writer, kinds))
             tasks.create_task(fleet.run())
-            tasks.create_task(keep_models(kube, writer))
+            tasks.create_task(serving.keep())

@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import contextlib
 import functools
+import gc
 import logging
 import multiprocessing
 import re
@@ -126,6 +127,8 @@ def _set_up_logging(verbosity: int) -> None:
 
 
 if __name__ == "__main__":
+    # A run keeps nearly all that it makes until it ends, so frequent collections find nothing.
+    gc.set_threshold(200_000, 3, 3)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
         sys.exit(main())

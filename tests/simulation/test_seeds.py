@@ -1,11 +1,13 @@
 """Seeded runs hold every rule, and repeat exactly."""
 
+import gc
 import subprocess
 import sys
 
 import pytest
 
 from support.services import environment
+from wakeline.projections.state import State
 from wakeline.services.simulation.__main__ import main
 from wakeline.services.simulation.checker import Violation
 from wakeline.services.simulation.faults import Faults
@@ -66,3 +68,14 @@ def test_a_bad_range_is_a_usage_error(seeds, capsys):
     with pytest.raises(SystemExit, match="2"):
         main([f"--seeds={seeds}"])
     assert "is no range of seeds" in capsys.readouterr().err
+
+
+def test_nothing_outlives_a_run():
+    def states():
+        gc.collect()
+        return sum(isinstance(each, State) for each in gc.get_objects())
+
+    before = states()
+    for seed in range(1, 6):
+        assert run_seed(seed).failure is None
+    assert states() <= before
