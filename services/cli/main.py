@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import importlib
 import inspect
 import os
@@ -27,11 +28,14 @@ _PANELS = {
 }
 _OTHER_PANEL = "Operate it"
 _INTERRUPTED = 130
+# Modules and the state are long-lived and have few cycles, so the collector need seldom run.
+_COLLECTOR_THRESHOLDS = (50_000, 20, 100)
 
 
 def main() -> None:
     # NumPy's BLAS would start a thread for each core, which Wakeline never uses.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(*_COLLECTOR_THRESHOLDS)
     try:
         build_app(sys.argv[1:2])(prog_name="wakeline")
     except KeyboardInterrupt:
@@ -40,6 +44,9 @@ def main() -> None:
         fault = _only_ours(raised)
         print(f"wakeline: {printable(str(fault), keep_lines=True)}", file=sys.stderr)
         sys.exit(2 if isinstance(fault, InputError) else 1)
+    finally:
+        # Or Python would walk the whole state once more on its way out.
+        gc.freeze()
 
 
 def build_app(wanted: list[str] | None = None) -> typer.Typer:

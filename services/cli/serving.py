@@ -1,7 +1,6 @@
 """Runs roles as a process: the log, the data directory, signals, and a clean stop."""
 
 import asyncio
-import gc
 import os
 import signal
 import socket
@@ -32,13 +31,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-# The state is long-lived and has few cycles, so the collector need seldom run.
-_COLLECTOR_THRESHOLDS = (50_000, 20, 100)
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
     """Run a command. SIGTERM ends it as Ctrl-C does, by cancelling it."""
-    gc.set_threshold(*_COLLECTOR_THRESHOLDS)
 
     async def interruptible() -> T:
         task = asyncio.current_task()
