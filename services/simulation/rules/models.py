@@ -21,12 +21,17 @@ class GentleWithModels(Rule):
         super().__init__(checker)
         self._watched: dict[str, SimulatedModelServer] = {}
         self._drained_at_s: dict[tuple[str, str], float] = {}
+        self._had_route: set[tuple[str, str]] = set()
 
     def on_record(self, appended: Appended) -> None:
         for event in appended.events:
             if event["type"] == "replica.drained":
                 key = (event["server"], event["version"]["id"])
-                self._drained_at_s.setdefault(key, self.world.now_s)
+                if key in self._had_route:
+                    self._drained_at_s.setdefault(key, self.world.now_s)
+            elif event["type"] == "replica.observed" and event["replica"]["state"] == "loaded":
+                # Gateways route by the log, so what it never showed loaded has no route.
+                self._had_route.add((event["replica"]["server"], event["replica"]["version"]["id"]))
             elif event["type"] == "replica.removed":
                 self._drained_at_s.pop((event["server"], event["version"]["id"]), None)
             elif event["type"] == "server.observed":
