@@ -1,5 +1,6 @@
 """Ready means that it serves, nothing healthy is reloaded, and a route goes before its model."""
 
+import math
 from functools import partial
 
 from wakeline.events.facts.models import Server
@@ -27,8 +28,8 @@ class GentleWithModels(Rule):
         for event in appended.events:
             if event["type"] == "replica.drained":
                 key = (event["server"], event["version"]["id"])
-                if key in self._had_route:
-                    self._drained_at_s.setdefault(key, self.world.now_s)
+                since_s = self.world.now_s if key in self._had_route else -math.inf
+                self._drained_at_s.setdefault(key, since_s)
             elif event["type"] == "replica.observed" and event["replica"]["state"] == "loaded":
                 # Gateways route by the log, so what it never showed loaded has no route.
                 self._had_route.add((event["replica"]["server"], event["replica"]["version"]["id"]))
