@@ -112,8 +112,10 @@ async def log_for_writing(
 def make_cluster_dir(options: LogOptions) -> Path:
     directory = cluster_dir(options)
     with _own_files(options):
-        for level in (options.data_dir, directory.parent, directory):
-            level.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # One at a time, since `parents=True` would leave the upper ones open to others.
+        for level in (*reversed(directory.parents), directory):
+            if not level.is_dir():
+                level.mkdir(mode=0o700, exist_ok=True)
     return directory
 
 
