@@ -15,7 +15,7 @@ from support.chart import CHART, EVERYTHING, containers, helm, launch, rendered
 from support.child import Child
 from support.control_plane import ApiError, ControlPlane
 from support.objects import container, node, pod
-from support.programs import free_port, require_program, until
+from support.programs import free_port, require_program, until, until_async
 from support.services import WAKELINE, environment, run
 
 pytestmark = pytest.mark.real
@@ -112,7 +112,8 @@ class Installation(ExitStack):
             )
             for subject in subjects:
                 await client.publish(subject, b"{}")
-            await client.flush()
+            # A flush would not do: nats-py can send its ping ahead of what is published.
+            await until_async("a refusal of each", lambda: len(refusals) >= len(subjects))
             await client.close()
             return [each for each in subjects if any(each.lower() in r.lower() for r in refusals)]
 
