@@ -1,6 +1,7 @@
 """Turns the log's messages into state: decode, fence, and hand each event to its projections."""
 
 import hashlib
+from collections import deque
 from collections.abc import Iterator
 from typing import cast
 
@@ -8,12 +9,14 @@ from msgspec import Raw, Struct
 
 from wakeline.events.base import ERA, Event, role_of
 from wakeline.events.errors import WakelineError
-from wakeline.events.log.interface import Entry
+from wakeline.events.log.interface import Entry, Log
 from wakeline.events.position import Position, position_at
 from wakeline.events.record import Record, decode_events_leniently, decode_record
 from wakeline.events.stamp import Remark, Stamp
 from wakeline.events.terms import Ignored
 from wakeline.projections.state import State
+
+_MESSAGES_IN_CURSOR = 6
 
 
 class UnreadableRecord(WakelineError):
@@ -21,14 +24,31 @@ class UnreadableRecord(WakelineError):
 
 
 class Cursor(Struct, frozen=True):
-    """The last message folded, and enough to tell whether a log still holds it."""
+    """The last message folded, and enough to tell whether a log still holds all up to it.
+
+    `hashes` are of the last few messages, oldest first. One would not do: after a rollback, a writer
+    that sends its record again can put the same bytes at the same sequence.
+    """
 
     log_id: str
     sequence: int
-    hash: str
+    hashes: tuple[str, ...]
 
     def names(self, entry: Entry | None) -> bool:
-        return entry is not None and (entry.sequence, _hash(entry)) == (self.sequence, self.hash)
+        if entry is None or not 0 <= (back := self.sequence - entry.sequence) < len(self.hashes):
+            return False
+        return self.hashes[-1 - back] == _hash(entry)
+
+    async def find_in(self, log: Log) -> Entry | None:
+        """Its last message, if the log holds that and those before it as they were."""
+        # The last is read first, so that a read which starts from it notices a later rollback.
+        last = await log.get(self.sequence)
+        if not self.names(last):
+            return None
+        for back in range(1, len(self.hashes)):
+            if not self.names(await log.get(self.sequence - back)):
+                return None
+        return last
 
 
 class Step(Struct, frozen=True):
@@ -53,15 +73,16 @@ class Fold:
         self.state = state or State()
         self.sequence = cursor.sequence if cursor else 0
         self.events_folded = 0
-        self._cursor = cursor
-        self._last: Entry | None = None
+        # Messages are hashed only when a cursor is asked for.
+        self._recent: deque[Entry | str] = deque(
+            cursor.hashes if cursor else (), _MESSAGES_IN_CURSOR
+        )
         self._at = Stamp()
 
     @property
     def cursor(self) -> Cursor | None:
-        if self._last is None:
-            return self._cursor
-        return Cursor(self.log_id, self._last.sequence, _hash(self._last))
+        hashes = tuple(each if isinstance(each, str) else _hash(each) for each in self._recent)
+        return Cursor(self.log_id, self.sequence, hashes) if hashes else None
 
     def apply(self, entry: Entry) -> Ignored | None:
         """Fold a whole message, and say why if it, or an event in it, did not count."""
@@ -112,9 +133,14 @@ class Fold:
         if decoded and isinstance(decoded.events, Raw):
             decoded = None if ignored else _read_on(decoded, entry)
         record = cast("Record[list[Event]] | None", decoded)
-        self.sequence, self._last = entry.sequence, entry
+        starts_over = record is not None and not ignored and entry.writer == ERA
+        if starts_over or entry.sequence != self.sequence + 1:
+            # What lies before may be trimmed, and no longer matters.
+            self._recent.clear()
+        self.sequence = entry.sequence
+        self._recent.append(entry)
         if record and not ignored:
-            if entry.writer == ERA:
+            if starts_over:
                 self.state = State()
             self.state.writers.terms.advance(record, position_at(entry.sequence))
             self.state.writers.era_bytes += len(entry.data)

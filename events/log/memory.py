@@ -47,11 +47,14 @@ class MemoryLog:
 
     async def read(self, log_id: str, after: Entry | int) -> AsyncGenerator[Batch, None]:
         cursor = after if isinstance(after, int) else after.sequence
-        anchor = self._at(after) if isinstance(after, int) else after
+        # By identity from here on, since a record that is stored again has the same bytes.
+        anchor = self._at(cursor)
+        if not isinstance(after, int) and anchor != after:
+            anchor = after
         started = False
         while True:
             rules.check_cursor(Bounds(self.log_id, self._first, self._last, 0), log_id, cursor)
-            if anchor is not None and self._at(cursor) != anchor:
+            if anchor is not None and self._at(cursor) is not anchor:
                 raise rules.record_changed(cursor)
             start = cursor + 1 - self._first
             entries = self.entries[start : start + _BATCH_ENTRIES]

@@ -136,7 +136,7 @@ class Indexing:
         if cursor is None or cursor.log_id != bounds.log_id or bounds.first < head.first:
             return False
         try:
-            return cursor.names(await self._log.get(cursor.sequence))
+            return await cursor.find_in(self._log) is not None
         except LogDamaged:
             return False
 

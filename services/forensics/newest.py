@@ -51,7 +51,7 @@ async def _head_start(
         cursor = fold.cursor if fold else None
         if cursor is None or cursor.log_id != bounds.log_id or cursor.sequence < first:
             return False
-        return cursor.names(await log.get(cursor.sequence))
+        return await cursor.find_in(log) is not None
 
     with suppress(LogDamaged, IndexBroken, OSError):
         for path in snapshots:

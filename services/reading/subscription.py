@@ -22,7 +22,10 @@ class LogReplaced(WakelineError):
 async def entries_from(
     log: Log, fold: Fold, first: int, *, follow: bool
 ) -> AsyncGenerator[Entry, None]:
-    """The entries for a fold that starts at `first`. Following outlasts any lost connection."""
+    """The entries for a fold that starts at `first`, and takes in each as it comes.
+
+    Following outlasts any lost connection.
+    """
     if not follow:
         async with aclosing(stored_entries(log, await log.bounds(), first)) as entries:
             async for entry in entries:
@@ -33,7 +36,8 @@ async def entries_from(
     while True:
         try:
             bounds = await log.bounds()
-            intact = await log.get(last.sequence) == last if last else bounds.first <= first
+            cursor = fold.cursor
+            intact = await cursor.find_in(log) if cursor else bounds.first <= first
             if bounds.log_id != fold.log_id or not intact:
                 raise LogReplaced("The log was wiped, rolled back or trimmed past this reader.")
             async with aclosing(log.read(fold.log_id, last or first - 1)) as batches:

@@ -138,9 +138,9 @@ class Follower:
         cursor = self.fold.cursor
         if cursor is None:
             return None
-        entry = await self.log.get(cursor.sequence) if cursor.log_id == bounds.log_id else None
+        entry = await cursor.find_in(self.log) if cursor.log_id == bounds.log_id else None
         era_is_whole = bounds.first <= max(1, sequence_of(self.state.writers.era_at))
-        if not (era_is_whole and cursor.names(entry)):
+        if not (era_is_whole and entry):
             logger.warning(
                 "The log no longer holds all up to record %s: it was wiped, trimmed, rolled back "
                 "or replaced. The state is rebuilt from it and from Kubernetes.",
@@ -153,7 +153,7 @@ class Follower:
                 return None
         return entry
 
-    async def _start_over(self, bounds: Bounds) -> int:
+    async def _start_over(self, bounds: Bounds) -> Entry | int:
         self._remember(self.state)
         self.fold = Fold(bounds.log_id)
         self.wake()
@@ -167,7 +167,11 @@ class Follower:
                 )
             await start_era(self.log, self.clock, "the start of the last era is missing")
             era = await self.log.last_from(ERA)
-        return era.sequence - 1 if era and starts_era(era) else 0
+        if era is None or not starts_era(era):
+            return 0
+        # Reading on from the record itself notices a rollback that takes it away meanwhile.
+        self._apply(era)
+        return era
 
     def _remember(self, state: State) -> None:
         if not state.writers.terms.current:

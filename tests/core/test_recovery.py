@@ -6,6 +6,8 @@ import pytest
 
 from support.objects import node, pod
 from support.stories import bound, logged, story
+from support.transcript import Transcript, node_seen
+from wakeline.events.log.memory import MemoryLog
 from wakeline.events.record import encode_event, encode_record
 from wakeline.events.types.lifecycle import SyncCompleted, TermClaimed
 from wakeline.services.kube.interface import NODES, PODS, Unavailable
@@ -215,3 +217,36 @@ async def test_silence_is_heard_over_a_link_slower_than_a_beat():
         await pulse.beat("-")
         await asyncio.sleep(BEAT_EVERY_S)
     assert verdicts == [False] * 10 + [True] * 2
+
+
+async def test_a_rollback_is_noticed_though_the_last_record_comes_back_to_its_place():
+    transcript, log = Transcript(), MemoryLog("log")
+    transcript.say("shim", node_seen("lost"))
+    transcript.claim("scheduler")
+    for entry in transcript.entries:
+        await log.append(entry.writer, entry.data)
+    cursor = transcript.fold.cursor
+    assert await cursor.find_in(log) == transcript.entries[-1]
+    log.roll_back(1)
+    await log.append("controller", b"another record")
+    await log.append("scheduler", transcript.entries[-1].data)
+    assert await cursor.find_in(log) is None
+
+
+@story
+async def test_an_era_that_is_rolled_back_just_as_a_reader_starts_at_it_is_not_followed():
+    world = await running_world()
+    length = len(world.log.entries)
+    await world.start_era()
+    last_from = world.log.last_from
+
+    async def then_roll_back(writer):
+        world.log.last_from, found = last_from, await last_from(writer)
+        world.log.roll_back(length)
+        await world.log.append("shim", b"another record")
+        return found
+
+    world.log.last_from = then_roll_back
+    world.start("shim@2")
+    await world.settle()
+    await still_schedules_and_remembers(world)

@@ -131,7 +131,7 @@ class OneDigest(Rule):
             saved = open_snapshot(instance.snapshots.sections)
             if saved and (cursor := saved.cursor) and cursor.log_id == log.log_id:
                 rest = [entry for entry in log.entries if entry.sequence >= cursor.sequence]
-                if rest and cursor.names(rest[0]):
+                if sum(map(cursor.names, log.entries)) == len(cursor.hashes):
                     for entry in rest[1:]:
                         saved.apply(entry)
                     folds[f"the snapshot of {name} at {cursor.sequence}"] = saved
