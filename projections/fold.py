@@ -26,8 +26,8 @@ class UnreadableRecord(WakelineError):
 class Cursor(Struct, frozen=True):
     """The last message folded, and enough to tell whether a log still holds all up to it.
 
-    `hashes` are of the last few messages, oldest first. One would not do: after a rollback, a writer
-    that sends its record again can put the same bytes at the same sequence.
+    `hashes` are of the last few messages, oldest first. One would not do: after a rollback, a
+    writer that sends its record again can put the same bytes at the same sequence.
     """
 
     log_id: str
