@@ -31,6 +31,15 @@ def cluster_dir(options: LogOptions) -> Path:
     return options.data_dir / "clusters" / options.cluster
 
 
+def saved_snapshots(options: LogOptions) -> list[Path]:
+    """Those that services here have saved, newest first."""
+    try:
+        paths = cluster_dir(options).glob("*.snapshot")
+        return sorted(paths, key=lambda path: -path.stat().st_mtime_ns)
+    except OSError:
+        return []
+
+
 def demo_options(data_dir: Path) -> LogOptions:
     """The demo has a data directory of its own, so that it never mixes with a real log."""
     return LogOptions(data_dir=data_dir / "demo")

@@ -8,7 +8,7 @@ import typer
 from wakeline.events.log.interface import Log
 from wakeline.events.position import format_position
 from wakeline.services.cli.asking import index_dir
-from wakeline.services.cli.location import cluster_dir, log_for_reading
+from wakeline.services.cli.location import log_for_reading, saved_snapshots
 from wakeline.services.cli.options import Format, KubeOptions, LogOptions, Output
 from wakeline.services.cli.retention import duration_s
 from wakeline.services.cli.serving import run
@@ -79,7 +79,7 @@ async def _look(
     from wakeline.services.forensics.survey import survey
 
     listener = Listener(log)
-    snapshots = sorted(cluster_dir(where).glob("*.snapshot"))
+    snapshots = saved_snapshots(where)
     with progress("Replaying records") as update:
         state, damage = await newest_state(log, snapshots, index_dir(where), update)
     if damage:

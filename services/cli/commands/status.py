@@ -1,13 +1,12 @@
 """`wakeline status`."""
 
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import asdict
 
 from wakeline.events.errors import WakelineError
 from wakeline.services.cli.asking import index_dir
-from wakeline.services.cli.location import cluster_dir, log_for_reading
+from wakeline.services.cli.location import log_for_reading, saved_snapshots
 from wakeline.services.cli.options import Format, LogOptions, Output
 from wakeline.services.cli.reports import print_held
 from wakeline.services.cli.sections import print_sections, sections_of
@@ -27,7 +26,9 @@ def command(where: LogOptions, output: Output = Format.TEXT) -> None:
         async with log_for_reading(where) as log:
             listener = Listener(log)
             with progress("Replaying records") as update:
-                state, damage = await newest_state(log, _snapshots(where), index_dir(where), update)
+                state, damage = await newest_state(
+                    log, saved_snapshots(where), index_dir(where), update
+                )
             terms = state.writers.terms.current.values()
             await listener.wait_for(term.id for term in terms if not term.released)
             return status_of(state, listener.terms), sections_of(state), damage
@@ -40,15 +41,6 @@ def command(where: LogOptions, output: Output = Format.TEXT) -> None:
         print_sections(sections)
     if damage:
         raise damage
-
-
-def _snapshots(where: LogOptions) -> list[Path]:
-    """Those that services here have saved, newest first."""
-    try:
-        paths = cluster_dir(where).glob("*.snapshot")
-        return sorted(paths, key=lambda path: -path.stat().st_mtime_ns)
-    except OSError:
-        return []
 
 
 def _print_status(status: Status) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from wakeline.projections.snapshots import SqliteSnapshots, open_snapshot
-from wakeline.services.cli.location import cluster_dir, log_for_reading
+from wakeline.services.cli.location import log_for_reading, saved_snapshots
 from wakeline.services.cli.options import Format, LogOptions, Output
 from wakeline.services.cli.serving import run
 from wakeline.services.cli.terminal import counted, print_json, print_table, progress, say
@@ -26,7 +26,7 @@ def command(
     """
 
     async def main() -> Verification:
-        paths = sorted(cluster_dir(where).glob("*.snapshot"))
+        paths = saved_snapshots(where)
         opened = {str(path): open_snapshot(await SqliteSnapshots(path).read()) for path in paths}
         snapshots = {name: fold for name, fold in opened.items() if fold}
         async with log_for_reading(where) as log:
