@@ -175,7 +175,7 @@ def test_the_kuberay_samples_convert_apply_and_get_their_pods(real_cluster, tmp_
 
 
 def test_pods_that_kuberay_makes_start_as_a_gang(real_cluster, tmp_path):
-    """The labels and annotations are those of docs/kuberay.md, on pods that a RayCluster owns."""
+    """The labels and annotations are those of docs/migrating.md, on pods that a RayCluster owns."""
     owner = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "name": "ray", "controller": True}
 
     def ray_pod(name):
