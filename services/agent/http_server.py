@@ -1,13 +1,14 @@
 """A model server's repository, through the Open Inference Protocol over HTTP."""
 
 import os
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import aiohttp
 import msgspec
 from msgspec import Struct
 
 from wakeline.events.errors import InputError
+from wakeline.services.addresses import is_http_address
 from wakeline.services.agent.ports import (
     INDEX_TIMEOUT_S,
     LOAD_TIMEOUT_S,
@@ -30,12 +31,7 @@ class _Refusal(Struct):
 
 def checked_url(flag: str, url: str) -> str:
     """The address goes into the log, so it may hold no credentials."""
-    try:
-        parts = urlsplit(url)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        sound = False
-    if not sound or any(mark in url for mark in "@?# "):
+    if not is_http_address(url) or any(mark in url for mark in "@?# "):
         raise InputError(
             f"{flag} must be like http://127.0.0.1:8080, with no credentials and no query."
         )

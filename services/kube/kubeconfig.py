@@ -13,6 +13,7 @@ import yaml
 from msgspec import Struct, field
 
 from wakeline.events.errors import InputError
+from wakeline.services.addresses import is_http_address
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 MAX_FILE_BYTES = 16 * 2**20
@@ -68,6 +69,15 @@ class Access(Struct, frozen=True):
     user: User
     origin: str
     namespace: str = "default"
+
+
+class Secret(Struct, frozen=True):
+    token: str = ""
+    certificate: bytes = b""
+    key: bytes = b""
+
+    def __repr__(self) -> str:
+        return "Secret(...)"
 
 
 class _Context(Struct):
@@ -216,12 +226,7 @@ def _complete_cluster(cluster: Cluster, folder: Path) -> None:
 
 
 def _check_address(address: str, what: str) -> None:
-    try:
-        parts = urlsplit(address)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
+    if not is_http_address(address):
         raise ValueError(f"its {what} is not an http:// or https:// address")
 
 

@@ -3,10 +3,10 @@
 import importlib.util
 from collections.abc import Mapping
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from wakeline.events.errors import InputError
 from wakeline.events.log.interface import Log
+from wakeline.services.addresses import is_http_address
 
 HTTP, GRPC = "http/protobuf", "grpc"
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
@@ -78,12 +78,7 @@ def _has_grpc_exporter() -> bool:
 
 
 def _check_url(name: str, url: str) -> None:
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
+    if not is_http_address(url):
         # The value stays out of the message, since it may hold a password.
         raise InputError(f"{name} is not an address such as http://collector:4318.")
 
