@@ -1,27 +1,21 @@
 """Keeps a sign-in fresh: tokens rotate on disk, and those of exec plugins expire."""
 
 import asyncio
-import base64
 import math
-import os
 import ssl
 import tempfile
 import time
-from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
-import msgspec
 from msgspec import Struct
 
+from wakeline.services.kube.exec_plugin import run_plugin
 from wakeline.services.kube.interface import Refused
-from wakeline.services.kube.kubeconfig import Access, Plugin, read_material, unusable
+from wakeline.services.kube.kubeconfig import Access, Secret, read_material, unusable
 
 REREAD_FILES_S = 60
 EXPIRY_MARGIN_S = 30
-PLUGIN_TIMEOUT_S = 60
 # Keeps a crowd of refused calls from running a plugin once each.
 MIN_RENEWAL_GAP_S = 1
 
@@ -33,33 +27,12 @@ class SignInFailed(Refused):
         return "Cannot sign in to Kubernetes. The service's own output says why."
 
 
-class Secret(Struct, frozen=True):
-    token: str = ""
-    certificate: bytes = b""
-    key: bytes = b""
-
-    def __repr__(self) -> str:
-        return "Secret(...)"
-
-
 class SignIn(Struct, frozen=True):
     """What one request presents. A new TLS context also makes for new connections."""
 
     secret: Secret
     headers: list[tuple[str, str]]
     tls: ssl.SSLContext
-
-
-class _Issued(Struct, rename="camel"):
-    token: str | None = None
-    client_certificate_data: str | None = None
-    client_key_data: str | None = None
-    expiration_timestamp: datetime | None = None
-
-
-class _PluginOutput(Struct, rename="camel"):
-    api_version: str
-    status: _Issued
 
 
 class Credentials:
@@ -121,7 +94,9 @@ class Credentials:
             return
         try:
             if self._plugin:
-                secret, expires_at = await self._run_plugin(self._plugin)
+                secret, expires_at = await run_plugin(
+                    self._plugin, self._access.cluster, self._authority
+                )
                 left_s = expires_at - time.time()
                 fresh_s = max(left_s - EXPIRY_MARGIN_S, left_s / 2, MIN_RENEWAL_GAP_S)
             else:
@@ -195,61 +170,3 @@ class Credentials:
             except OSError as error:
                 raise ValueError(f"its client key needs a writable TMPDIR ({error})") from None
         return tls
-
-    async def _run_plugin(self, plugin: Plugin) -> tuple[Secret, float]:
-        name = f"the exec plugin {plugin.command}"
-        env = os.environ | {variable.name: variable.value for variable in plugin.env}
-        env["KUBERNETES_EXEC_INFO"] = self._plugin_input(plugin)
-        try:
-            process = await asyncio.create_subprocess_exec(
-                plugin.command,
-                *plugin.args,
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.PIPE,
-                env=env,
-            )
-        except OSError as error:
-            raise ValueError(f"{name} cannot be run ({error.strerror})") from None
-        try:
-            async with asyncio.timeout(PLUGIN_TIMEOUT_S):
-                output, complaint = await process.communicate()
-        except TimeoutError:
-            raise ValueError(f"{name} gave no answer in {PLUGIN_TIMEOUT_S} s") from None
-        finally:
-            if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    process.kill()
-        if process.returncode:
-            said = complaint.decode(errors="replace").strip()[-500:]
-            raise ValueError(f"{name} ended with status {process.returncode} and said {said!r}")
-        try:
-            answer = msgspec.json.decode(output, type=_PluginOutput)
-        except msgspec.DecodeError as error:
-            raise ValueError(f"{name} printed no ExecCredential ({error})") from None
-        if answer.api_version != plugin.api_version:
-            raise ValueError(f"{name} speaks {answer.api_version}, not {plugin.api_version}")
-        issued = answer.status
-        certificate, key = issued.client_certificate_data or "", issued.client_key_data or ""
-        if not issued.token and not certificate:
-            raise ValueError(f"{name} gave neither a token nor a certificate")
-        expiry = issued.expiration_timestamp
-        secret = Secret((issued.token or "").strip(), certificate.encode(), key.encode())
-        return secret, expiry.timestamp() if expiry else math.inf
-
-    def _plugin_input(self, plugin: Plugin) -> str:
-        spec: dict[str, Any] = {"interactive": False}
-        if plugin.provide_cluster_info:
-            cluster = self._access.cluster
-            extensions = {e.get("name"): e.get("extension") for e in cluster.extensions}
-            known = {
-                "server": cluster.server,
-                "tls-server-name": cluster.tls_server_name,
-                "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
-                "certificate-authority-data": base64.b64encode(self._authority).decode(),
-                "proxy-url": cluster.proxy_url,
-                "config": extensions.get("client.authentication.k8s.io/exec"),
-            }
-            spec["cluster"] = {key: value for key, value in known.items() if value}
-        request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
-        return msgspec.json.encode(request).decode()
