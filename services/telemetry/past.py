@@ -1,40 +1,27 @@
-"""The trace of one thing, afterwards. It reads that thing's steps through the index."""
+"""The trace of one thing, afterwards: which of the gathered spans it shows, and in what order."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import aclosing
-from itertools import islice
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from wakeline.events.base import Thing
 from wakeline.events.errors import InputError
-from wakeline.events.log.interface import Bounds
-from wakeline.events.position import Position, is_position, parse_position, position_at, sequence_of
-from wakeline.events.record import decode_record
-from wakeline.events.types.cluster import ApplicationDeclared, ApplicationRemoved, PodObserved
-from wakeline.projections.fold import Step
-from wakeline.projections.history import things_of
+from wakeline.events.position import parse_position, sequence_of
+from wakeline.events.types.cluster import PodObserved
 from wakeline.projections.traces.recoveries import RECOVERY, WRITER
 from wakeline.projections.traces.spans import Span
-from wakeline.projections.traces.tracer import Tracer, application_of_gang
 from wakeline.projections.traces.views import SpanView, view_span
 from wakeline.services.forensics.finding import resolve
 from wakeline.services.forensics.indexed import IndexedLog
 from wakeline.services.forensics.names import command_line_name, parse_name
 from wakeline.services.forensics.upkeep import healing
 from wakeline.services.reading.moments import Moment
-from wakeline.services.reading.replay import stored_entries
+from wakeline.services.telemetry.gathering import APPLICATION_KINDS, Gathering
 
 DEFAULT_POD_LIMIT = 50
-_APPLICATION_KINDS = ("application", "workerset", "group")
 _SERVING_KINDS = ("model", "pipeline", "experiment")
-TRACED_KINDS = ("pod", *_APPLICATION_KINDS, "gang", *_SERVING_KINDS, WRITER)
-_MOST_LINKED = 20
-_RECORDS_AT_ONCE = 1000
-# Writers that restart this close together are shown as one recovery.
-_TOGETHER_MS = 30_000
+TRACED_KINDS = ("pod", *APPLICATION_KINDS, "gang", *_SERVING_KINDS, WRITER)
 
 
 class TraceReport(Struct, frozen=True):
@@ -72,7 +59,7 @@ async def trace_of(
             f"A {thing.kind} has no trace. Pods, applications, gangs, WorkerSets, models and "
             f"writers do. Try `wakeline history {command_line_name(thing)}`."
         )
-    gathering = _Gathering(indexed, await indexed.position_of(at))
+    gathering = Gathering(indexed, await indexed.position_of(at))
     record = await indexed.record(sequence_of(gathering.end))
     until_ms = max(record.reached_ms if record else 0, (at and at.time_ms) or 0)
     more_pods = False
@@ -85,165 +72,10 @@ async def trace_of(
     return TraceReport(thing, list(_as_tree(map(view_span, spans))), until_ms, more_pods)
 
 
-class _Gathering:
-    """The steps that one trace needs. The tracer makes of them what it would of the whole log."""
-
-    def __init__(self, indexed: IndexedLog, end: Position) -> None:
-        self.end = end
-        self._indexed = indexed
-        self._steps: dict[Position, Step] = {}
-        self._read: dict[tuple[str, str, str], list[Step]] = {}
-
-    def spans(self) -> list[Span]:
-        tracer = Tracer()
-        for position in sorted(self._steps):
-            tracer.take(self._steps[position])
-        return [*tracer.drain(), *tracer.unfinished()]
-
-    async def identify(self, thing: Thing) -> Thing:
-        for step in reversed(await self._add(thing)):
-            for each in things_of(step):
-                if each.uid and replace(each, uid=thing.uid and each.uid) == thing:
-                    return each
-        raise InputError(f"The log has not seen {thing} by then, so it has no trace.")
-
-    async def gather(self, thing: Thing, pod_limit: int) -> tuple[list[Thing], bool]:
-        """Returns the pods to show, and whether there are more."""
-        await self._add_marks("type = 'era.started'")
-        pods: list[Thing] = []
-        if thing.kind == "pod":
-            pods = [thing]
-        elif thing.kind == "gang":
-            own = reversed(await self._add(thing))
-            about = (each for step in own if step.event for each in step.event.about())
-            pods = [each for each in dict.fromkeys(about) if each.kind == "pod"]
-        elif thing.kind in _APPLICATION_KINDS:
-            pods = await self._members(thing.uid, await self._add_application(thing.uid), pod_limit)
-        await self._add_pods(pods[:pod_limit])
-        await self._add_linked()
-        return pods[:pod_limit], len(pods) > pod_limit
-
-    async def recovery(self, writer: str) -> tuple[Thing, list[Span]]:
-        await self._add_marks("type != 'brake.set'")
-        spans = self.spans()
-        roots = sorted((s for s in spans if s.name == RECOVERY), key=lambda s: s.start.position)
-        own = [root for root in roots if writer in ("", root.scope.group)]
-        if not own:
-            known = ", ".join(dict.fromkeys(root.scope.group for root in roots)) or "none"
-            raise InputError(f"No such writer has had a term by then. Those that have: {known}.")
-        last = own[-1].start
-        together = {
-            root.scope.group: root.scope.thing
-            for root in roots
-            if abs(root.start.time_ms - last.time_ms) <= _TOGETHER_MS
-        }
-        terms = set(together.values())
-        return own[-1].scope.thing, [span for span in spans if span.scope.thing in terms]
-
-    async def _add(self, *things: Thing) -> list[Step]:
-        """The steps about all that had these names."""
-        keys = {(thing.kind, thing.namespace, thing.name): thing for thing in things}
-        wanted = {
-            key: await self._indexed.positions_of(thing, until=self.end)
-            for key, thing in keys.items()
-            if key not in self._read
-        }
-        # Together, since the pods of one application tend to share their records.
-        await self._add_at(position for positions in wanted.values() for position in positions)
-        for key, positions in wanted.items():
-            self._read[key] = [self._steps[each] for each in positions if each in self._steps]
-        return [step for key in keys for step in self._read[key]]
-
-    async def _add_at(self, positions: Iterable[Position]) -> None:
-        steps = await self._indexed.steps_at(set(positions) - self._steps.keys())
-        self._steps.update((step.position, step) for step in steps if not step.ignored)
-
-    async def _add_marks(self, condition: str) -> None:
-        sql = f"SELECT position FROM marks WHERE {condition} AND position <= ?"
-        await self._add_at(row[0] for row in await self._indexed.store.rows(sql, self.end))
-
-    async def _add_application(self, id: str) -> list[Step]:
-        rows = await self._indexed.store.rows(
-            "SELECT DISTINCT kind, namespace, name FROM mentions "
-            "WHERE uid = ? AND uid != '' AND kind IN ('application', 'workerset')",
-            id,
-        )
-        things = [Thing(*row) for row in rows]
-        return await self._add(*things, *(replace(thing, kind="gang") for thing in things))
-
-    async def _add_pods(self, pods: list[Thing]) -> None:
-        events = [step.event for step in await self._add(*pods)]
-        uids = {pod.uid for pod in pods}
-        seen = (event.pod for event in events if isinstance(event, PodObserved))
-        for id in dict.fromkeys(pod.application for pod in seen if pod.uid in uids):
-            await self._add_application(id)
-
-    async def _add_linked(self) -> None:
-        """Others whose spans these link to, such as a pod that made room or a gang that took it."""
-        events = [step.event for step in self._steps.values() if step.event]
-        causes = {parse_position(at) for event in events for at in event.causes if is_position(at)}
-        outside = sorted(causes - self._steps.keys())[-5 * _MOST_LINKED :]
-        events += [step.event for step in await self._indexed.steps_at(outside) if step.event]
-        firsts = dict.fromkeys(thing for event in events for thing in event.about()[:1])
-        new = (
-            thing
-            for thing in firsts
-            if thing.kind in ("pod", "gang") and thing.uid
-            if (thing.kind, thing.namespace, thing.name) not in self._read
-        )
-        linked = list(islice(new, _MOST_LINKED))
-        await self._add_pods([thing for thing in linked if thing.kind == "pod"])
-        for gang in (thing for thing in linked if thing.kind == "gang"):
-            await self._add_application(application_of_gang(gang))
-
-    async def _members(self, id: str, own: list[Step], limit: int) -> list[Thing]:
-        """The newest first. The index does not list them, so its lifetime is searched."""
-        first, last, alone = 0, sequence_of(self.end), False
-        early: dict[Thing, None] = {}
-        removed = True
-        for step in sorted(own, key=lambda step: step.position):
-            event = step.event
-            if isinstance(event, ApplicationDeclared) and event.application.id == id:
-                if removed:
-                    first, early = sequence_of(step.position), {}
-                last, removed = sequence_of(self.end), False
-                alone = event.application.source == "Pod"
-                early |= dict.fromkeys(each for each in things_of(step) if each.kind == "pod")
-                if alone:
-                    early[replace(event.application.thing(), kind="pod")] = None
-            elif isinstance(event, ApplicationRemoved) and event.id == id:
-                last, removed = sequence_of(step.position), True
-        found: dict[Thing, None] = {}
-        gaps = (await self._indexed.extent()).gaps
-        while first and not alone and last >= first and len(found) <= limit:
-            if damaged := next((gap for gap in gaps if gap.first <= last < gap.resumes), None):
-                last = damaged.first - 1
-                continue
-            resumed = (gap.resumes for gap in gaps if gap.resumes <= last)
-            start = max(first, last - _RECORDS_AT_ONCE + 1, *resumed)
-            found |= dict.fromkeys(reversed(await self._pods_seen(id, start, last)))
-            last = start - 1
-        return list(found | early)
-
-    async def _pods_seen(self, id: str, first: int, last: int) -> list[Thing]:
-        sign = b'"application":' + msgspec.json.encode(id)
-        stretch = Bounds(self._indexed.bounds.log_id, first, last, 0)
-        pods = []
-        async with aclosing(stored_entries(self._indexed.log, stretch, first)) as entries:
-            async for entry in entries:
-                record = decode_record(entry.data) if sign in entry.data else None
-                events = record.events if record and isinstance(record.events, list) else []
-                for position, event in enumerate(events, position_at(entry.sequence)):
-                    member = isinstance(event, PodObserved) and event.pod.application == id
-                    if member and position <= self.end:
-                        pods.append(event.about()[0])
-        return pods
-
-
 def _of_thing(spans: list[Span], thing: Thing, pods: list[Thing], more_pods: bool) -> list[Span]:
     """Its own spans and its pods', with their ancestors."""
     uids = {pod.uid for pod in pods}
-    whole = thing.kind in (*_APPLICATION_KINDS, *_SERVING_KINDS)
+    whole = thing.kind in (*APPLICATION_KINDS, *_SERVING_KINDS)
     # An application from a label may have had earlier lives, each with a root of its own.
     roots = [s for s in spans if s.name == "application declared" and s.scope.group == thing.uid]
     root_id = roots[-1].scope.context.span_id if roots else None
