@@ -1,15 +1,18 @@
 """The kinds that bear on scheduling, and that `simulate` therefore takes as they are."""
 
 from wakeline.services.kube.interface import NAMESPACES, NODES, PODS, WORKER_SETS, Resource
-
-_STORAGE = "storage.k8s.io"
+from wakeline.services.kube.reading.batch import DISRUPTION_BUDGETS, POD_GROUPS
+from wakeline.services.kube.reading.storage import (
+    CLAIMS,
+    CSI_CAPACITIES,
+    CSI_DRIVERS,
+    CSI_NODES,
+    STORAGE_CLASSES,
+    VOLUMES,
+)
 
 PRIORITY_CLASSES = Resource("scheduling.k8s.io", "v1", "priorityclasses", "PriorityClass", False)
 RUNTIME_CLASSES = Resource("node.k8s.io", "v1", "runtimeclasses", "RuntimeClass", False)
-STORAGE_CLASSES = Resource(_STORAGE, "v1", "storageclasses", "StorageClass", False)
-VOLUMES = Resource("", "v1", "persistentvolumes", "PersistentVolume", False)
-CLAIMS = Resource("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim")
-BUDGETS = Resource("policy", "v1", "poddisruptionbudgets", "PodDisruptionBudget")
 
 # In the order in which they must be made.
 TAKEN = (
@@ -18,15 +21,14 @@ TAKEN = (
     RUNTIME_CLASSES,
     NODES,
     STORAGE_CLASSES,
-    Resource(_STORAGE, "v1", "csinodes", "CSINode", False),
-    Resource(_STORAGE, "v1", "csidrivers", "CSIDriver", False),
-    Resource(_STORAGE, "v1", "csistoragecapacities", "CSIStorageCapacity"),
-    Resource(_STORAGE, "v1", "volumeattachments", "VolumeAttachment", False),
+    CSI_NODES,
+    CSI_DRIVERS,
+    CSI_CAPACITIES,
+    Resource("storage.k8s.io", "v1", "volumeattachments", "VolumeAttachment", False),
     VOLUMES,
     CLAIMS,
-    Resource("scheduling.x-k8s.io", "v1alpha1", "podgroups", "PodGroup"),
-    Resource("scheduling.volcano.sh", "v1beta1", "podgroups", "PodGroup"),
+    *POD_GROUPS.values(),
     WORKER_SETS,
     PODS,
-    BUDGETS,
+    DISRUPTION_BUDGETS,
 )

@@ -20,6 +20,7 @@ from wakeline.services.kube.interface import (
     Throttled,
     Unavailable,
 )
+from wakeline.services.kube.reading.batch import DISRUPTION_BUDGETS
 from wakeline.services.runtime.clock import Clock
 from wakeline.services.simulation.admission import (
     admit_pod,
@@ -32,7 +33,6 @@ from wakeline.services.simulation.selectors import scope_test, selects
 from wakeline.services.simulation.store import Store, Table
 
 PRIORITY_CLASSES = Resource("scheduling.k8s.io", "v1", "priorityclasses", "PriorityClass", False)
-DISRUPTION_BUDGETS = Resource("policy", "v1", "poddisruptionbudgets", "PodDisruptionBudget")
 FINISHED = ("Succeeded", "Failed")
 
 _BUILT_IN_GROUPS = ("", "apps", "batch", "policy", "autoscaling")

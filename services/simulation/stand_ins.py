@@ -8,7 +8,8 @@ from collections.abc import Callable
 from contextvars import Context
 
 from wakeline.services.kube.interface import PODS, Json, Resource, Scope
-from wakeline.services.simulation.api_server import DISRUPTION_BUDGETS, is_ready
+from wakeline.services.kube.reading.batch import DISRUPTION_BUDGETS
+from wakeline.services.simulation.api_server import is_ready
 from wakeline.services.simulation.cluster import SimulatedCluster
 from wakeline.services.simulation.selectors import selects
 from wakeline.services.simulation.store import Write, key_of

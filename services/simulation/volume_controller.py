@@ -5,8 +5,9 @@ from contextvars import Context
 
 from wakeline.events.facts.quantities import parse_thousandths
 from wakeline.services.kube.interface import NODES, PODS, Json
-from wakeline.services.manifests.kinds import CLAIMS, STORAGE_CLASSES, VOLUMES
+from wakeline.services.kube.reading.storage import CLAIMS, STORAGE_CLASSES, VOLUMES
 from wakeline.services.simulation.cluster import SimulatedCluster
+from wakeline.services.simulation.objects import ZONE
 from wakeline.services.simulation.selectors import selects
 from wakeline.services.simulation.store import Write, key_of
 
@@ -14,7 +15,6 @@ _COMPLETED = "pv.kubernetes.io/bind-completed"
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
-_ZONE = "topology.kubernetes.io/zone"
 
 
 class VolumeController:
@@ -109,10 +109,10 @@ class VolumeController:
             "csi": {"driver": storage_class["provisioner"], "volumeHandle": name},
         }
         node = self._api.find(NODES, "", node_name or "")
-        zone = node and node["metadata"].get("labels", {}).get(_ZONE)
+        zone = node and node["metadata"].get("labels", {}).get(ZONE)
         allowed = storage_class.get("allowedTopologies") or [{}]
         within: list[Json] = [] if node else allowed[0].get("matchLabelExpressions", [])
-        if within := [{"key": _ZONE, "values": [zone]}] if zone else within:
+        if within := [{"key": ZONE, "values": [zone]}] if zone else within:
             term = {"matchExpressions": [each | {"operator": "In"} for each in within]}
             spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
         return self._api.create(VOLUMES, "", {"metadata": {"name": name}, "spec": spec})

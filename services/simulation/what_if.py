@@ -17,7 +17,7 @@ from wakeline.services.kube.interface import (
     Resource,
     Scope,
 )
-from wakeline.services.manifests.kinds import BUDGETS
+from wakeline.services.kube.reading.batch import DISRUPTION_BUDGETS
 from wakeline.services.manifests.scene import Scene, Staged
 from wakeline.services.runtime.leadership import Role
 from wakeline.services.runtime.writer import Writer
@@ -138,7 +138,7 @@ def _add(world: World, resource: Resource, staged: Staged, uids: set[str]) -> No
     if "deletionTimestamp" in added["metadata"]:
         # A dump is one moment, at which this still takes its room.
         added["metadata"]["finalizers"] = ["wakeline.dev/as-dumped"]
-    if resource == BUDGETS:
+    if resource == DISRUPTION_BUDGETS:
         stated = body.get("status", {}) if "uid" in given else _budget_status(world, added)
         added["status"] = stated | {"observedGeneration": added["metadata"]["generation"]}
 

@@ -12,9 +12,8 @@ from wakeline.services.simulation.arithmetic import (
 )
 from wakeline.services.simulation.checker import Rule, Violation
 from wakeline.services.simulation.network import Call
+from wakeline.services.simulation.objects import HOSTNAME
 from wakeline.services.simulation.store import Write
-
-_HOSTNAME = "kubernetes.io/hostname"
 
 
 class HostPorts(Rule):
@@ -61,7 +60,7 @@ class Volumes(Rule):
             raise Violation(f"pod {name_of(pod)} was bound before its claim {name_of(claim)}")
         # Other labels can change under a bind that is on its way.
         node = self.checker.nodes.get(node_of(pod))
-        host = labels_of(node).get(_HOSTNAME) if node else node_of(pod)
+        host = labels_of(node).get(HOSTNAME) if node else node_of(pod)
         terms = volume["spec"].get("nodeAffinity", {}).get("required", {}).get("nodeSelectorTerms")
         if terms and not any(_allows_host(term, host) for term in terms):
             raise Violation(f"pod {name_of(pod)} cannot reach {name_of(volume)} from {host}")
@@ -82,4 +81,4 @@ def _host_ports(pod: Json) -> set[tuple[str, int]]:
 
 def _allows_host(term: Json, host: str | None) -> bool:
     tests = term.get("matchExpressions", ())
-    return all(host in t["values"] for t in tests if (t["key"], t["operator"]) == (_HOSTNAME, "In"))
+    return all(host in t["values"] for t in tests if (t["key"], t["operator"]) == (HOSTNAME, "In"))
