@@ -11,8 +11,9 @@ from wakeline.services.cli.location import log_for_reading
 from wakeline.services.cli.options import Format, LogOptions
 from wakeline.services.cli.reports import state_report
 from wakeline.services.cli.serving import run
-from wakeline.services.cli.terminal import counted, notice, print_json, print_table, progress, say
+from wakeline.services.cli.terminal import notice, print_json, print_table, progress, say
 from wakeline.services.forensics.status import is_recording
+from wakeline.services.forensics.words import counted
 from wakeline.services.manifests.scene import Scene
 from wakeline.services.reading.moments import format_time
 from wakeline.services.reading.replay import replay

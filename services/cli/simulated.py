@@ -6,7 +6,8 @@ from typing import Any
 from wakeline.events.facts.quantities import format_amount
 from wakeline.services.cli.queue_report import queue_report
 from wakeline.services.cli.reports import state_report
-from wakeline.services.cli.terminal import counted, print_table, say
+from wakeline.services.cli.terminal import print_table, say
+from wakeline.services.forensics.words import counted
 from wakeline.services.reading.views import NodeView, PodView, view_state
 from wakeline.services.simulation.what_if import Outcome
 

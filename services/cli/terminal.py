@@ -62,7 +62,3 @@ def progress(activity: str) -> Iterator[Callable[[int, int], None]]:
     finally:
         if shown and in_terminal:
             print("\x1b[2K", end="", file=sys.stderr, flush=True)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

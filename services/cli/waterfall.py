@@ -3,7 +3,8 @@
 import sys
 
 from wakeline.projections.traces.views import SpanView
-from wakeline.services.cli.terminal import counted, notice, print_table, say
+from wakeline.services.cli.terminal import notice, print_table, say
+from wakeline.services.forensics.words import counted
 from wakeline.services.reading.moments import format_time
 from wakeline.services.telemetry.past import TraceReport
 

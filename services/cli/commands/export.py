@@ -16,8 +16,9 @@ from wakeline.services.cli.asking import MOMENT_HELP, moment_from
 from wakeline.services.cli.location import log_for_reading
 from wakeline.services.cli.options import Format, LogOptions, Output
 from wakeline.services.cli.serving import run
-from wakeline.services.cli.terminal import counted, notice, print_json, progress, say
+from wakeline.services.cli.terminal import notice, print_json, progress, say
 from wakeline.services.export.copying import Export, Summary
+from wakeline.services.forensics.words import counted
 
 _STANDARD_OUTPUT = "-"
 _LINE_SUFFIXES = (".jsonl", ".ndjson")

@@ -7,10 +7,11 @@ import typer
 from wakeline.events.position import parse_position
 from wakeline.services.cli.asking import At, SecondWord, ThingName, ask, joined, moment_from
 from wakeline.services.cli.options import Format, LogOptions, Namespace, Output
-from wakeline.services.cli.terminal import counted, print_json, print_table, say
+from wakeline.services.cli.terminal import print_json, print_table, say
 from wakeline.services.forensics.finding import resolve
 from wakeline.services.forensics.history import DEFAULT_LIMIT, History, history
 from wakeline.services.forensics.indexed import IndexedLog
+from wakeline.services.forensics.words import counted
 
 
 def command(

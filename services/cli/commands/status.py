@@ -11,10 +11,11 @@ from wakeline.services.cli.options import Format, LogOptions, Output
 from wakeline.services.cli.reports import print_held
 from wakeline.services.cli.sections import print_sections, sections_of
 from wakeline.services.cli.serving import run
-from wakeline.services.cli.terminal import counted, print_json, print_table, progress, say
+from wakeline.services.cli.terminal import print_json, print_table, progress, say
 from wakeline.services.forensics.liveness import Listener
 from wakeline.services.forensics.newest import newest_state
 from wakeline.services.forensics.status import Status, WriterView, describe_open_syncs, status_of
+from wakeline.services.forensics.words import counted
 
 _HELD_SHOWN = 20
 

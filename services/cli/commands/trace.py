@@ -8,9 +8,10 @@ import typer
 from wakeline.events.errors import InputError, WakelineError
 from wakeline.services.cli.asking import At, SecondWord, ask, joined, moment_from
 from wakeline.services.cli.options import Format, LogOptions, Namespace, Output
-from wakeline.services.cli.terminal import counted, notice, print_json
+from wakeline.services.cli.terminal import notice, print_json
 from wakeline.services.cli.waterfall import print_waterfall
 from wakeline.services.forensics.indexed import IndexedLog
+from wakeline.services.forensics.words import counted
 from wakeline.services.telemetry.past import DEFAULT_POD_LIMIT, TraceReport, find_traced, trace_of
 from wakeline.services.telemetry.settings import ExportSettings, Origin, export_settings, origin_of
 

@@ -8,8 +8,9 @@ from wakeline.projections.snapshots import SqliteSnapshots, open_snapshot
 from wakeline.services.cli.location import log_for_reading, saved_snapshots
 from wakeline.services.cli.options import Format, LogOptions, Output
 from wakeline.services.cli.serving import run
-from wakeline.services.cli.terminal import counted, print_json, print_table, progress, say
+from wakeline.services.cli.terminal import print_json, print_table, progress, say
 from wakeline.services.forensics.verification import Verification, verify
+from wakeline.services.forensics.words import counted
 
 
 def command(
