@@ -22,9 +22,7 @@ from wakeline.events.position import (
 )
 from wakeline.projections.fold import Step
 from wakeline.projections.history import Gap, RecordRow
-from wakeline.projections.history_store import (
-    IndexBroken,
-)
+from wakeline.projections.history_store import IndexBroken
 from wakeline.projections.state import State
 from wakeline.services.forensics.indexing import fold_to
 from wakeline.services.forensics.stored_steps import steps_in
@@ -184,20 +182,6 @@ class IndexedLog(KeptIndex):
         after = max((each for each in others if each < own[0]), default=START)
         before = min((each for each in others if each > own[-1]), default=until + 1)
         return sorted({*own, *(each for each in nameless if after < each < before)})
-
-    async def steps_of(
-        self,
-        thing: Thing,
-        since: Position = START,
-        until: Position | None = None,
-        *,
-        limit: int | None = None,
-        ignored: bool = False,
-    ) -> list[Step]:
-        """Oldest first. With a `limit`, they are the newest so many."""
-        positions = await self.positions_of(thing, since, until)
-        steps = await self.steps_at(positions[-limit:] if limit else positions)
-        return [step for step in steps if ignored or not step.ignored]
 
     async def steps_at(self, positions: Iterable[Position]) -> list[Step]:
         """In the log's order, without those that the log does not hold."""

@@ -37,7 +37,7 @@ _SYSTEM_PRIORITIES = {
 
 
 class SimulatedCluster:
-    """Services call it as a `Kube`. Scenarios use `direct`, which is neither counted nor delayed.
+    """Services call it as a `Kube`. Scenarios use `direct`, whose calls are not counted.
 
     `calls` counts by verb and plural, as in `calls["bind", "pods"]`. Any kind is served unless
     `serve` says otherwise, and no schema is applied to custom kinds.
@@ -47,11 +47,9 @@ class SimulatedCluster:
         self,
         clock: Clock,
         *,
-        latency_s: float = 0,
         page_items: int = 500,
         history_limit: int = 10_000,
     ) -> None:
-        self.latency_s = latency_s
         self.page_items = page_items
         self.calls: Counter[tuple[str, str]] = Counter()
         self._store = Store(history_limit)
@@ -145,8 +143,6 @@ class SimulatedCluster:
             yield []
             while watch.pending or not watch.ended:
                 await watch.news.wait()
-                if self.latency_s:
-                    await asyncio.sleep(self.latency_s)
                 refuse_if_crashed()
                 batch, watch.pending = watch.pending, []
                 if not watch.ended:
@@ -204,6 +200,6 @@ class SimulatedCluster:
         """The cluster outlives its clients."""
 
     async def _arrive(self, verb: str, resource: Resource) -> None:
-        await asyncio.sleep(self.latency_s)
+        await asyncio.sleep(0)
         refuse_if_crashed()
         self.calls[verb, resource.plural] += 1

@@ -71,7 +71,7 @@ def eventful():
 async def assert_right(opened, log):
     assert (await opened.state_at()).digest() == log.state.digest()
     wanted = [s for s in log.steps if "p3" in [t.name for t in things_of(s) if t.kind == "pod"]]
-    assert await opened.steps_of(POD, ignored=True) == wanted
+    assert await opened.steps_at(await opened.positions_of(POD)) == wanted
 
 
 async def test_every_position_has_the_state_and_the_step_of_a_plain_replay():
@@ -160,7 +160,7 @@ async def test_a_damaged_index_is_built_again(tmp_path, damage, caplog):
 async def test_an_index_from_other_code_is_replaced(tmp_path, monkeypatch, folded):
     log = eventful()
     async with indexed(log.entries, tmp_path):
-        monkeypatch.setattr(history_store, "_code_id", lambda: "newer")
+        monkeypatch.setattr(history_store, "code_id", lambda: "newer")
     async with indexed(log.entries, tmp_path):
         assert len(folded) == 2 * len(log.entries)
     assert [path.name.partition("-")[2] for path in tmp_path.iterdir()] == ["newer.index"]

@@ -309,7 +309,8 @@ def test_everything_in_a_run_with_faults_is_explained_and_no_state_changes(seed)
                 state, until = await log.state_at(at), await log.position_of(at)
                 before = state.save()
                 for thing in (Thing(*row) for row in rows):
-                    if await log.steps_of(thing, until=until):
+                    steps = await log.steps_at(await log.positions_of(thing, until=until))
+                    if any(not step.ignored for step in steps):
                         answer = await why(log, thing, at)
                         assert answer.verdict and answer.summary
                         if answer.thing.uid in state.cluster.pending and thing.kind == "pod":
