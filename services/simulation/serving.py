@@ -1,4 +1,4 @@
-"""Model servers with their agents, a gateway, and the serving kinds, for a simulated world."""
+"""Model servers with their agents, and the serving kinds, for a simulated world."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,14 +6,8 @@ from typing import Any
 from wakeline.events.facts.models import Server, agent_of
 from wakeline.services.agent.service import Agent
 from wakeline.services.controller.models.kinds import EXPERIMENTS, MODELS, PIPELINES
-from wakeline.services.gateway.calls import Answer, Request
-from wakeline.services.gateway.service import Gateway
 from wakeline.services.kube.interface import Json, Resource
-from wakeline.services.runtime.follower import Follower
-from wakeline.services.simulation.log_port import LogPort
-from wakeline.services.simulation.loop import Process
 from wakeline.services.simulation.model_server import SimulatedModelServer
-from wakeline.services.simulation.network import Link
 from wakeline.services.simulation.world import World
 
 
@@ -35,17 +29,6 @@ def servers_in(world: World) -> dict[str, tuple[Server, SimulatedModelServer]]:
         for role in roles
         if isinstance(role, Agent) and isinstance(role.client, SimulatedModelServer)
     }
-
-
-def start_gateway(world: World) -> Gateway:
-    async def send(url: str, name: str, request: Request) -> Answer:
-        return await servers_in(world)[url][1].answer(name, request)
-
-    gateway, process = Gateway(send, world.chance("gateway")), Process("gateway")
-    follower = Follower(LogPort(world.log, Link(world.network, process)), world.clock)
-    process.spawn(follower.run())
-    process.spawn(gateway.follow(follower))
-    return gateway
 
 
 def model(name: str, uri: str = "", **spec: Any) -> Json:

@@ -1,26 +1,19 @@
 """The simulated cluster's controls for scenarios. Its behaviour as an API is in the contract."""
 
 import asyncio
-import functools
 
 import pytest
 
 from support import objects
+from support.stories import story
 from wakeline.services.kube.interface import CONFIG_MAPS, PODS, Expired, Throttled, Unavailable
-from wakeline.services.simulation.api_server import DISRUPTION_BUDGETS, is_ready
+from wakeline.services.kube.reading.batch import DISRUPTION_BUDGETS
+from wakeline.services.simulation.api_server import is_ready
 from wakeline.services.simulation.cluster import SimulatedCluster
-from wakeline.services.simulation.loop import Process, VirtualClock, run_virtual
+from wakeline.services.simulation.loop import Process, VirtualClock
 from wakeline.services.simulation.stand_ins import DisruptionController, GarbageCollector, Kubelet
 
 NS = "default"
-
-
-def virtual(test):
-    @functools.wraps(test)
-    def run(*arguments, **options):
-        run_virtual(test(*arguments, **options))
-
-    return run
 
 
 @pytest.fixture
@@ -36,7 +29,7 @@ def test_a_seed_fixes_names_and_uids():
     assert made(1) == made(1) != made(2)
 
 
-@virtual
+@story
 async def test_calls_are_counted_writes_observed_and_nothing_is_shared_with_callers(cluster):
     writes = []
     cluster.observe(writes.append)
@@ -56,7 +49,7 @@ def test_add_keeps_what_a_dump_states(cluster):
     assert (pod["spec"]["priority"], pod["status"]["phase"]) == (9, "Running")
 
 
-@virtual
+@story
 async def test_history_and_lists_expire(cluster):
     pods = [cluster.direct.add(PODS, objects.pod(f"p{number}")) for number in range(7)]
     too_old, just_kept = (cluster.watch(PODS, p["metadata"]["resourceVersion"]) for p in pods[:2])
@@ -73,7 +66,7 @@ async def test_history_and_lists_expire(cluster):
         await anext(pages)
 
 
-@virtual
+@story
 async def test_watches_end_in_order_or_break(cluster):
     ending = cluster.watch(PODS, "1")
     await anext(ending)
@@ -88,7 +81,7 @@ async def test_watches_end_in_order_or_break(cluster):
         await anext(breaking)
 
 
-@virtual
+@story
 async def test_a_reader_that_falls_behind_is_cut_off_without_a_gap(cluster):
     stream = cluster.watch(PODS, "1")
     await anext(stream)
@@ -98,7 +91,7 @@ async def test_a_reader_that_falls_behind_is_cut_off_without_a_gap(cluster):
     assert len(seen) == 5 and b'"p4"' in seen[-1]
 
 
-@virtual
+@story
 async def test_the_kubelet_outlives_the_process_that_bound_the_pod(cluster):
     Kubelet(cluster)
     uid = cluster.direct.add(PODS, objects.pod("a"))["metadata"]["uid"]
@@ -113,7 +106,7 @@ async def test_the_kubelet_outlives_the_process_that_bound_the_pod(cluster):
     assert not cluster.direct.find(PODS, NS, "a")
 
 
-@virtual
+@story
 async def test_the_garbage_collector_spares_what_has_a_new_owner(cluster):
     api = cluster.direct
     old, new = (api.add(CONFIG_MAPS, objects.config_map(name)) for name in ("old", "new"))
@@ -129,7 +122,7 @@ async def test_the_garbage_collector_spares_what_has_a_new_owner(cluster):
     assert [found["metadata"]["name"] for found in api.items(CONFIG_MAPS)] == ["new", "taken"]
 
 
-@virtual
+@story
 async def test_a_budget_follows_its_pods(cluster):
     Kubelet(cluster)
     DisruptionController(cluster)

@@ -12,7 +12,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Backend
 
-from support.serving import TENSOR, Site, story
+from support.serving import TENSOR, Site
+from support.stories import story
 from wakeline.events.errors import InputError
 from wakeline.events.facts.models import Model, Replica, Server
 from wakeline.events.log.memory import MemoryLog

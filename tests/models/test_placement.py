@@ -5,7 +5,8 @@ import itertools
 
 import pytest
 
-from support.serving import Site, story
+from support.serving import Site
+from support.stories import story
 from wakeline.events.types.lifecycle import BrakeSet
 from wakeline.services.cli.model_report import model_report
 from wakeline.services.controller.models.kinds import MODELS

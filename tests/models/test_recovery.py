@@ -4,7 +4,8 @@ import itertools
 
 import pytest
 
-from support.serving import Site, story
+from support.serving import Site
+from support.stories import story
 from wakeline.services.controller.models.keeper import FINALIZER
 from wakeline.services.controller.models.kinds import MODELS
 from wakeline.services.kube.interface import Refused

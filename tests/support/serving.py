@@ -1,7 +1,6 @@
 """A simulated world with model servers and a gateway, for stories about serving."""
 
 import asyncio
-import functools
 from collections import Counter
 from contextlib import asynccontextmanager
 
@@ -9,23 +8,28 @@ import orjson
 
 from wakeline.services.controller.models.kinds import SERVING_KINDS
 from wakeline.services.gateway.calls import Request
+from wakeline.services.gateway.service import Gateway
+from wakeline.services.runtime.follower import Follower
 from wakeline.services.simulation import serving
 from wakeline.services.simulation.checker import Checker
-from wakeline.services.simulation.loop import run_virtual
+from wakeline.services.simulation.log_port import LogPort
+from wakeline.services.simulation.loop import Process
+from wakeline.services.simulation.network import Link
 from wakeline.services.simulation.world import World
 
 RESOURCES = {kind.resource.kind: kind.resource for kind in SERVING_KINDS}
 TENSOR = {"name": "x", "shape": [1], "datatype": "FP32", "data": [1.5]}
 
 
-def story(test):
-    """Run an async test on virtual time."""
+def start_gateway(world):
+    async def send(url, name, request):
+        return await serving.servers_in(world)[url][1].answer(name, request)
 
-    @functools.wraps(test)
-    def run(*arguments, **named):
-        run_virtual(test(*arguments, **named), limit_s=20_000)
-
-    return run
+    gateway, process = Gateway(send, world.chance("gateway")), Process("gateway")
+    follower = Follower(LogPort(world.log, Link(world.network, process)), world.clock)
+    process.spawn(follower.run())
+    process.spawn(gateway.follow(follower))
+    return gateway
 
 
 class Site(World):
@@ -35,7 +39,7 @@ class Site(World):
         super().__init__(seed=1)
         self.servers = {name: serving.add_server(self, name, **settings) for name in servers}
         self.checker = Checker(self)
-        self.gateway = serving.start_gateway(self)
+        self.gateway = start_gateway(self)
 
     async def serve(self, *manifests):
         """Start whatever does not run, and wait until these are ready."""

@@ -8,9 +8,11 @@ from wakeline.services.simulation.loop import run_virtual
 
 
 def story(test):
+    """Run an async test on virtual time."""
+
     @functools.wraps(test)
     def run(*args, **kwargs):
-        run_virtual(test(*args, **kwargs), limit_s=3600)
+        run_virtual(test(*args, **kwargs), limit_s=20_000)
 
     return run
 
