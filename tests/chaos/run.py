@@ -7,8 +7,6 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-import yaml
-
 from chaos.churn import SETS, Kubelet, Users, delete, gang_of
 from chaos.faults import Deployment, Faults
 from chaos.witness import NO_ANSWER, LogWitness, PodWitness, cores, label, node_of
@@ -16,7 +14,7 @@ from support.control_plane import ControlPlane
 from support.nats import NatsCluster
 from support.objects import node
 from support.programs import until
-from support.services import run
+from support.real_workers import install_crds
 
 PATIENCE_S = 180
 
@@ -64,7 +62,7 @@ def log_equals_kubernetes(services, witness):
 
 def chaos(plane, folder, *, seconds, seed, gap_s, tell):
     """Returns the counts of what was done. Raises AssertionError on a violation."""
-    plane.install_crds([each for each in yaml.safe_load_all(run("crds").stdout) if each])
+    install_crds(plane)
     node_cores = {f"n{number}": 8 for number in range(12)}
     plane.create_all(node(name, cpu, "64Gi") for name, cpu in node_cores.items())
     plane.run_controller_manager()

@@ -8,6 +8,7 @@ import yaml
 from support.chart import ROOT
 from support.objects import container, node, pod
 from support.programs import until
+from support.real_workers import install_crds
 from support.services import Services, run
 
 pytestmark = pytest.mark.real
@@ -159,7 +160,7 @@ def test_audit_finds_each_kind_of_trouble_and_nothing_else(services, real_cluste
 
 def test_audit_sees_through_the_status_that_a_dead_controller_left(services, real_cluster):
     plane = real_cluster
-    plane.install_crds([each for each in yaml.safe_load_all(run("crds").stdout) if each])
+    install_crds(plane)
     ours = {
         "apiVersion": "wakeline.dev/v1alpha1",
         "metadata": {"name": "x", "namespace": "default"},
