@@ -7,7 +7,7 @@ import inspect
 import json
 from contextlib import aclosing
 
-from wakeline.services.kube.interface import EVENTS, NODES, PODS, WORKER_SETS
+from wakeline.services.kube.interface import EVENTS, NODES, PODS, WORKER_SETS, Unavailable
 from wakeline.services.simulation import objects
 from wakeline.services.simulation.checker import Checker
 from wakeline.services.simulation.loop import run_virtual
@@ -132,6 +132,17 @@ class Stage(World):
 
         setattr(self.api, verb, call)
         return lambda: setattr(self.api, verb, original)
+
+    def leave_unanswered(self, verb, resource):
+        """Such calls get no answer. The list gains a function for each, which makes it land."""
+        unanswered = []
+
+        def hang(name, land):
+            unanswered.append(land)
+            raise Unavailable("no answer")
+
+        self.intercept(verb, resource, hang)
+        return unanswered
 
     def lag_watch(self, role, resource):
         """Call it before the role starts. While `lag.on`, that watch delivers nothing."""

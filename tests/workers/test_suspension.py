@@ -7,7 +7,7 @@ import pytest
 
 from support.workers import group, in_simulation
 from wakeline.services.controller.workers.lifecycle import LIFECYCLE
-from wakeline.services.kube.interface import CONFIG_MAPS, NODES, PODS, Refused, Unavailable
+from wakeline.services.kube.interface import CONFIG_MAPS, NODES, PODS, Refused
 from wakeline.services.simulation import objects
 from wakeline.services.simulation.checker import Violation
 
@@ -130,13 +130,7 @@ async def test_deletes_that_half_fail_are_named_and_retried_at_most_30_s_apart(s
 @pytest.mark.parametrize("lands", [True, False])
 @in_simulation
 async def test_it_is_not_suspended_while_a_create_may_still_land(stage, lands):
-    unanswered = []
-
-    def hang(name, land):
-        unanswered.append(land)
-        raise Unavailable("no answer")
-
-    stage.intercept("create", PODS, hang)
+    unanswered = stage.leave_unanswered("create", PODS)
     await stage.run_set(group("gpu", 1))
     stage.edit("gpu", suspend=True)
     await stage.run_for(40)
