@@ -39,6 +39,10 @@ class Projection:
         """Everything that `restore` needs. What can be derived from earlier folds is left out."""
         return b""
 
+    def capture(self) -> Iterator[bytes]:
+        """What `save` would give now, in pieces that may be taken while the fold goes on."""
+        return iter([self.save()])
+
     def restore(self, saved: bytes) -> None:
         """Fill a new, empty projection. Those before it in the state are restored already."""
 

@@ -1,7 +1,7 @@
 """Nodes, pods, and the room that pods take. A placement is checked here, where it lands."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 
 import msgspec
 from msgspec.structs import force_setattr, replace
@@ -22,27 +22,14 @@ from wakeline.events.types.cluster import (
 )
 from wakeline.events.types.placements import PlacementRevoked, PodDeferred, PodPlaced
 from wakeline.projections.base import Projection, folds
+from wakeline.projections.changes import Changes
 from wakeline.projections.nodes import NodeState, Usage, add_amounts, lacking, subtract_amounts
-from wakeline.projections.pods import Column, PodState, Refusal, restore_pods, save_pods
+from wakeline.projections.pod_columns import capture_pods, restore_pods
+from wakeline.projections.pods import PodState, Refusal
 from wakeline.projections.sharing import Shared
 
 _NO_USAGE: Amounts = {}
-
-
-class Changes:
-    """What a cache must look at again. Its owner empties it. Dictionaries keep the order fixed."""
-
-    def __init__(self) -> None:
-        # Pods that came, went or changed in any way, their holds and reasons included.
-        self.pods: dict[str, None] = {}
-        # Nodes that came, went or changed, and those whose usage changed.
-        self.nodes: dict[str, None] = {}
-        self.usage: dict[str, None] = {}
-
-    def clear(self) -> None:
-        self.pods.clear()
-        self.nodes.clear()
-        self.usage.clear()
+_SavedNodes = tuple[list[NodeState], dict[str, Amounts], dict[str, Position]]
 
 
 class Cluster(Projection):
@@ -55,9 +42,10 @@ class Cluster(Projection):
         # Pods that could still be placed, by any scheduler; and those placed but not yet bound.
         self.pending: dict[str, PodState] = {}
         self.placed: dict[str, PodState] = {}
-        # Later folds that keep sums over pods: a pod leaves as it was and enters as it is.
-        self.on_enter: list[Callable[[PodState], None]] = []
-        self.on_leave: list[Callable[[PodState], None]] = []
+        # What last freed room on each node.
+        self.freed_at: dict[str, Position] = {}
+        # Each is told of a pod that came, went or changed. One that moved is told twice.
+        self.on_change: list[Callable[[PodState], None]] = []
         self._trackers: list[Changes] = []
         self._gate = gate
         self._applications: Container[str] = ()
@@ -69,10 +57,12 @@ class Cluster(Projection):
     def track(self) -> Changes:
         changes = Changes()
         self._trackers.append(changes)
+        self.on_change.append(changes.note)
         return changes
 
     def untrack(self, changes: Changes) -> None:
         self._trackers.remove(changes)
+        self.on_change.remove(changes.note)
 
     def used_on(self, node: str) -> Amounts:
         usage = self.usage.get(node)
@@ -146,44 +136,69 @@ class Cluster(Projection):
         if node and node.fact.uid == event.uid:
             del self.nodes[event.name]
             self.nodes_by_uid.pop(event.uid, None)
+            self.freed_at.pop(event.name, None)
             self._mark_node(event.name)
             if usage := self.usage.get(event.name):
                 self._ask_gate_again(usage.pods, at)
+
+    # Nearly all events are of the next five types, so the usual case of each is written out.
 
     @folds(PodObserved)
     def _pod_observed(self, event: PodObserved, at: Stamp) -> None:
         fact = event.pod
         # Swapping a value for an equal one leaves the frozen fact as it was.
-        force_setattr(fact, "spec", self._specs(fact.spec))
-        force_setattr(fact, "labels", self._labels(fact.labels))
-        pod = self.pods.get(fact.uid)
+        force_setattr(fact, "spec", self._specs.share(fact.spec))
+        force_setattr(fact, "labels", self._labels.share(fact.labels))
+        uid = fact.uid
+        pod = self.pods.get(uid)
         if pod is None:
-            pod = self.pods[fact.uid] = PodState(fact, at.position, fact.node)
+            pod = self.pods[uid] = PodState(fact, at.position, fact.node)
         else:
             self._leave(pod)
-            self._leave_application(pod)
+            self._leave_application(pod.fact)
             if pod.fact.node and not fact.node:
                 # Only a restored etcd unbinds a pod, and facts are never rejected.
                 pod.node, pod.placed_at = "", START
             pod.fact, pod.observed_at = fact, at.position
             if fact.node:
                 _settle_on(pod, fact.node)
-        self._join_application(pod)
+        try:
+            self.members[fact.application][uid] = pod
+        except KeyError:
+            self.members[fact.application] = {uid: pod}
         self._enter(pod, at)
+
+    @folds(PodPlaced)
+    def _pod_placed(self, event: PodPlaced, at: Stamp) -> None:
+        pod, node = self.pending.get(event.uid), self.nodes.get(event.node)
+        seen = position_or_start(event.seen)
+        if pod is not None and node is not None and node.changed_at <= seen:
+            fact, name = pod.fact, node.fact.name
+            usage = self.usage.get(name)
+            if usage is not None and usage.take(fact.spec.requests, node.fact.allocatable):
+                uid = fact.uid
+                usage.pods[uid] = self.placed[uid] = self.pending.pop(uid)
+                pod.node, pod.placed_at, pod.wait, pod.wait_at = name, at.position, None, START
+                if self._gate.held:
+                    self._ask_gate(pod, at)
+                for notify in self.on_change:
+                    notify(pod)
+                return
+        self.place(((event.uid, event.node),), seen, at)
 
     @folds(PodBound)
     def _pod_bound(self, event: PodBound, at: Stamp) -> None:
         pod = self.pods.get(event.uid)
         if pod is None or not event.node:
             return
-        fact = replace(pod.fact, node=event.node)
         if pod.node == event.node:
             self.placed.pop(event.uid, None)
-            pod.refusal = None
-            self._restate(pod, fact)
+            pod.fact, pod.refusal = replace(pod.fact, node=pod.node), None
+            for notify in self.on_change:
+                notify(pod)
         else:
             self._leave(pod)
-            pod.fact = fact
+            pod.fact = replace(pod.fact, node=event.node)
             _settle_on(pod, event.node)
             self._enter(pod, at)
 
@@ -199,8 +214,13 @@ class Cluster(Projection):
             terminating=event.terminating,
             reason=event.reason,
         )
-        if pod.node and (fact.phase in FINISHED_PHASES) == (pod.fact.phase in FINISHED_PHASES):
-            self._restate(pod, fact)
+        finished = event.phase in FINISHED_PHASES
+        if finished and pod.node in self.nodes:
+            self.freed_at[pod.node] = at.position
+        if pod.node and finished == (pod.fact.phase in FINISHED_PHASES):
+            pod.fact = fact
+            for notify in self.on_change:
+                notify(pod)
         else:
             self._leave(pod)
             pod.fact = fact
@@ -208,24 +228,21 @@ class Cluster(Projection):
 
     @folds(PodRemoved)
     def _pod_removed(self, event: PodRemoved, at: Stamp) -> None:
-        if pod := self.pods.get(event.uid):
-            self._leave(pod)
-            self._leave_application(pod)
-            del self.pods[event.uid]
+        pod = self.pods.pop(event.uid, None)
+        if pod is None:
+            return
+        self._leave(pod)
+        self._leave_application(pod.fact)
+        # A pod that is removed after it finished gave up its room when it finished.
+        if pod.node in self.nodes and pod.fact.phase not in FINISHED_PHASES:
+            self.freed_at[pod.node] = at.position
+        if self._gate.held:
             self._gate.forget(event.uid, at)
-
-    @folds(PodPlaced)
-    def _pod_placed(self, event: PodPlaced, at: Stamp) -> None:
-        pod, seen = self.pending.get(event.uid), position_or_start(event.seen)
-        if pod is None or self._node_objects(event.node, self.used_on(event.node), pod, seen):
-            self.place(((event.uid, event.node),), seen, at)
-        else:
-            self._put(pod, event.node, at)
 
     @folds(PodDeferred)
     def _pod_deferred(self, event: PodDeferred, at: Stamp) -> None:
         if pod := self.pending.get(event.uid):
-            pod.wait, pod.wait_at = self._waits(event.wait), at.position
+            pod.wait, pod.wait_at = self._waits.share(event.wait), at.position
             self._mark_pods((event.uid,))
 
     @folds(PlacementRevoked)
@@ -239,16 +256,6 @@ class Cluster(Projection):
             count = pod.refusal.count + 1 if pod.refusal else 1
             pod.refusal = Refusal(count, at.time_ms, event.reason, at.position)
         self._enter(pod, at)
-
-    def _restate(self, pod: PodState, fact: Pod) -> None:
-        """The short way for the commonest changes, which touch neither room nor needs."""
-        for notify in self.on_leave:
-            notify(pod)
-        pod.fact = fact
-        for notify in self.on_enter:
-            notify(pod)
-        for changes in self._trackers:
-            changes.pods[fact.uid] = changes.usage[pod.node] = None
 
     def _enter(self, pod: PodState, at: Stamp) -> None:
         fact, node = pod.fact, pod.node
@@ -264,20 +271,14 @@ class Cluster(Projection):
                     self.placed[fact.uid] = pod
             elif not fact.terminating:
                 self.pending[fact.uid] = pod
-        for notify in self.on_enter:
-            notify(pod)
         needs_met = fact.application in self._applications and (not node or node in self.nodes)
         if not needs_met or self._gate.held:
             self._ask_gate(pod, at)
-        for changes in self._trackers:
-            changes.pods[fact.uid] = None
-            if node:
-                changes.usage[node] = None
+        for notify in self.on_change:
+            notify(pod)
 
     def _leave(self, pod: PodState) -> None:
         fact, node = pod.fact, pod.node
-        for notify in self.on_leave:
-            notify(pod)
         if not node:
             self.pending.pop(fact.uid, None)
         elif fact.phase not in FINISHED_PHASES:
@@ -287,24 +288,16 @@ class Cluster(Projection):
                 subtract_amounts(usage.used, fact.spec.requests)
             else:
                 del self.usage[node]
-            self.placed.pop(fact.uid, None)
-        for changes in self._trackers:
-            changes.pods[fact.uid] = None
-            if node:
-                changes.usage[node] = None
+            if not fact.node:
+                self.placed.pop(fact.uid, None)
+        for notify in self.on_change:
+            notify(pod)
 
-    def _join_application(self, pod: PodState) -> None:
-        fact = pod.fact
-        try:
-            self.members[fact.application][fact.uid] = pod
-        except KeyError:
-            self.members[fact.application] = {fact.uid: pod}
-
-    def _leave_application(self, pod: PodState) -> None:
-        members = self.members[pod.fact.application]
-        del members[pod.fact.uid]
+    def _leave_application(self, fact: Pod) -> None:
+        members = self.members[fact.application]
+        del members[fact.uid]
         if not members:
-            del self.members[pod.fact.application]
+            del self.members[fact.application]
 
     def _ask_gate(self, pod: PodState, at: Stamp) -> None:
         fact, node, gate = pod.fact, pod.node, self._gate
@@ -332,22 +325,21 @@ class Cluster(Projection):
         for changes in self._trackers:
             changes.nodes[name] = None
 
-    def save(self) -> bytes:
+    def capture(self) -> Iterator[bytes]:
         used = {name: usage.used for name, usage in self.usage.items()}
-        # JSON within, since amounts can pass 64 bits.
-        nodes = msgspec.json.encode((list(self.nodes.values()), used), order="deterministic")
-        return msgspec.msgpack.encode((nodes, save_pods(self.pods.values())))
+        nodes = msgspec.json.encode((list(self.nodes.values()), used, self.freed_at))
+        return capture_pods(self.pods.values(), preface=nodes)
 
     def restore(self, saved: bytes) -> None:
-        encoded, columns = msgspec.msgpack.decode(saved, type=tuple[bytes, list[Column]])
-        nodes, used = msgspec.json.decode(encoded, type=tuple[list[NodeState], dict[str, Amounts]])
+        preface, restored = restore_pods(saved)
+        nodes, used, self.freed_at = msgspec.json.decode(preface, type=_SavedNodes)
         self.nodes.update((node.fact.name, node) for node in nodes)
         self.nodes_by_uid.update((node.fact.uid, node.fact) for node in nodes)
         self.usage.update((name, Usage({}, amounts)) for name, amounts in used.items())
         # A restart waits for this loop, so it does `_enter`'s work without the sums.
         pods, on_node = self.pods, {name: usage.pods for name, usage in self.usage.items()}
         members: defaultdict[str, dict[str, PodState]] = defaultdict(dict)
-        for pod in restore_pods(columns):
+        for pod in restored:
             fact = pod.fact
             uid = fact.uid
             pods[uid] = members[fact.application][uid] = pod
@@ -360,9 +352,6 @@ class Cluster(Projection):
             elif not fact.terminating:
                 self.pending[uid] = pod
         self.members.update(members)
-        for notify in self.on_enter:
-            for pod in pods.values():
-                notify(pod)
 
     def content(self) -> object:
         return (

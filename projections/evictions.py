@@ -1,6 +1,4 @@
-"""Evictions under way, the budgets that limit them, and what last freed room on each node."""
-
-from collections import deque
+"""Evictions under way, and the budgets that limit them."""
 
 import msgspec
 from msgspec import Raw, Struct
@@ -8,7 +6,6 @@ from msgspec import Raw, Struct
 from wakeline.events.facts.evictions import DisruptionBudget, Victim
 from wakeline.events.position import Position, parse_position
 from wakeline.events.stamp import Stamp, Voided
-from wakeline.events.types.cluster import NodeRemoved, PodRemoved, PodStatusChanged
 from wakeline.events.types.evictions import (
     BudgetObserved,
     BudgetRemoved,
@@ -18,7 +15,6 @@ from wakeline.events.types.evictions import (
 )
 from wakeline.projections.base import Projection, folds
 from wakeline.projections.cluster import Cluster
-from wakeline.projections.pods import PodState
 from wakeline.projections.table import Table
 
 # The cap on evictions: each victim costs this much time, and this much can be saved up.
@@ -39,7 +35,6 @@ class _Saved(Struct):
     orders: list[Order]
     spared_until_ms: dict[str, int]
     paid_until_ms: int
-    freed_at: dict[str, Position]
 
 
 class Evictions(Projection):
@@ -52,12 +47,8 @@ class Evictions(Projection):
         # Pods that could not be evicted, and are not chosen again for a while.
         self.spared_until_ms: dict[str, int] = {}
         self.paid_until_ms = 0
-        self.freed_at: dict[str, Position] = {}
         # Lets a cache see that it is stale. It is no part of the state.
         self.revision = 0
-        # The cluster folds first, so this is how a removed pod's node is still known here.
-        self._last_left: deque[PodState] = deque(maxlen=1)
-        cluster.on_leave.append(self._last_left.append)
 
     def is_staying(self, victim: Victim) -> bool:
         pod = self._cluster.pods.get(victim.uid)
@@ -123,19 +114,6 @@ class Evictions(Projection):
             stuck = [uid for uid in uids if event.overdue and uid in self._cluster.pods]
             self._end(order, stuck, _SPARED_WHEN_OVERDUE_MS, at)
 
-    @folds(PodRemoved, PodStatusChanged)
-    def _pod_left(self, event: PodRemoved | PodStatusChanged, at: Stamp) -> None:
-        if self._last_left:
-            pod = self._last_left.pop()
-            # A pod that is removed after it finished gave up its room when it finished.
-            freed = pod.fact.finished != (type(event) is PodRemoved)
-            if freed and pod.fact.uid == event.uid and pod.node in self._cluster.nodes:
-                self.freed_at[pod.node] = at.position
-
-    @folds(NodeRemoved)
-    def _node_removed(self, event: NodeRemoved, at: Stamp) -> None:
-        self.freed_at.pop(event.name, None)
-
     def _add(self, order: Order) -> None:
         self.orders[order.event.on_behalf_of.uid] = order
         self.by_victim.update((victim.uid, order) for victim in order.event.victims)
@@ -150,7 +128,7 @@ class Evictions(Projection):
 
     def save(self) -> bytes:
         budgets, orders = Raw(self.budgets.save()), list(self.orders.values())
-        saved = _Saved(budgets, orders, self.spared_until_ms, self.paid_until_ms, self.freed_at)
+        saved = _Saved(budgets, orders, self.spared_until_ms, self.paid_until_ms)
         return msgspec.json.encode(saved)
 
     def restore(self, saved: bytes) -> None:
@@ -159,7 +137,6 @@ class Evictions(Projection):
         for order in fields.orders:
             self._add(order)
         self.spared_until_ms, self.paid_until_ms = fields.spared_until_ms, fields.paid_until_ms
-        self.freed_at = fields.freed_at
 
     def content(self) -> object:
         orders = {

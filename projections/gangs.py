@@ -20,7 +20,6 @@ from wakeline.events.types.gangs import (
 from wakeline.projections.base import Projection, folds
 from wakeline.projections.cluster import Cluster
 from wakeline.projections.table import Table
-from wakeline.projections.workers import Workers
 
 STALLED, HOLDING, STARTED, SOFT = "stalled", "holding", "started", "soft"
 
@@ -39,7 +38,7 @@ class GangState(Struct, frozen=True, gc=False):
 
 
 class Gangs(Projection):
-    def __init__(self, cluster: Cluster, workers: Workers) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self.pod_groups = {BY_COSCHEDULING: Table(PodGroup), BY_VOLCANO: Table(PodGroup)}
         # Only gangs that wait or keep room are here, by id.

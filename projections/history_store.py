@@ -23,7 +23,7 @@ from wakeline.events.position import Position, position_at
 from wakeline.events.record import encode_event
 from wakeline.projections.fold import Fold
 from wakeline.projections.history import Chunk, Head
-from wakeline.projections.snapshots import _code_id, open_snapshot, take_snapshot
+from wakeline.projections.snapshots import code_id, open_snapshot, take_snapshot
 
 T = TypeVar("T")
 _BUSY_S = 30
@@ -179,7 +179,7 @@ class HistoryStore:
 def index_path(directory: Path, log_id: str, place: str) -> Path:
     """An export keeps its log's id, so where the log lies is part of the name. So is the code."""
     key = hashlib.sha256(os.fsencode(f"{log_id}\n{place}")).hexdigest()[:24]
-    return directory / f"{key}-{_code_id()}.index"
+    return directory / f"{key}-{code_id()}.index"
 
 
 def remove_index(path: Path) -> None:

@@ -21,6 +21,19 @@ class Usage(Struct, gc=False):
     pods: dict[str, PodState] = {}
     used: Amounts = {}
 
+    def take(self, requests: Amounts, allocatable: Amounts) -> bool:
+        """Add the requests, if they fit. False may also mean that a resource is not in use yet."""
+        after = self.used.copy()
+        try:
+            for resource, amount in requests.items():
+                after[resource] = total = after[resource] + amount
+                if total > allocatable[resource]:
+                    return False
+        except KeyError:
+            return False
+        self.used = after
+        return True
+
 
 def add_amounts(total: Amounts, amounts: Amounts) -> None:
     for resource, amount in amounts.items():

@@ -16,7 +16,7 @@ class Shared(Generic[T]):
         self._by_json: dict[bytes, T] = {}
         self._last: T | None = None
 
-    def __call__(self, value: T) -> T:
+    def share(self, value: T) -> T:
         last = self._last
         if last is not None and value == last:
             return last

@@ -1,5 +1,6 @@
 """Snapshots of the state, saved atomically with their cursor. They are only a cache."""
 
+import asyncio
 import contextlib
 import functools
 import hashlib
@@ -37,11 +38,25 @@ class SnapshotStore(Protocol):
 
 
 def take_snapshot(fold: Fold) -> dict[str, bytes]:
-    cursor = fold.cursor
+    return _sealed(fold.cursor, fold.state.save())
+
+
+async def take_snapshot_in_steps(fold: Fold) -> dict[str, bytes]:
+    """The fold as it is now. Other tasks run between the steps, and may fold on."""
+    cursor, sections = fold.cursor, {}
+    for name, pieces in fold.state.capture().items():
+        taken = []
+        for piece in pieces:
+            taken.append(piece)
+            await asyncio.sleep(0)
+        sections[name] = b"".join(taken)
+    return _sealed(cursor, sections)
+
+
+def _sealed(cursor: Cursor | None, sections: dict[str, bytes]) -> dict[str, bytes]:
     assert cursor is not None, "nothing is folded yet"
-    sections = fold.state.save()
     checksums = {name: zlib.crc32(data) for name, data in sections.items()}
-    return {_HEAD_SECTION: msgspec.json.encode(_Head(_code_id(), cursor, checksums)), **sections}
+    return {_HEAD_SECTION: msgspec.json.encode(_Head(code_id(), cursor, checksums)), **sections}
 
 
 def open_snapshot(sections: dict[str, bytes]) -> Fold | None:
@@ -50,7 +65,7 @@ def open_snapshot(sections: dict[str, bytes]) -> Fold | None:
         return None
     try:
         head = msgspec.json.decode(sections[_HEAD_SECTION], type=_Head)
-        if head.code != _code_id():
+        if head.code != code_id():
             logger.info("The snapshot is from another release, so it is rebuilt from the log.")
             return None
         if any(zlib.crc32(sections[name]) != crc for name, crc in head.checksums.items()):
@@ -62,7 +77,7 @@ def open_snapshot(sections: dict[str, bytes]) -> Fold | None:
 
 
 @functools.cache
-def _code_id() -> str:
+def code_id() -> str:
     """A hash of the code that folds, so that nobody has to remember to raise a version."""
     hasher = hashlib.sha256()
     for package in (events, projections):

@@ -1,7 +1,7 @@
 """All projections of one era, side by side."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import msgspec
 
@@ -39,7 +39,7 @@ class State:
         self.storage = Storage(self.cluster)
         self.workers = Workers(self.cluster)
         self.queues = Queues(self.cluster, self.applications)
-        self.gangs = Gangs(self.cluster, self.workers)
+        self.gangs = Gangs(self.cluster)
         self.evictions = Evictions(self.cluster)
         self.models = Models(self.gate)
         self.watched = Watched()
@@ -62,8 +62,12 @@ class State:
         return hasher.hexdigest()[:32]
 
     def save(self) -> dict[str, bytes]:
-        sections = {name: projection.save() for name, projection in self.projections.items()}
-        return {_CLOCK_SECTION: msgspec.json.encode((self.position, self.time_ms)), **sections}
+        return {name: b"".join(pieces) for name, pieces in self.capture().items()}
+
+    def capture(self) -> dict[str, Iterator[bytes]]:
+        sections = {name: projection.capture() for name, projection in self.projections.items()}
+        clock = msgspec.json.encode((self.position, self.time_ms))
+        return {_CLOCK_SECTION: iter([clock]), **sections}
 
     @classmethod
     def restore(cls, sections: Mapping[str, bytes]) -> "State":

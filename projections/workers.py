@@ -151,7 +151,8 @@ class Workers(Projection):
 
     @folds(PodRemoved)
     def _pod_removed(self, event: PodRemoved, at: Stamp) -> None:
-        self._settle_delete(event.uid)
+        if self._deleting_from:
+            self._settle_delete(event.uid)
 
     def _settle_delete(self, pod_uid: str) -> None:
         if progress := self._deleting_from.pop(pod_uid, None):

@@ -55,7 +55,3 @@ def format_amount(resource: str, amount: int) -> str:
         units |= {name: 10**power for name, power in _POWERS_OF_TEN.items() if power > 0}
         forms += [f"{amount // unit}{name}" for name, unit in units.items() if not amount % unit]
     return min(forms, key=len)
-
-
-def format_amounts(amounts: Amounts) -> str:
-    return ", ".join(f"{name} {format_amount(name, amounts[name])}" for name in sorted(amounts))

@@ -39,7 +39,10 @@ Selector = tuple[Requirement, ...]
 
 
 def selects(selector: Selector | None, labels: Mapping[str, str]) -> bool:
-    return selector is not None and all(test.matches(labels) for test in selector)
+    for test in selector or ():
+        if not test.matches(labels):
+            return False
+    return selector is not None
 
 
 class NodeTerm(Fact, frozen=True):

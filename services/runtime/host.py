@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from wakeline.events.log.interface import Log
 from wakeline.events.position import format_position
 from wakeline.projections.fold import Fold
-from wakeline.projections.snapshots import SnapshotStore, open_snapshot, take_snapshot
+from wakeline.projections.snapshots import SnapshotStore, open_snapshot, take_snapshot_in_steps
 from wakeline.services.runtime.clock import Clock
 from wakeline.services.runtime.follower import Follower
 from wakeline.services.runtime.leadership import Leadership, Role
@@ -99,10 +99,9 @@ class Host:
     async def _save(self) -> None:
         fold = self.follower.fold
         if self._snapshots:
-            self._saved = (fold, fold.events_folded)
-            with _collector_paused():
-                sections = take_snapshot(fold)
-            await self._snapshots.write(sections)
+            events = fold.events_folded
+            await self._snapshots.write(await take_snapshot_in_steps(fold))
+            self._saved = (fold, events)
 
 
 @contextmanager

@@ -100,7 +100,10 @@ class Backlog:
         if gang:
             self.of_gang[gang] = line
         order = order_of(pod)
-        insort(line.entries, (order, pod))
+        if line.entries and order < line.entries[-1][0]:
+            insort(line.entries, (order, pod))
+        else:
+            line.entries.append((order, pod))
         self._filed[uid] = (line, order, pod.fact)
         self.wake(line)
 
@@ -109,7 +112,7 @@ class Backlog:
         if filed is None:
             return
         line, order, _ = filed
-        index = bisect_left(line.entries, (order,))
+        index = 0 if line.entries[0][0] is order else bisect_left(line.entries, (order,))
         del line.entries[index]
         if not line.entries:
             del self.lines[line.key]

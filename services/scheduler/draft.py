@@ -127,8 +127,8 @@ class Draft:
 
     def openings(self, node: str, since: Position) -> list[Position]:
         """What has made room on a node for a pod that has waited since then."""
-        state = self.state
-        changes = (state.evictions.freed_at.get(node, START), state.cluster.nodes[node].observed_at)
+        cluster = self.state.cluster
+        changes = (cluster.freed_at.get(node, START), cluster.nodes[node].observed_at)
         return [position for position in changes if since and position > since]
 
     def _is_blocked(self, pod: Pod, node: str, barrier: Barrier) -> bool:

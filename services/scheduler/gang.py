@@ -18,11 +18,11 @@ from wakeline.events.facts.membership import (
 )
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod, PodSpec
+from wakeline.events.facts.workers import GROUP_LABEL
 from wakeline.events.position import START, Position
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.pods import PodState
 
-_GROUP_LABEL = "wakeline.dev/group"
 _OF_WORKER_SET = GangMark(BY_WORKER_SET)
 
 
@@ -44,7 +44,7 @@ def gang_id_of(pod: Pod) -> str:
 def group_of(pod: Pod) -> str:
     mark = mark_of(pod)
     if mark is _OF_WORKER_SET:
-        return pod.labels.get(_GROUP_LABEL, "")
+        return pod.labels.get(GROUP_LABEL, "")
     return mark.group if mark else ""
 
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
-from wakeline.projections.cluster import Changes
+from wakeline.projections.changes import Changes
 from wakeline.projections.nodes import subtract_amounts
 from wakeline.projections.state import State
 from wakeline.services.scheduler.backlog import Backlog, Line

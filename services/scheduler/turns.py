@@ -2,12 +2,13 @@
 
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
-from wakeline.events.position import START, causes
+from wakeline.events.position import START, Position, causes, format_position
 from wakeline.events.types.placements import PodPlaced
 from wakeline.projections.gangs import STARTED
 from wakeline.projections.pods import PodState
 from wakeline.services.scheduler import gang_placing, gang_waiting
 from wakeline.services.scheduler.draft import Draft
+from wakeline.services.scheduler.fit.fitter import Choice
 from wakeline.services.scheduler.gang import Gang
 from wakeline.services.scheduler.kept_room import Barrier
 from wakeline.services.scheduler.obstacles import refused_for_ms
@@ -17,10 +18,9 @@ from wakeline.services.scheduler.preemption import Preemption, await_victims, ev
 
 def pod_turn(draft: Draft, pod: PodState, barrier: Barrier, preemption: Preemption) -> Pause | None:
     state, fact = draft.state, pod.fact
-    refused_at = pod.refusal.position if pod.refusal else START
     order = state.evictions.orders.get(fact.uid)
     choice = draft.admit([fact], barrier) or draft.choose(fact, barrier)
-    if isinstance(choice, Pause | Wait):
+    if not isinstance(choice, Choice):
         pause = choice if isinstance(choice, Pause) else Pause(choice, lacks_room=True)
         if order:
             return await_victims(draft, order, pause)
@@ -30,17 +30,30 @@ def pod_turn(draft: Draft, pod: PodState, barrier: Barrier, preemption: Preempti
     draft.assume(fact, choice.node)
     draft.policy.assume(fact)
     draft.placed.append(fact.uid)
-    reasons = [pod.observed_at, pod.wait_at, refused_at, order.position if order else START]
-    if pod.wait_at:
-        reasons += draft.openings(choice.node, pod.wait_at)
-        news = (draft.policy.cause(fact), state.applications.declared_at.get(fact.application, 0))
-        reasons += [position for position in news if position > pod.wait_at]
-    names = (fact.uid, fact.namespace, fact.name)
+    why = _causes_of_placing(draft, pod, choice.node, order.position if order else START)
     draft.events.append(
-        PodPlaced(*names, choice.node, draft.seen, choice.why, causes=causes(*reasons))
+        PodPlaced(
+            fact.uid, fact.namespace, fact.name, choice.node, draft.seen, choice.why, causes=why
+        )
     )
     draft.closed |= order is not None
     return None
+
+
+def _causes_of_placing(
+    draft: Draft, pod: PodState, node: str, ordered_at: Position
+) -> tuple[str, ...]:
+    if not (pod.wait_at or pod.refusal or ordered_at):
+        return (format_position(pod.observed_at),)
+    reasons = [pod.observed_at, pod.wait_at, ordered_at]
+    if pod.refusal:
+        reasons.append(pod.refusal.position)
+    if pod.wait_at:
+        declared_at = draft.state.applications.declared_at.get(pod.fact.application, START)
+        news = (draft.policy.cause(pod.fact), declared_at)
+        reasons += draft.openings(node, pod.wait_at)
+        reasons += [position for position in news if position > pod.wait_at]
+    return causes(*reasons)
 
 
 def gang_turn(

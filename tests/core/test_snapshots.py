@@ -61,7 +61,7 @@ async def test_a_damaged_snapshot_is_dropped_and_written_anew(log, tmp_path, dam
 
 def test_a_snapshot_by_other_code_is_dropped(log, monkeypatch):
     sections = take_snapshot(log.fold)
-    monkeypatch.setattr(snapshots, "_code_id", lambda: "another release")
+    monkeypatch.setattr(snapshots, "code_id", lambda: "another release")
     assert open_snapshot(sections) is None
 
 

@@ -36,16 +36,14 @@ class Fleet:
         await context.writer.until(lambda: sets and context.may_write())
         await context.writer.append(self._carried)
         context.feed.on_change = self._poke
-        cluster.on_enter.append(self._pod_changed)
-        cluster.on_leave.append(self._pod_changed)
+        cluster.on_change.append(self._pod_changed)
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(watch_services(context.kube, self._services_lost))
                 while True:
                     await self._follow(tasks)
         finally:
-            cluster.on_enter.remove(self._pod_changed)
-            cluster.on_leave.remove(self._pod_changed)
+            cluster.on_change.remove(self._pod_changed)
 
     async def _follow(self, tasks: asyncio.TaskGroup) -> None:
         context, sets = self._context, self._state.workers.sets

@@ -31,7 +31,7 @@ class PodReader:
 
     def read(self, pod: ApiPod, size_bytes: int) -> Pod:
         meta, status = pod.metadata, pod.status
-        labels = self._labels(dict(sorted(meta.labels.items())) if meta.labels else {})
+        labels = self._labels.share(dict(sorted(meta.labels.items())) if meta.labels else {})
         reference = meta.controller()
         owner = Owner(reference.kind, reference.name, reference.uid) if reference else None
         if reference and reference.kind == FROM_WORKER_SET:
@@ -46,7 +46,7 @@ class PodReader:
             namespace=meta.namespace,
             name=meta.name,
             application=_application_id(pod, owner),
-            spec=self._specs(self._spec(pod, labels)),
+            spec=self._specs.share(self._spec(pod, labels)),
             labels=labels,
             owner=owner,
             created_ms=read_time_ms(meta.creation_timestamp),

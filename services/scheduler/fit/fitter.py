@@ -84,8 +84,10 @@ class Fitter:
         """Pods of equal shape get equal answers, for as long as `shapes_revision` stands."""
         needs = self._needs.of(pod)
         own, others = needs.label_keys, self._census.label_keys
-        seen = [each for each in pod.labels.items() if each[0] in own or each[0] in others]
         owner = pod.uid if pod.spec.ephemeral_claims else ""
+        if not own and not others:
+            return needs.key, owner
+        seen = [each for each in pod.labels.items() if each[0] in own or each[0] in others]
         return needs.key, owner, *sorted(seen)
 
     @property
@@ -101,27 +103,27 @@ class Fitter:
         if wait := self._barred(pod, needs):
             return wait
         ranking = self._ranking(needs, policy)
-        scores = ranking.scores()
-        fits = scores > -np.inf
-        count = np.count_nonzero(fits)
+        ranking.catch_up()
+        scores, fits, count = ranking.scores, ranking.fits, ranking.count
         if count and (avoid or self._ranking_is_not_all(needs)):
             for _, refused in self._unranked_verdicts(pod, needs, avoid):
-                fits &= ~refused
-            count = np.count_nonzero(fits)
+                fits = fits > refused  # "And not", in one pass.
+            count = int(np.count_nonzero(fits))
         if not count:
             return self._explain(pod, needs, avoid)
         if count == 1:
             return Choice(self._grid.names[fits.argmax()], "the only node that fits")
+        basis = "packing" if policy.packing else "free room"
         preferences = ranking.preferences
         if needs.preferred or needs.soft_spread or self._census.swaying.tallies:
             for name, points in self._pod_rules.preferences(pod, needs, fits):
                 scores, preferences = scores + points, [*preferences, name]
         row = scores.argmax()
-        if not fits[row]:
-            scores = scores.copy()
-            np.putmask(scores, ~fits, -np.inf)
-            row = scores.argmax()
-        basis = " and ".join([*preferences, "packing" if policy.packing else "free room"])
+        if count < ranking.count and not fits[row]:
+            rows = fits.nonzero()[0]
+            row = rows[scores.take(rows).argmax()]
+        if preferences:
+            basis = " and ".join([*preferences, basis])
         return Choice(self._grid.names[row], f"the best of {count} nodes that fit, by {basis}")
 
     def why_not(self, pod: Pod, node: str) -> str:
@@ -227,7 +229,7 @@ class Fitter:
         census.pretend(uid, after)
         if after and not before and uid in self._assumed:
             self._volumes.admit(after)
-        elif any(each and each.pod.spec.claims for each in (before, after)):
+        elif (before and before.pod.spec.claims) or (after and after.pod.spec.claims):
             self._volumes.forget_plan()
 
     def _barred(self, pod: Pod, needs: Needs) -> Wait | None:

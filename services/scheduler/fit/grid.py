@@ -25,6 +25,11 @@ NAME = "<name>"
 MISSING = -1
 
 
+def cells_of(array: NDArray[Any]) -> Any:
+    """The same memory, as Python's numbers. That is several times faster for one row."""
+    return array.data
+
+
 class Domains:
     """The values of one label, numbered. An array by domain has a last slot for MISSING."""
 
@@ -39,6 +44,7 @@ class Domains:
             dtype=np.intp,
         )
         self.missing: Mask = self.of_row == MISSING
+        self.any_missing = bool(self.missing.any())
         self.slots = len(numbers) + 1
         self._one_each = len(numbers) == len(self.of_row)
 

@@ -33,27 +33,29 @@ class PodRules:
     def port_verdicts(self, needs: Needs, at: Rows) -> Verdicts:
         for port in needs.spec.host_ports:
             for holders in self._census.holding(port):
-                yield reasons.HOST_PORT, self._near(holders, NAME, at) > 0
+                yield reasons.HOST_PORT, self._any_near(holders, NAME, at)
 
     def verdicts(self, pod: Pod, needs: Needs, at: Rows) -> Verdicts:
         census = self._census
         for rule, _ in needs.hard_spread:
-            yield reasons.SPREAD_LABEL, self._grid.domains(rule.topology_key).missing[at]
+            if (labelled := self._grid.domains(rule.topology_key)).any_missing:
+                yield reasons.SPREAD_LABEL, labelled.missing[at]
         for rule, matcher in needs.hard_spread:
             sums = self._spread_sums(needs, rule, matcher)
-            domains = sums.eligible_domains
-            fewest = sums.counts[domains].min() if len(domains) >= max(rule.min_domains, 1) else 0
+            counts = sums.counts.take(sums.eligible_domains)
+            enough = len(counts) >= max(rule.min_domains, 1)
+            fewest = counts.item(counts.argmin()) if enough else 0
             most = fewest + rule.max_skew - selects(rule.selector, pod.labels)
-            yield reasons.SPREAD_SKEW, sums.by_row(sums.counts, at) > most
+            yield reasons.SPREAD_SKEW, sums.by_row(sums.counts > most, at)
         if needs.affinity:
             yield from self._affinity_verdicts(pod, needs, at)
         for term in needs.anti_affinity:
             rivals = census.matching((term.matcher,))
             if rivals.by_node:
-                yield reasons.POD_ANTI_AFFINITY, self._near(rivals, term.topology_key, at) > 0
+                yield reasons.POD_ANTI_AFFINITY, self._any_near(rivals, term.topology_key, at)
         for term, holders in census.repelling.candidates(pod):
             if term.matcher.matches(pod, census.labels_of):
-                yield reasons.RESIDENT_ANTI_AFFINITY, self._near(holders, term.topology_key, at) > 0
+                yield reasons.RESIDENT_ANTI_AFFINITY, self._any_near(holders, term.topology_key, at)
 
     def awaited(self, needs: Needs) -> Iterator[Tally]:
         """The pods whose coming, and not only their going, could let this one in."""
@@ -101,12 +103,16 @@ class PodRules:
             if is_first:
                 yield reasons.POD_AFFINITY, self._grid.domains(key).missing[at]
             else:
-                yield reasons.POD_AFFINITY, self._near(partners, key, at) == 0
+                yield reasons.POD_AFFINITY, ~self._any_near(partners, key, at)
 
     def _near(self, tally: Tally, topology_key: str, at: Rows) -> Any:
         """How many of these pods share each node's domain."""
         sums = self._census.summed(tally, topology_key)
         return sums.by_row(sums.counts, at)
+
+    def _any_near(self, tally: Tally, topology_key: str, at: Rows) -> Any:
+        sums = self._census.summed(tally, topology_key)
+        return sums.by_row(sums.occupied, at)
 
     def _spread_sums(self, needs: Needs, rule: Spread, matcher: Matcher) -> DomainCounts:
         tally = self._census.matching((matcher,))

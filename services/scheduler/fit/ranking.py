@@ -1,13 +1,14 @@
 """Each node's score for one size of pod, worked out again only where the room has changed."""
 
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from wakeline.services.scheduler.fit.grid import ALL, Floats, Grid, Rows
+from wakeline.services.scheduler.fit.grid import ALL, Floats, Grid, Rows, cells_of
 from wakeline.services.scheduler.fit.node_rules import NodeRules
 from wakeline.services.scheduler.fit.room import Requests, Room
 
@@ -17,7 +18,8 @@ _POD_COUNT_POINTS = 1
 _STRANDING_POINTS = 300
 _ACCELERATOR = re.compile(r".+/(.*gpu|tpu|mig-.+|neuron|gaudi)")
 # Up to this many rows are quicker one at a time than as a vector.
-_FEW_ROWS = 4
+_FEW_ROWS = 16
+_UNFIT = -math.inf
 _DEFAULT_WEIGHTS = (("cpu", 1.0), ("memory", 1.0))
 
 
@@ -58,76 +60,101 @@ def worth_of_room(grid: Grid, room: Room, policy: NodePolicy) -> dict[str, Float
     return worth
 
 
+class _Formula:
+    """It scores one row over memory views, or many over arrays, and both round alike."""
+
+    def __init__(
+        self,
+        grid: Grid,
+        room: Room,
+        points: Floats,
+        requests: Requests,
+        worth: dict[str, Floats],
+        through: Callable[[Floats], Any],
+    ) -> None:
+        asked = {resource: float(amount) for resource, amount in requests}
+
+        def terms(name: str, weights: Floats | None = None) -> tuple[Any, float, Any]:
+            column = room.column(name)
+            weights = column.unit_share if weights is None else weights
+            return through(column.free), asked.get(name, 0.0), through(weights)
+
+        self.asked = [terms(name)[:2] for name in asked]
+        self._points = through(points)
+        self._worth = [terms(name, each) for name, each in worth.items()]
+        self._accelerators = list(map(terms, filter(_ACCELERATOR.fullmatch, grid.resources)))
+        self._feeders = [terms("cpu"), terms("memory")]
+
+    def score(self, at: Rows) -> Any:
+        score = self._points[at]
+        for free, amount, worth in self._worth:
+            score = score + (free[at] - amount) * worth[at]
+        for free, amount, unit in self._accelerators:
+            score = score - _STRANDING_POINTS * self._stranding(free[at], amount, unit[at], at)
+        return score
+
+    def _stranding(self, idle: Any, taken: float, share: Any, at: Rows) -> Any:
+        """How much further the share of idle accelerators would outrun that of CPU or memory."""
+        idle_before, idle_after = idle * share, (idle - taken) * share
+        growth = 0.0
+        for frees, asked, units in self._feeders:
+            free, unit = frees[at], units[at]
+            after = _positive(idle_after - (free - asked) * unit)
+            growth = growth + after - _positive(idle_before - free * unit)
+        return growth
+
+
 class Ranking:
-    """A node that lacks room, or that the node rules turn down, scores minus infinity."""
+    """A node that lacks room, or that the node rules turn down, scores minus infinity.
+
+    After `catch_up`, `scores` and `fits` are by row, and `count` nodes fit. Do not change them.
+    """
 
     def __init__(
         self, grid: Grid, room: Room, rules: NodeRules, requests: Requests, worth: dict[str, Floats]
     ) -> None:
-        asked = {resource: float(amount) for resource, amount in requests}
         self.preferences = rules.preferences
+        self.scores: Floats = np.empty(grid.size)
+        self.fits = grid.everywhere(False)
+        self.count = 0
         self._room = room
-        self._points = rules.points
-        self._asked = [(room.column(name).free, amount) for name, amount in asked.items()]
-        self._worth = [
-            (room.column(name).free, asked.get(name, 0.0), each) for name, each in worth.items()
-        ]
-        self._accelerators = [
-            (room.column(name), asked.get(name, 0.0))
-            for name in grid.resources
-            if _ACCELERATOR.fullmatch(name)
-        ]
-        self._feeders = [(room.column(name), asked.get(name, 0.0)) for name in ("cpu", "memory")]
-        self._scores: Floats = np.empty(grid.size)
+        self._of_many = _Formula(grid, room, rules.points, requests, worth, np.asarray)
+        self._of_one = _Formula(grid, room, rules.points, requests, worth, cells_of)
+        self._score_cells, self._fit_cells = cells_of(self.scores), cells_of(self.fits)
         self._score_many(ALL)
         self._read_to = room.forgotten + len(room.journal)
 
-    def scores(self) -> Floats:
-        """By row. The array is this ranking's own, so do not change it."""
+    def catch_up(self) -> None:
         journal = self._room.journal
         start = self._read_to - self._room.forgotten
         behind = len(journal) - start
-        if start < 0 or behind > max(_FEW_ROWS, len(self._scores) // 8):
-            self._score_many(ALL)
-        elif behind > _FEW_ROWS:
+        if start >= 0 and behind <= _FEW_ROWS:
+            self._score_each(journal[start:])
+        elif start >= 0 and behind <= len(self.scores) // 8:
             self._score_many(np.array(journal[start:], dtype=np.intp))
         else:
-            for row in journal[start:]:
-                self._scores[row] = self._score_one(row)
+            self._score_many(ALL)
         self._read_to += behind
-        return self._scores
 
-    def _score_one(self, row: int) -> Any:
-        for free, amount in self._asked:
-            if free[row] < amount:
-                return -np.inf
-        return self._score(row)
+    def _score_each(self, rows: list[int]) -> None:
+        formula, scores, fits = self._of_one, self._score_cells, self._fit_cells
+        for row in rows:
+            score = formula.score(row)
+            for free, amount in formula.asked:
+                if free[row] < amount:
+                    score = _UNFIT
+            scores[row] = score
+            if fits[row] is (score == _UNFIT):
+                fits[row] = not fits[row]
+                self.count += 1 if fits[row] else -1
 
     def _score_many(self, at: Rows) -> None:
-        scores = self._score(at)
-        for free, amount in self._asked:
-            scores[free[at] < amount] = -np.inf
-        self._scores[at] = scores
-
-    def _score(self, at: Rows) -> Any:
-        """One formula for a row and for a vector, so that both round alike."""
-        score = self._points[at]
-        for free, amount, worth in self._worth:
-            score = score + (free[at] - amount) * worth[at]
-        for column, amount in self._accelerators:
-            score = score - _STRANDING_POINTS * self._stranding(column, amount, at)
-        return score
-
-    def _stranding(self, accelerator: Any, amount: float, at: Rows) -> Any:
-        """How much further the share of idle accelerators would outrun that of CPU or memory."""
-        free, unit = accelerator.free[at], accelerator.unit_share[at]
-        idle_before, idle_after = free * unit, (free - amount) * unit
-        growth = 0.0
-        for feeder, asked in self._feeders:
-            free, unit = feeder.free[at], feeder.unit_share[at]
-            after = _positive(idle_after - (free - asked) * unit)
-            growth = growth + after - _positive(idle_before - free * unit)
-        return growth
+        scores = self._of_many.score(at)
+        for free, amount in self._of_many.asked:
+            scores[free[at] < amount] = _UNFIT
+        self.scores[at] = scores
+        self.fits[at] = scores > _UNFIT
+        self.count = int(np.count_nonzero(self.fits))
 
 
 def _positive(value: Any) -> Any:

@@ -10,7 +10,7 @@ from wakeline.events.facts.nodes import Amounts
 from wakeline.projections.cluster import Cluster
 from wakeline.projections.nodes import add_amounts, subtract_amounts
 from wakeline.services.scheduler.fit import reasons
-from wakeline.services.scheduler.fit.grid import Floats, Grid, Mask, Rows, Verdicts
+from wakeline.services.scheduler.fit.grid import Floats, Grid, Mask, Rows, Verdicts, cells_of
 
 Requests = tuple[tuple[str, int], ...]
 EXACT_BELOW = 2**53
@@ -22,6 +22,7 @@ class Column:
     def __init__(self, capacity: list[int], free: list[int]) -> None:
         self.capacity: Floats = np.array(capacity, dtype=np.float64)
         self.free: Floats = np.array(free, dtype=np.float64)
+        self.cells = cells_of(self.free)
         # What one unit is of the node's whole, or zero if it has none.
         self.unit_share: Floats = (self.capacity > 0) / np.maximum(self.capacity, 1)
         # What the rows that have changed held when `Room.has_grown` was last asked.
@@ -55,8 +56,11 @@ class Room:
         return column
 
     def pretend(self, node: str, requests: Amounts, *, taken: bool) -> None:
-        change = add_amounts if taken else subtract_amounts
-        change(self._pretended.setdefault(node, {}), requests)
+        if taken and node not in self._pretended:
+            self._pretended[node] = requests.copy()
+        else:
+            change = add_amounts if taken else subtract_amounts
+            change(self._pretended.setdefault(node, {}), requests)
         self._read_again(node)
 
     def catch_up(self, changed: dict[str, None]) -> None:
@@ -72,8 +76,8 @@ class Room:
             return False
         self._stirred = grown = False
         for column in self._columns.values():
-            free = column.free.item
-            grown = grown or any(free(row) > before for row, before in column.before.items())
+            free = column.cells
+            grown = grown or any(free[row] > before for row, before in column.before.items())
             column.before.clear()
         return grown
 
@@ -114,9 +118,9 @@ class Room:
         changed = False
         for name, column in self._columns.items():
             free = float(allocatable.get(name, 0) - used.get(name, 0) - pretended.get(name, 0))
-            before = column.free.item(row)
+            before = column.cells[row]
             if free != before:
-                column.free[row] = free
+                column.cells[row] = free
                 column.before.setdefault(row, before)
                 changed = True
         if changed:

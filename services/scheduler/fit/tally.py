@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from wakeline.events.facts.pods import Pod
-from wakeline.services.scheduler.fit.grid import MISSING, Grid, Integers, Mask
+from wakeline.services.scheduler.fit.grid import MISSING, Grid, Integers, Mask, cells_of
 from wakeline.services.scheduler.fit.needs import Matcher
 
 K = TypeVar("K")
@@ -24,6 +24,8 @@ class DomainCounts:
         self.domain_of = domains.of_row
         self.by_row = domains.by_row
         self.counts: Integers = np.zeros(domains.slots, dtype=np.intp)
+        self.occupied: Mask = np.zeros(domains.slots, dtype=np.bool_)
+        self._cells = (cells_of(self.domain_of), cells_of(self.counts), cells_of(self.occupied))
         self.total = 0
         if eligible is not None:
             has_node = np.zeros(domains.slots, dtype=np.bool_)
@@ -33,9 +35,10 @@ class DomainCounts:
     def add(self, node: str, count: int) -> None:
         row = self._rows.get(node)
         if row is not None and (self._eligible is None or self._eligible[row]):
-            domain = self.domain_of.item(row)
-            if domain != MISSING:
-                self.counts[domain] += count
+            domain_of, counts, occupied = self._cells
+            if (domain := domain_of[row]) != MISSING:
+                counts[domain] += count
+                occupied[domain] = counts[domain] > 0
                 self.total += count
 
 

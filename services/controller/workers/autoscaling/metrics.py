@@ -14,6 +14,7 @@ from wakeline.events.errors import InputError
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.quantities import Quantity, parse_thousandths
 from wakeline.events.facts.workers import GROUP_LABEL, WorkerGroup, WorkerSet
+from wakeline.services.addresses import is_http_address
 from wakeline.services.controller.workers.pods import SET_UID_LABEL
 from wakeline.services.controller.workers.status import Trouble
 from wakeline.services.kube.interface import Kube, KubeError, Resource, Scope
@@ -55,12 +56,7 @@ class _PodUsage(Struct):
 
 
 def check_prometheus_url(url: str) -> None:
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or parts.query or parts.fragment:
+    if not is_http_address(url) or urlsplit(url).query or urlsplit(url).fragment:
         raise InputError("--prometheus-url must be an address such as http://prometheus:9090.")
 
 
