@@ -23,8 +23,9 @@ from support.nats import NatsServer
 from support.objects import node, pod
 from support.programs import shared_path, until
 from support.services import Services
-from wakeline.services.kube.client import connect
+from wakeline.services.kube.client import Client
 from wakeline.services.kube.interface import NODES, PODS
+from wakeline.services.kube.kubeconfig import find_access
 from wakeline.services.kube.reading.common import read_identity
 
 __all__ = ["ControlPlane", "NatsServer", "node", "pod", "shared_path", "until"]
@@ -160,7 +161,7 @@ def create(plane, manifests):
             await kube.create(resource, body["metadata"].get("namespace", ""), body)
 
     async def main():
-        kube, queue = await connect(plane.kubeconfig, None), iter(manifests)
+        kube, queue = Client(find_access(plane.kubeconfig, None)), iter(manifests)
         await asyncio.gather(*(send(kube, queue) for _ in range(16)))
         await kube.close()
 
@@ -176,7 +177,7 @@ def bare_binds_s(plane, node_names):
             await kube.bind(each.namespace, each.name, each.uid, each.resource_version, target)
 
     async def main():
-        kube = await connect(plane.kubeconfig, None)
+        kube = Client(find_access(plane.kubeconfig, None))
         async with aclosing(kube.list_pages(PODS)) as pages:
             pods = [read_identity(raw) async for page in pages for raw in page.items]
         began, queue = time.monotonic(), enumerate(pods)

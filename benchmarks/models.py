@@ -18,19 +18,18 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from pathlib import Path
 
 import uvloop
-import yaml
 from harness import ControlPlane, save, spread, until
 
 from support.mlserver import REQUEST, MLServer, call, train
 from support.nats import NatsServer
 from support.programs import free_port, until_async
+from support.real_workers import install_crds
 from support.services import Services
 from wakeline.events.facts.models import Server, agent_of
 from wakeline.events.log.opening import LogSettings, open_log
 from wakeline.projections.readiness import readiness
 from wakeline.services.agent.service import Agent
 from wakeline.services.controller.models.status import condition_in
-from wakeline.services.crds import definitions_text
 from wakeline.services.runtime.clock import Clock
 from wakeline.services.runtime.follower import Follower
 from wakeline.services.runtime.host import Host
@@ -46,7 +45,7 @@ WATCH_AFTERWARDS_S = 8
 def start_site(stack):
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     plane = stack.enter_context(ControlPlane())
-    plane.install_crds(list(yaml.safe_load_all(definitions_text())))
+    install_crds(plane)
     nats = stack.enter_context(NatsServer(folder / "nats"))
     services = stack.enter_context(Services(folder, nats.url, plane.kubeconfig))
     services.start_all(ROLES)

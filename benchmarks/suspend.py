@@ -22,8 +22,9 @@ from support.real_workers import PODS as PODS_PATH
 from support.real_workers import SETS, install_crds
 from support.workers import conditions_of, group, worker_set
 from wakeline.services.controller.workers.calls import CALLS_AT_ONCE
-from wakeline.services.kube.client import connect
+from wakeline.services.kube.client import Client
 from wakeline.services.kube.interface import PODS, WORKER_SETS
+from wakeline.services.kube.kubeconfig import find_access
 from wakeline.services.kube.reading.common import read_identity
 
 TARGET_RATIO = 1.5
@@ -50,7 +51,7 @@ def for_each_pod(plane, call):
 
 @asynccontextmanager
 async def client_of(plane):
-    kube = await connect(plane.kubeconfig, None)
+    kube = Client(find_access(plane.kubeconfig, None))
     try:
         yield kube
     finally:

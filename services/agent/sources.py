@@ -103,7 +103,7 @@ class Sources:
         try:
             import fsspec
         except ImportError:
-            raise LoadError("the agent lacks fsspec. Install wakeline[remote-models]") from None
+            raise LoadError("the agent lacks fsspec. Install the `remote-models` extra") from None
         scheme = urlsplit(uri).scheme
         if scheme in ("http", "https"):
             # One file only: the links of a listing could lead to any host.

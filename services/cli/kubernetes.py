@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from wakeline.services.cli.options import KubeOptions
 from wakeline.services.kube import reading
 from wakeline.services.kube.client import Client
-from wakeline.services.kube.interface import Kube
 from wakeline.services.kube.kubeconfig import find_access
 
 if TYPE_CHECKING:
@@ -25,12 +24,12 @@ async def kubernetes(options: KubeOptions) -> AsyncIterator[Client]:
         await client.close()
 
 
-def make_shim(kube: Kube, options: KubeOptions, scheduler_name: str, node_selector: str) -> "Shim":
+def make_shim(kube: Client, scheduler_name: str, node_selector: str) -> "Shim":
     from wakeline.services.kube.reading.label_query import parse_label_query
     from wakeline.services.shim.service import Shim
 
     # A cursor is good only for the same cluster, read by the same code.
-    scope = hashlib.sha256(find_access(options.kubeconfig, options.context).cluster.server.encode())
+    scope = hashlib.sha256(kube.address.encode())
     for path in sorted(Path(reading.__path__[0]).glob("*.py")):
         scope.update(path.read_bytes())
     return Shim(kube, scheduler_name, parse_label_query(node_selector), scope.hexdigest()[:16])

@@ -21,6 +21,7 @@ from wakeline.events.log.opening import LogSettings, open_log
 from wakeline.events.log.rules import check_cluster
 from wakeline.services.cli.options import LogOptions
 from wakeline.services.cli.terminal import notice
+from wakeline.services.runtime.process import import_nats_without_websockets
 
 _PRIVATE = "private"
 _OWN_FILE = "log.db"
@@ -74,10 +75,10 @@ async def log_for_reading(
     choice = options.log if options.log is not None else remembered(options) or ""
     async with AsyncExitStack() as stack:
         settings = await _settings(options, choice, stack)
-        log = await open_log(settings, writable=False, patient=patient)
+        log = await _open(settings, writable=False, patient=patient)
         if writable:
             await log.close()
-            log = await open_log(settings, writable=True)
+            log = await _open(settings, writable=True)
         stack.push_async_callback(log.close)
         yield log
 
@@ -102,7 +103,7 @@ async def log_for_writing(
     async with AsyncExitStack() as stack:
         settings = await _settings(options, choice, stack)
         settings = dataclasses.replace(settings, replicas=replicas, max_bytes=max_bytes)
-        log = await open_log(settings, writable=True)
+        log = await _open(settings, writable=True)
         stack.push_async_callback(log.close)
         if options.log is None:
             notice(f"The log is {_in_words(choice, settings)}.")
@@ -148,6 +149,12 @@ def locked_home(options: LogOptions, role: str) -> Iterator[str | None]:
         yield home
     finally:
         os.close(descriptor)
+
+
+async def _open(settings: LogSettings, *, writable: bool, patient: bool = False) -> Log:
+    if not settings.is_file:
+        import_nats_without_websockets()
+    return await open_log(settings, writable=writable, patient=patient)
 
 
 async def _settings(options: LogOptions, choice: str, stack: AsyncExitStack) -> LogSettings:

@@ -5,7 +5,6 @@ import functools
 import gc
 import importlib
 import inspect
-import os
 import pkgutil
 import sys
 from collections.abc import Callable
@@ -16,6 +15,7 @@ import typer
 from wakeline.events.errors import InputError, WakelineError
 from wakeline.services.cli import commands
 from wakeline.services.cli.terminal import printable
+from wakeline.services.runtime.process import tune_process
 
 _SUMMARY = "An event-sourced scheduler and state synchronizer for batch and ML work on Kubernetes."
 _PANELS = {
@@ -28,14 +28,10 @@ _PANELS = {
 }
 _OTHER_PANEL = "Operate it"
 _INTERRUPTED = 130
-# Modules and the state are long-lived and have few cycles, so the collector need seldom run.
-_COLLECTOR_THRESHOLDS = (50_000, 20, 100)
 
 
 def main() -> None:
-    # NumPy's BLAS would start a thread for each core, which Wakeline never uses.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(*_COLLECTOR_THRESHOLDS)
+    tune_process()
     try:
         build_app(sys.argv[1:2])(prog_name="wakeline")
     except KeyboardInterrupt:

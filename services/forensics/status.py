@@ -131,8 +131,7 @@ def blockers(state: State, heard_terms: Container[str] | None = None) -> list[st
     terms = writers.terms.current
     if heard_terms is not None and not any(term.id in heard_terms for term in terms.values()):
         return [
-            "No service is running on this log, so this is how things stood at its last record. "
-            "`wakeline up` starts them."
+            "No service is running on this log, so this is how things stood at its last record."
         ]
     if writers.brake.stops == "all":
         reason = f" ({writers.brake.reason})" if writers.brake.reason else ""

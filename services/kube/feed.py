@@ -8,21 +8,16 @@ from typing import TypeVar
 
 from msgspec import Raw
 
-from wakeline.events.errors import WakelineError
 from wakeline.projections.table import Named
 from wakeline.services.kube.interface import EVERYTHING, Change, Kube, NotFound, Resource, Scope
 from wakeline.services.kube.reading.common import UNREADABLE, read_identity
-from wakeline.services.runtime.sync import Feed, Sightings
+from wakeline.services.runtime.sync import Feed, ListAgain, Sightings
 
 logger = logging.getLogger(__name__)
 
 F = TypeVar("F", bound=Named)
 _LOOK_FOR_KIND_EVERY_S = 5
 _SHORTEST_WATCH_S = 1
-
-
-class KindAppeared(WakelineError):
-    """A kind that was not served now is, so it must be listed."""
 
 
 class KubeFeed(Feed[F]):
@@ -105,7 +100,7 @@ class KubeFeed(Feed[F]):
                     await anext(pages)
             except NotFound:
                 continue
-            raise KindAppeared(f"the {self.resource.kind} kind has been installed")
+            raise ListAgain(f"the {self.resource.kind} kind has been installed")
 
 
 # Inside the class, `list` is the method.

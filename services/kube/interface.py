@@ -26,6 +26,9 @@ class Resource(Struct, frozen=True):
     def api_version(self) -> str:
         return f"{self.group}/{self.version}" if self.group else self.version
 
+    def typed(self, body: Json) -> Json:
+        return {"apiVersion": self.api_version, "kind": self.kind, **body}
+
 
 PODS = Resource("", "v1", "pods", "Pod")
 NODES = Resource("", "v1", "nodes", "Node", namespaced=False)
@@ -33,6 +36,7 @@ NAMESPACES = Resource("", "v1", "namespaces", "Namespace", namespaced=False)
 EVENTS = Resource("", "v1", "events", "Event")
 CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap")
 SERVICES = Resource("", "v1", "services", "Service")
+PRIORITY_CLASSES = Resource("scheduling.k8s.io", "v1", "priorityclasses", "PriorityClass", False)
 WORKER_SETS = Resource("wakeline.dev", "v1alpha1", "workersets", "WorkerSet")
 
 
@@ -73,11 +77,16 @@ class Unavailable(KubeError):
 
 
 class Scope(Struct, frozen=True):
-    """Which objects a list or watch covers. Empty means all."""
+    """Which objects a list or watch covers. Empty means all.
+
+    With `no_older_than`, a list may show any version from that one on. It then comes from the API
+    server's cache and its indexes, and not from a scan of etcd.
+    """
 
     namespace: str = ""
     labels: str = ""
     fields: str = ""
+    no_older_than: str = ""
 
 
 EVERYTHING = Scope()

@@ -1,6 +1,13 @@
 """The kinds that bear on scheduling, and that `simulate` therefore takes as they are."""
 
-from wakeline.services.kube.interface import NAMESPACES, NODES, PODS, WORKER_SETS, Resource
+from wakeline.services.kube.interface import (
+    NAMESPACES,
+    NODES,
+    PODS,
+    PRIORITY_CLASSES,
+    WORKER_SETS,
+    Resource,
+)
 from wakeline.services.kube.reading.batch import DISRUPTION_BUDGETS, POD_GROUPS
 from wakeline.services.kube.reading.storage import (
     CLAIMS,
@@ -11,7 +18,6 @@ from wakeline.services.kube.reading.storage import (
     VOLUMES,
 )
 
-PRIORITY_CLASSES = Resource("scheduling.k8s.io", "v1", "priorityclasses", "PriorityClass", False)
 RUNTIME_CLASSES = Resource("node.k8s.io", "v1", "runtimeclasses", "RuntimeClass", False)
 
 # In the order in which they must be made.

@@ -7,11 +7,18 @@ from dataclasses import dataclass, replace
 from wakeline.events.errors import InputError
 from wakeline.services.controller.workers.reading import read_worker_set
 from wakeline.services.convert.ray import convert_ray_cluster
-from wakeline.services.kube.interface import NODES, PODS, WORKER_SETS, Json, Resource
+from wakeline.services.kube.interface import (
+    NODES,
+    PODS,
+    PRIORITY_CLASSES,
+    WORKER_SETS,
+    Json,
+    Resource,
+)
 from wakeline.services.kube.reading.storage import CLAIMS
 from wakeline.services.manifests.checking import check_object, check_pod, read_with
 from wakeline.services.manifests.expansion import GROUPS, TEMPLATE_HASH, Workload
-from wakeline.services.manifests.kinds import PRIORITY_CLASSES, RUNTIME_CLASSES, TAKEN
+from wakeline.services.manifests.kinds import RUNTIME_CLASSES, TAKEN
 from wakeline.services.manifests.reading import FieldPath, Manifest, Notice
 
 MAX_PODS = 500_000

@@ -6,7 +6,7 @@ import logging
 from collections import deque
 from typing import Protocol
 
-from wakeline.events.base import OBSERVERS
+from wakeline.events.base import RECORDER, SHIM
 from wakeline.events.errors import InputError
 from wakeline.events.record import encode_event, encode_record
 from wakeline.events.types.lifecycle import TermClaimed
@@ -71,7 +71,7 @@ class Leadership:
             return ""
         name = self.role.name
         terms = self._follower.state.writers.terms.current
-        if name in OBSERVERS and (rival := next(iter(OBSERVERS - {name}))) in terms:
+        if (rival := SHIM if name == RECORDER else RECORDER) in terms:
             # Each would undo the other's facts, and the recorder's would make no pod Wakeline's.
             raise InputError(
                 f"This log belongs to a {rival}, so a {name} cannot write to it. "

@@ -36,6 +36,10 @@ _CURSOR_EVERY_S = 30
 _STEADY_AFTER_S = 5
 
 
+class ListAgain(WakelineError):
+    """Nothing has failed, but the source has changed in a way that only a list can show."""
+
+
 class Feed(Generic[F]):
     """Where the facts of one kind come from. Any WakelineError makes the sync start again."""
 
@@ -138,7 +142,10 @@ class _Syncer(Generic[F]):
                 complaint.clear()
                 await self._follow()
             except WakelineError as fault:
-                complaint.report(fault)
+                if isinstance(fault, ListAgain):
+                    logger.info("Syncing %s again: %s.", self._name, fault)
+                else:
+                    complaint.report(fault)
                 sync = self._syncs[self._name]
                 # The first cause is logged too, so that `status` can say why a sync hangs.
                 if sync.completed_at or sync.reason == "a new term":

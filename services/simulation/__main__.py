@@ -59,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 reported_s = time.monotonic()
                 print(f"{done:,} of {len(options.seeds):,} seeds, {failed} failed", file=sys.stderr)
     print(
-        f"{len(options.seeds):,} seeds, {failed:,} failed: {totals[0]:,} faults, "
+        f"{failed:,} of {len(options.seeds):,} seeds failed: {totals[0]:,} faults, "
         f"{totals[1]:,} records and {totals[2]:,} binds in {time.monotonic() - began_s:.1f} s."
     )
     return 1 if failed else 0

@@ -11,6 +11,7 @@ from wakeline.services.kube.interface import (
     NAMESPACES,
     NODES,
     PODS,
+    PRIORITY_CLASSES,
     Conflict,
     Json,
     NotFound,
@@ -32,7 +33,6 @@ from wakeline.services.simulation.patches import merged
 from wakeline.services.simulation.selectors import scope_test, selects
 from wakeline.services.simulation.store import Store, Table
 
-PRIORITY_CLASSES = Resource("scheduling.k8s.io", "v1", "priorityclasses", "PriorityClass", False)
 FINISHED = ("Succeeded", "Failed")
 
 _BUILT_IN_GROUPS = ("", "apps", "batch", "policy", "autoscaling")
@@ -181,7 +181,7 @@ class ApiServer:
         return time.strftime("%Y-%m-%dT%H:%M:%SZ", moment)
 
     def _admitted(self, resource: Resource, namespace: str, body: Json) -> Json:
-        new = _typed(resource, merged({"metadata": {}}, copy_of(body)))
+        new = resource.typed(merged({"metadata": {}}, copy_of(body)))
         given = new["metadata"]
         metadata = new["metadata"] = _without(given, _SET_BY_SERVER)
         if resource.namespaced:
@@ -226,7 +226,7 @@ class ApiServer:
         metadata = _without(given, _SET_BY_SERVER) | {k: was[k] for k in _SET_BY_SERVER if k in was}
         check_metadata(resource, metadata)
         body_from, status_from = (old, wanted) if subresource else (wanted, old)
-        new = _typed(resource, _without(body_from, ("status",))) | {"metadata": metadata}
+        new = resource.typed(_without(body_from, ("status",))) | {"metadata": metadata}
         if "status" in status_from:
             new["status"] = status_from["status"]
         if _without(new, ("metadata", "status")) != _without(old, ("metadata", "status")):
@@ -291,10 +291,6 @@ def copy_of(found: Json) -> Json:
 
 def _without(found: Json, keys: Collection[str]) -> Json:
     return {key: value for key, value in found.items() if key not in keys}
-
-
-def _typed(resource: Resource, body: Json) -> Json:
-    return {"apiVersion": resource.api_version, "kind": resource.kind, **body}
 
 
 def _grace_s(pod: Json, asked_s: int | None) -> int:

@@ -11,6 +11,7 @@ from wakeline.services.kube.interface import (
     EVERYTHING,
     NAMESPACES,
     PODS,
+    PRIORITY_CLASSES,
     Change,
     Json,
     Page,
@@ -21,7 +22,6 @@ from wakeline.services.kube.interface import (
 )
 from wakeline.services.runtime.clock import Clock
 from wakeline.services.simulation.api_server import (
-    PRIORITY_CLASSES,
     ApiServer,
     copy_of,
     is_built_in,

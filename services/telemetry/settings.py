@@ -67,7 +67,7 @@ def _protocol(said: Mapping[str, str]) -> str:
         raise InputError(f"{name} is {protocol[:40]!r}. Wakeline speaks {HTTP} and {GRPC}.")
     if protocol == GRPC and not _has_grpc_exporter():
         raise InputError(
-            f"{name} is {GRPC}, which needs `pip install 'wakeline[grpc]'`. "
+            f"{name} is {GRPC}, which needs Wakeline's `grpc` extra. "
             f"Or use {HTTP}, which collectors take on port 4318."
         )
     return protocol

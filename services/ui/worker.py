@@ -1,7 +1,6 @@
 """The process that indexes the log and answers the page's questions, one at a time."""
 
 import asyncio
-import gc
 import logging
 import os
 import sys
@@ -18,6 +17,7 @@ from wakeline.services.cli.location import demo_options, log_for_reading, rememb
 from wakeline.services.cli.options import LogOptions
 from wakeline.services.forensics.finding import UnknownName
 from wakeline.services.forensics.indexed import IndexedLog, open_indexed
+from wakeline.services.runtime.process import tune_process
 from wakeline.services.ui.hearing import Hearing
 from wakeline.services.ui.questions import QUESTIONS, Query, state_for
 from wakeline.services.ui.reader import Reply, refusal
@@ -28,8 +28,6 @@ _INDEXING_PATIENCE_S = 1
 _WORTH_KEEPING_BYTES = 1 << 20
 _LONGEST_LINE_BYTES = 1 << 20
 _NICENESS = 5
-# States are large and have few cycles, so the collector need seldom run.
-_COLLECTOR_THRESHOLDS = (50_000, 20, 100)
 
 
 class Answerer:
@@ -123,6 +121,6 @@ async def answer_until_input_ends() -> None:
 
 if __name__ == "__main__":
     os.nice(_NICENESS)
-    gc.set_threshold(*_COLLECTOR_THRESHOLDS)
+    tune_process()
     with suppress(BrokenPipeError):
         uvloop.run(answer_until_input_ends())

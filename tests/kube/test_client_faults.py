@@ -10,7 +10,8 @@ from aiohttp.test_utils import RawTestServer
 
 from support import objects
 from support.programs import free_port
-from wakeline.services.kube.client import Client, Limits
+from wakeline.services.kube.client import Client
+from wakeline.services.kube.http.session import Limits
 from wakeline.services.kube.interface import (
     CONFIG_MAPS,
     PODS,

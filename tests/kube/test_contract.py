@@ -8,13 +8,15 @@ import pytest
 
 from support import objects
 from support.programs import until_async
-from wakeline.services.kube.client import Client, Limits
+from wakeline.services.kube.client import Client
+from wakeline.services.kube.http.session import Limits
 from wakeline.services.kube.interface import (
     CONFIG_MAPS,
     EVERYTHING,
     NAMESPACES,
     NODES,
     PODS,
+    PRIORITY_CLASSES,
     Conflict,
     Expired,
     NotFound,
@@ -24,7 +26,7 @@ from wakeline.services.kube.interface import (
     Throttled,
 )
 from wakeline.services.kube.kubeconfig import find_access
-from wakeline.services.simulation.api_server import DISRUPTION_BUDGETS, PRIORITY_CLASSES
+from wakeline.services.kube.reading.batch import DISRUPTION_BUDGETS
 from wakeline.services.simulation.cluster import SimulatedCluster
 from wakeline.services.simulation.loop import VirtualClock
 

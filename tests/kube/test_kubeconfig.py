@@ -3,7 +3,7 @@ import os
 import pytest
 
 from wakeline.events.errors import InputError
-from wakeline.services.kube.client import connect
+from wakeline.services.kube.client import Client
 from wakeline.services.kube.kubeconfig import find_access
 
 GOOD = """\
@@ -74,7 +74,7 @@ async def test_a_broken_file_is_one_line_that_keeps_its_secrets(tmp_path, old, n
     path = tmp_path / "config"
     path.write_text(GOOD.replace(old, new))
     with pytest.raises(InputError, match=cause) as error:
-        await connect(path, None)
+        Client(find_access(path, None))
     message = str(error.value)
     assert str(path) in message and "\n" not in message and "hunter2" not in message
 

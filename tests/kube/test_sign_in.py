@@ -11,8 +11,9 @@ import trustme
 from support.control_plane import encoded
 from support.programs import until_async
 from wakeline.services.kube import credentials, kubeconfig
-from wakeline.services.kube.client import connect
+from wakeline.services.kube.client import Client
 from wakeline.services.kube.interface import PODS, Refused, Resource, Unavailable
+from wakeline.services.kube.kubeconfig import find_access
 
 pytestmark = pytest.mark.real
 
@@ -29,7 +30,7 @@ print(json.dumps({**request, "status": json.loads((folder / "status").read_text(
 
 @asynccontextmanager
 async def connected(path):
-    kube = await connect(path, None)
+    kube = Client(find_access(path, None))
     try:
         yield kube
     finally:
@@ -121,7 +122,7 @@ async def test_a_plugin_runs_again_only_when_its_token_is_refused(real_cluster, 
     plugin = Plugin(real_cluster, tmp_path, version)
     plugin.issue(token="revoked")
     async with connected(plugin.kubeconfig) as kube:
-        await kube._credentials.current()
+        await kube._session._credentials.current()
         plugin.issue(token=real_cluster.token, expirationTimestamp="2999-01-01T00:00:00Z")
         assert [await user_of(kube) for _ in range(3)] == ["admin"] * 3
     assert [run["spec"]["cluster"]["server"] for run in plugin.runs()] == [real_cluster.url] * 2

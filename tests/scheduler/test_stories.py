@@ -5,20 +5,16 @@ import functools
 import pytest
 
 from support.stage import in_gang, in_task_group
-from wakeline.services.kube.interface import EVENTS, NODES, PODS, WORKER_SETS
+from support.stories import story
+from wakeline.services.kube.interface import EVENTS, NODES, PODS, PRIORITY_CLASSES, WORKER_SETS
 from wakeline.services.kube.reading.batch import DISRUPTION_BUDGETS
 from wakeline.services.simulation import objects
-from wakeline.services.simulation.api_server import PRIORITY_CLASSES
 from wakeline.services.simulation.checker import Checker, Violation
 from wakeline.services.simulation.loop import run_virtual
 from wakeline.services.simulation.rules.batch import Evictions, GangsStartWhole
 from wakeline.services.simulation.world import World
 
 SPARK = {"driver": (1, "1"), "executor": (2, "1")}
-
-
-def story(test):
-    return functools.wraps(test)(lambda **given: run_virtual(test(**given), limit_s=7200))
 
 
 def world_of(*cpus, **options):

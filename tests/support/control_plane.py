@@ -39,7 +39,7 @@ def encoded(data):
 class ControlPlane:
     """Use it as a context manager. `kubeconfig` signs in as an administrator."""
 
-    def __init__(self, directory=None, api_server_flags=()):
+    def __init__(self, directory=None):
         self._programs = [require_program(name) for name in ("etcd", "kube-apiserver")]
         self._owns_directory = directory is None
         self.directory = Path(directory or tempfile.mkdtemp(prefix="wakeline-kube-"))
@@ -50,7 +50,6 @@ class ControlPlane:
         self.ca = trustme.CA()
         self.ca_path = self._write("ca.pem", self.ca.cert_pem.bytes())
         self.kubeconfig = self.write_kubeconfig("admin", {"token": self.token})
-        self._flags = list(api_server_flags)
         self._tls = ssl.create_default_context(cafile=self.ca_path)
         self._links = {}
         self._servers = []
@@ -107,7 +106,6 @@ class ControlPlane:
             "--allow-privileged",
             # Both rely on controllers that do not run here.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-            *self._flags,
         )
         self._wait_until_ready()
         self._first_keys = set(self._etcd_keys())
@@ -170,10 +168,6 @@ class ControlPlane:
         for spec in (definition["spec"] for definition in definitions):
             path = f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}"
             until(f"{path} to be served", lambda path=path: self.find(path))
-
-    def remove_crds(self):
-        self.request("DELETE", CRDS)
-        until("the CRDs to go", lambda: not self.items(CRDS))
 
     def write_kubeconfig(self, name, user, **cluster):
         """`cluster` overrides keys of the cluster entry, such as `server`; None drops one."""

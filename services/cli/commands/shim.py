@@ -25,6 +25,6 @@ def command(
 
     async def main() -> None:
         async with kubernetes(access) as kube:
-            await serve([make_shim(kube, access, scheduler_name, node_selector)], where, service)
+            await serve([make_shim(kube, scheduler_name, node_selector)], where, service)
 
     run(main())

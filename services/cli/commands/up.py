@@ -43,7 +43,7 @@ def command(
         async with kubernetes(access) as kube:
             roles: list[Role] = [
                 Controller(kube, scheduler_name=scheduler_name, prometheus_url=prometheus_url),
-                make_shim(kube, access, scheduler_name, node_selector),
+                make_shim(kube, scheduler_name, node_selector),
                 Scheduler(),
             ]
             await serve(

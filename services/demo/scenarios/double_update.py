@@ -1,4 +1,4 @@
-"""A placement and a removal each arrive twice (YUNIKORN-462)."""
+"""A placement and a removal each arrive twice."""
 
 from wakeline.events.terms import Ignored
 from wakeline.events.types.cluster import PodBound, PodRemoved

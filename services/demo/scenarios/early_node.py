@@ -1,4 +1,4 @@
-"""A node is recovered before the application of its pods (YUNIKORN-936)."""
+"""A node is recovered before the application of its pods."""
 
 from wakeline.events.base import CONTROLLER, SCHEDULER, SHIM
 from wakeline.events.position import format_position

@@ -1,4 +1,4 @@
-"""The controller dies halfway through suspending a worker group (KubeRay, PR 2663)."""
+"""The controller dies halfway through suspending a worker group."""
 
 from wakeline.events.base import CONTROLLER
 from wakeline.events.position import format_position

@@ -1,4 +1,4 @@
-"""The scheduler and a model server restart together (Seldon Core 2, PR 5411)."""
+"""The scheduler and a model server restart together."""
 
 from wakeline.events.base import SCHEDULER
 from wakeline.events.facts.models import agent_of

@@ -1,4 +1,4 @@
-"""An autoscaled set is made again under its old name (Flink operator, PR 1207)."""
+"""An autoscaled set is made again under its old name."""
 
 from wakeline.events.types.workers import GroupAutoscaled, WorkerSetObserved, WorkerSetRemoved
 from wakeline.services.controller.workers.autoscaling.metrics import POD_METRICS

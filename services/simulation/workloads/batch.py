@@ -2,10 +2,9 @@
 
 import json
 
-from wakeline.services.kube.interface import PODS, Json
+from wakeline.services.kube.interface import PODS, PRIORITY_CLASSES, Json
 from wakeline.services.kube.reading.batch import DISRUPTION_BUDGETS, POD_GROUPS
 from wakeline.services.simulation import objects
-from wakeline.services.simulation.api_server import PRIORITY_CLASSES
 from wakeline.services.simulation.arithmetic import is_finished, name_of, node_of
 from wakeline.services.simulation.workload import Workload
 
