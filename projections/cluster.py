@@ -51,6 +51,7 @@ class Cluster(Projection):
         self._applications: Container[str] = ()
         self._specs: Shared[PodSpec] = Shared()
         self._labels: Shared[dict[str, str]] = Shared()
+        self._sizes: Shared[Amounts] = Shared()
         self._waits: Shared[Wait] = Shared()
         gate.learn_from("node", self.nodes)
 
@@ -119,6 +120,7 @@ class Cluster(Projection):
     @folds(NodeObserved)
     def _node_observed(self, event: NodeObserved, at: Stamp) -> None:
         fact = event.node
+        force_setattr(fact, "allocatable", self._sizes.share(fact.allocatable))
         before = self.nodes.get(fact.name)
         same = before is not None and before.fact.admits_same_pods_as(fact)
         changed_at = before.changed_at if before and same else at.position

@@ -23,15 +23,15 @@ class Usage(Struct, gc=False):
 
     def take(self, requests: Amounts, allocatable: Amounts) -> bool:
         """Add the requests, if they fit. False may also mean that a resource is not in use yet."""
-        after = self.used.copy()
+        used = self.used
         try:
             for resource, amount in requests.items():
-                after[resource] = total = after[resource] + amount
-                if total > allocatable[resource]:
+                if used[resource] + amount > allocatable[resource]:
                     return False
         except KeyError:
             return False
-        self.used = after
+        for resource, amount in requests.items():
+            used[resource] += amount
         return True
 
 

@@ -50,6 +50,10 @@ class Feed(Generic[F]):
         """Everything there is, by UID. None marks an object that exists but cannot be read."""
         raise NotImplementedError
 
+    async def list_in_parts(self) -> AsyncGenerator[dict[str, F | None], None]:
+        """What `list` returns, as it comes."""
+        yield await self.list()
+
     def follow(self) -> AsyncGenerator[Sightings[F], None]:
         """Every change since `list` or `resume`."""
         raise NotImplementedError
@@ -159,20 +163,28 @@ class _Syncer(Generic[F]):
         cursor = self._writers.cursors.get(self._writer.name, {}).get(self._name)
         sightings = await self._feed.resume(cursor.version, cursor.scope) if cursor else None
         resumed = sightings is not None
-        if sightings is None:
-            listed = await self._feed.list()
-            gone = sorted(uid for uid in self._mirror.uids() if uid not in listed)
-            # Removals go first, so that a name is free before its next owner takes it.
-            present = [(uid, fact) for uid, fact in listed.items() if fact is not None]
-            sightings = [*((uid, None) for uid in gone), *present]
-        differences = 0
-        for start in range(0, len(sightings), _SIGHTINGS_AT_ONCE):
-            differences += await self._log(sightings[start : start + _SIGHTINGS_AT_ONCE])
-            await asyncio.sleep(0)
+        differences = await (self._log_list() if sightings is None else self._log_many(sightings))
         started = causes(self._syncs[self._name].started_at)
         completed = SyncCompleted(self._name, differences, resumed, causes=started)
         leftovers = self._mirror.leftovers(thorough=True)
         await self._writer.append([*leftovers, *self._new_cursor(), completed])
+
+    async def _log_list(self) -> int:
+        if any(True for _ in self._mirror.uids()):
+            listed = await self._feed.list()
+            gone = sorted(uid for uid in self._mirror.uids() if uid not in listed)
+            # Removals go first, so that a name is free before its next owner takes it.
+            return await self._log_many([*((uid, None) for uid in gone), *_readable(listed)])
+        # With nothing to remove, each part is logged while the source makes the next.
+        async with aclosing(self._feed.list_in_parts()) as parts:
+            return sum([await self._log_many(_readable(part)) async for part in parts])
+
+    async def _log_many(self, sightings: Sightings[F]) -> int:
+        differences = 0
+        for start in range(0, len(sightings), _SIGHTINGS_AT_ONCE):
+            differences += await self._log(sightings[start : start + _SIGHTINGS_AT_ONCE])
+            await asyncio.sleep(0)
+        return differences
 
     async def _follow(self) -> None:
         loop = asyncio.get_running_loop()
@@ -208,3 +220,7 @@ class _Syncer(Generic[F]):
             return []
         self._cursor_logged_s = asyncio.get_running_loop().time()
         return [CursorAdvanced(self._name, *cursor)]
+
+
+def _readable(listed: dict[str, F | None]) -> Sightings[F]:
+    return [(uid, fact) for uid, fact in listed.items() if fact is not None]

@@ -17,7 +17,7 @@ from wakeline.services.shim.unbound import UnboundPods
 from wakeline.services.shim.volumes import prepare_volumes
 
 logger = logging.getLogger(__name__)
-CONCURRENT_BINDS = 32
+CONCURRENT_BINDS = 64
 
 
 @dataclass(slots=True)

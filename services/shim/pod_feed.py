@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 
 from msgspec import Raw
@@ -45,6 +45,13 @@ class PodFeed(KubeFeed[Pod]):
     async def list(self) -> dict[str, Pod | None]:
         self._unbound.seen.clear()
         return await super().list()
+
+    async def list_in_parts(self) -> AsyncGenerator[dict[str, Pod | None], None]:
+        self._unbound.seen.clear()
+        async with aclosing(self.kube.list_pages(PODS)) as pages:
+            async for page in pages:
+                self.version = page.version
+                yield dict(map(self.sight, page.items))
 
     def cursor(self) -> tuple[str, str] | None:
         return (self.version, self._cursor_scope) if self._cursor_scope else None
