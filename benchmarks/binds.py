@@ -14,9 +14,11 @@ from harness import (
     KubeScheduler,
     Wakeline,
     bare_binds_s,
+    cpu_of,
     create,
     node,
     pod,
+    ratios,
     save,
     shared_path,
     spread,
@@ -64,6 +66,7 @@ def gangs(number):
 
 
 SHAPES = {"plain": plain, "anti-affinity": anti_affinity, "spread": zone_spread, "gangs": gangs}
+WORKLOADS = [*SHAPES, "alibaba"]
 
 
 def alibaba():
@@ -101,51 +104,80 @@ def measure(name, contestant_type, nodes, pods):
             plane.create(core | {"kind": "Namespace", "metadata": {"name": where["namespace"]}})
             data = {"queues.yaml": QUEUES}
             plane.create(core | {"kind": "ConfigMap", "metadata": where, "data": data})
+        servers = (plane.api_server.pid, plane.etcd.pid)
         with BindTimes(plane) as binds:
+            servers_before_s = cpu_of(*servers)
             if contestant_type is None:
                 took_s = bare_binds_s(plane, [each["metadata"]["name"] for each in nodes])
-                return {"per_s": len(pods) / took_s, "bound": len(pods)}
+                servers_s = cpu_of(*servers) - servers_before_s
+                return {"per_s": len(pods) / took_s, "bound": len(pods), "servers_cpu_s": servers_s}
             with contestant_type(plane) as contestant:
                 began = time.monotonic()
                 contestant.start()
                 # Demand exceeds supply in the trace, so its run ends when binds do.
                 ended = binds.wait_for(len(pods), quiet_s=5 if name == "alibaba" else 60)
-                return {
+                found = {
                     "per_s": len(binds.by_name) / (ended - began),
                     "bound": len(binds.by_name),
                     "first_bind_s": min(binds.by_name.values()) - began,
-                    "peak_mib": contestant.peak_mib(),
-                    "cpu_s": contestant.cpu_s(),
+                    "peak_mib": contestant.peak_mib()["all"],
+                    "own_cpu_s": sum(contestant.cpu_s().values()),
+                    "servers_cpu_s": cpu_of(*servers) - servers_before_s,
                 }
+                if name == "plain":
+                    found["events_by_last_bind"] = event_count(plane)
+                    found["per_s_with_events"] = len(pods) / (last_event(plane, len(pods)) - began)
+                return found
+
+
+def event_count(plane):
+    page = plane.get("/api/v1/namespaces/default/events?limit=1")
+    return len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
+
+
+def last_event(plane, expected):
+    """When the last Kubernetes event was seen. A scheduler may drop some."""
+    count, grew_at = event_count(plane), time.monotonic()
+    while count < expected and time.monotonic() - grew_at < 3:
+        time.sleep(0.2)
+        if (now := event_count(plane)) > count:
+            count, grew_at = now, time.monotonic()
+    return grew_at
+
+
+def report(name, field):
+    for who, runs in field.items():
+        figures = (
+            f"{key} {spread([run[key] for run in runs], 1 if runs[0][key] < 100 else 0)}"
+            for key in runs[0]
+        )
+        print(f"{name}, {who}: {'; '.join(figures)}", flush=True)
+    rates = {who: [run["per_s"] for run in runs] for who, runs in field.items()}
+    for who in list(rates)[1:]:
+        print(f"{name}, Wakeline over {who}: {ratios(rates['Wakeline'], rates[who])}", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"Of {[*SHAPES, 'alibaba']}; default plain.")
+    parser.add_argument("workloads", nargs="*", help=f"Of {WORKLOADS}; default all.")
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--pods", type=int, default=10_000)
-    parser.add_argument("--runs", type=int, default=1)
+    parser.add_argument("--runs", type=int, default=3, help="Plain gets two more.")
     parser.add_argument("--alone", action="store_true", help="Run no peer, as when profiling.")
     parser.add_argument("--save", help="Write every run to this JSON file.")
     asked = parser.parse_args()
     results = defaultdict(lambda: defaultdict(list))
-    for name in asked.workloads or ["plain"]:
+    for name in asked.workloads or WORKLOADS:
         nodes, pods = workload(name, asked.nodes, asked.pods)
         field = {"Wakeline": Wakeline}
         if name != "gangs" and not asked.alone:
             field["kube-scheduler"] = KubeScheduler
         if name == "plain" and not asked.alone:
             field["bare binds"] = None
-        for _ in range(asked.runs):
+        for _ in range(asked.runs + 2 * (name == "plain")):
             for who, contestant_type in field.items():
                 results[name][who].append(measure(name, contestant_type, nodes, pods))
-        for who, runs in results[name].items():
-            line = f"{name}, {who}: {spread([run['per_s'] for run in runs])} binds/s"
-            line += f", {spread([run['bound'] for run in runs])} of {len(pods):,} pods"
-            if "peak_mib" in runs[0]:
-                line += f", first after {spread([run['first_bind_s'] for run in runs], 1)} s"
-                line += f", {spread([run['peak_mib']['all'] for run in runs])} MiB"
-            print(line, flush=True)
+        report(name, results[name])
     save(asked.save, results)
 
 

@@ -36,6 +36,13 @@ def panels(folder):
         "Seconds from a restart to the first bind, at 5,000 nodes and 150,000 pods",
         [(who, [run["first_bind_s"] for run in runs]) for who, runs in restart["restarts"].items()],
     )
+    yield (
+        "MiB at that size, at the most: all services and NATS together",
+        [
+            (who, [run["peak_mib"]["all"] for run in runs])
+            for who, runs in restart["restarts"].items()
+        ],
+    )
 
 
 def draw(folder):

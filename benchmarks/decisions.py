@@ -5,6 +5,7 @@ It counts all that the planner does, from taking pods in to making events. Foldi
 
 import argparse
 import time
+from collections import defaultdict
 
 import numpy as np
 from binds import SHAPES, ZONE
@@ -12,6 +13,7 @@ from harness import node, pod, save, spread
 
 from support.scene import Scene, fact_of
 from support.transcript import application_declared
+from wakeline.services.runtime.process import tune_process
 from wakeline.services.scheduler.planner import Planner
 
 APPLICATION = "default/all"
@@ -66,16 +68,17 @@ def main():
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--residents", type=int, default=130_000)
     parser.add_argument("--pods", type=int, default=20_000)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--save", help="Write every run to this JSON file.")
     asked = parser.parse_args()
-    scene, results = cluster(asked.nodes, asked.residents), {}
+    tune_process()
+    scene, results = cluster(asked.nodes, asked.residents), defaultdict(list)
     contests = [(name, "Wakeline", planner_run) for name in WORKLOADS]
-    for name, who, run in [("plain", "NumPy scan", scan_run), *contests]:
+    for name, who, run in [("plain", "NumPy scan", scan_run), *contests] * asked.runs:
         manifests = [WORKLOADS[name](number) for number in range(asked.pods)]
-        runs = results[f"{name}, {who}"] = [run(scene, manifests) for _ in range(asked.runs)]
-        line = f"{name}, {who}: {spread([each['per_s'] for each in runs])} placements/s"
-        print(line, flush=True)
+        results[f"{name}, {who}"].append(run(scene, manifests))
+    for title, runs in results.items():
+        print(f"{title}: {spread([each['per_s'] for each in runs])} placements/s")
     save(asked.save, results)
 
 

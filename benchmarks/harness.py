@@ -27,9 +27,14 @@ from wakeline.services.kube.client import Client
 from wakeline.services.kube.interface import NODES, PODS
 from wakeline.services.kube.kubeconfig import find_access
 from wakeline.services.kube.reading.common import read_identity
+from wakeline.services.shim.binder import CONCURRENT_BINDS
 
 __all__ = ["ControlPlane", "NatsServer", "node", "pod", "shared_path", "until"]
 UNBOUND = "/api/v1/pods?fieldSelector=spec.nodeName%3D"
+
+
+def cpu_of(*pids):
+    return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids)
 
 
 class Contestant:
@@ -45,9 +50,7 @@ class Contestant:
         return peaks | {"all": sum(peaks.values())}
 
     def cpu_s(self):
-        return {
-            name: sum(psutil.Process(pid).cpu_times()[:2]) for name, pid in self.processes().items()
-        }
+        return {name: cpu_of(pid) for name, pid in self.processes().items()}
 
     def __enter__(self):
         return self
@@ -127,7 +130,7 @@ class BindTimes:
             last = next(reversed(self.by_name.copy().values()), began + 60)
             if time.monotonic() - last > quiet_s:
                 break
-            time.sleep(0.25)
+            time.sleep(0.1)
         assert self.by_name, "nothing was bound"
         return max(self.by_name.values())
 
@@ -181,7 +184,7 @@ def bare_binds_s(plane, node_names):
         async with aclosing(kube.list_pages(PODS)) as pages:
             pods = [read_identity(raw) async for page in pages for raw in page.items]
         began, queue = time.monotonic(), enumerate(pods)
-        await asyncio.gather(*(send(kube, queue) for _ in range(32)))
+        await asyncio.gather(*(send(kube, queue) for _ in range(CONCURRENT_BINDS)))
         took_s = time.monotonic() - began
         await kube.close()
         return took_s
@@ -193,6 +196,11 @@ def spread(values, digits=0):
     """The median, with the range if there were several runs."""
     middle, low, high = (f"{pick(values):,.{digits}f}" for pick in (statistics.median, min, max))
     return middle if len(values) == 1 else f"{middle} ({low} to {high})"
+
+
+def ratios(ours, theirs):
+    """Run by run, since neighbours in time saw the machine in the most alike state."""
+    return spread([mine / other for mine, other in zip(ours, theirs, strict=True)], 2)
 
 
 def save(path, results):

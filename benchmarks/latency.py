@@ -49,7 +49,7 @@ def main():
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--rate", type=int, default=50, help="Pods a second.")
     parser.add_argument("--seconds", type=int, default=20)
-    parser.add_argument("--runs", type=int, default=1)
+    parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--save", help="Write every run to this JSON file.")
     asked = parser.parse_args()
     results = defaultdict(list)

@@ -1,7 +1,8 @@
 """Events a second through the real projections from JetStream, beside the eventsourcing library.
 
-Both read the same events: the whole lives of pods, in applications of 50, on 1,000 nodes. The
-library reads them from its SQLite store, and its projection only keeps each pod's latest event.
+All read the same events: the whole lives of pods, in applications of 50, on 1,000 nodes. The
+library reads them from its SQLite store in two ways. It rebuilds each object as an aggregate, which
+is how it replays state. Or it only decodes each event, which is the fastest that it can go.
 """
 
 import argparse
@@ -9,14 +10,15 @@ import gc
 import tempfile
 import time
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import msgspec
 import uvloop
 from eventsourcing.application import Application as Store
-from eventsourcing.domain import DomainEvent
-from harness import NatsServer, save, spread
+from eventsourcing.domain import Aggregate, AggregateCreated, AggregateEvent
+from eventsourcing.utils import get_topic
+from harness import NatsServer, ratios, save, spread
 
 from wakeline.events.facts.applications import Application
 from wakeline.events.facts.nodes import Node
@@ -27,6 +29,7 @@ from wakeline.events.types import cluster
 from wakeline.events.types.lifecycle import TermClaimed
 from wakeline.events.types.placements import PodPlaced
 from wakeline.services.reading.replay import replay
+from wakeline.services.runtime.process import tune_process
 
 NODES = 1000
 PER_RECORD = 256
@@ -61,7 +64,7 @@ def records(waves):
             yield "shim", [cluster.PodRemoved(pod.uid, pod.namespace, pod.name) for pod, _ in old]
 
 
-async def wakeline_rates(address, waves, runs):
+async def fill_log(address, waves):
     log = await open_log(LogSettings(address), writable=True)
     await log.bounds()
     counts = {"shim": 0, "scheduler": 0}
@@ -72,64 +75,90 @@ async def wakeline_rates(address, waves, runs):
         counts[writer] += 1
         encoded = map(encode_event, events)
         await log.append(writer, encode_record(writer, "term", counts[writer], 0, encoded))
-    rates = []
-    for _ in range(runs):
-        began = time.perf_counter()
-        fold = await replay(log)
-        rates.append(fold.events_folded / (time.perf_counter() - began))
-        on_nodes = sum(len(usage.pods) for usage in fold.state.cluster.usage.values())
-        assert on_nodes == min(waves, LIVE_WAVES) * PER_RECORD
     await log.close()
-    return rates
 
 
-class Happened(DomainEvent):
-    fields: dict
+async def wakeline_rate(address, waves):
+    log = await open_log(LogSettings(address), writable=False)
+    began = time.perf_counter()
+    fold = await replay(log)
+    rate = fold.events_folded / (time.perf_counter() - began)
+    await log.close()
+    on_nodes = sum(len(usage.pods) for usage in fold.state.cluster.usage.values())
+    assert on_nodes == min(waves, LIVE_WAVES) * PER_RECORD
+    return rate
 
 
-def eventsourcing_rates(path, waves, runs):
+class Thing(Aggregate):
+    """A node, an application or a pod."""
+
+    class Appeared(AggregateCreated):
+        fields: dict
+
+    class Changed(AggregateEvent):
+        fields: dict
+
+        def apply(self, thing):
+            thing.fields.update(self.fields)
+
+    def __init__(self, fields):
+        self.fields = fields
+
+
+def fill_store(path, waves):
     store = Store(env={"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": str(path)})
-    now, stream, count = Happened.create_timestamp(), uuid.uuid4(), 0
+    now, versions = Thing.Changed.create_timestamp(), Counter()
+
+    def translated(event):
+        id = uuid.uuid5(uuid.NAMESPACE_OID, event.about()[0].uid)
+        versions[id] += 1
+        head = {"originator_id": id, "originator_version": versions[id], "timestamp": now}
+        fields = msgspec.to_builtins(event)
+        if versions[id] > 1:
+            return Thing.Changed(**head, fields=fields)
+        return Thing.Appeared(**head, originator_topic=get_topic(Thing), fields=fields)
+
     for _, events in records(waves):
-        numbered = enumerate(map(msgspec.to_builtins, events), count + 1)
-        store.events.put(
-            [
-                Happened(originator_id=stream, originator_version=n, timestamp=now, fields=fields)
-                for n, fields in numbered
-            ]
-        )
-        count += len(events)
-    rates = []
-    for _ in range(runs):
-        began, latest = time.perf_counter(), {}
-        for start in range(1, count + 1, 1000):
-            for stored in store.recorder.select_notifications(start, 1000):
-                fields = store.mapper.to_domain_event(stored).fields
-                latest[fields.get("uid")] = fields
-        rates.append(count / (time.perf_counter() - began))
-        assert len(latest) > waves * PER_RECORD
-    return rates
+        store.events.put(list(map(translated, events)))
+    return store, versions.total()
+
+
+def eventsourcing_rate(store, count, waves, *, rebuilding):
+    began, things = time.perf_counter(), {}
+    for start in range(1, count + 1, 1000):
+        for stored in store.recorder.select_notifications(start, 1000):
+            event = store.mapper.to_domain_event(stored)
+            if rebuilding:
+                things[event.originator_id] = event.mutate(things.get(event.originator_id))
+    rate = count / (time.perf_counter() - began)
+    assert stored.id == count
+    assert not rebuilding or len(things) > waves * PER_RECORD
+    return rate
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, nargs="+", default=[500_000])
-    parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--alone", action="store_true", help="Run no peer.")
+    parser.add_argument("--events", type=int, default=500_000)
+    parser.add_argument("--runs", type=int, default=7)
     parser.add_argument("--save", help="Write every run to this JSON file.")
     asked = parser.parse_args()
-    # As the wakeline command sets it. It helps both alike.
-    gc.set_threshold(50_000, 20, 100)
-    results = defaultdict(dict)
-    for count in asked.events:
-        waves = count // (5 * PER_RECORD)
-        with tempfile.TemporaryDirectory() as folder, NatsServer(folder) as nats:
-            results[count]["Wakeline"] = uvloop.run(wakeline_rates(nats.url, waves, asked.runs))
-            if not asked.alone:
-                rates = eventsourcing_rates(Path(folder) / "events.db", waves, asked.runs)
-                results[count]["eventsourcing"] = rates
-        for who, rates in results[count].items():
-            print(f"About {count:,} events, {who}: {spread(rates)} events/s", flush=True)
+    # As the wakeline command does. It helps both alike.
+    tune_process()
+    results, waves = defaultdict(list), asked.events // (5 * PER_RECORD)
+    with tempfile.TemporaryDirectory() as folder, NatsServer(folder) as nats:
+        uvloop.run(fill_log(nats.url, waves))
+        store, count = fill_store(Path(folder) / "events.db", waves)
+        for _ in range(asked.runs):
+            gc.collect()
+            results["Wakeline"].append(uvloop.run(wakeline_rate(nats.url, waves)))
+            for way, rebuilding in (("aggregates", True), ("decoding only", False)):
+                gc.collect()
+                rate = eventsourcing_rate(store, count, waves, rebuilding=rebuilding)
+                results[f"eventsourcing, {way}"].append(rate)
+    for who, rates in results.items():
+        print(f"{count:,} events, {who}: {spread(rates)} events/s")
+    for who in list(results)[1:]:
+        print(f"Wakeline over {who}: {ratios(results['Wakeline'], results[who])}")
     save(asked.save, results)
 
 

@@ -8,17 +8,20 @@ import argparse
 import gc
 import time
 import uuid
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing, suppress
 from multiprocessing import get_context
 
 import psutil
-from harness import save
+from harness import ratios, save, spread
 
 from support.transcript import Transcript, application_declared, node_seen
 from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.log.interface import Entry
 from wakeline.events.types.cluster import PodObserved, PodRemoved
-from wakeline.projections.snapshots import open_snapshot, take_snapshot
+from wakeline.projections.snapshots import open_snapshot, take_snapshot, take_snapshot_in_steps
+from wakeline.services.runtime.process import tune_process
 from wakeline.services.scheduler.planner import Planner
 
 # Nodes, pods, and pods that came and went before.
@@ -54,7 +57,7 @@ def pods(start, count):
 
 
 def measure(node_count, pod_count, history):
-    gc.set_threshold(50_000, 20, 100)
+    tune_process()
     empty_bytes, began, log = psutil.Process().memory_info().rss, time.process_time(), Unstored()
     log.say("controller", application_declared())
     nodes = [node_seen(f"n{number}") for number in range(node_count)]
@@ -73,23 +76,51 @@ def measure(node_count, pod_count, history):
         log.say("scheduler", *events)
     work_s = time.process_time() - began
     mib = (psutil.Process().memory_info().rss - empty_bytes) / 2**20
-    sections, restarts_s = take_snapshot(log.fold), []
-    for _ in range(3):
-        began = time.process_time()
-        assert len(open_snapshot(sections).state.cluster.placed) == pod_count
-        restarts_s.append(time.process_time() - began)
-    return {"work_s": work_s, "mib": mib, "restore_s": min(restarts_s)}
+    sections = take_snapshot(log.fold)
+    return {"work_s": work_s, "mib": mib, "pause_ms": longest_pause_ms(log.fold)}, sections
+
+
+def longest_pause_ms(fold):
+    """How long a service does nothing else, at the most, while it takes a snapshot."""
+    pauses_s = []
+    with closing(take_snapshot_in_steps(fold)) as steps, suppress(StopIteration):
+        while True:
+            began = time.process_time()
+            try:
+                steps.send(None)
+            finally:
+                pauses_s.append(time.process_time() - began)
+    return 1000 * max(pauses_s)
+
+
+def restore_s(sections, pod_count):
+    gc.disable()  # As a service does.
+    began = time.process_time()
+    fold = open_snapshot(sections)
+    took_s = time.process_time() - began
+    assert len(fold.state.cluster.placed) == pod_count
+    return took_s
+
+
+def in_new_process(work, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        return fresh.submit(work, *arguments).result()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--save", help="Write the results to this JSON file.")
-    asked, results = parser.parse_args(), {}
-    for name, size in SIZES.items():
-        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            found = results[name] = fresh.submit(measure, *size).result()
-        parts = (f"{key} {n:.2f} ({n / results['base'][key]:.1f}x)" for key, n in found.items())
-        print(f"{name} {size}: {', '.join(parts)}", flush=True)
+    asked, results = parser.parse_args(), {name: defaultdict(list) for name in SIZES}
+    for name, size in [*SIZES.items()] * asked.runs:
+        found, sections = in_new_process(measure, *size)
+        found["restore_s"] = in_new_process(restore_s, sections, size[1])
+        for key, value in found.items():
+            results[name][key].append(value)
+    for name, found in results.items():
+        for key, runs in found.items():
+            times = ratios(runs, results["base"][key])
+            print(f"{name} {SIZES[name]}, {key}: {spread(runs, 3)}; times the base: {times}")
     save(asked.save, results)
 
 

@@ -4,7 +4,6 @@ It also times what a restart and a scrape spend on a large state. All figures ar
 """
 
 import argparse
-import gc
 import time
 from collections import defaultdict
 
@@ -20,6 +19,7 @@ from wakeline.projections.fold import Fold
 from wakeline.projections.traces.tracer import Tracer
 from wakeline.services.runtime.clock import Clock
 from wakeline.services.runtime.host import Host
+from wakeline.services.runtime.process import tune_process
 from wakeline.services.telemetry.gauges import Gauges
 
 
@@ -66,7 +66,7 @@ def main():
     parser.add_argument("--save", help="Write every run to this JSON file.")
     asked = parser.parse_args()
     # As the wakeline command sets it.
-    gc.set_threshold(50_000, 20, 100)
+    tune_process()
     results = defaultdict(list)
     entries = list(entries_for(asked.events // (5 * replay.PER_RECORD)))
     for _ in range(asked.runs):
