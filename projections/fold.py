@@ -2,7 +2,8 @@
 
 import hashlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import groupby
 from typing import cast
 
 from msgspec import Raw, Struct
@@ -17,6 +18,7 @@ from wakeline.events.terms import Ignored
 from wakeline.projections.state import State
 
 _MESSAGES_IN_CURSOR = 6
+_type_of: Callable[[Event], type[Event]] = type
 
 
 class UnreadableRecord(WakelineError):
@@ -90,17 +92,18 @@ class Fold:
         if record is None or ignored:
             return ignored
         at, state, role = self._at, self.state, role_of(entry.writer)
-        handlers = state.handlers
         at.remarks = None
         position = position_at(entry.sequence)
-        for event in record.events:
-            at.position = position
-            position += 1
-            if role in event.writers:
-                for handle in handlers.get(type(event), ()):
+        # Events of one type come in runs, and are looked up once for each.
+        for event_type, run in groupby(record.events, _type_of):
+            handlers = state.handlers.get(event_type, [])
+            if role not in event_type.writers:
+                handlers, ignored = [], Ignored.NOT_ALLOWED
+            for event in run:
+                at.position = position
+                position += 1
+                for handle in handlers:
                     handle(event, at)
-            else:
-                ignored = Ignored.NOT_ALLOWED
         if record.events:
             state.position = position - 1
         return ignored

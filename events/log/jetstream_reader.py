@@ -110,6 +110,7 @@ class Reader:
             self._pull_entries_left = _PULL_ENTRIES
             subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._consumer}"
             await self._connection.publish(subject, _PULL, self._inbox)
+            await asyncio.sleep(0)  # nats-py writes it from a task of its own.
 
     async def _check(self) -> None:
         """Ask for what the server does not announce: a purge, a deletion, a lost delivery."""

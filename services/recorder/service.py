@@ -29,13 +29,13 @@ from wakeline.services.kube.interface import (
     Scope,
 )
 from wakeline.services.kube.mirrors import NodeMirror, PodMirror
+from wakeline.services.kube.placement_kinds import placement_kinds
 from wakeline.services.kube.reading.nodes import read_node
 from wakeline.services.kube.reading.pods import PodReader
 from wakeline.services.kube.reading.watched import is_about_placement, read_notice, read_watched
 from wakeline.services.runtime.backoff import Backoff, Complaint
 from wakeline.services.runtime.sync import Kind, Mirror, TableMirror, synchronize
 from wakeline.services.runtime.writer import Writer
-from wakeline.services.shim.volumes import placement_kinds
 
 logger = logging.getLogger(__name__)
 _FORBIDDEN = 403

@@ -14,7 +14,7 @@ from wakeline.services.runtime.backoff import Backoff, Complaint
 from wakeline.services.runtime.writer import Writer
 from wakeline.services.shim.objections import objection, subject_to_other_pods
 from wakeline.services.shim.unbound import UnboundPods
-from wakeline.services.shim.volumes import prepare_volumes
+from wakeline.services.shim.volumes import VolumeBinder
 
 logger = logging.getLogger(__name__)
 CONCURRENT_BINDS = 64
@@ -49,6 +49,7 @@ class Binder:
         self._unbound = unbound
         self._unsettled = unsettled
         self._on_bound = on_bound
+        self._volumes = VolumeBinder(kube, writer)
         self._jobs: dict[str, _Job] = {}
         self._turns = asyncio.Semaphore(CONCURRENT_BINDS)
         self._complaint = Complaint(logger, "Binding")
@@ -97,7 +98,7 @@ class Binder:
         while self._stands(job):
             try:
                 if not volumes_ready and await self._still_good(job):
-                    job.objection = await prepare_volumes(self._kube, self._writer, job.pod)
+                    job.objection = await self._volumes.prepare(job.pod)
                     volumes_ready = True
                 if await self._take_turn(job):
                     return

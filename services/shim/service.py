@@ -12,6 +12,7 @@ from wakeline.events.facts.selectors import Selector
 from wakeline.services.kube.feed import KubeFeed
 from wakeline.services.kube.interface import NODES, Kube, KubeError
 from wakeline.services.kube.mirrors import NodeMirror, PodMirror
+from wakeline.services.kube.placement_kinds import placement_kinds
 from wakeline.services.kube.reading.nodes import read_node
 from wakeline.services.kube.reading.pods import PodReader
 from wakeline.services.runtime.backoff import Backoff, Complaint
@@ -23,7 +24,6 @@ from wakeline.services.shim.binder import CONCURRENT_BINDS, Binder
 from wakeline.services.shim.evictor import carry_out_evictions
 from wakeline.services.shim.pod_feed import PodFeed
 from wakeline.services.shim.unbound import UnboundPods
-from wakeline.services.shim.volumes import placement_kinds
 
 logger = logging.getLogger(__name__)
 

@@ -5,41 +5,53 @@ process, a volume is given to one claim and a claim is provisioned for one node.
 """
 
 import asyncio
-from weakref import WeakKeyDictionary
+from collections.abc import Callable
 
 from wakeline.events.facts.storage import Volume, VolumeClaim
 from wakeline.events.position import Position
 from wakeline.projections.pods import PodState
-from wakeline.projections.state import State
 from wakeline.projections.volume_plans import VolumePlan, claim_obstacle, claims_of, unbound_claims
 from wakeline.projections.volume_stock import reaches
 from wakeline.services.kube.interface import Json, Kube, Resource
-from wakeline.services.kube.placement_kinds import placement_kinds
 from wakeline.services.kube.reading.storage import CLAIMS, SELECTED_NODE, VOLUMES
 from wakeline.services.runtime.writer import Writer
-
-__all__ = ["placement_kinds", "prepare_volumes"]
 
 # The same as kube-scheduler's.
 PATIENCE_S = 600
 _LOOK_AGAIN_S = 15
 # With this, Kubernetes frees the volume again if its claim ends up with another.
 _BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
-_plans: WeakKeyDictionary[State, tuple[Position, dict[str, Volume], dict[str, str]]]
-_plans = WeakKeyDictionary()
 
 
-async def prepare_volumes(kube: Kube, writer: Writer, pod: PodState) -> str:
-    """Return "" once every claim is bound, or why the placement must be revoked.
+class VolumeBinder:
+    """One for each term."""
 
-    It may raise KubeError, and can be called again at any point.
-    """
-    return await _Preparation(kube, writer, pod).run()
+    def __init__(self, kube: Kube, writer: Writer) -> None:
+        self._kube = kube
+        self._writer = writer
+        self._planned: tuple[Position, VolumePlan] | None = None
+
+    async def prepare(self, pod: PodState) -> str:
+        """Return "" once every claim is bound, or why the placement must be revoked.
+
+        It may raise KubeError, and can be called again at any point.
+        """
+        return await _Preparation(self._kube, self._writer, pod, self._plan).run()
+
+    def _plan(self) -> VolumePlan:
+        """The pods of one record share one plan, which costs a pass over all that are placed."""
+        state = self._writer.state
+        if self._planned is None or self._planned[0] != state.position:
+            self._planned = (state.position, VolumePlan(state.storage))
+        return self._planned[1]
 
 
 class _Preparation:
-    def __init__(self, kube: Kube, writer: Writer, pod: PodState) -> None:
+    def __init__(
+        self, kube: Kube, writer: Writer, pod: PodState, plan: Callable[[], VolumePlan]
+    ) -> None:
         self._kube = kube
+        self._plan = plan
         self._writer = writer
         self._state = writer.state
         self._storage = writer.state.storage
@@ -112,8 +124,8 @@ class _Preparation:
         if claim.uid in self._asked:
             volume, node = self._asked[claim.uid], self._node
         else:
-            volumes, nodes = _plan_of(self._state)
-            volume, node = volumes.get(claim.uid), nodes.get(claim.uid, self._node)
+            plan = self._plan()
+            volume, node = plan.volumes.get(claim.uid), plan.nodes.get(claim.uid, self._node)
         if volume:
             return await self._give_volume(claim, volume)
         return await self._select_node(claim, node)
@@ -168,12 +180,3 @@ class _Preparation:
         """Revoking before the log shows why would only bring the same placement back."""
         volumes = self._storage.volumes.by_uid
         await self._writer.until(lambda: volumes.get(stale.uid) != stale, _LOOK_AGAIN_S)
-
-
-def _plan_of(state: State) -> tuple[dict[str, Volume], dict[str, str]]:
-    """The pods of one record share one plan, which costs a pass over all that are placed."""
-    known = _plans.get(state)
-    if known is None or known[0] != state.position:
-        plan = VolumePlan(state.storage)
-        known = _plans[state] = (state.position, plan.volumes, plan.nodes)
-    return known[1], known[2]

@@ -136,6 +136,16 @@ def test_up_chooses_a_log_that_is_found_again_running_or_not(real_cluster, tmp_p
     assert [path for path in own if path.stat().st_mode & 0o077] == []
 
 
+def test_the_three_services_start_without_the_slowest_imports(services, real_cluster):
+    for role in ("controller", "shim", "scheduler"):
+        services.start(role, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    binds(real_cluster, "p")
+    for role, child in services.children.items():
+        imported = {line.rpartition("|")[2].strip() for line in child.output().splitlines()}
+        slow = {"aiohttp.client", "numpy", "opentelemetry.sdk", "rich.console"}
+        assert slow & imported == ({"numpy"} if role == "scheduler" else set())
+
+
 def test_a_service_without_rights_says_so_once_and_keeps_trying(services, real_cluster):
     token = real_cluster.service_account_token("powerless")
     kubeconfig = real_cluster.write_kubeconfig("powerless", {"token": token})

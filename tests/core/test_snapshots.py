@@ -1,12 +1,20 @@
 """A snapshot gives the same state as a replay, or is dropped."""
 
+import asyncio
+
 import pytest
 
 from support.transcript import Transcript, application_declared, names, node_seen, pod_seen
 from wakeline.events.facts.waits import Wait
+from wakeline.events.types.cluster import PodRemoved
 from wakeline.events.types.placements import PlacementRevoked, PodDeferred
 from wakeline.projections import snapshots
-from wakeline.projections.snapshots import SqliteSnapshots, open_snapshot, take_snapshot
+from wakeline.projections.snapshots import (
+    SqliteSnapshots,
+    open_snapshot,
+    take_snapshot,
+    take_snapshot_in_steps,
+)
 
 
 @pytest.fixture
@@ -68,3 +76,17 @@ def test_a_snapshot_by_other_code_is_dropped(log, monkeypatch):
 async def test_a_snapshot_that_cannot_be_saved_stops_nothing(log, tmp_path, caplog):
     await SqliteSnapshots(tmp_path / "missing" / "snapshot").write(take_snapshot(log.fold))
     assert "No snapshot was saved" in caplog.text
+
+
+async def test_a_snapshot_in_steps_holds_the_moment_at_which_it_began(log):
+    whole = take_snapshot(log.fold)
+    taking = asyncio.create_task(take_snapshot_in_steps(log.fold))
+    await asyncio.sleep(0)
+    log.place("p", "n")
+    steps = 0
+    while not taking.done():
+        log.say("shim", pod_seen(f"later-{steps}", node="n"), PodRemoved(*names("q")))
+        steps += 1
+        await asyncio.sleep(0)
+    assert steps > 20
+    assert taking.result() == whole != take_snapshot(log.fold)

@@ -7,7 +7,7 @@ import yaml
 
 from support.chart import ROOT
 from support.objects import container, node, pod
-from support.programs import until
+from support.programs import free_port, until
 from support.real_workers import install_crds
 from support.services import Services, run
 
@@ -97,9 +97,11 @@ def test_it_explains_a_pod_that_kube_scheduler_left_waiting(services, real_clust
     assert SECRET.encode() not in (tmp_path / "log.db").read_bytes()
     verified = run("verify", "--data-dir", services.data_dir("record"), "-o", "json")
     assert (verified.returncode, json.loads(verified.stdout)["snapshots"]) == (0, 1)
-    shim = services.start("shim")
-    assert shim.process.wait(120) == 2
-    assert "This log belongs to a recorder" in shim.output()
+    for command in ("shim", "up"):
+        refused = services.start(command, "--listen", f"127.0.0.1:{free_port()}")
+        assert refused.process.wait(120) == 2
+        assert "This log belongs to a recorder" in refused.output()
+    assert "scheduler " not in services.run("events", "--type", "term.claimed").stdout
 
 
 def test_rights_to_nodes_and_pods_are_enough_and_an_unknown_kind_is_refused(services, real_cluster):
