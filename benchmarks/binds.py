@@ -116,6 +116,7 @@ def measure(name, contestant_type, nodes, pods):
                 contestant.start()
                 # Demand exceeds supply in the trace, so its run ends when binds do.
                 ended = binds.wait_for(len(pods), quiet_s=5 if name == "alibaba" else 60)
+                assert name == "alibaba" or len(binds.by_name) == len(pods), "some were not bound"
                 found = {
                     "per_s": len(binds.by_name) / (ended - began),
                     "bound": len(binds.by_name),
@@ -127,6 +128,7 @@ def measure(name, contestant_type, nodes, pods):
                 if name == "plain":
                     found["events_by_last_bind"] = event_count(plane)
                     found["per_s_with_events"] = len(pods) / (last_event(plane, len(pods)) - began)
+                    found["events_in_all"] = event_count(plane)
                 return found
 
 

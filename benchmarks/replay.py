@@ -60,8 +60,13 @@ def records(waves):
         yield "shim", [cluster.PodBound(*name, node, causes=("9.1",)) for name, node in named]
         yield "shim", [cluster.PodStatusChanged(*name, "Running", True) for name, _ in named]
         if number >= LIVE_WAVES:
-            old = wave(number - LIVE_WAVES)
-            yield "shim", [cluster.PodRemoved(pod.uid, pod.namespace, pod.name) for pod, _ in old]
+            old = [pod for pod, _ in wave(number - LIVE_WAVES)]
+            ended = [pod.application for pod in old if int(pod.name[1:]) % 50 == 49]
+            gone = [cluster.PodRemoved(pod.uid, pod.namespace, pod.name) for pod in old]
+            yield (
+                "shim",
+                [*gone, *(cluster.ApplicationRemoved(id, "default", id[8:]) for id in ended)],
+            )
 
 
 async def fill_log(address, waves):

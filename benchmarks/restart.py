@@ -107,6 +107,8 @@ def main():
         with KubeScheduler(plane) as peer, Wakeline(plane) as wakeline:
             results["Wakeline, empty log"].append(restart_wakeline(plane, wakeline, LISTED))
             time.sleep(SETTLE_S)
+            # Again, so that the cost of taking a snapshot is in it.
+            results["Wakeline, empty log"][0]["peak_mib"] = wakeline.peak_mib()
             for _ in range(asked.runs):
                 wakeline.kill()
                 results[peer.name].append(restart(plane, peer))

@@ -13,7 +13,7 @@ import yaml
 from msgspec import Struct, field
 
 from wakeline.events.errors import InputError
-from wakeline.services.addresses import is_http_address
+from wakeline.services.addresses import is_host, is_http_address
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 MAX_FILE_BYTES = 16 * 2**20
@@ -215,6 +215,8 @@ def _complete_cluster(cluster: Cluster, folder: Path) -> None:
     _check_address(cluster.server, "server")
     if "@" in urlsplit(cluster.server).netloc:
         raise ValueError("its server address holds a user name, which belongs under users")
+    if cluster.tls_server_name and not is_host(cluster.tls_server_name):
+        raise ValueError("its tls-server-name is not a host name")
     cluster.proxy_url = cluster.proxy_url or _ambient_proxy(cluster.server)
     if cluster.proxy_url:
         _check_address(cluster.proxy_url, "proxy")

@@ -156,6 +156,17 @@ def test_the_reply_to_a_cancelled_call_reaches_no_other(play, so_far):
         assert site.connections() == [0, 1]
 
 
+def test_a_reply_that_has_come_whole_but_is_left_unread_reaches_no_other_call(play):
+    @play
+    async def _(site):
+        session = site.session(await site.answering(ok(b"unread"), ok(b"own")))
+        reply = await session.open(GET)
+        while not reply.complete:
+            await asyncio.sleep(0.01)
+        session.release(reply)
+        assert await session.call(GET) == b"own"
+
+
 @pytest.mark.parametrize("secure", [False, True])
 def test_a_slow_reader_holds_the_server_back_and_loses_nothing(play, secure):
     @play

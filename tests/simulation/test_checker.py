@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from wakeline.events.gate import Gate
 from wakeline.events.terms import Ignored, Terms
 from wakeline.projections import cluster as cluster_fold
+from wakeline.projections import cluster_tables
 from wakeline.projections.applications import Applications
 from wakeline.services.controller.workers.lifecycle import LIFECYCLE
 from wakeline.services.kube.reading import pods as pod_reading
@@ -68,7 +69,7 @@ def with_placements_that_overbook(patch):
 
 
 def with_usage_that_leaks(patch):
-    patch.setattr(cluster_fold, "subtract_amounts", lambda *_: None)
+    patch.setattr(cluster_tables, "subtract_amounts", lambda *_: None)
 
 
 def without_anti_affinity(patch):

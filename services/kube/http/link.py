@@ -31,13 +31,15 @@ class Link(asyncio.Protocol):
 
     @property
     def reusable(self) -> bool:
-        return self.complete and self._keep_alive and self._fault is None
+        is_open = self._keep_alive and self._fault is None and not self.transport.is_closing()
+        return is_open and self.complete and not self._pieces
 
     async def ask(self, request: bytes, patience_s: float) -> None:
         """Send a whole request, and return once the reply's status and headers are known."""
         if self._fault:
             raise self._fault
         self.status, self.retry_after, self.complete, self._ends_with_link = 0, "", False, True
+        self._unread_bytes = 0
         self.transport.write(request)
         while not self.status:
             await self._await_news(patience_s)

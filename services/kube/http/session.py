@@ -15,7 +15,7 @@ from wakeline.services.kube.http.route import Route
 from wakeline.services.kube.interface import KubeError
 from wakeline.services.kube.kubeconfig import Access
 
-_HEADERS = "Accept: application/json\r\nUser-Agent: wakeline\r\n"
+_HEADERS = "Accept: application/json\r\nAccept-Encoding: identity\r\nUser-Agent: wakeline\r\n"
 # Load balancers drop a quiet connection without a word.
 _LONGEST_IDLE_S = 15
 
