@@ -21,6 +21,9 @@ _SECOND_NS = 1_000_000_000
 _PULL_ENTRIES = 2048
 _PULL_BYTES = 2 * 1024 * 1024
 _PULL = orjson.dumps({"batch": _PULL_ENTRIES, "max_bytes": _PULL_BYTES, "expires": 5 * _SECOND_NS})
+# nats-server 2.9 says nothing of a pull that expires just as a record comes. So the next is sent
+# while the last still stands.
+_RENEW_PULL_SECONDS = 3.0
 _CHECK_SECONDS = 1.0
 _CHECK_ANSWER_SECONDS = 2.0
 _STALLED_CHECKS = 2
@@ -42,6 +45,7 @@ class Reader:
         self._entries: list[Entry] = []
         self._head = 0
         self._pull_entries_left = 0
+        self._renew_pull_at = 0.0
         self._fault: str | None = None
         self._woken = asyncio.Event()
         self._checked_cursor = self._cursor
@@ -106,8 +110,9 @@ class Reader:
         self._head, self._checked_first = bounds.last, bounds.first
 
     async def _pull(self) -> None:
-        if self._pull_entries_left <= 0 and not self._fault:
-            self._pull_entries_left = _PULL_ENTRIES
+        now = asyncio.get_running_loop().time()
+        if (self._pull_entries_left <= 0 or now >= self._renew_pull_at) and not self._fault:
+            self._pull_entries_left, self._renew_pull_at = _PULL_ENTRIES, now + _RENEW_PULL_SECONDS
             subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._consumer}"
             await self._connection.publish(subject, _PULL, self._inbox)
             await asyncio.sleep(0)  # nats-py writes it from a task of its own.
@@ -156,9 +161,9 @@ class Reader:
 
     def _on_status(self, headers: dict[str, str]) -> None:
         status, description = headers.get("Status"), headers.get("Description", "").lower()
-        if status == "408" or "exceeds maxbytes" in description:
+        if "exceeds maxbytes" in description:
             self._pull_entries_left = 0
-        elif "batch completed" not in description:
+        elif status != "408" and "batch completed" not in description:
             self._fault = (
                 f"NATS ended the read of the log: {description or 'its consumer is gone'}."
             )

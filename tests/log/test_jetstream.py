@@ -1,6 +1,7 @@
 """The JetStream log on real servers that die, fill up and fall silent."""
 
 import asyncio
+import json
 import shutil
 from contextlib import aclosing
 
@@ -12,6 +13,7 @@ from support.nats import NatsCluster, NatsServer
 from support.programs import until_async
 from support.proxy import Proxy
 from wakeline.events.errors import InputError
+from wakeline.events.log import jetstream_reader as reader
 from wakeline.events.log.interface import Entry, LogFull, LogUnavailable
 
 pytestmark = pytest.mark.real
@@ -81,6 +83,23 @@ async def test_a_purge_stops_a_reader_even_if_writers_carry_on(server, busy):
                 await take(reading, 2)
         bounds = await log.bounds()
         assert (bounds.first, bounds.last) == (4, 3 + busy)
+
+
+async def test_the_next_pull_is_sent_before_the_last_can_expire_in_silence(server, monkeypatch):
+    pull = json.loads(reader._PULL)
+    assert pull["expires"] / 1e9 > reader._RENEW_PULL_SECONDS + reader._CHECK_SECONDS
+    monkeypatch.setattr(reader, "_PULL", json.dumps(pull | {"expires": 3600 * 10**9}).encode())
+    monkeypatch.setattr(reader, "_RENEW_PULL_SECONDS", 0)
+    async with opened(server.url) as log, await nats.connect(server.url) as listener:
+        log_id = await fill(log, 0)
+        pulls = await listener.subscribe("$JS.API.CONSUMER.MSG.NEXT.>")
+        await listener.flush()
+        async with aclosing(log.read(log_id, 0)) as reading:
+            taking = asyncio.create_task(take(reading, 1))
+            for _ in range(3):
+                await pulls.next_msg(timeout=30)
+            await log.append("shim", b"once")
+            assert await taking == [Entry(1, "shim", b"once")]
 
 
 async def test_a_long_replay_is_whole_and_leaves_no_consumer(server):
