@@ -64,9 +64,8 @@ class Client:
     ) -> AsyncGenerator[Page, None]:
         async def fetch(token: str) -> _List:
             query = {"limit": str(self._limits.page_items), "continue": token}
-            if scope.no_older_than and not token:
-                query["resourceVersion"] = scope.no_older_than
-                query["resourceVersionMatch"] = "NotOlderThan"
+            if scope.cached and not token:
+                query["resourceVersion"] = "0"
             return self._decode(_LIST, await self._call("GET", query_path(resource, scope, query)))
 
         page = await fetch("")

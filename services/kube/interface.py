@@ -79,14 +79,14 @@ class Unavailable(KubeError):
 class Scope(Struct, frozen=True):
     """Which objects a list or watch covers. Empty means all.
 
-    With `no_older_than`, a list may show any version from that one on. It then comes from the API
-    server's cache and its indexes, and not from a scan of etcd.
+    A `cached` list may be stale, and may come in one page. It uses the API server's indexes, where
+    a consistent one can take a scan of etcd.
     """
 
     namespace: str = ""
     labels: str = ""
     fields: str = ""
-    no_older_than: str = ""
+    cached: bool = False
 
 
 EVERYTHING = Scope()

@@ -16,6 +16,8 @@ from wakeline.services.runtime.sync import Sightings
 from wakeline.services.shim.unbound import Unbound, UnboundPods
 
 logger = logging.getLogger(__name__)
+# Stale will do: no fact is logged from it, and a call with an old version fails and reads the pod.
+_WITHOUT_NODE = Scope(fields="spec.nodeName=", cached=True)
 _CATCH_UP_PATIENCE_S = 10
 
 
@@ -61,7 +63,7 @@ class PodFeed(KubeFeed[Pod]):
         if scope != self._cursor_scope:
             return None
         try:
-            probe = await self._find_probe(version)
+            probe = await self._find_probe()
             if probe is None or not (echo := await self._unbound.touch(probe)):
                 return None
             async with asyncio.timeout(_CATCH_UP_PATIENCE_S):
@@ -75,12 +77,10 @@ class PodFeed(KubeFeed[Pod]):
             logger.log(level, "Pods are listed, since the watch cannot resume: %s", cause)
             return None
 
-    async def _find_probe(self, version: str) -> Pod | None:
-        """A stale list will do, since the watch from `version` brings all that it lacks."""
-        without_node = Scope(fields="spec.nodeName=", no_older_than=version)
+    async def _find_probe(self) -> Pod | None:
         self._unbound.seen.clear()
         probe = None
-        async with aclosing(self.kube.list_pages(PODS, without_node)) as pages:
+        async with aclosing(self.kube.list_pages(PODS, _WITHOUT_NODE)) as pages:
             async for page in pages:
                 for _, pod in map(self.sight, page.items):
                     probe = pod if pod and pod.spec.managed and not pod.terminating else probe

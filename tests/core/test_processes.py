@@ -8,7 +8,7 @@ import pytest
 
 from support.child import Child
 from support.nats import NatsServer
-from support.objects import node, pod
+from support.objects import config_map, node, pod
 from support.programs import until
 from support.services import WAKELINE, Services, ask, environment, run
 
@@ -134,6 +134,20 @@ def test_up_chooses_a_log_that_is_found_again_running_or_not(real_cluster, tmp_p
     assert ask("replay", "--data-dir", data)["pods"][0]["node"] == "n"
     own = [data, *data.glob("clusters/**/*"), *data.glob("nats")]
     assert [path for path in own if path.stat().st_mode & 0o077] == []
+
+
+def test_the_shim_resumes_though_its_cursor_is_newer_than_every_pod(services, real_cluster):
+    def syncs():
+        lines = services.run("events", "--type", "sync.completed").stdout.splitlines()
+        return [line for line in lines if "sync of pods" in line]
+
+    real_cluster.create(pod("waiting"))
+    # It moves a list's version on, but not that of the API server's cache of pods.
+    real_cluster.create(config_map("later"))
+    shim = services.start("shim")
+    until("a list", syncs)
+    shim.restart()
+    assert "from its cursor" in until("the next sync", lambda: syncs()[1:])[0]
 
 
 def test_the_three_services_start_without_the_slowest_imports(services, real_cluster):

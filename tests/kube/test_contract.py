@@ -451,8 +451,10 @@ async def test_a_forgotten_version_expires_inside_the_stream(kube, plane):
         await anext(stream)
 
 
-async def test_a_list_that_may_be_stale_still_holds_all_up_to_its_version(kube):
-    await running_pod(kube, "bound")
-    made = [await kube.create(PODS, NS, objects.pod(f"p{number}")) for number in range(7)]
-    scope = Scope(fields="spec.nodeName=", no_older_than=version(made[-1]))
-    assert await names(kube, PODS, scope) == [f"p{number}" for number in range(7)]
+async def test_a_cached_list_holds_what_a_watch_has_shown(kube):
+    first = await running_pod(kube, "bound")
+    for number in range(7):
+        await kube.create(PODS, NS, objects.pod(f"p{number}"))
+    await changes(kube, PODS, version(first), 7)
+    found = await names(kube, PODS, Scope(fields="spec.nodeName=", cached=True))
+    assert sorted(found) == [f"p{number}" for number in range(7)]
