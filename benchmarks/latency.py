@@ -1,13 +1,19 @@
-"""From creating a pod to seeing its bind, at a steady rate, beside kube-scheduler."""
+"""From creating a pod to seeing its bind, at a steady rate, beside kube-scheduler and a floor."""
 
 import argparse
+import asyncio
+import itertools
 import statistics
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from multiprocessing import get_context
 
+import uvloop
 from harness import (
     BindTimes,
+    Contestant,
     ControlPlane,
     KubeScheduler,
     Wakeline,
@@ -18,7 +24,49 @@ from harness import (
     spread,
 )
 
+from wakeline.services.kube.client import Client
+from wakeline.services.kube.interface import PODS
+from wakeline.services.kube.kubeconfig import find_access
+from wakeline.services.kube.reading.common import read_identity
+
 WARM_UP_PODS = 100
+
+
+class BareBinds(Contestant):
+    """The floor: it binds each pod that its watch shows, with no log, decision or event."""
+
+    name = "bare binds"
+
+    def __init__(self, plane):
+        self._plane = plane
+
+    def start(self):
+        listed = self._plane.get("/api/v1/pods?limit=1")
+        nodes = [each["metadata"]["name"] for each in self._plane.get("/api/v1/nodes")["items"]]
+        arguments = (self._plane.kubeconfig, listed["metadata"]["resourceVersion"], nodes)
+        self._child = get_context("spawn").Process(target=bind_on_sight, args=arguments)
+        self._child.start()
+
+    def close(self):
+        self._child.kill()
+        self._child.join()
+
+
+def bind_on_sight(kubeconfig, version, node_names):
+    async def follow(version):
+        kube, targets = Client(find_access(kubeconfig, None)), itertools.cycle(node_names)
+        async with asyncio.TaskGroup() as calls:
+            while True:
+                async with aclosing(kube.watch(PODS, version)) as watch:
+                    async for changes in watch:
+                        for change in changes:
+                            seen = read_identity(change.object)
+                            version = seen.resource_version
+                            if change.type == "ADDED":
+                                named = (seen.namespace, seen.name, seen.uid, version)
+                                calls.create_task(kube.bind(*named, next(targets)))
+
+    uvloop.run(follow(version))
 
 
 def measure(contestant_type, asked):
@@ -54,7 +102,7 @@ def main():
     asked = parser.parse_args()
     results = defaultdict(list)
     for _ in range(asked.runs):
-        for contestant_type in (Wakeline, KubeScheduler):
+        for contestant_type in (Wakeline, KubeScheduler, BareBinds):
             results[contestant_type.name].append(measure(contestant_type, asked))
     for who, runs in results.items():
         median, p99 = (spread([run[key] for run in runs], 1) for key in ("median_ms", "p99_ms"))

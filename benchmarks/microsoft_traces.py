@@ -1,6 +1,6 @@
 """Three production job traces as three queues, on a cluster too small for them, to the end.
 
-    python benchmarks/microsoft_traces.py [--jobs N] [--no-preemption] [--json FILE]
+    python benchmarks/microsoft_traces.py [--jobs N] [--no-preemption] [--save FILE]
 
 The traces are microsoft/elasticflow-traces (MIT), published with "ElasticFlow", ASPLOS 2023. They
 give each job's arrival, duration and GPUs. The rest is our own modelling: each file is a queue, a
