@@ -9,7 +9,7 @@ nodeSelector: {}
 tolerations: []
 
 # `env` takes any WAKELINE_ variable, such as WAKELINE_RETAIN or WAKELINE_PROMETHEUS_URL.
-# Each service took about 100Mi at 1,000 nodes and 10,000 pods.
+# Each service took up to 240Mi at 5,000 nodes and 150,000 pods.
 controller:
   replicas: 2
   env: {}
