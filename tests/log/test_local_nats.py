@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from support.logs import fill, opened, read_all, retried
-from support.programs import require_program, until_async
+from support.programs import has_ended, require_program, until_async
 from wakeline.events.errors import WakelineError
 from wakeline.events.log.interface import LogUnavailable
 from wakeline.services.runtime import local_nats
@@ -64,13 +64,6 @@ def servers_under(pid=None):
             if child.name() == "nats-server":
                 found.append(child)
     return found
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 async def test_it_is_private_and_keeps_its_log_when_its_port_is_taken(directory):

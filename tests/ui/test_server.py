@@ -16,7 +16,7 @@ import pytest
 from support.browser import page_address, ui
 from support.child import Child
 from support.handwritten import HandwrittenLog
-from support.programs import until
+from support.programs import has_ended, until
 from support.services import WAKELINE, Services, environment, run
 from support.traced import Collector
 from wakeline.events.errors import InputError
@@ -129,16 +129,14 @@ def test_the_demo_log_is_found(tmp_path):
 
 
 async def test_the_reader_ends_when_nobody_asks(incident_file, tmp_path):
-    def readers():
-        children = psutil.Process().children()
-        return [c for c in children if c.status() != "zombie" and "-P" in c.cmdline()]
-
+    other_children = set(psutil.Process().children())
     reader = Reader(LogOptions(str(incident_file), tmp_path), idle_s=0.05)
     running = asyncio.create_task(reader.run())
     async with asyncio.timeout(120):
         assert (await reader.ask("nonsense", {}))[0] == 404
-        assert len(readers()) == 1
-        while readers():
+        [process] = set(psutil.Process().children()) - other_children
+        assert not has_ended(process)
+        while not has_ended(process):
             await asyncio.sleep(0.05)
     running.cancel()
     await asyncio.wait([running])
@@ -177,4 +175,4 @@ def test_up_serves_the_page(real_cluster, tmp_path):
         assert {mark["writer"] for mark in marks} == {"controller", "shim", "scheduler"}
         [reader] = psutil.Process(up.pid).children()
         up.kill()
-        until("the reader to end", lambda: not reader.is_running() or reader.status() == "zombie")
+        until("the reader to end", lambda: has_ended(reader))
