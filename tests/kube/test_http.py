@@ -9,6 +9,7 @@ import pytest
 import trustme
 import uvloop
 
+from support.programs import until_async
 from wakeline.services.kube.http.session import Limits, Request, Session
 from wakeline.services.kube.interface import Unavailable
 from wakeline.services.kube.kubeconfig import Access, Cluster, User
@@ -148,8 +149,7 @@ def test_the_reply_to_a_cancelled_call_reaches_no_other(play, so_far):
     async def _(site):
         session = site.session(await site.answering(so_far, ok(b"own")))
         call = asyncio.create_task(session.call(POST))
-        while not site.heard:
-            await asyncio.sleep(0.01)
+        await until_async("the call to arrive", lambda: site.heard)
         call.cancel()
         await asyncio.wait([call])
         assert await session.call(POST) == b"own"
@@ -161,8 +161,7 @@ def test_a_reply_that_has_come_whole_but_is_left_unread_reaches_no_other_call(pl
     async def _(site):
         session = site.session(await site.answering(ok(b"unread"), ok(b"own")))
         reply = await session.open(GET)
-        while not reply.complete:
-            await asyncio.sleep(0.01)
+        await until_async("the whole reply", lambda: reply.complete)
         session.release(reply)
         assert await session.call(GET) == b"own"
 

@@ -16,7 +16,7 @@ import pytest
 from support.browser import page_address, ui
 from support.child import Child
 from support.handwritten import HandwrittenLog
-from support.programs import has_ended, until
+from support.programs import has_ended, until, until_async
 from support.services import WAKELINE, Services, environment, run
 from support.traced import Collector
 from wakeline.events.errors import InputError
@@ -136,8 +136,7 @@ async def test_the_reader_ends_when_nobody_asks(incident_file, tmp_path):
         assert (await reader.ask("nonsense", {}))[0] == 404
         [process] = set(psutil.Process().children()) - other_children
         assert not has_ended(process)
-        while not has_ended(process):
-            await asyncio.sleep(0.05)
+        await until_async("the reader to end", lambda: has_ended(process))
     running.cancel()
     await asyncio.wait([running])
 
