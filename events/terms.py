@@ -33,6 +33,7 @@ class Term(Struct):
     home: str = ""
     instance: str = ""
     released: bool = False
+    features: tuple[str, ...] = ()
 
 
 class Terms(Struct):

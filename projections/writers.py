@@ -67,7 +67,7 @@ class Writers(Projection):
     @folds(TermClaimed)
     def _claimed(self, event: TermClaimed, at: Stamp) -> None:
         term = self.terms.current[at.writer]
-        term.home, term.instance = event.home, event.instance
+        term.home, term.instance, term.features = event.home, event.instance, event.features
         self.syncs.pop(at.writer, None)
         self.era_started_ms = self.era_started_ms or at.time_ms
 

@@ -87,7 +87,10 @@ class Owner(Fact, frozen=True):
 
 
 class Pod(Fact, frozen=True):
-    """`node` is set once Kubernetes shows it bound. `reason` says why it ended or is ending."""
+    """`node` is set once Kubernetes shows it bound. `reason` says why it ended or is ending.
+
+    `nominated` is the node on which another scheduler is clearing room for it.
+    """
 
     uid: str
     namespace: str
@@ -103,6 +106,7 @@ class Pod(Fact, frozen=True):
     terminating: bool = False
     reason: str = ""
     traceparent: str = ""
+    nominated: str = ""
 
     @property
     def finished(self) -> bool:

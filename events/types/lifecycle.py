@@ -19,13 +19,17 @@ class EraStarted(Event, frozen=True, tag="era.started"):
 
 
 class TermClaimed(Event, frozen=True, tag="term.claimed"):
-    """A process became its role's writer. `home` identifies its data directory."""
+    """A process became its role's writer. `home` identifies its data directory.
+
+    `features` lists what its release can do that the first could not.
+    """
 
     writers = TERM_HOLDERS
 
     instance: str
     home: str
     reason: str = ""
+    features: tuple[str, ...] = ()
 
     def describe(self) -> str:
         return f"{self.instance} took the term" + (f": {self.reason}" if self.reason else "")

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from wakeline.events.base import RECORDER, SHIM
 from wakeline.events.errors import InputError
+from wakeline.events.features import FEATURES
 from wakeline.events.record import encode_event, encode_record
 from wakeline.events.types.lifecycle import TermClaimed
 from wakeline.services.runtime.backoff import Complaint
@@ -101,7 +102,7 @@ class Leadership:
         terms = state.writers.terms
         term, replaces = clock.new_id(), terms.id_of(name)
         self._own_terms.append(term)
-        event = encode_event(TermClaimed(self._instance, self._home, reason))
+        event = encode_event(TermClaimed(self._instance, self._home, reason, FEATURES))
         data = encode_record(
             name, term, 0, clock.now_ms(), [event], replaces=replaces, era=terms.era
         )

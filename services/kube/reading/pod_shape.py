@@ -130,6 +130,7 @@ class ContainerStatus(ApiObject):
 class Status(ApiObject):
     phase: str = ""
     reason: str = ""
+    nominated_node_name: str = ""
     conditions: list[Condition] | None = None
     container_statuses: list[ContainerStatus] | None = None
     init_container_statuses: list[ContainerStatus] | None = None

@@ -41,12 +41,13 @@ class PodReader:
             )
         ready, disruption = status.condition("Ready"), status.condition("DisruptionTarget")
         disrupted = disruption.reason if disruption and disruption.status == "True" else ""
+        spec = self._specs.share(self._spec(pod, labels))
         fact = Pod(
             uid=meta.uid,
             namespace=meta.namespace,
             name=meta.name,
             application=_application_id(pod, owner),
-            spec=self._specs.share(self._spec(pod, labels)),
+            spec=spec,
             labels=labels,
             owner=owner,
             created_ms=read_time_ms(meta.creation_timestamp),
@@ -56,6 +57,8 @@ class PodReader:
             terminating=meta.deletion_timestamp is not None,
             reason=(disrupted or status.reason or _failure(status))[:128],
             traceparent=meta.traceparent(),
+            # What the shim writes on Wakeline's own pods, the log has said already.
+            nominated="" if spec.managed or pod.spec.node_name else status.nominated_node_name,
         )
         return fact if size_bytes * _GREATEST_GROWTH < MAX_EVENT_BYTES else _cut_to_fit(fact)
 
