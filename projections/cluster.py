@@ -7,6 +7,7 @@ from msgspec.structs import force_setattr, replace
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import FINISHED_PHASES, PodSpec
 from wakeline.events.facts.waits import Wait
+from wakeline.events.features import keeping_features
 from wakeline.events.gate import Gate
 from wakeline.events.position import START, Position, parse_position, position_or_start
 from wakeline.events.stamp import Stamp, Voided
@@ -118,7 +119,7 @@ class Cluster(ClusterTables):
             if pod.fact.node and not fact.node:
                 # Only a restored etcd unbinds a pod, and facts are never rejected.
                 pod.node, pod.placed_at = "", START
-            pod.fact, pod.observed_at = fact, at.position
+            pod.fact, pod.observed_at = keeping_features(pod.fact, fact), at.position
             if fact.node:
                 _settle_on(pod, fact.node)
         try:

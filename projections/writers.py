@@ -68,6 +68,9 @@ class Writers(Projection):
     def _claimed(self, event: TermClaimed, at: Stamp) -> None:
         term = self.terms.current[at.writer]
         term.home, term.instance, term.features = event.home, event.instance, event.features
+        if not event.features:
+            # The first release logs its own reading of pods under the cursor of another.
+            self.cursors.pop(at.writer, None)
         self.syncs.pop(at.writer, None)
         self.era_started_ms = self.era_started_ms or at.time_ms
 

@@ -23,12 +23,17 @@ class Node(Fact, frozen=True):
     unschedulable: bool = False
     ready: bool = True
     excluded: bool = False
+    declared_features: tuple[str, ...] = ()
 
     def thing(self) -> Thing:
         return Thing("node", "", self.name, self.uid)
 
     def admits_same_pods_as(self, other: "Node") -> bool:
-        """Whether the two differ in nothing that a placement relies on, room aside."""
+        """Whether a placement stands, room aside, if the node changes from one to the other.
+
+        Every release must void the same placements, so no newer field may count here. The shim
+        checks those before it binds.
+        """
         return (
             self.uid == other.uid
             and self.labels == other.labels
@@ -36,3 +41,14 @@ class Node(Fact, frozen=True):
             and self.unschedulable == other.unschedulable
             and self.excluded == other.excluded
         )
+
+    def fits_same_pods_as(self, other: "Node") -> bool:
+        """Whether the two differ in nothing that the scheduler looks at."""
+        return (
+            self.admits_same_pods_as(other)
+            and self.allocatable == other.allocatable
+            and self.declared_features == other.declared_features
+        )
+
+    def undeclared(self, features: tuple[str, ...]) -> list[str]:
+        return [each for each in features if each not in self.declared_features]

@@ -1,11 +1,15 @@
 """What the log knows of a pod: the fields that decisions need, and no others."""
 
+import re
+
 from wakeline.events.base import Fact, Thing, always_written
 from wakeline.events.facts.membership import Membership
 from wakeline.events.facts.nodes import Amounts, Taint
-from wakeline.events.facts.selectors import NodeTerm, Selector
+from wakeline.events.facts.selectors import NodeTerm, Selector, compares
 
 FINISHED_PHASES = ("Succeeded", "Failed")
+# Stricter than for labels: a toleration compares no number with a plus sign or a leading zero.
+PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 
 
 class Toleration(Fact, frozen=True):
@@ -17,6 +21,9 @@ class Toleration(Fact, frozen=True):
     def tolerates(self, taint: Taint) -> bool:
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
             return False
+        if self.operator in ("Gt", "Lt"):
+            plain = PLAIN_INTEGER.fullmatch(self.value) and PLAIN_INTEGER.fullmatch(taint.value)
+            return bool(plain) and compares(taint.value, self.operator, self.value)
         compares_values = self.operator in ("Equal", "")
         return self.operator == "Exists" or (compares_values and self.value == taint.value)
 
@@ -56,7 +63,8 @@ class PodSpec(Fact, frozen=True):
     """What a pod asks of a node. Pods of one template share one of these in memory.
 
     `managed` says that Wakeline schedules it. `requests` includes `pods: 1`. `unsupported` names
-    the hard constraints that Wakeline cannot check, and that therefore make it wait.
+    the hard constraints that make it wait, unless they are features that the shim's and the
+    scheduler's terms list. `node_features` must all be among its node's `declared_features`.
     """
 
     scheduler: str = ""
@@ -78,6 +86,7 @@ class PodSpec(Fact, frozen=True):
     ephemeral_claims: tuple[str, ...] = ()
     unsupported: tuple[str, ...] = ()
     membership: Membership = always_written(Membership())
+    node_features: tuple[str, ...] = ()
 
 
 class Owner(Fact, frozen=True):

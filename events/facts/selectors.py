@@ -27,10 +27,7 @@ class Requirement(Fact, frozen=True):
             case "DoesNotExist":
                 return value is None
             case "Gt" | "Lt" if value is not None and len(self.values) == 1:
-                have, bound = _int64(value), _int64(self.values[0])
-                if have is None or bound is None:
-                    return False
-                return have > bound if self.operator == "Gt" else have < bound
+                return compares(value, self.operator, self.values[0])
         return False
 
 
@@ -56,6 +53,14 @@ class NodeTerm(Fact, frozen=True):
         if not self.labels and not self.fields:
             return False
         return selects(self.labels, labels) and selects(self.fields, {"metadata.name": name})
+
+
+def compares(value: str, operator: str, bound: str) -> bool:
+    """Gt or Lt. Text that is no 64-bit integer passes neither."""
+    left, right = _int64(value), _int64(bound)
+    if left is None or right is None:
+        return False
+    return left > right if operator == "Gt" else left < right
 
 
 def _int64(text: str) -> int | None:

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wakeline.events import facts, features
 from wakeline.services.cli.options import KubeOptions
 from wakeline.services.kube import reading
 from wakeline.services.kube.client import Client
@@ -30,6 +31,7 @@ def make_shim(kube: Client, scheduler_name: str, node_selector: str) -> "Shim":
 
     # A cursor is good only for the same cluster, read by the same code.
     scope = hashlib.sha256(kube.address.encode())
-    for path in sorted(Path(reading.__path__[0]).glob("*.py")):
+    code = [path for each in (reading, facts) for path in Path(each.__path__[0]).glob("*.py")]
+    for path in [*sorted(code), Path(features.__file__)]:
         scope.update(path.read_bytes())
     return Shim(kube, scheduler_name, parse_label_query(node_selector), scope.hexdigest()[:16])

@@ -15,12 +15,14 @@ from msgspec.structs import replace
 from wakeline.events.base import Event
 from wakeline.events.facts.membership import BY_WORKER_SET, TaskGroup
 from wakeline.events.facts.models import Model, Version
-from wakeline.events.facts.pods import HostPort, PodSpec
+from wakeline.events.facts.nodes import Taint
+from wakeline.events.facts.pods import HostPort, PodSpec, Toleration
 from wakeline.events.facts.queues import RuleFilter, RuleStep
 from wakeline.events.facts.selectors import Requirement
 from wakeline.events.facts.waits import Wait
 from wakeline.events.facts.watched import WatchedObject
 from wakeline.events.facts.workers import Scaling
+from wakeline.events.features import FEATURES
 from wakeline.events.log.interface import Entry
 from wakeline.events.position import is_position
 from wakeline.events.record import Record, decode_events_leniently, decode_record
@@ -32,10 +34,10 @@ from wakeline.services.export.pseudonyms import Pseudonyms
 Rule = Callable[[Any], Any]
 
 # Fields by what they hold. A field has one meaning in every event and fact that has it.
-_PROSE = "cause detail fault message metric outcome problem reason unsupported warnings why"
+_PROSE = "cause detail fault message metric outcome problem reason warnings why"
 _CODES = (
-    "access_modes activity code effect kind operator phase preemption protocol side source "
-    "state status stops type"
+    "access_modes activity code declared_features effect features kind node_features operator "
+    "phase preemption protocol side source state status stops type"
 )
 _POSITIONS = "causes order placement seen"
 _AMOUNTS = "allocatable guaranteed max requests resource_weights"
@@ -64,6 +66,7 @@ class Redactor:
             **dict.fromkeys(_AMOUNTS.split(), self._amounts),
             **dict.fromkeys(("key", "topology_key"), names.key),
             **dict.fromkeys(("labels", "node_selector"), self._labels),
+            "unsupported": self._each(self._constraint),
             "traceparent": lambda _: "",
         }
 
@@ -129,6 +132,8 @@ class Redactor:
         match old:
             case Requirement():
                 return {"values": tuple(self._label(old.key, each) for each in old.values)}
+            case Taint() | Toleration():
+                return {"value": self._label(old.key, old.value)}
             case Wait():
                 return {
                     "nodes": {self._rule_code(code): count for code, count in old.nodes.items()},
@@ -168,13 +173,21 @@ class Redactor:
         compared = key in self._compared_keys and _INTEGER.fullmatch(value)
         return value if compared else self.names.name(value)
 
+    def _constraint(self, text: str) -> str:
+        return text if text in FEATURES else self.names.prose(text)
+
     def _rule_code(self, code: str) -> str:
         rule, colon, resource = code.partition(":")
         return self.names.code(rule) + colon + self.names.resource(resource)
 
     def _detail(self, detail: tuple[str, str]) -> tuple[str, str]:
         (key, value), names = detail, self.names
-        rules = {"resource": names.resource, "problem": names.prose, "refusal": names.prose}
+        rules = {
+            "feature": names.code,
+            "problem": names.prose,
+            "refusal": names.prose,
+            "resource": names.resource,
+        }
         return names.code(key), rules.get(key, names.name)(value)
 
     def _path(self, path: str) -> str:

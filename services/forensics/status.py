@@ -39,6 +39,7 @@ class WriterView(Struct, frozen=True):
     alive: bool | None
     in_sync: bool | None
     syncs: list[SyncView]
+    features: tuple[str, ...] = ()
 
 
 class BrakeView(Struct, frozen=True):
@@ -112,7 +113,17 @@ def view_writers(state: State, heard_terms: Container[str] | None = None) -> lis
         in_sync = None if name == SCHEDULER else writers.in_sync(name)
         since = format_position(term.claimed_at), format_time(term.claimed_ms)
         views.append(
-            WriterView(name, term.id, term.instance, *since, term.released, alive, in_sync, syncs)
+            WriterView(
+                name,
+                term.id,
+                term.instance,
+                *since,
+                term.released,
+                alive,
+                in_sync,
+                syncs,
+                term.features,
+            )
         )
     return views
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta
 
+from wakeline.events.facts.pods import PLAIN_INTEGER
 from wakeline.events.facts.quantities import parse_thousandths
 from wakeline.services.kube.interface import Json
 from wakeline.services.kube.reading.common import (
@@ -193,7 +194,11 @@ def check_pod(manifest: Manifest, path: FieldPath, pod: Json) -> None:
     """`pod` is a pod or a template, which stands at `path` in the manifest."""
     shaped(manifest, (*path, "spec"), pod.get("spec", {}), _PodExtras)
     _check_values(manifest, path, pod)
-    read_with(manifest, path, {"metadata": {}, **pod}, _read_pod)
+    fact = read_with(manifest, path, {"metadata": {}, **pod}, _read_pod)
+    for index, each in enumerate(fact.spec.tolerations):
+        if each.operator in ("Gt", "Lt") and not PLAIN_INTEGER.fullmatch(each.value):
+            cause = f"{each.operator} needs a whole number with no plus sign or leading zero"
+            raise manifest.error((*path, "spec", "tolerations", index, "value"), cause)
 
 
 def shaped(manifest: Manifest, path: FieldPath, value: object, shape: type[Result]) -> Result:

@@ -163,6 +163,9 @@ class _Syncer(Generic[F]):
         cursor = self._writers.cursors.get(self._writer.name, {}).get(self._name)
         sightings = await self._feed.resume(cursor.version, cursor.scope) if cursor else None
         resumed = sightings is not None
+        if cursor and not resumed and (own := self._feed.cursor()) and own[1] != cursor.scope:
+            # If this list is cut short, the cursor's writer must not resume over its facts.
+            await self._writer.append([CursorAdvanced(self._name, cursor.version, "superseded")])
         differences = await (self._log_list() if sightings is None else self._log_many(sightings))
         started = causes(self._syncs[self._name].started_at)
         completed = SyncCompleted(self._name, differences, resumed, causes=started)

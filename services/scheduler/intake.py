@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable
 from itertools import islice
 
+from wakeline.events.features import missing_features
 from wakeline.projections.gangs import STARTED
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
@@ -51,7 +52,8 @@ class Intake:
         for id, before in self._roster.catch_up(changed).items():
             self._regroup(id, before)
         self._follow_orders()
-        layout = (self._fitter.shapes_revision, self._policy.layout)
+        missing = tuple(missing_features(self._state.writers.terms))
+        layout = (self._fitter.shapes_revision, self._policy.layout, missing)
         if self._layout != layout:
             self._layout = layout
             self.look_again(self._backlog.uids())

@@ -1,10 +1,12 @@
 """What keeps a pod waiting before any queue or node is asked."""
 
 from wakeline.events.facts.evictions import GANG_TIMED_OUT
+from wakeline.events.facts.pods import PodSpec
 from wakeline.events.facts.waits import Wait
+from wakeline.events.features import missing_features
 from wakeline.projections.pods import PodState, Refusal
 from wakeline.projections.state import State
-from wakeline.services.scheduler.fit.reasons import barred
+from wakeline.services.scheduler.fit.reasons import AWAITING_UPGRADE, barred
 from wakeline.services.scheduler.pause import Pause
 
 _FIRST_BACKOFF_MS = 1000
@@ -39,5 +41,15 @@ def obstacle(state: State, pod: PodState, now_ms: int) -> Pause | None:
         message = f"Kubernetes refused to bind it, and it is tried again: {refusal.message}"
         wait = Wait("BindRefused", message, details={"refusal": refusal.message})
         return Pause(wait, refusal.position, until_ms=retry_at_ms(refusal))
-    bar = barred(fact.spec)
-    return Pause(bar) if bar else None
+    if bar := barred(fact.spec):
+        return Pause(bar)
+    return awaited_upgrade(state, fact.spec) if fact.spec.unsupported else None
+
+
+def awaited_upgrade(state: State, spec: PodSpec) -> Pause | None:
+    terms = state.writers.terms
+    for feature, writer in missing_features(terms, spec.unsupported):
+        message = f"it has {feature}, which the release of the {writer} does not support"
+        wait = Wait(AWAITING_UPGRADE, message, details={"feature": feature, "writer": writer})
+        return Pause(wait, terms.current[writer].claimed_at)
+    return None

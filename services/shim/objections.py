@@ -15,6 +15,10 @@ def objection(cluster: Cluster, pod: PodState) -> str:
         return "the node has gone"
     if node.changed_at > pod.placed_at:
         return "the node has changed its labels or taints"
+    if pod.fact.spec.unsupported and pod.observed_at > pod.placed_at:
+        return "the pod has constraints that the scheduler may not have known"
+    if undeclared := node.fact.undeclared(pod.fact.spec.node_features):
+        return f"the node no longer declares {undeclared[0]}"
     used = cluster.used_on(pod.node)
     for resource in pod.fact.spec.requests:
         if used.get(resource, 0) > node.fact.allocatable.get(resource, 0):

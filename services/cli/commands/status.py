@@ -64,7 +64,7 @@ def _print_status(status: Status) -> None:
         say(f"The brake has stopped {what} since {status.brake.since}{reason}")
     if status.writers:
         say()
-        headings = ("WRITER", "STATE", "INSTANCE", "TERM", "SINCE", "SYNC")
+        headings = ("WRITER", "STATE", "INSTANCE", "TERM", "SINCE", "FEATURES", "SYNC")
         print_table(headings, map(_writer_row, status.writers))
     if status.waiting:
         say()
@@ -86,4 +86,5 @@ def _writer_row(writer: WriterView) -> tuple[str, ...]:
         sync = f"syncing {describe_open_syncs(hanging)}"
     else:
         sync = "in sync" if writer.in_sync else "not started"
-    return writer.name, life, writer.instance, writer.term, writer.since_time, sync
+    features = ",".join(writer.features) or "-"
+    return writer.name, life, writer.instance, writer.term, writer.since_time, features, sync

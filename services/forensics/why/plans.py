@@ -150,6 +150,9 @@ def _mend(spec: PodSpec, node: Node, code: str) -> tuple[PodSpec, str] | None:
         if unmet := [f"{key}={v}" for key, v in spec.node_selector.items() if key not in met]:
             return replace(spec, node_selector=met), f"drop {listed(unmet)} from its node selector"
         return replace(spec, node_affinity=None), "drop its required node affinity"
+    if code == reasons.NODE_FEATURES:
+        lacking = listed(node.undeclared(spec.node_features))
+        return replace(spec, node_features=()), f"enable {lacking} in the kubelet of {node.name}"
     if code in _RULES_OF_POD:
         name, change = _RULES_OF_POD[code]
         return replace(spec, **{name: ()}), change

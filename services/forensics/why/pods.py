@@ -178,6 +178,7 @@ def _own_rules(pod: Pod) -> list[str]:
     rules = {
         f"its node selector ({selector})": selector,
         "its node affinity": spec.node_affinity,
+        "the node features that it needs": spec.node_features,
         "its pod affinity": spec.affinity,
         "its pod anti-affinity": spec.anti_affinity,
         "its topology spread": any(each.required for each in spec.spread),

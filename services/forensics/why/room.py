@@ -94,6 +94,14 @@ def _tell_refusal(case: Case, trial: Trial, pod: Pod, code: str, names: list[str
         rules = [f"node selector ({', '.join(wants)})"] * bool(wants)
         rules += ["node affinity"] * (pod.spec.node_affinity is not None)
         case.find(f"its {' or '.join(rules)} keeps it off {some}", *things)
+    elif code == reasons.NODE_FEATURES:
+        lacking = sorted(
+            {each for node in nodes for each in node.undeclared(pod.spec.node_features)}
+        )
+        case.find(
+            f"it needs a kubelet that declares {listed(lacking)}, which keeps it off {some}",
+            *things,
+        )
     else:
         words = reasons.no_node_fits({code: 1}).message.partition(": 1 ")[2]
         case.find(f"the rule {code} keeps it off {some}: {words}", *things)
@@ -211,7 +219,9 @@ def _advise_nodes(
         case.advise(f"add {nodes} like {like.name}", like.thing())
     else:
         labels = [f"{key}={value}" for key, value in like.labels.items() if key != HOSTNAME]
-        marked = f", labelled {listed(labels)}" * bool(labels)
+        marked = f", labelled {listed(labels)}" if labels else ""
+        if like.declared_features:
+            marked += f", declaring {listed(like.declared_features)}"
         case.advise(f"add {nodes} with room for {amounts(like.allocatable)}{marked}")
 
 
@@ -219,4 +229,4 @@ def _made_for(pod: Pod) -> Node:
     labels = dict(pod.spec.node_selector)
     for term in (pod.spec.node_affinity or ())[:1]:
         labels |= {t.key: t.values[0] for t in term.labels if t.operator == "In" and t.values}
-    return Node("", "", pod.spec.requests, labels)
+    return Node("", "", pod.spec.requests, labels, declared_features=pod.spec.node_features)

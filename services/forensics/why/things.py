@@ -171,7 +171,9 @@ def _node_changes(before: Node, after: Node) -> list[str]:
     for verb, one, other in (("gained", after, before), ("lost", before, after)):
         marks = [f"the taint {taint_text(each)}" for each in one.taints if each not in other.taints]
         marks += [f"the label {k}={v}" for k, v in one.labels.items() if other.labels.get(k) != v]
-        changes += [f"{verb} {listed(marks, 3)}"] * bool(marks)
+        marks += [f"the feature {each}" for each in other.undeclared(one.declared_features)]
+        if marks:
+            changes.append(f"{verb} {listed(marks, 3)}")
     for name in sorted({*before.allocatable, *after.allocatable}):
         if before.allocatable.get(name, 0) != (now := after.allocatable.get(name, 0)):
             changes.append(f"came to offer {amount(name, now)}")

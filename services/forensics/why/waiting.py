@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from wakeline.events.base import RECORDER, Thing
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
+from wakeline.events.features import unchecked
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.services.forensics.status import blockers, is_recording
@@ -13,6 +14,7 @@ from wakeline.services.forensics.why.quota import explain_quota
 from wakeline.services.forensics.why.room import explain_room
 from wakeline.services.forensics.words import counted, listed
 from wakeline.services.scheduler.gang_placing import largest_first
+from wakeline.services.scheduler.obstacles import awaited_upgrade
 from wakeline.services.scheduler.roster import Roster, gang_id_of, group_of
 
 
@@ -116,9 +118,11 @@ def _without_bars(case: Case, state: State, pod: Pod, *, tell: bool) -> Pod:
         case.advise(f"remove its scheduling gates, {listed(spec.gates)}")
     if tell and spec.membership.problem and spec.managed:
         case.advise(f"correct its annotations: {spec.membership.problem}")
-    if tell and spec.unsupported and spec.managed:
-        case.advise(f"drop {listed(spec.unsupported)}, or give it to another scheduler")
-    unknown = [] if spec.managed else list(spec.unsupported)
+    if tell and spec.managed and unchecked(spec):
+        case.advise(f"drop {listed(unchecked(spec))}, or give it to another scheduler")
+    if tell and spec.managed and (pause := awaited_upgrade(state, spec)):
+        case.advise(f"upgrade the {pause.wait.details['writer']}: {pause.wait.message}")
+    unknown = [] if spec.managed else unchecked(spec)
     synced = state.writers.syncs.get(RECORDER, {})
     if spec.claims and is_recording(state) and "persistentvolumeclaims" not in synced:
         spec = replace(spec, claims=(), ephemeral_claims=())

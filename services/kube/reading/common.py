@@ -18,6 +18,10 @@ class ApiObject(Struct, rename="camel", gc=False):
     """A part of a Kubernetes object. Fields that are not declared are skipped unread."""
 
 
+class Unread(ApiObject):
+    """Only its presence matters."""
+
+
 class OwnerReference(ApiObject):
     kind: str = ""
     name: str = ""

@@ -7,7 +7,9 @@ import msgspec
 
 from wakeline.events.facts.pods import HostPort, PodTerm, Spread
 from wakeline.events.facts.selectors import Requirement, Selector
+from wakeline.events.features import NODE_FEATURES
 from wakeline.services.kube.reading.common import read_node_selector, read_node_term, read_selector
+from wakeline.services.kube.reading.node_features import read_node_features
 from wakeline.services.kube.reading.pod_shape import (
     Affinity,
     AffinityTerm,
@@ -38,6 +40,11 @@ def read_constraints(spec: Spec, pod_name: str, labels: Labels) -> Fields:
     unsupported = ["dynamic resource claims"] if spec.resource_claims else []
     if spec.workload_ref:
         unsupported.append("a workload reference")
+    if spec.scheduling_group:
+        unsupported.append("a scheduling group")
+    if features := read_node_features(spec):
+        fields["node_features"] = features
+        unsupported.append(NODE_FEATURES)
     if spec.node_selector:
         fields["node_selector"] = dict(sorted(spec.node_selector.items()))
     if spec.tolerations:
@@ -49,7 +56,8 @@ def read_constraints(spec: Spec, pod_name: str, labels: Labels) -> Fields:
     if spec.volumes:
         fields |= _claims(spec, pod_name)
         sources = {source for volume in spec.volumes for source in volume}
-        unsupported += [f"an inline {disk} volume" for disk in _INLINE_DISKS if disk in sources]
+        if not sources.isdisjoint(_INLINE_DISKS):
+            unsupported += [f"an inline {disk} volume" for disk in _INLINE_DISKS if disk in sources]
     fields["unsupported"] = tuple(unsupported)
     return fields
 

@@ -18,6 +18,7 @@ class _Status(ApiObject):
     allocatable: dict[str, Quantity] | None = None
     capacity: dict[str, Quantity] | None = None
     conditions: list[Condition] | None = None
+    declared_features: list[str] | None = None
 
 
 class _Node(ApiObject):
@@ -42,4 +43,5 @@ def read_node(raw: Raw | bytes, pool: Selector = ()) -> Node:
         unschedulable=node.spec.unschedulable,
         ready=all(each.status == "True" for each in conditions if each.type == "Ready"),
         excluded=not selects(pool, labels),
+        declared_features=tuple(sorted(node.status.declared_features or ())),
     )

@@ -1,4 +1,7 @@
-"""The fields of a Kubernetes pod that are decoded. No other can reach the log."""
+"""The fields of a Kubernetes pod that are decoded. No other can reach the log.
+
+A test holds them against the table in docs/pod-fields.md, and that against the API server.
+"""
 
 from msgspec import Raw, field
 
@@ -11,6 +14,7 @@ from wakeline.services.kube.reading.common import (
     Metadata,
     NodeSelector,
     NodeSelectorTerm,
+    Unread,
 )
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -30,11 +34,21 @@ class Port(ApiObject):
     protocol: str = ""
 
 
+class RestartRule(ApiObject):
+    action: str = ""
+
+
+class VolumeMount(ApiObject):
+    bind_mount_options: list[str] | None = None
+
+
 class Container(ApiObject):
     name: str = ""
     resources: Resources | None = None
     restart_policy: str | None = None
+    restart_policy_rules: list[RestartRule] | None = None
     ports: list[Port] | None = None
+    volume_mounts: list[VolumeMount] | None = None
 
 
 class PreferredNodeTerm(ApiObject):
@@ -91,9 +105,22 @@ class ClaimSource(ApiObject):
     claim_name: str
 
 
+class PodCertificate(ApiObject):
+    key_type: str = ""
+
+
+class Projection(ApiObject):
+    pod_certificate: PodCertificate | None = None
+
+
+class ProjectedSource(ApiObject):
+    sources: list[Projection] | None = None
+
+
 class Spec(ApiObject):
     containers: list[Container] | None = None
     init_containers: list[Container] | None = None
+    ephemeral_containers: list[Container] | None = None
     resources: Resources | None = None
     overhead: Quantities = None
     node_name: str = ""
@@ -106,9 +133,11 @@ class Spec(ApiObject):
     tolerations: list[Toleration] | None = None
     topology_spread_constraints: list[SpreadConstraint] | None = None
     host_network: bool = False
+    host_users: bool | None = None
     volumes: list[dict[str, Raw]] | None = None
-    resource_claims: list[Named] | None = None
-    workload_ref: Named | None = None
+    resource_claims: list[Unread] | None = None
+    workload_ref: Unread | None = None
+    scheduling_group: Unread | None = None
 
 
 class Termination(ApiObject):
@@ -134,6 +163,8 @@ class Status(ApiObject):
     conditions: list[Condition] | None = None
     container_statuses: list[ContainerStatus] | None = None
     init_container_statuses: list[ContainerStatus] | None = None
+    allocated_resources: Quantities = None
+    resources: Resources | None = None
 
     def condition(self, type: str) -> Condition | None:
         for condition in self.conditions or ():

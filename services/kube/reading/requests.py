@@ -20,7 +20,7 @@ def read_requests(spec: Spec, status: Status) -> Amounts:
         each.name: each
         for each in (*(status.container_statuses or ()), *(status.init_container_statuses or ()))
     }
-    resize = status.condition("PodResizePending") if statuses else None
+    resize = status.condition("PodResizePending") if statuses or spec.resources else None
     infeasible = resize is not None and resize.reason == "Infeasible"
 
     total: Thousandths = {}
@@ -29,13 +29,14 @@ def read_requests(spec: Spec, status: Status) -> Amounts:
     sidecars: Thousandths = {}
     startup_peak: Thousandths = {}
     for container in spec.init_containers or ():
+        charged = _charged(container, statuses.get(container.name), infeasible)
         if container.restart_policy == "Always":
-            _add(sidecars, _charged(container, statuses.get(container.name), infeasible))
+            _add(sidecars, charged)
         else:
-            _raise_to(startup_peak, _add(_asked(container.resources), sidecars))
+            _raise_to(startup_peak, _add(charged, sidecars))
     _raise_to(_add(total, sidecars), startup_peak)
     if spec.resources:
-        _apply_pod_level(total, spec.resources)
+        _apply_pod_level(total, spec.resources, _held(status), infeasible)
     _add(total, _parse(spec.overhead))
     total["pods"] = 1000
     return {name: to_amount(name, total[name]) for name in sorted(total) if total[name]}
@@ -43,12 +44,20 @@ def read_requests(spec: Spec, status: Status) -> Amounts:
 
 def _charged(container: Container, status: ContainerStatus | None, infeasible: bool) -> Thousandths:
     """During a resize, the largest of what is asked, allocated and in use."""
-    if status is None or status.resources is None:
+    if status is None or (status.resources is None and status.allocated_resources is None):
         return _asked(container.resources)
-    charged = {} if infeasible else _asked(container.resources)
-    _raise_to(charged, _parse(status.allocated_resources))
-    _raise_to(charged, _parse(status.resources.requests))
+    charged = _held(status)
+    if not infeasible:
+        _raise_to(charged, _asked(container.resources))
     return charged
+
+
+def _held(status: ContainerStatus | Status) -> Thousandths:
+    """The larger of what the kubelet has allocated and what is in use."""
+    held = _parse(status.allocated_resources)
+    if status.resources and status.resources.requests != status.allocated_resources:
+        _raise_to(held, _parse(status.resources.requests))
+    return held
 
 
 def _asked(resources: Resources | None) -> Thousandths:
@@ -56,12 +65,18 @@ def _asked(resources: Resources | None) -> Thousandths:
     return _parse(resources.limits) | _parse(resources.requests) if resources else {}
 
 
-def _apply_pod_level(total: Thousandths, resources: Resources) -> None:
-    for name, amount in _asked(resources).items():
+def _apply_pod_level(
+    total: Thousandths, resources: Resources, held: Thousandths, infeasible: bool
+) -> None:
+    asked = _asked(resources)
+    for name, amount in asked.items():
         huge_pages = name.startswith("hugepages-")
         stated = name in (resources.requests or ())
         if huge_pages or (name in ("cpu", "memory") and (stated or name not in total)):
             total[name] = amount
+    for name, amount in held.items() if asked else ():
+        if name in ("cpu", "memory") or name.startswith("hugepages-"):
+            total[name] = amount if infeasible else max(amount, total.get(name, 0))
 
 
 def _parse(quantities: Quantities) -> Thousandths:

@@ -22,6 +22,7 @@ from wakeline.services.kube.reading.common import (
     LabelSelector,
     Metadata,
     NodeSelector,
+    Unread,
     read_node_selector,
     read_selector,
 )
@@ -47,10 +48,6 @@ _MIGRATED = (
     ("vsphere_volume", "kubernetes.io/vsphere-volume", "csi.vsphere.vmware.com"),
 )
 _DRIVERS = {old: new for _, old, new in _MIGRATED} | {"kubernetes.io/no-provisioner": ""}
-
-
-class _Unread(ApiObject):
-    """Only its presence matters."""
 
 
 class _Status(ApiObject):
@@ -94,12 +91,12 @@ class _VolumeSpec(_Terms):
     claim_ref: ClaimReference | None = None
     node_affinity: _VolumeAffinity | None = None
     csi: _Csi | None = None
-    aws_elastic_block_store: _Unread | None = None
-    azure_disk: _Unread | None = None
-    cinder: _Unread | None = None
-    gce_persistent_disk: _Unread | None = None
-    portworx_volume: _Unread | None = None
-    vsphere_volume: _Unread | None = None
+    aws_elastic_block_store: Unread | None = None
+    azure_disk: Unread | None = None
+    cinder: Unread | None = None
+    gce_persistent_disk: Unread | None = None
+    portworx_volume: Unread | None = None
+    vsphere_volume: Unread | None = None
 
 
 class _Volume(ApiObject):

@@ -212,10 +212,7 @@ class Fitter:
         row, node = self._grid.rows.get(name), self._state.cluster.nodes.get(name)
         if row is None or node is None:
             return row is not None or node is not None
-        known = self._grid.nodes[row]
-        return known.allocatable != node.fact.allocatable or not known.admits_same_pods_as(
-            node.fact
-        )
+        return not self._grid.nodes[row].fits_same_pods_as(node.fact)
 
     def _pretend(self, uid: str) -> None:
         census = self._census

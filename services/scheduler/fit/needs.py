@@ -49,9 +49,15 @@ class Needs:
         self.barred = reasons.barred(spec)
         self.requests = tuple(sorted(item for item in spec.requests.items() if item[1]))
         self.is_vast = any(amount >= EXACT_BELOW for _, amount in self.requests)
-        # Equal for all pods that the nodes' own labels and taints treat alike.
+        # Equal for all pods that the nodes' own labels, taints and features treat alike.
         self.node_key = _encode(
-            (spec.node_selector, spec.node_affinity, spec.tolerations, spec.preferred_nodes)
+            (
+                spec.node_selector,
+                spec.node_affinity,
+                spec.tolerations,
+                spec.preferred_nodes,
+                spec.node_features,
+            )
         )
         self.affinity = _resolve(spec.affinity, namespace)
         self.anti_affinity = _resolve(spec.anti_affinity, namespace)

@@ -1,4 +1,4 @@
-"""What a node's own labels and taints say about a pod. No other pod can change it."""
+"""What a node's own labels, taints and features say about a pod. No other pod can change it."""
 
 import numpy as np
 
@@ -34,14 +34,18 @@ class NodeRules:
         self.selected = selected & ~grid.excluded
 
         cordoned = grid.cordoned & (not _tolerates(spec, _CORDON))
+        featureless = grid.everywhere(False)
+        if spec.node_features:
+            featureless[:] = [bool(node.undeclared(spec.node_features)) for node in grid.nodes]
         refusals = (
             (reasons.OUTSIDE_POOL, grid.excluded),
             (reasons.CORDONED, cordoned),
             (reasons.TAINT, self.tainted),
             (reasons.NODE_AFFINITY, ~selected),
+            (reasons.NODE_FEATURES, featureless),
         )
         self._refusals = [(code, mask) for code, mask in refusals if mask.any()]
-        allowed = self.selected & ~cordoned & ~self.tainted
+        allowed = self.selected & ~cordoned & ~self.tainted & ~featureless
 
         liked = np.zeros(grid.size)
         for term in spec.preferred_nodes:

@@ -2,11 +2,13 @@
 
 from wakeline.events.facts.pods import PodSpec
 from wakeline.events.facts.waits import Wait
+from wakeline.events.features import unchecked
 
 # Why a pod waits.
 NO_NODE_FITS = "NoNodeFits"
 SCHEDULING_GATED = "SchedulingGated"
 UNSUPPORTED = "UnsupportedConstraint"
+AWAITING_UPGRADE = "AwaitingUpgrade"
 
 # Why one node turns it down, in the order in which the rules are asked.
 UNKNOWN_NODE = "UnknownNode"
@@ -14,6 +16,7 @@ OUTSIDE_POOL = "OutsidePool"
 CORDONED = "Cordoned"
 TAINT = "UntoleratedTaint"
 NODE_AFFINITY = "NodeAffinity"
+NODE_FEATURES = "NodeDeclaredFeatures"
 INSUFFICIENT = "Insufficient:"
 HOST_PORT = "HostPortInUse"
 VOLUME_AFFINITY = "VolumeNodeAffinity"
@@ -30,7 +33,7 @@ RESERVED = "Reserved"
 
 # These stand even if other pods leave.
 LASTING = frozenset(
-    {OUTSIDE_POOL, CORDONED, TAINT, NODE_AFFINITY, SPREAD_LABEL, POD_AFFINITY}
+    {OUTSIDE_POOL, CORDONED, TAINT, NODE_AFFINITY, NODE_FEATURES, SPREAD_LABEL, POD_AFFINITY}
     | {VOLUME_AFFINITY, NO_VOLUME, NO_STORAGE}
 )
 
@@ -40,6 +43,7 @@ _WORDS = {
     CORDONED: "node(s) were unschedulable",
     TAINT: "node(s) had untolerated taint(s)",
     NODE_AFFINITY: "node(s) didn't match Pod's node affinity/selector",
+    NODE_FEATURES: "node(s) didn't match Pod's required features",
     INSUFFICIENT + "pods": "Too many pods",
     HOST_PORT: "node(s) didn't have free ports for the requested pod ports",
     VOLUME_AFFINITY: "node(s) didn't match PersistentVolume's node affinity",
@@ -70,7 +74,6 @@ def barred(spec: PodSpec) -> Wait | None:
     """Why no node can take this pod, however many there are."""
     if spec.gates:
         return Wait(SCHEDULING_GATED, f"it has the scheduling gates {', '.join(spec.gates)}")
-    if spec.unsupported:
-        listed = " and ".join(spec.unsupported)
+    if spec.unsupported and (listed := " and ".join(unchecked(spec))):
         return Wait(UNSUPPORTED, f"it has {listed}, which Wakeline cannot check")
     return None
