@@ -24,7 +24,7 @@ class Ignored(StrEnum):
 
 
 class Term(Struct):
-    """The current tenure of one writer."""
+    """The current tenure of one writer. `cut_off` is why it cannot reach Kubernetes, if so."""
 
     id: str
     claimed_at: Position
@@ -34,6 +34,7 @@ class Term(Struct):
     instance: str = ""
     released: bool = False
     features: tuple[str, ...] = ()
+    cut_off: str = ""
 
 
 class Terms(Struct):

@@ -40,7 +40,7 @@ class Cluster(ClusterTables):
         if reason := self._why_void(choices, seen):
             at.remark(Voided(reason))
             # The scheduler has assumed these, so it must look at them again.
-            self._mark_pods([uid for uid, _ in choices])
+            self.mark_pods([uid for uid, _ in choices])
             return False
         for uid, node in choices:
             self._put(self.pods[uid], node, at)
@@ -88,7 +88,7 @@ class Cluster(ClusterTables):
         self.nodes_by_uid[fact.uid] = fact
         self._mark_node(fact.name)
         if before is None:
-            self._mark_pods(self._gate.met("node", fact.name, at))
+            self.mark_pods(self._gate.met("node", fact.name, at))
 
     @folds(NodeRemoved)
     def _node_removed(self, event: NodeRemoved, at: Stamp) -> None:
@@ -203,7 +203,7 @@ class Cluster(ClusterTables):
     def _pod_deferred(self, event: PodDeferred, at: Stamp) -> None:
         if pod := self.pending.get(event.uid):
             pod.wait, pod.wait_at = self._waits.share(event.wait), at.position
-            self._mark_pods((event.uid,))
+            self.mark_pods((event.uid,))
 
     @folds(PlacementRevoked)
     def _placement_revoked(self, event: PlacementRevoked, at: Stamp) -> None:

@@ -121,9 +121,9 @@ class ClusterTables(Projection):
         uids = sorted(pods)
         for uid in uids:
             self._ask_gate(pods[uid], at)
-        self._mark_pods(uids)
+        self.mark_pods(uids)
 
-    def _mark_pods(self, uids: Sequence[str]) -> None:
+    def mark_pods(self, uids: Sequence[str]) -> None:
         for changes in self._trackers:
             changes.pods.update(dict.fromkeys(uids))
 

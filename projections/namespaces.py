@@ -8,6 +8,8 @@ from wakeline.events.types.namespaces import NamespaceObserved, NamespaceRemoved
 from wakeline.projections.base import Projection, folds
 from wakeline.projections.table import Table
 
+NAME_LABEL = "kubernetes.io/metadata.name"
+
 
 class Namespaces(Projection):
     def __init__(self) -> None:
@@ -16,7 +18,7 @@ class Namespaces(Projection):
     def labels_of(self, name: str) -> Mapping[str, str]:
         """Kubernetes labels every namespace with its name, so that much is always known."""
         namespace = self.table.named("", name)
-        return {"kubernetes.io/metadata.name": name, **(namespace.labels if namespace else {})}
+        return {NAME_LABEL: name, **(namespace.labels if namespace else {})}
 
     @folds(NamespaceObserved)
     def _observed(self, event: NamespaceObserved, at: Stamp) -> None:

@@ -10,12 +10,14 @@ from wakeline.events.position import START, Position
 from wakeline.projections.applications import Applications
 from wakeline.projections.base import Handler, Projection
 from wakeline.projections.cluster import Cluster
+from wakeline.projections.doubts import Doubts
 from wakeline.projections.evictions import Evictions
 from wakeline.projections.gangs import Gangs
 from wakeline.projections.holds import Holds
 from wakeline.projections.models import Models
 from wakeline.projections.namespaces import Namespaces
 from wakeline.projections.queues import Queues
+from wakeline.projections.rivals import Rivals
 from wakeline.projections.storage import Storage
 from wakeline.projections.watched import Watched
 from wakeline.projections.workers import Workers
@@ -43,6 +45,8 @@ class State:
         self.evictions = Evictions(self.cluster)
         self.models = Models(self.gate)
         self.watched = Watched()
+        self.doubts = Doubts(self.cluster)
+        self.rivals = Rivals(self.cluster, self.writers, self.doubts)
 
         self.projections = {
             name: value for name, value in vars(self).items() if isinstance(value, Projection)

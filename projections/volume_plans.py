@@ -4,7 +4,7 @@ It follows from the folded state alone: placements take their turns in the order
 scheduler and the shim agree on it, before and after a restart, with no event to say it.
 """
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 
 from wakeline.events.facts.nodes import Node
 from wakeline.events.facts.pods import Pod
@@ -36,6 +36,20 @@ def claim_obstacle(storage: Storage, pod: Pod) -> Wait | None:
             continue
         return Wait(code, f"its PersistentVolumeClaim {name} {trouble}", details={"claim": name})
     return None
+
+
+def volume_kinds(storage: Storage, pod: Pod) -> Iterator[str]:
+    """The kinds that must be in sync before its volumes can be judged."""
+    if pod.spec.claims:
+        yield from ("persistentvolumeclaims", "persistentvolumes", "csinodes")
+    for claim in unbound_claims(storage, pod):
+        yield "storageclasses"
+        storage_class = storage.classes.named("", claim.storage_class)
+        if storage_class and storage_class.driver:
+            yield "csidrivers"
+            driver = storage.drivers.named("", storage_class.driver)
+            if driver and driver.reports_capacity:
+                yield "csistoragecapacities"
 
 
 def claims_of(storage: Storage, pod: Pod) -> list[VolumeClaim]:

@@ -10,12 +10,22 @@ from wakeline.events.types.lifecycle import (
     BrakeSet,
     CursorAdvanced,
     EraStarted,
+    SourceLost,
+    SourceReached,
     SyncCompleted,
     SyncStarted,
     TermClaimed,
     TermReleased,
 )
 from wakeline.projections.base import Projection, folds
+
+QUEUES = "queues"
+WORKER_SETS = "workersets"
+# Why a sync starts when nothing has failed.
+NEW_TERM = "a new term"
+_ALL_KINDS = "*"
+# Their writer is of no use without these. Any other kind concerns only the work that uses it.
+_ESSENTIAL_KINDS = ("nodes", "pods", QUEUES, "inventory")
 
 
 class Sync(Struct):
@@ -27,7 +37,7 @@ class Sync(Struct):
 class _Saved(Struct):
     terms: Terms
     syncs: dict[str, dict[str, Sync]]
-    synced_in_era: list[str]
+    synced_in_era: dict[str, list[str]]
     cursors: dict[str, dict[str, CursorAdvanced]]
     brake: BrakeSet
     brake_at: Position
@@ -49,16 +59,31 @@ class Writers(Projection):
         # The size of this era, and how much of that went to saying again what was known.
         self.era_bytes = 0
         self.first_sync_bytes = 0
-        self._synced_in_era: list[str] = []
+        self._synced_in_era: dict[str, list[str]] = {}
 
     def in_sync(self, writer: str) -> bool:
         """Whether the writer's current term has completed every sync that it started."""
         syncs = self.syncs.get(writer)
         return bool(syncs and all(sync.completed_at for sync in syncs.values()))
 
-    def has_synced(self, writer: str) -> bool:
-        """Whether the writer was in sync at any time in this era."""
-        return writer in self._synced_in_era
+    def sees(self, writer: str, *kinds: str) -> bool:
+        """Whether the writer's term is in sync on these kinds, and on those that all work needs."""
+        syncs = self.syncs.get(writer)
+        if not syncs:
+            return False
+        for kind in (*_ESSENTIAL_KINDS, *kinds):
+            if kind in syncs and not syncs[kind].completed_at:
+                return False
+        return True
+
+    def open_syncs(self, writer: str) -> dict[str, Sync]:
+        syncs = self.syncs.get(writer, {})
+        return {kind: sync for kind, sync in syncs.items() if not sync.completed_at}
+
+    def has_synced(self, writer: str, kind: str = "") -> bool:
+        """Whether the writer was in sync at any time in this era, on one kind or on all at once."""
+        kinds = self._synced_in_era.get(writer, ())
+        return _ALL_KINDS in kinds or kind in kinds
 
     @folds(EraStarted)
     def _era_started(self, event: EraStarted, at: Stamp) -> None:
@@ -79,6 +104,14 @@ class Writers(Projection):
         self.terms.current[at.writer].released = True
         self.syncs.pop(at.writer, None)
 
+    @folds(SourceLost)
+    def _source_lost(self, event: SourceLost, at: Stamp) -> None:
+        self.terms.current[at.writer].cut_off = event.cause
+
+    @folds(SourceReached)
+    def _source_reached(self, event: SourceReached, at: Stamp) -> None:
+        self.terms.current[at.writer].cut_off = ""
+
     @folds(SyncStarted)
     def _sync_started(self, event: SyncStarted, at: Stamp) -> None:
         self.syncs.setdefault(at.writer, {})[event.kind] = Sync(at.position, event.reason)
@@ -87,9 +120,11 @@ class Writers(Projection):
     def _sync_completed(self, event: SyncCompleted, at: Stamp) -> None:
         if sync := self.syncs.get(at.writer, {}).get(event.kind):
             sync.completed_at = at.position
-        if self.in_sync(at.writer) and not self.has_synced(at.writer):
-            self._synced_in_era.append(at.writer)
-            self.first_sync_bytes = self.era_bytes
+        synced = self._synced_in_era.setdefault(at.writer, [])
+        for kind in (event.kind, _ALL_KINDS) if self.in_sync(at.writer) else (event.kind,):
+            if kind not in synced:
+                synced.append(kind)
+                self.first_sync_bytes = self.era_bytes
 
     @folds(CursorAdvanced)
     def _cursor_advanced(self, event: CursorAdvanced, at: Stamp) -> None:

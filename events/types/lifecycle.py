@@ -44,6 +44,26 @@ class TermReleased(Event, frozen=True, tag="term.released"):
         return "the writer stopped and gave up its term"
 
 
+class SourceLost(Event, frozen=True, tag="info.source_lost"):
+    """The writer gets no answer from Kubernetes, so a standby that does may take its term."""
+
+    writers = TERM_HOLDERS
+
+    cause: str
+
+    def describe(self) -> str:
+        return f"the writer is cut off from Kubernetes: {self.cause}"
+
+
+class SourceReached(Event, frozen=True, tag="info.source_reached"):
+    """The writer gets answers from Kubernetes again."""
+
+    writers = TERM_HOLDERS
+
+    def describe(self) -> str:
+        return "the writer reaches Kubernetes again"
+
+
 class SyncStarted(Event, frozen=True, tag="sync.started"):
     """What the log says of this kind may be out of date until the sync completes."""
 

@@ -45,3 +45,21 @@ class PlacementRevoked(PodNodeEvent, frozen=True, tag="placement.revoked"):
 
     def describe(self) -> str:
         return f"the placement of {self.thing()} on {self.node} was revoked: {self.reason}"
+
+
+class BindInDoubt(PodNodeEvent, frozen=True, tag="info.bind_in_doubt"):
+    """A bind from an earlier era or log could still land, so the pod's room on the node is held."""
+
+    writers = frozenset({SHIM})
+
+    def describe(self) -> str:
+        return f"an earlier bind of {self.thing()} to {self.node} could not be revoked yet"
+
+
+class BindSettled(PodEvent, frozen=True, tag="info.bind_settled"):
+    """No bind of the pod is in doubt any more: it was revoked, or the pod is bound or gone."""
+
+    writers = frozenset({SHIM})
+
+    def describe(self) -> str:
+        return f"no earlier bind of {self.thing()} can land any more"

@@ -7,10 +7,10 @@ from wakeline.projections.fold import Step
 from wakeline.projections.state import State
 from wakeline.projections.traces.book import Book
 from wakeline.projections.traces.spans import Scope, root_scope, unread
+from wakeline.projections.writers import NEW_TERM
 
 RECOVERY = "recovery"
 WRITER = "writer"
-_FIRST_SYNC = "a new term"
 
 
 class RecoveryTraces:
@@ -21,7 +21,7 @@ class RecoveryTraces:
         for writer, term in state.writers.terms.current.items():
             scope, syncs = _scope(writer, term.id), state.writers.syncs.get(writer, {})
             behind = {kind: sync for kind, sync in syncs.items() if not sync.completed_at}
-            first = not syncs or any(sync.reason == _FIRST_SYNC for sync in behind.values())
+            first = not syncs or any(sync.reason == NEW_TERM for sync in behind.values())
             if first and writer != SCHEDULER and not term.released:
                 self._book.begin_root(writer, RECOVERY, RECOVERY, scope, unread(term.claimed_at))
             for kind, sync in behind.items():

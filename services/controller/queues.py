@@ -18,7 +18,9 @@ from wakeline.events.types.queues import (
     QueueFileRefused,
     QueueFileRemoved,
 )
+from wakeline.projections.remnant import Remnant
 from wakeline.projections.state import State
+from wakeline.projections.writers import QUEUES
 from wakeline.services.kube.feed import KubeFeed
 from wakeline.services.kube.interface import CONFIG_MAPS, Json, Kube, Scope
 from wakeline.services.runtime.sync import Kind, Mirror, Sightings
@@ -40,12 +42,12 @@ class _Version(Struct, frozen=True):
     name: str = _NAME
 
 
-def queue_kinds(kube: Kube, state: State, previous: State | None = None) -> list[Kind[Any]]:
-    """`previous` is the state before a new era or log, whose last good file must outlive it."""
-    restating = previous and not state.writers.has_synced(CONTROLLER)
-    mirror = _QueueMirror(state, previous.queues.file if previous and restating else None)
+def queue_kinds(kube: Kube, state: State, previous: Remnant | None = None) -> list[Kind[Any]]:
+    """`previous` is from before a new era or log, and its last good file must outlive it."""
+    restating = previous and not state.writers.has_synced(CONTROLLER, QUEUES)
+    mirror = _QueueMirror(state, previous.queue_file if previous and restating else None)
     scope = Scope(_NAMESPACE, fields=f"metadata.name={_NAME}")
-    return [Kind("queues", _QueueFeed(kube, CONFIG_MAPS, _read, scope=scope), mirror)]
+    return [Kind(QUEUES, _QueueFeed(kube, CONFIG_MAPS, _read, scope=scope), mirror)]
 
 
 def queue_config_map(text: str) -> Json:

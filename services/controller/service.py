@@ -31,6 +31,9 @@ class Controller:
         self._scheduler_name = scheduler_name
         self._prometheus_url = prometheus_url
 
+    async def ping(self) -> None:
+        await self._kube.ping()
+
     async def lead(self, writer: Writer) -> None:
         kube, state = self._kube, writer.state
         feed, serving = WorkerSetFeed(kube), Serving(kube, writer)

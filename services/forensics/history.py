@@ -9,9 +9,9 @@ from wakeline.events.types.cluster import PodRemoved
 from wakeline.events.types.workers import DeleteExpected
 from wakeline.projections.fold import Step
 from wakeline.projections.history import things_of
+from wakeline.projections.writers import NEW_TERM
 from wakeline.services.forensics.indexed import IndexedLog
 from wakeline.services.forensics.lanes import Mark, marks
-from wakeline.services.forensics.status import ROUTINE_SYNC
 from wakeline.services.forensics.steps import StepView, remarks_on, view_step
 from wakeline.services.reading.moments import Moment
 
@@ -127,7 +127,7 @@ def _around(all_marks: list[Mark], steps: list[Step]) -> list[Mark]:
         position = parse_position(mark.position)
         if mark.kind == "start":
             troubled.discard(mark.writer)
-        elif mark.kind != "sync_completed" and not mark.message.endswith(ROUTINE_SYNC):
+        elif mark.kind != "sync_completed" and not mark.message.endswith(NEW_TERM):
             troubled.add(mark.writer)
         elif mark.kind == "sync_started":
             continue

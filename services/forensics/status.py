@@ -9,11 +9,13 @@ from wakeline.events.base import CONTROLLER, RECORDER, SCHEDULER, SHIM
 from wakeline.events.position import format_position
 from wakeline.projections.history_samples import reasons_of
 from wakeline.projections.state import State
+from wakeline.projections.writers import NEW_TERM, QUEUES
 from wakeline.services.forensics.words import listed
 from wakeline.services.reading.moments import format_time
 from wakeline.services.reading.views import HeldView, view_hold
 
-ROUTINE_SYNC = "a new term"
+# After so long without another, whoever bound one of our pods is taken to have stopped.
+_RIVAL_LIVE_MS = 600_000
 _EXAMPLES = 3
 _ROLES_FIRST = (CONTROLLER, SHIM, SCHEDULER)
 
@@ -58,7 +60,10 @@ class WaitingView(Struct, frozen=True):
 
 
 class Status(Struct, frozen=True):
-    """`blockers` says, in sentences, why no pod can be placed and bound at all."""
+    """`blockers` says, in sentences, why no pod can be placed and bound at all.
+
+    `warnings` says what else is wrong.
+    """
 
     position: str
     time: str
@@ -69,6 +74,7 @@ class Status(Struct, frozen=True):
     counts: dict[str, int]
     waiting: list[WaitingView]
     held: list[HeldView]
+    warnings: list[str]
 
 
 def status_of(state: State, heard_terms: Container[str] | None = None) -> Status:
@@ -95,6 +101,7 @@ def status_of(state: State, heard_terms: Container[str] | None = None) -> Status
         },
         waiting=waiting_by_reason(state),
         held=[view_hold(state, hold) for hold in state.holds.listed()],
+        warnings=warnings(state),
     )
 
 
@@ -152,14 +159,35 @@ def blockers(state: State, heard_terms: Container[str] | None = None) -> list[st
     for name in (SCHEDULER, SHIM):
         if absence := _absence(state, name, heard_terms):
             found.append(f"{absence}. Start one with `wakeline {name}` or `wakeline up`.")
-        elif name == SHIM and not writers.in_sync(SHIM):
+        elif name == SHIM and not writers.sees(SHIM):
             found.append(f"The shim is not in sync with Kubernetes{hanging_syncs(state, SHIM)}.")
-    if not writers.has_synced(CONTROLLER):
+        elif cause := terms[name].cut_off:
+            found.append(f"The {name} is cut off from Kubernetes: {cause.rstrip('.')}.")
+    if not writers.has_synced(CONTROLLER, QUEUES):
         lacking = "No controller has synced in this era, so applications and queues are not known"
         if _absence(state, CONTROLLER, heard_terms):
             found.append(f"{lacking}. Start one with `wakeline controller` or `wakeline up`.")
         else:
             found.append(f"{lacking}{hanging_syncs(state, CONTROLLER)}.")
+    return found
+
+
+def warnings(state: State) -> list[str]:
+    writers, found = state.writers, []
+    for name in (SHIM, CONTROLLER):
+        if writers.sees(name) and not writers.in_sync(name):
+            found.append(
+                f"Work that depends on these waits, since the {name}{_syncing(state, name)}."
+            )
+    if (term := writers.terms.current.get(CONTROLLER)) and term.cut_off and not term.released:
+        found.append(f"The controller is cut off from Kubernetes: {term.cut_off.rstrip('.')}.")
+    if doubted := [str(pod.fact.thing()) for pod, _ in state.doubts.needing_room()]:
+        found.append(
+            f"Room is held for {listed(doubted, 3)}: an earlier bind could still land, and the "
+            "shim cannot revoke it. Mend what blocks writes to the pod's status, or delete the pod."
+        )
+    if (bind := state.rivals.last) and state.time_ms - bind.time_ms < _RIVAL_LIVE_MS:
+        found.append(f"{bind.warning()}. The last was at {format_time(bind.time_ms)}.")
     return found
 
 
@@ -187,17 +215,20 @@ def _absence(state: State, name: str, heard_terms: Container[str] | None) -> str
 
 
 def hanging_syncs(state: State, name: str) -> str:
-    syncs = sorted(state.writers.syncs.get(name, {}).items())
-    open_syncs = {kind: sync.reason for kind, sync in syncs if not sync.completed_at}
-    if not open_syncs:
+    if not state.writers.open_syncs(name):
         return ": it has not started its sync"
-    return f": it is still syncing {describe_open_syncs(open_syncs)}"
+    return f": it{_syncing(state, name)}"
+
+
+def _syncing(state: State, name: str) -> str:
+    reasons = {kind: sync.reason for kind, sync in sorted(state.writers.open_syncs(name).items())}
+    return f" is still syncing {describe_open_syncs(reasons)}"
 
 
 def describe_open_syncs(reasons: dict[str, str]) -> str:
     """Kinds that hang for one cause are named together."""
     kinds: dict[str, list[str]] = {}
     for kind, reason in reasons.items():
-        kinds.setdefault("" if reason == ROUTINE_SYNC else reason.rstrip("."), []).append(kind)
+        kinds.setdefault("" if reason == NEW_TERM else reason.rstrip("."), []).append(kind)
     told = [listed(names, 3) + f" ({cause})" * bool(cause) for cause, names in kinds.items()]
     return "; ".join(told[:3]) + "; and more" * (len(told) > 3)

@@ -1,6 +1,7 @@
 """The Kubernetes interface over HTTP."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncGenerator
 from typing import TypeVar
 
@@ -20,6 +21,7 @@ from wakeline.services.kube.interface import (
     Refused,
     Resource,
     Scope,
+    Throttled,
     Unavailable,
 )
 from wakeline.services.kube.kubeconfig import Access
@@ -174,6 +176,10 @@ class Client:
             "deleteOptions": {"preconditions": {"uid": uid}},
         }
         await self._call("POST", f"{object_path(PODS, namespace, name)}/eviction", eviction)
+
+    async def ping(self) -> None:
+        with contextlib.suppress(Throttled):
+            await self._session.call_at_once(Request("GET", "/api"))
 
     async def close(self) -> None:
         await self._session.close()

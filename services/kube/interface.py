@@ -159,4 +159,7 @@ class Kube(Protocol):
 
     async def evict(self, namespace: str, name: str, uid: str) -> None: ...
 
+    async def ping(self) -> None:
+        """Return if the server answers, even with a 429. It waits for no other call or limit."""
+
     async def close(self) -> None: ...

@@ -27,3 +27,7 @@ def query_path(resource: Resource, scope: Scope, query: dict[str, str]) -> str:
     query = {**query, "labelSelector": scope.labels, "fieldSelector": scope.fields}
     given = {key: value for key, value in query.items() if value}
     return f"{collection_path(resource, scope.namespace)}?{urlencode(given)}"
+
+
+def namespace_in(path: str) -> str:
+    return path.partition("/namespaces/")[2].partition("/")[0]

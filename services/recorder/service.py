@@ -48,6 +48,9 @@ class Recorder:
         self._kube = kube
         self._watched = {full_name(resource): resource for resource in watched}
 
+    async def ping(self) -> None:
+        await self._kube.ping()
+
     async def lead(self, writer: Writer) -> None:
         kube, state = self._kube, writer.state
         # No pod names the empty scheduler, so none counts as Wakeline's.

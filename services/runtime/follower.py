@@ -11,7 +11,9 @@ from wakeline.events.log.interface import Batch, Bounds, Entry, Log, LogUnavaila
 from wakeline.events.position import sequence_of
 from wakeline.events.terms import Ignored
 from wakeline.projections.fold import Fold, Step, starts_era
+from wakeline.projections.remnant import Remnant
 from wakeline.projections.state import State
+from wakeline.projections.writers import QUEUES
 from wakeline.services.runtime.backoff import Backoff, Complaint
 from wakeline.services.runtime.clock import Clock
 from wakeline.services.runtime.eras import start_era
@@ -39,7 +41,7 @@ class Follower:
         self.lag = 0
         self.ignored_records = 0
         # For a short while, what this process knew before its state was emptied.
-        self.previous: State | None = None
+        self.previous: Remnant | None = None
         # Called for every event, just after it is folded. Folding is slower while any is set.
         self.observers: list[Callable[[Step], None]] = []
         self.complaint = Complaint(logger, "Reading the log")
@@ -179,9 +181,10 @@ class Follower:
         if self._forget_previous:
             self._forget_previous.cancel()
         # An era that ended before it was filled says less than the one before it.
-        filled = state.writers.has_synced(CONTROLLER) and state.writers.has_synced(SHIM)
+        synced = state.writers.has_synced
+        filled = synced(CONTROLLER, QUEUES) and synced(SHIM, "pods")
         if self.previous is None or filled:
-            self.previous = state
+            self.previous = Remnant.of(state)
         self._forget_previous = asyncio.get_running_loop().call_later(
             _KEEP_PREVIOUS_S, setattr, self, "previous", None
         )

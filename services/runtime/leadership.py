@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections import deque
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from wakeline.events.base import RECORDER, SHIM
 from wakeline.events.errors import InputError
@@ -14,6 +14,7 @@ from wakeline.events.types.lifecycle import TermClaimed
 from wakeline.services.runtime.backoff import Complaint
 from wakeline.services.runtime.follower import Follower
 from wakeline.services.runtime.pulse import BEAT_EVERY_S, STANDING_BY, Pulse
+from wakeline.services.runtime.reach import Reach
 from wakeline.services.runtime.writer import Writer, send_until
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,13 @@ class Role(Protocol):
         """Work for one term. It is cancelled when the term ends, and called again for the next."""
 
 
+@runtime_checkable
+class UsesKubernetes(Protocol):
+    """A role that is of no use as the leader while Kubernetes does not answer it."""
+
+    async def ping(self) -> None: ...
+
+
 class Leadership:
     """`home` identifies a data directory that this process has locked for the role."""
 
@@ -39,6 +47,9 @@ class Leadership:
         self._instance = instance
         self._home = home
         self._pulse = Pulse(follower.log, role.name, follower.clock.new_id(), follower.wake)
+        self._reach = (
+            Reach(follower, role.name, role.ping) if isinstance(role, UsesKubernetes) else None
+        )
         self._own_terms: deque[str] = deque(maxlen=64)
         self._other_leader = ""
         self._stopping = False
@@ -51,14 +62,17 @@ class Leadership:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            beating = tasks.create_task(self._beat())
+            background = [tasks.create_task(self._beat())]
+            if self._reach:
+                background.append(tasks.create_task(self._reach.compare(lambda: not self.writer)))
             while True:
                 await self._follower.until(lambda: self._stopping or self._vacancy())
                 if self._stopping:
                     break
                 if await self._claim(self._vacancy()):
                     await self._lead(Writer(self._follower, self.role.name, self._pulse))
-            beating.cancel()
+            for task in background:
+                task.cancel()
 
     async def _beat(self) -> None:
         while True:
@@ -94,6 +108,8 @@ class Leadership:
         if self._other_leader != term.id:
             self._other_leader = term.id
             logger.info("%s stands by: %s holds the term.", name, term.instance)
+        if self._reach and self._reach.is_better_than(term):
+            return f"{term.instance} is cut off from Kubernetes"
         return f"{term.instance} fell silent" if self._pulse.silent(name, term.id) else ""
 
     async def _claim(self, reason: str) -> bool:
@@ -121,7 +137,7 @@ class Leadership:
         try:
             async with asyncio.TaskGroup() as tasks:
                 sending = tasks.create_task(writer.run())
-                leading = tasks.create_task(self.role.lead(writer))
+                leading = tasks.create_task(self._play_role(writer))
                 await writer.until(lambda: self._stopping or not writer.current)
                 leading.cancel()
                 if writer.current:
@@ -134,3 +150,9 @@ class Leadership:
                 sending.cancel()
         finally:
             self.writer = None
+
+    async def _play_role(self, writer: Writer) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            if self._reach:
+                tasks.create_task(self._reach.report(writer))
+            await self.role.lead(writer)

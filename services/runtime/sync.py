@@ -17,6 +17,7 @@ from wakeline.events.position import causes
 from wakeline.events.record import EventTooLarge, encode_event
 from wakeline.events.types.lifecycle import CursorAdvanced, SyncCompleted, SyncStarted
 from wakeline.projections.table import Named, Table
+from wakeline.projections.writers import NEW_TERM
 from wakeline.services.runtime.backoff import Backoff, Complaint
 from wakeline.services.runtime.writer import Writer
 
@@ -117,7 +118,7 @@ async def synchronize(writer: Writer, kinds: Sequence[Kind[Any]]) -> None:
         await kind.feed.settle()
     # One record, so that the writer never looks in sync while a kind has yet to start.
     claim = causes(writer.term.claimed_at)
-    await writer.append(SyncStarted(kind.name, "a new term", causes=claim) for kind in kinds)
+    await writer.append(SyncStarted(kind.name, NEW_TERM, causes=claim) for kind in kinds)
     # The batch that brought that record may have ended the term too. Then this awaits the cancel.
     await writer.until(lambda: writer.current)
     said_at_s: dict[str, float] = {}
@@ -152,7 +153,7 @@ class _Syncer(Generic[F]):
                     complaint.report(fault)
                 sync = self._syncs[self._name]
                 # The first cause is logged too, so that `status` can say why a sync hangs.
-                if sync.completed_at or sync.reason == "a new term":
+                if sync.completed_at or sync.reason == NEW_TERM:
                     await self._writer.append([SyncStarted(self._name, fault.for_log()[:500])])
                 if loop.time() - began_s > _STEADY_AFTER_S:
                     backoff.reset()

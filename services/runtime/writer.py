@@ -11,7 +11,7 @@ from wakeline.events.base import Event
 from wakeline.events.log.interface import LogUnavailable
 from wakeline.events.record import MAX_EVENT_BYTES, encode_event, encode_record
 from wakeline.events.types.lifecycle import TermReleased
-from wakeline.projections.state import State
+from wakeline.projections.remnant import Remnant
 from wakeline.services.runtime.backoff import Backoff, Complaint
 from wakeline.services.runtime.follower import Follower
 from wakeline.services.runtime.pulse import Pulse
@@ -57,7 +57,7 @@ class Writer:
         return self.follower.at_head and self.current
 
     @property
-    def previous(self) -> State | None:
+    def previous(self) -> Remnant | None:
         """What was known before a new era or log. It is kept briefly, so copy from it at once."""
         return self.follower.previous
 
@@ -72,8 +72,8 @@ class Writer:
         return term is None or term.released or self._pulse.silent(writer, term.id)
 
     def can_trust(self, writer: str) -> bool:
-        """Whether that writer is alive and in sync, so that its facts are up to date."""
-        return not self.is_silent(writer) and self.state.writers.in_sync(writer)
+        """Whether that writer is alive, and in sync on the kinds that all work needs."""
+        return not self.is_silent(writer) and self.state.writers.sees(writer)
 
     async def until(self, condition: Callable[[], object], timeout_s: float | None = None) -> bool:
         """The condition is tested after each batch of records, each heartbeat, and `wake`."""

@@ -62,10 +62,11 @@ class Backlog:
         self.lines: dict[Hashable, Line] = {}
         self.awake: dict[Line, None] = {}
         self.parked: dict[Line, None] = {}
-        # A parked line is in one of these three, unless it has an obstacle.
+        # A parked line is in one of these four, unless it has an obstacle.
         self.stamps: dict[Line, Hashable] = {}
         self.shortage: Shortage[Line] = Shortage()
         self.quota_waits: QuotaWaits[Line] = QuotaWaits()
+        self.unsynced: dict[Line, None] = {}
         self.urgent: dict[Line, None] = {}
         self.of_gang: dict[str, Line] = {}
         self._timed: dict[Line, int] = {}
@@ -139,6 +140,7 @@ class Backlog:
             del self.parked[line]
             self._timed.pop(line, None)
             self.stamps.pop(line, None)
+            self.unsynced.pop(line, None)
             self.shortage.discard(line)
             self.quota_waits.discard(line)
 

@@ -1,6 +1,7 @@
 """One round in the making: the cluster as it would be after the decisions and trials so far."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
@@ -18,6 +19,7 @@ from wakeline.services.scheduler.fit.reasons import RESERVED
 from wakeline.services.scheduler.kept_room import Barrier
 from wakeline.services.scheduler.pause import Pause
 from wakeline.services.scheduler.policy import Policy
+from wakeline.services.scheduler.unsynced import BUDGETS, Unsynced
 
 QUEUE_HELD = "QueueHeldForGang"
 
@@ -38,6 +40,7 @@ class Draft:
         self.fitter = fitter
         self.policy = policy
         self.now_ms = now_ms
+        self.unsynced = Unsynced(state)
         self.seen = format_position(state.position)
         self.events: list[Event] = []
         self.placed: list[str] = []
@@ -46,6 +49,24 @@ class Draft:
         self.closed = False
         self._used: dict[str, Amounts] = {}
         self._blocked: dict[tuple[Barrier, Hashable], frozenset[str]] = {}
+
+    @property
+    def may_evict(self) -> bool:
+        return self.state.writers.brake.stops == "none" and BUDGETS not in self.unsynced.syncs
+
+    @contextmanager
+    def expecting(self, barrier: Barrier, newcomers: Sequence[Pod]) -> Iterator[None]:
+        """Expected pods keep their ports, claims and distance. The barrier has their resources."""
+        assumed = [
+            (each.without_requests(), each.node)
+            for each in barrier.expected
+            if any(map(each.has_rules_with, newcomers))
+        ]
+        for pod, node in assumed:
+            self.fitter.assume(pod, node)
+        yield
+        for pod, _ in assumed:
+            self.fitter.unassume(pod)
 
     def conclude(self, event: Event) -> None:
         self.events.append(event)

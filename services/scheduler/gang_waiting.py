@@ -90,7 +90,7 @@ def give_up(draft: Draft, gang: Gang) -> int | None:
     )
     if retry_ms := spared_ms if spared_ms > draft.now_ms else next_order_ms(draft):
         return retry_ms
-    busy = gang.id in state.evictions.orders or state.writers.brake.stops != "none"
+    busy = gang.id in state.evictions.orders or not draft.may_evict
     if pods and not busy and Allowances(state).allow(pod.fact for pod in pods):
         victims = tuple(victim_of(pod, gang.id) for pod in pods)
         reason = GANG_INCOMPLETE if gang.running else GANG_TIMED_OUT

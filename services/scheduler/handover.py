@@ -13,6 +13,7 @@ from wakeline.events.types.gangs import GangReleased, GangReserved, GangStalled
 from wakeline.projections.evictions import Order
 from wakeline.projections.gangs import HOLDING, SOFT, STARTED, GangState
 from wakeline.projections.nodes import add_amounts, lacking
+from wakeline.projections.remnant import Remnant
 from wakeline.projections.state import State
 from wakeline.services.scheduler.gang import Gang
 from wakeline.services.scheduler.preemption import ORDER_TIMEOUT_MS
@@ -20,11 +21,9 @@ from wakeline.services.scheduler.roster import Roster
 
 
 class Handover:
-    """It keeps only the decisions, so that the old state can be freed."""
-
-    def __init__(self, previous: State | None) -> None:
-        self._gangs = list(previous.gangs.by_id.values()) if previous else []
-        self._orders = list(previous.evictions.orders.values()) if previous else []
+    def __init__(self, previous: Remnant | None) -> None:
+        self._gangs = previous.gangs if previous else []
+        self._orders = previous.orders if previous else []
 
     def events(self, state: State, now_ms: int) -> list[Event]:
         """Call it once the shim has synced. What has been decided in this era stands."""

@@ -1,5 +1,6 @@
-"""Room that the log keeps for gangs and preemptors, and whom each claim keeps out."""
+"""Room that is kept for gangs, preemptors and expected pods, and whom each claim keeps out."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from wakeline.events.base import Thing
@@ -12,6 +13,7 @@ from wakeline.projections.gangs import HOLDING, STARTED
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.state import State
 from wakeline.services.scheduler.backlog import Backlog, Line, Rank
+from wakeline.services.scheduler.expected import Expected, expected_pods, is_nominee
 from wakeline.services.scheduler.roster import Roster
 
 
@@ -33,6 +35,7 @@ class Claim:
     rank: Rank | None = None
     preempting: bool = False
     priority: int | None = None
+    expected: Expected | None = None
 
     def keeps_out(self, line: Line, preempting_since: Position | None) -> bool:
         if self.owner.uid == (line.gang or line.head.uid):
@@ -49,6 +52,7 @@ class Barrier:
 
     def __init__(self, claims: list[Claim]) -> None:
         self.claims = claims
+        self.expected = [claim.expected for claim in claims if claim.expected]
         self.on_node: dict[str, Amounts] = {}
         for claim in claims:
             for room in claim.rooms:
@@ -67,7 +71,18 @@ class KeptRoom:
         self._backlog = backlog
         self._claims: list[Claim] = []
         self._barriers: dict[tuple[Position, ...], Barrier] = {}
+        self._nominees = {uid: pod for uid, pod in state.cluster.pending.items() if is_nominee(pod)}
+        self.expected: list[Expected] = []
         self.revision = 0
+
+    def follow(self, changed: Iterable[str]) -> None:
+        pending = self._state.cluster.pending
+        for uid in changed:
+            if (pod := pending.get(uid)) and is_nominee(pod):
+                self._nominees[uid] = pod
+            else:
+                self._nominees.pop(uid, None)
+        self.expected = expected_pods(self._state, self._nominees.values())
 
     def refresh(self) -> None:
         claims = []
@@ -86,6 +101,9 @@ class KeptRoom:
                 claims.append(
                     Claim(event.on_behalf_of, order.position, *kept, None, True, priority)
                 )
+        for each in self.expected:
+            kept_for = (each.pod.thing(), each.position, (each.room,))
+            claims.append(Claim(*kept_for, priority=each.priority, expected=each))
         if claims != self._claims:
             self._claims = claims
             self._barriers.clear()

@@ -9,6 +9,7 @@ from wakeline.projections.state import State
 from wakeline.services.scheduler.fit.reasons import AWAITING_UPGRADE, barred
 from wakeline.services.scheduler.pause import Pause
 
+BIND_IN_DOUBT = "BindInDoubt"
 _FIRST_BACKOFF_MS = 1000
 _LONGEST_BACKOFF_MS = 60_000
 
@@ -34,6 +35,9 @@ def obstacle(state: State, pod: PodState, now_ms: int) -> Pause | None:
         needs = " and ".join(f"{need.kind} {need.key}" for need in hold.missing)
         details = {need.kind: need.key for need in hold.missing}
         return Pause(Wait("Held", f"its {needs} is not known yet", details=details))
+    for node, doubt in state.doubts.by_pod.get(fact.uid, {}).items():
+        message = f"an earlier bind to {node} could still land, and cannot be revoked yet"
+        return Pause(Wait(BIND_IN_DOUBT, message, details={"node": node}), doubt.position)
     if order := state.evictions.by_victim.get(fact.uid):
         code = GANG_TIMED_OUT if order.event.reason == GANG_TIMED_OUT else "Evicted"
         return Pause(Wait(code, order.event.message), order.position)

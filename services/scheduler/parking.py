@@ -18,6 +18,7 @@ from wakeline.services.scheduler.policy import Policy
 from wakeline.services.scheduler.preemption import Preemption, evictions_could_cure, is_cleared
 from wakeline.services.scheduler.queues.limits import QUOTA_FULL
 from wakeline.services.scheduler.shortage import is_plain_shortage
+from wakeline.services.scheduler.unsynced import NOT_IN_SYNC, Unsynced
 
 
 class Parking:
@@ -39,6 +40,8 @@ class Parking:
         self._revisions: Hashable = None
         self._standing: Hashable = None
         self._relaxations = 0
+        self._unsynced: set[str] = set()
+        self._unsynced_basis: Hashable = None
 
     def park(self, line: Line, pause: Pause, until_ms: int | None) -> None:
         pod, backlog = line.head, self._backlog
@@ -49,7 +52,9 @@ class Parking:
         if line.obstacle:
             return
         plain = not line.gang and not line.urgent
-        if plain and not pause.lacks_room and self._only_queue_can_help(pod, pause.wait):
+        if pause.wait.code == NOT_IN_SYNC:
+            backlog.unsynced[line] = None
+        elif plain and not pause.lacks_room and self._only_queue_can_help(pod, pause.wait):
             self._file_refused(line, pause.wait, self._circumstances(pod))
         elif plain and is_plain_shortage(pause.wait) and not self._preemption.is_hopeful([pod]):
             # The fitter tells of room freed since it was last asked, so it is asked now.
@@ -70,6 +75,19 @@ class Parking:
                 rooms.append(dict(node.fact.allocatable))
                 subtract_amounts(rooms[-1], cluster.used_on(name))
         self._wake(shortage.everyone() if changes.nodes else shortage.relieved_by(rooms))
+
+    def wake_after_syncs(self, unsynced: Unsynced) -> None:
+        """A kind that is back in sync can help any line, since victims depend on some as well."""
+        parked, state = self._backlog.parked, self._state
+        before, self._unsynced = self._unsynced, set(unsynced.syncs)
+        if before - self._unsynced:
+            self._wake([line for line in parked if not line.obstacle])
+        # Which kinds a pod needs changes with its claims, and with the terms of residents.
+        elif before and self._unsynced_basis != (
+            basis := (state.storage.revision, self._fitter.relaxations)
+        ):
+            self._unsynced_basis = basis
+            self._wake(list(self._backlog.unsynced))
 
     def wake_urgent(self) -> None:
         self._wake_changed(self._backlog.urgent)

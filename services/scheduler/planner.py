@@ -20,7 +20,7 @@ from wakeline.services.scheduler.draft import Draft
 from wakeline.services.scheduler.fit.fitter import Fitter
 from wakeline.services.scheduler.gang import with_requests
 from wakeline.services.scheduler.intake import Intake
-from wakeline.services.scheduler.kept_room import KeptRoom, amounts_of
+from wakeline.services.scheduler.kept_room import Barrier, KeptRoom, amounts_of
 from wakeline.services.scheduler.parking import Parking
 from wakeline.services.scheduler.pause import Pause, earliest
 from wakeline.services.scheduler.policy import Turns
@@ -104,6 +104,9 @@ class Planner:
         self._parking.wake_relieved(changes, self._assumed_on)
         self._policy.refresh()
         self._preemption.residents.mark(changes.usage)
+        self._kept.follow(changes.pods)
+        for each in self._kept.expected:
+            self._fitter.tell_apart_for(each.pod)
         self._intake.catch_up(changes.pods, now_ms)
         for changed in (changes.pods, changes.nodes, changes.usage):
             changed.clear()
@@ -117,6 +120,7 @@ class Planner:
             return draft.events
         self._kept.refresh()
         self._charge_reservations()
+        self._parking.wake_after_syncs(draft.unsynced)
         self._parking.wake_urgent()
         urgent = Turns()
         for line in backlog.urgent:
@@ -162,6 +166,13 @@ class Planner:
         if line.obstacle:
             return line.obstacle
         barrier = self._kept.against(line)
+        if not (draft.unsynced.syncs or barrier.expected):
+            return self._place(draft, line, barrier)
+        pods = [pod.fact for pod in line.pods] if line.gang else [line.head]
+        with draft.expecting(barrier, pods):
+            return draft.unsynced.pause(pods, self._fitter) or self._place(draft, line, barrier)
+
+    def _place(self, draft: Draft, line: Line, barrier: Barrier) -> Pause | None:
         if line.gang and (gang := self._roster.get(line.gang)):
             return gang_turn(draft, gang, line.pods, barrier, self._preemption)
         return pod_turn(draft, line.first, barrier, self._preemption)
@@ -174,6 +185,9 @@ class Planner:
         for id, record in self._state.gangs.by_id.items():
             if record.phase == STARTED and (gang := self._roster.get(id)):
                 self._charge(gang.payer, record.rooms)
+        for pod, _ in self._state.doubts.needing_room():
+            if not pod.node:
+                self._charge(pod.fact, (Room("", pod.fact.spec.requests, 1),))
 
     def _charge_preemptors(self) -> None:
         pending = self._state.cluster.pending

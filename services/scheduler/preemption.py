@@ -126,7 +126,7 @@ class Preemption:
     ) -> int | None:
         """Conclude the draft with an order, or return when time alone could change the answer."""
         state = self._state
-        if state.writers.brake.stops != "none" or not self.is_hopeful(pods):
+        if not draft.may_evict or not self.is_hopeful(pods):
             return None
         if delay_ms := self._policy.preemption_delay_ms(pods[0]):
             from_ms = min(pod.created_ms for pod in pods) + delay_ms

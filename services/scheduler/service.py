@@ -4,10 +4,16 @@ import asyncio
 from contextlib import closing
 
 from wakeline.events.base import CONTROLLER, SCHEDULER, SHIM
+from wakeline.events.position import Position
+from wakeline.projections.writers import NEW_TERM, QUEUES
 from wakeline.services.runtime.writer import Writer
 from wakeline.services.scheduler.handover import Handover
 from wakeline.services.scheduler.models.service import place_models
 from wakeline.services.scheduler.planner import Planner
+from wakeline.services.scheduler.unsynced import Unsynced
+
+# Kinds complete their first sync at different times, and that must not decide who goes first.
+_FIRST_SYNC_PATIENCE_S = 3
 
 
 class Scheduler:
@@ -25,17 +31,38 @@ def _may_decide(writer: Writer) -> bool:
     return (
         writer.at_head
         and writer.can_trust(SHIM)
-        and writers.has_synced(CONTROLLER)
+        and writers.has_synced(CONTROLLER, QUEUES)
         and writers.brake.stops != "all"
     )
 
 
+class _GoAhead:
+    """When the scheduler may decide. It waits a little for a first sync, but only once for each."""
+
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._overdue: set[Position] = set()
+
+    async def wait(self) -> None:
+        writer = self._writer
+        await writer.until(lambda: _may_decide(writer))
+        while not self._first_syncs() <= self._overdue:
+            await writer.until(lambda: not self._first_syncs(), _FIRST_SYNC_PATIENCE_S)
+            self._overdue = self._first_syncs()
+            await writer.until(lambda: _may_decide(writer))
+
+    def _first_syncs(self) -> set[Position]:
+        syncs = Unsynced(self._writer.state).syncs.values()
+        return {sync.started_at for sync in syncs if sync.reason == NEW_TERM}
+
+
 async def _place_pods(writer: Writer, handover: Handover) -> None:
-    await writer.until(lambda: _may_decide(writer))
+    go_ahead = _GoAhead(writer)
+    await go_ahead.wait()
     await writer.append(handover.events(writer.state, writer.clock.now_ms()))
     with closing(Planner(writer.state)) as planner:
         while True:
-            await writer.until(lambda: _may_decide(writer))
+            await go_ahead.wait()
             seen = writer.state.position
             if events := planner.decide(writer.clock.now_ms()):
                 await writer.append(events)

@@ -138,6 +138,7 @@ class Victims(Removals):
             and not fact.terminating
             and fact.uid not in self.leaving
             and not self._is_spared(fact.uid)
+            and not self.draft.unsynced.lacks_gang_of(fact)
         )
 
     def preference(self, pod: PodState) -> Cost:

@@ -1,13 +1,14 @@
-"""Writes what `kubectl describe pod` shows: the PodScheduled condition, and events."""
+"""Writes what `kubectl describe pod` shows: the PodScheduled condition, nominations and events."""
 
 import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
-from wakeline.projections.pods import PodState
+from wakeline.services.kube.fair_slots import FairSlots
 from wakeline.services.kube.interface import (
     PODS,
     Conflict,
@@ -20,16 +21,27 @@ from wakeline.services.kube.interface import (
 from wakeline.services.kube.notices import post_notice, timestamp
 from wakeline.services.runtime.backoff import Backoff, Complaint
 from wakeline.services.runtime.writer import Writer
+from wakeline.services.shim.nominations import Nominations
 from wakeline.services.shim.unbound import Unbound, UnboundPods
 
 logger = logging.getLogger(__name__)
 
-_CONCURRENT_WRITES = 4
+_WRITES_PER_NAMESPACE = 4
+_CONCURRENT_WRITES = 32
 _MOST_QUEUED_EVENTS = 50_000
 # While binds wait, each worker writes only this often, so that it is slowed but never starved.
 _PAUSE_FOR_BINDS_S = 1.0
 _LOOK_AGAIN_S = 0.05
 _GATED = "SchedulingGated"
+
+
+@dataclass(slots=True)
+class _Backlog:
+    """What is left to write in one namespace, which is as far as a webhook's trouble reaches."""
+
+    pods: deque[str] = field(default_factory=deque)
+    bound: deque[tuple[Pod, str, int]] = field(default_factory=deque)
+    workers: int = 0
 
 
 class Announcer:
@@ -38,40 +50,68 @@ class Announcer:
         self._writer = writer
         self._cluster = writer.state.cluster
         self._unbound = unbound
-        self._waiting: dict[str, None] = {}
-        self._order: deque[str] = deque()
+        self._nominations = Nominations(writer.state)
+        self._slots = FairSlots(_CONCURRENT_WRITES)
+        self._backlogs: dict[str, _Backlog] = {}
+        self._queued_pods: set[str] = set()
+        self._queued_events = 0
+        self._understaffed: dict[str, None] = {}
         self._failed: dict[str, None] = {}
-        self._bound: deque[tuple[Pod, str, int]] = deque(maxlen=_MOST_QUEUED_EVENTS)
         self._work = asyncio.Event()
         self._failure = asyncio.Event()
         self._complaint = Complaint(logger, "Writing pod conditions and events")
 
     def bound(self, pod: Pod, node: str) -> None:
-        self._bound.append((pod, node, self._writer.clock.now_ms()))
-        self._work.set()
+        if self._queued_events < _MOST_QUEUED_EVENTS:
+            self._queued_events += 1
+            self._backlog_of(pod).bound.append((pod, node, self._writer.clock.now_ms()))
 
-    async def run(self, binds_waiting: Callable[[], int]) -> None:
-        changes = self._cluster.track()
-        changes.pods.update(dict.fromkeys(self._cluster.pending))
+    async def run(self, binds_are_busy: Callable[[], bool]) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._follow_pods())
+            tasks.create_task(self._retry_failed())
+            while await self._work.wait():
+                self._work.clear()
+                for namespace in self._understaffed:
+                    backlog = self._backlogs[namespace]
+                    wanted = min(_WRITES_PER_NAMESPACE, len(backlog.pods) + len(backlog.bound))
+                    while backlog.workers < wanted:
+                        backlog.workers += 1
+                        tasks.create_task(self._work_through(namespace, binds_are_busy))
+                self._understaffed.clear()
+
+    async def _follow_pods(self) -> None:
+        cluster, nominations = self._cluster, self._nominations
+        changes = cluster.track()
+        changes.pods.update(dict.fromkeys([*cluster.pending, *cluster.placed]))
         try:
-            async with asyncio.TaskGroup() as tasks:
-                for _ in range(_CONCURRENT_WRITES):
-                    tasks.create_task(self._work_through(binds_waiting))
-                tasks.create_task(self._retry_failed())
-                while True:
-                    await self._writer.until(lambda: changes.pods or changes.nodes)
-                    for uid in changes.pods:
-                        if (pod := self._cluster.pending.get(uid)) and pod.wait:
-                            self._queue(uid)
-                    changes.clear()
+            while True:
+                await self._writer.until(
+                    lambda: changes.pods or changes.nodes or nominations.behind
+                )
+                for uid in (*nominations.catch_up(), *changes.pods):
+                    self._queue(uid)
+                changes.clear()
         finally:
-            self._cluster.untrack(changes)
+            cluster.untrack(changes)
 
     def _queue(self, uid: str) -> None:
-        if uid not in self._waiting:
-            self._waiting[uid] = None
-            self._order.append(uid)
+        nominated = self._nominations.node_for(uid)
+        if nominated is None or uid in self._queued_pods:
+            return
+        pod = self._cluster.pods[uid]
+        if pod.fact.spec.managed and (pod.wait or nominated):
+            self._queued_pods.add(uid)
+            self._backlog_of(pod.fact).pods.append(uid)
+
+    def _backlog_of(self, pod: Pod) -> _Backlog:
+        backlog = self._backlogs.get(pod.namespace)
+        if backlog is None:
+            backlog = self._backlogs[pod.namespace] = _Backlog()
+        if backlog.workers < _WRITES_PER_NAMESPACE:
+            self._understaffed[pod.namespace] = None
             self._work.set()
+        return backlog
 
     async def _retry_failed(self) -> None:
         """Queued again at once, a pod that always fails would keep all events waiting."""
@@ -86,29 +126,32 @@ class Announcer:
                 await backoff.wait()
             self._failure.clear()
 
-    async def _work_through(self, binds_waiting: Callable[[], int]) -> None:
-        writer, backoff = self._writer, Backoff(longest_s=10)
-        while True:
-            await self._work.wait()
-            await writer.until(lambda: writer.state.writers.in_sync(writer.name))
-            for _ in range(int(_PAUSE_FOR_BINDS_S / _LOOK_AGAIN_S)):
-                if not binds_waiting():
-                    break
-                await asyncio.sleep(_LOOK_AGAIN_S)
+    async def _work_through(self, namespace: str, binds_are_busy: Callable[[], bool]) -> None:
+        writer, backlog, backoff = self._writer, self._backlogs[namespace], Backoff(longest_s=10)
+        while backlog.pods or backlog.bound:
+            await writer.until(lambda: writer.state.writers.sees(writer.name))
             try:
-                await self._write_next()
+                async with self._slots.slot(namespace):
+                    for _ in range(int(_PAUSE_FOR_BINDS_S / _LOOK_AGAIN_S)):
+                        if not binds_are_busy():
+                            break
+                        await asyncio.sleep(_LOOK_AGAIN_S)
+                    await self._write_next(backlog)
                 backoff.reset()
             except KubeError as fault:
                 self._complaint.report(fault)
                 await backoff.wait(fault.retry_after_s)
+        backlog.workers -= 1
+        if not backlog.workers:
+            del self._backlogs[namespace]
+            self._understaffed.pop(namespace, None)
 
-    async def _write_next(self) -> None:
-        if self._order:
-            uid = self._order.popleft()
-            del self._waiting[uid]
+    async def _write_next(self, backlog: _Backlog) -> None:
+        if backlog.pods:
+            uid = backlog.pods.popleft()
+            self._queued_pods.remove(uid)
             try:
-                if pod := self._cluster.pending.get(uid):
-                    await self._announce_wait(pod)
+                await self._write_status(uid)
             except KubeError as fault:
                 self._failed[uid] = None
                 self._failure.set()
@@ -116,38 +159,44 @@ class Announcer:
                     raise
                 # A refusal says nothing about the next pod, so there is no cause to slow down.
                 self._complaint.report(fault)
-        elif self._bound:
-            fact, node, time_ms = self._bound.popleft()
+        elif backlog.bound:
+            fact, node, time_ms = backlog.bound.popleft()
+            self._queued_events -= 1
             message = f"Successfully assigned {fact.namespace}/{fact.name} to {node}"
             await self._post(fact, "Scheduled", message, time_ms, occasion=node)
-        else:
-            self._work.clear()
 
-    async def _announce_wait(self, pod: PodState) -> None:
-        fact, wait = pod.fact, pod.wait
-        # The API server marks a gated pod itself.
-        if wait is None or wait.code == _GATED or not fact.spec.managed:
+    async def _write_status(self, uid: str) -> None:
+        nominated = self._nominations.node_for(uid)
+        if nominated is None:
             return
+        pod = self._cluster.pods[uid]
+        fact, wait = pod.fact, pod.wait
         unbound = await self._unbound.latest(fact)
-        if unbound is None or _shows(unbound, wait):
+        if unbound is None:
             return
         now_ms = self._writer.clock.now_ms()
+        status: Json = {}
+        if unbound.nominated != nominated:
+            status["nominatedNodeName"] = nominated or None
+        # The API server marks a gated pod itself.
+        if wait and wait.code != _GATED and not _shows(unbound, wait):
+            status["conditions"] = [_condition(unbound, wait, now_ms)]
+        if not status:
+            return
+        # The version keeps a late write from marking a bound pod as unscheduled.
+        body = {"metadata": {"resourceVersion": unbound.version}, "status": status}
         try:
             await self._kube.patch(
-                PODS,
-                fact.namespace,
-                fact.name,
-                _condition_patch(unbound, wait, now_ms),
-                subresource="status",
-                strategic=True,
+                PODS, fact.namespace, fact.name, body, subresource="status", strategic=True
             )
         except (Conflict, NotFound):
-            self._queue(fact.uid)
+            self._queue(uid)
             return
         finally:
-            self._unbound.doubt(fact.uid, unbound)
+            self._unbound.doubt(uid, unbound)
         self._complaint.clear()
-        await self._post(fact, "FailedScheduling", wait.message, now_ms, unbound.version)
+        if wait and "conditions" in status:
+            await self._post(fact, "FailedScheduling", wait.message, now_ms, unbound.version)
 
     async def _post(self, pod: Pod, reason: str, message: str, time_ms: int, occasion: str) -> None:
         try:
@@ -176,7 +225,7 @@ def _shows(pod: Unbound, wait: Wait) -> bool:
     return shown is not None and (shown.reason, shown.message) == (_reason(wait), wait.message)
 
 
-def _condition_patch(pod: Unbound, wait: Wait, now_ms: int) -> Json:
+def _condition(pod: Unbound, wait: Wait, now_ms: int) -> Json:
     condition = {
         "type": "PodScheduled",
         "status": "False",
@@ -185,5 +234,4 @@ def _condition_patch(pod: Unbound, wait: Wait, now_ms: int) -> Json:
     }
     if pod.scheduled is None:
         condition["lastTransitionTime"] = timestamp(now_ms)
-    # The version keeps a late write from marking a bound pod as unscheduled.
-    return {"metadata": {"resourceVersion": pod.version}, "status": {"conditions": [condition]}}
+    return condition

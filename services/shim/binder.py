@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,15 +10,28 @@ from wakeline.events.facts.pods import Pod
 from wakeline.events.position import Position, causes, format_position
 from wakeline.events.types.placements import PlacementRevoked
 from wakeline.projections.pods import PodState
-from wakeline.services.kube.interface import Conflict, Kube, KubeError, NotFound, Refused, Throttled
+from wakeline.services.kube.fair_slots import FairSlots
+from wakeline.services.kube.interface import (
+    Conflict,
+    Kube,
+    KubeError,
+    NotFound,
+    Refused,
+    Throttled,
+    Unavailable,
+)
 from wakeline.services.runtime.backoff import Backoff, Complaint
 from wakeline.services.runtime.writer import Writer
-from wakeline.services.shim.objections import objection, subject_to_other_pods
+from wakeline.services.shim.objections import clash_with_doubts, objection, subject_to_other_pods
+from wakeline.services.shim.settler import Unsettled
 from wakeline.services.shim.unbound import UnboundPods
 from wakeline.services.shim.volumes import VolumeBinder
 
 logger = logging.getLogger(__name__)
+# Of one namespace. All together may have twice as many.
 CONCURRENT_BINDS = 64
+_FIRST_WINDOW = 8
+_BUSY_FOR_S = 0.25
 
 
 @dataclass(slots=True)
@@ -30,6 +44,8 @@ class _Job:
     objection: str = ""
     refused: bool = False
     conflicts: int = 0
+    # Whether a call for it got no answer. Its retries then hold up no other pod of its namespace.
+    failing: bool = False
 
 
 class Binder:
@@ -40,7 +56,7 @@ class Binder:
         kube: Kube,
         writer: Writer,
         unbound: UnboundPods,
-        unsettled: dict[str, Pod],
+        unsettled: Unsettled,
         on_bound: Callable[[Pod, str], None],
     ) -> None:
         self._kube = kube
@@ -51,10 +67,16 @@ class Binder:
         self._on_bound = on_bound
         self._volumes = VolumeBinder(kube, writer)
         self._jobs: dict[str, _Job] = {}
-        self._turns = asyncio.Semaphore(CONCURRENT_BINDS)
+        self._slots = FairSlots(2 * CONCURRENT_BINDS, _FIRST_WINDOW)
         self._complaint = Complaint(logger, "Binding")
         self._reviewed_sync: Position = -1
-        self.calls_wanted = 0
+        self._calls_wanted = 0
+        self._bound_at_s = -math.inf
+
+    def is_busy(self) -> bool:
+        """Whether binds are waiting and getting through. Those that hang use no capacity."""
+        now_s = asyncio.get_running_loop().time()
+        return self._calls_wanted > 0 and now_s - self._bound_at_s < _BUSY_FOR_S
 
     async def run(self) -> None:
         changes = self._cluster.track()
@@ -82,7 +104,7 @@ class Binder:
         inherited = pod.placed_at < self._writer.term.claimed_at
         job = self._jobs[uid] = _Job(pod, pod.node, pod.placed_at, in_doubt=inherited)
         if inherited:
-            self._unsettled[uid] = pod.fact
+            self._unsettled[uid] = (pod.fact.thing(), pod.node)
         return job
 
     def _stands(self, job: _Job) -> bool:
@@ -90,7 +112,7 @@ class Binder:
         return self._cluster.placed.get(pod.fact.uid) is pod and pod.placed_at == job.placed_at
 
     def _can_see(self) -> bool:
-        return self._writer.current and self._writer.state.writers.in_sync(self._writer.name)
+        return self._writer.current and self._writer.state.writers.sees(self._writer.name)
 
     async def _carry_out(self, job: _Job) -> None:
         backoff = Backoff(longest_s=5)
@@ -103,22 +125,23 @@ class Binder:
                 if await self._take_turn(job):
                     return
             except KubeError as fault:
+                job.failing = isinstance(fault, Unavailable)
                 if not isinstance(fault, Conflict):
                     self._complaint.report(fault)
                 await backoff.wait(fault.retry_after_s)
 
     async def _take_turn(self, job: _Job) -> bool:
-        self.calls_wanted += 1
+        self._calls_wanted += 1
         try:
-            async with self._turns:
+            async with self._slots.slot((job.pod.fact.namespace, job.failing), failing=job.failing):
                 if await self._still_good(job):
                     return await self._bind(job)
                 if not self._stands(job):
                     return True
-                if job.in_doubt and not await self._unbound.touch(job.pod.fact):
+                if job.in_doubt and not await self._unbound.touch(job.pod.fact.thing()):
                     return True
         finally:
-            self.calls_wanted -= 1
+            self._calls_wanted -= 1
         await self._revoke(job)
         return True
 
@@ -128,6 +151,8 @@ class Binder:
         if not self._stands(job):
             return False
         job.objection = job.objection or objection(self._cluster, job.pod)
+        if not job.objection and self._writer.state.doubts.by_pod:
+            job.objection, job.refused = clash_with_doubts(self._writer.state, job.pod)
         return not job.objection
 
     def _review_after_sync(self) -> None:
@@ -153,7 +178,7 @@ class Binder:
         if not await self._still_good(job):
             return False
         was_in_doubt, job.in_doubt = job.in_doubt, True
-        self._unsettled[pod.uid] = pod
+        self._unsettled[pod.uid] = (pod.thing(), job.node)
         try:
             await self._kube.bind(pod.namespace, pod.name, pod.uid, unbound.version, job.node)
         except KubeError as fault:
@@ -170,6 +195,7 @@ class Binder:
             raise
         self._unsettled.pop(pod.uid, None)
         self._complaint.clear()
+        self._bound_at_s = asyncio.get_running_loop().time()
         self._on_bound(pod, job.node)
         return True
 

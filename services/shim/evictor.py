@@ -91,7 +91,7 @@ class _Errand:
 
     def _may_act(self) -> bool:
         writers = self._writer.state.writers
-        return self._writer.at_head and writers.in_sync(SHIM) and writers.brake.stops == "none"
+        return self._writer.at_head and writers.sees(SHIM) and writers.brake.stops == "none"
 
     def _has_begun(self, gang: str) -> bool:
         if gang and gang not in self._begun_gangs:

@@ -1,9 +1,13 @@
 """The last look at a placement before its bind is sent. The cluster may have moved on since."""
 
-from wakeline.events.facts.pods import PodSpec
+from wakeline.events.base import SCHEDULER
+from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.facts.selectors import selects
+from wakeline.events.features import BINDS_IN_DOUBT
 from wakeline.projections.cluster import Cluster
+from wakeline.projections.nodes import add_amounts
 from wakeline.projections.pods import PodState
+from wakeline.projections.state import State
 
 
 def objection(cluster: Cluster, pod: PodState) -> str:
@@ -24,6 +28,39 @@ def objection(cluster: Cluster, pod: PodState) -> str:
         if used.get(resource, 0) > node.fact.allocatable.get(resource, 0):
             return f"the node no longer has enough {resource}"
     return ""
+
+
+def clash_with_doubts(state: State, pod: PodState) -> tuple[str, bool]:
+    """Why it must leave room for a bind in doubt, if it must, and whether it should back off.
+
+    A scheduler that does not know of such binds would make the same placement again at once.
+    """
+    cluster, term = state.cluster, state.writers.terms.current.get(SCHEDULER)
+    unaware = term is not None and BINDS_IN_DOUBT not in term.features
+    allocatable, used = cluster.nodes[pod.node].fact.allocatable, dict(cluster.used_on(pod.node))
+    spec = pod.fact.spec
+    for other, doubt in state.doubts.needing_room():
+        if other is pod:
+            continue
+        same_node = doubt.event.node == pod.node
+        if same_node:
+            add_amounts(used, other.fact.spec.requests)
+        overfull = same_node and any(
+            used[name] > allocatable.get(name, 0) for name in spec.requests
+        )
+        if overfull or (unaware and _may_conflict(pod.fact, other.fact, same_node=same_node)):
+            return f"an earlier bind of {other.fact.thing()} could still land", unaware
+    return "", False
+
+
+def _may_conflict(one: Pod, other: Pod, *, same_node: bool) -> bool:
+    if same_node and one.spec.host_ports and other.spec.host_ports:
+        return True
+    return any(
+        selects(term.selector, repelled.labels)
+        for repelling, repelled in ((one, other), (other, one))
+        for term in repelling.spec.anti_affinity
+    )
 
 
 def subject_to_other_pods(cluster: Cluster, placed: list[PodState]) -> set[str]:

@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 # Stale will do: no fact is logged from it, and a call with an old version fails and reads the pod.
 _WITHOUT_NODE = Scope(fields="spec.nodeName=", cached=True)
 _CATCH_UP_PATIENCE_S = 10
+# A webhook of its namespace can hold the write for 30 s.
+_PROBE_PATIENCE_S = 2
 
 
 class PodFeed(KubeFeed[Pod]):
@@ -64,7 +66,9 @@ class PodFeed(KubeFeed[Pod]):
             return None
         try:
             probe = await self._find_probe()
-            if probe is None or not (echo := await self._unbound.touch(probe)):
+            async with asyncio.timeout(_PROBE_PATIENCE_S):
+                echo = await self._unbound.touch(probe.thing()) if probe else ""
+            if not echo:
                 return None
             async with asyncio.timeout(_CATCH_UP_PATIENCE_S):
                 return await self._changes_until(version, echo)

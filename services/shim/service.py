@@ -3,29 +3,28 @@
 import asyncio
 import functools
 import logging
-import math
 from typing import Any
 
 from wakeline.events.base import SHIM
-from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.selectors import Selector
 from wakeline.services.kube.feed import KubeFeed
-from wakeline.services.kube.interface import NODES, Kube, KubeError
+from wakeline.services.kube.interface import NODES, Kube
 from wakeline.services.kube.mirrors import NodeMirror, PodMirror
 from wakeline.services.kube.placement_kinds import placement_kinds
 from wakeline.services.kube.reading.nodes import read_node
 from wakeline.services.kube.reading.pods import PodReader
-from wakeline.services.runtime.backoff import Backoff, Complaint
 from wakeline.services.runtime.sync import Kind, synchronize
 from wakeline.services.runtime.writer import Writer
 from wakeline.services.shim.announcer import Announcer
 from wakeline.services.shim.batch import batch_kinds
-from wakeline.services.shim.binder import CONCURRENT_BINDS, Binder
+from wakeline.services.shim.binder import Binder
 from wakeline.services.shim.evictor import carry_out_evictions
 from wakeline.services.shim.pod_feed import PodFeed
+from wakeline.services.shim.settler import Settler, Unsettled
 from wakeline.services.shim.unbound import UnboundPods
 
 logger = logging.getLogger(__name__)
+_WARN_EVERY_S = 60
 
 
 class Shim:
@@ -48,17 +47,19 @@ class Shim:
         self._reader = PodReader(scheduler_name)
         self._pool = pool
         self._scope = resume_scope and f"{resume_scope} {scheduler_name}"
-        self._unsettled: dict[str, Pod] = {}
+        self._unsettled: Unsettled = {}
         self._last_term = ""
+
+    async def ping(self) -> None:
+        await self._kube.ping()
 
     async def lead(self, writer: Writer) -> None:
         kube, state = self._kube, writer.state
         unbound = UnboundPods(kube, writer.clock.new_id)
-        in_flight = self._binds_in_flight(writer)
+        settler = Settler(writer, unbound, self._unsettled, self._last_term)
         self._last_term = writer.term.id
-        settle = functools.partial(self._settle, unbound, in_flight)
         nodes = KubeFeed(kube, NODES, functools.partial(read_node, pool=self._pool))
-        pods = PodFeed(kube, self._reader, unbound, settle, self._scope)
+        pods = PodFeed(kube, self._reader, unbound, settler.revoke_or_log, self._scope)
         kinds: list[Kind[Any]] = [
             Kind("nodes", nodes, NodeMirror(state)),
             Kind("pods", pods, PodMirror(state)),
@@ -69,37 +70,19 @@ class Shim:
         binder = Binder(kube, writer, unbound, self._unsettled, announcer.bound)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(synchronize(writer, kinds))
-            await writer.until(lambda: state.writers.in_sync(SHIM))
+            await writer.until(lambda: state.writers.sees(SHIM))
             tasks.create_task(binder.run())
-            tasks.create_task(announcer.run(lambda: binder.calls_wanted))
+            tasks.create_task(announcer.run(binder.is_busy))
             tasks.create_task(carry_out_evictions(kube, writer))
+            tasks.create_task(settler.run())
+            tasks.create_task(_warn_of_rivals(writer))
 
-    def _binds_in_flight(self, writer: Writer) -> list[Pod]:
-        """In a new era or log, no placement holds the room for the binds that were under way."""
-        if previous := writer.previous:
-            term = previous.writers.terms.current.get(SHIM)
-            # This process knows which binds it sent itself, but not which its forerunner did.
-            ours_since = term.claimed_at if term and term.id == self._last_term else math.inf
-            for uid, pod in previous.cluster.placed.items():
-                if pod.placed_at < ours_since:
-                    self._unsettled[uid] = pod.fact
-        return list(self._unsettled.values())
 
-    async def _settle(self, unbound: UnboundPods, pods: list[Pod]) -> None:
-        complaint = Complaint(logger, "Revoking binds from before this term")
-
-        async def revoke_each() -> None:
-            backoff = Backoff()
-            while pods:
-                pod = pods.pop()
-                try:
-                    await unbound.touch(pod)
-                    self._unsettled.pop(pod.uid, None)
-                except KubeError as fault:
-                    pods.append(pod)
-                    complaint.report(f"pod {pod.namespace}/{pod.name}: {fault}")
-                    await backoff.wait(fault.retry_after_s)
-
-        async with asyncio.TaskGroup() as tasks:
-            for _ in range(min(len(pods), CONCURRENT_BINDS)):
-                tasks.create_task(revoke_each())
+async def _warn_of_rivals(writer: Writer) -> None:
+    rivals = writer.state.rivals
+    while True:
+        known = rivals.last
+        await writer.until(lambda: rivals.last is not known)  # noqa: B023
+        if rivals.last:
+            logger.warning("%s.", rivals.last.warning())
+        await asyncio.sleep(_WARN_EVERY_S)

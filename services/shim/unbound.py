@@ -8,6 +8,7 @@ from collections.abc import Callable
 import orjson
 from msgspec import Struct
 
+from wakeline.events.base import Thing
 from wakeline.events.facts.pods import Pod
 from wakeline.services.kube.interface import PODS, Conflict, Kube, NotFound
 from wakeline.services.kube.reading.common import Condition
@@ -24,11 +25,15 @@ class Unbound(Struct, frozen=True, gc=False):
     version: str
     touched: bool
     scheduled: Condition | None
+    nominated: str
 
     @classmethod
     def of(cls, pod: ApiPod) -> "Unbound":
         touched = TOUCHED in (pod.metadata.annotations or ())
-        return cls(pod.metadata.resource_version, touched, pod.status.condition("PodScheduled"))
+        scheduled = pod.status.condition("PodScheduled")
+        return cls(
+            pod.metadata.resource_version, touched, scheduled, pod.status.nominated_node_name
+        )
 
 
 class UnboundPods:
@@ -39,14 +44,14 @@ class UnboundPods:
 
     async def latest(self, pod: Pod) -> Unbound | None:
         """As last seen, or else as Kubernetes shows it now. None if it is bound or gone."""
-        return self.seen.get(pod.uid) or await self._read(pod)
+        return self.seen.get(pod.uid) or await self._read(pod.thing())
 
     def doubt(self, uid: str, used: Unbound) -> None:
         """A call with this version failed, so the next must read the pod, unless news has come."""
         if self.seen.get(uid) is used:
             del self.seen[uid]
 
-    async def touch(self, pod: Pod) -> str:
+    async def touch(self, pod: Thing) -> str:
         """Make every bind that was prepared so far fail, and return the pod's new version.
 
         The empty string means that it is too late: the pod is bound or gone.
@@ -70,7 +75,7 @@ class UnboundPods:
             return str(touched["metadata"]["resourceVersion"])
         return ""
 
-    async def _read(self, pod: Pod) -> Unbound | None:
+    async def _read(self, pod: Thing) -> Unbound | None:
         try:
             found = decode_pod(orjson.dumps(await self._kube.get(PODS, pod.namespace, pod.name)))
         except NotFound:

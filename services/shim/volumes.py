@@ -10,7 +10,13 @@ from collections.abc import Callable
 from wakeline.events.facts.storage import Volume, VolumeClaim
 from wakeline.events.position import Position
 from wakeline.projections.pods import PodState
-from wakeline.projections.volume_plans import VolumePlan, claim_obstacle, claims_of, unbound_claims
+from wakeline.projections.volume_plans import (
+    VolumePlan,
+    claim_obstacle,
+    claims_of,
+    unbound_claims,
+    volume_kinds,
+)
 from wakeline.projections.volume_stock import reaches
 from wakeline.services.kube.interface import Json, Kube, Resource
 from wakeline.services.kube.reading.storage import CLAIMS, SELECTED_NODE, VOLUMES
@@ -64,7 +70,7 @@ class _Preparation:
         loop, writer = asyncio.get_running_loop(), self._writer
         deadline_s = loop.time() + PATIENCE_S
         while True:
-            await writer.until(lambda: writer.current and writer.state.writers.in_sync(writer.name))
+            await writer.until(self._can_see)
             await writer.until(self._volumes_are_known, _LOOK_AGAIN_S)
             seen = self._watched()
             if objection := self._objection():
@@ -81,6 +87,10 @@ class _Preparation:
                 if not self._is_under_way(claim) and (objection := await self._ask(claim)):
                     return objection
             await self._until_other_than(seen)
+
+    def _can_see(self) -> bool:
+        kinds = volume_kinds(self._storage, self._pod.fact) if self._stands() else ()
+        return self._writer.current and self._state.writers.sees(self._writer.name, *kinds)
 
     async def _until_other_than(self, seen: object) -> None:
         await self._writer.until(lambda: self._watched() != seen, _LOOK_AGAIN_S)

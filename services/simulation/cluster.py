@@ -196,6 +196,9 @@ class SimulatedCluster:
         await self._arrive("evict", PODS)
         self.direct.evict(namespace, name, uid)
 
+    async def ping(self) -> None:
+        """It always answers."""
+
     async def close(self) -> None:
         """The cluster outlives its clients."""
 

@@ -17,6 +17,10 @@ from wakeline.services.simulation.world import World
 logger = logging.getLogger(__name__)
 
 _LONGEST_OUTAGE_S = 6
+_SIDE_KINDS = (
+    *("namespaces", "persistentvolumeclaims", "csistoragecapacities", "poddisruptionbudgets"),
+    *("podgroups", "workersets", "pipelines"),
+)
 _NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
 
 
@@ -27,6 +31,7 @@ class Faults:
         *("crash", "crash_at_write", "stop", "pause", "partition", "clock_jump"),
         *("bad_log_link", "bad_kube_link", "broken_watches", "expired_watches", "node_flap"),
         *("wiped_log", "rolled_back_log", "new_era", "damaged_snapshot", "held_call"),
+        *("dead_webhook", "forbidden_kind"),
     )
 
     def __init__(self, world: World, chance: random.Random) -> None:
@@ -113,6 +118,18 @@ class Faults:
         network.kube = replace(network.kube, **rates)
         return f"calls to Kubernetes meet {rates}"
 
+    def dead_webhook(self) -> str:
+        webhooks = self._world.network.dead_webhooks
+        webhooks["default"] = self._chance.choice([0.01, 3])
+        mended = self._mend_later(lambda: webhooks.pop("default", None))
+        return f"binds and status writes fail in a webhook {mended}"
+
+    def forbidden_kind(self) -> str:
+        forbidden, plural = self._world.network.forbidden, self._chance.choice(_SIDE_KINDS)
+        forbidden.add(plural)
+        self._world.cluster.break_watches()
+        return f"{plural} cannot be read {self._mend_later(lambda: forbidden.discard(plural))}"
+
     def broken_watches(self) -> str:
         if self._flip():
             self._world.cluster.end_watches()
@@ -190,6 +207,7 @@ class Faults:
             lambda: self.pause(sender),
             lambda: self.node_flap(call.node),
             lambda: self._make_again(call),
+            lambda: f"{self.dead_webhook()}, and {self.new_era()}",
             self._chance.choice([self.wiped_log, self.rolled_back_log, self.new_era]),
         ]
         for strike in self._chance.sample(strikes, 0 if self._ended else 2):

@@ -12,6 +12,7 @@ from wakeline.services.kube.interface import (
     Change,
     Json,
     Page,
+    Refused,
     Resource,
     Scope,
     Throttled,
@@ -35,7 +36,7 @@ class KubePort:
     async def list_pages(
         self, resource: Resource, scope: Scope = EVERYTHING
     ) -> AsyncGenerator[Page, None]:
-        await self._reach()
+        await self._reach_kind(resource)
         async with aclosing(self._cluster.list_pages(resource, scope)) as pages:
             async for page in pages:
                 await self._link.reach("kube", _no_answer)
@@ -44,7 +45,7 @@ class KubePort:
     async def watch(
         self, resource: Resource, version: str, scope: Scope = EVERYTHING
     ) -> AsyncGenerator[list[Change], None]:
-        await self._reach()
+        await self._reach_kind(resource)
         async with aclosing(self._cluster.watch(resource, version, scope)) as batches:
             async for changes in batches:
                 if delay_s := self._network.travel_s(self._network.kube):
@@ -106,6 +107,9 @@ class KubePort:
         call = self._call("evict", PODS, namespace, name, uid)
         await self._write(call, lambda: self._api.evict(namespace, name, uid))
 
+    async def ping(self) -> None:
+        await self._link.reach("kube", _no_answer)
+
     async def close(self) -> None:
         """The cluster outlives its clients."""
 
@@ -119,7 +123,17 @@ class KubePort:
         await self._link.reach("kube", _no_answer)
         self._throttle()
 
+    async def _reach_kind(self, resource: Resource) -> None:
+        await self._reach()
+        if resource.plural in self._network.forbidden:
+            raise Refused(f"Permission refused: cannot list {resource.plural}.", 403, "Forbidden")
+
     async def _write(self, call: Call, effect: Callable[[], Result]) -> Result:
+        hang_s = self._network.dead_webhooks.get(call.namespace)
+        if hang_s is not None and call.target == PODS.plural and call.verb in ("bind", "patch"):
+            await asyncio.sleep(hang_s)
+            raise Unavailable("The API server failed with status 500: a webhook is down.", 500)
+
         def counted() -> Result:
             self._cluster.calls[call.verb, call.target] += 1
             self._throttle()

@@ -61,13 +61,19 @@ class Era:
     pods: dict[str, LoggedPod] = field(default_factory=dict)
     applications: dict[str, Place] = field(default_factory=dict)
     applications_removed: dict[str, Place] = field(default_factory=dict)
-    syncing: dict[str, set[str]] = field(default_factory=dict)
-    # Each writer's times of going in and out of sync.
-    sync_changes: dict[str, list[tuple[Place, bool]]] = field(default_factory=dict)
+    # By writer, each time that its open syncs changed. None means that it has started none.
+    open_syncs: dict[str, list[tuple[Place, frozenset[str] | None]]] = field(default_factory=dict)
+    # When each writer first completed the sync of each kind.
+    first_synced: dict[tuple[str, str], Place] = field(default_factory=dict)
+    # The binds that a shim has said could still land, by pod UID and node.
+    doubts: dict[tuple[str, str], Place] = field(default_factory=dict)
 
-    def in_sync(self, writer: str, at: Place = NEVER) -> bool:
-        changes = reversed(self.sync_changes.get(writer, ()))
-        return next((in_sync for since, in_sync in changes if since <= at), False)
+    def unsynced(self, writer: str, at: Place = NEVER) -> frozenset[str] | None:
+        changes = reversed(self.open_syncs.get(writer, ()))
+        return next((kinds for since, kinds in changes if since <= at), None)
+
+    def in_sync(self, writer: str) -> bool:
+        return self.unsynced(writer) == frozenset()
 
 
 class Ledger:
@@ -97,6 +103,8 @@ class Ledger:
                 self._application_event(verb, event, at)
             elif subject in ("term", "sync"):
                 self._writer_event(verb, event, record, at)
+            elif subject == "info":
+                self._doubt_event(verb, event, at)
         return record if counts else None
 
     def usage(self) -> dict[str, dict[str, int]]:
@@ -178,18 +186,27 @@ class Ledger:
 
     def _writer_event(self, verb: str, event: Json, record: Json, at: Place) -> None:
         era, writer = self.era, record["writer"]
-        syncing = era.syncing.setdefault(writer, set())
         if verb == "cursor":
             return
+        kinds = era.unsynced(writer) or frozenset()
+        after = None
         if verb == "started":
-            syncing.add(event["kind"])
+            after = kinds | {event["kind"]}
         elif verb == "completed":
-            syncing.discard(event["kind"])
-        else:
-            syncing.clear()
-        if verb == "released":
+            after = kinds - {event["kind"]}
+            era.first_synced.setdefault((writer, event["kind"]), at)
+        elif verb == "released":
             era.terms[writer] = (record["term"], None)
-        era.sync_changes.setdefault(writer, []).append((at, verb == "completed" and not syncing))
+        era.open_syncs.setdefault(writer, []).append((at, after))
+
+    def _doubt_event(self, verb: str, event: Json, at: Place) -> None:
+        doubts = self.era.doubts
+        if verb == "bind_in_doubt":
+            doubts[event["uid"], event["node"]] = at
+        elif verb == "bind_settled":
+            self.era.doubts = {
+                key: since for key, since in doubts.items() if key[0] != event["uid"]
+            }
 
 
 def choices_in(event: Json) -> list[tuple[str, str]]:

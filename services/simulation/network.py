@@ -64,6 +64,10 @@ class Network:
         self.in_flight = 0
         # Says for how long a write is held back, if at all. Its sender gives up meanwhile.
         self.hold_s: Callable[[Call], float] = _never
+        # The namespaces whose pods' status and binding meet a webhook that is down, each with how
+        # long such a call takes to fail. And the kinds that nobody may list or watch, by plural.
+        self.dead_webhooks: dict[str, float] = {}
+        self.forbidden: set[str] = set()
         self.loop = asyncio.get_running_loop()
 
     def calm(self) -> None:

@@ -110,7 +110,11 @@ def _writers(state: State) -> Iterator[Metric]:
     terms = {name: writers.terms.current[name] for name in names[:MOST_WRITERS]}
     claims = {name: sequence_of(term.claimed_at) for name, term in terms.items()}
     starts = {name: term.claimed_ms / 1000 for name, term in terms.items()}
-    synced = {name: writers.in_sync(name) for name in terms if role_of(name) in _SYNCING_ROLES}
+    synced = {
+        name: writers.in_sync(name) and not term.cut_off
+        for name, term in terms.items()
+        if role_of(name) in _SYNCING_ROLES
+    }
     brake = {stops: writers.brake.stops == stops for stops in ("evictions", "all")}
     yield _by("term", "The record that began the writer's term.", ["writer"], claims)
     yield _by("term_start_time_seconds", "When that term began.", ["writer"], starts)
@@ -139,6 +143,12 @@ def _work(state: State) -> Iterator[Metric]:
     waiting = {"Held": 0, "Undecided": 0} | dict(reasons.most_common(MOST_REASONS))
     yield _by("waiting_pods", "Wakeline's pods that have no node.", ["reason"], waiting)
     yield _one("placed_pods", "Pods that are placed and not yet bound.", len(cluster.placed))
+    yield _one("binds_in_doubt", "Pods with an unrevoked old bind.", len(state.doubts.by_pod))
+    yield CounterMetricFamily(
+        "wakeline_foreign_binds",
+        "Pods that name Wakeline and that something else bound, in this era.",
+        state.rivals.last.count if state.rivals.last else 0,
+    )
     yield _one("pods", "Pods in the cluster.", len(cluster.pods))
     yield _one("nodes", "Nodes in the cluster.", len(cluster.nodes))
     yield _one("waiting_models", "Models that lack a server.", len(state.models.waits))

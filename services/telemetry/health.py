@@ -54,8 +54,13 @@ def _check_role(leadership: Leadership, writers: Writers) -> Check:
     # The scheduler syncs nothing, and restarting it would not bring back what it waits for.
     if name == SCHEDULER:
         return Check(name, True, "leads")
+    if behind := writers.open_syncs(name):
+        kinds = "; ".join(f"{kind} ({sync.reason})" for kind, sync in behind.items())
+        # A kind that only some work needs must not hold up a rollout, which may be what mends it.
+        works = writers.sees(name) and not writer.term.cut_off
+        return Check(name, works, f"leads, but has yet to sync {kinds}")
+    if cause := writer.term.cut_off:
+        return Check(name, False, f"leads, but is cut off from Kubernetes: {cause}")
     if writers.in_sync(name):
         return Check(name, True, "leads, and is in sync")
-    syncs = writers.syncs.get(name, {})
-    behind = [f"{kind} ({sync.reason})" for kind, sync in syncs.items() if not sync.completed_at]
-    return Check(name, False, f"leads, but has yet to sync {'; '.join(behind)}".rstrip())
+    return Check(name, False, "leads, but has yet to sync")

@@ -14,7 +14,7 @@ from support.services import WAKELINE, Services, environment
 from support.transcript import Transcript, application_declared, names, node_seen, pod_seen
 from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.types.cluster import PodObserved, PodRemoved, PodStatusChanged
-from wakeline.events.types.lifecycle import BrakeSet, EraStarted, SyncStarted
+from wakeline.events.types.lifecycle import BrakeSet, EraStarted, SyncCompleted, SyncStarted
 from wakeline.events.types.workers import DeleteExpected
 from wakeline.services.cli.main import main
 from wakeline.services.controller.queues import queue_config_map
@@ -83,12 +83,12 @@ def test_status(wakeline):
 def test_each_reason_why_nothing_is_scheduled_is_given_until_it_ends():
     log = Transcript()
     log.claim("scheduler", "a")
-    log.say("shim", SyncStarted("all", "nodes is forbidden"))
+    log.say("shim", SyncStarted("nodes", "nodes is forbidden"))
     assert [each.partition(".")[0] for each in blockers(log.state)] == [
-        "The shim is not in sync with Kubernetes: it is still syncing all (nodes is forbidden)",
+        "The shim is not in sync with Kubernetes: it is still syncing nodes (nodes is forbidden)",
         "No controller has synced in this era, so applications and queues are not known",
     ]
-    log.sync("shim")
+    log.say("shim", SyncCompleted("nodes"))
     log.sync("controller")
     assert blockers(log.state) == []
     [silent] = blockers(log.state, heard_terms={"a"})

@@ -8,6 +8,7 @@ from wakeline.events.position import format_position
 from wakeline.events.types.evictions import BudgetObserved
 from wakeline.events.types.gangs import PodGroupObserved
 from wakeline.events.types.placements import PlacementRevoked
+from wakeline.projections.remnant import Remnant
 from wakeline.services.kube.reading.membership import read_membership
 from wakeline.services.scheduler.handover import Handover
 
@@ -304,10 +305,10 @@ def test_reservations_are_said_again_where_they_still_hold():
     old.run()
     new.pod("driver", on="n0", **in_task_group("spark", "driver", SPARK))
     new.pod("foreign", on="n0", scheduler="other")
-    [event] = Handover(old.state).events(new.state, new.now_ms)
+    [event] = Handover(Remnant.of(old.state)).events(new.state, new.now_ms)
     assert [(room.group, room.count) for room in event.rooms] == [("executor", 2)]
-    assert Handover(old.state).events(new.state, event.until_ms) == []
-    assert Handover(old.state).events(Stage(4).state, new.now_ms) == []
+    assert Handover(Remnant.of(old.state)).events(new.state, event.until_ms) == []
+    assert Handover(Remnant.of(old.state)).events(Stage(4).state, new.now_ms) == []
 
 
 @pytest.mark.parametrize(

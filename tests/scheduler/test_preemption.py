@@ -10,6 +10,7 @@ from wakeline.events.position import format_position
 from wakeline.events.types.cluster import ApplicationRemoved
 from wakeline.events.types.evictions import BudgetObserved, EvictionRefused
 from wakeline.events.types.lifecycle import BrakeSet
+from wakeline.projections.remnant import Remnant
 from wakeline.services.scheduler.handover import Handover
 from wakeline.services.scheduler.planner import Planner
 
@@ -277,7 +278,7 @@ def test_an_order_is_carried_into_a_new_era():
     for stage in (old, new):
         stage.pod("high", 2, priority=5)
     old.run()
-    new.fold(*Handover(old.state).events(new.state, new.now_ms))
+    new.fold(*Handover(Remnant.of(old.state)).events(new.state, new.now_ms))
     assert new.victims() == ["low1"]
     assert of_type(new.run(), "eviction.ordered") == []
 

@@ -57,6 +57,9 @@ def _print_status(status: Status) -> None:
         say("Nothing is being scheduled:")
         for blocker in status.blockers:
             say(f"  {blocker}")
+    for warning in status.warnings:
+        say()
+        say(f"Warning: {warning}")
     if status.brake.stops != "none":
         say()
         reason = f": {status.brake.reason}" if status.brake.reason else "."

@@ -37,7 +37,7 @@ class Context:
     def may_write(self) -> bool:
         writer = self.writer
         sees = writer.at_head and not writer.stalled and writer.can_trust(SHIM)
-        return sees and writer.state.writers.in_sync(CONTROLLER)
+        return sees and writer.state.writers.sees(CONTROLLER, WORKER_SETS.plural)
 
     def braked(self) -> bool:
         return self.writer.state.writers.brake.stops == "all"

@@ -24,10 +24,10 @@ class Fleet:
         self._running: dict[str, tuple[WorkerSet, asyncio.Task[None]]] = {}
         previous = context.writer.previous
         # If the sets are there, an earlier term has already said all this again.
-        known = previous.workers.progress if previous and not self._state.workers.sets else {}
+        known = previous.worker_sets if previous and not self._state.workers.sets else []
         self._carried: list[Expectation] = [
             replace(expected, causes=())
-            for progress in known.values()
+            for progress in known
             for expected in (*progress.creates.values(), *progress.deletes.values())
         ]
 

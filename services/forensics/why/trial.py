@@ -16,6 +16,7 @@ from wakeline.projections.gangs import HOLDING, STARTED
 from wakeline.projections.nodes import NodeState, add_amounts
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
+from wakeline.services.scheduler.expected import Expected, expected_pods
 from wakeline.services.scheduler.fit.fitter import Fitter
 from wakeline.services.scheduler.policy import order_of
 from wakeline.services.scheduler.roster import Roster, gang_id_of
@@ -81,6 +82,9 @@ def trial_for(state: State, pod: PodState, new_nodes: Sequence[Node] = ()) -> It
         added = {node.name: NodeState(node, START, START) for node in new_nodes}
         state.cluster.nodes = state.cluster.nodes | added
     trial = Trial(state, kept)
+    for each in _expected_ahead_of(state, pod.fact):
+        if each.has_rules_with(pod.fact):
+            trial.fitter.assume(each.without_requests(), each.node)
     try:
         yield trial
     finally:
@@ -93,10 +97,20 @@ def twin_of(node: Node, number: int) -> Node:
     return replace(node, uid=name, name=name, labels=node.labels | {HOSTNAME: name})
 
 
+def _expected_ahead_of(state: State, pod: Pod) -> list[Expected]:
+    expected = expected_pods(state, state.cluster.pending.values()) if pod.spec.managed else []
+    return [
+        each
+        for each in expected
+        if each.pod.uid != pod.uid and (each.priority is None or pod.spec.priority <= each.priority)
+    ]
+
+
 def _kept_from(state: State, pod: PodState) -> Iterator[tuple[Thing, Room]]:
     fact = pod.fact
     if not fact.spec.managed:
         return
+    yield from ((each.pod.thing(), each.room) for each in _expected_ahead_of(state, fact))
     own, roster = gang_id_of(fact), Roster(state)
     for id, record in state.gangs.by_id.items():
         gang = roster.get(id) if record.phase == HOLDING else None

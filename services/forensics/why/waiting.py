@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from wakeline.events.base import RECORDER, Thing
+from wakeline.events.base import RECORDER, SHIM, Thing
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.events.features import unchecked
@@ -14,8 +14,14 @@ from wakeline.services.forensics.why.quota import explain_quota
 from wakeline.services.forensics.why.room import explain_room
 from wakeline.services.forensics.words import counted, listed
 from wakeline.services.scheduler.gang_placing import largest_first
-from wakeline.services.scheduler.obstacles import awaited_upgrade
+from wakeline.services.scheduler.obstacles import BIND_IN_DOUBT, awaited_upgrade
 from wakeline.services.scheduler.roster import Roster, gang_id_of, group_of
+from wakeline.services.scheduler.unsynced import BUDGETS, NOT_IN_SYNC
+
+_REMEDIES = {
+    NOT_IN_SYNC: "let Wakeline list and watch {kind}. `wakeline status` shows the fault",
+    BIND_IN_DOUBT: "mend what blocks writes to its status, such as a webhook, or delete it",
+}
 
 
 async def explain_wait(case: Case, state: State, pod: PodState) -> str:
@@ -26,6 +32,11 @@ async def explain_wait(case: Case, state: State, pod: PodState) -> str:
         case.find(f"nothing is being scheduled. {blocker}")
     if stopped and state.writers.brake.stops == "all":
         await case.cite_at(state.writers.brake_at)
+    if pod.wait and pod.wait.code in _REMEDIES:
+        case.advise(_REMEDIES[pod.wait.code].format(**pod.wait.details))
+        return pod.wait.message
+    if managed and not stopped and BUDGETS in state.writers.open_syncs(SHIM):
+        case.find("nothing is evicted for any pod while the shim cannot read disruption budgets")
     if await _is_preempting(case, state, pod):
         return "other pods are being evicted for it"
     pods = await _must_start_with(case, state, pod)

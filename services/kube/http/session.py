@@ -10,10 +10,12 @@ from msgspec import Struct
 from wakeline.events.errors import InputError
 from wakeline.services.kube.credentials import Credentials, SignIn
 from wakeline.services.kube.failures import failure_of
+from wakeline.services.kube.fair_slots import FairSlots
 from wakeline.services.kube.http.link import Link
 from wakeline.services.kube.http.route import Route
 from wakeline.services.kube.interface import KubeError
 from wakeline.services.kube.kubeconfig import Access
+from wakeline.services.kube.paths import namespace_in
 
 _HEADERS = "Accept: application/json\r\nAccept-Encoding: identity\r\nUser-Agent: wakeline\r\n"
 # Load balancers drop a quiet connection without a word.
@@ -21,7 +23,7 @@ _LONGEST_IDLE_S = 15
 
 
 class Limits(Struct, frozen=True):
-    connections: int = 128
+    connections: int = 256
     page_items: int = 2000
     connect_s: float = 10
     answer_s: float = 30
@@ -52,7 +54,7 @@ class Session:
         self._limits = limits
         self._call_gap_s = 1 / rate_limit if rate_limit else 0
         self._next_call_at_s = -math.inf
-        self._turns = asyncio.Semaphore(limits.connections)
+        self._slots = FairSlots(limits.connections)
         self._idle: deque[Link] = deque()
         # Each open link, with the TLS context that it has signed in with.
         self._tls_of: dict[Link, ssl.SSLContext] = {}
@@ -60,8 +62,11 @@ class Session:
     async def call(self, request: Request) -> bytes:
         if self._call_gap_s:
             await self._keep_to_rate()
-        async with self._turns:
-            return await self._read(await self.open(request))
+        async with self._slots.slot((request.method, namespace_in(request.path))):
+            return await self.call_at_once(request)
+
+    async def call_at_once(self, request: Request) -> bytes:
+        return await self._read(await self.open(request))
 
     async def open(self, request: Request) -> Link:
         """A reply with its body unread, which waits for no call. `release` it when done."""

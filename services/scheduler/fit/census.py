@@ -12,6 +12,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from wakeline.events.facts.pods import HostPort, Pod
+from wakeline.events.facts.selectors import Selector
 from wakeline.projections.state import State
 from wakeline.services.scheduler.fit.grid import Grid, Mask
 from wakeline.services.scheduler.fit.needs import Matcher, NeedsCache, Term
@@ -91,6 +92,10 @@ class Census:
         self.pretended.clear()
         for uid in uids:
             self._put(uid, self.folded(uid))
+
+    def look_at(self, selector: Selector) -> None:
+        if not all(test.key in self.label_keys for test in selector):
+            self.label_keys |= {test.key for test in selector}
 
     def move_to(self, grid: Grid) -> None:
         self._grid = grid
@@ -252,10 +257,8 @@ class Census:
     def _count_term(self, index: SelectorIndex[Term], term: Term, node: str, count: int) -> None:
         tally = index.tallies.get(term)
         if tally is None:
-            selector = term.matcher.selector or ()
             tally = index.add(term, term.matcher)
-            if not all(test.key in self.label_keys for test in selector):
-                self.label_keys |= {test.key for test in selector}
+            self.look_at(term.matcher.selector or ())
         tally.add(node, count)
         if not tally.by_node:
             index.remove(term)

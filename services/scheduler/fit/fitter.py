@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.selectors import selects
 from wakeline.events.facts.waits import Wait
+from wakeline.projections.namespaces import NAME_LABEL
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.projections.volume_plans import claim_obstacle
@@ -90,6 +92,11 @@ class Fitter:
         seen = [each for each in pod.labels.items() if each[0] in own or each[0] in others]
         return needs.key, owner, *sorted(seen)
 
+    def tell_apart_for(self, pod: Pod) -> None:
+        """Make shapes differ by the labels that a pod repels, before it is assumed anywhere."""
+        for term in pod.spec.anti_affinity:
+            self._census.look_at(term.selector or ())
+
     @property
     def shapes_revision(self) -> int:
         """Moves when a resident's term looks at a label key that none has looked at before."""
@@ -147,6 +154,14 @@ class Fitter:
                 usable &= ~refused
         names = self._grid.names
         return [names[row] for row in np.flatnonzero(usable).tolist()]
+
+    def depends_on_namespace_labels(self, pod: Pod) -> bool:
+        """Whether a required term, its own or a resident's about it, selects namespaces."""
+        needs, residents = self._needs.of(pod), self._census.repelling.candidates(pod)
+        terms = [*needs.affinity, *needs.anti_affinity]
+        terms += [term for term, _ in residents if selects(term.matcher.selector, pod.labels)]
+        tests = (test for term in terms for test in term.matcher.namespace_selector or ())
+        return any(test.key != NAME_LABEL for test in tests)
 
     def assume(self, pod: Pod, node: str) -> None:
         """Answer as if the pod were on that node. It need not be in the state."""

@@ -31,7 +31,11 @@ async def place_models(writer: Writer) -> None:
     def may_decide() -> bool:
         if not (models.servers or models.of_model or models.models):
             return False
-        return writer.at_head and writers.has_synced(CONTROLLER) and writers.brake.stops != "all"
+        return (
+            writer.at_head
+            and writers.has_synced(CONTROLLER, "models")
+            and writers.brake.stops != "all"
+        )
 
     while True:
         await writer.until(may_decide)

@@ -21,7 +21,7 @@ from wakeline.services.simulation.arithmetic import (
     uid_of,
 )
 from wakeline.services.simulation.checker import Appended, Checker, Rule, Violation
-from wakeline.services.simulation.ledger import Place, Placement, larger
+from wakeline.services.simulation.ledger import NEVER, Place, Placement, larger
 from wakeline.services.simulation.loop import Process
 from wakeline.services.simulation.network import Call
 from wakeline.services.simulation.store import Write
@@ -35,6 +35,8 @@ class Binds(Rule):
     def __init__(self, checker: Checker) -> None:
         super().__init__(checker)
         self._bound_by_placement: set[str] = set()
+        # When the log said that each was in doubt. From then on its room had to be left free.
+        self._landed_in_doubt: dict[str, Place] = {}
         self._last_nodes: dict[str, Json] = {}
         # For each forgotten placement, the shims that have completed a sync since.
         self._settled: dict[tuple[str, str], list[Process | None]] = {}
@@ -66,6 +68,9 @@ class Binds(Rule):
         logged = self.checker.ledger.era.pods.get(uid)
         if logged and logged.placement and logged.placement.node == node:
             return logged.placement
+        if doubted_at := self.checker.ledger.era.doubts.get((uid, node)):
+            self._landed_in_doubt[uid] = doubted_at
+            return None
         if call.sender not in self._settled.get((uid, node), [call.sender]):
             return None
         raise Violation(
@@ -80,6 +85,7 @@ class Binds(Rule):
             for uid, other in self.checker.pods.items()
             if node_of(other) and not is_finished(other) and uid != uid_of(pod)
             if uid in self._bound_by_placement
+            or self._landed_in_doubt.get(uid, NEVER) <= known_by
             or (uid in logged and logged[uid].bound_at <= known_by)
         ]
 

@@ -1,8 +1,11 @@
 """Only one term's records count, and nobody decides blind."""
 
+from collections.abc import Iterator
+
 from wakeline.events.terms import Ignored
+from wakeline.services.kube.interface import Json
 from wakeline.services.simulation.checker import Appended, Checker, Rule, Violation
-from wakeline.services.simulation.ledger import place_of
+from wakeline.services.simulation.ledger import NEVER, choices_in, place_of
 from wakeline.services.simulation.loop import Process
 
 
@@ -29,16 +32,25 @@ class Fencing(Rule):
 
 
 class NobodyActsBlind(Rule):
-    """A placement rests on a state in which the shim was in sync and the controller had been."""
+    """A placement rests on a state in which the kinds that its pods need were in sync."""
 
     def on_record(self, appended: Appended) -> None:
         era = self.checker.ledger.era
         for event in self.checker.placements_in(appended):
             seen = place_of(event["seen"])
-            if not era.in_sync("shim", seen):
+            pods = (self.checker.pods.get(uid) for uid, _ in choices_in(event))
+            needed = {"nodes", "pods"}.union(*(_kinds_for(pod) for pod in pods if pod))
+            unsynced = era.unsynced("shim", seen)
+            if unsynced is None or unsynced & needed:
                 raise Violation(f"a placement rests on {event['seen']}, with the shim out of sync")
-            changes = era.sync_changes.get("controller", ())
-            if not any(in_sync and since <= seen for since, in_sync in changes):
+            if era.first_synced.get(("controller", "queues"), NEVER) > seen:
                 raise Violation(
                     f"a placement rests on {event['seen']}, before the controller's sync"
                 )
+
+
+def _kinds_for(pod: Json) -> Iterator[str]:
+    if any("persistentVolumeClaim" in volume for volume in pod["spec"].get("volumes", ())):
+        yield from ("persistentvolumeclaims", "persistentvolumes")
+    if "scheduling.x-k8s.io/pod-group" in pod["metadata"].get("labels", {}):
+        yield "podgroups.scheduling.x-k8s.io"

@@ -1,0 +1,66 @@
+"""Binds from an earlier era or log that could still land, though no placement stands for them."""
+
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Struct
+
+from wakeline.events.base import SHIM
+from wakeline.events.features import BINDS_IN_DOUBT
+from wakeline.events.position import Position
+from wakeline.events.stamp import Stamp
+from wakeline.events.types.lifecycle import TermClaimed
+from wakeline.events.types.placements import BindInDoubt, BindSettled
+from wakeline.projections.base import Projection, folds
+from wakeline.projections.cluster import Cluster
+from wakeline.projections.pods import PodState
+
+
+class Doubt(Struct, frozen=True, gc=False):
+    event: BindInDoubt
+    position: Position
+
+
+class Doubts(Projection):
+    """Their room is no part of a node's usage, which every release must sum alike."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        # By pod UID, and then by node.
+        self.by_pod: dict[str, dict[str, Doubt]] = {}
+
+    def __iter__(self) -> Iterator[Doubt]:
+        return (doubt for by_node in self.by_pod.values() for doubt in by_node.values())
+
+    def needing_room(self) -> Iterator[tuple[PodState, Doubt]]:
+        for doubt in self:
+            pod = self._cluster.pending.get(doubt.event.uid)
+            pod = pod or self._cluster.placed.get(doubt.event.uid)
+            if pod and pod.node != doubt.event.node:
+                yield pod, doubt
+
+    @folds(BindInDoubt)
+    def _in_doubt(self, event: BindInDoubt, at: Stamp) -> None:
+        self.by_pod.setdefault(event.uid, {})[event.node] = Doubt(event, at.position)
+        self._cluster.mark_pods([event.uid])
+
+    @folds(BindSettled)
+    def _settled(self, event: BindSettled, at: Stamp) -> None:
+        if self.by_pod.pop(event.uid, None):
+            self._cluster.mark_pods([event.uid])
+
+    @folds(TermClaimed)
+    def _claimed(self, event: TermClaimed, at: Stamp) -> None:
+        # A shim that does not know of them would leave their room held for ever.
+        if at.writer == SHIM and BINDS_IN_DOUBT not in event.features:
+            self._cluster.mark_pods(list(self.by_pod))
+            self.by_pod.clear()
+
+    def save(self) -> bytes:
+        return msgspec.json.encode(self.by_pod)
+
+    def restore(self, saved: bytes) -> None:
+        self.by_pod = msgspec.json.decode(saved, type=dict[str, dict[str, Doubt]])
+
+    def content(self) -> object:
+        return {uid: sorted(by_node) for uid, by_node in self.by_pod.items()}

@@ -1,0 +1,154 @@
+"""A webhook that is down in one namespace, and binds that cannot be revoked because of it."""
+
+import pytest
+
+from support.asking import explained, played, texts
+from support.objects import container, namespace, node, pod
+from support.stories import bound, logged, story
+from wakeline.events.types.placements import BindInDoubt, BindSettled, PlacementRevoked
+from wakeline.services.forensics.status import warnings
+from wakeline.services.kube.interface import EVENTS, NAMESPACES, NODES, PODS, Conflict
+from wakeline.services.runtime import leadership
+from wakeline.services.simulation.checker import Checker
+from wakeline.services.simulation.world import World
+
+LOSSES = {
+    "an era starts": World.start_era,
+    "the log is wiped": lambda world: world.run_for(world.wipe_log() or 0),
+}
+
+
+async def with_dead_webhook(world, *namespaces, hang_s=10, cpu=4):
+    world.api.add(NODES, node("a", cpu, "1Ti", pods=5000))
+    world.start_all(standbys=True)
+    await world.settle()
+    for name in namespaces:
+        world.api.add(NAMESPACES, namespace(name))
+        world.network.dead_webhooks[name] = hang_s
+
+
+async def with_stuck_bind(world, **fields):
+    """Returns the bind of pod `stuck` to node `a`, as the API server may yet carry it out."""
+    await with_dead_webhook(world, "tenant")
+    metadata = world.api.add(PODS, pod("stuck", 3, namespace="tenant", **fields))["metadata"]
+    await world.run_for(1)
+    return "tenant", "stuck", metadata["uid"], metadata["resourceVersion"], "a"
+
+
+def wait_of(world, name):
+    return next(pod.wait for pod in world.state.cluster.pods.values() if pod.fact.name == name)
+
+
+@pytest.mark.parametrize("tenants", [1, 10])
+@story
+async def test_hanging_namespaces_delay_no_bind_condition_or_event_of_another(tenants):
+    world, names = World(1), [f"tenant{number}" for number in range(tenants)]
+    await with_dead_webhook(world, *names, cpu=400)
+    for number in range(400):
+        cpu = 500 if number < 20 and tenants == 1 else "100m"
+        world.api.add(PODS, pod(f"t{number}", cpu, namespace=names[number % tenants]))
+    await world.run_for(2)
+    world.api.add(PODS, pod("big", 500))
+    for number in range(200):
+        world.api.add(PODS, pod(f"p{number}"))
+    await world.run_for(1)
+    assert len(bound(world)) == 200
+    assert len(world.api.items(EVENTS)) == 201
+    world.network.dead_webhooks.clear()
+    await world.run_for(30)
+    assert len(bound(world)) == (580 if tenants == 1 else 600)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("lands", [True, False])
+@story
+async def test_a_bind_that_cannot_be_revoked_holds_its_room_and_nothing_else(loss, lands):
+    world = World(1)
+    checker = Checker(world)
+    bind = await with_stuck_bind(world)
+    await LOSSES[loss](world)
+    world.api.add(PODS, pod("rival", 3, priority=10))
+    world.api.add(PODS, pod("small", 1))
+    await world.run_for(5)
+    assert bound(world) == {"small"}
+    assert "room is kept for pod tenant/stuck" in wait_of(world, "rival").message
+    assert wait_of(world, "stuck").code == "BindInDoubt"
+    assert "Room is held for pod tenant/stuck" in warnings(world.state)[0]
+    world.api.delete(PODS, "default", "rival", grace_s=0)
+    world.api.add(PODS, pod("rival", 3, priority=10, preemptionPolicy="Never"))
+    await world.run_for(1)
+    if lands:
+        world.api.bind(*bind)
+    world.network.dead_webhooks.clear()
+    await world.run_for(20)
+    assert bound(world) == {"small", "stuck" if lands else "rival"}
+    assert (len(logged(world, BindSettled)), warnings(world.state)) == (1, [])
+    with pytest.raises(Conflict):
+        world.api.bind(*bind)
+    await checker.converge()
+
+
+@story
+async def test_a_bind_in_doubt_outlasts_more_eras_and_the_shim_that_sent_it():
+    world = World(1)
+    await with_stuck_bind(world)
+    for _ in range(3):
+        await world.start_era()
+        await world.run_for(40)
+        world.restart(world.leader("shim"))
+        await world.run_for(5)
+    world.api.add(PODS, pod("rival", 3))
+    await world.run_for(5)
+    assert (len(logged(world, BindInDoubt)), bound(world)) == (3, set())
+    world.api.delete(PODS, "tenant", "stuck", grace_s=0)
+    await world.run_for(1)
+    assert bound(world) == {"rival"}
+
+
+@story
+async def test_a_bind_in_doubt_keeps_its_host_port():
+    world, ports = World(1), [{"containerPort": 80, "hostPort": 80}]
+    await with_stuck_bind(world, containers=[container(ports=ports)])
+    await world.start_era()
+    world.api.add(PODS, pod("rival", containers=[container(ports=ports)]))
+    await world.run_for(5)
+    assert wait_of(world, "rival").nodes == {"HostPortInUse": 1}
+
+
+@story
+async def test_the_shim_keeps_the_room_from_a_scheduler_that_does_not_know_of_doubts(monkeypatch):
+    world = World(1)
+    await with_stuck_bind(world)
+    await world.start_era()
+    await world.run_for(5)
+    world.crash("scheduler")
+    world.crash("scheduler@2")
+    monkeypatch.setattr(leadership, "FEATURES", ())
+    monkeypatch.setattr("wakeline.services.scheduler.kept_room.expected_pods", lambda *_: [])
+    world.start("scheduler")
+    world.api.add(PODS, pod("rival", 3))
+    await world.run_for(60)
+    assert bound(world) == set()
+    assert 1 < len(logged(world, PlacementRevoked)) < 10
+
+
+@story
+async def test_a_hanging_write_to_the_pod_that_ends_a_resume_delays_a_restart_little():
+    world = World(1)
+    await with_dead_webhook(world, "tenant", hang_s=30)
+    world.api.add(PODS, pod("big", 5, namespace="tenant"))
+    await world.run_for(1)
+    world.restart(world.leader("shim"))
+    world.api.add(PODS, pod("small"))
+    await world.run_for(3)
+    assert bound(world) == {"small"}
+
+
+def test_why_names_a_bind_in_doubt():
+    async def incident(world):
+        await with_stuck_bind(world)
+        await world.start_era()
+
+    answer = explained(played(incident), "pod/tenant/stuck")
+    assert "an earlier bind to a could still land" in answer.summary
+    assert "webhook" in texts(answer.remedies)[0]
