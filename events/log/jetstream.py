@@ -9,7 +9,14 @@ from nats.aio.msg import Msg
 from wakeline.events.errors import InputError
 from wakeline.events.log import rules
 from wakeline.events.log.interface import Batch, BeatListener, Bounds, Entry, LogUnavailable
-from wakeline.events.log.jetstream_api import NO_STREAM, STREAM_PREFIX, Json, Refused, Stream
+from wakeline.events.log.jetstream_api import (
+    NO_STREAM,
+    STREAM_PREFIX,
+    Json,
+    Refused,
+    Stream,
+    api_prefix,
+)
 from wakeline.events.log.jetstream_reader import Reader
 from wakeline.events.log.nats_link import Link
 from wakeline.events.log.settings import LogSettings
@@ -25,7 +32,8 @@ class JetStreamLog:
         self._beat_prefix = f"wakeline.{settings.cluster}.beat."
         self._listeners: list[BeatListener] = []
         self._settings_applied = not writable
-        self._link = Link(settings)
+        info_subject = f"{api_prefix(settings)}STREAM.INFO.{STREAM_PREFIX}{settings.cluster}"
+        self._link = Link(settings, writable, probe_subject=info_subject)
 
     @classmethod
     async def open(cls, settings: LogSettings, *, writable: bool) -> Self:
@@ -55,7 +63,7 @@ class JetStreamLog:
     async def append(self, writer: str, data: bytes) -> None:
         rules.check_writable(self._writable)
         rules.check_message(writer, data)
-        await (await self._stream()).publish(writer, data)
+        await (await self._stream(for_append=True)).publish(writer, data)
 
     async def get(self, sequence: int) -> Entry | None:
         if not 0 < sequence < 2**63:
@@ -85,8 +93,7 @@ class JetStreamLog:
         if self._link.connected and rules.is_writer(writer):
             with suppress(LogUnavailable):
                 connection = await self._link.connection()
-                if not connection.backlogged:
-                    await connection.publish(self._beat_prefix + writer, token.encode())
+                await connection.publish(self._beat_prefix + writer, token.encode())
 
     def on_beat(self, listener: BeatListener) -> None:
         self._listeners.append(listener)
@@ -95,8 +102,8 @@ class JetStreamLog:
     async def close(self) -> None:
         await self._link.close()
 
-    async def _stream(self) -> Stream:
-        return Stream(await self._link.connection(), self.cluster)
+    async def _stream(self, *, for_append: bool = False) -> Stream:
+        return Stream(await self._link.connection(for_append=for_append), self._settings)
 
     async def _on_beat(self, message: Msg) -> None:
         writer = message.subject.removeprefix(self._beat_prefix)

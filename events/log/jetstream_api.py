@@ -33,19 +33,29 @@ class Refused(LogUnavailable):
         self.code = code
 
 
+def api_prefix(settings: LogSettings) -> str:
+    return f"$JS.{settings.domain}.API." if settings.domain else "$JS.API."
+
+
 class Stream:
     """A cluster's stream, as seen over one connection."""
 
-    def __init__(self, connection: Connection, cluster: str) -> None:
+    def __init__(self, connection: Connection, settings: LogSettings) -> None:
         self.connection = connection
-        self.name = STREAM_PREFIX + cluster
-        self.subject_prefix = f"wakeline.{cluster}.log."
+        self.name = STREAM_PREFIX + settings.cluster
+        self.subject_prefix = f"wakeline.{settings.cluster}.log."
+        self.api_prefix = api_prefix(settings)
+        self._domain = settings.domain
 
     async def call(
         self, action: str, body: Json | None = None, seconds: float = REQUEST_SECONDS
     ) -> Json:
         data = b"" if body is None else orjson.dumps(body)
-        return self._decode(await self.connection.request(f"$JS.API.{action}", data, seconds))
+        try:
+            answer = await self.connection.request(self.api_prefix + action, data, seconds)
+        except NoResponders:
+            raise NoResponders(self._why_no_jetstream()) from None
+        return self._decode(answer)
 
     async def _call_twice(self, action: str, body: Json | None = None) -> Json:
         """A cluster drops requests while it elects a leader, so ask again soon if that is safe."""
@@ -108,6 +118,17 @@ class Stream:
             raise
         writer = found["subject"].removeprefix(self.subject_prefix)
         return Entry(found["seq"], writer, base64.b64decode(found.get("data") or ""))
+
+    def _why_no_jetstream(self) -> str:
+        if self._domain:
+            return (
+                f"No JetStream of the domain {self._domain!r} answers at {self.connection.url}. "
+                "Check the domain's name, and that its servers are up and connected."
+            )
+        return (
+            f"JetStream at {self.connection.url} does not answer. It may be starting, or not "
+            "enabled. If it is behind a leaf node, name its domain with --nats-domain."
+        )
 
     def _decode(self, data: bytes) -> Json:
         where = f"{self.name} at {self.connection.url}"

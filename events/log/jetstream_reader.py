@@ -1,10 +1,12 @@
 """Follows a stream through a throwaway pull consumer, and stops at any doubt about continuity.
 
 nats-py's ordered consumer can skip or repeat messages in silence, so it is not used. Pulling
-bounds what is in flight: a slow reader or link never has more than a few megabytes waiting.
+bounds what is in flight. A pull asks for about what the link carries in a second, since the server
+cuts off a client that does not take what it was sent within its write deadline.
 """
 
 import asyncio
+import math
 import secrets
 from collections.abc import AsyncGenerator
 from contextlib import suppress
@@ -15,15 +17,17 @@ from nats.aio.msg import Msg
 
 from wakeline.events.log import rules
 from wakeline.events.log.interface import Batch, Entry, LogUnavailable
-from wakeline.events.log.jetstream_api import Stream
+from wakeline.events.log.jetstream_api import Json, Stream
 
 _SECOND_NS = 1_000_000_000
-_PULL_ENTRIES = 2048
-_PULL_BYTES = 2 * 1024 * 1024
-_PULL = orjson.dumps({"batch": _PULL_ENTRIES, "max_bytes": _PULL_BYTES, "expires": 5 * _SECOND_NS})
+_PULL = orjson.dumps({"batch": 2048, "expires": 5 * _SECOND_NS})
+_SMALLEST_PULL_BYTES = 64 * 1024
+_LARGEST_PULL_BYTES = 2 * 1024 * 1024
+_QUICK_PULL_SECONDS = 0.5
 # nats-server 2.9 says nothing of a pull that expires just as a record comes. So the next is sent
 # while the last still stands.
 _RENEW_PULL_SECONDS = 3.0
+_DELETE_SECONDS = 0.25
 _CHECK_SECONDS = 1.0
 _CHECK_ANSWER_SECONDS = 2.0
 _STALLED_CHECKS = 2
@@ -44,8 +48,11 @@ class Reader:
         self._cursor = after if isinstance(after, int) else after.sequence
         self._entries: list[Entry] = []
         self._head = 0
+        self._pull_request: Json = orjson.loads(_PULL)
+        self._pull_bytes = self._pull_bytes_left = _SMALLEST_PULL_BYTES
         self._pull_entries_left = 0
-        self._renew_pull_at = 0.0
+        self._pulled_at, self._pulled_after = -math.inf, self._cursor
+        self._next_is_large = False
         self._fault: str | None = None
         self._woken = asyncio.Event()
         self._checked_cursor = self._cursor
@@ -83,9 +90,10 @@ class Reader:
                             await self._woken.wait()
         finally:
             self._connection.lost.remove_done_callback(self._wake)
-            with suppress(LogUnavailable, nats_errors.Error):
+            with suppress(LogUnavailable, TimeoutError, nats_errors.Error):
                 await subscription.unsubscribe()
-                await self._stream.call(f"CONSUMER.DELETE.{self._consumer}", seconds=0.25)
+                async with asyncio.timeout(_DELETE_SECONDS):
+                    await self._stream.call(f"CONSUMER.DELETE.{self._consumer}")
 
     async def _set_up(self) -> None:
         config = {
@@ -97,11 +105,14 @@ class Reader:
             "num_replicas": 1,
             "inactive_threshold": _ABANDONED_SECONDS * _SECOND_NS,
         }
-        await self._stream.call(
+        consumer = await self._stream.call(
             f"CONSUMER.CREATE.{self._consumer}",
             {"stream_name": self._stream.name, "config": config},
             _CHECK_ANSWER_SECONDS,
         )
+        # A server with `max_request_batch` puts it on each consumer, and refuses a larger pull.
+        if (most_entries := consumer["config"].get("max_batch", 0)) > 0:
+            self._pull_request["batch"] = min(self._pull_request["batch"], most_entries)
         # Checked once the consumer exists: whatever replaces the stream later also removes it.
         bounds = self._stream.bounds(await self._stream.info())
         rules.check_cursor(bounds, self._log_id, self._cursor)
@@ -111,11 +122,26 @@ class Reader:
 
     async def _pull(self) -> None:
         now = asyncio.get_running_loop().time()
-        if (self._pull_entries_left <= 0 or now >= self._renew_pull_at) and not self._fault:
-            self._pull_entries_left, self._renew_pull_at = _PULL_ENTRIES, now + _RENEW_PULL_SECONDS
-            subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._consumer}"
-            await self._connection.publish(subject, _PULL, self._inbox)
-            await asyncio.sleep(0)  # nats-py writes it from a task of its own.
+        took_seconds = now - self._pulled_at
+        used_up = self._pull_entries_left <= 0 or self._pull_bytes_left <= 0
+        if self._fault or not (used_up or took_seconds >= _RENEW_PULL_SECONDS):
+            return
+        if self._next_is_large:
+            request = self._pull_request | {"batch": 1}
+        else:
+            self._fit_pull_to_link(took_seconds)
+            request = self._pull_request | {"max_bytes": self._pull_bytes}
+        self._pull_entries_left, self._pull_bytes_left = request["batch"], self._pull_bytes
+        self._pulled_at, self._pulled_after, self._next_is_large = now, self._cursor, False
+        subject = f"{self._stream.api_prefix}CONSUMER.MSG.NEXT.{self._consumer}"
+        await self._connection.publish(subject, orjson.dumps(request), self._inbox)
+        await asyncio.sleep(0)  # nats-py writes it from a task of its own.
+
+    def _fit_pull_to_link(self, took_seconds: float) -> None:
+        if took_seconds < _QUICK_PULL_SECONDS and self._pull_bytes_left <= 0:
+            self._pull_bytes = min(2 * self._pull_bytes, _LARGEST_PULL_BYTES)
+        elif took_seconds > 2 * _QUICK_PULL_SECONDS:
+            self._pull_bytes = max(self._pull_bytes // 2, _SMALLEST_PULL_BYTES)
 
     async def _check(self) -> None:
         """Ask for what the server does not announce: a purge, a deletion, a lost delivery."""
@@ -156,13 +182,15 @@ class Reader:
         self._cursor = sequence
         self._head = max(self._head, sequence + int(tokens[at + 3]))
         self._pull_entries_left -= 1
+        self._pull_bytes_left -= len(message.subject) + len(message.reply) + len(message.data)
         writer = message.subject.removeprefix(self._stream.subject_prefix)
         self._entries.append(Entry(sequence, writer, message.data))
 
     def _on_status(self, headers: dict[str, str]) -> None:
         status, description = headers.get("Status"), headers.get("Description", "").lower()
         if "exceeds maxbytes" in description:
-            self._pull_entries_left = 0
+            self._pull_bytes_left = 0
+            self._next_is_large = self._cursor == self._pulled_after
         elif status != "408" and "batch completed" not in description:
             self._fault = (
                 f"NATS ended the read of the log: {description or 'its consumer is gone'}."

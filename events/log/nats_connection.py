@@ -6,36 +6,29 @@ server errors. Each connection is a new client, and what was under way on a lost
 
 import asyncio
 import itertools
-import logging
-import os
+import math
 import secrets
-import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from nats import errors as nats_errors
-from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from wakeline.events.errors import InputError
-from wakeline.events.log.interface import MAX_RECORD_BYTES, LogUnavailable
-from wakeline.events.log.nats_sign_in import Server, file_options
+from wakeline.events.log.interface import LogUnavailable
+from wakeline.events.log.nats_client import Client
+from wakeline.events.log.nats_sign_in import Server, file_options, why_not_connected
+from wakeline.events.log.nats_watchdog import TICK_SECONDS, Watchdog
 from wakeline.events.log.settings import LogSettings
 
 REQUEST_SECONDS = 5.0
 _CONNECT_SECONDS = 3.0
-_PING_SECONDS = 1
-_MISSED_PINGS = 3
+_IDLE_TICKS_BETWEEN_PINGS = 4
+# At least what the protocol puts around a message's subject and data.
+_FRAMING_BYTES = 32
 
 Handler = Callable[[Msg], Awaitable[None]]
-
-# Faults reach the user as LogUnavailable. nats-py would print them too, and its way of starting
-# TLS makes asyncio warn whenever such a connection ends.
-logging.getLogger("nats").addHandler(logging.NullHandler())
-logging.getLogger("asyncio").addFilter(
-    lambda record: not str(record.msg).startswith("returning true from eof_received()")
-)
 
 
 class NoResponders(LogUnavailable):
@@ -43,7 +36,20 @@ class NoResponders(LogUnavailable):
 
 
 class NoAnswer(LogUnavailable):
-    """A request timed out."""
+    """A request reached the server, which did not answer in time."""
+
+
+@dataclass(slots=True)
+class _Request:
+    subject: str
+    seconds: float
+    answer: asyncio.Future[Msg | LogUnavailable]
+    ends_at_byte: int
+    arrived_at: float = math.inf
+
+    def settle(self, outcome: Msg | LogUnavailable) -> None:
+        if not self.answer.done():
+            self.answer.set_result(outcome)
 
 
 class Connection:
@@ -54,11 +60,15 @@ class Connection:
         self.inbox = f"_INBOX.wakeline.{cluster}.{secrets.token_hex(8)}"
         self.lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self.standing: set[str] = set()
+        # Makes the server send something here, without using this connection to ask.
+        self.probe: Callable[[], Awaitable[None]] | None = None
         self._server = server
         self._client = Client()
+        self._traffic = self._client.traffic
+        self._watching: asyncio.Task[None] | None = None
         self._last_error: Exception | None = None
         self._numbers = itertools.count()
-        self._requests: dict[str, tuple[str, asyncio.Future[Msg | str]]] = {}
+        self._requests: dict[str, _Request] = {}
 
     async def open(self, settings: LogSettings) -> None:
         try:
@@ -71,8 +81,7 @@ class Connection:
                     allow_reconnect=False,
                     max_reconnect_attempts=1,  # To nats-py, 0 means for ever.
                     reconnect_time_wait=0,
-                    ping_interval=_PING_SECONDS,
-                    max_outstanding_pings=_MISSED_PINGS,
+                    tls_handshake_first=settings.tls_first,
                     pending_size=0,  # Publishing never blocks, so it keeps its callers' order.
                     error_cb=self._on_error,
                     **options,
@@ -80,123 +89,145 @@ class Connection:
             await self.subscribe(f"{self.inbox}.*", self._on_reply)
         except Exception as error:  # A peer that is no NATS server can cause any kind.
             cause = self._last_error if isinstance(error, nats_errors.NoServersError) else error
-            raise LogUnavailable(f"Cannot connect to NATS at {self.url}: {_why(cause)}.") from None
+            why = why_not_connected(cause, settings)
+            raise LogUnavailable(f"Cannot connect to NATS at {self.url}: {why}.") from None
+        self._watching = asyncio.create_task(self._watch(), name="nats-watchdog")
 
     def check(self) -> None:
         """Raise if the connection is lost. nats-py's callback for that can hang on a dead link."""
         if not self._client.is_connected:
-            self._lose(f"Lost the connection to NATS at {self.url}.")
+            self._lose()
         if self.lost.done():
             raise LogUnavailable(self.lost.result())
-
-    @property
-    def backlogged(self) -> bool:
-        return self._client.pending_data_size > MAX_RECORD_BYTES
 
     async def subscribe(self, subject: str, handler: Handler) -> Subscription:
         self.check()
         return await self._client.subscribe(subject, cb=handler)
 
+    async def listen(self, subject: str, handler: Handler) -> None:
+        """Subscribe to what others send unasked, and return once the server knows of it."""
+
+        async def hear(message: Msg) -> None:
+            self._traffic.unasked_bytes += len(message.subject) + len(message.data) + _FRAMING_BYTES
+            await handler(message)
+
+        await self.subscribe(subject, hear)
+        await asyncio.sleep(0)  # nats-py writes it from a task of its own.
+        await self._round_trip()
+
     async def publish(self, subject: str, data: bytes, reply: str = "") -> None:
         self.check()
         try:
             await self._client.publish(subject, data, reply)
+            self._traffic.sent_bytes += len(data)
         except nats_errors.MaxPayloadError:
             raise LogUnavailable(
                 f"NATS at {self.url} takes messages of up to {self._client.max_payload} bytes. "
                 "Set its max_payload to 1MB or more."
             ) from None
         except (nats_errors.Error, OSError):
-            self._lose(f"Lost the connection to NATS at {self.url}.")
+            self._lose()
             self.check()
 
     async def request(self, subject: str, data: bytes, seconds: float = REQUEST_SECONDS) -> bytes:
+        """The server has `seconds` to answer. Time on the way there and back does not count."""
         reply = f"{self.inbox}.{next(self._numbers)}"
-        answer: asyncio.Future[Msg | str] = asyncio.get_running_loop().create_future()
-        self._requests[reply] = (subject, answer)
+        answer = asyncio.get_running_loop().create_future()
+        ends_at_byte = self._traffic.sent_bytes + len(data)
+        request = self._requests[reply] = _Request(subject, seconds, answer, ends_at_byte)
         try:
             await self.publish(subject, data, reply)
-            # Unlike a timeout, this keeps an answer that came while the event loop was busy.
-            await asyncio.wait([answer], timeout=seconds)
-            if not answer.done():
-                await asyncio.wait([answer], timeout=0.05)
+            message = await request.answer
         finally:
             del self._requests[reply]
-        if not answer.done():
-            raise NoAnswer(f"NATS at {self.url} did not answer within {seconds:g} s.")
-        message = answer.result()
-        if isinstance(message, str):
-            raise LogUnavailable(message)
+        if isinstance(message, LogUnavailable):
+            raise message
         if message.headers and message.headers.get("Status") == "503":
-            raise NoResponders(
-                f"JetStream at {self.url} does not answer. It may be starting, or not enabled."
-            )
+            raise NoResponders(f"Nothing at {self.url} listens to {subject}.")
         return message.data
 
-    async def close(self) -> None:
-        self._lose(f"The connection to NATS at {self.url} is closed.")
+    async def close(self, reason: str = "") -> None:
+        self._lose(reason or f"The connection to NATS at {self.url} is closed.")
         try:
             with suppress(Exception):
                 async with asyncio.timeout(0.5):
                     await self._client.close()
+            if self._watching:
+                await self._watching
         finally:
-            self._abandon()
+            self._client.abandon()
 
-    def _abandon(self) -> None:
-        """nats-py waits for unsent bytes before it lets go, and a dead link never takes them."""
-        if writer := getattr(self._client._transport, "_io_writer", None):
-            with suppress(Exception):
-                writer.transport.abort()
-        for subscription in tuple(self._client._subs.values()):
-            subscription._stop_processing()
+    async def _watch(self) -> None:
+        with suppress(LogUnavailable):
+            while True:
+                for _ in range(_IDLE_TICKS_BETWEEN_PINGS):
+                    await asyncio.wait([self.lost], timeout=TICK_SECONDS)
+                    self.check()
+                    if self._requests:
+                        break
+                await self._time_requests()
 
-    def _lose(self, reason: str) -> None:
+    async def _time_requests(self) -> None:
+        """One ping shows that a request has arrived, and a later one that no answer is coming."""
+        now = asyncio.get_running_loop().time
+        waiting, pinged_at = list(self._requests.values()), now()
+        written_bytes = self._traffic.sent_bytes - self._client.pending_data_size
+        await self._round_trip()
+        self._traffic.arrived_bytes = max(self._traffic.arrived_bytes, written_bytes)
+        for request in waiting:
+            if pinged_at - request.arrived_at >= request.seconds:
+                late = f"NATS at {self.url} did not answer within {request.seconds:g} s."
+                request.settle(NoAnswer(late))
+            elif request.ends_at_byte <= written_bytes:
+                request.arrived_at = min(request.arrived_at, now())
+
+    async def _round_trip(self) -> None:
+        self.check()
+        watchdog = Watchdog(self._traffic)
+        try:
+            pong = await self._client.ping()
+        except (OSError, RuntimeError):  # The latter is uvloop's, for a closed socket.
+            self._lose()
+            raise LogUnavailable(self.lost.result()) from None
+        try:
+            while True:
+                await asyncio.wait(
+                    [pong, self.lost], timeout=TICK_SECONDS, return_when=asyncio.FIRST_COMPLETED
+                )
+                self.check()
+                if pong.done():
+                    return
+                watchdog.tick()
+                if watchdog.dead:
+                    self._lose(f"NATS at {self.url} has stopped answering.")
+                elif watchdog.wants_probe and self.probe:
+                    await self.probe()
+        finally:
+            pong.cancel()
+
+    def _lose(self, reason: str = "") -> None:
         if not self.lost.done():
-            self.lost.set_result(reason)
-        for _, answer in self._requests.values():
-            if not answer.done():
-                answer.set_result(self.lost.result())
+            self.lost.set_result(reason or f"Lost the connection to NATS at {self.url}.")
+        for request in self._requests.values():
+            request.settle(LogUnavailable(self.lost.result()))
 
     async def _on_reply(self, message: Msg) -> None:
-        _, answer = self._requests.get(message.subject, ("", None))
-        if answer is not None and not answer.done():
-            answer.set_result(message)
+        if request := self._requests.get(message.subject):
+            request.settle(message)
 
     async def _on_error(self, error: Exception) -> None:
         self._last_error = error
         text = str(error).lower()
         if isinstance(error, nats_errors.UnexpectedEOF):
-            self._lose(f"Lost the connection to NATS at {self.url}.")
+            self._lose()
         elif "permissions violation" in text:
-            refused = [each for each in self._requests.values() if f'"{each[0].lower()}"' in text]
-            for subject, answer in refused:
-                if not answer.done():
-                    answer.set_result(self._refusal(f'publish to "{subject}"'))
+            requests = self._requests.values()
+            refused = [each for each in requests if f'"{each.subject.lower()}"' in text]
+            for request in refused:
+                request.settle(LogUnavailable(self._refusal(f'publish to "{request.subject}"')))
             if not refused:
                 # Heartbeats or replies would go missing in silence.
                 self._lose(self._refusal(text.partition("violation for ")[2]))
 
     def _refusal(self, action: str) -> str:
         return f"NATS at {self.url} denies this user the permission for {action}. Grant it."
-
-
-def _why(error: BaseException | None) -> str:
-    if isinstance(error, InputError):
-        return str(error).rstrip(".")
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate is not trusted ({error.verify_message}). Check the CA and the host"
-    if isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError):
-        return "it broke off the handshake. If it uses TLS, check the client certificate"
-    if isinstance(error, TimeoutError):
-        return "it did not answer in time. Check the address and the network"
-    if isinstance(error, OSError):
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        return f"{(reason or 'no connection').lower()}. Check the address and that it is running"
-    text = str(error).lower()
-    if "authorization" in text or "authentication" in text:
-        return "it refused the sign-in. Check the user and password, token or credentials file"
-    if "secure connection" in text:
-        return "it does not offer TLS. Enable TLS there, or use nats:// with no TLS files"
-    if "maximum" in text:
-        return "it has reached its limit of connections"
-    return "the handshake failed. Check that it is NATS, the sign-in and any client certificate"

@@ -1,11 +1,17 @@
-"""Keeps one live connection to NATS for as long as a log is open."""
+"""Keeps live connections to NATS for as long as a log is open.
+
+A writer has two, to one server, and loses them together. Records go up one and come down the
+other. Heartbeats use the idle direction of each, so they never wait behind a record, and an echo
+shows that both connections work.
+"""
 
 import asyncio
 import random
+from functools import partial
 
 from wakeline.events.log.interface import LogUnavailable
 from wakeline.events.log.nats_connection import Connection, Handler
-from wakeline.events.log.nats_sign_in import file_options, parse_servers
+from wakeline.events.log.nats_sign_in import Server, file_options, parse_servers
 from wakeline.events.log.settings import LogSettings
 
 _FIRST_RETRY_SECONDS = 0.05
@@ -14,14 +20,41 @@ _NEXT_SERVER_SECONDS = 0.25
 _STABLE_SECONDS = 3.0
 
 
-class Link:
-    """Connects to whichever server answers, again and again until it is closed."""
+class _Pair:
+    """For a log that only reads, the two are one."""
 
-    def __init__(self, settings: LogSettings) -> None:
+    def __init__(self, server: Server, settings: LogSettings, writable: bool) -> None:
         self._settings = settings
+        self.reads = Connection(server, settings.cluster)
+        self.appends = Connection(server, settings.cluster) if writable else self.reads
+        self.both = list(dict.fromkeys([self.reads, self.appends]))
+
+    async def open(self, probe_subject: str) -> None:
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for connection in self.both:
+                    tasks.create_task(connection.open(self._settings))
+        except* LogUnavailable as faults:
+            raise faults.exceptions[0] from None
+        if self.appends is not self.reads:
+            reply = f"{self.appends.inbox}.probe"
+            self.appends.probe = partial(self.reads.publish, probe_subject, b"", reply)
+
+    async def close(self, reason: str = "") -> None:
+        await asyncio.gather(*(connection.close(reason) for connection in self.both))
+
+
+class Link:
+    """Connects to whichever server answers, again and again until it is closed.
+
+    `probe_subject` takes a harmless request, whose answer shows that a connection lives.
+    """
+
+    def __init__(self, settings: LogSettings, writable: bool, probe_subject: str) -> None:
+        self._settings, self._writable, self._probe_subject = settings, writable, probe_subject
         self._servers = parse_servers(settings)
         file_options(settings)  # Bad files are the user's to fix, so they fail here, at once.
-        self._connection: Connection | None = None
+        self._pair: _Pair | None = None
         self._problem = "Not yet connected to NATS."
         self._tried = asyncio.Event()
         self._standing: dict[str, Handler] = {}
@@ -29,18 +62,18 @@ class Link:
 
     @property
     def connected(self) -> bool:
-        return self._connection is not None
+        return self._pair is not None
 
-    async def connection(self) -> Connection:
-        """The live connection. Only before the first attempt has ended does this wait."""
+    async def connection(self, *, for_append: bool = False) -> Connection:
+        """A live connection. It fails at once if there is none, after the first attempt."""
         await self._tried.wait()
-        if self._connection is None:
+        if (pair := self._pair) is None:
             raise LogUnavailable(self._problem)
-        await self._subscribe_standing(self._connection)
-        return self._connection
+        await self._subscribe_standing(pair.appends)
+        return pair.appends if for_append else pair.reads
 
     def keep_subscribed(self, subject: str, handler: Handler) -> None:
-        """Subscribe on this connection and each later one, ahead of the next call made on it."""
+        """Subscribe now and after each reconnect, ahead of the next call."""
         self._standing[subject] = handler
 
     async def close(self) -> None:
@@ -52,7 +85,7 @@ class Link:
     async def _subscribe_standing(self, connection: Connection) -> None:
         for subject in self._standing.keys() - connection.standing:
             connection.standing.add(subject)
-            await connection.subscribe(subject, self._standing[subject])
+            await connection.listen(subject, self._standing[subject])
 
     async def _keep_connected(self) -> None:
         delay_seconds = _FIRST_RETRY_SECONDS
@@ -69,30 +102,32 @@ class Link:
             await asyncio.sleep(delay_seconds * random.uniform(0.5, 1))
             delay_seconds = min(2 * delay_seconds, _LONGEST_RETRY_SECONDS)
 
-    async def _use(self, connection: Connection) -> None:
-        self._connection = connection
-        self._tried.set()
+    async def _use(self, pair: _Pair) -> None:
+        losses, reason = [connection.lost for connection in pair.both], ""
         try:
             while True:
-                connection.check()
-                await self._subscribe_standing(connection)
-                await asyncio.wait([connection.lost], timeout=0.25)
+                for connection in pair.both:
+                    connection.check()
+                await self._subscribe_standing(pair.appends)
+                self._pair = pair
+                self._tried.set()
+                await asyncio.wait(losses, timeout=0.25, return_when=asyncio.FIRST_COMPLETED)
         except LogUnavailable as error:
-            self._problem = str(error)
+            self._problem = reason = str(error)
         finally:
-            self._connection = None
-            await connection.close()
+            self._pair = None
+            await pair.close(reason)
 
-    async def _connect(self) -> Connection:
+    async def _connect(self) -> _Pair:
         """Try the servers in random order, overlapping, so that a silent one delays no other."""
         untried = random.sample(self._servers, len(self._servers))
-        attempts: dict[asyncio.Task[None], Connection] = {}
+        attempts: dict[asyncio.Task[None], _Pair] = {}
         problems: list[str] = []
         try:
             while untried or attempts:
                 if untried:
-                    connection = Connection(untried.pop(), self._settings.cluster)
-                    attempts[asyncio.create_task(connection.open(self._settings))] = connection
+                    pair = _Pair(untried.pop(), self._settings, self._writable)
+                    attempts[asyncio.create_task(pair.open(self._probe_subject))] = pair
                 done, _ = await asyncio.wait(
                     attempts, timeout=_NEXT_SERVER_SECONDS, return_when=asyncio.FIRST_COMPLETED
                 )
@@ -106,4 +141,4 @@ class Link:
             for attempt in attempts:
                 attempt.cancel()
             await asyncio.gather(*attempts, return_exceptions=True)
-            await asyncio.gather(*(connection.close() for connection in attempts.values()))
+            await asyncio.gather(*(pair.close() for pair in attempts.values()))

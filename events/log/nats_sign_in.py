@@ -1,5 +1,6 @@
-"""Turns log settings into nats-py's options, and keeps their secrets out of messages."""
+"""Turns log settings into nats-py's options, and a failed sign-in into words with no secret."""
 
+import os
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,8 @@ from wakeline.events.errors import InputError
 from wakeline.events.log.settings import LogSettings
 
 _DEFAULT_PORT = 4222
+# What versions of OpenSSL make of a greeting in plain text.
+_NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,34 @@ def file_options(settings: LogSettings) -> dict[str, Any]:
             raise InputError(f"{path} is no NATS credentials file: it needs a user JWT and a seed.")
         options["user_credentials"] = str(path)
     return options
+
+
+def why_not_connected(error: BaseException | None, settings: LogSettings) -> str:
+    if isinstance(error, InputError):
+        return str(error).rstrip(".")
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({error.verify_message}). Check the CA and the host"
+    if settings.tls_first and getattr(error, "reason", "") in _NOT_TLS:
+        return "it does not begin with TLS. Set handshake_first there, or turn TLS-first off here"
+    if isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError):
+        return "it broke off the handshake. If it uses TLS, check the client certificate"
+    # A server that waits for TLS says nothing, until one side or the other gives up.
+    hint = "" if settings.tls_first else ". If it expects TLS first, give --nats-tls-first"
+    if isinstance(error, TimeoutError):
+        return f"it did not answer in time. Check the address and the network{hint}"
+    if isinstance(error, OSError):
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        return f"{(reason or 'no connection').lower()}. Check the address and that it is running"
+    text = str(error).lower()
+    if "authorization" in text or "authentication" in text:
+        return "it refused the sign-in. Check the user and password, token or credentials file"
+    if "secure connection" in text:
+        return "it does not offer TLS. Enable TLS there, or use nats:// with no TLS files"
+    if "expecting info" in text:
+        return f"it sent no greeting. Check that it is NATS{hint}"
+    if "maximum" in text:
+        return "it has reached its limit of connections"
+    return "the handshake failed. Check that it is NATS, the sign-in and any client certificate"
 
 
 def _tls_context(settings: LogSettings) -> ssl.SSLContext:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from wakeline.events.errors import InputError
 from wakeline.events.log.interface import Log
-from wakeline.events.log.rules import check_cluster
+from wakeline.events.log.rules import check_cluster, check_domain
 from wakeline.events.log.settings import LogSettings
 
 __all__ = ["LogSettings", "open_log"]
@@ -17,6 +17,8 @@ async def open_log(settings: LogSettings, *, writable: bool, patient: bool = Fal
     changed, and must be there, unless it is on NATS and the caller is `patient`.
     """
     check_cluster(settings.cluster)
+    if settings.domain:
+        check_domain(settings.domain)
     if not settings.address.strip():
         raise InputError("The log's address is empty. Give a file or a nats:// address.")
     if settings.replicas is not None and not 1 <= settings.replicas <= 5:

@@ -8,6 +8,7 @@ from wakeline.events.log.interface import MAX_RECORD_BYTES, Bounds, LogUnavailab
 # Names become parts of NATS subjects and stream names, where spaces, * and > are syntax.
 _CLUSTER = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 _WRITER = re.compile(r"[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*")
+_DOMAIN = re.compile(r"[^\s.*>]{1,255}")
 _MAX_WRITER_LENGTH = 320
 
 
@@ -16,6 +17,13 @@ def check_cluster(name: str) -> None:
         raise InputError(
             f"{name[:80]!r} cannot name a cluster. Use up to 63 letters, digits, '-' and '_', "
             "starting with a letter or digit."
+        )
+
+
+def check_domain(name: str) -> None:
+    if not (_DOMAIN.fullmatch(name) and name.isprintable()):
+        raise InputError(
+            f"{name[:80]!r} cannot name a JetStream domain. Give one word, with no '.', '*' or '>'."
         )
 
 

@@ -23,6 +23,8 @@ class LogSettings:
     ca_file: str | Path | None = None
     cert_file: str | Path | None = None
     key_file: str | Path | None = None
+    tls_first: bool = False
+    domain: str | None = None
 
     @property
     def is_file(self) -> bool:

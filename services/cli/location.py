@@ -177,6 +177,8 @@ async def _settings(options: LogOptions, choice: str, stack: AsyncExitStack) -> 
         ca_file=options.nats_ca,
         cert_file=options.nats_cert,
         key_file=options.nats_key,
+        tls_first=options.nats_tls_first,
+        domain=options.nats_domain,
     )
 
 

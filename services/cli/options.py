@@ -70,6 +70,12 @@ class LogOptions:
         None
     )
     nats_key: Annotated[Path | None, option("--nats-key", "Its private key.", _SIGN_IN)] = None
+    nats_tls_first: Annotated[
+        bool, option("--nats-tls-first", "Start TLS before the server's greeting.", _SIGN_IN)
+    ] = False
+    nats_domain: Annotated[
+        str | None, option("--nats-domain", "The JetStream domain that keeps the log.", "The log")
+    ] = None
 
 
 @dataclass(frozen=True)

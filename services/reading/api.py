@@ -114,6 +114,8 @@ async def connect(
     ca_file: str | Path | None = None,
     cert_file: str | Path | None = None,
     key_file: str | Path | None = None,
+    tls_first: bool = False,
+    domain: str | None = None,
 ) -> AsyncIterator[Reader]:
     """Open a log for reading: a file, or `nats://` or `tls://` addresses."""
     settings = LogSettings(
@@ -126,6 +128,8 @@ async def connect(
         ca_file=ca_file,
         cert_file=cert_file,
         key_file=key_file,
+        tls_first=tls_first,
+        domain=domain,
     )
     opened = await open_log(settings, writable=False)
     try:

@@ -52,6 +52,7 @@ class Leadership:
         )
         self._own_terms: deque[str] = deque(maxlen=64)
         self._other_leader = ""
+        self._claiming = STANDING_BY
         self._stopping = False
         self.complaint = Complaint(logger, f"Claiming the {role.name}'s term")
 
@@ -77,7 +78,9 @@ class Leadership:
     async def _beat(self) -> None:
         while True:
             writer = self.writer
-            await self._pulse.beat(writer.term.id if writer and not writer.stalled else STANDING_BY)
+            # On a slow link, others read a claim long before the one who made it.
+            idle = STANDING_BY if self._follower.blind_for_s() else self._claiming
+            await self._pulse.beat(writer.term.id if writer and not writer.stalled else idle)
             await asyncio.sleep(BEAT_EVERY_S)
 
     def _vacancy(self) -> str:
@@ -126,7 +129,9 @@ class Leadership:
         def decided() -> bool:
             return self._stopping or follower.state is not state or terms.id_of(name) != replaces
 
+        self._claiming = term
         await send_until(follower, name, data, decided, self.complaint)
+        self._claiming = STANDING_BY
         if won := follower.state is state and terms.id_of(name) == term:
             self._other_leader = ""
             logger.info("%s leads in term %s: %s.", name, term, reason)

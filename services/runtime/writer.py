@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from wakeline.events.base import Event
 from wakeline.events.log.interface import LogUnavailable
@@ -19,7 +19,11 @@ from wakeline.services.runtime.pulse import Pulse
 logger = logging.getLogger(__name__)
 
 EVENTS_PER_RECORD = 1024
+# Events that may be parted fill a record only this far. A reader on a slow link must take each
+# record within the NATS server's write deadline, and can act on none of it until it has all.
+_USUAL_RECORD_BYTES = 128 * 1024
 _STALLED_AFTER_S = 5
+_ASK_AGAIN_S = 1
 
 
 @dataclass(slots=True)
@@ -44,7 +48,7 @@ class Writer:
         self._pulse = pulse
         self._queue: deque[_Parcel] = deque()
         self._wanted = asyncio.Event()
-        self._sending_since_s = math.inf
+        self._sending: _Sending | None = None
 
     @property
     def current(self) -> bool:
@@ -63,8 +67,12 @@ class Writer:
 
     @property
     def stalled(self) -> bool:
-        waited_s = asyncio.get_running_loop().time() - self._sending_since_s
-        return max(waited_s, self.follower.blind_for_s()) > _STALLED_AFTER_S
+        """Whether faults keep its records from coming back. A slow link is no fault."""
+        blind_s = self.follower.blind_for_s()
+        if self._sending and (self._sending.failing or blind_s):
+            waited_s = asyncio.get_running_loop().time() - self._sending.began_s
+            return max(waited_s, blind_s) > _STALLED_AFTER_S
+        return blind_s > _STALLED_AFTER_S
 
     def is_silent(self, writer: str) -> bool:
         """Whether that writer has no term, has given it up, or has stopped its heartbeats."""
@@ -87,11 +95,13 @@ class Writer:
 
         Raises EventTooLarge, and appends nothing, if one of them cannot fit in any record.
         """
-        await self.append_encoded([encode_event(event) for event in events])
+        if encoded := [encode_event(event) for event in events]:
+            await self._submit(list(_parcels(encoded, MAX_EVENT_BYTES)))
 
     async def append_encoded(self, events: list[bytes]) -> None:
+        """Like `append`, for many events that need not share a record."""
         if events:
-            await self._submit(list(_parcels(events)))
+            await self._submit(list(_parcels(events, _USUAL_RECORD_BYTES)))
 
     async def confirm(self) -> None:
         """Return only if the term still lasted at some moment after this call began."""
@@ -124,7 +134,7 @@ class Writer:
         while self._queue:
             count += len(self._queue[0].events)
             size_bytes += self._queue[0].size_bytes
-            if taken and (count > EVENTS_PER_RECORD or size_bytes > MAX_EVENT_BYTES):
+            if taken and (count > EVENTS_PER_RECORD or size_bytes > _USUAL_RECORD_BYTES):
                 return taken
             taken.append(self._queue.popleft())
         self._wanted.clear()
@@ -133,37 +143,65 @@ class Writer:
     async def _send(self, events: list[bytes]) -> None:
         count = self.term.count + 1
         data = encode_record(self.name, self.term.id, count, self.clock.now_ms(), events)
-        self._sending_since_s = asyncio.get_running_loop().time()
-        await send_until(
-            self.follower, self.name, data, lambda: self.term.count >= count, self.complaint
-        )
-        self._sending_since_s = math.inf
+        self._sending = _Sending(self.follower, lambda: self.term.count >= count)
+        await self._sending.send(self.name, data, self.complaint)
+        self._sending = None
+
+
+class _Sending:
+    """Only reading a record back proves that it is stored. Fencing makes repeats harmless."""
+
+    def __init__(self, follower: Follower, landed: Callable[[], bool]) -> None:
+        self.began_s = asyncio.get_running_loop().time()
+        # Whether the last attempt was refused, or any was acknowledged and yet is not in the log.
+        self.failing = False
+        self._follower, self._landed = follower, landed
+
+    async def send(self, writer: str, data: bytes, complaint: Complaint) -> None:
+        follower, landed = self._follower, self._landed
+        after_fault, after_ack = Backoff(), Backoff(first_s=1, longest_s=8)
+        went_missing = False
+        while True:
+            try:
+                await follower.log.append(writer, data)
+                self.failing = went_missing
+                if not await follower.until(landed, after_ack.next_delay_s()):
+                    await self._read_to_the_end()
+                    self.failing = went_missing = True
+            except LogUnavailable as fault:
+                complaint.report(fault)
+                self.failing = True
+                await follower.until(landed, after_fault.next_delay_s())
+            await follower.until(lambda: follower.at_head or landed())
+            if landed():
+                complaint.clear()
+                return
+
+    async def _read_to_the_end(self) -> None:
+        """The record may just be on its way back, and a second copy would slow the link more."""
+        follower = self._follower
+
+        def has_read(last: int) -> bool:
+            return self._landed() or follower.fold.sequence >= last
+
+        while True:
+            # Asked each time, since a rollback moves the end.
+            last = (await follower.log.bounds()).last
+            if await follower.until(partial(has_read, last), _ASK_AGAIN_S):
+                return
 
 
 async def send_until(
     follower: Follower, writer: str, data: bytes, landed: Callable[[], bool], complaint: Complaint
 ) -> None:
-    """Only reading a record back proves that it is stored. Fencing makes repeats harmless."""
-    after_fault, after_ack = Backoff(), Backoff(first_s=1, longest_s=8)
-    while True:
-        try:
-            await follower.log.append(writer, data)
-            patience_s = after_ack.next_delay_s()
-        except LogUnavailable as fault:
-            complaint.report(fault)
-            patience_s = after_fault.next_delay_s()
-        await follower.until(landed, patience_s)
-        await follower.until(lambda: follower.at_head or landed())
-        if landed():
-            complaint.clear()
-            return
+    await _Sending(follower, landed).send(writer, data, complaint)
 
 
-def _parcels(events: list[bytes]) -> Iterator[_Parcel]:
+def _parcels(events: list[bytes], most_bytes: int) -> Iterator[_Parcel]:
     parcel = _Parcel([], 0)
     for event in events:
         size_bytes = len(event) + 1
-        too_large = parcel.size_bytes + size_bytes > MAX_EVENT_BYTES
+        too_large = parcel.size_bytes + size_bytes > most_bytes
         if parcel.events and (too_large or len(parcel.events) == EVENTS_PER_RECORD):
             yield parcel
             parcel = _Parcel([], 0)

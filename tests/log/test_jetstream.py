@@ -147,6 +147,15 @@ async def test_a_small_payload_limit_is_named_and_breaks_nothing(tmp_path):
             assert (await log.bounds()).last == 1
 
 
+async def test_a_limit_on_the_size_of_a_pull_is_kept(tmp_path):
+    server = NatsServer(tmp_path)
+    server.jetstream = "limits { max_request_batch: 7 }"
+    with server:
+        async with opened(server.url) as log:
+            await fill(log, 30)
+            assert [entry.sequence for entry in await read_all(log)] == list(range(1, 31))
+
+
 async def test_a_client_closed_by_a_server_error_is_replaced(server):
     async with opened(server.url) as log:
         await fill(log, 1)

@@ -1,19 +1,24 @@
 """Addresses, TLS, sign-in and permissions, and what the user is told when they are wrong."""
 
+import asyncio
 import base64
 import binascii
 import json
 import os
 import re
+import ssl
 import time
+from contextlib import asynccontextmanager, suppress
 
 import nkeys
 import pytest
 import trustme
 
+import wakeline
 from support.logs import fill, opened, read_all, retried
 from support.nats import NatsServer
 from support.programs import CHECKOUT, free_port
+from support.services import run
 from wakeline.events.errors import InputError
 from wakeline.events.log.interface import LogUnavailable
 from wakeline.events.log.opening import LogSettings, open_log
@@ -47,6 +52,8 @@ async def refusal(address, kind=LogUnavailable, **settings):
         ("nats://127.0.0.1:1,other", {}, "not valid"),
         ("nats://127.0.0.1:1", {"cluster": "a.b"}, "cannot name a cluster"),
         ("nats://127.0.0.1:1", {"cluster": "*"}, "cannot name a cluster"),
+        ("nats://127.0.0.1:1", {"domain": "a.b"}, "cannot name a JetStream domain"),
+        ("nats://127.0.0.1:1", {"domain": "a b"}, "cannot name a JetStream domain"),
         ("nats://127.0.0.1:1", {"replicas": 0}, "1 to 5"),
         ("nats://127.0.0.1:1", {"password": "s3cret"}, "needs a user"),
         ("nats://127.0.0.1:1", {"ca_file": "missing.pem"}, "Cannot load the CA"),
@@ -108,6 +115,63 @@ async def test_tls_with_a_client_certificate(tmp_path, caplog):
         assert "not trusted" in await refusal(address, cert_file=client, key_file=key)
         assert "client certificate" in await refusal(address, ca_file=ca)
     assert caplog.records == []
+
+
+@asynccontextmanager
+async def tls_in_front_of(server, authority):
+    """TLS before the greeting, as with `handshake_first`, which nats-server 2.9 lacks."""
+
+    async def pump(source, sink):
+        with suppress(OSError):
+            while data := await source.read(65536):
+                sink.write(data)
+        sink.close()
+
+    async def serve(from_client, to_client):
+        from_server, to_server = await asyncio.open_connection("127.0.0.1", server.port)
+        await asyncio.gather(pump(from_client, to_server), pump(from_server, to_client))
+
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    async with await asyncio.start_server(serve, "127.0.0.1", 0, ssl=context) as front:
+        yield f"tls://127.0.0.1:{front.sockets[0].getsockname()[1]}"
+
+
+async def assert_readable_by_all(address, flags, **settings):
+    """Through the Python API and through a command."""
+    async with wakeline.connect(address, **settings) as reader:
+        assert (await reader.state()).nodes == []
+    result = await asyncio.to_thread(run, "replay", "--log", address, *flags)
+    assert result.returncode == 0, result.stderr
+
+
+@real
+async def test_tls_before_the_greeting(tmp_path):
+    authority, ca = trustme.CA(), tmp_path / "ca.pem"
+    authority.cert_pem.write_to_path(ca)
+    with NatsServer(tmp_path) as server:
+        assert "does not begin with TLS" in await refusal(server.url, tls_first=True)
+        async with tls_in_front_of(server, authority) as address:
+            unaware = asyncio.create_task(refusal(address, ca_file=ca))
+            await assert_works(address, ca_file=ca, tls_first=True)
+            flags = ["--nats-tls-first", "--nats-ca", ca]
+            await assert_readable_by_all(address, flags, ca_file=ca, tls_first=True)
+            assert "not trusted" in await refusal(address, tls_first=True)
+            assert "give --nats-tls-first" in await unaware
+
+
+@real
+async def test_a_domain_is_reached_through_a_leaf_node(tmp_path):
+    port = free_port()
+    hub = NatsServer(tmp_path / "hub", f'leafnodes {{ listen: "127.0.0.1:{port}" }}', "hub")
+    remote = f'leafnodes {{ remotes: [{{ url: "nats://127.0.0.1:{port}" }}] }}'
+    leaf = NatsServer(tmp_path / "leaf", remote, "leaf")
+    hub.jetstream, leaf.jetstream = "domain: hub", "domain: edge"
+    with hub, leaf:
+        await retried(lambda: assert_works(leaf.url, domain="hub"))
+        assert (hub.stream()["name"], leaf.stream()) == ("wakeline-default", {})
+        await assert_readable_by_all(leaf.url, ["--nats-domain", "hub"], domain="hub")
+        assert "No JetStream of the domain 'other'" in await refusal(leaf.url, domain="other")
 
 
 def key_pair(kind):

@@ -16,6 +16,8 @@ class NatsServer:
         self.directory = Path(directory)
         self.store = self.directory / "store"
         self.config = config
+        # Added inside the `jetstream` block.
+        self.jetstream = ""
         self.name = name
         self.port = free_port()
         self.monitor_port = free_port()
@@ -33,7 +35,8 @@ class NatsServer:
         config = self.directory / "nats.conf"
         config.write_text(
             f'listen: "127.0.0.1:{self.port}"\nhttp: "127.0.0.1:{self.monitor_port}"\n'
-            f'server_name: "{self.name}"\njetstream {{ store_dir: "{self.store}" }}\n'
+            f'server_name: "{self.name}"\n'
+            f'jetstream {{\nstore_dir: "{self.store}"\n{self.jetstream}\n}}\n'
             f"{self.config}\n"
         )
         with (self.directory / "nats.log").open("ab") as output:

@@ -1,0 +1,50 @@
+"""nats-py's client, with all that Wakeline needs of its private parts.
+
+pyproject.toml caps nats-py for the sake of this file. Check it before raising that cap.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import Any
+
+from nats.aio import client
+from nats.protocol.parser import Parser
+
+from wakeline.events.log.nats_watchdog import Traffic
+
+# Faults reach the user as LogUnavailable. nats-py would print them too, and its way of starting
+# TLS makes asyncio warn whenever such a connection ends.
+logging.getLogger("nats").addHandler(logging.NullHandler())
+logging.getLogger("asyncio").addFilter(
+    lambda record: not str(record.msg).startswith("returning true from eof_received()")
+)
+
+
+class _CountingParser(Parser):
+    """nats-py's own statistics count a message only once it is whole."""
+
+    async def parse(self, data: bytes = b"") -> None:
+        self.nc.traffic.received_bytes += len(data)
+        await super().parse(data)
+
+
+class Client(client.Client):
+    def __init__(self) -> None:
+        super().__init__()
+        self.traffic = Traffic()
+        self._ps = _CountingParser(self)
+
+    async def ping(self) -> asyncio.Future[Any]:
+        """The future of its answer. It overtakes the `pending_data_size` bytes not yet written."""
+        pong = asyncio.get_running_loop().create_future()
+        await self._send_ping(pong)
+        return pong
+
+    def abandon(self) -> None:
+        """nats-py waits for unsent bytes before it lets go, and a dead link never takes them."""
+        if writer := getattr(self._transport, "_io_writer", None):
+            with suppress(Exception):
+                writer.transport.abort()
+        for subscription in tuple(self._subs.values()):
+            subscription._stop_processing()
