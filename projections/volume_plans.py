@@ -24,9 +24,13 @@ def claim_obstacle(storage: Storage, pod: Pod) -> Wait | None:
         claim = storage.claims.named(pod.namespace, name)
         if claim is None:
             code, trouble = CLAIM_MISSING, "does not exist"
+        elif claim.problem:
+            code, trouble = CLAIM_UNUSABLE, f"was cut down: {claim.problem}"
+        elif (volume := storage.volumes.named("", claim.volume)) and volume.problem:
+            code, trouble = CLAIM_UNUSABLE, f"has a volume that was cut down: {volume.problem}"
         elif claim.terminating:
             code, trouble = CLAIM_UNUSABLE, "is being deleted"
-        elif claim.lost or (claim.bound and not storage.volumes.named("", claim.volume)):
+        elif claim.lost or (claim.bound and volume is None):
             code, trouble = CLAIM_UNUSABLE, f"is bound to {claim.volume}, which does not exist"
         elif name in pod.spec.ephemeral_claims and claim.owner_uid != pod.uid:
             code, trouble = CLAIM_UNUSABLE, "was not made for this pod"

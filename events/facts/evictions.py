@@ -18,6 +18,7 @@ class DisruptionBudget(Fact, frozen=True):
     name: str
     selector: Selector | None = None
     allowed: int = 0
+    problem: str = ""
 
     def thing(self) -> Thing:
         return Thing("poddisruptionbudget", self.namespace, self.name, self.uid)

@@ -3,6 +3,9 @@
 from wakeline.events.base import Fact, Thing
 from wakeline.events.facts.nodes import Amounts
 
+# Ends the name of a PodGroup that was cut down, so that no release takes it for a definition.
+CUT_DOWN_SUFFIX = "?"
+
 
 class PodGroup(Fact, frozen=True):
     """A PodGroup of coscheduling or Volcano, as `source` says."""
@@ -13,9 +16,10 @@ class PodGroup(Fact, frozen=True):
     source: str
     min_member: int = 0
     task_minimums: dict[str, int] = {}
+    problem: str = ""
 
     def thing(self) -> Thing:
-        return Thing("podgroup", self.namespace, self.name, self.uid)
+        return Thing("podgroup", self.namespace, self.name.removesuffix(CUT_DOWN_SUFFIX), self.uid)
 
 
 class Member(Fact, frozen=True):

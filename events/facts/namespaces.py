@@ -7,6 +7,7 @@ class Namespace(Fact, frozen=True):
     uid: str
     name: str
     labels: dict[str, str] = {}
+    problem: str = ""
 
     def thing(self) -> Thing:
         return Thing("namespace", "", self.name, self.uid)

@@ -13,7 +13,7 @@ class Taint(Fact, frozen=True):
 
 
 class Node(Fact, frozen=True):
-    """`excluded` marks a node outside the pool that Wakeline is confined to."""
+    """`excluded` marks a node outside the pool that Wakeline is confined to, or one cut down."""
 
     uid: str
     name: str
@@ -24,6 +24,7 @@ class Node(Fact, frozen=True):
     ready: bool = True
     excluded: bool = False
     declared_features: tuple[str, ...] = ()
+    problem: str = ""
 
     def thing(self) -> Thing:
         return Thing("node", "", self.name, self.uid)
@@ -48,6 +49,7 @@ class Node(Fact, frozen=True):
             self.admits_same_pods_as(other)
             and self.allocatable == other.allocatable
             and self.declared_features == other.declared_features
+            and self.problem == other.problem
         )
 
     def undeclared(self, features: tuple[str, ...]) -> list[str]:

@@ -87,6 +87,7 @@ class PodSpec(Fact, frozen=True):
     unsupported: tuple[str, ...] = ()
     membership: Membership = always_written(Membership())
     node_features: tuple[str, ...] = ()
+    problem: str = ""
 
 
 class Owner(Fact, frozen=True):

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 
 from wakeline.events.base import Fact
 
+# Added, with an empty value, to the labels of a pod or namespace if some had to be left out.
+CUT_DOWN_LABEL = "wakeline.dev/cut-down"
+
 _INT64 = re.compile(r"[+-]?[0-9]{1,19}")
 
 

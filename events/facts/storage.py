@@ -22,6 +22,7 @@ class VolumeClaim(Fact, frozen=True):
     owner_uid: str = ""
     lost: bool = False
     terminating: bool = False
+    problem: str = ""
 
     def thing(self) -> Thing:
         return Thing("persistentvolumeclaim", self.namespace, self.name, self.uid)
@@ -56,6 +57,7 @@ class Volume(Fact, frozen=True):
     claim: ClaimReference | None = None
     available: bool = False
     terminating: bool = False
+    problem: str = ""
 
     def thing(self) -> Thing:
         return Thing("persistentvolume", "", self.name, self.uid)
@@ -86,6 +88,7 @@ class StorageClass(Fact, frozen=True):
     driver: str = ""
     waits_for_consumer: bool = False
     topologies: tuple[NodeTerm, ...] | None = None
+    problem: str = ""
 
     def thing(self) -> Thing:
         return Thing("storageclass", "", self.name, self.uid)
@@ -97,6 +100,7 @@ class AttachLimits(Fact, frozen=True):
     uid: str
     name: str
     limits: dict[str, int] = {}
+    problem: str = ""
 
     def thing(self) -> Thing:
         return Thing("csinode", "", self.name, self.uid)
@@ -108,6 +112,7 @@ class StorageDriver(Fact, frozen=True):
     uid: str
     name: str
     reports_capacity: bool = False
+    problem: str = ""
 
     def thing(self) -> Thing:
         return Thing("csidriver", "", self.name, self.uid)
@@ -122,6 +127,7 @@ class StorageCapacity(Fact, frozen=True):
     storage_class: str = ""
     nodes: Selector | None = None
     largest_bytes: int = 0
+    problem: str = ""
 
     def thing(self) -> Thing:
         return Thing("csistoragecapacity", self.namespace, self.name, self.uid)

@@ -37,6 +37,7 @@ class WatchedObject(Fact, frozen=True):
     deleting: bool = False
     conditions: tuple[ObjectCondition, ...] = ()
     fields: dict[str, int | bool] = {}
+    problem: str = ""
 
     def thing(self) -> Thing:
         return Thing(self.kind.lower(), self.namespace, self.name, self.uid)

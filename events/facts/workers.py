@@ -46,6 +46,7 @@ class WorkerSet(Fact, frozen=True):
     deleting: bool = False
     created_ms: int = 0
     traceparent: str = ""
+    problem: str = ""
 
     def thing(self) -> Thing:
         return Thing("workerset", self.namespace, self.name, self.uid)

@@ -29,8 +29,8 @@ KEYS = _listed(
     node.kubernetes.io/unreachable node.kubernetes.io/memory-pressure
     node.kubernetes.io/disk-pressure node.kubernetes.io/pid-pressure
     node-role.kubernetes.io/control-plane nvidia.com/gpu wakeline.dev/application
-    wakeline.dev/gang wakeline.dev/gang-size wakeline.dev/group wakeline.dev/queue
-    wakeline.dev/workerset wakeline.dev/workerset-uid wakeline.dev/template
+    wakeline.dev/cut-down wakeline.dev/gang wakeline.dev/gang-size wakeline.dev/group
+    wakeline.dev/queue wakeline.dev/workerset wakeline.dev/workerset-uid wakeline.dev/template
     """
 )
 
@@ -82,9 +82,9 @@ WORDS = STRUCTURAL_WORDS | _listed(
     metric metricinvalid metricmissing metrics metricstale metricunavailable mi mib minimum
     minreplicas minutes mirror missing mlflow model models modelsnotready modelsready more most
     moved mpijob ms must n name named names namespace namespaces needed needs nested never new
-    next no nobody node nodeaffinity nodedeclaredfeatures nodelost nodename nodepolicy nodes
-    nodeselector nodesortpolicy noexecute none nonodefits noqueue noschedule noserverfits
-    noservers nostoragecapacity not notfound nothing noticed notin nottriggerscaleup
+    next no nobody node nodeaffinity nodecutdown nodedeclaredfeatures nodelost nodename
+    nodepolicy nodes nodeselector nodesortpolicy noexecute none nonodefits noqueue noschedule
+    noserverfits noservers nostoragecapacity not notfound nothing noticed notin nottriggerscaleup
     novolumeavailable now ns null number numkmgtpe object observedgeneration obstacle of off old
     on one only oomkilled operator or other out outdated outofcpu outofmemory outofpods output
     outputs outside outsidepool over overdue own owner ownerreferences p pack packing parameters

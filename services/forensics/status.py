@@ -10,6 +10,7 @@ from wakeline.events.position import format_position
 from wakeline.projections.history_samples import reasons_of
 from wakeline.projections.state import State
 from wakeline.projections.writers import NEW_TERM, QUEUES
+from wakeline.services.forensics.cut_down import CutDownView, cut_down
 from wakeline.services.forensics.words import listed
 from wakeline.services.reading.moments import format_time
 from wakeline.services.reading.views import HeldView, view_hold
@@ -75,6 +76,7 @@ class Status(Struct, frozen=True):
     waiting: list[WaitingView]
     held: list[HeldView]
     warnings: list[str]
+    cut_down: list[CutDownView]
 
 
 def status_of(state: State, heard_terms: Container[str] | None = None) -> Status:
@@ -102,6 +104,7 @@ def status_of(state: State, heard_terms: Container[str] | None = None) -> Status
         waiting=waiting_by_reason(state),
         held=[view_hold(state, hold) for hold in state.holds.listed()],
         warnings=warnings(state),
+        cut_down=cut_down(state),
     )
 
 

@@ -11,6 +11,7 @@ from msgspec import Raw
 from wakeline.projections.table import Named
 from wakeline.services.kube.interface import EVERYTHING, Change, Kube, NotFound, Resource, Scope
 from wakeline.services.kube.reading.common import UNREADABLE, read_identity
+from wakeline.services.kube.reading.cutting import read_to_fit
 from wakeline.services.runtime.sync import Feed, ListAgain, Sightings
 
 logger = logging.getLogger(__name__)
@@ -85,11 +86,14 @@ class KubeFeed(Feed[F]):
 
     def sight(self, raw: Raw) -> tuple[str, F | None]:
         try:
-            fact = self._read(raw)
+            fact, problem = read_to_fit(self._read, raw)
         except UNREADABLE as fault:
             identity = read_identity(raw)
             logger.warning("Cannot read the %s %r: %s", self.resource.kind, identity.name, fault)
             return identity.uid, None
+        if problem:
+            name = read_identity(raw).name
+            logger.warning("The %s %r is cut down: %s.", self.resource.kind, name, problem)
         return fact.uid, fact
 
     async def _await_kind(self) -> None:

@@ -70,6 +70,8 @@ class Gang:
     total: int = 0
     defined_at: Position = START
     lacks_pod_group: bool = False
+    # Why its PodGroup was cut down, if that is why it lacks one.
+    problem: str = ""
     task_groups: tuple[TaskGroup, ...] = ()
     timeout_ms: int = GANG_TIMEOUT_S * 1000
     hard: bool = False

@@ -46,6 +46,7 @@ class Reasons:
 
     def settle(self, line: Line, wait: Wait, cause: Position, now_ms: int) -> int | None:
         """Take a line's latest reason. Returns when to ask again, if it is too soon to tell."""
+        wait = wait.bounded()
         if not same_reason(line.wait, wait):
             if line.wait and _same_kind(line.wait, wait) and now_ms < line.restate_after_ms:
                 return line.restate_after_ms

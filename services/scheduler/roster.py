@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable
 
 from wakeline.events.base import Thing
+from wakeline.events.facts.gangs import CUT_DOWN_SUFFIX
 from wakeline.events.facts.membership import (
     BY_LABEL,
     BY_TASK_GROUPS,
@@ -87,7 +88,10 @@ class Roster:
         state, thing = self._state, gang.thing
         record, order = state.gangs.by_id.get(gang.id), state.evictions.orders.get(gang.id)
         table = state.gangs.pod_groups.get(gang.source)
-        definition: object = table and table.named(thing.namespace, thing.name)
+        definition: object = table and (
+            table.named(thing.namespace, thing.name)
+            or table.named(thing.namespace, thing.name + CUT_DOWN_SUFFIX)
+        )
         if gang.source == BY_WORKER_SET:
             definition = state.workers.gang_minimums(gang.id.partition(":")[2])
         return (record, order and order.position, definition or None)
@@ -139,6 +143,8 @@ class Roster:
             gang.defined_at = table.observed_at[group.uid]
         else:
             gang.lacks_pod_group = True
+            if table and (group := table.named(first.namespace, name + CUT_DOWN_SUFFIX)):
+                gang.problem = group.problem
         return gang
 
     def _groups_together(self, gang: Gang) -> frozenset[str]:

@@ -67,7 +67,10 @@ def gang_turn(
         return Pause(Wait("GangReleasing", order.event.message, {}, details), order.position)
     if gang.lacks_pod_group:
         gang_waiting.stop_waiting(draft, gang, "its PodGroup has gone")
-        message = f"its {gang.source} PodGroup {gang.thing.name} does not exist"
+        trouble = "does not exist"
+        if gang.problem:
+            trouble, details["problem"] = f"was cut down: {gang.problem}", gang.problem
+        message = f"its {gang.source} PodGroup {gang.thing.name} {trouble}"
         return Pause(Wait("PodGroupMissing", message, {}, details))
     members, counted = gang.pick(ready)
     # Stand-ins make up for the members of task groups alone.

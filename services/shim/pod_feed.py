@@ -103,7 +103,7 @@ class PodFeed(KubeFeed[Pod]):
 
     def _read_and_note(self, raw: Raw) -> Pod:
         decoded = decode_pod(raw)
-        pod = self._reader.read(decoded, len(raw))
+        pod = self._reader.read(decoded)
         if pod.spec.managed and not pod.node:
             self._unbound.seen[pod.uid] = Unbound.of(decoded)
         else:

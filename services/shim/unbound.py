@@ -6,12 +6,13 @@ Resource versions change with every status write, so they stay out of the log.
 from collections.abc import Callable
 
 import orjson
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from wakeline.events.base import Thing
 from wakeline.events.facts.pods import Pod
 from wakeline.services.kube.interface import PODS, Conflict, Kube, NotFound
 from wakeline.services.kube.reading.common import Condition
+from wakeline.services.kube.reading.cutting import read_to_fit
 from wakeline.services.kube.reading.pod_shape import ApiPod
 from wakeline.services.kube.reading.pods import decode_pod
 
@@ -77,9 +78,10 @@ class UnboundPods:
 
     async def _read(self, pod: Thing) -> Unbound | None:
         try:
-            found = decode_pod(orjson.dumps(await self._kube.get(PODS, pod.namespace, pod.name)))
+            body = await self._kube.get(PODS, pod.namespace, pod.name)
         except NotFound:
             return None
+        found, _ = read_to_fit(decode_pod, Raw(orjson.dumps(body)))
         return (
             Unbound.of(found)
             if found.metadata.uid == pod.uid and not found.spec.node_name

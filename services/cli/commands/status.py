@@ -73,6 +73,10 @@ def _print_status(status: Status) -> None:
         say()
         rows = ((w.code, w.pods, w.examples[0], w.message) for w in status.waiting)
         print_table(("WAITING", "PODS", "SUCH AS", "MESSAGE"), rows)
+    if status.cut_down:
+        say()
+        cut = [(c.kind, c.namespace or "-", c.name, c.problem, c.effect) for c in status.cut_down]
+        print_table(("CUT DOWN", "NAMESPACE", "NAME", "BECAUSE", "SO"), cut)
     if status.held:
         say()
         print_held(status.held[:_HELD_SHOWN])

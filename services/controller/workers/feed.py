@@ -54,7 +54,11 @@ class WorkerSetMirror(Mirror[WorkerSet]):
     def events(self, before: WorkerSet | None, after: WorkerSet | None) -> Iterable[Event]:
         # A crash can fall between two records. The set is what a sync compares, so it goes last.
         if after is not None:
-            if before is None or before.application() != after.application():
+            if _is_unknown(after):
+                yield ApplicationRemoved(after.uid, after.namespace, after.name)
+            elif (
+                before is None or _is_unknown(before) or before.application() != after.application()
+            ):
                 yield ApplicationDeclared(after.application())
             yield WorkerSetObserved(after)
         elif before is not None:
@@ -68,3 +72,8 @@ class WorkerSetMirror(Mirror[WorkerSet]):
             for id, application in (self._applications.items() if thorough else ())
             if application.source == FROM_WORKER_SET and id not in self._sets.by_uid
         ]
+
+
+def _is_unknown(fact: WorkerSet) -> bool:
+    """Without its groups nobody knows its gang. With no application, the gate holds its pods."""
+    return bool(fact.problem) and not fact.groups

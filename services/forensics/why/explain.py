@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from wakeline.events.base import Thing
 from wakeline.events.errors import InputError
 from wakeline.events.types.watched import NoticeObserved
+from wakeline.services.forensics.cut_down import cut_down
 from wakeline.services.forensics.indexed import IndexedLog
 from wakeline.services.forensics.why import groups, serving, things
 from wakeline.services.forensics.why.case import Case, Why
@@ -45,6 +46,9 @@ async def why(indexed: IndexedLog, thing: Thing, at: Moment | None = None) -> Wh
         raise await _not_yet(indexed, asked, until)
     case = Case(indexed, thing, until, steps)
     await _EXPLAINERS.get(thing.kind, things.explain_other)(case)
+    for each in cut_down(await case.state()):
+        if each.uid == thing.uid:
+            case.find(f"the log holds only part of it, because {each.problem}. So {each.effect}")
     if earlier := uids[: uids.index(thing.uid)] if thing.uid in uids else []:
         case.find(
             f"{counted(len(earlier), 'earlier ' + thing.kind)} had this name. "

@@ -155,6 +155,8 @@ def _standing(node: Node) -> tuple[str, str]:
         return "not_ready", "is not ready"
     if node.unschedulable:
         return "cordoned", "is cordoned, so it takes no new pods"
+    if node.problem:
+        return "excluded", "was cut down, so it takes no new pods"
     if node.excluded:
         return "excluded", "is outside the pool that Wakeline schedules on"
     if taints:

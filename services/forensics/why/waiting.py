@@ -105,6 +105,9 @@ async def _must_start_with(case: Case, state: State, pod: PodState) -> list[Pod]
         return [pod.fact]
     if record := state.gangs.by_id.get(id):
         await case.cite_at(record.position)
+    if gang.problem:
+        case.advise(f"mend the PodGroup {gang.thing.name}: {gang.problem}")
+        return []
     if gang.lacks_pod_group:
         case.advise(f"create the PodGroup {gang.thing.name}, which the pod names")
         return []

@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 from wakeline.events.facts.selectors import NodeTerm, Requirement, Selector
 
 # What a reader raises for an object that it cannot understand.
-UNREADABLE = (msgspec.DecodeError, ValueError)
+UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 

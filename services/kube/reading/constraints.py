@@ -54,8 +54,9 @@ def read_constraints(spec: Spec, pod_name: str, labels: Labels) -> Fields:
     if spec.topology_spread_constraints:
         fields["spread"] = tuple(_spread(each, labels) for each in spec.topology_spread_constraints)
     if spec.volumes:
-        fields |= _claims(spec, pod_name)
-        sources = {source for volume in spec.volumes for source in volume}
+        sources: set[str] = set().union(*spec.volumes)
+        if "persistentVolumeClaim" in sources or "ephemeral" in sources:
+            fields |= _claims(spec, pod_name)
         if not sources.isdisjoint(_INLINE_DISKS):
             unsupported += [f"an inline {disk} volume" for disk in _INLINE_DISKS if disk in sources]
     fields["unsupported"] = tuple(unsupported)
@@ -117,13 +118,15 @@ def _with_keys(
 
 
 def _host_ports(spec: Spec) -> tuple[HostPort, ...]:
-    sidecars = [each for each in spec.init_containers or () if each.restart_policy == "Always"]
-    return tuple(
-        HostPort(number, port.protocol or "TCP", port.host_ip or "0.0.0.0")
-        for container in (*(spec.containers or ()), *sidecars)
-        for port in container.ports or ()
-        if (number := port.host_port or (port.container_port if spec.host_network else 0))
-    )
+    lasting = spec.containers or []
+    if spec.init_containers:
+        lasting = lasting + [c for c in spec.init_containers if c.restart_policy == "Always"]
+    found = []
+    for container in lasting:
+        for port in container.ports or ():
+            if number := port.host_port or (port.container_port if spec.host_network else 0):
+                found.append(HostPort(number, port.protocol or "TCP", port.host_ip or "0.0.0.0"))
+    return tuple(found)
 
 
 def _claims(spec: Spec, pod_name: str) -> Fields:

@@ -99,7 +99,7 @@ def read_membership(labels: Texts, annotations: Texts) -> Membership:
 def _user(text: str) -> tuple[str, tuple[str, ...]]:
     try:
         info = msgspec.json.decode(_bounded(text), type=_UserInfo)
-    except (*UNREADABLE, RecursionError) as fault:
+    except UNREADABLE as fault:
         raise _Malformed(_USER, fault) from None
     return info.user or "", tuple(info.groups or ())
 
@@ -129,7 +129,7 @@ def _yunikorn_gang(annotations: Texts) -> GangMark:
     group = annotations.get(_TASK_GROUP, "")[:_LONGEST_NAME]
     try:
         task_groups = _task_groups(_bounded(annotations.get(_TASK_GROUPS, "[]")))
-    except (*UNREADABLE, RecursionError) as fault:
+    except UNREADABLE as fault:
         raise _Malformed(_TASK_GROUPS, fault) from None
     if group and task_groups and all(each.name != group for each in task_groups):
         raise _Malformed(_TASK_GROUP, f"{_TASK_GROUPS} has no group named {group!r}")

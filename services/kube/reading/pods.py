@@ -5,7 +5,6 @@ from msgspec import Raw
 
 from wakeline.events.facts.applications import FROM_WORKER_SET
 from wakeline.events.facts.pods import Owner, Pod, PodSpec
-from wakeline.events.record import MAX_EVENT_BYTES
 from wakeline.projections.sharing import Shared
 from wakeline.services.kube.reading.common import read_time_ms
 from wakeline.services.kube.reading.constraints import read_constraints
@@ -14,8 +13,6 @@ from wakeline.services.kube.reading.pod_shape import ApiPod, Status
 from wakeline.services.kube.reading.requests import read_requests
 
 decode_pod = msgspec.json.Decoder(ApiPod).decode
-# The normal form of a selector is at most this many times as long as its source.
-_GREATEST_GROWTH = 8
 
 
 class PodReader:
@@ -27,9 +24,9 @@ class PodReader:
         self._labels: Shared[dict[str, str]] = Shared()
 
     def __call__(self, raw: Raw | bytes) -> Pod:
-        return self.read(decode_pod(raw), len(raw))
+        return self.read(decode_pod(raw))
 
-    def read(self, pod: ApiPod, size_bytes: int) -> Pod:
+    def read(self, pod: ApiPod) -> Pod:
         meta, status = pod.metadata, pod.status
         labels = self._labels.share(dict(sorted(meta.labels.items())) if meta.labels else {})
         reference = meta.controller()
@@ -42,7 +39,7 @@ class PodReader:
         ready, disruption = status.condition("Ready"), status.condition("DisruptionTarget")
         disrupted = disruption.reason if disruption and disruption.status == "True" else ""
         spec = self._specs.share(self._spec(pod, labels))
-        fact = Pod(
+        return Pod(
             uid=meta.uid,
             namespace=meta.namespace,
             name=meta.name,
@@ -60,7 +57,6 @@ class PodReader:
             # What the shim writes on Wakeline's own pods, the log has said already.
             nominated="" if spec.managed or pod.spec.node_name else status.nominated_node_name,
         )
-        return fact if size_bytes * _GREATEST_GROWTH < MAX_EVENT_BYTES else _cut_to_fit(fact)
 
     def _spec(self, pod: ApiPod, labels: dict[str, str]) -> PodSpec:
         spec = pod.spec
@@ -71,7 +67,7 @@ class PodReader:
             requests=read_requests(spec, pod.status),
             priority=spec.priority or 0,
             preempts=spec.preemption_policy != "Never",
-            gates=tuple(gate.name for gate in spec.scheduling_gates or ()),
+            gates=tuple([gate.name for gate in gates]) if (gates := spec.scheduling_gates) else (),
             membership=read_membership(labels, pod.metadata.annotations or {}),
             **read_constraints(spec, pod.metadata.name, labels),
         )
@@ -94,17 +90,3 @@ def _application_id(pod: ApiPod, owner: Owner | None) -> str:
     if name := read_application_name(meta.labels or {}, meta.annotations or {}):
         return f"{meta.namespace}/{name}"
     return owner.uid if owner else meta.uid
-
-
-def _cut_to_fit(pod: Pod) -> Pod:
-    """A pod too large for a record must still take its room."""
-    if len(msgspec.json.encode(pod)) < MAX_EVENT_BYTES - 1024:
-        return pod
-    spec = PodSpec(
-        pod.spec.scheduler,
-        pod.spec.managed,
-        pod.spec.requests,
-        pod.spec.priority,
-        unsupported=("labels and constraints that are too large for the log",),
-    )
-    return msgspec.structs.replace(pod, spec=spec, labels={})

@@ -16,10 +16,10 @@ Thousandths = dict[str, int]
 
 
 def read_requests(spec: Spec, status: Status) -> Amounts:
-    statuses = {
-        each.name: each
-        for each in (*(status.container_statuses or ()), *(status.init_container_statuses or ()))
-    }
+    statuses: dict[str, ContainerStatus] = {}
+    for each in (*(status.container_statuses or ()), *(status.init_container_statuses or ())):
+        if each.resources is not None or each.allocated_resources is not None:
+            statuses[each.name] = each
     resize = status.condition("PodResizePending") if statuses or spec.resources else None
     infeasible = resize is not None and resize.reason == "Infeasible"
 
@@ -34,17 +34,19 @@ def read_requests(spec: Spec, status: Status) -> Amounts:
             _add(sidecars, charged)
         else:
             _raise_to(startup_peak, _add(charged, sidecars))
-    _raise_to(_add(total, sidecars), startup_peak)
+    if spec.init_containers:
+        _raise_to(_add(total, sidecars), startup_peak)
     if spec.resources:
         _apply_pod_level(total, spec.resources, _held(status), infeasible)
-    _add(total, _parse(spec.overhead))
+    if spec.overhead:
+        _add(total, _parse(spec.overhead))
     total["pods"] = 1000
     return {name: to_amount(name, total[name]) for name in sorted(total) if total[name]}
 
 
 def _charged(container: Container, status: ContainerStatus | None, infeasible: bool) -> Thousandths:
     """During a resize, the largest of what is asked, allocated and in use."""
-    if status is None or (status.resources is None and status.allocated_resources is None):
+    if status is None:
         return _asked(container.resources)
     charged = _held(status)
     if not infeasible:

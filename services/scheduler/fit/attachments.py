@@ -55,7 +55,10 @@ class Attachments:
         key = (driver, table.revision)
         if key not in self._limits:
             facts = (table.named("", name) for name in self._grid.names)
-            limits = [each.limits.get(driver, np.inf) if each else np.inf for each in facts]
+            limits = [
+                each.limits.get(driver, 0 if each.problem else np.inf) if each else np.inf
+                for each in facts
+            ]
             self._limits.keep(key, np.array(limits, dtype=np.float64))
         return self._limits[key]
 

@@ -114,6 +114,10 @@ class Grid:
         return np.array([node.excluded for node in self.nodes], dtype=np.bool_)
 
     @cached_property
+    def cut_down(self) -> Mask:
+        return np.array([bool(node.problem) for node in self.nodes], dtype=np.bool_)
+
+    @cached_property
     def cordoned(self) -> Mask:
         return np.array([node.unschedulable for node in self.nodes], dtype=np.bool_)
 

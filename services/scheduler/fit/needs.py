@@ -4,14 +4,16 @@ from collections.abc import Callable, Mapping
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wakeline.events.facts.pods import Pod, PodSpec, PodTerm
-from wakeline.events.facts.selectors import Selector, selects
+from wakeline.events.facts.selectors import CUT_DOWN_LABEL, Requirement, Selector, selects
 from wakeline.services.scheduler.fit import reasons
 from wakeline.services.scheduler.fit.bounded import Bounded
 from wakeline.services.scheduler.fit.room import EXACT_BELOW
 
 NamespaceLabels = Callable[[str], Mapping[str, str]]
+_CUT_DOWN: Selector = (Requirement(CUT_DOWN_LABEL, "In", ("",)),)
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
 
@@ -60,7 +62,7 @@ class Needs:
             )
         )
         self.affinity = _resolve(spec.affinity, namespace)
-        self.anti_affinity = _resolve(spec.anti_affinity, namespace)
+        self.anti_affinity = _with_doubts(_resolve(spec.anti_affinity, namespace))
         self.preferred = _resolve(spec.preferred_pods, namespace)
         # A resident must match every term of a required affinity to count for any.
         self.partners = tuple(term.matcher for term in self.affinity)
@@ -88,6 +90,18 @@ class NeedsCache:
     def of(self, pod: Pod) -> Needs:
         key = (id(pod.spec), pod.namespace)
         return self._known.get(key) or self._known.keep(key, Needs(pod.spec, pod.namespace))
+
+
+def _with_doubts(terms: tuple[Term, ...]) -> tuple[Term, ...]:
+    """Anti-affinity also holds against a pod or a namespace whose labels are not all known."""
+    found = dict.fromkeys(terms)
+    for term in terms:
+        matcher = term.matcher
+        doubts = [replace(matcher, selector=_CUT_DOWN)] if matcher.selector else []
+        if matcher.namespace_selector:
+            doubts += [Matcher(each.selector, (), _CUT_DOWN) for each in (matcher, *doubts)]
+        found.update(dict.fromkeys(Term(each, term.topology_key, term.weight) for each in doubts))
+    return tuple(found)
 
 
 def _resolve(terms: tuple[PodTerm, ...], own_namespace: str) -> tuple[Term, ...]:

@@ -38,6 +38,7 @@ class NodeRules:
         if spec.node_features:
             featureless[:] = [bool(node.undeclared(spec.node_features)) for node in grid.nodes]
         refusals = (
+            (reasons.CUT_DOWN, grid.cut_down),
             (reasons.OUTSIDE_POOL, grid.excluded),
             (reasons.CORDONED, cordoned),
             (reasons.TAINT, self.tainted),

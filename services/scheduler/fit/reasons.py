@@ -12,6 +12,7 @@ AWAITING_UPGRADE = "AwaitingUpgrade"
 
 # Why one node turns it down, in the order in which the rules are asked.
 UNKNOWN_NODE = "UnknownNode"
+CUT_DOWN = "NodeCutDown"
 OUTSIDE_POOL = "OutsidePool"
 CORDONED = "Cordoned"
 TAINT = "UntoleratedTaint"
@@ -34,11 +35,12 @@ RESERVED = "Reserved"
 # These stand even if other pods leave.
 LASTING = frozenset(
     {OUTSIDE_POOL, CORDONED, TAINT, NODE_AFFINITY, NODE_FEATURES, SPREAD_LABEL, POD_AFFINITY}
-    | {VOLUME_AFFINITY, NO_VOLUME, NO_STORAGE}
+    | {CUT_DOWN, VOLUME_AFFINITY, NO_VOLUME, NO_STORAGE}
 )
 
 # Close to kube-scheduler's words, which people search for and alert on.
 _WORDS = {
+    CUT_DOWN: "node(s) were too large for the log or could not be read",
     OUTSIDE_POOL: "node(s) were outside the scheduler's node pool",
     CORDONED: "node(s) were unschedulable",
     TAINT: "node(s) had untolerated taint(s)",

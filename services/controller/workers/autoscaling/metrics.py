@@ -107,7 +107,7 @@ def read_answer(status: int, body: bytes, now_ms: int) -> float | Trouble:
         else:
             return Trouble("MetricInvalid", f"The query gives a {kind[:20]}, not one number.")
         values = [float(text) for _, text in samples]
-    except (*UNREADABLE, RecursionError):
+    except UNREADABLE:
         return Trouble("MetricUnavailable", f"The answer (status {status}) is not Prometheus's.")
     if not values:
         return Trouble("MetricMissing", "The query matches no series with a recent sample.")
