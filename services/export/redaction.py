@@ -36,7 +36,7 @@ Rule = Callable[[Any], Any]
 # Fields by what they hold. A field has one meaning in every event and fact that has it.
 _PROSE = "cause detail fault message metric outcome problem reason warnings why"
 _CODES = (
-    "access_modes activity code declared_features effect features kind node_features operator "
+    "access_modes activity code declared_features effect kind node_features operator "
     "phase preemption protocol side source state status stops type"
 )
 _POSITIONS = "causes order placement seen"
@@ -66,7 +66,7 @@ class Redactor:
             **dict.fromkeys(_AMOUNTS.split(), self._amounts),
             **dict.fromkeys(("key", "topology_key"), names.key),
             **dict.fromkeys(("labels", "node_selector"), self._labels),
-            "unsupported": self._each(self._constraint),
+            **dict.fromkeys(("features", "unsupported"), self._each(self._feature_or_prose)),
             "traceparent": lambda _: "",
         }
 
@@ -173,7 +173,8 @@ class Redactor:
         compared = key in self._compared_keys and _INTEGER.fullmatch(value)
         return value if compared else self.names.name(value)
 
-    def _constraint(self, text: str) -> str:
+    def _feature_or_prose(self, text: str) -> str:
+        """The fold and the scheduler act on a feature's name."""
         return text if text in FEATURES else self.names.prose(text)
 
     def _rule_code(self, code: str) -> str:
@@ -183,7 +184,7 @@ class Redactor:
     def _detail(self, detail: tuple[str, str]) -> tuple[str, str]:
         (key, value), names = detail, self.names
         rules = {
-            "feature": names.code,
+            "feature": self._feature_or_prose,
             "problem": names.prose,
             "refusal": names.prose,
             "resource": names.resource,

@@ -14,6 +14,7 @@ from support.stories import bound, logged, story
 from support.transcript import Transcript, application_declared, node_seen, pod_seen
 from wakeline.events.facts.nodes import Taint
 from wakeline.events.facts.pods import Toleration
+from wakeline.events.features import FEATURES, NODE_FEATURES
 from wakeline.events.types.placements import PlacementRevoked
 from wakeline.projections.fold import Fold
 from wakeline.services.export.redaction import Redactor
@@ -208,9 +209,8 @@ def entries():
 
 def test_why_names_the_feature_and_what_would_help(entries):
     why = explained(entries, "pod/restarts")
-    assert f"it needs a kubelet that declares {RESTART_ALL}, which keeps it off node steady" in (
-        " ".join(texts(why.findings)).replace("It needs", "it needs")
-    )
+    findings = " ".join(texts(why.findings))
+    assert f"a kubelet that declares {RESTART_ALL}, which keeps it off node steady" in findings
     advice = " ".join(texts(why.remedies))
     assert f"{RESTART_ALL} in the kubelet of steady" in advice
     assert "the taint sla=800:NoSchedule" in advice
@@ -226,4 +226,5 @@ def test_a_redacted_log_gets_the_same_verdicts(entries):
     verdicts = {"UntoleratedTaint": 1, "NodeDeclaredFeatures": 1}
     assert Fitter(fold.state).choose(waiting.fact).nodes == waiting.wait.nodes == verdicts
     assert waiting.fact.spec.node_features == (RESTART_ALL,)
-    assert fold.state.writers.terms.current["shim"].features == waiting.fact.spec.unsupported
+    assert fold.state.writers.terms.current["shim"].features == FEATURES
+    assert waiting.fact.spec.unsupported == (NODE_FEATURES,)
