@@ -18,6 +18,9 @@ from wakeline.services.agent.ports import (
 )
 
 _UNLOAD_TIMEOUT_S = 60
+# Enough for an index of some 50,000 models.
+_LARGEST_ANSWER_BYTES = 8 * 2**20
+_TOO_LARGE = f"an answer of more than {_LARGEST_ANSWER_BYTES >> 20} MiB"
 
 
 class _Listed(Struct):
@@ -51,6 +54,8 @@ class HttpModelServer:
         status, body = await self._post("index", INDEX_TIMEOUT_S)
         if status != 200:
             raise ServerDown(f"its repository index answered {_refusal(status, body)}")
+        if body is None:
+            raise ServerDown(f"its repository index is {_TOO_LARGE}")
         try:
             listed = msgspec.json.decode(body, type=list[_Listed])
         except (msgspec.DecodeError, UnicodeDecodeError) as fault:
@@ -70,14 +75,20 @@ class HttpModelServer:
         if status not in (200, 404):
             raise LoadError(f"the server answered {_refusal(status, body)}")
 
-    async def _post(self, path: str, timeout_s: float) -> tuple[int, bytes]:
+    async def _post(self, path: str, timeout_s: float) -> tuple[int, bytes | None]:
+        """The status and the body, which is None if it is too large."""
         timeout = aiohttp.ClientTimeout(total=timeout_s, ceil_threshold=float("inf"))
         url = f"{self._url}/v2/repository/{path}"
         try:
             async with self._session.post(
                 url, json={}, timeout=timeout, allow_redirects=False
             ) as response:
-                return response.status, await response.read()
+                body = bytearray()
+                async for piece in response.content.iter_any():
+                    body += piece
+                    if len(body) > _LARGEST_ANSWER_BYTES:
+                        return response.status, None
+                return response.status, bytes(body)
         except TimeoutError:
             raise ServerDown(f"no answer came in {timeout_s} s") from None
         except aiohttp.ClientOSError as fault:
@@ -89,7 +100,9 @@ class HttpModelServer:
             raise ServerDown(str(fault) or type(fault).__name__) from None
 
 
-def _refusal(status: int, body: bytes) -> str:
+def _refusal(status: int, body: bytes | None) -> str:
+    if body is None:
+        return f"{status}: {_TOO_LARGE}"
     try:
         message = msgspec.json.decode(body, type=_Refusal).error
     except (msgspec.DecodeError, UnicodeDecodeError):

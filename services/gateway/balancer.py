@@ -20,6 +20,7 @@ MOST_ATTEMPTS = 4
 _SHUN_FOR_S = 2
 _NOT_SERVING = (404, 502, 503, 504)
 _MOST_REMEMBERED = 10_000
+_NOT_LOADED = "no replica is loaded"
 
 
 class Balancer:
@@ -33,7 +34,7 @@ class Balancer:
 
     async def call(self, model: Model, request: Request) -> Answer:
         tried: set[tuple[str, str]] = set()
-        route, status, fault, again = None, 503, "no replica is loaded", False
+        route, status, fault, again = None, 503, _NOT_LOADED, False
         for _ in range(MOST_ATTEMPTS):
             routes = self._routes.of(model)
             fresh = [each for each in routes if (each.server, each.name_on_server) not in tried]
@@ -54,7 +55,7 @@ class Balancer:
                     return _under_own_name(answer, route, model)
                 status, fault, again = 503, f"{route.server} answered {answer.status}", False
             self._shunned_until_s[route.server] = asyncio.get_running_loop().time() + _SHUN_FOR_S
-        raise Rejected(status, f"The model {model.name} does not serve: {fault}.")
+        raise not_serving(model, status, fault)
 
     def leave_lost_servers(self) -> None:
         """Stop waiting for a server that the log says is down, where another could answer."""
@@ -95,6 +96,10 @@ class Balancer:
                 del calls[deadline]
                 if not calls:
                     del self._in_flight[route.server]
+
+
+def not_serving(model: Model, status: int = 503, fault: str = _NOT_LOADED) -> Rejected:
+    return Rejected(status, f"The model {model.name} does not serve: {fault}.")
 
 
 def _lacks_model(answer: Answer) -> bool:

@@ -13,10 +13,14 @@ BINARY_HEADER = "Inference-Header-Content-Length"
 
 
 class Request(Struct, frozen=True, gc=False):
-    """With no `body` it asks for the model's metadata."""
+    """With no `body` it asks for the model's metadata.
+
+    Whoever holds more bytes on its behalf calls `charge` first, which may raise Rejected.
+    """
 
     body: bytes | None
     headers: dict[str, str] = {}
+    charge: Callable[[int], None] = lambda size_bytes: None
 
 
 class Answer(Struct, frozen=True, gc=False):
@@ -43,5 +47,16 @@ class Rejected(WakelineError):
         return Answer(self.status, orjson.dumps({"error": str(self)}), {"Content-Type": JSON})
 
 
-# From a server's address, a model's name there and a request to the answer. Raises NoAnswer.
+def forget_frames(fault: BaseException | None) -> None:
+    """An error that a task or a connection keeps forms a cycle with the frames that it has passed.
+
+    They would keep whole bodies, outside the budget, until the collector's next rare run.
+    """
+    while fault and fault.__traceback__:
+        fault.__traceback__ = None
+        fault = fault.__cause__ or fault.__context__
+
+
+# From a server's address, a model's name there and a request to the answer.
+# Raises NoAnswer, or Rejected if the answer cannot be held.
 Send = Callable[[str, str, Request], Awaitable[Answer]]

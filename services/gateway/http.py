@@ -11,6 +11,8 @@ from prometheus_client import Histogram
 from yarl import URL
 
 from wakeline.events.facts.quantities import format_amount
+from wakeline.services.gateway.bodies import PIECE_BYTES, TooLarge, paced, pieces, read_body
+from wakeline.services.gateway.budget import CLIENTS, Hold
 from wakeline.services.gateway.calls import (
     BINARY_HEADER,
     JSON,
@@ -19,18 +21,22 @@ from wakeline.services.gateway.calls import (
     Rejected,
     Request,
     Send,
+    forget_frames,
 )
 from wakeline.services.gateway.service import Gateway
 from wakeline.services.telemetry.listening import Address
 from wakeline.services.telemetry.listening import listening as serving_on
 
 MODEL_HEADER = "Wakeline-Model"
+DEFAULT_RESPONSE_BYTES = 64 * 2**20
 _OF_BODY = ("Content-Type", BINARY_HEADER)
 _PASSED_ON = (*_OF_BODY, "traceparent", "tracestate", "baggage", "X-Request-Id")
 _CONNECT_TIMEOUT_S = 2
 # Shorter than the 5 s after which MLServer closes an idle connection.
 _KEEP_CONNECTIONS_S = 3
 _FINISH_REQUESTS_S = 20
+# Longer than the usual load balancers keep an idle connection, so that they close it first.
+_IDLE_CLIENT_S = 620
 _BUCKETS_S = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 
 
@@ -46,47 +52,76 @@ def request_times() -> Histogram:
 
 
 @asynccontextmanager
-async def http_sender() -> AsyncIterator[Send]:
+async def http_sender(most_bytes: int = DEFAULT_RESPONSE_BYTES) -> AsyncIterator[Send]:
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_CONNECTIONS_S),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT_S),
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"Accept-Encoding": "identity"},
+        read_bufsize=PIECE_BYTES,
     ) as session:
 
         async def send(url: str, name: str, request: Request) -> Answer:
             method, path = ("GET", "") if request.body is None else ("POST", "/infer")
+            data: bytes | AsyncIterator[bytes] | None = request.body
+            headers = request.headers
+            if request.body and len(request.body) > PIECE_BYTES:
+                data = _streamed(request.body)
+                headers = headers | {"Content-Length": str(len(request.body))}
             try:
                 async with session.request(
                     method,
                     URL(f"{url}/v2/models/{name}{path}"),
-                    data=request.body,
-                    headers=request.headers,
+                    data=data,
+                    headers=headers,
                     allow_redirects=False,
                 ) as response:
-                    body = await response.read()
+                    body = await read_body(response.content, most_bytes, request.charge)
                     return Answer(response.status, body, _picked(response.headers, _OF_BODY))
+            except TooLarge:
+                raise Rejected(502, f"The model's answer is {_over(most_bytes)}.") from None
             except (aiohttp.ClientError, ValueError) as fault:
+                forget_frames(fault)
                 raise NoAnswer(str(fault) or type(fault).__name__) from None
 
         yield send
 
 
+async def _streamed(body: bytes) -> AsyncIterator[bytes]:
+    for piece in pieces(body):
+        yield piece
+
+
 def listening(
-    gateway: Gateway, address: Address, *, namespace: str, most_bytes: int, times: Histogram
+    gateway: Gateway,
+    address: Address,
+    *,
+    namespace: str,
+    most_bytes: int,
+    times: Histogram,
+    client_timeout_s: float = 20,
 ) -> AbstractAsyncContextManager[Address]:
     """Serve until the block ends, and then let requests in flight finish."""
-    application = web.Application(client_max_size=most_bytes + 1)
-    _Handlers(gateway, namespace, most_bytes, times).add_to(application.router)
+    application = web.Application(
+        handler_args={"read_bufsize": PIECE_BYTES, "keepalive_timeout": _IDLE_CLIENT_S}
+    )
+    _Handlers(gateway, namespace, most_bytes, client_timeout_s, times).add_to(application.router)
     return serving_on(
         address, application, stop_patience_s=_FINISH_REQUESTS_S, cancel_handlers=True
     )
 
 
 class _Handlers:
-    def __init__(self, gateway: Gateway, namespace: str, most_bytes: int, times: Histogram) -> None:
+    def __init__(
+        self,
+        gateway: Gateway,
+        namespace: str,
+        most_bytes: int,
+        client_timeout_s: float,
+        times: Histogram,
+    ) -> None:
         self._gateway, self._namespace, self._most_bytes = gateway, namespace, most_bytes
-        self._times = times
+        self._client_timeout_s, self._times = client_timeout_s, times
 
     def add_to(self, router: web.UrlDispatcher) -> None:
         router.add_get("/healthz", self._live)
@@ -99,39 +134,78 @@ class _Handlers:
             router.add_get(base + "/health/ready", self._ready)
             router.add_get(base, self._about)
 
-    async def _infer(self, request: web.Request) -> web.Response:
+    async def _infer(self, request: web.Request) -> web.StreamResponse:
         began_s = time.monotonic()
         answer = await self._answer(request)
         self._times.labels(answer.status).observe(time.monotonic() - began_s)
-        return _response(answer)
+        return await self._respond(request, answer)
 
     async def _answer(self, request: web.Request) -> Answer:
-        try:
-            body = await self._body(request)
-        except Rejected as rejected:
-            return rejected.answer()
+        namespace, name = self._named(request)
         headers = _picked(request.headers, _PASSED_ON)
         if BINARY_HEADER not in headers:
             # curl labels a body as a form unless it is told otherwise.
             headers["Content-Type"] = JSON
-        return await self._gateway.infer(*self._named(request), Request(body, headers))
-
-    async def _body(self, request: web.Request) -> bytes:
         try:
-            if (request.content_length or 0) <= self._most_bytes:
-                body = await request.read()
-                if len(body) <= self._most_bytes:
-                    return body
-        except web.HTTPRequestEntityTooLarge:
-            pass
+            self._gateway.check_route(namespace, name)
+            async with self._gateway.budget.hold(CLIENTS) as hold:
+                body = await self._body(request, hold)
+                hold.wait_for(f"{namespace}/{name}")
+                return await self._gateway.infer(namespace, name, Request(body, headers, hold.take))
+        except Rejected as rejected:
+            return rejected.answer()
+
+    async def _body(self, request: web.Request, hold: Hold) -> bytes:
+        def count(size_bytes: int) -> None:
+            hold.take(size_bytes)
+            note_progress(size_bytes)
+
+        try:
+            if (request.content_length or 0) > self._most_bytes:
+                raise TooLarge
+            async with paced(self._client_timeout_s) as note_progress:
+                return await read_body(request.content, self._most_bytes, count)
+        except TooLarge:
+            raise Rejected(413, f"The request is {_over(self._most_bytes)}.") from None
+        except TimeoutError:
+            pace = f"{format_amount('memory', PIECE_BYTES)} in {self._client_timeout_s:g} s"
+            raise Rejected(408, f"The body stopped, or came at less than {pace}.") from None
         except web.RequestPayloadError:
             raise Rejected(400, "The body is cut short, or not encoded as it says.") from None
-        limit = format_amount("memory", self._most_bytes)
-        raise Rejected(413, f"The request is larger than the gateway's limit of {limit}.")
 
-    async def _metadata(self, request: web.Request) -> web.Response:
-        asked = Request(None, _picked(request.headers, _PASSED_ON))
-        return _response(await self._gateway.metadata(*self._named(request), asked))
+    async def _respond(self, request: web.Request, answer: Answer) -> web.StreamResponse:
+        """A large answer counts against the budget until the client has taken it."""
+        if len(answer.body) <= PIECE_BYTES or request.method == "HEAD":
+            return _response(answer)
+        response = web.StreamResponse(status=answer.status, headers=_headers(answer))
+        response.content_length = len(answer.body)
+        try:
+            async with (
+                self._gateway.budget.hold(CLIENTS) as hold,
+                paced(self._client_timeout_s) as note_progress,
+            ):
+                hold.take(len(answer.body))
+                await response.prepare(request)
+                for piece in pieces(answer.body):
+                    await response.write(piece)
+                    hold.take(0)
+                    note_progress(len(piece))
+        except (Rejected, TimeoutError, ConnectionError) as fault:
+            if isinstance(fault, Rejected) and not response.prepared:
+                return _response(fault.answer())
+            if request.transport:
+                request.transport.abort()
+        return response
+
+    async def _metadata(self, request: web.Request) -> web.StreamResponse:
+        namespace, name = self._named(request)
+        try:
+            async with self._gateway.budget.hold(f"{namespace}/{name}") as hold:
+                asked = Request(None, _picked(request.headers, _PASSED_ON), hold.take)
+                answer = await self._gateway.metadata(namespace, name, asked)
+        except Rejected as rejected:
+            answer = rejected.answer()
+        return await self._respond(request, answer)
 
     async def _model_ready(self, request: web.Request) -> web.Response:
         try:
@@ -158,6 +232,13 @@ def _picked(headers: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str
     return {name: headers[name] for name in names if name in headers}
 
 
+def _over(most_bytes: int) -> str:
+    return f"larger than the gateway's limit of {format_amount('memory', most_bytes)}"
+
+
+def _headers(answer: Answer) -> dict[str, str]:
+    return answer.headers | {MODEL_HEADER: answer.model} if answer.model else answer.headers
+
+
 def _response(answer: Answer) -> web.Response:
-    headers = answer.headers | {MODEL_HEADER: answer.model} if answer.model else answer.headers
-    return web.Response(status=answer.status, body=answer.body, headers=headers)
+    return web.Response(status=answer.status, body=answer.body, headers=_headers(answer))

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import random
+from collections import Counter
 from functools import partial
 
 from wakeline.events.facts.models import Declared, Experiment, Model, Pipeline
-from wakeline.services.gateway.balancer import Balancer
+from wakeline.services.gateway.balancer import Balancer, not_serving
+from wakeline.services.gateway.budget import DEFAULT_IN_FLIGHT_BYTES, MIRRORS, Budget
 from wakeline.services.gateway.calls import Answer, Rejected, Request, Send
 from wakeline.services.gateway.pipelines import run_pipeline
 from wakeline.services.gateway.routes import Routes
@@ -19,11 +21,19 @@ _SUFFIXES = (Pipeline.kind, Experiment.kind)
 class Gateway:
     """It only reads the log. `timeout_s` limits each call to a server."""
 
-    def __init__(self, send: Send, chance: random.Random, *, timeout_s: float = 60) -> None:
+    def __init__(
+        self,
+        send: Send,
+        chance: random.Random,
+        *,
+        timeout_s: float = 60,
+        in_flight_bytes: int = DEFAULT_IN_FLIGHT_BYTES,
+    ) -> None:
         self.routes = Routes()
+        self.budget = Budget(in_flight_bytes)
         self._balancer = Balancer(self.routes, send, timeout_s)
         self._chance = chance
-        self._mirrored: set[asyncio.Task[None]] = set()
+        self._copies_by_model: Counter[str] = Counter()
         self._tasks: asyncio.TaskGroup | None = None
 
     async def follow(self, follower: Follower) -> None:
@@ -59,6 +69,12 @@ class Gateway:
             return await self._balancer.call(self._model(namespace, name), request)
         except Rejected as rejected:
             return rejected.answer()
+
+    def check_route(self, namespace: str, name: str) -> None:
+        """Raises Rejected if a request has nowhere to go, whatever its body."""
+        spec = self._resolve(namespace, name)
+        if isinstance(spec, Model) and not self.routes.of(spec):
+            raise not_serving(spec)
 
     def check_ready(self, namespace: str, name: str) -> None:
         """Raises Rejected unless a request would have a server that is up for every call."""
@@ -136,13 +152,18 @@ class Gateway:
     def _mirror(self, experiment: Experiment, request: Request) -> None:
         """The caller never waits for the mirror, and copies are dropped while it is behind."""
         model = self.routes.find(Model.kind, experiment.namespace, experiment.mirror)
-        if not model or not self._tasks or len(self._mirrored) >= MOST_MIRRORED:
+        if not model or not self._tasks or self._copies_by_model[model.uid] >= MOST_MIRRORED:
             return
         if self._chance.random() * 100 < experiment.mirror_percent:
-            task = self._tasks.create_task(self._send_copy(model, request))
-            self._mirrored.add(task)
-            task.add_done_callback(self._mirrored.discard)
+            self._copies_by_model[model.uid] += 1
+            self._tasks.create_task(self._send_copy(model, request))
 
     async def _send_copy(self, model: Model, request: Request) -> None:
-        with contextlib.suppress(Rejected):
-            await self._balancer.call(model, request)
+        try:
+            with contextlib.suppress(Rejected):
+                async with self.budget.hold(MIRRORS) as hold:
+                    hold.take(len(request.body or b""))
+                    copy = Request(request.body, request.headers, hold.take)
+                    await self._balancer.call(model, copy)
+        finally:
+            self._copies_by_model -= Counter([model.uid])

@@ -4,6 +4,7 @@ import logging
 import random
 from typing import Annotated
 
+from wakeline.events.errors import InputError
 from wakeline.services.cli.options import Format, LogLevel, LogOptions, ServiceOptions, option
 from wakeline.services.cli.serving import parse_size, run, serve
 from wakeline.services.runtime.host import Host
@@ -20,6 +21,25 @@ def command(
     max_request_size: Annotated[
         str, option("--max-request-size", "Refuse a larger body with 413.")
     ] = "16Mi",
+    max_response_size: Annotated[
+        str | None,
+        option(
+            "--max-response-size",
+            "Answer 502 if a server sends more. By default 64Mi, or the request size if larger.",
+        ),
+    ] = None,
+    max_in_flight_size: Annotated[
+        str | None,
+        option(
+            "--max-in-flight-size",
+            "What all requests and answers may hold at once. By default 256Mi, "
+            "or four times the larger of the other two sizes if that is more.",
+        ),
+    ] = None,
+    client_timeout_seconds: Annotated[
+        float,
+        option("--client-timeout-seconds", "How long a client may take over 64Ki.", min=0.001),
+    ] = 20,
     timeout_seconds: Annotated[
         float, option("--timeout-seconds", "How long a server may take over one call.", min=0.001)
     ] = 60,
@@ -43,17 +63,26 @@ def command(
     from wakeline.services.telemetry.listening import parse_address
 
     address = parse_address(listen)
-    most_bytes = parse_size("--max-request-size", max_request_size) or 0
+    request_bytes, response_bytes, in_flight_bytes = _sizes(
+        max_request_size, max_response_size, max_in_flight_size
+    )
     service = ServiceOptions(
         listen=metrics_listen, verbosity=verbosity, message_format=message_format
     )
     times = request_times()
 
     async def main() -> None:
-        async with http_sender() as send:
-            gateway = Gateway(send, random.Random(), timeout_s=timeout_seconds)
+        async with http_sender(response_bytes) as send:
+            gateway = Gateway(
+                send, random.Random(), timeout_s=timeout_seconds, in_flight_bytes=in_flight_bytes
+            )
             front = listening(
-                gateway, address, namespace=namespace, most_bytes=most_bytes, times=times
+                gateway,
+                address,
+                namespace=namespace,
+                most_bytes=request_bytes,
+                times=times,
+                client_timeout_s=client_timeout_seconds,
             )
             async with front as taken:
 
@@ -70,3 +99,23 @@ def command(
                 )
 
     run(main())
+
+
+def _sizes(request: str, response: str | None, in_flight: str | None) -> tuple[int, int, int]:
+    """The defaults grow with the sizes given, so that raising one needs no other change."""
+    from wakeline.services.gateway.budget import CALL_BYTES, DEFAULT_IN_FLIGHT_BYTES
+    from wakeline.services.gateway.http import DEFAULT_RESPONSE_BYTES
+
+    request_bytes = parse_size("--max-request-size", request) or 0
+    response_bytes = parse_size("--max-response-size", response)
+    if response_bytes is None:
+        response_bytes = max(DEFAULT_RESPONSE_BYTES, request_bytes)
+    in_flight_bytes = parse_size("--max-in-flight-size", in_flight)
+    if in_flight_bytes is None:
+        in_flight_bytes = max(DEFAULT_IN_FLIGHT_BYTES, 4 * request_bytes, 4 * response_bytes)
+    if in_flight_bytes < request_bytes + CALL_BYTES:
+        raise InputError(
+            f"--max-in-flight-size {in_flight} has no room for one request of {request}. "
+            "Raise it, or lower --max-request-size."
+        )
+    return request_bytes, response_bytes, in_flight_bytes
