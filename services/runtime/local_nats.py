@@ -1,13 +1,14 @@
 """A private nats-server on loopback, shared by every process that uses one directory.
 
 Services and reading commands are equals here. Whoever finds no server starts one, anyone restarts
-it if it dies, and it stops when its last user has gone. Two file locks make that safe: each user
-shares `users.lock`, and the one running server holds `store.lock`.
+it if it dies or is killed for hanging, and it stops when its last user has gone. Two file locks
+make that safe: each user shares `users.lock`, and the one running server holds `store.lock`.
 """
 
 import asyncio
 import fcntl
 import hashlib
+import logging
 import os
 import secrets
 import shutil
@@ -21,14 +22,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wakeline.events.errors import WakelineError
+from wakeline.services.runtime import nats_keeper
+
+logger = logging.getLogger(__name__)
 
 _HOST = "127.0.0.1"
 _USER = "wakeline"
+_SYNC_EVERY_WRITE = "sync_interval: always"  # Before 2.10 there is no such option.
 _START_SECONDS = 120  # A large store is checked before the server listens.
 _START_ATTEMPTS = 3
 _STOP_SECONDS = 15
 _POLL_SECONDS = 0.02
 _WATCH_SECONDS = 0.5
+# Of the whole disk. NATS's own limit follows the space that is free at each start, and it does not
+# load a stream whose maximum size no longer fits.
+_STORE_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -74,7 +82,9 @@ class _Home:
         self.path = path
         self.users_lock = path / "users.lock"
         self._store_lock = path / "store.lock"
+        self._config = path / "server.conf"
         self._output = path / "server.log"
+        self._last_output = path / "server.last.log"
 
     def failure(self, reason: str | None) -> WakelineError:
         return WakelineError(f"Cannot run a private nats-server in {self.path}: {reason}.")
@@ -108,6 +118,12 @@ class _Home:
             with suppress(OSError, WakelineError), _locked(self._store_lock, fcntl.LOCK_EX) as lock:
                 if lock is not None:
                     await self._start(lock)
+                    logger.warning(
+                        "The private nats-server died or hung, and was started again. "
+                        "Its disk has %d MiB free, and its last output is in %s.",
+                        shutil.disk_usage(self.path).free >> 20,
+                        self._last_output,
+                    )
 
     async def wait_for_stop_if_unused(self) -> None:
         with suppress(OSError):
@@ -135,21 +151,20 @@ class _Home:
         program = find_nats_server()
         if program is None:
             raise self.failure("nats-server is not installed. Install it, or give --log")
-        command = [program, "-c", str(self.path / "server.conf"), "-sd", str(self.path)]
-        self._configure("jetstream { sync_interval: always }")
-        trial = await asyncio.to_thread(
-            subprocess.run, [*command, "-t"], capture_output=True, start_new_session=True
-        )
-        if trial.returncode != 0:  # Before 2.10 there is no such option.
-            self._configure("jetstream {}")
-        script = Path(__file__).with_name("nats_keeper.py")
-        self._write(self._output.name, "")
+        await self._configure(program)
+        command = [program, "-c", str(self._config), "-sd", str(self.path)]
+        sign_in = ":".join((_HOST, self._read("port"), _USER, self._read("password")))
+        script = nats_keeper.__file__
+        with suppress(FileNotFoundError):
+            self._output.replace(self._last_output)
+        self._output.touch(mode=0o600)
         with self._output.open("ab") as output:
             keeper = subprocess.Popen(
                 [sys.executable, "-I", "-S", script, self.users_lock, str(store_lock), *command],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                env=os.environ | {nats_keeper.SIGN_IN_VARIABLE: sign_in},
                 pass_fds=[store_lock],
                 start_new_session=True,  # Ctrl-C must reach the services first.
                 umask=0o077,
@@ -157,14 +172,17 @@ class _Home:
         # It may outlive this use, and must not be left a zombie when it ends.
         threading.Thread(target=keeper.wait, daemon=True).start()
 
-    def _configure(self, jetstream: str) -> None:
+    async def _configure(self, program: str) -> None:
+        jetstream = f"max_file_store: {int(shutil.disk_usage(self.path).total * _STORE_SHARE)}"
+        if await _accepts(program, f"jetstream {{ {_SYNC_EVERY_WRITE} }}\n"):
+            jetstream += f", {_SYNC_EVERY_WRITE}"
         password = self._read("password")
         self._write(
-            "server.conf",
+            self._config.name,
             f'listen: "{_HOST}:{self._read("port")}"\n'
             f'server_name: "{_server_name(password)}"\n'
             f'authorization {{ user: "{_USER}", password: "{password}", timeout: 10 }}\n'
-            f"{jetstream}\n",
+            f"jetstream {{ {jetstream} }}\n",
         )
 
     async def _answering(self) -> PrivateNats | None:
@@ -188,10 +206,23 @@ class _Home:
             return ""
 
     def _write(self, name: str, text: str) -> None:
+        if self._read(name) == text.strip():
+            return  # So that the server can start again on a disk that has no room at all.
         draft = self.path / f"{name}.new"
         draft.touch(mode=0o600)
         draft.write_text(text)
         draft.replace(self.path / name)
+
+
+async def _accepts(program: str, config: str) -> bool:
+    trial = await asyncio.to_thread(
+        subprocess.run,
+        [program, "-t", "-c", "/dev/stdin"],
+        input=config.encode(),
+        capture_output=True,
+        start_new_session=True,
+    )
+    return trial.returncode == 0
 
 
 def _server_name(password: str) -> str:

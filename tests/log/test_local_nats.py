@@ -2,17 +2,19 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
 
 from support.logs import fill, opened, read_all, retried
-from support.programs import has_ended, require_program, until_async
+from support.programs import has_ended, missing, require_program, until_async
 from wakeline.events.errors import WakelineError
 from wakeline.events.log.interface import LogUnavailable
 from wakeline.services.runtime import local_nats
@@ -53,8 +55,38 @@ def other_user(directory):
         yield process
 
 
-def connect(server):
-    return opened(server.address, user=server.user, password=server.password)
+@pytest.fixture
+def small_disk(directory, tmp_path):
+    """A file system of 64 MiB. It is mounted in a namespace of its own, and so needs no root."""
+    script = 'mount -t tmpfs -o size=64M tmpfs "$0" && echo mounted && exec cat'
+    command = [require_program("unshare"), "--map-root-user", "--mount", "sh", "-c", script]
+    with subprocess.Popen(
+        [*command, tmp_path], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as holder:
+        if not holder.stdout.readline():
+            missing("This machine allows no mount in a user namespace.")
+        yield Path(f"/proc/{holder.pid}/root{tmp_path}")
+
+
+def take_room(disk, leave_bytes):
+    ballast = disk / "ballast"
+    ballast.write_bytes(bytes(shutil.disk_usage(disk).free - leave_bytes))
+    return ballast
+
+
+async def append_until_refused(log):
+    """Returns how many records were acknowledged."""
+    await log.bounds()
+    for count in range(1000):
+        try:
+            await log.append("shim", bytes(100_000))
+        except LogUnavailable:
+            return count
+    raise AssertionError("100 MB fitted on the small disk")
+
+
+def connect(server, **settings):
+    return opened(server.address, user=server.user, password=server.password, **settings)
 
 
 def servers_under(pid=None):
@@ -94,6 +126,52 @@ async def test_it_comes_back_at_the_same_address(directory, victim):
         (process if victim == "server" else process.parent()).kill()
         await until_async("the server to end", lambda: has_ended(process))
         assert (await retried(log.bounds)).last == 2
+
+
+async def test_a_frozen_server_is_replaced_and_a_sound_one_is_kept(directory, caplog):
+    async with (
+        private_nats(directory / "sound"),
+        private_nats(directory / "frozen") as server,
+        connect(server) as log,
+    ):
+        await fill(log, 2)
+        frozen, sound = sorted(servers_under(), key=lambda each: each.cmdline()[-1])
+        frozen.suspend()
+        await until_async("the server to be killed", lambda: has_ended(frozen))
+        assert (await retried(log.bounds)).last == 2
+        assert not has_ended(sound)
+    assert "died or hung, and was started again" in caplog.text
+    assert "JetStream does not answer" in (directory / "frozen/nats/server.last.log").read_text()
+
+
+@pytest.mark.parametrize("free_bytes", [4 << 20, 0])
+async def test_it_finds_its_log_again_on_a_disk_that_has_filled(small_disk, free_bytes):
+    async with private_nats(small_disk) as server, connect(server, max_bytes=40 << 20) as log:
+        log_id = await fill(log, 2)
+    take_room(small_disk, free_bytes)
+    async with private_nats(small_disk) as server, connect(server, writable=False) as log:
+        assert (await log.bounds()).log_id == log_id
+        assert len(await read_all(log)) == 2
+
+
+async def test_a_full_disk_loses_nothing_and_the_log_goes_on_once_there_is_room(small_disk):
+    async with private_nats(small_disk) as server, connect(server) as log:
+        ballast = take_room(small_disk, 20 << 20)
+        stored = await append_until_refused(log)
+        assert shutil.disk_usage(small_disk).free < 100_000
+        # nats-server 2.9 hangs now, so this needs the restart, and that on the full disk.
+        assert (await retried(log.bounds)).last == stored
+        ballast.unlink()
+        await retried(lambda: log.append("shim", b"more"))
+        assert [len(each.data) for each in await read_all(log)] == [100_000] * stored + [4]
+
+
+async def test_a_log_that_is_alone_on_its_disk_is_refused_before_it_fills_that(small_disk):
+    async with private_nats(small_disk) as server, connect(server) as log:
+        stored = await append_until_refused(log)
+        assert 4 << 20 < shutil.disk_usage(small_disk).free < 8 << 20
+        await log.trim(stored // 2)
+        await log.append("shim", b"more")
 
 
 async def test_it_outlasts_ctrl_c_and_a_visitor_but_not_its_last_user(directory, other_user):
