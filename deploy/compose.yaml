@@ -5,13 +5,15 @@
 #
 # The web page is at http://127.0.0.1:8080 and Jaeger at http://127.0.0.1:16686.
 # The kubeconfig must hold its own credentials (kubectl config view --flatten), since the image
-# has no exec plugins.
+# has no exec plugins. NATS_STORE_LIMIT is the most that NATS may store.
 services:
   nats:
     image: nats:2.11-alpine
-    command: [--jetstream, --store_dir=/data, --user=wakeline, "--pass=${NATS_PASSWORD:?set NATS_PASSWORD}"]
+    command: [--config=/nats.conf, --store_dir=/data, --user=wakeline, "--pass=${NATS_PASSWORD:?set NATS_PASSWORD}"]
+    environment:
+      NATS_STORE_LIMIT: ${NATS_STORE_LIMIT:-18GB}
     ports: ["127.0.0.1:4222:4222"]
-    volumes: ["log:/data"]
+    volumes: ["log:/data", "./compose-nats.conf:/nats.conf:ro"]
     restart: unless-stopped
   jaeger:
     image: jaegertracing/all-in-one:1.74.0

@@ -120,6 +120,7 @@ data:
     lame_duck_duration: 30s
     jetstream {
       store_dir: "/data/nats"
+      max_file_store: 19327352832
       sync_interval: always
     }
     cluster {
@@ -356,6 +357,7 @@ spec:
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: "data"
     spec:
       securityContext:
         runAsNonRoot: true
@@ -441,6 +443,7 @@ spec:
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: "data"
     spec:
       securityContext:
         runAsNonRoot: true
@@ -526,6 +529,7 @@ spec:
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: "data"
     spec:
       securityContext:
         runAsNonRoot: true
@@ -609,7 +613,7 @@ spec:
         app.kubernetes.io/instance: "wakeline"
         app.kubernetes.io/component: nats
       annotations:
-        checksum/config: "31fd8bf58ef253a2623874c4295ef24352502ad7ac5e746db508010cb23a0ecf"
+        checksum/config: "7166c9fb43e261a6baf6bab2cd2db61c3a9c5004dde0a2275fc3436e578379c8"
     spec:
       securityContext:
         runAsNonRoot: true
@@ -630,6 +634,8 @@ spec:
               app.kubernetes.io/instance: "wakeline"
               app.kubernetes.io/component: nats
       automountServiceAccountToken: false
+      # Lame duck mode takes up to 30 s.
+      terminationGracePeriodSeconds: 60
       containers:
         - name: nats
           image: "nats:2.11-alpine"
@@ -666,6 +672,10 @@ spec:
             - name: ROUTE_2
               value: '"nats://route:$(ROUTE_PASSWORD)@wakeline-nats-2.wakeline-nats.wakeline-system.svc:6222"'
           resources: {"limits":{"memory":"2Gi"},"requests":{"cpu":"100m","memory":"256Mi"}}
+          # SIGTERM alone would skip lame duck mode, in which the server hands over what it leads.
+          lifecycle:
+            preStop:
+              exec: {command: [nats-server, --signal, ldm=1]}
           livenessProbe:
             httpGet: {path: "/healthz?js-enabled-only=true", port: 8222}
             timeoutSeconds: 5
@@ -690,7 +700,6 @@ spec:
           requests: {storage: "20Gi"}
 ---
 # Source: wakeline/templates/flowschema.yaml
-# Gives Wakeline kube-scheduler's share of the API server, instead of an ordinary pod's.
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
@@ -701,7 +710,7 @@ metadata:
     app.kubernetes.io/component: services
 spec:
   matchingPrecedence: 850
-  priorityLevelConfiguration: {name: workload-high}
+  priorityLevelConfiguration: {name: wakeline-services}
   distinguisherMethod: {type: ByUser}
   rules:
     - subjects:
@@ -711,6 +720,27 @@ spec:
           serviceAccount: {name: wakeline-shim, namespace: "wakeline-system"}
       resourceRules:
         - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], namespaces: ["*"], clusterScope: true}
+---
+# Source: wakeline/templates/flowschema.yaml
+# Wakeline's own share of the API server, as large as the one that all ordinary pods have together.
+# kube-scheduler's level, workload-high, has only 40 shares, for the whole control plane.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: PriorityLevelConfiguration
+metadata:
+  name: wakeline-services
+  labels:
+    app.kubernetes.io/name: wakeline
+    app.kubernetes.io/instance: "wakeline"
+    app.kubernetes.io/component: services
+spec:
+  type: Limited
+  limited:
+    nominalConcurrencyShares: 100
+    # Lent seats come back only after some seconds, so it keeps enough for a burst of binds.
+    lendablePercent: 50
+    limitResponse:
+      type: Queue
+      queuing: {queues: 64, handSize: 6, queueLengthLimit: 50}
 ---
 # Source: wakeline/templates/user-policy.yaml
 # Queue ACLs and user limits rest on an annotation or a label, which anyone could otherwise write.

@@ -10,7 +10,8 @@ import typer
 import yaml
 
 from support.chart import EVERYTHING, ROOT, containers, launch, rendered
-from support.programs import require_program
+from support.child import Child
+from support.programs import require_program, until
 from wakeline.services.cli.main import build_app
 
 ALERTS = ROOT / "deploy/alerts.yaml"
@@ -89,3 +90,18 @@ def test_each_alert_fires_when_it_should_and_only_then(tmp_path):
     command = [require_program("promtool"), "test", "rules", tmp_path / "cases.yaml"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.real
+def test_the_compose_files_nats_starts_with_a_fixed_store_limit(tmp_path):
+    service = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())["services"]["nats"]
+    mounts = {"/data": tmp_path}
+    for source, target, *_ in (each.split(":") for each in service["volumes"]):
+        mounts.setdefault(target, ROOT / "deploy" / source)
+    flags = [flag.partition("=") for flag in service["command"]]
+    command = [require_program("nats-server"), "--addr=127.0.0.1", "--port=-1"]
+    command += [f"{name}={mounts.get(value, value)}" for name, _, value in flags]
+    defaults = {k: re.sub(r"\$\{\w+:-(.*)\}", r"\1", v) for k, v in service["environment"].items()}
+    with Child(command, tmp_path / "output", defaults) as server:
+        until("NATS to start", lambda: server.check_running() or "is ready" in server.output())
+    assert re.search(r"Max Storage: +18.00 GB", server.output())

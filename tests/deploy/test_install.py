@@ -1,10 +1,12 @@
 """The chart on a real API server. No kubelet runs, so the tests start what its containers would."""
 
 import asyncio
+import http.client
 import json
 import re
 import ssl
-from contextlib import ExitStack
+import subprocess
+from contextlib import ExitStack, closing
 
 import nats
 import pytest
@@ -127,12 +129,7 @@ def installed(tmp_path_factory):
         names["labels"] = {"pod-security.kubernetes.io/warn": "restricted"}
         plane.create({"apiVersion": "v1", "kind": "Namespace", "metadata": names})
         # The oldest supported nats-server has no sync_interval.
-        settings = [
-            *EVERYTHING,
-            "log.tlsSecret=tls",
-            "log.maxSize=1Gi",
-            "nats.syncEveryWrite=false",
-        ]
+        settings = [*EVERYTHING, "log.tlsSecret=tls", "nats.syncEveryWrite=false"]
         install = it.helm("install", "wakeline", CHART, settings=settings)
         assert install.process.wait(120) == 0, install.output()
         assert "PodSecurity" not in install.output()
@@ -181,6 +178,37 @@ def test_only_ones_own_name_and_groups_can_be_claimed(installed):
     assert not allowed(job)
     cron = {"schedule": "@daily", "jobTemplate": {"spec": job["spec"]}}
     assert not allowed(job | {"kind": "CronJob", "spec": cron})
+
+
+def test_the_services_get_no_less_of_the_api_server_than_an_ordinary_pod(installed):
+    plane = installed.plane
+    levels = plane.items("/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations")
+    names = {each["metadata"]["uid"]: each["metadata"]["name"] for each in levels}
+    trust = ssl.create_default_context(cafile=plane.ca_path)
+
+    def ask(path, account):
+        token = plane.service_account_token(account, "wakeline-system")
+        link = http.client.HTTPSConnection(plane.url.removeprefix("https://"), context=trust)
+        with closing(link):
+            link.request("GET", path, headers={"Authorization": f"Bearer {token}"})
+            return link.getresponse().headers
+
+    def level_of(account):
+        headers = ask("/api/v1/namespaces/default/pods/p", account)
+        return names[headers["X-Kubernetes-PF-PriorityLevel-UID"]]
+
+    def seats(level, bound):
+        command = [require_program("kubectl"), f"--kubeconfig={plane.kubeconfig}"]
+        metrics = subprocess.check_output([*command, "get", "--raw=/metrics"], text=True)
+        name = f'apiserver_flowcontrol_{bound}_limit_seats{{priority_level="{level}"}}'
+        return int(re.search(re.escape(name) + r" (\d+)", metrics)[1])
+
+    ordinary = level_of("ordinary")
+    until("the FlowSchema to take effect", lambda: level_of("wakeline-shim") != ordinary)
+    ours = level_of("wakeline-shim")
+    assert level_of("wakeline-controller") == ours
+    assert seats(ours, "nominal") >= seats(ordinary, "nominal")
+    assert seats(ours, "lower") >= 64  # The shim's binds in flight
 
 
 def test_install_run_hand_over_to_kube_scheduler_and_uninstall(installed):

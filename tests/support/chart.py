@@ -26,6 +26,14 @@ def rendered(*settings):
     return {(o["kind"], o["metadata"]["name"]): o for o in yaml.safe_load_all(text) if o}
 
 
+def refusal(*settings):
+    """Why the chart does not render."""
+    command = helm("template", "wakeline", CHART, settings=settings)
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1, "it rendered"
+    return result.stderr
+
+
 def containers(workload):
     return workload["spec"]["template"]["spec"]["containers"]
 

@@ -38,7 +38,7 @@ log:
   # Your own NATS, such as tls://a:4222,tls://b:4222. Empty runs three servers here.
   address: ""
   replicas: 3
-  # Keep it below nats.storage, so that the stream fills before the disk does.
+  # It must be below nine tenths of nats.storage, so that the stream fills before the disk does.
   maxSize: 16Gi
   # A Secret with ca.crt; and with tls.crt and tls.key if the servers run here.
   tlsSecret: ""
@@ -52,6 +52,7 @@ nats:
   image: nats:2.11-alpine
   # Needs nats-server 2.10 or newer.
   syncEveryWrite: true
+  # Of each server. To change it later, see "Growing the log" in docs/operations.md.
   storage: 20Gi
   storageClassName: ""
   # The names of agents that run outside this chart.

@@ -60,6 +60,18 @@ prometheus.io/scrape: "true"
 prometheus.io/port: "9090"
 {{- end }}
 
+{{- /* The cluster autoscaler never removes a node with an emptyDir that is not listed here. */ -}}
+{{- define "wakeline.disposableVolumes" -}}
+cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: {{ join "," . | quote }}
+{{- end }}
+
+{{- /* Requests keep coming until every proxy and gateway has heard that the pod is stopping. */ -}}
+{{- define "wakeline.lingering" -}}
+lifecycle:
+  preStop:
+    sleep: {seconds: 5}
+{{- end }}
+
 {{- define "wakeline.password" -}}
 valueFrom:
   secretKeyRef: {name: {{ .root.Release.Name }}-passwords, key: {{ .user }}}

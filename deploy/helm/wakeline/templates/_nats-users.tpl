@@ -39,31 +39,3 @@ authorization {
   ]
 }
 {{- end }}
-
-{{- define "wakeline.natsServer" -}}
-server_name: $POD_NAME
-port: 4222
-http_port: 8222
-lame_duck_duration: 30s
-jetstream {
-  store_dir: "/data/nats"
-  {{- if .Values.nats.syncEveryWrite }}
-  sync_interval: always
-  {{- end }}
-}
-{{- $tls := `tls { cert_file: "/tls/tls.crt", key_file: "/tls/tls.key", ca_file: "/tls/ca.crt" }` }}
-{{- if .Values.log.tlsSecret }}
-{{ $tls }}
-{{- end }}
-cluster {
-  name: wakeline
-  port: 6222
-  no_advertise: true
-  authorization { user: route, password: $ROUTE_PASSWORD }
-  routes: [$ROUTE_0, $ROUTE_1, $ROUTE_2]
-  {{- if .Values.log.tlsSecret }}
-  {{ $tls }}
-  {{- end }}
-}
-include "users.conf"
-{{- end }}

@@ -1,12 +1,28 @@
 {{- if not .Values.recorder.only }}
-# Gives Wakeline kube-scheduler's share of the API server, instead of an ordinary pod's.
+{{- $it := dict "root" . "role" "services" "global" true }}
+# Wakeline's own share of the API server, as large as the one that all ordinary pods have together.
+# kube-scheduler's level, workload-high, has only 40 shares, for the whole control plane.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: PriorityLevelConfiguration
+metadata:
+  {{- include "wakeline.metadata" $it | nindent 2 }}
+spec:
+  type: Limited
+  limited:
+    nominalConcurrencyShares: 100
+    # Lent seats come back only after some seconds, so it keeps enough for a burst of binds.
+    lendablePercent: 50
+    limitResponse:
+      type: Queue
+      queuing: {queues: 64, handSize: 6, queueLengthLimit: 50}
+---
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
-  {{- include "wakeline.metadata" (dict "root" . "role" "services" "global" true) | nindent 2 }}
+  {{- include "wakeline.metadata" $it | nindent 2 }}
 spec:
   matchingPrecedence: 850
-  priorityLevelConfiguration: {name: workload-high}
+  priorityLevelConfiguration: {name: {{ .Release.Name }}-services}
   distinguisherMethod: {type: ByUser}
   rules:
     - subjects:

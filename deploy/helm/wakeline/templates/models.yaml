@@ -18,6 +18,7 @@ spec:
         {{- include "wakeline.labels" $it | nindent 8 }}
       annotations:
         {{- include "wakeline.scraped" . | nindent 8 }}
+        {{- include "wakeline.disposableVolumes" (list "data" "models" "scratch") | nindent 8 }}
     spec:
       {{- include "wakeline.pod" $it | nindent 6 }}
       automountServiceAccountToken: false
@@ -25,6 +26,12 @@ spec:
         - name: mlserver
           image: {{ $models.image | quote }}
           env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            # Its default is IPv4 alone, and its REST and gRPC servers share no way to write every
+            # address. The pod's name leads to the pod's addresses, of either family.
+            - {name: MLSERVER_HOST, value: $(POD_NAME)}
             - {name: MLSERVER_MODELS_DIR, value: /models}
             - {name: MLSERVER_MODEL_REPOSITORY_ROOT, value: /models}
             - {name: MLSERVER_LOAD_MODELS_AT_STARTUP, value: "false"}
@@ -37,6 +44,7 @@ spec:
             httpGet: {path: /v2/health/live, port: 8080}
             timeoutSeconds: 10
             failureThreshold: 30
+          {{- include "wakeline.lingering" . | nindent 10 }}
           {{- include "wakeline.confined" . | nindent 10 }}
           volumeMounts:
             - {name: models, mountPath: /models}
@@ -47,7 +55,7 @@ spec:
             - agent
             - --listen=:9090
             - --name=$(POD_NAME)
-            - --server-url=http://127.0.0.1:8080
+            - --server-url=http://$(POD_NAME):8080
             - --advertise-url=http://$(POD_NAME).{{ .Release.Name }}-mlserver.{{ .Release.Namespace }}.svc:8080
             - --model-dir=/models
             - --memory={{ $models.memory }}

@@ -46,6 +46,8 @@ spec:
     spec:
       {{- include "wakeline.pod" $it | nindent 6 }}
       automountServiceAccountToken: false
+      # Lame duck mode takes up to 30 s.
+      terminationGracePeriodSeconds: 60
       containers:
         - name: nats
           image: {{ .Values.nats.image | quote }}
@@ -63,6 +65,10 @@ spec:
               value: '"nats://route:$(ROUTE_PASSWORD)@{{ include "wakeline.natsHost" (dict "root" $ "number" .) }}:6222"'
             {{- end }}
           resources: {{ toJson .Values.nats.resources }}
+          # SIGTERM alone would skip lame duck mode, in which the server hands over what it leads.
+          lifecycle:
+            preStop:
+              exec: {command: [nats-server, --signal, ldm=1]}
           livenessProbe:
             httpGet: {path: "/healthz?js-enabled-only=true", port: 8222}
             timeoutSeconds: 5

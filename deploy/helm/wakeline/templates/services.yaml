@@ -1,4 +1,5 @@
 {{- if not .Values.recorder.only }}
+{{- include "wakeline.checkLog" . }}
 {{- range $role := list "controller" "shim" "scheduler" "gateway" "ui" }}
 {{- $own := index $.Values $role }}
 {{- $reads := has $role (list "gateway" "ui") }}
@@ -23,6 +24,7 @@ spec:
         {{- include "wakeline.labels" $it | nindent 8 }}
       annotations:
         {{- include "wakeline.scraped" . | nindent 8 }}
+        {{- include "wakeline.disposableVolumes" (list "data") | nindent 8 }}
     spec:
       {{- include "wakeline.pod" $it | nindent 6 }}
       {{- if $callsKubernetes }}
@@ -34,7 +36,7 @@ spec:
         - name: {{ $role }}
           image: {{ $.Values.image | quote }}
           {{- if eq $role "gateway" }}
-          args: [gateway, "--listen=0.0.0.0:9000", "--metrics-listen=:9090"]
+          args: [gateway, "--listen=:9000", "--metrics-listen=:9090"]
           {{- else }}
           args: [{{ $role }}, "--listen=:9090"]
           {{- end }}
@@ -51,6 +53,9 @@ spec:
             {{- include "wakeline.env" $own.env | nindent 12 }}
           resources: {{ toJson $own.resources }}
           {{- include "wakeline.probes" . | nindent 10 }}
+          {{- if $reads }}
+          {{- include "wakeline.lingering" . | nindent 10 }}
+          {{- end }}
           {{- include "wakeline.confined" . | nindent 10 }}
           volumeMounts:
             {{- include "wakeline.mounts" $ | nindent 12 }}
