@@ -4,8 +4,8 @@ import re
 
 import msgspec
 import pytest
-from msgspec import inspect
 
+from support.filling import filled
 from wakeline.events.catalog import EVENT_TYPES
 from wakeline.events.facts.membership import Membership, TaskGroup
 from wakeline.events.facts.nodes import Node
@@ -26,32 +26,6 @@ from wakeline.services.simulation.seeds import all_workloads, run_seed
 SECRET = "acmesecret"
 
 
-def filled(info):
-    """A value of this type with the secret in every string that can hold it."""
-    match info:
-        case inspect.Metadata():
-            return filled(info.type)
-        case inspect.StrType():
-            return "1.0" if info.pattern else SECRET
-        case inspect.LiteralType():
-            return info.values[-1]
-        case inspect.BoolType():
-            return True
-        case inspect.IntType() | inspect.FloatType():
-            return 7
-        case inspect.UnionType():
-            return filled(info.types[0])
-        case inspect.VarTupleType():
-            return (filled(info.item_type),)
-        case inspect.TupleType():
-            return tuple(map(filled, info.item_types))
-        case inspect.DictType():
-            return {filled(info.key_type): filled(info.value_type)}
-        case inspect.StructType():
-            return info.cls(**{field.name: filled(field.type) for field in info.fields})
-    raise AssertionError(f"Teach this test, and redaction, about {info}")
-
-
 def entry_of(*events, writer="shim", sequence=1, count=0):
     return Entry(sequence, writer, encode_record(writer, "t", count, 5, map(encode_event, events)))
 
@@ -65,7 +39,7 @@ def redacted(entries, redactor=None):
 
 @pytest.mark.parametrize("name", EVENT_TYPES)
 def test_no_string_of_any_event_survives(name):
-    original = entry_of(filled(inspect.type_info(EVENT_TYPES[name])))
+    original = entry_of(filled(EVENT_TYPES[name], SECRET))
     assert SECRET.encode() in original.data
     (entry,) = redacted([original])
     assert SECRET.encode() not in entry.data.lower()
