@@ -25,6 +25,7 @@ from wakeline.services.kube.interface import (
     Refused,
     Resource,
 )
+from wakeline.services.kube.nesting import encode_for_reading
 from wakeline.services.kube.reading.common import (
     UNREADABLE,
     ApiObject,
@@ -128,7 +129,7 @@ async def _get_dependents(kube: Kube, found: Survey) -> None:
             for each in sets:
                 with suppress(NotFound):
                     body = await kube.get(resource, each.namespace, prefix + each.name)
-                    _take(found, resource, orjson.dumps(body))
+                    _take(found, resource, encode_for_reading(body))
         except Refused as fault:
             found.unchecked.append(f"{resource.plural}: {fault}")
 

@@ -25,6 +25,7 @@ from wakeline.services.kube.interface import (
     Unavailable,
 )
 from wakeline.services.kube.kubeconfig import Access
+from wakeline.services.kube.nesting import decode_at_any_depth
 from wakeline.services.kube.paths import collection_path, object_path, query_path, segment
 
 JSON = "application/json"
@@ -204,7 +205,7 @@ class Client:
     def _changes(self, lines: bytes) -> tuple[list[Change], bytes]:
         """The changes before the first error, and that error's status."""
         try:
-            changes = _CHANGE.decode_lines(lines)
+            changes = decode_at_any_depth(_CHANGE.decode_lines, Raw(lines))
         except msgspec.DecodeError as error:
             raise self._not_kubernetes(str(error)) from None
         for index, change in enumerate(changes):
@@ -214,7 +215,7 @@ class Client:
 
     def _decode(self, decoder: msgspec.json.Decoder[Decoded], body: bytes) -> Decoded:
         try:
-            return decoder.decode(body)
+            return decode_at_any_depth(decoder.decode, Raw(body))
         except msgspec.DecodeError as error:
             raise self._not_kubernetes(str(error)) from None
 

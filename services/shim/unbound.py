@@ -5,12 +5,12 @@ Resource versions change with every status write, so they stay out of the log.
 
 from collections.abc import Callable
 
-import orjson
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from wakeline.events.base import Thing
 from wakeline.events.facts.pods import Pod
 from wakeline.services.kube.interface import PODS, Conflict, Kube, NotFound
+from wakeline.services.kube.nesting import encode_for_reading
 from wakeline.services.kube.reading.common import Condition
 from wakeline.services.kube.reading.cutting import read_to_fit
 from wakeline.services.kube.reading.pod_shape import ApiPod
@@ -81,7 +81,7 @@ class UnboundPods:
             body = await self._kube.get(PODS, pod.namespace, pod.name)
         except NotFound:
             return None
-        found, _ = read_to_fit(decode_pod, Raw(orjson.dumps(body)))
+        found, _ = read_to_fit(decode_pod, encode_for_reading(body))
         return (
             Unbound.of(found)
             if found.metadata.uid == pod.uid and not found.spec.node_name

@@ -1,9 +1,13 @@
 """An object that is too large for a record, or unreadable, is logged in part and fails closed."""
 
 import functools
+import json
+import sys
 
+import msgspec
 import orjson
 import pytest
+import yaml
 from msgspec import Raw
 
 from support import storage_objects as storage
@@ -11,7 +15,7 @@ from support.asking import explained, log_file, texts
 from support.nats import NatsServer
 from support.objects import namespace, node, pod
 from support.oversized import LONG_TEST, MANY_LABELS, MANY_NAMES, PLACEABLE, REQUIRED, populate
-from support.programs import until
+from support.programs import CHECKOUT, until
 from support.scene import KINDS, Scene
 from support.services import Services, run
 from support.stories import bound, logged, story
@@ -28,6 +32,7 @@ from wakeline.services.controller.models.kinds import SERVING_KINDS, ServingFeed
 from wakeline.services.controller.workers.reading import read_worker_set
 from wakeline.services.forensics.status import status_of
 from wakeline.services.kube.interface import NODES, PODS, WORKER_SETS
+from wakeline.services.kube.nesting import decode_at_any_depth, encode_for_reading
 from wakeline.services.kube.reading.batch import read_budget, read_pod_group
 from wakeline.services.kube.reading.cutting import read_to_fit
 from wakeline.services.kube.reading.watched import read_notice, read_watched
@@ -296,3 +301,63 @@ def test_with_a_real_api_server_a_large_node_takes_no_pod_until_it_is_small(real
         real_cluster.patch(path, {"metadata": {"labels": dict.fromkeys(MANY_LABELS)}})
         until("the second bind", lambda: "later" in real_cluster.placements())
         services.check_running()
+
+
+def nested(depth):
+    return '{"f:a":' * depth + "{}" + "}" * depth
+
+
+def test_deep_nesting_is_passed_over_and_brackets_in_text_are_not_counted():
+    text = '[{\\"' * 200
+    body = f'{{"text": {json.dumps(text)}, "deep": {nested(9000)}, "after": [1]}}'
+    decoded = decode_at_any_depth(msgspec.json.decode, Raw(body.encode()))
+    assert (decoded["text"], decoded["after"]) == (text, [1])
+    with pytest.raises(msgspec.DecodeError):
+        decode_at_any_depth(msgspec.json.decode, Raw(b"[" * 50_000))
+    deep_pod = json.dumps(pod("p", deep="here")).replace('"here"', nested(9000))
+    fact, problem = read_to_fit(KINDS["Pod"][0], Raw(deep_pod.encode()))
+    assert (fact.spec.requests["cpu"], problem) == (100, "")
+    got = {"metadata": {"name": "p", "managedFields": [json.loads(nested(300))]}, "spec": {}}
+    assert KINDS["Pod"][0](encode_for_reading(got)).name == "p"
+
+
+@pytest.mark.real
+def test_no_depth_of_nesting_that_kubernetes_stores_stops_a_service(real_cluster, tmp_path):
+    def create(name, depth):
+        fields = json.loads(nested(depth))
+        made = pod(name, 0)
+        entry = {"manager": "m", "operation": "Apply", "apiVersion": "v1", "fieldsType": "FieldsV1"}
+        made["metadata"]["managedFields"] = [entry | {"fieldsV1": fields}]
+        assert len(json.dumps(real_cluster.create(made))) > 8 * depth
+        head = {"apiVersion": WORKER_SETS.api_version, "kind": "WorkerSet"}
+        real_cluster.create(head | worker_set(name, group("g", 1, pod_spec("0", deep=fields))))
+
+    def conditions():
+        return [each["status"].get("conditions") for each in real_cluster.pods().values()]
+
+    real_cluster.install_crds(
+        [yaml.safe_load((CHECKOUT / "services/crds/workersets.yaml").read_text())]
+    )
+    real_cluster.create(node("n", taints=[{"key": "other", "effect": "NoSchedule"}]))
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(10_000)
+    try:
+        with (
+            NatsServer(tmp_path / "nats") as nats,
+            Services(tmp_path, nats.url, real_cluster.kubeconfig) as services,
+        ):
+            create("listed", 1500)
+            services.start_all()
+            until("the first wait", lambda: all(conditions()))
+            # Where a decoder gives up depends on how deep its caller's stack is.
+            names = {f"watched-{depth}": depth for depth in (300, 600, *range(965, 1000, 5))}
+            for name, depth in names.items():
+                create(name, depth)
+            until("every wait", lambda: services.check_running() or all(conditions()))
+            real_cluster.patch("/api/v1/nodes/n", {"spec": {"taints": None}})
+            until("every bind", lambda: {"listed", *names} <= real_cluster.placements().keys())
+            sets = {each["name"] for each in services.ask("status")["worker_sets"]}
+            assert sets == {"listed", *names}
+            services.check_running()
+    finally:
+        sys.setrecursionlimit(limit)

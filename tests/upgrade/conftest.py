@@ -45,11 +45,6 @@ def first_release(tmp_path_factory):
     subprocess.run(["tar", "-x", "-C", release.root], input=archive, check=True)
     loaded = release.python("-c", "import wakeline.events.base as m; print(m.__file__)")
     assert loaded.startswith(str(release.root)), "this release's code hides the first's"
-    release.python(
-        "-m",
-        "compileall",
-        "-q",
-        release.root / "src/wakeline/",
-        *(release.root / each for each in paths[:3]),
-    )
+    # The tests start it dozens of times, and may not be allowed to cache what they compile.
+    release.python("-m", "compileall", "-q", release.root)
     return release

@@ -1,11 +1,13 @@
 """A pod that needs a feature is placed only while the shim's and the scheduler's terms list it."""
 
 import asyncio
+import re
 
 import pytest
 
 from support.asking import explained, texts
 from support.objects import container, node, pod
+from support.programs import CHECKOUT
 from support.stories import bound, logged, story
 from wakeline.events.features import FEATURES, NODE_FEATURES
 from wakeline.events.types.cluster import PodObserved
@@ -141,3 +143,8 @@ async def test_no_cursor_outlasts_the_list_of_a_shim_that_reads_otherwise(older,
     await world.settle()
     assert not [each for each in logged(world, SyncCompleted) if each.kind == "pods"][-1].resumed
     assert releases.pod("member").fact.spec.unsupported == ("a scheduling group",)
+
+
+def test_the_docs_list_every_feature():
+    section = (CHECKOUT / "docs/events.md").read_text().partition("### Features")[2].split("\n#")[0]
+    assert sorted(re.findall(r"^\| `(.*?)` \|", section, re.M)) == sorted(FEATURES)

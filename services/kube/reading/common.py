@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from wakeline.events.facts.selectors import NodeTerm, Requirement, Selector
+from wakeline.services.kube.nesting import decode_at_any_depth
 
 # What a reader raises for an object that it cannot understand.
 UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
@@ -91,7 +92,7 @@ _decode_identified = msgspec.json.Decoder(_Identified).decode
 
 
 def read_identity(raw: Raw) -> Identity:
-    return _decode_identified(raw).metadata
+    return decode_at_any_depth(_decode_identified, raw).metadata
 
 
 @functools.lru_cache(maxsize=4096)

@@ -25,6 +25,7 @@ from wakeline.events.facts.selectors import CUT_DOWN_LABEL, Selector
 from wakeline.events.facts.watched import WatchedObject
 from wakeline.events.facts.workers import WorkerSet
 from wakeline.events.record import MAX_EVENT_BYTES
+from wakeline.services.kube.nesting import decode_at_any_depth
 from wakeline.services.kube.reading.common import UNREADABLE, read_identity
 
 T = TypeVar("T")
@@ -50,9 +51,9 @@ _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 def read_to_fit(read: Callable[[Raw], T], raw: Raw) -> tuple[T, str]:
     """The object's fact, and why it had to be cut down, if it had."""
     try:
-        fact = read(raw)
+        fact = decode_at_any_depth(read, raw)
     except UNREADABLE:
-        fact, lost = read_in_parts(read, raw)
+        fact, lost = _read_in_parts(read, raw)
         named = " and ".join(each[:63] for each in lost[:3]) or "fields"
         problem = f"its {named} cannot be read"
         return _cut_down(_with_short_texts(fact), problem, lost), problem
@@ -66,7 +67,7 @@ def read_to_fit(read: Callable[[Raw], T], raw: Raw) -> tuple[T, str]:
     return _cut_down(fact, problem, []), problem
 
 
-def read_in_parts(read: Callable[[Raw], T], raw: Raw) -> tuple[T, list[str]]:
+def _read_in_parts(read: Callable[[Raw], T], raw: Raw) -> tuple[T, list[str]]:
     """What can be read of an object, and the paths of the fields that had to be left out."""
     # The least that every reader takes. Each passes over what is meant for another.
     body: dict[str, Any] = {
@@ -84,10 +85,13 @@ def read_in_parts(read: Callable[[Raw], T], raw: Raw) -> tuple[T, list[str]]:
         return True
 
     lost = []
-    for name, section in list(_decode_fields(raw).items())[:_MOST_FIELDS_TRIED]:
+    for name, section in list(decode_at_any_depth(_decode_fields, raw).items())[
+        :_MOST_FIELDS_TRIED
+    ]:
         if takes(name, section):
             continue
-        fields = _decode_fields(section) if bytes(section).startswith(b"{") else {}
+        is_map = bytes(section).startswith(b"{")
+        fields = decode_at_any_depth(_decode_fields, section) if is_map else {}
         if not 0 < len(fields) <= _MOST_FIELDS_TRIED:
             lost.append(name)
             continue
