@@ -43,7 +43,7 @@ class Credentials:
         # As in kubectl, no secret is sent without TLS.
         self._secure = access.cluster.server.startswith("https:")
         self._plugin = access.user.plugin if self._secure else None
-        self._renewing = asyncio.Lock()
+        self._renewal: asyncio.Task[None] | None = None
         self._failure = ""
         self._quiet_until = -math.inf
         # Wall time, because the monotonic clock stands still while a laptop sleeps.
@@ -63,23 +63,31 @@ class Credentials:
 
     async def current(self) -> SignIn:
         if time.time() >= self._renew_at:
-            async with self._renewing:
-                if time.time() >= self._renew_at:
-                    await self._renew()
+            await self._join_renewal()
             if self._failure and time.time() >= self._expires_at:
                 raise self._refusal()
         return self._sign_in
 
     async def replace(self, refused: SignIn) -> SignIn | None:
         """Another sign-in after a 401, if there is one to be had."""
-        async with self._renewing:
-            if self._sign_in is refused:
-                await self._renew(after_refusal=True)
+        if self._sign_in is refused:
+            await self._join_renewal(after_refusal=True)
         if self._sign_in is not refused:
             return self._sign_in
         if self._failure:
             raise self._refusal()
         return None
+
+    async def close(self) -> None:
+        if self._renewal:
+            self._renewal.cancel()
+            await asyncio.wait([self._renewal])
+
+    async def _join_renewal(self, after_refusal: bool = False) -> None:
+        """A caller that gives up must not end a plugin that someone is answering."""
+        if self._renewal is None or self._renewal.done():
+            self._renewal = asyncio.create_task(self._renew(after_refusal), name="kube-sign-in")
+        await asyncio.shield(self._renewal)
 
     def _refusal(self) -> Refused:
         return SignInFailed(

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import logging
 import math
 import os
 from contextlib import suppress
@@ -11,9 +12,15 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from wakeline.services.kube.kubeconfig import Cluster, Plugin, Secret
+from wakeline.services.kube.kubeconfig import Cluster, Plugin, Secret, can_read_terminal
+
+logger = logging.getLogger(__name__)
 
 PLUGIN_TIMEOUT_S = 60
+# Someone at a terminal may have to sign in with a browser first.
+PROMPT_TIMEOUT_S = 900
+_STDERR = 2
+_QUOTED_CHARACTERS = 500
 
 
 class _Issued(Struct, rename="camel"):
@@ -31,31 +38,37 @@ class _PluginOutput(Struct, rename="camel"):
 async def run_plugin(plugin: Plugin, cluster: Cluster, authority: bytes) -> tuple[Secret, float]:
     """The secret that it issues, and the wall time at which that expires. Raises ValueError."""
     name = f"the exec plugin {plugin.command}"
+    interactive = plugin.interactive_mode != "Never" and can_read_terminal()
     env = os.environ | {variable.name: variable.value for variable in plugin.env}
-    env["KUBERNETES_EXEC_INFO"] = _plugin_input(plugin, cluster, authority)
+    env["KUBERNETES_EXEC_INFO"] = _plugin_input(plugin, cluster, authority, interactive)
+    on_terminal = os.isatty(_STDERR)
     try:
         process = await asyncio.create_subprocess_exec(
             plugin.command,
             *plugin.args,
-            stdin=asyncio.subprocess.DEVNULL,
+            stdin=None if interactive else asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
+            stderr=None if on_terminal else asyncio.subprocess.PIPE,
             env=env,
         )
     except OSError as error:
         raise ValueError(f"{name} cannot be run ({error.strerror})") from None
+    assert process.stdout
+    timeout_s = PROMPT_TIMEOUT_S if interactive or on_terminal else PLUGIN_TIMEOUT_S
     try:
-        async with asyncio.timeout(PLUGIN_TIMEOUT_S):
-            output, complaint = await process.communicate()
+        async with asyncio.timeout(timeout_s):
+            output, said, _ = await asyncio.gather(
+                process.stdout.read(), _pass_on(process.stderr), process.wait()
+            )
     except TimeoutError:
-        raise ValueError(f"{name} gave no answer in {PLUGIN_TIMEOUT_S} s") from None
+        raise ValueError(f"{name} gave no answer in {timeout_s} s") from None
     finally:
         if process.returncode is None:
             with suppress(ProcessLookupError):
                 process.kill()
     if process.returncode:
-        said = complaint.decode(errors="replace").strip()[-500:]
-        raise ValueError(f"{name} ended with status {process.returncode} and said {said!r}")
+        quoted = f" and said {said!r}" if said else ""
+        raise ValueError(f"{name} ended with status {process.returncode}{quoted}")
     try:
         answer = msgspec.json.decode(output, type=_PluginOutput)
     except msgspec.DecodeError as error:
@@ -71,8 +84,20 @@ async def run_plugin(plugin: Plugin, cluster: Cluster, authority: bytes) -> tupl
     return secret, expiry.timestamp() if expiry else math.inf
 
 
-def _plugin_input(plugin: Plugin, cluster: Cluster, authority: bytes) -> str:
-    spec: dict[str, Any] = {"interactive": False}
+async def _pass_on(stream: asyncio.StreamReader | None) -> str:
+    """Show what a plugin says while it waits, such as a sign-in code, and return the end of it."""
+    said = ""
+    while stream and (data := await stream.read(4096)):
+        text = data.decode(errors="replace")
+        if text.strip():
+            # As a message, so that a service's JSON output stays JSON.
+            logger.warning("The exec plugin says: %s", " ".join(text.split()))
+        said = (said + text)[-_QUOTED_CHARACTERS:]
+    return said.strip()
+
+
+def _plugin_input(plugin: Plugin, cluster: Cluster, authority: bytes, interactive: bool) -> str:
+    spec: dict[str, Any] = {"interactive": interactive}
     if plugin.provide_cluster_info:
         extensions = {e.get("name"): e.get("extension") for e in cluster.extensions}
         known = {

@@ -18,6 +18,10 @@ from wakeline.services.addresses import is_host, is_http_address
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 MAX_FILE_BYTES = 16 * 2**20
 
+_PLUGIN_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
+_PLUGIN_FOR_PROVIDER = {"gcp": "gke-gcloud-auth-plugin", "azure": "kubelogin", "oidc": "kubelogin"}
+_STDIN = 0
+
 Entry = TypeVar("Entry")
 
 
@@ -37,13 +41,13 @@ class Variable(Struct):
 
 
 class Plugin(Struct, rename="camel"):
-    api_version: Literal["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"]
+    api_version: str
     command: str
     args: list[str] = []
     env: list[Variable] = []
     install_hint: str = ""
     provide_cluster_info: bool = False
-    interactive_mode: str = ""
+    interactive_mode: Literal["", "Never", "IfAvailable", "Always"] = ""
 
 
 class User(Struct, rename="kebab"):
@@ -123,6 +127,14 @@ def read_material(path: str, data: str, key: str) -> bytes:
         raise ValueError(f"{key} {path} cannot be read ({error.strerror})") from None
 
 
+def can_read_terminal() -> bool:
+    """A background job that read its terminal would be stopped, with all its processes."""
+    try:
+        return os.tcgetpgrp(_STDIN) == os.getpgrp()
+    except OSError:
+        return os.isatty(_STDIN)
+
+
 def _in_cluster(host: str) -> Access:
     host = f"[{host}]" if ":" in host else host
     server = f"https://{host}:{os.environ.get('KUBERNETES_SERVICE_PORT', '443')}"
@@ -132,7 +144,10 @@ def _in_cluster(host: str) -> Access:
             f"This pod has no service account token at {token}. "
             "Set automountServiceAccountToken to true, or give --kubeconfig."
         )
-    cluster = Cluster(server, str(SERVICE_ACCOUNT / "ca.crt"), proxy_url=_ambient_proxy(server))
+    try:
+        cluster = Cluster(server, str(SERVICE_ACCOUNT / "ca.crt"), proxy_url=_proxy_for(server))
+    except ValueError as error:
+        raise unusable("the pod's service account", error) from None
     return Access(cluster, User(token_file=str(token)), "the pod's service account")
 
 
@@ -212,14 +227,13 @@ def _complete_cluster(cluster: Cluster, folder: Path) -> None:
     if cluster.server and "://" not in cluster.server:
         cluster.server = f"https://{cluster.server}"
     cluster.server = cluster.server.rstrip("/")
-    _check_address(cluster.server, "server")
+    if not is_http_address(cluster.server):
+        raise ValueError("its server is not an http:// or https:// address")
     if "@" in urlsplit(cluster.server).netloc:
         raise ValueError("its server address holds a user name, which belongs under users")
     if cluster.tls_server_name and not is_host(cluster.tls_server_name):
         raise ValueError("its tls-server-name is not a host name")
-    cluster.proxy_url = cluster.proxy_url or _ambient_proxy(cluster.server)
-    if cluster.proxy_url:
-        _check_address(cluster.proxy_url, "proxy")
+    cluster.proxy_url = _proxy_for(cluster.server, cluster.proxy_url)
     if cluster.certificate_authority:
         cluster.certificate_authority = str(folder / cluster.certificate_authority)
     authority = cluster.certificate_authority or cluster.certificate_authority_data
@@ -227,21 +241,40 @@ def _complete_cluster(cluster: Cluster, folder: Path) -> None:
         raise ValueError("it sets both certificate-authority and insecure-skip-tls-verify")
 
 
-def _check_address(address: str, what: str) -> None:
-    if not is_http_address(address):
-        raise ValueError(f"its {what} is not an http:// or https:// address")
+def _proxy_for(server: str, given: str = "") -> str:
+    proxy = given or _ambient_proxy(server)
+    if not proxy or is_http_address(proxy):
+        return proxy
+    source = "its proxy-url" if given else f"{urlsplit(server).scheme.upper()}_PROXY"
+    problem = "the proxy is not an http:// or https:// address"
+    if proxy.lower().startswith("socks"):
+        raise ValueError(f"{source} names a SOCKS proxy, which is not supported: {problem}")
+    raise ValueError(f"in {source}, {problem}")
 
 
 def _complete_user(user: User, folder: Path) -> None:
-    if user.auth_provider or user.username:
-        method = "auth-provider" if user.auth_provider else "a password"
-        raise ValueError(f"it signs in with {method}; use a token, a certificate or an exec plugin")
+    if user.auth_provider:
+        name = str(user.auth_provider.get("name"))
+        example = f", such as {_PLUGIN_FOR_PROVIDER[name]}" if name in _PLUGIN_FOR_PROVIDER else ""
+        raise ValueError(
+            f"its auth-provider {name!r} is not supported; use an exec plugin{example}"
+        )
+    if user.username:
+        raise ValueError(
+            "it signs in with a password, which is not supported; "
+            "use a token, a certificate or an exec plugin"
+        )
     for key in ("token_file", "client_certificate", "client_key"):
         if path := getattr(user, key):
             setattr(user, key, str(folder / path))
     if user.token or user.token_file or user.client_certificate or user.client_certificate_data:
         user.plugin = None
     if plugin := user.plugin:
+        if plugin.api_version not in _PLUGIN_VERSIONS:
+            raise ValueError(
+                f"its exec plugin's apiVersion {plugin.api_version!r} is not supported; "
+                f"use {' or '.join(_PLUGIN_VERSIONS)}"
+            )
         if os.sep in plugin.command:
             plugin.command = str(folder / plugin.command)
         search = next((v.value for v in plugin.env if v.name == "PATH"), None)
@@ -251,8 +284,11 @@ def _complete_user(user: User, folder: Path) -> None:
                 f"its exec plugin {plugin.command} is not installed. {plugin.install_hint}"
             )
         plugin.command = found
-        if plugin.interactive_mode == "Always":
-            raise ValueError("its exec plugin always needs a terminal, which a service lacks")
+        if plugin.interactive_mode == "Always" and not can_read_terminal():
+            raise ValueError(
+                "its exec plugin always needs a terminal (interactiveMode: Always), "
+                "and standard input is none, or this is a background job"
+            )
 
 
 def _ambient_proxy(server: str) -> str:

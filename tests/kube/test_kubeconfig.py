@@ -59,7 +59,7 @@ def test_listed_files_merge_and_each_keeps_its_own_folder(tmp_path, monkeypatch)
         (SERVER, "server: 'https://a..b:6443'", "server is not an http"),
         (SERVER, f"{SERVER}, proxy-url: 'http://{'a' * 64}'", "proxy is not an http"),
         (SERVER, f"{SERVER}, tls-server-name: .k", "tls-server-name is not a host name"),
-        (SERVER, f"{SERVER}, proxy-url: 'socks5://127.0.0.1:1'", "proxy is not an http"),
+        (SERVER, f"{SERVER}, proxy-url: 'socks5://127.0.0.1:1'", "SOCKS .* not supported"),
         (SERVER, f"{SERVER}, certificate-authority: gone.pem", "gone.pem cannot be read"),
         (SERVER, f"{SERVER}, certificate-authority-data: '*'", "not base64"),
         (SERVER, f"{SERVER}, certificate-authority-data: AAAA", "not a PEM"),
@@ -67,9 +67,11 @@ def test_listed_files_merge_and_each_keeps_its_own_folder(tmp_path, monkeypatch)
         ("token: hunter2", 'token: "hunter2\\nx"', "control character"),
         ("token: hunter2", "tokenFile: gone", "gone cannot be read"),
         ("token: hunter2", "client-key-data: AAAA", "PEM pair"),
-        ("token: hunter2", "auth-provider: {name: gcp}", "auth-provider"),
+        ("token: hunter2", "auth-provider: {name: gcp}", "'gcp' is not supported.*gke-gcloud"),
+        ("token: hunter2", "username: me, password: hunter2", "password, which is not supported"),
         ("token: hunter2", EXEC % "v1", "no-such is not installed. Get it"),
-        ("token: hunter2", EXEC % "v1alpha1", "v1alpha1"),
+        ("token: hunter2", EXEC % "v1alpha1", "v1alpha1' is not supported; use .*/v1 or"),
+        ("token: hunter2", EXEC % "v1, interactiveMode: Often", "Often.*interactiveMode"),
     ],
     ids=lambda value: value[:25],
 )
@@ -107,3 +109,12 @@ def test_the_proxy_of_the_environment(tmp_path, monkeypatch, host, no_proxy, pro
     monkeypatch.delenv("no_proxy", raising=False)
     chosen = find_access(tmp_path / "config", None).cluster.proxy_url
     assert chosen == ("http://127.0.0.1:2" if proxied else "")
+
+
+def test_a_socks_proxy_of_the_environment_is_named(tmp_path, monkeypatch):
+    (tmp_path / "config").write_text(GOOD.replace("127.0.0.1", "api.cluster.test"))
+    monkeypatch.setenv("HTTPS_PROXY", "socks5://me:hunter2@127.0.0.1:2")
+    monkeypatch.setenv("NO_PROXY", "other.test")
+    with pytest.raises(InputError, match="HTTPS_PROXY names a SOCKS proxy") as error:
+        find_access(tmp_path / "config", None)
+    assert "hunter2" not in str(error.value)

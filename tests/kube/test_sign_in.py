@@ -1,15 +1,21 @@
 """Every way to sign in, and TLS, against the real API server."""
 
+import asyncio
 import json
+import os
+import pty
+import select
 import shutil
+import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 import trustme
 
 from support.control_plane import encoded
-from support.programs import until_async
+from support.programs import until, until_async
+from support.services import WAKELINE, environment, run
 from wakeline.services.kube import credentials, kubeconfig
 from wakeline.services.kube.client import Client
 from wakeline.services.kube.interface import PODS, Refused, Resource, Unavailable
@@ -25,6 +31,20 @@ with (folder / "runs").open("a") as runs:
     runs.write(os.environ["KUBERNETES_EXEC_INFO"] + "\\n")
 request = json.loads(os.environ["KUBERNETES_EXEC_INFO"])
 print(json.dumps({**request, "status": json.loads((folder / "status").read_text())}))
+"""
+# It prompts, and takes its token from standard input if it may, or else waits for a file.
+PROMPTING_PLUGIN = """
+import json, os, pathlib, sys, time
+request = json.loads(os.environ["KUBERNETES_EXEC_INFO"])
+print(f"Your code is 1234, terminal {os.isatty(2)}:", end=" ", file=sys.stderr, flush=True)
+file = pathlib.Path(os.environ["FOLDER"], "token")
+if request["spec"]["interactive"]:
+    token = sys.stdin.readline()
+else:
+    while not file.exists():
+        time.sleep(0.02)
+    token = file.read_text()
+print(json.dumps({**request, "status": {"token": token}}))
 """
 
 
@@ -47,19 +67,24 @@ async def signed_in_as(path):
 
 
 class Plugin:
-    def __init__(self, plane, folder, version="v1"):
+    def __init__(self, plane, folder, version="v1", program=PLUGIN, **more):
         self.folder = folder
         entry = {
             "apiVersion": f"client.authentication.k8s.io/{version}",
             "command": sys.executable,
-            "args": ["-S", "-c", PLUGIN],
+            "args": ["-S", "-c", program],
             "env": [{"name": "FOLDER", "value": str(folder)}],
             "provideClusterInfo": True,
+            **more,
         }
         self.kubeconfig = plane.write_kubeconfig("plugin", {"exec": entry})
 
     def issue(self, **status):
         (self.folder / "status").write_text(json.dumps(status))
+
+    def answer(self, token):
+        (self.folder / "draft").write_text(token)
+        (self.folder / "draft").rename(self.folder / "token")
 
     def runs(self):
         return [json.loads(line) for line in (self.folder / "runs").read_text().splitlines()]
@@ -161,6 +186,61 @@ async def test_a_failing_plugin_is_quoted_and_tried_again_later(real_cluster, tm
             await user_of(kube)
         plugin.issue(token=real_cluster.token)
         assert await until_async("the plugin to run again", works) == "admin"
+
+
+@contextmanager
+def on_a_terminal(command):
+    """The process, the terminal's other end, and a look at all that it has shown."""
+    screen, terminal = pty.openpty()
+    shown = bytearray()
+
+    def look():
+        while select.select([screen], [], [], 0)[0]:
+            shown.extend(os.read(screen, 4096))
+        return shown.decode()
+
+    ends = {"stdin": terminal, "stdout": terminal, "stderr": terminal}
+    with subprocess.Popen(command, env=environment(), **ends) as process:
+        try:
+            yield process, screen, look
+        finally:
+            process.kill()
+            os.close(screen)
+            os.close(terminal)
+
+
+@pytest.mark.parametrize("mode", ["Always", "IfAvailable", "Never"])
+def test_a_plugin_prompts_on_the_terminal_and_reads_it_if_it_may(real_cluster, tmp_path, mode):
+    plugin = Plugin(real_cluster, tmp_path, program=PROMPTING_PLUGIN, interactiveMode=mode)
+    command = [*WAKELINE, "detach", "--kubeconfig", plugin.kubeconfig]
+    with on_a_terminal(command) as (process, keyboard, look):
+        until("the prompt", lambda: "Your code is 1234, terminal True:" in look())
+        if mode == "Never":
+            plugin.answer(real_cluster.token)
+        else:
+            os.write(keyboard, f"{real_cluster.token}\n".encode())
+        assert process.wait(60) == 0, look()
+
+
+def test_a_plugin_that_needs_a_terminal_is_refused_without_one(real_cluster, tmp_path):
+    plugin = Plugin(real_cluster, tmp_path, program=PROMPTING_PLUGIN, interactiveMode="Always")
+    result = run("detach", "--kubeconfig", plugin.kubeconfig)
+    assert result.returncode != 0
+    assert "always needs a terminal" in result.stderr
+
+
+async def test_a_prompt_is_shown_without_a_terminal_and_outlasts_an_impatient_call(
+    real_cluster, tmp_path, caplog
+):
+    plugin = Plugin(real_cluster, tmp_path, program=PROMPTING_PLUGIN, interactiveMode="Never")
+    async with connected(plugin.kubeconfig) as kube:
+        impatient = asyncio.create_task(user_of(kube))
+        await until_async("the prompt", lambda: "Your code is 1234" in caplog.text)
+        impatient.cancel()
+        await asyncio.wait([impatient])
+        plugin.answer(real_cluster.token)
+        assert await user_of(kube) == "admin"
+    assert caplog.text.count("Your code") == 1
 
 
 async def test_the_server_is_verified_unless_that_is_switched_off(real_cluster, tmp_path):

@@ -89,6 +89,7 @@ class Session:
             self._drop(link)
 
     async def close(self) -> None:
+        await self._credentials.close()
         self._idle.clear()
         for link in list(self._tls_of):
             self._drop(link)
