@@ -1,6 +1,7 @@
-# Sourced by scripts/run and scripts/test, which set $checkout. Everything here writes to standard
-# error, so that a command's own output can be piped.
+# Sourced by the scripts that install things, which set $checkout. Everything here writes to
+# standard error, so that a command's own output can be piped.
 
+KUBERNETES=1.34
 venv=$checkout/.venv
 tools=$checkout/.tools
 
@@ -48,6 +49,22 @@ install_system_package() {
     else
         return 1
     fi
+}
+
+# from_conda_forge FOLDER PACKAGE...
+from_conda_forge() {
+    local folder=$1 conda action=create
+    shift
+    [ ! -d "$folder/conda-meta" ] || action=install
+    for conda in micromamba mamba conda; do
+        if have "$conda"; then
+            say "Installing $* from conda-forge into $folder."
+            "$conda" "$action" --yes --quiet --prefix "$folder" \
+                --override-channels --channel conda-forge "$@" </dev/null >&2
+            return
+        fi
+    done
+    return 1
 }
 
 make_venv() {
