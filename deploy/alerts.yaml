@@ -44,6 +44,15 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Pods are placed, but none has been bound."}
+      - alert: WakelineBindsInDoubt
+        expr: max(wakeline_binds_in_doubt) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Pods wait and keep their room, since they cannot be written to."}
+      - alert: WakelineSecondScheduler
+        expr: max(increase(wakeline_foreign_binds_total[10m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Something else binds pods that name Wakeline."}
       - alert: WakelineOrphans
         expr: max by (kind) (wakeline_orphans) > 0
         for: 30m

@@ -208,7 +208,7 @@ def test_the_services_get_no_less_of_the_api_server_than_an_ordinary_pod(install
     ours = level_of("wakeline-shim")
     assert level_of("wakeline-controller") == ours
     assert seats(ours, "nominal") >= seats(ordinary, "nominal")
-    assert seats(ours, "lower") >= 64  # The shim's binds in flight
+    assert seats(ours, "lower") >= 128  # The shim's binds in flight
 
 
 def test_install_run_hand_over_to_kube_scheduler_and_uninstall(installed):

@@ -128,6 +128,22 @@ def upgrade_under_load(release):
 
 
 @step
+def grow_the_log(release):
+    """The manual's way to larger limits works, and keeps the log."""
+    before = release.stream()["config"]
+    size = 2 * before["max_bytes"]
+    # The claims stay as they are, since a test cluster's volumes cannot grow.
+    release.cluster.kubectl(
+        "delete", f"statefulset/{NAME}-nats", "-n", NAMESPACE, "--cascade=orphan"
+    )
+    release.upgrade(f"nats.storage={size * 5 // 4}")
+    release.wait_for_rollout()
+    release.upgrade(f"log.maxSize={size}")
+    release.wait_until_scheduling()
+    until("the new limit", lambda: release.stream()["config"] == before | {"max_bytes": size})
+
+
+@step
 def gateway(release):
     """The gateway answers at its Service, and on each address family that its pod has."""
     release.upgrade("gateway.replicas=1")

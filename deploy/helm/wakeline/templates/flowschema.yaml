@@ -11,7 +11,7 @@ spec:
   limited:
     nominalConcurrencyShares: 100
     # Lent seats come back only after some seconds, so it keeps enough for a burst of binds.
-    lendablePercent: 50
+    lendablePercent: 25
     limitResponse:
       type: Queue
       queuing: {queues: 64, handSize: 6, queueLengthLimit: 50}
