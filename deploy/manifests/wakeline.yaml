@@ -118,6 +118,8 @@ data:
     port: 4222
     http_port: 8222
     lame_duck_duration: 30s
+    # JetStream is already down here during this wait, and Wakeline reconnects at once.
+    lame_duck_grace_period: 2s
     jetstream {
       store_dir: "/data/nats"
       max_file_store: 19327352832
@@ -613,7 +615,7 @@ spec:
         app.kubernetes.io/instance: "wakeline"
         app.kubernetes.io/component: nats
       annotations:
-        checksum/config: "7166c9fb43e261a6baf6bab2cd2db61c3a9c5004dde0a2275fc3436e578379c8"
+        checksum/config: "fce7ff32f7b3ddc8287ca6b9e9ee675b5c8ef253cb0185fef636af02e4ba4f63"
     spec:
       securityContext:
         runAsNonRoot: true

@@ -23,7 +23,7 @@ def step(function):
 
 @step
 def install(release):
-    """The chart comes up, its log has the size asked for, and the commands in its notes work."""
+    """The chart comes up, its log has a size limit, and the commands in its notes work."""
     cluster = release.cluster
     cluster.kubectl("create", "namespace", JOBS_NAMESPACE)
     if release.older_chart:

@@ -3,6 +3,8 @@ server_name: $POD_NAME
 port: 4222
 http_port: 8222
 lame_duck_duration: 30s
+# JetStream is already down here during this wait, and Wakeline reconnects at once.
+lame_duck_grace_period: 2s
 jetstream {
   store_dir: "/data/nats"
   max_file_store: {{ include "wakeline.storeLimit" . }}
