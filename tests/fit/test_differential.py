@@ -23,7 +23,8 @@ from wakeline.services.scheduler.fit.fitter import Choice, Fitter
 CLUSTERS = int(os.environ.get("DIFFERENTIAL_CLUSTERS", "6"))
 RESIDENTS, PODS = 50, 350
 RULES = {
-    *reasons.LASTING - {reasons.OUTSIDE_POOL},
+    # kube-scheduler 1.34 has no rule to compare these three with.
+    *reasons.LASTING - {reasons.OUTSIDE_POOL, reasons.CUT_DOWN, reasons.NODE_FEATURES},
     *(reasons.INSUFFICIENT + name for name in ("cpu", "memory", "pods", "example.com/gpu")),
     *(reasons.HOST_PORT, reasons.CLAIM_IN_USE, reasons.ATTACH_LIMIT, reasons.SPREAD_SKEW),
     *(reasons.POD_ANTI_AFFINITY, reasons.RESIDENT_ANTI_AFFINITY),
