@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import force_setattr, replace
 
 from wakeline.events.facts.nodes import Amounts
-from wakeline.events.facts.pods import FINISHED_PHASES, PodSpec
+from wakeline.events.facts.pods import FINISHED_PHASES
 from wakeline.events.facts.waits import Wait
 from wakeline.events.features import keeping_features
 from wakeline.events.gate import Gate
@@ -24,14 +24,13 @@ from wakeline.projections.base import folds
 from wakeline.projections.cluster_tables import ClusterTables
 from wakeline.projections.nodes import NodeState, add_amounts, lacking
 from wakeline.projections.pods import PodState, Refusal
-from wakeline.projections.sharing import Shared
+from wakeline.projections.sharing import Shared, SharedPods
 
 
 class Cluster(ClusterTables):
     def __init__(self, gate: Gate) -> None:
         super().__init__(gate)
-        self._specs: Shared[PodSpec] = Shared()
-        self._labels: Shared[dict[str, str]] = Shared()
+        self._shared_pods = SharedPods()
         self._sizes: Shared[Amounts] = Shared()
         self._waits: Shared[Wait] = Shared()
 
@@ -106,9 +105,7 @@ class Cluster(ClusterTables):
     @folds(PodObserved)
     def _pod_observed(self, event: PodObserved, at: Stamp) -> None:
         fact = event.pod
-        # Swapping a value for an equal one leaves the frozen fact as it was.
-        force_setattr(fact, "spec", self._specs.share(fact.spec))
-        force_setattr(fact, "labels", self._labels.share(fact.labels))
+        self._shared_pods.share(fact)
         uid = fact.uid
         pod = self.pods.get(uid)
         if pod is None:

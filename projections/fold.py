@@ -144,7 +144,7 @@ class Fold:
         self._recent.append(entry)
         if record and not ignored:
             if starts_over:
-                self.state = State()
+                self.state = State(self.state.scope)
             self.state.writers.terms.advance(record, position_at(entry.sequence))
             self.state.writers.era_bytes += len(entry.data)
             self.state.time_ms = self._at.time_ms = record.time_ms

@@ -17,6 +17,7 @@ from msgspec import Struct
 
 from wakeline import events, projections
 from wakeline.projections.fold import Cursor, Fold
+from wakeline.projections.scopes import Scope
 from wakeline.projections.state import State
 
 logger = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ class _Head(Struct):
     code: str
     cursor: Cursor
     checksums: dict[str, int]
+    scope: Scope = Scope.WHOLE
 
 
 class SnapshotStore(Protocol):
@@ -38,7 +40,7 @@ class SnapshotStore(Protocol):
 
 
 def take_snapshot(fold: Fold) -> dict[str, bytes]:
-    return _sealed(fold.cursor, fold.state.save())
+    return _sealed(fold.cursor, fold.state.scope, fold.state.save())
 
 
 async def take_snapshot_in_steps(fold: Fold) -> dict[str, bytes]:
@@ -50,17 +52,21 @@ async def take_snapshot_in_steps(fold: Fold) -> dict[str, bytes]:
             taken.append(piece)
             await asyncio.sleep(0)
         sections[name] = b"".join(taken)
-    return _sealed(cursor, sections)
+    return _sealed(cursor, fold.state.scope, sections)
 
 
-def _sealed(cursor: Cursor | None, sections: dict[str, bytes]) -> dict[str, bytes]:
+def _sealed(cursor: Cursor | None, scope: Scope, sections: dict[str, bytes]) -> dict[str, bytes]:
     assert cursor is not None, "nothing is folded yet"
     checksums = {name: zlib.crc32(data) for name, data in sections.items()}
-    return {_HEAD_SECTION: msgspec.json.encode(_Head(code_id(), cursor, checksums)), **sections}
+    head = _Head(code_id(), cursor, checksums, scope)
+    return {_HEAD_SECTION: msgspec.json.encode(head), **sections}
 
 
-def open_snapshot(sections: dict[str, bytes]) -> Fold | None:
-    """The fold that was saved. The caller must still check its cursor against the log."""
+def open_snapshot(sections: dict[str, bytes], scope: Scope | None = Scope.WHOLE) -> Fold | None:
+    """The fold that was saved, if it has that scope. None stands for any.
+
+    The caller must still check its cursor against the log.
+    """
     if not sections:
         return None
     try:
@@ -68,9 +74,11 @@ def open_snapshot(sections: dict[str, bytes]) -> Fold | None:
         if head.code != code_id():
             logger.info("The snapshot is from another release, so it is rebuilt from the log.")
             return None
+        if scope not in (None, head.scope):
+            return None
         if any(zlib.crc32(sections[name]) != crc for name, crc in head.checksums.items()):
             raise ValueError("a checksum does not match")
-        return Fold(head.cursor.log_id, State.restore(sections), head.cursor)
+        return Fold(head.cursor.log_id, State.restore(sections, head.scope), head.cursor)
     except (KeyError, TypeError, ValueError, msgspec.DecodeError) as fault:
         logger.warning("The snapshot is damaged (%s), so it is rebuilt from the log.", fault)
         return None

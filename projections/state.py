@@ -1,12 +1,17 @@
 """All projections of one era, side by side."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import msgspec
 
 from wakeline.events.base import Event
+from wakeline.events.facts.applications import FROM_WORKER_SET
 from wakeline.events.position import START, Position
+from wakeline.events.stamp import Stamp
+from wakeline.events.types.cluster import ApplicationDeclared, PodObserved
+from wakeline.events.types.placements import PlacementRevoked, PodDeferred, PodPlaced
 from wakeline.projections.applications import Applications
 from wakeline.projections.base import Handler, Projection
 from wakeline.projections.cluster import Cluster
@@ -18,6 +23,7 @@ from wakeline.projections.models import Models
 from wakeline.projections.namespaces import Namespaces
 from wakeline.projections.queues import Queues
 from wakeline.projections.rivals import Rivals
+from wakeline.projections.scopes import Scope
 from wakeline.projections.storage import Storage
 from wakeline.projections.watched import Watched
 from wakeline.projections.workers import Workers
@@ -29,7 +35,8 @@ _CLOCK_SECTION = "clock"
 class State:
     """Projections fold each event, and are restored, in the order in which they are made here."""
 
-    def __init__(self) -> None:
+    def __init__(self, scope: Scope = Scope.WHOLE) -> None:
+        self.scope = scope
         self.position: Position = START
         self.time_ms = 0
         self.writers = Writers()
@@ -52,9 +59,19 @@ class State:
             name: value for name, value in vars(self).items() if isinstance(value, Projection)
         }
         self.handlers: dict[type[Event], list[Handler]] = {}
-        for projection in self.projections.values():
+        for projection in self._in_scope():
             for event_type, handler in projection.handlers():
                 self.handlers.setdefault(event_type, []).append(handler)
+        if scope is Scope.WORKERS:
+            _keep_workers_only(self.handlers, self.cluster)
+
+    def _in_scope(self) -> list[Projection]:
+        if self.scope is Scope.MODELS:
+            return [self.writers, self.models]
+        if self.scope is Scope.WORKERS:
+            wanted = [self.cluster, self.applications, self.workers, self.queues, self.models]
+            return [self.writers, *wanted]
+        return list(self.projections.values())
 
     def digest(self) -> str:
         """A hash of what is known and decided, however the state came to hold it."""
@@ -74,10 +91,35 @@ class State:
         return {_CLOCK_SECTION: iter([clock]), **sections}
 
     @classmethod
-    def restore(cls, sections: Mapping[str, bytes]) -> "State":
-        state = cls()
+    def restore(cls, sections: Mapping[str, bytes], scope: Scope = Scope.WHOLE) -> "State":
+        state = cls(scope)
         clock = msgspec.json.decode(sections[_CLOCK_SECTION], type=tuple[int, int])
         state.position, state.time_ms = clock
         for name, projection in state.projections.items():
             projection.restore(sections[name])
         return state
+
+
+def _keep_workers_only(handlers: dict[type[Event], list[Handler]], cluster: Cluster) -> None:
+    def is_worker(event: PodObserved) -> bool:
+        # One that has lost its owner must be followed out of its set.
+        owner = event.pod.owner
+        return (
+            owner is not None and owner.kind == FROM_WORKER_SET
+        ) or event.pod.uid in cluster.pods
+
+    def is_worker_set(event: ApplicationDeclared) -> bool:
+        return event.application.source == FROM_WORKER_SET
+
+    handlers[PodObserved] = [_only_if(is_worker, handlers[PodObserved])]
+    handlers[ApplicationDeclared] = [_only_if(is_worker_set, handlers[ApplicationDeclared])]
+    del handlers[PodPlaced], handlers[PodDeferred], handlers[PlacementRevoked]
+
+
+def _only_if(wanted: Callable[[Any], bool], handlers: list[Handler]) -> Handler:
+    def handle(event: Event, at: Stamp) -> None:
+        if wanted(event):
+            for handler in handlers:
+                handler(event, at)
+
+    return handle

@@ -13,6 +13,7 @@ import uvloop
 from wakeline.events.errors import InputError
 from wakeline.events.facts.quantities import parse_thousandths
 from wakeline.events.position import START, format_position
+from wakeline.projections.scopes import Scope
 from wakeline.projections.snapshots import SqliteSnapshots
 from wakeline.services.cli.location import (
     cluster_dir,
@@ -23,6 +24,7 @@ from wakeline.services.cli.location import (
 from wakeline.services.cli.messages import send_messages_to_stderr
 from wakeline.services.cli.options import LogOptions, ServiceOptions
 from wakeline.services.runtime.clock import Clock
+from wakeline.services.runtime.garbage import collect_garbage
 from wakeline.services.runtime.host import Companion, Host
 from wakeline.services.runtime.leadership import Role
 
@@ -69,6 +71,7 @@ async def serve(
     companions: Sequence[Companion] = (),
     routes: Sequence["Routes"] = (),
     may_choose_log: bool = False,
+    scope: Scope | None = None,
 ) -> None:
     """Play the roles until a stop signal. With no roles, it only follows the log.
 
@@ -104,7 +107,8 @@ async def serve(
             instance=f"{socket.gethostname()}:{os.getpid()}",
             homes=homes,
             snapshots=snapshots,
-            companions=companions,
+            companions=[*companions, collect_garbage],
+            scope=scope,
         )
         send_messages_to_stderr(service, lambda: format_position(host.follower.state.position))
         if service.listen:

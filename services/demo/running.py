@@ -12,6 +12,7 @@ from wakeline.events.log.interface import Entry, Log
 from wakeline.events.record import decode_record
 from wakeline.events.types.lifecycle import TermClaimed
 from wakeline.projections.fold import Fold
+from wakeline.projections.scopes import Scope
 from wakeline.projections.snapshots import SqliteSnapshots, open_snapshot, take_snapshot
 from wakeline.services.demo.stage import Line, Scenario, Stage
 from wakeline.services.simulation.discovery import modules_in
@@ -77,7 +78,7 @@ async def _play(scenario: Scenario, last: Entry | None) -> Performance:
     folds = {
         name: instance.host.follower.fold
         for name, instance in world.instances.items()
-        if instance.host and instance.running
+        if instance.host and instance.running and instance.host.follower.state.scope is Scope.WHOLE
     }
     return Performance(
         stage.lines,

@@ -11,6 +11,7 @@ from wakeline.events.log.interface import Entry, Log, LogDamaged
 from wakeline.events.position import format_position, position_or_start, sequence_of
 from wakeline.events.terms import Ignored
 from wakeline.projections.fold import Fold, Step, UnreadableRecord, starts_era
+from wakeline.projections.scopes import Scope
 from wakeline.projections.state import State
 from wakeline.services.reading.replay import Progress, stored_entries
 
@@ -59,6 +60,8 @@ class _Checker:
         self._result = Verification()
         self._ignored: Counter[str] = Counter()
         self._snapshots = {n: saved for n, saved in snapshots.items() if saved.log_id == log_id}
+        scopes = {saved.state.scope for saved in self._snapshots.values()} - {Scope.WHOLE}
+        self._partial = {scope: Fold(log_id, State(scope)) for scope in scopes}
         # A decision saw a state from before its record, so a second fold follows behind.
         self._behind = Fold(log_id) if decisions else None
         self._between: deque[Entry] = deque()
@@ -98,10 +101,13 @@ class _Checker:
                     self.find("integrity", format_position(step.position), message)
 
     def _check_snapshots(self, entry: Entry) -> None:
+        for fold in self._partial.values():
+            fold.apply(entry)
         for name, saved in self._snapshots.items():
             if saved.sequence == entry.sequence and saved.cursor and saved.cursor.names(entry):
                 self._result.snapshots += 1
-                if (digest := saved.state.digest()) != (replayed := self.fold.state.digest()):
+                state = self._partial.get(saved.state.scope, self.fold).state
+                if (digest := saved.state.digest()) != (replayed := state.digest()):
                     message = f"{name} has the digest {digest}, but a replay gives {replayed}"
                     self.find("snapshot", format_position(saved.state.position), message)
 

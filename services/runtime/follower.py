@@ -157,7 +157,7 @@ class Follower:
 
     async def _start_over(self, bounds: Bounds) -> Entry | int:
         self._remember(self.state)
-        self.fold = Fold(bounds.log_id)
+        self.fold = Fold(bounds.log_id, State(self.state.scope))
         self.wake()
         era = await self.log.last_from(ERA)
         if not starts_era(era) and bounds.first > 1:

@@ -5,11 +5,14 @@ import gc
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from weakref import WeakKeyDictionary
 
 from wakeline.events.log.interface import Log
 from wakeline.events.position import format_position
 from wakeline.projections.fold import Fold
+from wakeline.projections.scopes import Scope, scope_for
 from wakeline.projections.snapshots import SnapshotStore, open_snapshot, take_snapshot_in_steps
+from wakeline.projections.state import State
 from wakeline.services.runtime.clock import Clock
 from wakeline.services.runtime.follower import Follower
 from wakeline.services.runtime.leadership import Leadership, Role
@@ -23,7 +26,10 @@ _FEWEST_EVENTS_FOR_SNAPSHOT = 2000
 
 
 class Host:
-    """`homes` has, for each role whose data directory is locked, that directory's id."""
+    """`homes` has, for each role whose data directory is locked, that directory's id.
+
+    It folds what its roles need, unless `scope` says otherwise.
+    """
 
     def __init__(
         self,
@@ -37,8 +43,10 @@ class Host:
         snapshot_every_s: float = 10,
         snapshot_after_events: int = _FEWEST_EVENTS_FOR_SNAPSHOT,
         companions: Sequence[Companion] = (),
+        scope: Scope | None = None,
     ) -> None:
-        self.follower = Follower(log, clock, may_write=bool(roles))
+        empty = Fold("", State(scope or scope_for(role.name for role in roles)))
+        self.follower = Follower(log, clock, empty, may_write=bool(roles))
         self.leaderships = [
             Leadership(role, self.follower, instance, homes.get(role.name) or clock.new_id())
             for role in roles
@@ -47,7 +55,8 @@ class Host:
         self._snapshot_every_s = snapshot_every_s
         self._snapshot_after_events = snapshot_after_events
         self._companions = companions
-        self._saved: tuple[Fold | None, int] = (None, 0)
+        # The fold is held weakly, or one that a wiped log has replaced would stay in memory.
+        self._saved: WeakKeyDictionary[Fold, int] = WeakKeyDictionary()
         self._stopping = asyncio.Event()
 
     def stop(self) -> None:
@@ -76,10 +85,10 @@ class Host:
     async def _restore(self) -> None:
         sections = await self._snapshots.read() if self._snapshots else {}
         with _collector_paused():
-            fold = open_snapshot(sections)
+            fold = open_snapshot(sections, self.follower.state.scope)
         if fold:
             self.follower.fold = fold
-            self._saved = (fold, 0)
+            self._saved[fold] = 0
             logger.info("Loaded the snapshot at %s.", format_position(fold.state.position))
 
     async def _save_now_and_then(self) -> None:
@@ -93,15 +102,15 @@ class Host:
                 await self._save()
 
     def _unsaved_events(self) -> int:
-        fold, (saved_fold, saved_events) = self.follower.fold, self._saved
-        return fold.events_folded - (saved_events if fold is saved_fold else 0)
+        fold = self.follower.fold
+        return fold.events_folded - self._saved.get(fold, 0)
 
     async def _save(self) -> None:
         fold = self.follower.fold
         if self._snapshots:
             events = fold.events_folded
             await self._snapshots.write(await take_snapshot_in_steps(fold))
-            self._saved = (fold, events)
+            self._saved[fold] = events
 
 
 @contextmanager

@@ -175,13 +175,21 @@ class _Syncer(Generic[F]):
 
     async def _log_list(self) -> int:
         if any(True for _ in self._mirror.uids()):
-            listed = await self._feed.list()
-            gone = sorted(uid for uid in self._mirror.uids() if uid not in listed)
-            # Removals go first, so that a name is free before its next owner takes it.
-            return await self._log_many([*((uid, None) for uid in gone), *_readable(listed)])
+            return await self._log_many(await self._list_differences())
         # With nothing to remove, each part is logged while the source makes the next.
         async with aclosing(self._feed.list_in_parts()) as parts:
             return sum([await self._log_many(_readable(part)) async for part in parts])
+
+    async def _list_differences(self) -> Sightings[F]:
+        """Only what differs is kept, so that a list does not hold the whole cluster once more."""
+        unlisted, current = set(self._mirror.uids()), self._mirror.current
+        changed: list[tuple[str, F | None]] = []
+        async with aclosing(self._feed.list_in_parts()) as parts:
+            async for part in parts:
+                unlisted.difference_update(part)
+                changed += [(uid, fact) for uid, fact in _readable(part) if fact != current(uid)]
+        # Removals go first, so that a name is free before its next owner takes it.
+        return [*((uid, None) for uid in sorted(unlisted)), *changed]
 
     async def _log_many(self, sightings: Sightings[F]) -> int:
         differences = 0

@@ -46,10 +46,6 @@ class PodFeed(KubeFeed[Pod]):
     def forget(self, uid: str) -> None:
         self._unbound.seen.pop(uid, None)
 
-    async def list(self) -> dict[str, Pod | None]:
-        self._unbound.seen.clear()
-        return await super().list()
-
     async def list_in_parts(self) -> AsyncGenerator[dict[str, Pod | None], None]:
         self._unbound.seen.clear()
         async with aclosing(self.kube.list_pages(PODS)) as pages:

@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 
 from wakeline.events.base import CONTROLLER, SCHEDULER, SHIM
 from wakeline.projections.fold import Fold
+from wakeline.projections.scopes import Scope
 from wakeline.projections.snapshots import MemorySnapshots
 from wakeline.projections.state import State
 from wakeline.services.kube.interface import Kube
@@ -111,6 +112,13 @@ class World:
         fold = self._fold = self._fold or Fold(self.log.log_id)
         entries = self.log.entries
         for entry in entries[max(0, fold.sequence + 1 - entries[0].sequence) :] if entries else ():
+            fold.apply(entry)
+        return fold.state
+
+    def replay(self, scope: Scope) -> State:
+        """What a process that folds only that much of the log should hold now."""
+        fold = Fold(self.log.log_id, State(scope))
+        for entry in self.log.entries:
             fold.apply(entry)
         return fold.state
 

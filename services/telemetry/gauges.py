@@ -16,6 +16,7 @@ from wakeline.events.log.interface import Bounds
 from wakeline.events.position import sequence_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.queue_ledger import Ledger
+from wakeline.projections.scopes import Scope
 from wakeline.projections.state import State
 from wakeline.services.runtime.host import Host
 
@@ -45,8 +46,10 @@ class Gauges(Collector):
         if self.caught_up:
             state = self._host.follower.state
             yield from _writers(state)
-            yield from _work(state)
-            yield from self._queues(state)
+            yield from _serving(state)
+            if state.scope is Scope.WHOLE:
+                yield from _work(state)
+                yield from self._queues(state)
 
     def tidy(self) -> None:
         """Keep the ledger's list of changes short when scrapes stop."""
@@ -151,6 +154,9 @@ def _work(state: State) -> Iterator[Metric]:
     )
     yield _one("pods", "Pods in the cluster.", len(cluster.pods))
     yield _one("nodes", "Nodes in the cluster.", len(cluster.nodes))
+
+
+def _serving(state: State) -> Iterator[Metric]:
     yield _one("waiting_models", "Models that lack a server.", len(state.models.waits))
     yield _one("lost_servers", "Model servers whose agent is silent.", len(state.models.lost_at))
 

@@ -37,7 +37,8 @@ async def still_schedules_and_remembers(world):
     assert bound(world) == {"first", "small"}
     for instance in world.instances.values():
         if instance.running:
-            assert instance.host.follower.state.digest() == world.state.digest()
+            state = instance.host.follower.state
+            assert state.digest() == world.replay(state.scope).digest()
 
 
 @pytest.mark.parametrize("role", ROLES)

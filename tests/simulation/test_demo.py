@@ -21,7 +21,7 @@ def demo(folder, *arguments):
 
 def digest_in(story):
     digests = re.findall(r"\b[0-9a-f]{32}\b", story)
-    assert len(digests) == 5
+    assert len(digests) == 4
     (digest,) = set(digests)
     return digest
 

@@ -63,3 +63,48 @@ def config_map(name, data=None, *, namespace="default", **metadata):
         "metadata": {"name": name, "namespace": namespace, **metadata},
         "data": dict(data or {}),
     }
+
+
+def stateful_pod(number, node_count):
+    """A running member of a StatefulSet of ten, of about 6 KB once the API server has it."""
+    owner, ordinal = f"store-{number // 10}", number % 10
+    name, uid = f"{owner}-{ordinal}", f"00000000-0000-4000-8000-{number // 10:012}"
+    labels = {
+        "app.kubernetes.io/component": "database",
+        "app.kubernetes.io/instance": owner,
+        "app.kubernetes.io/managed-by": "Helm",
+        "app.kubernetes.io/name": "store",
+        "app.kubernetes.io/version": "16.4.0",
+        "apps.kubernetes.io/pod-index": str(ordinal),
+        "controller-revision-hash": f"{owner}-5f6d7c8b9",
+        "helm.sh/chart": "store-2.7.1",
+        "statefulset.kubernetes.io/pod-name": name,
+    }
+    probe = {"httpGet": {"path": "/healthz", "port": 8080}, "periodSeconds": 10}
+    main = container(
+        "100m",
+        "256Mi",
+        env=[{"name": f"STORE_SETTING_{n}", "value": f"value of setting {n}"} for n in range(12)],
+        ports=[{"name": "http", "containerPort": 8080}],
+        livenessProbe=probe,
+        readinessProbe=probe,
+        volumeMounts=[{"name": each, "mountPath": f"/var/lib/{each}"} for each in ("data", "conf")],
+    )
+    manifest = pod(
+        name,
+        labels=labels,
+        annotations={"checksum/config": "9f" * 32, "prometheus.io/scrape": "true"},
+        nodeName=f"n{number % node_count}",
+        hostname=name,
+        subdomain=owner,
+        nodeSelector={"kubernetes.io/os": "linux"},
+        tolerations=[{"key": "dedicated", "value": "storage", "effect": "NoSchedule"}],
+        containers=[main, container("10m", "32Mi", name="exporter", args=["--port=9100"])],
+        volumes=[
+            {"name": "data", "persistentVolumeClaim": {"claimName": f"data-{name}"}},
+            {"name": "conf", "configMap": {"name": owner}},
+        ],
+    )
+    reference = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": owner, "uid": uid}
+    manifest["metadata"]["ownerReferences"] = [reference | {"controller": True}]
+    return manifest

@@ -5,6 +5,7 @@ import random
 from typing import Annotated
 
 from wakeline.events.errors import InputError
+from wakeline.projections.scopes import Scope
 from wakeline.services.cli.options import Format, LogLevel, LogOptions, ServiceOptions, option
 from wakeline.services.cli.serving import parse_size, run, serve
 from wakeline.services.runtime.host import Host
@@ -95,6 +96,7 @@ def command(
                     where,
                     service,
                     companions=[route],
+                    scope=Scope.MODELS,
                     routes=[lambda app, _: app[REGISTRY].register(times)],
                 )
 

@@ -28,7 +28,9 @@ def command(
 
     async def main() -> Verification:
         paths = saved_snapshots(where)
-        opened = {str(path): open_snapshot(await SqliteSnapshots(path).read()) for path in paths}
+        opened = {
+            str(path): open_snapshot(await SqliteSnapshots(path).read(), None) for path in paths
+        }
         snapshots = {name: fold for name, fold in opened.items() if fold}
         async with log_for_reading(where) as log:
             with progress("Verifying records") as update:

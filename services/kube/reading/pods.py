@@ -5,7 +5,6 @@ from msgspec import Raw
 
 from wakeline.events.facts.applications import FROM_WORKER_SET
 from wakeline.events.facts.pods import Owner, Pod, PodSpec
-from wakeline.projections.sharing import Shared
 from wakeline.services.kube.reading.common import read_time_ms
 from wakeline.services.kube.reading.constraints import read_constraints
 from wakeline.services.kube.reading.membership import read_application_name, read_membership
@@ -20,15 +19,13 @@ class PodReader:
 
     def __init__(self, scheduler_name: str | None) -> None:
         self.scheduler_name = scheduler_name
-        self._specs: Shared[PodSpec] = Shared()
-        self._labels: Shared[dict[str, str]] = Shared()
 
     def __call__(self, raw: Raw | bytes) -> Pod:
         return self.read(decode_pod(raw))
 
     def read(self, pod: ApiPod) -> Pod:
         meta, status = pod.metadata, pod.status
-        labels = self._labels.share(dict(sorted(meta.labels.items())) if meta.labels else {})
+        labels = dict(sorted(meta.labels.items())) if meta.labels else {}
         reference = meta.controller()
         owner = Owner(reference.kind, reference.name, reference.uid) if reference else None
         if reference and reference.kind == FROM_WORKER_SET:
@@ -38,7 +35,7 @@ class PodReader:
             )
         ready, disruption = status.condition("Ready"), status.condition("DisruptionTarget")
         disrupted = disruption.reason if disruption and disruption.status == "True" else ""
-        spec = self._specs.share(self._spec(pod, labels))
+        spec = self._spec(pod, labels)
         return Pod(
             uid=meta.uid,
             namespace=meta.namespace,

@@ -1,7 +1,9 @@
 """What must hold once faults have stopped."""
 
 from wakeline.projections.fold import Fold
+from wakeline.projections.scopes import Scope
 from wakeline.projections.snapshots import open_snapshot, take_snapshot
+from wakeline.projections.state import State
 from wakeline.services.kube.interface import Json
 from wakeline.services.simulation.arithmetic import (
     allocatable,
@@ -123,12 +125,11 @@ class OneDigest(Rule):
 
     def at_rest(self) -> None:
         log, replayed = self.world.log, self.checker.fold
-        expected = replayed.state.digest()
         folds: dict[str, Fold | None] = {"a new snapshot": open_snapshot(take_snapshot(replayed))}
         for name, instance in self.world.instances.items():
             if instance.running and instance.host:
                 folds[f"the live fold of {name}"] = instance.host.follower.fold
-            saved = open_snapshot(instance.snapshots.sections)
+            saved = open_snapshot(instance.snapshots.sections, None)
             if saved and (cursor := saved.cursor) and cursor.log_id == log.log_id:
                 rest = [entry for entry in log.entries if entry.sequence >= cursor.sequence]
                 if sum(map(cursor.names, log.entries)) == len(cursor.hashes):
@@ -138,13 +139,33 @@ class OneDigest(Rule):
         for source, fold in folds.items():
             if fold is None:
                 raise Violation(f"{source} cannot be read")
-            if fold.state.digest() != expected:
+            expected = self._replay(fold.state.scope)
+            if fold.state.digest() != expected.digest():
                 differing = [
                     name
                     for name, projection in fold.state.projections.items()
-                    if projection.content() != replayed.state.projections[name].content()
+                    if projection.content() != expected.projections[name].content()
                 ]
                 raise Violation(f"{source} differs from a replay in: {', '.join(differing)}")
+
+    def _replay(self, scope: Scope) -> State:
+        """A narrower fold must also agree with the whole one on all that it keeps."""
+        whole = self.checker.fold.state
+        if scope is Scope.WHOLE:
+            return whole
+        state = self.world.replay(scope)
+        if _used_of(state, scope) != _used_of(whole, scope):
+            raise Violation(f"a fold of the scope {scope} differs from the whole one")
+        return state
+
+
+def _used_of(state: State, scope: Scope) -> list[object]:
+    used = [state.models.content()]
+    if scope is Scope.WORKERS:
+        members = (state.cluster.members.get(uid, {}) for uid in sorted(state.workers.progress))
+        used += [{uid: pod.fact for uid, pod in pods.items()} for pods in members]
+        used += [state.workers.content(), state.queues.content()]
+    return used
 
 
 def _node_summary(node: Json) -> tuple[object, ...]:
