@@ -33,7 +33,7 @@ class JetStreamLog:
         self._listeners: list[BeatListener] = []
         self._settings_applied = not writable
         info_subject = f"{api_prefix(settings)}STREAM.INFO.{STREAM_PREFIX}{settings.cluster}"
-        self._link = Link(settings, writable, probe_subject=info_subject)
+        self._link = Link(settings, probe_subject=info_subject)
 
     @classmethod
     async def open(cls, settings: LogSettings, *, writable: bool) -> Self:

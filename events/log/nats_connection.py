@@ -26,7 +26,7 @@ REQUEST_SECONDS = 5.0
 _CONNECT_SECONDS = 3.0
 _IDLE_TICKS_BETWEEN_PINGS = 4
 # At least what the protocol puts around a message's subject and data.
-_FRAMING_BYTES = 32
+_FRAMING_BYTES = 64
 
 Handler = Callable[[Msg], Awaitable[None]]
 
@@ -60,7 +60,8 @@ class Connection:
         self.inbox = f"_INBOX.wakeline.{cluster}.{secrets.token_hex(8)}"
         self.lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self.standing: set[str] = set()
-        # Makes the server send something here, without using this connection to ask.
+        self.probe_inbox = f"{self.inbox}.probe"
+        # Makes the server send something there, without using this connection to ask.
         self.probe: Callable[[], Awaitable[None]] | None = None
         self._server = server
         self._client = Client()
@@ -108,7 +109,7 @@ class Connection:
         """Subscribe to what others send unasked, and return once the server knows of it."""
 
         async def hear(message: Msg) -> None:
-            self._traffic.unasked_bytes += len(message.subject) + len(message.data) + _FRAMING_BYTES
+            self._count_unasked(message)
             await handler(message)
 
         await self.subscribe(subject, hear)
@@ -214,6 +215,11 @@ class Connection:
     async def _on_reply(self, message: Msg) -> None:
         if request := self._requests.get(message.subject):
             request.settle(message)
+        elif message.subject == self.probe_inbox:
+            self._count_unasked(message)
+
+    def _count_unasked(self, message: Msg) -> None:
+        self._traffic.unasked_bytes += len(message.subject) + len(message.data) + _FRAMING_BYTES
 
     async def _on_error(self, error: Exception) -> None:
         self._last_error = error

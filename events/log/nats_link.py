@@ -1,6 +1,6 @@
 """Keeps live connections to NATS for as long as a log is open.
 
-A writer has two, to one server, and loses them together. Records go up one and come down the
+There are two, to one server, and they are lost together. Records go up one and come down the
 other. Heartbeats use the idle direction of each, so they never wait behind a record, and an echo
 shows that both connections work.
 """
@@ -21,13 +21,11 @@ _STABLE_SECONDS = 3.0
 
 
 class _Pair:
-    """For a log that only reads, the two are one."""
-
-    def __init__(self, server: Server, settings: LogSettings, writable: bool) -> None:
+    def __init__(self, server: Server, settings: LogSettings) -> None:
         self._settings = settings
         self.reads = Connection(server, settings.cluster)
-        self.appends = Connection(server, settings.cluster) if writable else self.reads
-        self.both = list(dict.fromkeys([self.reads, self.appends]))
+        self.appends = Connection(server, settings.cluster)
+        self.both = (self.reads, self.appends)
 
     async def open(self, probe_subject: str) -> None:
         try:
@@ -36,9 +34,9 @@ class _Pair:
                     tasks.create_task(connection.open(self._settings))
         except* LogUnavailable as faults:
             raise faults.exceptions[0] from None
-        if self.appends is not self.reads:
-            reply = f"{self.appends.inbox}.probe"
-            self.appends.probe = partial(self.reads.publish, probe_subject, b"", reply)
+        self.appends.probe = partial(
+            self.reads.publish, probe_subject, b"", self.appends.probe_inbox
+        )
 
     async def close(self, reason: str = "") -> None:
         await asyncio.gather(*(connection.close(reason) for connection in self.both))
@@ -50,8 +48,8 @@ class Link:
     `probe_subject` takes a harmless request, whose answer shows that a connection lives.
     """
 
-    def __init__(self, settings: LogSettings, writable: bool, probe_subject: str) -> None:
-        self._settings, self._writable, self._probe_subject = settings, writable, probe_subject
+    def __init__(self, settings: LogSettings, probe_subject: str) -> None:
+        self._settings, self._probe_subject = settings, probe_subject
         self._servers = parse_servers(settings)
         file_options(settings)  # Bad files are the user's to fix, so they fail here, at once.
         self._pair: _Pair | None = None
@@ -126,7 +124,7 @@ class Link:
         try:
             while untried or attempts:
                 if untried:
-                    pair = _Pair(untried.pop(), self._settings, self._writable)
+                    pair = _Pair(untried.pop(), self._settings)
                     attempts[asyncio.create_task(pair.open(self._probe_subject))] = pair
                 done, _ = await asyncio.wait(
                     attempts, timeout=_NEXT_SERVER_SECONDS, return_when=asyncio.FIRST_COMPLETED

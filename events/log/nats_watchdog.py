@@ -6,7 +6,8 @@ A ping and its answer queue behind whatever else is under way, so their delay al
 TICK_SECONDS = 0.25
 _PATIENCE_SECONDS = 3.0
 _PROBE_EVERY_TICKS = 3
-_SLOWEST_BYTES_PER_SECOND = 5000
+# Buffers on the way hide the progress of an upload, so it gets the time that this rate needs.
+_SLOWEST_UPLOAD_BYTES_PER_SECOND = 1000
 
 
 class Traffic:
@@ -17,8 +18,12 @@ class Traffic:
         # Of those, how many a ping has shown to have reached the server.
         self.arrived_bytes = 0
         self.received_bytes = 0
-        # Of those, how many were heartbeats, which come even if the server cannot hear us.
+        # Of those, how many were heartbeats or probes, which come even if the server cannot hear.
         self.unasked_bytes = 0
+
+    @property
+    def answered_bytes(self) -> int:
+        return self.received_bytes - self.unasked_bytes
 
 
 class Watchdog:
@@ -26,27 +31,26 @@ class Watchdog:
 
     def __init__(self, traffic: Traffic) -> None:
         self._traffic = traffic
-        self._ahead_bytes = traffic.sent_bytes - traffic.arrived_bytes
-        self._received_bytes = traffic.received_bytes
-        self._answered_before = traffic.received_bytes - traffic.unasked_bytes
-        self._ticks = self._quiet_ticks = 0
+        uploading_bytes = traffic.sent_bytes - traffic.arrived_bytes
+        self._upload_seconds = uploading_bytes / _SLOWEST_UPLOAD_BYTES_PER_SECOND
+        self._received_bytes, self._answered_bytes = traffic.received_bytes, traffic.answered_bytes
+        self._quiet_ticks = self._unanswered_ticks = 0
 
     def tick(self) -> None:
-        self._ticks += 1
         self._quiet_ticks += 1
-        if self._traffic.received_bytes != self._received_bytes:
+        self._unanswered_ticks += 1
+        if self._traffic.received_bytes > self._received_bytes:
             self._received_bytes, self._quiet_ticks = self._traffic.received_bytes, 0
+        if self._traffic.answered_bytes > self._answered_bytes:
+            self._answered_bytes, self._unanswered_ticks = self._traffic.answered_bytes, 0
 
     @property
     def wants_probe(self) -> bool:
-        """An upload is silent until it ends, and buffers on the way hide its progress."""
+        """The server says nothing during an upload, unless it is made to."""
         return self._quiet_ticks > 0 and self._quiet_ticks % _PROBE_EVERY_TICKS == 0
 
     @property
     def dead(self) -> bool:
-        """Nothing comes, or the ping is later than the traffic ahead of it can explain."""
-        answered = self._traffic.received_bytes - self._traffic.unasked_bytes
-        ahead_bytes = self._ahead_bytes + max(answered - self._answered_before, 0)
-        excused_seconds = ahead_bytes / _SLOWEST_BYTES_PER_SECOND
-        late_seconds = self._ticks * TICK_SECONDS - excused_seconds
-        return max(self._quiet_ticks * TICK_SECONDS, late_seconds) >= _PATIENCE_SECONDS
+        """Nothing comes, or nothing that was asked for, and no upload explains that."""
+        unanswered_seconds = self._unanswered_ticks * TICK_SECONDS - self._upload_seconds
+        return max(self._quiet_ticks * TICK_SECONDS, unanswered_seconds) >= _PATIENCE_SECONDS

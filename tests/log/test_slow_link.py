@@ -7,7 +7,7 @@ from contextlib import aclosing, asynccontextmanager
 import nats
 import pytest
 
-from support.logs import fill, opened, read_all
+from support.logs import fill, opened, read_all, take
 from support.nats import NatsServer
 from support.objects import node, pod
 from support.programs import until, until_async
@@ -102,6 +102,24 @@ async def test_a_long_upload_needs_no_heartbeats_and_pulls_stay_small(server, li
 
 
 @real
+async def test_a_reader_hears_heartbeats_while_a_large_record_comes(server, link):
+    beats = []
+    async with opened(server.url) as fast:
+        log_id = await fill(fast, 0)
+        await fast.append("shim", b"x" * 900_000)
+        async with opened(link.url, writable=False) as log:
+            log.on_beat(lambda *_: beats.append(link.down.carried_bytes))
+            async with aclosing(log.read(log_id, 0)) as reading:
+                taking = asyncio.create_task(take(reading, 1))
+                await until_async("the record to start", lambda: link.down.carried_bytes > 20_000)
+                await fast.beat("shim", "token")
+                [carried_bytes] = await until_async("the heartbeat", lambda: beats)
+                assert carried_bytes < 900_000
+                link.throttle(None)
+                await taking
+
+
+@real
 async def test_a_link_that_is_dead_one_way_is_noticed_though_heartbeats_come(server, link):
     async def beat():
         while True:
@@ -109,7 +127,7 @@ async def test_a_link_that_is_dead_one_way_is_noticed_though_heartbeats_come(ser
             await asyncio.sleep(0.1)
 
     beats = []
-    async with opened(link.url, writable=True) as log, opened(server.url) as other:
+    async with opened(link.url) as log, opened(server.url) as other:
         log.on_beat(lambda *heard: beats.append(heard))
         async with aclosing(log.read(await fill(log, 0), 0)) as reading:
             await anext(reading)
@@ -136,8 +154,8 @@ async def test_a_request_that_arrives_and_gets_no_answer_times_out(server):
         pytest.param(0, 0, 0, 3, id="silent"),
         pytest.param(1_000_000, 0, 0, 3, id="silent during an upload"),
         pytest.param(0, 0, 50_000, 3, id="only heartbeats"),
-        pytest.param(100_000, 0, 1000, 23, id="an upload that never ends"),
-        pytest.param(0, 10_000, 0, None, id="a slow download"),
+        pytest.param(100_000, 0, 1000, 103, id="an upload that never ends"),
+        pytest.param(0, 100, 1000, None, id="a slow download"),
     ],
 )
 def test_when_a_ping_is_given_up(ahead_bytes, answers_per_s, heartbeats_per_s, dead_after_s):
