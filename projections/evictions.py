@@ -4,8 +4,10 @@ import msgspec
 from msgspec import Raw, Struct
 
 from wakeline.events.facts.evictions import DisruptionBudget, Victim
+from wakeline.events.facts.pods import Pod
 from wakeline.events.position import Position, parse_position
 from wakeline.events.stamp import Stamp, Voided
+from wakeline.events.types.cluster import PodBound, PodObserved
 from wakeline.events.types.evictions import (
     BudgetObserved,
     BudgetRemoved,
@@ -22,6 +24,9 @@ MS_PER_VICTIM = 100
 BURST_MS = 2000
 _SPARED_AFTER_REFUSAL_MS = 30_000
 _SPARED_WHEN_OVERDUE_MS = 900_000
+# How long a preemptor orders nothing, after each time that another scheduler has taken its room.
+_PAUSES_WHEN_OVERTAKEN_MS = (0, 60_000, 240_000, 960_000, 3_600_000)
+_OVERTAKING_REMEMBERED_MS = 3_600_000
 
 
 class Order(Struct, frozen=True, gc=False):
@@ -30,11 +35,18 @@ class Order(Struct, frozen=True, gc=False):
     time_ms: int
 
 
+class Overtaking(Struct, frozen=True, gc=False):
+    count: int
+    paused_until_ms: int
+
+
 class _Saved(Struct):
     budgets: Raw
     orders: list[Order]
     spared_until_ms: dict[str, int]
     paid_until_ms: int
+    intruded: list[str]
+    overtaken: dict[str, Overtaking]
 
 
 class Evictions(Projection):
@@ -47,6 +59,10 @@ class Evictions(Projection):
         # Pods that could not be evicted, and are not chosen again for a while.
         self.spared_until_ms: dict[str, int] = {}
         self.paid_until_ms = 0
+        # The orders on whose nodes another scheduler has bound a pod, and the preemptors that have
+        # lost their room that way. Both are by the preemptor's UID.
+        self.intruded: set[str] = set()
+        self.overtaken: dict[str, Overtaking] = {}
         # Lets a cache see that it is stale. It is no part of the state.
         self.revision = 0
 
@@ -101,6 +117,22 @@ class Evictions(Projection):
                 return f"{victim.thing()} is no longer there"
         return ""
 
+    @folds(PodBound)
+    def _bound(self, event: PodBound, at: Stamp) -> None:
+        if self.orders and (pod := self._cluster.pods.get(event.uid)):
+            self._note_arrival(pod.fact)
+
+    @folds(PodObserved)
+    def _observed(self, event: PodObserved, at: Stamp) -> None:
+        if self.orders and event.pod.node:
+            self._note_arrival(event.pod)
+
+    def _note_arrival(self, pod: Pod) -> None:
+        if not pod.spec.managed:
+            for uid, order in self.orders.items():
+                if any(room.node == pod.node for room in order.event.rooms):
+                    self.intruded.add(uid)
+
     @folds(EvictionRefused)
     def _refused(self, event: EvictionRefused, at: Stamp) -> None:
         order = self.by_victim.get(event.uid)
@@ -113,6 +145,18 @@ class Evictions(Projection):
             uids = [victim.uid for victim in order.event.victims] + list(order.event.awaited)
             stuck = [uid for uid in uids if event.overdue and uid in self._cluster.pods]
             self._end(order, stuck, _SPARED_WHEN_OVERDUE_MS, at)
+            if event.overtaken:
+                self._note_overtaking(event.on_behalf_of.uid, at.time_ms)
+
+    def _note_overtaking(self, uid: str, now_ms: int) -> None:
+        self.overtaken = {
+            other: each
+            for other, each in self.overtaken.items()
+            if each.paused_until_ms + _OVERTAKING_REMEMBERED_MS > now_ms
+        }
+        count = self.overtaken[uid].count + 1 if uid in self.overtaken else 1
+        pause_ms = _PAUSES_WHEN_OVERTAKEN_MS[:count][-1]
+        self.overtaken[uid] = Overtaking(count, now_ms + pause_ms)
 
     def _add(self, order: Order) -> None:
         self.orders[order.event.on_behalf_of.uid] = order
@@ -120,6 +164,7 @@ class Evictions(Projection):
 
     def _end(self, order: Order, spared: list[str], spared_for_ms: int, at: Stamp) -> None:
         del self.orders[order.event.on_behalf_of.uid]
+        self.intruded.discard(order.event.on_behalf_of.uid)
         for victim in order.event.victims:
             self.by_victim.pop(victim.uid, None)
         lasting = {uid: ms for uid, ms in self.spared_until_ms.items() if ms > at.time_ms}
@@ -128,7 +173,14 @@ class Evictions(Projection):
 
     def save(self) -> bytes:
         budgets, orders = Raw(self.budgets.save()), list(self.orders.values())
-        saved = _Saved(budgets, orders, self.spared_until_ms, self.paid_until_ms)
+        saved = _Saved(
+            budgets,
+            orders,
+            self.spared_until_ms,
+            self.paid_until_ms,
+            sorted(self.intruded),
+            self.overtaken,
+        )
         return msgspec.json.encode(saved)
 
     def restore(self, saved: bytes) -> None:
@@ -137,6 +189,7 @@ class Evictions(Projection):
         for order in fields.orders:
             self._add(order)
         self.spared_until_ms, self.paid_until_ms = fields.spared_until_ms, fields.paid_until_ms
+        self.intruded, self.overtaken = set(fields.intruded), fields.overtaken
 
     def content(self) -> object:
         orders = {

@@ -79,13 +79,17 @@ class EvictionRefused(PodEvent, frozen=True, tag="eviction.refused"):
 
 
 class EvictionEnded(Event, frozen=True, tag="eviction.ended"):
-    """The order is over, and its room is no longer kept. If `overdue`, victims have not left."""
+    """The order is over, and its room is no longer kept. If `overdue`, victims have not left.
+
+    If `overtaken`, another scheduler's pods took the room.
+    """
 
     writers = frozenset({SCHEDULER})
 
     on_behalf_of: Thing
     outcome: str
     overdue: bool = False
+    overtaken: bool = False
 
     def about(self) -> tuple[Thing, ...]:
         return (self.on_behalf_of,)

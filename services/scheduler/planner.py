@@ -28,6 +28,7 @@ from wakeline.services.scheduler.preemption import (
     ORDER_TIMEOUT_MS,
     Preemption,
     end_finished_orders,
+    noting_overtaking,
 )
 from wakeline.services.scheduler.queues.policy import QueuePolicy
 from wakeline.services.scheduler.reasons import Reasons
@@ -174,8 +175,10 @@ class Planner:
 
     def _place(self, draft: Draft, line: Line, barrier: Barrier) -> Pause | None:
         if line.gang and (gang := self._roster.get(line.gang)):
-            return gang_turn(draft, gang, line.pods, barrier, self._preemption)
-        return pod_turn(draft, line.first, barrier, self._preemption)
+            pause = gang_turn(draft, gang, line.pods, barrier, self._preemption)
+        else:
+            pause = pod_turn(draft, line.first, barrier, self._preemption)
+        return pause and noting_overtaking(draft, line.gang or line.head.uid, pause)
 
     def _park(self, line: Line, pause: Pause, now_ms: int) -> None:
         restate_ms = self._reasons.settle(line, pause.wait, pause.cause, now_ms)

@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Sequence
 
+from msgspec.structs import replace
+
 from wakeline.events.base import Thing
 from wakeline.events.facts.evictions import FOR_GUARANTEE, FOR_PRIORITY, Victim
 from wakeline.events.facts.pods import Pod
@@ -24,6 +26,7 @@ from wakeline.services.scheduler.victims import Residents, Victims
 
 PREEMPTING = "Preempting"
 ORDER_TIMEOUT_MS = 900_000
+_OVERTAKEN = "another scheduler's pods took the room that came free"
 
 
 def victim_of(pod: PodState, gang: str = "") -> Victim:
@@ -81,13 +84,33 @@ def _stays(state: State, uid: str) -> bool:
 def await_victims(draft: Draft, order: Order, pause: Pause) -> Pause:
     """What a preemptor does when it still cannot start."""
     if is_cleared(draft.state, order):
-        draft.conclude(_ending(order, "the room that came free is not enough any more"))
+        if order.event.on_behalf_of.uid in draft.state.evictions.intruded:
+            draft.conclude(replace(_ending(order, _OVERTAKEN), overtaken=True))
+        else:
+            draft.conclude(_ending(order, "the room that came free is not enough any more"))
         return pause
     nodes = list(dict.fromkeys(room.node for room in order.event.rooms))
     where = nodes[0] if len(nodes) == 1 else f"{len(nodes)} nodes"
     details = {"node": where} if len(nodes) == 1 else {}
     wait = Wait(PREEMPTING, f"room is kept on {where}, which other pods must leave", {}, details)
     return Pause(wait, order.position, lacks_room=True)
+
+
+def paused_until_ms(state: State, uid: str, now_ms: int) -> int | None:
+    """kube-scheduler respects no nomination but its own, so trying at once would only feed it."""
+    overtaking = state.evictions.overtaken.get(uid)
+    return (
+        overtaking.paused_until_ms if overtaking and overtaking.paused_until_ms > now_ms else None
+    )
+
+
+def noting_overtaking(draft: Draft, uid: str, pause: Pause) -> Pause:
+    if not (evictions_could_cure(pause.wait) and paused_until_ms(draft.state, uid, draft.now_ms)):
+        return pause
+    wait, count = pause.wait, draft.state.evictions.overtaken[uid].count
+    message = f"{wait.message} (preemption is paused: {count} times, {_OVERTAKEN})"
+    details = {**wait.details, "overtaken": str(count)}
+    return pause._replace(wait=replace(wait, message=message, details=details))
 
 
 def next_order_ms(draft: Draft) -> int | None:
@@ -132,6 +155,8 @@ class Preemption:
             from_ms = min(pod.created_ms for pod in pods) + delay_ms
             if from_ms > draft.now_ms:
                 return from_ms
+        if until_ms := paused_until_ms(state, who.uid, draft.now_ms):
+            return until_ms
         if ready_ms := next_order_ms(draft):
             return ready_ms + BURST_MS // 4
         full = self._policy.admit(pods)

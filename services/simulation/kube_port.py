@@ -130,7 +130,7 @@ class KubePort:
 
     async def _write(self, call: Call, effect: Callable[[], Result]) -> Result:
         hang_s = self._network.dead_webhooks.get(call.namespace)
-        if hang_s is not None and call.target == PODS.plural and call.verb in ("bind", "patch"):
+        if hang_s is not None and call.verb in ("bind", "patch"):
             await asyncio.sleep(hang_s)
             raise Unavailable("The API server failed with status 500: a webhook is down.", 500)
 

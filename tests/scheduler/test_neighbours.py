@@ -186,3 +186,24 @@ async def test_binds_by_another_scheduler_of_our_name_are_told_only_while_it_is_
     world.api.add(PODS, pod("later"))
     await world.settle()
     assert warnings(world.state) == []
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_preemptor_whose_room_another_scheduler_keeps_taking_evicts_ever_more_seldom(restarts):
+    stage, evicted_by_minute = Stage(*[4] * 10, restarts=restarts), []
+    for number in range(40):
+        stage.pod(f"low{number}", on=f"n{number // 4}")
+    stage.pod("urgent", 2, priority=9)
+    for _ in range(22):
+        stage.run(60)
+        while victims := stage.victims():
+            for name in victims:
+                stage.pod(f"theirs-{name}", on=stage.node_of(name), scheduler="other")
+                stage.remove(name)
+            stage.run()
+        evicted_by_minute.append(40 - len(stage.placed("low")))
+    assert evicted_by_minute == [4] + [6] * 4 + [8] * 16 + [10]
+    assert "preemption is paused: 5 times" in stage.wait("urgent").message
+    stage.remove(*stage.placed("theirs"))
+    stage.run()
+    assert stage.node_of("urgent")

@@ -4,12 +4,15 @@ import pytest
 
 from support.asking import explained, played, texts
 from support.objects import container, namespace, node, pod
+from support.serving import Site
 from support.stories import bound, logged, story
 from wakeline.events.types.placements import BindInDoubt, BindSettled, PlacementRevoked
+from wakeline.services.controller.models.kinds import MODELS
 from wakeline.services.forensics.status import warnings
 from wakeline.services.kube.interface import EVENTS, NAMESPACES, NODES, PODS, Conflict
 from wakeline.services.runtime import leadership
 from wakeline.services.simulation.checker import Checker
+from wakeline.services.simulation.serving import model
 from wakeline.services.simulation.world import World
 
 LOSSES = {
@@ -152,3 +155,18 @@ def test_why_names_a_bind_in_doubt():
     answer = explained(played(incident), "pod/tenant/stuck")
     assert "an earlier bind to a could still land" in answer.summary
     assert "webhook" in texts(answer.remedies)[0]
+
+
+@story
+async def test_a_hanging_namespace_delays_no_status_of_a_model_in_another():
+    site = Site()
+    await site.serve(model("first"))
+    site.api.add(NAMESPACES, namespace("tenant"))
+    site.network.dead_webhooks["tenant"] = 30
+    for number in range(100):
+        metadata = {"name": f"m{number}", "namespace": "tenant"}
+        site.api.add(MODELS, model("any") | {"metadata": metadata})
+    await site.run_for(45)
+    site.apply(model("second"))
+    await site.run_for(3)
+    assert site.is_ready("second")

@@ -2,15 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from wakeline.events.facts.models import Declared, Model, agent_of
 from wakeline.projections.models import GRACE_S
 from wakeline.projections.readiness import readiness
 from wakeline.services.controller.models.kinds import MODELS, ServingFeed, Stored
 from wakeline.services.controller.models.status import condition_in, status_in_doubt, status_of
+from wakeline.services.kube.fair_slots import FairSlots
 from wakeline.services.kube.interface import Conflict, Json, Kube, KubeError, NotFound
 from wakeline.services.runtime.backoff import Backoff, Complaint
 from wakeline.services.runtime.writer import Writer
@@ -22,7 +24,8 @@ FINALIZER = "wakeline.dev/serving"
 DEAD_SERVER_PATIENCE_S = 15
 # How long a True stands while the log cannot be read.
 _BLIND_PATIENCE_S = 5
-_CALLS_AT_ONCE = 16
+# One namespace gets half of them.
+_CALLS_AT_ONCE = 32
 _LOOK_EVERY_S = 0.5
 _BETWEEN_ROUNDS_S = 0.1
 
@@ -33,6 +36,14 @@ class _Patch:
     subresource: str = ""
     # It takes back a Ready that no longer holds, so it goes first.
     urgent: bool = False
+
+
+class _Flow(NamedTuple):
+    """Urgent patches do not wait behind others, and what has failed keeps nothing waiting."""
+
+    namespace: str
+    urgent: bool
+    retrying: bool
 
 
 @dataclass
@@ -50,10 +61,10 @@ class Keeper:
         self._grace_ends_s = self._now_s() + GRACE_S
         self._heard: frozenset[str] = frozenset()
         self._down_since_s: dict[str, float] = {}
-        # What needs a call, the most urgent last.
-        self._due: list[tuple[ServingFeed, str]] = []
+        self._slots = FairSlots(_CALLS_AT_ONCE)
+        # The objects that wait for a slot, each with its flow, and those that have one.
+        self._queued: set[tuple[str, _Flow]] = set()
         self._calling: set[str] = set()
-        self._callers = 0
         self._calls_ended = 0
         # The resource version that a write replaced, until the watch shows a later one.
         self._replaced: dict[str, str] = {}
@@ -70,10 +81,9 @@ class Keeper:
                 revision = self._models.revision
                 if (inputs := self._look()) != looked_at:
                     looked_at = inputs
-                    self._due = self._find_due()
-                while self._callers < min(_CALLS_AT_ONCE, len(self._due) + len(self._calling)):
-                    self._callers += 1
-                    tasks.create_task(self._work())
+                    for feed, uid, flow in self._find_due():
+                        self._queued.add((uid, flow))
+                        tasks.create_task(self._patch(feed, uid, flow))
                 await asyncio.sleep(_BETWEEN_ROUNDS_S)
                 changed = partial(self._models.changed_since, revision)
                 await self._writer.until(changed, _LOOK_EVERY_S)
@@ -127,19 +137,16 @@ class Keeper:
         needed = (syncs.get(MODELS.plural), syncs.get(feed.resource.plural))
         return self._writer.at_head and all(sync and sync.completed_at for sync in needed)
 
-    def _find_due(self) -> list[tuple[ServingFeed, str]]:
+    def _find_due(self) -> Iterator[tuple[ServingFeed, str, _Flow]]:
         present = {uid for feed in self._feeds for uid in feed.stored}
         self._replaced = {uid: old for uid, old in self._replaced.items() if uid in present}
         self._retries = {uid: retry for uid, retry in self._retries.items() if uid in present}
-        due = [
-            (patch.urgent, feed, uid)
-            for feed in self._feeds
-            for uid in feed.stored
-            if (patch := self._patch_for(feed, uid))
-        ]
-        # What has just failed goes last, so that it cannot keep the others waiting.
-        due.sort(key=lambda each: (each[2] not in self._retries, each[0]))
-        return [(feed, uid) for _, feed, uid in due]
+        for feed in self._feeds:
+            for uid, stored in feed.stored.items():
+                if patch := self._patch_for(feed, uid):
+                    flow = _Flow(stored.metadata.namespace, patch.urgent, uid in self._retries)
+                    if (uid, flow) not in self._queued:
+                        yield feed, uid, flow
 
     def _patch_for(self, feed: ServingFeed, uid: str) -> _Patch | None:
         stored = feed.stored.get(uid)
@@ -194,15 +201,14 @@ class Keeper:
         was_ready = condition_in(before, "Ready").get("status") == "True"
         return _Patch({"status": status}, "status", urgent=was_ready and not found.ready)
 
-    async def _work(self) -> None:
-        while self._due:
-            feed, uid = self._due.pop()
+    async def _patch(self, feed: ServingFeed, uid: str, flow: _Flow) -> None:
+        async with self._slots.slot(flow, failing=flow.retrying):
+            self._queued.remove((uid, flow))
             if patch := self._patch_for(feed, uid):
                 self._calling.add(uid)
                 await self._send(feed, feed.stored[uid], patch)
                 self._calling.remove(uid)
                 self._calls_ended += 1
-        self._callers -= 1
 
     async def _send(self, feed: ServingFeed, stored: Stored, patch: _Patch) -> None:
         """The resource version makes a late or repeated patch harmless, also to a namesake."""

@@ -35,8 +35,8 @@ async def explain_wait(case: Case, state: State, pod: PodState) -> str:
     if pod.wait and pod.wait.code in _REMEDIES:
         case.advise(_REMEDIES[pod.wait.code].format(**pod.wait.details))
         return pod.wait.message
-    if managed and not stopped and BUDGETS in state.writers.open_syncs(SHIM):
-        case.find("nothing is evicted for any pod while the shim cannot read disruption budgets")
+    if managed and not stopped:
+        _explain_no_evictions(case, state, pod)
     if await _is_preempting(case, state, pod):
         return "other pods are being evicted for it"
     pods = await _must_start_with(case, state, pod)
@@ -64,6 +64,14 @@ async def explain_wait(case: Case, state: State, pod: PodState) -> str:
         case.find(f"only its queue is in the way: it would fit on {room}")
         return limit.message
     return _explain_fit(case, state, pod, room, barred=bool(bars), stopped=bool(stopped))
+
+
+def _explain_no_evictions(case: Case, state: State, pod: PodState) -> None:
+    if BUDGETS in state.writers.open_syncs(SHIM):
+        case.find("nothing is evicted for any pod while the shim cannot read disruption budgets")
+    if pod.wait and "overtaken" in pod.wait.details:
+        case.find("another scheduler keeps taking the room that evictions free for it")
+        case.advise("give Wakeline nodes of its own, with a taint that only its pods tolerate")
 
 
 def _explain_fit(
