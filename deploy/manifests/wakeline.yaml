@@ -117,6 +117,8 @@ data:
     server_name: $POD_NAME
     port: 4222
     http_port: 8222
+    # The default of 10 s cuts off a reader that takes a full record at under 100 kB/s.
+    write_deadline: 60s
     lame_duck_duration: 30s
     # JetStream is already down here during this wait, and Wakeline reconnects at once.
     lame_duck_grace_period: 2s
@@ -615,7 +617,7 @@ spec:
         app.kubernetes.io/instance: "wakeline"
         app.kubernetes.io/component: nats
       annotations:
-        checksum/config: "fce7ff32f7b3ddc8287ca6b9e9ee675b5c8ef253cb0185fef636af02e4ba4f63"
+        checksum/config: "e498230d8948733e8a148d45148dea84b2f0dfa543ac315fd26c48edc76abf6e"
     spec:
       securityContext:
         runAsNonRoot: true

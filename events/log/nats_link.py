@@ -28,12 +28,11 @@ class _Pair:
         self.both = (self.reads, self.appends)
 
     async def open(self, probe_subject: str) -> None:
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                for connection in self.both:
-                    tasks.create_task(connection.open(self._settings))
-        except* LogUnavailable as faults:
-            raise faults.exceptions[0] from None
+        # Neither cancels the other: uvloop reports a failed name look-up that nobody awaits.
+        openings = (connection.open(self._settings) for connection in self.both)
+        for fault in await asyncio.gather(*openings, return_exceptions=True):
+            if fault:
+                raise fault
         self.appends.probe = partial(
             self.reads.publish, probe_subject, b"", self.appends.probe_inbox
         )

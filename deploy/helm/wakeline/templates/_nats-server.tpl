@@ -2,6 +2,8 @@
 server_name: $POD_NAME
 port: 4222
 http_port: 8222
+# The default of 10 s cuts off a reader that takes a full record at under 100 kB/s.
+write_deadline: 60s
 lame_duck_duration: 30s
 # JetStream is already down here during this wait, and Wakeline reconnects at once.
 lame_duck_grace_period: 2s
