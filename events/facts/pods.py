@@ -8,6 +8,7 @@ from wakeline.events.facts.nodes import Amounts, Taint
 from wakeline.events.facts.selectors import NodeTerm, Selector, compares
 
 FINISHED_PHASES = ("Succeeded", "Failed")
+ANY_ADDRESS = "0.0.0.0"
 # Stricter than for labels: a toleration compares no number with a plus sign or a leading zero.
 PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 
@@ -56,7 +57,11 @@ class Spread(Fact, frozen=True):
 class HostPort(Fact, frozen=True):
     port: int
     protocol: str = always_written("TCP")
-    address: str = always_written("0.0.0.0")
+    address: str = always_written(ANY_ADDRESS)
+
+    def conflicts_with(self, other: "HostPort") -> bool:
+        same_address = self.address == other.address or ANY_ADDRESS in (self.address, other.address)
+        return (self.port, self.protocol) == (other.port, other.protocol) and same_address
 
 
 class PodSpec(Fact, frozen=True):

@@ -98,9 +98,10 @@ class Audit:
                 fields = {name: getattr(pod, name) for name in ("node", "phase", "terminating")}
                 side[pod.uid] = pod.thing(), fields | {"requests": pod.spec.requests}
         tables = dict(state.watched.objects.items())
-        if state.writers.has_synced(CONTROLLER):
-            own = (state.workers.sets, *state.models.tables.values())
-            tables |= zip(map(full_name, OWN_KINDS), own, strict=True)
+        own = (state.workers.sets, *state.models.tables.values())
+        for resource, table in zip(OWN_KINDS, own, strict=True):
+            if state.writers.has_synced(CONTROLLER, resource.plural):
+                tables[full_name(resource)] = table
         for name in tables.keys() & survey.listed.keys():
             for fact in tables[name]:
                 logged[fact.uid] = fact.thing(), {"generation": fact.generation}

@@ -49,7 +49,7 @@ class Routes:
                 self._earlier = [self._state.models, *self._earlier[:3]]
             self._state, self._forget_at_s = follower.state, None
         self.known |= follower.at_head
-        if self._earlier and self._state.writers.has_synced(CONTROLLER):
+        if self._earlier and all(map(self._has_synced, self.models.tables)):
             now_s = asyncio.get_running_loop().time()
             self._forget_at_s = self._forget_at_s or now_s + _KEEP_EARLIER_S
             if now_s >= self._forget_at_s:
@@ -60,14 +60,16 @@ class Routes:
         return self._state.models
 
     def find(self, kind: str, namespace: str, name: str) -> Any:
-        for models in self._declaring():
+        for models in self._declaring(kind):
             spec: Declared | None = models.tables[kind].named(namespace, name)
             if spec:
                 return None if spec.deleting else spec
         return None
 
     def experiment_on(self, namespace: str, model: str) -> Experiment | None:
-        found = (models.experiment_on(namespace, model) for models in self._declaring())
+        found = (
+            models.experiment_on(namespace, model) for models in self._declaring(Experiment.kind)
+        )
         return next(filter(None, found), None)
 
     def of(self, model: Model) -> list[Route]:
@@ -82,7 +84,10 @@ class Routes:
                     routes.append(Route(slot.server, server.url, slot.version.id, doubtful))
         return routes
 
-    def _declaring(self) -> Iterator[Models]:
+    def _declaring(self, kind: str) -> Iterator[Models]:
         yield self._state.models
-        if not self._state.writers.has_synced(CONTROLLER):
+        if not self._has_synced(kind):
             yield from self._earlier
+
+    def _has_synced(self, kind: str) -> bool:
+        return self._state.writers.has_synced(CONTROLLER, f"{kind}s")

@@ -68,7 +68,14 @@ class Retention:
         if not (synced and writer.at_head and not writer.stalled):
             return ""
         # An era that holds little more than its own first sync would be followed by its like.
-        if writers.era_bytes >= max(self.era_bytes, 2 * writers.first_sync_bytes):
+        full_bytes = max(self.era_bytes, 2 * writers.first_sync_bytes)
+        # A new era would forget a kind that cannot be read now. Only a full log would be worse.
+        at_risk = any(
+            writers.has_synced(name, kind) for name in needed for kind in writers.open_syncs(name)
+        )
+        if at_risk and writers.era_bytes < 2 * full_bytes:
+            return ""
+        if writers.era_bytes >= full_bytes:
             return f"the last one grew to {writers.era_bytes:,} bytes"
         if writer.clock.now_ms() - writers.era_started_ms >= self.era_age_s * 1000:
             return "the last one reached its age"

@@ -1,7 +1,6 @@
 """One round in the making: the cluster as it would be after the decisions and trials so far."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
 
 from msgspec.structs import replace
 
@@ -53,20 +52,6 @@ class Draft:
     @property
     def may_evict(self) -> bool:
         return self.state.writers.brake.stops == "none" and BUDGETS not in self.unsynced.syncs
-
-    @contextmanager
-    def expecting(self, barrier: Barrier, newcomers: Sequence[Pod]) -> Iterator[None]:
-        """Expected pods keep their ports, claims and distance. The barrier has their resources."""
-        assumed = [
-            (each.without_requests(), each.node)
-            for each in barrier.expected
-            if any(map(each.has_rules_with, newcomers))
-        ]
-        for pod, node in assumed:
-            self.fitter.assume(pod, node)
-        yield
-        for pod, _ in assumed:
-            self.fitter.unassume(pod)
 
     def conclude(self, event: Event) -> None:
         self.events.append(event)

@@ -126,6 +126,14 @@ def hold_back(
     return None
 
 
+def wait_for_sync(draft: Draft, gang: Gang, pause: Pause) -> Pause:
+    """A gang that cannot be judged holds no room back. If it is partly placed, its time runs."""
+    let_go(draft, gang)
+    if draft.closed or not gang.partial or draft.unsynced.lacks_gang_of(gang.payer):
+        return pause
+    return pause._replace(until_ms=keep_time(draft, gang, timed=True))
+
+
 def next_deadline_ms(records: dict[str, GangState]) -> int | None:
     return earliest(*(record.until_ms for record in records.values() if record.phase == STARTED))
 

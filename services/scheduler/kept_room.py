@@ -1,6 +1,6 @@
 """Room that is kept for gangs, preemptors and expected pods, and whom each claim keeps out."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from wakeline.events.base import Thing
@@ -13,7 +13,9 @@ from wakeline.projections.gangs import HOLDING, STARTED
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.state import State
 from wakeline.services.scheduler.backlog import Backlog, Line, Rank
-from wakeline.services.scheduler.expected import Expected, expected_pods, is_nominee
+from wakeline.services.scheduler.expected import Conflicts, expected_pods, is_nominee
+from wakeline.services.scheduler.fit.bounded import Bounded
+from wakeline.services.scheduler.fit.needs import NeedsCache
 from wakeline.services.scheduler.roster import Roster
 
 
@@ -35,7 +37,6 @@ class Claim:
     rank: Rank | None = None
     preempting: bool = False
     priority: int | None = None
-    expected: Expected | None = None
 
     def keeps_out(self, line: Line, preempting_since: Position | None) -> bool:
         if self.owner.uid == (line.gang or line.head.uid):
@@ -52,7 +53,6 @@ class Barrier:
 
     def __init__(self, claims: list[Claim]) -> None:
         self.claims = claims
-        self.expected = [claim.expected for claim in claims if claim.expected]
         self.on_node: dict[str, Amounts] = {}
         for claim in claims:
             for room in claim.rooms:
@@ -60,6 +60,8 @@ class Barrier:
 
 
 NO_BARRIER = Barrier([])
+# Going through this many expected pods takes as long as choosing a node.
+_EXPECTED_PER_WORK = 20
 
 
 class KeptRoom:
@@ -70,19 +72,36 @@ class KeptRoom:
         self._state = state
         self._backlog = backlog
         self._claims: list[Claim] = []
-        self._barriers: dict[tuple[Position, ...], Barrier] = {}
+        self._barriers: Bounded[Hashable, Barrier] = Bounded(64)
         self._nominees = {uid: pod for uid, pod in state.cluster.pending.items() if is_nominee(pod)}
-        self.expected: list[Expected] = []
+        self.expected = expected_pods(state, self._nominees.values())
+        self._conflicts = Conflicts(state)
+        self._conflicts_of: dict[Line, tuple[Claim, ...]] = {}
+        self._needs = NeedsCache()
+        self._namespaces_revision = state.namespaces.table.revision
+        self._work = 0.0
         self.revision = 0
 
     def follow(self, changed: Iterable[str]) -> None:
-        pending = self._state.cluster.pending
+        state, known = self._state, {each.pod.uid for each in self.expected}
+        stale = bool(known) and self._namespaces_revision != state.namespaces.table.revision
+        self._namespaces_revision = state.namespaces.table.revision
         for uid in changed:
-            if (pod := pending.get(uid)) and is_nominee(pod):
+            if (pod := state.cluster.pending.get(uid)) and is_nominee(pod):
                 self._nominees[uid] = pod
-            else:
+                stale = True
+            elif uid in known or uid in state.doubts.by_pod:
                 self._nominees.pop(uid, None)
-        self.expected = expected_pods(self._state, self._nominees.values())
+                stale = True
+        if stale:
+            self.expected = expected_pods(state, self._nominees.values())
+            self._barriers.clear()
+            self.revision += 1
+
+    def take_work(self) -> float:
+        """What expected pods have cost since this was last asked."""
+        work, self._work = self._work, 0
+        return work
 
     def refresh(self) -> None:
         claims = []
@@ -101,21 +120,47 @@ class KeptRoom:
                 claims.append(
                     Claim(event.on_behalf_of, order.position, *kept, None, True, priority)
                 )
-        for each in self.expected:
-            kept_for = (each.pod.thing(), each.position, (each.room,))
-            claims.append(Claim(*kept_for, priority=each.priority, expected=each))
+        self._conflicts, self._conflicts_of = Conflicts(self._state), {}
         if claims != self._claims:
             self._claims = claims
             self._barriers.clear()
             self.revision += 1
 
     def against(self, line: Line) -> Barrier:
-        if not self._claims:
+        if not self._claims and not self.expected:
             return NO_BARRIER
         order = self._state.evictions.orders.get(line.gang or line.head.uid)
         since = order.position if order else None
         claims = [claim for claim in self._claims if claim.keeps_out(line, since)]
-        key = tuple(claim.position for claim in claims)
+        priority, conflicts = line.head.spec.priority, self._conflicts_with(line)
+        denied = tuple((each.position, *(room.node for room in each.rooms)) for each in conflicts)
+        key = (tuple(claim.position for claim in claims), priority if self.expected else 0, denied)
         if key not in self._barriers:
-            self._barriers[key] = Barrier(claims)
+            self._work += len(self.expected) / _EXPECTED_PER_WORK
+            claims += conflicts
+            claims += (
+                Claim(each.pod.thing(), each.position, (each.room,))
+                for each in self.expected
+                if each.keeps_out(priority)
+            )
+            self._barriers.keep(key, Barrier(claims))
         return self._barriers[key]
+
+    def _conflicts_with(self, line: Line) -> tuple[Claim, ...]:
+        """A gang stays out of wherever one of its members must."""
+        if self.expected and line not in self._conflicts_of:
+            pods = [pod.fact for pod in line.pods] if line.gang else [line.head]
+            kinds = {(id(pod.spec), id(pod.labels)): pod for pod in pods}.values()
+            newcomers = [(pod, self._needs.of(pod)) for pod in kinds]
+            has_rules = any(needs.has_pod_rules for _, needs in newcomers)
+            suspects = [each for each in self.expected if has_rules or each.needs.anti_affinity]
+            self._work += (
+                len(self.expected) / 10 + len(suspects) * len(kinds)
+            ) / _EXPECTED_PER_WORK
+            self._conflicts_of[line] = tuple(
+                Claim(each.pod.thing(), each.position, tuple(rooms))
+                for each in suspects
+                if each.keeps_out(line.head.spec.priority)
+                and (rooms := self._conflicts.rooms(each, newcomers))
+            )
+        return self._conflicts_of.get(line, ())

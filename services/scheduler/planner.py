@@ -5,6 +5,7 @@ is parked only while trying it again could not help.
 """
 
 import math
+from collections.abc import Hashable
 from typing import cast
 
 from wakeline.events.base import Event
@@ -20,7 +21,7 @@ from wakeline.services.scheduler.draft import Draft
 from wakeline.services.scheduler.fit.fitter import Fitter
 from wakeline.services.scheduler.gang import with_requests
 from wakeline.services.scheduler.intake import Intake
-from wakeline.services.scheduler.kept_room import Barrier, KeptRoom, amounts_of
+from wakeline.services.scheduler.kept_room import KeptRoom, amounts_of
 from wakeline.services.scheduler.parking import Parking
 from wakeline.services.scheduler.pause import Pause, earliest
 from wakeline.services.scheduler.policy import Turns
@@ -166,15 +167,14 @@ class Planner:
     def _turn(self, draft: Draft, line: Line) -> Pause | None:
         if line.obstacle:
             return line.obstacle
+        gang = self._roster.get(line.gang) if line.gang else None
+        if draft.unsynced.syncs:
+            pods = [pod.fact for pod in line.pods] if line.gang else [line.head]
+            if pause := draft.unsynced.pause(pods, self._fitter):
+                return gang_waiting.wait_for_sync(draft, gang, pause) if gang else pause
         barrier = self._kept.against(line)
-        if not (draft.unsynced.syncs or barrier.expected):
-            return self._place(draft, line, barrier)
-        pods = [pod.fact for pod in line.pods] if line.gang else [line.head]
-        with draft.expecting(barrier, pods):
-            return draft.unsynced.pause(pods, self._fitter) or self._place(draft, line, barrier)
-
-    def _place(self, draft: Draft, line: Line, barrier: Barrier) -> Pause | None:
-        if line.gang and (gang := self._roster.get(line.gang)):
+        draft.work_left -= self._kept.take_work()
+        if gang:
             pause = gang_turn(draft, gang, line.pods, barrier, self._preemption)
         else:
             pause = pod_turn(draft, line.first, barrier, self._preemption)
@@ -188,9 +188,13 @@ class Planner:
         for id, record in self._state.gangs.by_id.items():
             if record.phase == STARTED and (gang := self._roster.get(id)):
                 self._charge(gang.payer, record.rooms)
-        for pod, _ in self._state.doubts.needing_room():
-            if not pod.node:
-                self._charge(pod.fact, (Room("", pod.fact.spec.requests, 1),))
+        in_doubt: dict[Hashable, tuple[Pod, Amounts]] = {}
+        for each in self._kept.expected:
+            if each.priority is None and each.pod.uid in self._state.cluster.pending:
+                _, total = in_doubt.setdefault(self._policy.account_key(each.pod), (each.pod, {}))
+                add_amounts(total, each.pod.spec.requests)
+        for pod, total in in_doubt.values():
+            self._policy.assume(with_requests(pod, total))
 
     def _charge_preemptors(self) -> None:
         pending = self._state.cluster.pending

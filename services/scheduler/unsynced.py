@@ -6,15 +6,17 @@ from wakeline.events.base import CONTROLLER, SHIM
 from wakeline.events.facts.membership import BY_COSCHEDULING, BY_VOLCANO, BY_WORKER_SET
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
+from wakeline.events.position import START
 from wakeline.projections.state import State
 from wakeline.projections.volume_plans import volume_kinds
-from wakeline.projections.writers import NEW_TERM, WORKER_SETS
+from wakeline.projections.writers import NEW_TERM, QUEUES, WORKER_SETS, Sync
 from wakeline.services.scheduler.fit.fitter import Fitter
 from wakeline.services.scheduler.gang import mark_of
 from wakeline.services.scheduler.pause import Pause
 
 NOT_IN_SYNC = "NotInSync"
 BUDGETS = "poddisruptionbudgets"
+_NO_CONTROLLER = Sync(START, "no controller is running")
 _NAMESPACES = "namespaces"
 _DEFINED_BY = {
     BY_COSCHEDULING: "podgroups.scheduling.x-k8s.io",
@@ -31,9 +33,12 @@ class Unsynced:
         writers = state.writers
         self.syncs = writers.open_syncs(SHIM)
         # The controller may be down, so what it has said once in this era will do.
-        unseen = not writers.has_synced(CONTROLLER, WORKER_SETS)
-        if unseen and (sync := writers.open_syncs(CONTROLLER).get(WORKER_SETS)):
-            self.syncs[WORKER_SETS] = sync
+        if writers.has_synced(CONTROLLER, QUEUES) and not writers.has_synced(
+            CONTROLLER, WORKER_SETS
+        ):
+            self.syncs[WORKER_SETS] = writers.open_syncs(CONTROLLER).get(
+                WORKER_SETS, _NO_CONTROLLER
+            )
 
     def lacks_gang_of(self, pod: Pod) -> bool:
         return bool(self.syncs) and _gang_kind(pod) in self.syncs

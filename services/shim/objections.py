@@ -39,7 +39,7 @@ def clash_with_doubts(state: State, pod: PodState) -> tuple[str, bool]:
     unaware = term is not None and BINDS_IN_DOUBT not in term.features
     allocatable, used = cluster.nodes[pod.node].fact.allocatable, dict(cluster.used_on(pod.node))
     spec = pod.fact.spec
-    for other, doubt in state.doubts.needing_room():
+    for other, doubt in state.doubts.needing_room(None if unaware else pod.node):
         if other is pod:
             continue
         same_node = doubt.event.node == pod.node

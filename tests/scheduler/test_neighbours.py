@@ -5,7 +5,7 @@ import pytest
 from support import storage_objects as storage
 from support.asking import explained, played, texts
 from support.objects import container, node, pod
-from support.stage import Stage, in_gang
+from support.stage import Stage, in_gang, of_type
 from support.stories import bound, story
 from wakeline.services.forensics.status import warnings
 from wakeline.services.kube.interface import NODES, PODS
@@ -60,6 +60,7 @@ def test_the_room_is_used_again_when_the_nomination_ends(end):
         (rule("podAntiAffinity"), {"labels": WEB}),
         ({"labels": WEB}, rule("podAntiAffinity")),
         ({"labels": WEB}, rule("podAffinity")),
+        ({"labels": WEB, **ON_PORT_80}, rule("podAffinity") | ON_PORT_80),
     ],
 )
 def test_a_nominee_keeps_its_ports_and_its_distance_and_attracts_nobody(theirs, ours):
@@ -71,7 +72,30 @@ def test_a_nominee_keeps_its_ports_and_its_distance_and_attracts_nobody(theirs, 
     assert stage.placed() == ["plain"]
     stage.remove("theirs")
     stage.run()
-    assert bool(stage.node_of("ours")) == (ours != rule("podAffinity"))
+    assert bool(stage.node_of("ours")) == ("podAffinity" not in ours.get("affinity", ()))
+
+
+def test_a_nominee_evens_out_no_spread():
+    stage = Stage(4, 1)
+    spread = {"topologyKey": "kubernetes.io/hostname", "maxSkew": 1}
+    spread |= {"labelSelector": {"matchLabels": WEB}}
+    stage.pod("resident", on="n0", labels=WEB)
+    stage.pod("filler", on="n1")
+    nominate(stage, 1, on="n1", labels=WEB)
+    stage.pod("ours", labels=WEB, topologySpreadConstraints=[spread])
+    stage.run()
+    assert stage.node_of("ours") == ""
+
+
+def test_a_round_pays_for_the_nominees_that_it_looks_at():
+    stage = Stage(*[64] * 20, reviews=False)
+    for number in range(1000):
+        stage.pod(f"theirs{number}", "1m", scheduler="other", fact={"nominated": "n0"})
+    for number in range(100):
+        stage.pod(f"p{number}", f"{number + 1}m", **rule("podAntiAffinity"))
+    assert len(of_type(stage.planner.decide(stage.now_ms), "pod.placed")) < 10
+    stage.run()
+    assert len(stage.placed("p")) == 100
 
 
 def test_a_preemptor_does_not_count_on_room_that_is_cleared_for_a_nominee():

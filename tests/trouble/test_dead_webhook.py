@@ -115,7 +115,7 @@ async def test_a_bind_in_doubt_keeps_its_host_port():
     await world.start_era()
     world.api.add(PODS, pod("rival", containers=[container(ports=ports)]))
     await world.run_for(5)
-    assert wait_of(world, "rival").nodes == {"HostPortInUse": 1}
+    assert wait_of(world, "rival").nodes == {"Reserved": 1}
 
 
 @story

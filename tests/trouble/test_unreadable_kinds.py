@@ -5,15 +5,20 @@ import pytest
 from support import storage_objects as storage
 from support.asking import explained, played, texts
 from support.objects import node, pod
+from support.serving import Site
+from support.stage import in_gang
 from support.stories import bound, logged, story
-from support.workers import worker_set
+from support.workers import group, worker_set
 from wakeline.events.types.evictions import EvictionOrdered
+from wakeline.events.types.lifecycle import EraStarted
 from wakeline.events.types.placements import PodDeferred
 from wakeline.services.forensics.status import blockers, warnings
 from wakeline.services.kube.interface import NODES, PODS, WORKER_SETS
 from wakeline.services.kube.reading import storage as kinds
 from wakeline.services.kube.reading.batch import POD_GROUPS
+from wakeline.services.runtime.retention import Retention
 from wakeline.services.simulation.kube_port import KubePort
+from wakeline.services.simulation.serving import model
 from wakeline.services.simulation.world import World
 from wakeline.services.telemetry.health import readiness
 
@@ -28,8 +33,8 @@ def apart_from(app, **namespaces):
 
 
 def add_pod_group(world, size):
-    group = {"metadata": {"name": "g", "namespace": "default"}, "spec": {"minMember": size}}
-    world.api.add(POD_GROUPS["coscheduling"], group)
+    body = {"metadata": {"name": "g", "namespace": "default"}, "spec": {"minMember": size}}
+    world.api.add(POD_GROUPS["coscheduling"], body)
 
 
 def add_one_of_each(world):
@@ -159,6 +164,88 @@ async def test_worker_sets_run_and_suspend_while_other_kinds_are_unreadable():
     world.api.patch(WORKER_SETS, "default", "train", {"spec": {"suspend": True}})
     await world.run_for(60)
     assert bound(world) == set()
+
+
+def forbid(world, plural):
+    world.network.forbidden.add(plural)
+    world.cluster.break_watches()
+
+
+@story
+async def test_workers_are_no_victims_while_unknown_also_once_the_controller_has_stopped():
+    world = World(1)
+    world.api.add(NODES, node("a"))
+    world.api.add(WORKER_SETS, worker_set(group(replicas=4, cpu="1", minReplicas=4)))
+    world.start_all()
+    await world.settle()
+    forbid(world, "workersets")
+    await world.start_era()
+    await world.run_for(5)
+    world.stop("controller")
+    world.api.add(PODS, pod("urgent", 1, priority=9))
+    await world.run_for(120)
+    assert (len(bound(world)), logged(world, EvictionOrdered)) == (4, [])
+
+
+@story
+async def test_a_gang_that_cannot_be_judged_holds_no_room_back():
+    world = World(1)
+    world.api.add(NODES, node("a"))
+    world.api.add(PODS, pod("running", 4, nodeName="a"))
+    add_pod_group(world, 2)
+    for name in ("m0", "m1"):
+        world.api.add(PODS, pod(name, 2, **IN_GROUP))
+    world.start_all()
+    await world.run_for(30)
+    assert [each.phase for each in world.state.gangs.by_id.values()] == ["holding"]
+    forbid(world, "podgroups")
+    await world.run_for(5)
+    world.api.delete(PODS, "default", "running", grace_s=0)
+    world.api.add(PODS, pod("plain", 1))
+    await world.run_for(5)
+    assert bound(world) == {"plain"}
+
+
+@story
+async def test_a_partly_placed_gang_still_times_out():
+    world, member = World(1), in_gang("g", 2, timeout_s=60)
+    world.network.forbidden.add("csinodes")
+    world.api.add(NODES, node("a"))
+    world.api.add(PODS, pod("m0", nodeName="a", **member))
+    world.api.add(PODS, pod("m1", volumes=storage.mounts("data"), **member))
+    world.start_all()
+    await world.run_for(120)
+    assert [each.reason for each in logged(world, EvictionOrdered)] == ["GangIncomplete"]
+
+
+@pytest.mark.parametrize(("was_readable", "eras"), [(True, 0), (False, 1)])
+@story
+async def test_no_era_starts_by_age_if_it_would_forget_a_kind(was_readable, eras):
+    world = World(1)
+    if not was_readable:
+        forbid(world, "models")
+    world.start_all()
+    await world.run_for(5)
+    forbid(world, "models")
+    scheduler = world.instances["scheduler"]
+    scheduler.process.spawn(Retention(2**30, 100, None)(scheduler.host))
+    await world.run_for(150)
+    assert len(logged(world, EraStarted)) == eras
+    world.network.forbidden.clear()
+    await world.run_for(20)
+    assert len(logged(world, EraStarted)) == 1
+
+
+@story
+async def test_the_gateway_drops_a_deleted_model_while_another_kind_is_unreadable():
+    site = Site()
+    await site.serve(model("m"))
+    forbid(site, "workersets")
+    await site.start_era()
+    await site.run_for(20)
+    site.delete("m")
+    await site.run_for(30)
+    assert (await site.infer("m"))[0] == 404
 
 
 def test_why_names_the_kind():

@@ -16,8 +16,9 @@ from wakeline.projections.gangs import HOLDING, STARTED
 from wakeline.projections.nodes import NodeState, add_amounts
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
-from wakeline.services.scheduler.expected import Expected, expected_pods
+from wakeline.services.scheduler.expected import Conflicts, expected_pods
 from wakeline.services.scheduler.fit.fitter import Fitter
+from wakeline.services.scheduler.fit.needs import Needs
 from wakeline.services.scheduler.policy import order_of
 from wakeline.services.scheduler.roster import Roster, gang_id_of
 
@@ -82,9 +83,6 @@ def trial_for(state: State, pod: PodState, new_nodes: Sequence[Node] = ()) -> It
         added = {node.name: NodeState(node, START, START) for node in new_nodes}
         state.cluster.nodes = state.cluster.nodes | added
     trial = Trial(state, kept)
-    for each in _expected_ahead_of(state, pod.fact):
-        if each.has_rules_with(pod.fact):
-            trial.fitter.assume(each.without_requests(), each.node)
     try:
         yield trial
     finally:
@@ -97,20 +95,15 @@ def twin_of(node: Node, number: int) -> Node:
     return replace(node, uid=name, name=name, labels=node.labels | {HOSTNAME: name})
 
 
-def _expected_ahead_of(state: State, pod: Pod) -> list[Expected]:
-    expected = expected_pods(state, state.cluster.pending.values()) if pod.spec.managed else []
-    return [
-        each
-        for each in expected
-        if each.pod.uid != pod.uid and (each.priority is None or pod.spec.priority <= each.priority)
-    ]
-
-
 def _kept_from(state: State, pod: PodState) -> Iterator[tuple[Thing, Room]]:
     fact = pod.fact
     if not fact.spec.managed:
         return
-    yield from ((each.pod.thing(), each.room) for each in _expected_ahead_of(state, fact))
+    conflicts, newcomer = Conflicts(state), (fact, Needs(fact.spec, fact.namespace))
+    for each in expected_pods(state, state.cluster.pending.values()):
+        if each.pod.uid != fact.uid and each.keeps_out(fact.spec.priority):
+            for room in (each.room, *conflicts.rooms(each, [newcomer])):
+                yield each.pod.thing(), room
     own, roster = gang_id_of(fact), Roster(state)
     for id, record in state.gangs.by_id.items():
         gang = roster.get(id) if record.phase == HOLDING else None

@@ -26,7 +26,6 @@ _SPARE_TALLIES = 2048
 _FEW_RESIDENTS = 200
 # Stands for the namespace where a label key is expected.
 _NAMESPACE = "<namespace>"
-_ANY_ADDRESS = "0.0.0.0"
 
 
 class Resident(Struct, frozen=True, gc=False):
@@ -166,7 +165,7 @@ class Census:
         return [
             tally
             for address, tally in by_address.items()
-            if address == port.address or _ANY_ADDRESS in (address, port.address)
+            if port.conflicts_with(HostPort(port.port, port.protocol, address))
         ]
 
     def summed(
