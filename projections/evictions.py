@@ -24,9 +24,10 @@ MS_PER_VICTIM = 100
 BURST_MS = 2000
 _SPARED_AFTER_REFUSAL_MS = 30_000
 _SPARED_WHEN_OVERDUE_MS = 900_000
-# How long a preemptor orders nothing, after each time that another scheduler has taken its room.
-_PAUSES_WHEN_OVERTAKEN_MS = (0, 60_000, 240_000, 960_000, 3_600_000)
-_OVERTAKING_REMEMBERED_MS = 3_600_000
+# How long a preemptor orders nothing, after each order that could not have let it start.
+_PAUSES_AFTER_SETBACKS_MS = (0, 60_000, 240_000, 960_000, 3_600_000)
+_LONGEST_PAUSE_AFTER_REFUSAL_MS = 60_000
+_SETBACK_REMEMBERED_MS = 3_600_000
 
 
 class Order(Struct, frozen=True, gc=False):
@@ -35,9 +36,12 @@ class Order(Struct, frozen=True, gc=False):
     time_ms: int
 
 
-class Overtaking(Struct, frozen=True, gc=False):
+class Setback(Struct, frozen=True, gc=False):
+    """`refusal` is why Kubernetes would not bind it. If empty, another scheduler took its room."""
+
     count: int
     paused_until_ms: int
+    refusal: str
 
 
 class _Saved(Struct):
@@ -46,7 +50,7 @@ class _Saved(Struct):
     spared_until_ms: dict[str, int]
     paid_until_ms: int
     intruded: list[str]
-    overtaken: dict[str, Overtaking]
+    setbacks: dict[str, Setback]
 
 
 class Evictions(Projection):
@@ -59,10 +63,10 @@ class Evictions(Projection):
         # Pods that could not be evicted, and are not chosen again for a while.
         self.spared_until_ms: dict[str, int] = {}
         self.paid_until_ms = 0
-        # The orders on whose nodes another scheduler has bound a pod, and the preemptors that have
-        # lost their room that way. Both are by the preemptor's UID.
+        # The orders on whose nodes another scheduler has bound a pod, and the preemptors whose
+        # orders were in vain. Both are by the preemptor's UID.
         self.intruded: set[str] = set()
-        self.overtaken: dict[str, Overtaking] = {}
+        self.setbacks: dict[str, Setback] = {}
         # Lets a cache see that it is stale. It is no part of the state.
         self.revision = 0
 
@@ -137,7 +141,11 @@ class Evictions(Projection):
     def _refused(self, event: EvictionRefused, at: Stamp) -> None:
         order = self.by_victim.get(event.uid)
         if order and order.position == parse_position(event.order):
-            self._end(order, [event.uid], _SPARED_AFTER_REFUSAL_MS, at)
+            self._end(
+                order, [] if event.of_preemptor else [event.uid], _SPARED_AFTER_REFUSAL_MS, at
+            )
+            if event.of_preemptor:
+                self._note_setback(order.event.on_behalf_of.uid, at.time_ms, event.reason)
 
     @folds(EvictionEnded)
     def _ended(self, event: EvictionEnded, at: Stamp) -> None:
@@ -146,17 +154,20 @@ class Evictions(Projection):
             stuck = [uid for uid in uids if event.overdue and uid in self._cluster.pods]
             self._end(order, stuck, _SPARED_WHEN_OVERDUE_MS, at)
             if event.overtaken:
-                self._note_overtaking(event.on_behalf_of.uid, at.time_ms)
+                self._note_setback(event.on_behalf_of.uid, at.time_ms)
 
-    def _note_overtaking(self, uid: str, now_ms: int) -> None:
-        self.overtaken = {
+    def _note_setback(self, uid: str, now_ms: int, refusal: str = "") -> None:
+        self.setbacks = {
             other: each
-            for other, each in self.overtaken.items()
-            if each.paused_until_ms + _OVERTAKING_REMEMBERED_MS > now_ms
+            for other, each in self.setbacks.items()
+            if each.paused_until_ms + _SETBACK_REMEMBERED_MS > now_ms
         }
-        count = self.overtaken[uid].count + 1 if uid in self.overtaken else 1
-        pause_ms = _PAUSES_WHEN_OVERTAKEN_MS[:count][-1]
-        self.overtaken[uid] = Overtaking(count, now_ms + pause_ms)
+        count = self.setbacks[uid].count + 1 if uid in self.setbacks else 1
+        pause_ms = _PAUSES_AFTER_SETBACKS_MS[:count][-1]
+        if refusal:
+            # Nobody was evicted, so trying again costs little.
+            pause_ms = min(pause_ms, _LONGEST_PAUSE_AFTER_REFUSAL_MS)
+        self.setbacks[uid] = Setback(count, now_ms + pause_ms, refusal)
 
     def _add(self, order: Order) -> None:
         self.orders[order.event.on_behalf_of.uid] = order
@@ -179,7 +190,7 @@ class Evictions(Projection):
             self.spared_until_ms,
             self.paid_until_ms,
             sorted(self.intruded),
-            self.overtaken,
+            self.setbacks,
         )
         return msgspec.json.encode(saved)
 
@@ -189,7 +200,7 @@ class Evictions(Projection):
         for order in fields.orders:
             self._add(order)
         self.spared_until_ms, self.paid_until_ms = fields.spared_until_ms, fields.paid_until_ms
-        self.intruded, self.overtaken = set(fields.intruded), fields.overtaken
+        self.intruded, self.setbacks = set(fields.intruded), fields.setbacks
 
     def content(self) -> object:
         orders = {

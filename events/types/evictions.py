@@ -67,14 +67,20 @@ class EvictionOrdered(Event, frozen=True, tag="eviction.ordered"):
 
 
 class EvictionRefused(PodEvent, frozen=True, tag="eviction.refused"):
-    """Kubernetes would not evict this victim, which ends the order at position `order`."""
+    """Kubernetes would not evict this victim, which ends the order at position `order`.
+
+    With `of_preemptor`, it is the preemptor's bind that Kubernetes would refuse.
+    """
 
     writers = frozenset({SHIM})
 
     order: PositionText
     reason: str
+    of_preemptor: bool = False
 
     def describe(self) -> str:
+        if self.of_preemptor:
+            return f"{self.thing()} stays, since its preemptor could not be bound: {self.reason}"
         return f"the eviction of {self.thing()} was refused: {self.reason}"
 
 

@@ -28,6 +28,7 @@ from wakeline.services.runtime.sync import Kind, Mirror, Sightings
 logger = logging.getLogger(__name__)
 
 _NAMESPACE, _NAME, _KEY = QUEUE_CONFIG_MAP.namespace, QUEUE_CONFIG_MAP.name, "queues.yaml"
+_SCOPE = Scope(_NAMESPACE, fields=f"metadata.name={_NAME}")
 
 
 class _ConfigMap(Struct):
@@ -46,8 +47,12 @@ def queue_kinds(kube: Kube, state: State, previous: Remnant | None = None) -> li
     """`previous` is from before a new era or log, and its last good file must outlive it."""
     restating = previous and not state.writers.has_synced(CONTROLLER, QUEUES)
     mirror = _QueueMirror(state, previous.queue_file if previous and restating else None)
-    scope = Scope(_NAMESPACE, fields=f"metadata.name={_NAME}")
-    return [Kind(QUEUES, _QueueFeed(kube, CONFIG_MAPS, _read, scope=scope), mirror)]
+    return [Kind(QUEUES, _QueueFeed(kube, CONFIG_MAPS, _read, scope=_SCOPE), mirror)]
+
+
+async def ping_queue_file(kube: Kube) -> None:
+    """The label keeps the file itself out of the answer."""
+    await kube.ping(CONFIG_MAPS, msgspec.structs.replace(_SCOPE, labels="wakeline.dev/none"))
 
 
 def queue_config_map(text: str) -> Json:

@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 from wakeline.events.base import CONTROLLER
 from wakeline.services.controller.models.service import Serving
-from wakeline.services.controller.queues import queue_kinds
+from wakeline.services.controller.queues import ping_queue_file, queue_kinds
 from wakeline.services.controller.workers.autoscaling.autoscaler import Autoscaling
 from wakeline.services.controller.workers.autoscaling.metrics import (
     Prometheus,
@@ -32,7 +32,7 @@ class Controller:
         self._prometheus_url = prometheus_url
 
     async def ping(self) -> None:
-        await self._kube.ping()
+        await ping_queue_file(self._kube)
 
     async def lead(self, writer: Writer) -> None:
         kube, state = self._kube, writer.state

@@ -33,6 +33,7 @@ from wakeline.services.kube.reading.common import (
     read_identity,
     read_time_ms,
 )
+from wakeline.services.kube.reading.cutting import read_to_fit
 from wakeline.services.kube.reading.nodes import read_node
 from wakeline.services.kube.reading.pods import PodReader
 from wakeline.services.kube.reading.watched import read_watched
@@ -71,13 +72,13 @@ async def survey(kube: Kube, discover: Discover, watched: Iterable[str]) -> Surv
     found, read_pod = Survey(), PodReader("")
 
     def take_pod(raw: Raw) -> None:
-        pod = read_pod(raw)
+        pod, _ = read_to_fit(read_pod, raw)
         found.pods[pod.uid] = pod
         if _note_owner(found, raw).deletion_timestamp:
             _take(found, PODS, raw)
 
     def take_node(raw: Raw) -> None:
-        node = read_node(raw)
+        node, _ = read_to_fit(read_node, raw)
         found.nodes[node.uid] = node
         if _note_owner(found, raw).deletion_timestamp:
             _take(found, NODES, raw)

@@ -16,6 +16,7 @@ from wakeline.services.kube.interface import (
     EVERYTHING,
     PODS,
     Change,
+    Conflict,
     Json,
     Page,
     Refused,
@@ -161,26 +162,26 @@ class Client:
         await self._call("DELETE", object_path(resource, namespace, name), options)
 
     async def bind(self, namespace: str, name: str, uid: str, version: str, node: str) -> None:
-        binding = {
-            "apiVersion": "v1",
-            "kind": "Binding",
-            "metadata": {"name": name, "uid": uid, "resourceVersion": version},
-            "target": {"kind": "Node", "name": node},
-        }
-        await self._call("POST", f"{object_path(PODS, namespace, name)}/binding", binding)
+        path = f"{object_path(PODS, namespace, name)}/binding"
+        await self._call("POST", path, _binding(name, uid, version, node))
 
     async def evict(self, namespace: str, name: str, uid: str) -> None:
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": name},
-            "deleteOptions": {"preconditions": {"uid": uid}},
-        }
-        await self._call("POST", f"{object_path(PODS, namespace, name)}/eviction", eviction)
+        path = f"{object_path(PODS, namespace, name)}/eviction"
+        await self._call("POST", path, _eviction(name, uid))
 
-    async def ping(self) -> None:
+    async def rehearse_bind(self, namespace: str, name: str, uid: str, node: str) -> None:
+        # With a version that no pod has, it could not land even if the dry run were ignored.
+        path = f"{object_path(PODS, namespace, name)}/binding?dryRun=All"
+        with contextlib.suppress(Conflict):
+            await self._call("POST", path, _binding(name, uid, "1", node))
+
+    async def rehearse_eviction(self, namespace: str, name: str, uid: str) -> None:
+        path = f"{object_path(PODS, namespace, name)}/eviction?dryRun=All"
+        await self._call("POST", path, _eviction(name, uid))
+
+    async def ping(self, resource: Resource, scope: Scope) -> None:
         with contextlib.suppress(Throttled):
-            await self._session.call_at_once(Request("GET", "/api"))
+            await self._session.call_at_once(Request("GET", query_path(resource, scope, {})))
 
     async def close(self) -> None:
         await self._session.close()
@@ -224,3 +225,21 @@ class Client:
             f"The answer from {self.address} is unreadable ({cause}). "
             "Check that it is a Kubernetes API server."
         )
+
+
+def _binding(name: str, uid: str, version: str, node: str) -> Json:
+    return {
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": {"name": name, "uid": uid, "resourceVersion": version},
+        "target": {"kind": "Node", "name": node},
+    }
+
+
+def _eviction(name: str, uid: str) -> Json:
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": name},
+        "deleteOptions": {"preconditions": {"uid": uid}},
+    }

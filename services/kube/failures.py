@@ -11,6 +11,7 @@ from wakeline.services.kube.interface import (
     Refused,
     Throttled,
     Unavailable,
+    WebhookFailed,
 )
 
 DISRUPTION_BUDGET = "DisruptionBudget"
@@ -60,6 +61,8 @@ def failure_of(status: int, body: bytes, retry_after: str = "") -> KubeError:
         message = f"The server answered with status {status}. Check that it is an API server."
     wait_s = float(retry_after) if retry_after.isdecimal() else details.retry_after_seconds
     kind = _BY_STATUS.get(status, Refused if 400 <= status < 500 else Unavailable)
+    if status == 500 and "failed calling webhook" in said.message:
+        kind = WebhookFailed
     return kind(message, status, reason, min(max(wait_s, 0), MAX_RETRY_AFTER_S))
 
 

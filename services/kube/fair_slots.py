@@ -9,7 +9,9 @@ from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from wakeline.services.kube.interface import Unavailable
+from wakeline.services.kube.interface import Unavailable, WebhookFailed
+
+_DEAD_WEBHOOKS_REMEMBERED = 4096
 
 
 @dataclass(slots=True, eq=False)
@@ -19,6 +21,7 @@ class _Flow:
     key: Hashable
     window: int
     failing: bool
+    sheds: bool
     in_flight: int = 0
     # Each is told whether its slot is one of those that failing flows may use.
     waiting: deque[asyncio.Future[bool]] = field(default_factory=deque)
@@ -37,27 +40,40 @@ class FairSlots:
         self._free_for_failing = max(1, slots // 4)
         self._first_window = first_window or slots
         self._flows: dict[Hashable, _Flow] = {}
+        # The fault of each flow whose last call met a webhook that is down. It outlasts the flow.
+        self._dead_webhooks: dict[Hashable, str] = {}
         # Flows with waiting calls, in the order of their turns, by whether they are failing.
         self._queued: dict[bool, dict[_Flow, None]] = {False: {}, True: {}}
 
     @asynccontextmanager
-    async def slot(self, key: Hashable, *, failing: bool = False) -> AsyncIterator[None]:
-        """`failing` says how a flow that has no call under way is expected to fare."""
+    async def slot(
+        self, key: Hashable, *, failing: bool = False, sheds: bool = False
+    ) -> AsyncIterator[None]:
+        """`failing` says how a flow that has no call under way is expected to fare.
+
+        In a flow that `sheds`, no call waits behind a dead webhook: it gets that fault instead.
+        """
         flow = self._flows.get(key)
         if flow is None:
-            flow = self._flows[key] = _Flow(key, self._first_window, failing)
+            flow = self._flows[key] = _Flow(key, self._first_window, failing, sheds)
         if not flow.waiting and self._may_start(flow):
             for_failing = self._take(flow)
+        elif cause := self._dead_webhooks.get(key):
+            self._forget_if_idle(flow)
+            raise WebhookFailed(cause, 500)
         else:
             for_failing = await self._await_turn(flow)
         try:
             yield
-        except Unavailable:
+        except Unavailable as fault:
             flow.window = self._first_window
             self._mark(flow, failing=True)
+            if flow.sheds and isinstance(fault, WebhookFailed):
+                self._shed(flow, str(fault))
             raise
         else:
             flow.window += 1
+            self._dead_webhooks.pop(key, None)
             self._mark(flow, failing=False)
         finally:
             self._give_back(flow, for_failing)
@@ -81,9 +97,18 @@ class FairSlots:
         try:
             return await turn
         except asyncio.CancelledError:
-            if not turn.cancelled():
+            if not turn.cancelled() and not turn.exception():
                 self._give_back(flow, turn.result())
             raise
+
+    def _shed(self, flow: _Flow, cause: str) -> None:
+        self._dead_webhooks[flow.key] = cause
+        if len(self._dead_webhooks) > _DEAD_WEBHOOKS_REMEMBERED:
+            del self._dead_webhooks[next(iter(self._dead_webhooks))]
+        self._queued[flow.failing].pop(flow, None)
+        while flow.waiting:
+            if not (turn := flow.waiting.popleft()).cancelled():
+                turn.set_exception(WebhookFailed(cause, 500))
 
     def _mark(self, flow: _Flow, *, failing: bool) -> None:
         if flow.failing != failing and flow.waiting:

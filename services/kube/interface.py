@@ -76,6 +76,10 @@ class Unavailable(KubeError):
     """No answer, or a 5xx. A write may have happened, and may still happen."""
 
 
+class WebhookFailed(Unavailable):
+    """An admission webhook did not answer. Admission comes first, so nothing was written."""
+
+
 class Scope(Struct, frozen=True):
     """Which objects a list or watch covers. Empty means all.
 
@@ -90,6 +94,7 @@ class Scope(Struct, frozen=True):
 
 
 EVERYTHING = Scope()
+NOTHING = Scope(fields="metadata.name=none")
 
 
 class Page(Struct, frozen=True):
@@ -159,7 +164,13 @@ class Kube(Protocol):
 
     async def evict(self, namespace: str, name: str, uid: str) -> None: ...
 
-    async def ping(self) -> None:
-        """Return if the server answers, even with a 429. It waits for no other call or limit."""
+    async def rehearse_bind(self, namespace: str, name: str, uid: str, node: str) -> None:
+        """A dry run. It raises what admission would, and binds nothing."""
+
+    async def rehearse_eviction(self, namespace: str, name: str, uid: str) -> None:
+        """A dry run. It raises what admission would, and evicts nothing."""
+
+    async def ping(self, resource: Resource, scope: Scope) -> None:
+        """Return if these may be listed, or on a 429. It waits for no other call or limit."""
 
     async def close(self) -> None: ...

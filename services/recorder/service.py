@@ -20,6 +20,7 @@ from wakeline.services.kube.feed import KubeFeed
 from wakeline.services.kube.interface import (
     EVENTS,
     NODES,
+    NOTHING,
     PODS,
     Kube,
     KubeError,
@@ -49,7 +50,7 @@ class Recorder:
         self._watched = {full_name(resource): resource for resource in watched}
 
     async def ping(self) -> None:
-        await self._kube.ping()
+        await self._kube.ping(NODES, NOTHING)
 
     async def lead(self, writer: Writer) -> None:
         kube, state = self._kube, writer.state
@@ -79,10 +80,9 @@ class Recorder:
         """Rights to nodes and pods are enough. More only make the answers fuller."""
         assert isinstance(kind.feed, KubeFeed)
         backoff, complaint = Backoff(), Complaint(logger, "Reaching Kubernetes")
-        nothing = Scope(fields="metadata.name=none")
         while True:
             try:
-                async with aclosing(self._kube.list_pages(kind.feed.resource, nothing)) as pages:
+                async with aclosing(self._kube.list_pages(kind.feed.resource, NOTHING)) as pages:
                     await anext(pages)
                 return True
             except KubeError as fault:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from wakeline.events.facts.gangs import Room
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import Position
+from wakeline.projections.nodes import NodeState, lacking
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.services.scheduler.fit.needs import Needs
@@ -17,21 +18,17 @@ from wakeline.services.scheduler.fit.needs import Needs
 class Expected(NamedTuple):
     """Another scheduler's nominee, or a pod whose bind is in doubt.
 
-    As in kube-scheduler, a nominee yields to a higher `priority`. The other yields to nobody.
+    It yields to no priority. A nominee's scheduler would not know, and both pods would be bound.
     """
 
     pod: Pod
     node: str
     position: Position
-    priority: int | None
     needs: Needs
 
     @property
     def room(self) -> Room:
         return Room(self.node, self.pod.spec.requests)
-
-    def keeps_out(self, priority: int) -> bool:
-        return self.priority is None or priority <= self.priority
 
 
 def is_nominee(pod: PodState) -> bool:
@@ -40,15 +37,28 @@ def is_nominee(pod: PodState) -> bool:
 
 def expected_pods(state: State, pending: Iterable[PodState]) -> list[Expected]:
     """`pending` must include every nominee."""
-    found: list[tuple[Pod, str, Position, int | None]] = [
-        (pod.fact, pod.fact.nominated, pod.observed_at, pod.fact.spec.priority)
+    found = [
+        (pod.fact, pod.fact.nominated, pod.observed_at)
         for pod in pending
-        if is_nominee(pod)
+        if is_nominee(pod) and _could_run_on(pod.fact, state.cluster.nodes.get(pod.fact.nominated))
     ]
     for pod, doubt in state.doubts.needing_room():
-        found.append((pod.fact, doubt.event.node, doubt.position, None))
+        found.append((pod.fact, doubt.event.node, doubt.position))
     found.sort(key=lambda each: each[2])
     return [Expected(*each, Needs(each[0].spec, each[0].namespace)) for each in found]
+
+
+def _could_run_on(pod: Pod, node: NodeState | None) -> bool:
+    """A nomination stays until its scheduler looks again, which one that has gone never does."""
+    if node is None or pod.spec.gates:
+        return False
+    spec, fact = pod.spec, node.fact
+    terms = spec.node_affinity
+    return (
+        not lacking(fact.allocatable, {}, spec.requests)
+        and spec.node_selector.items() <= fact.labels.items()
+        and (terms is None or any(term.matches(fact.name, fact.labels) for term in terms))
+    )
 
 
 class Conflicts:

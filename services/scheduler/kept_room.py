@@ -1,6 +1,6 @@
 """Room that is kept for gangs, preemptors and expected pods, and whom each claim keeps out."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from wakeline.events.base import Thing
@@ -9,6 +9,7 @@ from wakeline.events.facts.gangs import Room
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import Position
+from wakeline.projections.changes import Changes
 from wakeline.projections.gangs import HOLDING, STARTED
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.state import State
@@ -82,15 +83,16 @@ class KeptRoom:
         self._work = 0.0
         self.revision = 0
 
-    def follow(self, changed: Iterable[str]) -> None:
+    def follow(self, changes: Changes) -> None:
         state, known = self._state, {each.pod.uid for each in self.expected}
         stale = bool(known) and self._namespaces_revision != state.namespaces.table.revision
         self._namespaces_revision = state.namespaces.table.revision
-        for uid in changed:
+        stale |= bool(self._nominees and changes.nodes)
+        for uid in changes.pods:
             if (pod := state.cluster.pending.get(uid)) and is_nominee(pod):
                 self._nominees[uid] = pod
                 stale = True
-            elif uid in known or uid in state.doubts.by_pod:
+            elif uid in known or uid in self._nominees or uid in state.doubts.by_pod:
                 self._nominees.pop(uid, None)
                 stale = True
         if stale:
@@ -132,16 +134,14 @@ class KeptRoom:
         order = self._state.evictions.orders.get(line.gang or line.head.uid)
         since = order.position if order else None
         claims = [claim for claim in self._claims if claim.keeps_out(line, since)]
-        priority, conflicts = line.head.spec.priority, self._conflicts_with(line)
+        conflicts = self._conflicts_with(line)
         denied = tuple((each.position, *(room.node for room in each.rooms)) for each in conflicts)
-        key = (tuple(claim.position for claim in claims), priority if self.expected else 0, denied)
+        key = (tuple(claim.position for claim in claims), denied)
         if key not in self._barriers:
             self._work += len(self.expected) / _EXPECTED_PER_WORK
             claims += conflicts
             claims += (
-                Claim(each.pod.thing(), each.position, (each.room,))
-                for each in self.expected
-                if each.keeps_out(priority)
+                Claim(each.pod.thing(), each.position, (each.room,)) for each in self.expected
             )
             self._barriers.keep(key, Barrier(claims))
         return self._barriers[key]
@@ -160,7 +160,6 @@ class KeptRoom:
             self._conflicts_of[line] = tuple(
                 Claim(each.pod.thing(), each.position, tuple(rooms))
                 for each in suspects
-                if each.keeps_out(line.head.spec.priority)
-                and (rooms := self._conflicts.rooms(each, newcomers))
+                if (rooms := self._conflicts.rooms(each, newcomers))
             )
         return self._conflicts_of.get(line, ())

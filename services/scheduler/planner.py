@@ -29,7 +29,7 @@ from wakeline.services.scheduler.preemption import (
     ORDER_TIMEOUT_MS,
     Preemption,
     end_finished_orders,
-    noting_overtaking,
+    noting_setback,
 )
 from wakeline.services.scheduler.queues.policy import QueuePolicy
 from wakeline.services.scheduler.reasons import Reasons
@@ -106,7 +106,7 @@ class Planner:
         self._parking.wake_relieved(changes, self._assumed_on)
         self._policy.refresh()
         self._preemption.residents.mark(changes.usage)
-        self._kept.follow(changes.pods)
+        self._kept.follow(changes)
         for each in self._kept.expected:
             self._fitter.tell_apart_for(each.pod)
         self._intake.catch_up(changes.pods, now_ms)
@@ -178,7 +178,7 @@ class Planner:
             pause = gang_turn(draft, gang, line.pods, barrier, self._preemption)
         else:
             pause = pod_turn(draft, line.first, barrier, self._preemption)
-        return pause and noting_overtaking(draft, line.gang or line.head.uid, pause)
+        return pause and noting_setback(draft, line.gang or line.head.uid, pause)
 
     def _park(self, line: Line, pause: Pause, now_ms: int) -> None:
         restate_ms = self._reasons.settle(line, pause.wait, pause.cause, now_ms)
@@ -190,7 +190,7 @@ class Planner:
                 self._charge(gang.payer, record.rooms)
         in_doubt: dict[Hashable, tuple[Pod, Amounts]] = {}
         for each in self._kept.expected:
-            if each.priority is None and each.pod.uid in self._state.cluster.pending:
+            if each.pod.spec.managed and each.pod.uid in self._state.cluster.pending:
                 _, total = in_doubt.setdefault(self._policy.account_key(each.pod), (each.pod, {}))
                 add_amounts(total, each.pod.spec.requests)
         for pod, total in in_doubt.values():

@@ -10,7 +10,7 @@ from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.events.position import causes
 from wakeline.events.types.evictions import EvictionEnded, EvictionOrdered
-from wakeline.projections.evictions import BURST_MS, Order
+from wakeline.projections.evictions import BURST_MS, Order, Setback
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.services.scheduler.clearing import rooms_of
@@ -96,21 +96,25 @@ def await_victims(draft: Draft, order: Order, pause: Pause) -> Pause:
     return Pause(wait, order.position, lacks_room=True)
 
 
-def paused_until_ms(state: State, uid: str, now_ms: int) -> int | None:
-    """kube-scheduler respects no nomination but its own, so trying at once would only feed it."""
-    overtaking = state.evictions.overtaken.get(uid)
-    return (
-        overtaking.paused_until_ms if overtaking and overtaking.paused_until_ms > now_ms else None
-    )
+def setback_of(draft: Draft, uid: str) -> Setback | None:
+    """What keeps a preemptor from ordering evictions now, if anything does."""
+    setback = draft.state.evictions.setbacks.get(uid)
+    return setback if setback and setback.paused_until_ms > draft.now_ms else None
 
 
-def noting_overtaking(draft: Draft, uid: str, pause: Pause) -> Pause:
-    if not (evictions_could_cure(pause.wait) and paused_until_ms(draft.state, uid, draft.now_ms)):
+def noting_setback(draft: Draft, uid: str, pause: Pause) -> Pause:
+    wait, setback = pause.wait, setback_of(draft, uid)
+    if setback is None or not evictions_could_cure(wait):
         return pause
-    wait, count = pause.wait, draft.state.evictions.overtaken[uid].count
-    message = f"{wait.message} (preemption is paused: {count} times, {_OVERTAKEN})"
-    details = {**wait.details, "overtaken": str(count)}
-    return pause._replace(wait=replace(wait, message=message, details=details))
+    if setback.refusal:
+        cause, detail = (
+            f"its bind would be refused: {setback.refusal}",
+            {"refusal": setback.refusal},
+        )
+    else:
+        cause, detail = f"{setback.count} times, {_OVERTAKEN}", {"overtaken": str(setback.count)}
+    message = f"{wait.message} (preemption is paused: {cause})"
+    return pause._replace(wait=replace(wait, message=message, details=wait.details | detail))
 
 
 def next_order_ms(draft: Draft) -> int | None:
@@ -155,8 +159,8 @@ class Preemption:
             from_ms = min(pod.created_ms for pod in pods) + delay_ms
             if from_ms > draft.now_ms:
                 return from_ms
-        if until_ms := paused_until_ms(state, who.uid, draft.now_ms):
-            return until_ms
+        if setback := setback_of(draft, who.uid):
+            return setback.paused_until_ms
         if ready_ms := next_order_ms(draft):
             return ready_ms + BURST_MS // 4
         full = self._policy.admit(pods)

@@ -19,6 +19,7 @@ from wakeline.services.kube.interface import (
     Refused,
     Throttled,
     Unavailable,
+    WebhookFailed,
 )
 from wakeline.services.runtime.backoff import Backoff, Complaint
 from wakeline.services.runtime.writer import Writer
@@ -30,7 +31,9 @@ from wakeline.services.shim.volumes import VolumeBinder
 logger = logging.getLogger(__name__)
 # Of one namespace. All together may have twice as many.
 CONCURRENT_BINDS = 64
-_FIRST_WINDOW = 8
+_FIRST_WINDOW = 4
+# A webhook that restarts must not cost a pod its place, nor one that is down idle the room.
+_WEBHOOK_PATIENCE_S = 2
 _BUSY_FOR_S = 0.25
 
 
@@ -46,6 +49,10 @@ class _Job:
     conflicts: int = 0
     # Whether a call for it got no answer. Its retries then hold up no other pod of its namespace.
     failing: bool = False
+
+    def refuse(self, fault: KubeError) -> None:
+        self.objection = f"Kubernetes refused the bind: {fault.for_log()}"[:1000]
+        self.refused = True
 
 
 class Binder:
@@ -117,6 +124,8 @@ class Binder:
     async def _carry_out(self, job: _Job) -> None:
         backoff = Backoff(longest_s=5)
         volumes_ready = not job.pod.fact.spec.claims
+        loop = asyncio.get_running_loop()
+        patient_until_s = loop.time() + (0 if job.pod.refusal else _WEBHOOK_PATIENCE_S)
         while self._stands(job):
             try:
                 if not volumes_ready and await self._still_good(job):
@@ -128,12 +137,22 @@ class Binder:
                 job.failing = isinstance(fault, Unavailable)
                 if not isinstance(fault, Conflict):
                     self._complaint.report(fault)
-                await backoff.wait(fault.retry_after_s)
+                is_dead = isinstance(fault, WebhookFailed) and loop.time() >= patient_until_s
+                if is_dead and not job.objection:
+                    job.refuse(fault)
+                else:
+                    await backoff.wait(fault.retry_after_s)
 
     async def _take_turn(self, job: _Job) -> bool:
+        if job.objection and not job.in_doubt:
+            await self._revoke(job)
+            return True
+        retrying = job.failing or job.pod.refusal is not None
         self._calls_wanted += 1
         try:
-            async with self._slots.slot((job.pod.fact.namespace, job.failing), failing=job.failing):
+            async with self._slots.slot(
+                (job.pod.fact.namespace, retrying), failing=retrying, sheds=True
+            ):
                 if await self._still_good(job):
                     return await self._bind(job)
                 if not self._stands(job):
@@ -183,12 +202,11 @@ class Binder:
             await self._kube.bind(pod.namespace, pod.name, pod.uid, unbound.version, job.node)
         except KubeError as fault:
             self._unbound.doubt(pod.uid, unbound)
-            if isinstance(fault, Conflict | NotFound | Throttled | Refused):
+            if isinstance(fault, Conflict | NotFound | Throttled | Refused | WebhookFailed):
                 job.in_doubt = was_in_doubt
             if isinstance(fault, Refused):
                 self._complaint.report(fault)
-                job.objection = f"Kubernetes refused the bind: {fault.for_log()}"[:1000]
-                job.refused = True
+                job.refuse(fault)
                 return False
             if isinstance(fault, Conflict) and not self._conflicts_before(job):
                 return False

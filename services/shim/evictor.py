@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import functools
 import logging
+from collections.abc import Awaitable
 
 from wakeline.events.base import SHIM
 from wakeline.events.facts.evictions import GANG_INCOMPLETE, GANG_TIMED_OUT, Victim
@@ -15,7 +16,15 @@ from wakeline.events.position import Position, causes, format_position
 from wakeline.events.types.evictions import EvictionRefused
 from wakeline.projections.evictions import Order
 from wakeline.services.kube.failures import DISRUPTION_BUDGET
-from wakeline.services.kube.interface import PODS, Conflict, Kube, KubeError, NotFound, Refused
+from wakeline.services.kube.interface import (
+    PODS,
+    Conflict,
+    Kube,
+    KubeError,
+    NotFound,
+    Refused,
+    WebhookFailed,
+)
 from wakeline.services.kube.notices import post_notice
 from wakeline.services.runtime.backoff import Backoff, Complaint
 from wakeline.services.runtime.writer import Writer
@@ -52,12 +61,35 @@ class _Errand:
     async def run(self) -> None:
         # A gang's members go one after another, so that no other refusal can split them.
         left = sorted(self._order.event.victims, key=lambda victim: victim.gang)
+        if self._order.event.waiting and all(map(self._evictions.is_staying, left)):
+            await self._rehearse(left)
         while left and self._stands():
             seen = self._writer.state.position
             left = [victim for victim in left if not await self._see_off(victim)]
             if left:
                 # Its preemptor is placed, but waits again if that placement is revoked.
                 await self._writer.until(functools.partial(self._has_moved, seen))
+
+    async def _rehearse(self, victims: list[Victim]) -> None:
+        """End the order before anyone is evicted, if admission would stop it halfway."""
+        kube, event = self._kube, self._order.event
+        await self._writer.until(lambda: self._may_act() or not self._stands())
+        if not victims:
+            return
+        preemptors = (self._writer.state.cluster.pending.get(uid) for uid in event.waiting)
+        for pod in [each.fact for each in preemptors if each]:
+            rehearsal = kube.rehearse_bind(pod.namespace, pod.name, pod.uid, event.rooms[0].node)
+            if fault := await _refusal_of(rehearsal):
+                await self._report(victims[0], fault, of_preemptor=True)
+                return
+        # The first victim's eviction is its own rehearsal.
+        for victim in victims[1:]:
+            if not self._stands():
+                return
+            rehearsal = kube.rehearse_eviction(victim.namespace, victim.name, victim.uid)
+            if fault := await _refusal_of(rehearsal):
+                await self._report(victim, fault)
+                return
 
     async def _see_off(self, victim: Victim) -> bool:
         """False if the victim need not go as things stand."""
@@ -72,8 +104,7 @@ class _Errand:
                 await self._remove(victim)
                 break
             except KubeError as fault:
-                final = isinstance(fault, Refused) or fault.reason == DISRUPTION_BUDGET
-                if final and not self._has_begun(victim.gang):
+                if _is_final(fault) and not self._has_begun(victim.gang):
                     await self._report(victim, fault)
                     return True
                 self._complaint.report(fault)
@@ -125,11 +156,15 @@ class _Errand:
             }
             await self._kube.patch(PODS, victim.namespace, victim.name, body, subresource="status")
 
-    async def _report(self, victim: Victim, fault: KubeError) -> None:
+    async def _report(
+        self, victim: Victim, fault: KubeError, *, of_preemptor: bool = False
+    ) -> None:
         at = self._order.position
         names = (victim.uid, victim.namespace, victim.name)
         cause = fault.for_log()[:500]
-        refused = EvictionRefused(*names, format_position(at), cause, causes=causes(at))
+        refused = EvictionRefused(
+            *names, format_position(at), cause, of_preemptor, causes=causes(at)
+        )
         await self._writer.append([refused])
 
     async def _tell(self, victim: Victim) -> None:
@@ -146,3 +181,16 @@ class _Errand:
                 time_ms=self._writer.clock.now_ms(),
                 occasion=event.on_behalf_of.uid,
             )
+
+
+def _is_final(fault: KubeError) -> bool:
+    return isinstance(fault, Refused | WebhookFailed) or fault.reason == DISRUPTION_BUDGET
+
+
+async def _refusal_of(rehearsal: Awaitable[None]) -> KubeError | None:
+    """Any other fault says nothing about the real call."""
+    try:
+        await rehearsal
+    except KubeError as fault:
+        return fault if _is_final(fault) else None
+    return None

@@ -8,7 +8,7 @@ from typing import Any
 from wakeline.events.base import SHIM
 from wakeline.events.facts.selectors import Selector
 from wakeline.services.kube.feed import KubeFeed
-from wakeline.services.kube.interface import NODES, Kube
+from wakeline.services.kube.interface import NODES, NOTHING, Kube
 from wakeline.services.kube.mirrors import NodeMirror, PodMirror
 from wakeline.services.kube.placement_kinds import placement_kinds
 from wakeline.services.kube.reading.nodes import read_node
@@ -51,7 +51,7 @@ class Shim:
         self._last_term = ""
 
     async def ping(self) -> None:
-        await self._kube.ping()
+        await self._kube.ping(NODES, NOTHING)
 
     async def lead(self, writer: Writer) -> None:
         kube, state = self._kube, writer.state

@@ -196,7 +196,13 @@ class SimulatedCluster:
         await self._arrive("evict", PODS)
         self.direct.evict(namespace, name, uid)
 
-    async def ping(self) -> None:
+    async def rehearse_bind(self, namespace: str, name: str, uid: str, node: str) -> None:
+        """It has no admission that could object."""
+
+    async def rehearse_eviction(self, namespace: str, name: str, uid: str) -> None:
+        """It has no admission that could object."""
+
+    async def ping(self, resource: Resource, scope: Scope) -> None:
         """It always answers."""
 
     async def close(self) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -17,6 +17,7 @@ from wakeline.services.kube.interface import (
     Scope,
     Throttled,
     Unavailable,
+    WebhookFailed,
 )
 from wakeline.services.simulation.api_server import copy_of
 from wakeline.services.simulation.cluster import SimulatedCluster
@@ -107,8 +108,17 @@ class KubePort:
         call = self._call("evict", PODS, namespace, name, uid)
         await self._write(call, lambda: self._api.evict(namespace, name, uid))
 
-    async def ping(self) -> None:
-        await self._link.reach("kube", _no_answer)
+    async def rehearse_bind(self, namespace: str, name: str, uid: str, node: str) -> None:
+        await self._reach()
+        await self._admit("bind", namespace, name)
+
+    async def rehearse_eviction(self, namespace: str, name: str, uid: str) -> None:
+        await self._reach()
+        await self._admit("evict", namespace, name)
+
+    async def ping(self, resource: Resource, scope: Scope) -> None:
+        with suppress(Throttled):
+            await self._reach_kind(resource)
 
     async def close(self) -> None:
         """The cluster outlives its clients."""
@@ -128,11 +138,15 @@ class KubePort:
         if resource.plural in self._network.forbidden:
             raise Refused(f"Permission refused: cannot list {resource.plural}.", 403, "Forbidden")
 
-    async def _write(self, call: Call, effect: Callable[[], Result]) -> Result:
-        hang_s = self._network.dead_webhooks.get(call.namespace)
-        if hang_s is not None and call.verb in ("bind", "patch"):
+    async def _admit(self, verb: str, namespace: str, name: str) -> None:
+        webhooks = self._network.dead_webhooks
+        hang_s = webhooks.get(namespace, webhooks.get(f"{namespace}/{name}"))
+        if hang_s is not None and verb in ("bind", "evict", "patch"):
             await asyncio.sleep(hang_s)
-            raise Unavailable("The API server failed with status 500: a webhook is down.", 500)
+            raise WebhookFailed("The API server failed with status 500: a webhook is down.", 500)
+
+    async def _write(self, call: Call, effect: Callable[[], Result]) -> Result:
+        await self._admit(call.verb, call.namespace, call.name)
 
         def counted() -> Result:
             self._cluster.calls[call.verb, call.target] += 1

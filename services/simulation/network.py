@@ -64,8 +64,8 @@ class Network:
         self.in_flight = 0
         # Says for how long a write is held back, if at all. Its sender gives up meanwhile.
         self.hold_s: Callable[[Call], float] = _never
-        # The namespaces whose binds and patches meet a webhook that is down, each with how
-        # long such a call takes to fail. And the kinds that nobody may list or watch, by plural.
+        # Each `namespace` or `namespace/name` whose binds, evictions and patches meet a dead
+        # webhook, with how long they take to fail. And the plurals that nobody may list or watch.
         self.dead_webhooks: dict[str, float] = {}
         self.forbidden: set[str] = set()
         self.loop = asyncio.get_running_loop()

@@ -320,6 +320,14 @@ async def test_a_bind_lands_once_and_touching_the_pod_revokes_it(kube):
         await kube.bind(NS, "b", uid(pod), version(pod), "n")
 
 
+async def test_a_rehearsal_and_a_ping_change_nothing(kube):
+    waiting, running = await kube.create(PODS, NS, objects.pod("a")), await running_pod(kube, "b")
+    await kube.rehearse_bind(NS, "a", uid(waiting), "n")
+    await kube.rehearse_eviction(NS, "b", uid(running))
+    await kube.ping(PODS, Scope(NS))
+    assert [await kube.get(PODS, NS, name) for name in "ab"] == [waiting, running]
+
+
 async def test_a_gated_or_deleting_pod_cannot_be_bound(kube):
     pod = await kube.create(PODS, NS, objects.pod("a", schedulingGates=[{"name": "wait"}]))
     assert pod["status"]["conditions"][0]["reason"] == "SchedulingGated"

@@ -26,14 +26,26 @@ def nominate(stage, cpu=2, on="n0", **fields):
 
 
 @pytest.mark.parametrize("restarts", [False, True])
-@pytest.mark.parametrize(("priority", "placed"), [(0, 2), (5, 2), (6, 4)])
-def test_a_nominee_keeps_its_room_from_all_but_a_higher_priority(priority, placed, restarts):
+@pytest.mark.parametrize("priority", [0, 5, 6])
+def test_a_nominee_keeps_its_room_from_any_priority(priority, restarts):
     stage = Stage(4, restarts=restarts)
     nominate(stage)
     stage.pods("p", 5, priority=priority)
     stage.run()
-    assert len(stage.placed()) == placed
-    assert ("room is kept for pod default/theirs" in stage.wait("p4").message) == (placed == 2)
+    assert len(stage.placed()) == 2
+    assert "room is kept for pod default/theirs" in stage.wait("p4").message
+
+
+def test_a_nominee_keeps_no_room_while_it_could_not_run_there():
+    stage = Stage(4)
+    stage.pod("vast", 5, scheduler="other", fact={"nominated": "n0"})
+    nominate(stage, nodeSelector={"pool": "x"})
+    stage.pods("p", 2)
+    stage.run()
+    stage.node("n0", 4, labels={"pool": "x"})
+    stage.pod("late")
+    stage.run()
+    assert stage.placed() == ["p0", "p1"]
 
 
 @pytest.mark.parametrize("end", ["is withdrawn", "moves", "is deleted", "binds elsewhere"])

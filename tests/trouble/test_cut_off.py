@@ -20,10 +20,10 @@ USING_KUBERNETES = ("shim", "shim@2", "controller", "controller@2")
 def how_calls_fail(request, monkeypatch):
     ping = KubePort.ping
 
-    async def swallowed(self):
+    async def swallowed(self, *what):
         if "kube" in self._link.cut:
             await asyncio.sleep(3600)
-        await ping(self)
+        await ping(self, *what)
 
     if request.param == "swallowed":
         monkeypatch.setattr(KubePort, "ping", swallowed)

@@ -5,7 +5,9 @@ import pytest
 from support.asking import explained, played, texts
 from support.objects import container, namespace, node, pod
 from support.serving import Site
+from support.stage import in_gang
 from support.stories import bound, logged, story
+from wakeline.events.types.evictions import EvictionOrdered
 from wakeline.events.types.placements import BindInDoubt, BindSettled, PlacementRevoked
 from wakeline.services.controller.models.kinds import MODELS
 from wakeline.services.forensics.status import warnings
@@ -38,8 +40,12 @@ async def with_stuck_bind(world, **fields):
     return "tenant", "stuck", metadata["uid"], metadata["resourceVersion"], "a"
 
 
+def uid_of(world, name):
+    return next(uid for uid, pod in world.state.cluster.pods.items() if pod.fact.name == name)
+
+
 def wait_of(world, name):
-    return next(pod.wait for pod in world.state.cluster.pods.values() if pod.fact.name == name)
+    return world.state.cluster.pods[uid_of(world, name)].wait
 
 
 @pytest.mark.parametrize("tenants", [1, 10])
@@ -58,7 +64,7 @@ async def test_hanging_namespaces_delay_no_bind_condition_or_event_of_another(te
     assert len(bound(world)) == 200
     assert len(world.api.items(EVENTS)) == 201
     world.network.dead_webhooks.clear()
-    await world.run_for(30)
+    await world.run_for(70)
     assert len(bound(world)) == (580 if tenants == 1 else 600)
 
 
@@ -170,3 +176,85 @@ async def test_a_hanging_namespace_delays_no_status_of_a_model_in_another():
     site.apply(model("second"))
     await site.run_for(3)
     assert site.is_ready("second")
+
+
+@pytest.mark.parametrize("hang_s", [0.01, 10])
+@story
+async def test_pods_that_cannot_be_bound_leave_the_room_to_others_and_say_why(hang_s):
+    world = World(1)
+    await with_dead_webhook(world, "tenant", hang_s=hang_s, cpu=40)
+    for number in range(100):
+        world.api.add(PODS, pod(f"t{number}", 1, namespace="tenant"))
+    await world.run_for(1)
+    for number in range(60):
+        world.api.add(PODS, pod(f"p{number}", 1))
+    await world.run_for(60)
+    assert len(bound(world)) >= 32
+    assert "a webhook is down" in world.state.cluster.pods[uid_of(world, "t0")].refusal.message
+
+
+@story
+async def test_a_webhook_that_restarts_costs_no_pod_its_place():
+    world = World(1)
+    await with_dead_webhook(world, "tenant", hang_s=0.01)
+    for number in range(20):
+        world.api.add(PODS, pod(f"t{number}", namespace="tenant"))
+    await world.run_for(1)
+    world.network.dead_webhooks.clear()
+    await world.run_for(3)
+    assert (len(bound(world)), logged(world, PlacementRevoked)) == (20, [])
+
+
+@story
+async def test_pods_that_hang_do_not_delay_a_later_one_of_their_namespace():
+    world = World(1)
+    await with_dead_webhook(world, cpu=400)
+    for number in range(150):
+        world.network.dead_webhooks[f"default/bad{number}"] = 10
+        world.api.add(PODS, pod(f"bad{number}"))
+    await world.run_for(15)
+    world.api.add(PODS, pod("good"))
+    await world.run_for(1)
+    assert bound(world) == {"good"}
+
+
+@story
+async def test_a_gang_with_a_member_that_cannot_be_bound_is_released():
+    world = World(1)
+    await with_dead_webhook(world)
+    world.network.dead_webhooks["default/m3"] = 0.01
+    for number in range(4):
+        world.api.add(PODS, pod(f"m{number}", 1, **in_gang("g", 4, timeout_s=15)))
+    await world.run_for(2)
+    assert len(bound(world)) == 3
+    await world.run_for(90)
+    assert bound(world) == set()
+
+
+@pytest.mark.parametrize("broken", ["urgent", "low0", "low3"])
+@story
+async def test_nobody_is_evicted_for_an_order_that_admission_would_stop(broken):
+    world = World(1)
+    await with_dead_webhook(world)
+    for number in range(4):
+        world.api.add(PODS, pod(f"low{number}", 1, nodeName="a"))
+    world.network.dead_webhooks[f"default/{broken}"] = 0.01
+    world.api.add(PODS, pod("urgent", 4, priority=9))
+    await world.run_for(300)
+    assert (len(bound(world)), world.cluster.calls["evict", "pods"]) == (4, 0)
+    assert len(logged(world, EvictionOrdered)) < 15
+    assert ("its bind would be refused" in wait_of(world, "urgent").message) == (broken == "urgent")
+    world.network.dead_webhooks.clear()
+    await world.run_for(120)
+    assert bound(world) == {"urgent"}
+
+
+@story
+async def test_a_preemptor_turns_from_a_victim_that_cannot_be_evicted_to_another():
+    world = World(1)
+    await with_dead_webhook(world, "tenant")
+    world.api.add(PODS, pod("healthy", 2, nodeName="a", priority=1))
+    world.api.add(PODS, pod("shielded", 2, nodeName="a", namespace="tenant"))
+    world.api.add(PODS, pod("urgent", 2, priority=9))
+    await world.run_for(60)
+    assert bound(world) == {"urgent", "shielded"}

@@ -8,7 +8,7 @@ import pytest
 from support import storage_objects as storage
 from support.nats import NatsServer
 from support.objects import namespace, node, pod
-from support.programs import until
+from support.programs import free_port, until
 from support.proxy import Proxy
 from support.services import Services
 
@@ -35,12 +35,12 @@ def waiting(services):
     return {each["code"]: each["pods"] for each in services.ask("status")["waiting"]}
 
 
-def webhook(port):
+def webhook(port, resources=("pods/binding", "pods/status")):
     rule = {
         "apiGroups": [""],
         "apiVersions": ["v1"],
         "operations": ["*"],
-        "resources": ["pods/binding", "pods/status"],
+        "resources": list(resources),
     }
     hook = {
         "name": "tenant.example.com",
@@ -77,6 +77,39 @@ def test_a_hanging_webhook_holds_up_its_namespace_alone_also_in_a_new_era(servic
         plane.delete(plane.path_of(hook))
     until("the tenant's pods to be bound", lambda: len(plane.placements("tenant")) == 200)
     assert services.ask("status")["warnings"] == []
+
+
+@pytest.mark.parametrize("resource", ["pods/binding", "pods/eviction"])
+def test_a_dead_webhook_is_found_before_anyone_is_evicted(services, real_cluster, resource):
+    plane, binding = real_cluster, resource == "pods/binding"
+    kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    plane.create({**kind, "metadata": {"name": "high"}, "value": 1000})
+    plane.create(namespace("tenant", {"hooked": "yes"}))
+    plane.create(webhook(free_port(), [resource]))
+    services.start_all()
+    binds(plane, "healthy", 1)
+    plane.create(pod("second", 1, namespace="tenant", nodeName="n"))
+    if binding:
+        plane.create(pod("plain", 1, namespace="tenant"))
+        until("its refusal", lambda: "BindRefused" in waiting(services))
+    binds(plane, "third", 1)
+    plane.create(
+        pod("urgent", 4, namespace="tenant" if binding else "default", priorityClassName="high")
+    )
+    told = until("a refusal", lambda: services.run("events", "--type", "eviction.refused").stdout)
+    assert "tenant.example.com" in told
+    assert ("its preemptor could not be bound" in told) == binding
+    assert not any("deletionTimestamp" in each["metadata"] for each in plane.items("/api/v1/pods"))
+
+
+def test_a_leader_that_alone_loses_its_rights_gives_way(services, real_cluster):
+    plane = real_cluster
+    nobody = plane.write_kubeconfig("nobody", {"token": plane.service_account_token("nobody")})
+    services.start_all(("controller", "scheduler"))
+    services.start("shim", kubeconfig=nobody)
+    until("it to lead", lambda: "leads in term" in services["shim"].tail())
+    services.start("shim", name="standby")
+    binds(plane, "p")
 
 
 def test_leaders_whose_link_to_kubernetes_goes_silent_give_way(services, real_cluster):

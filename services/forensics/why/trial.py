@@ -101,7 +101,7 @@ def _kept_from(state: State, pod: PodState) -> Iterator[tuple[Thing, Room]]:
         return
     conflicts, newcomer = Conflicts(state), (fact, Needs(fact.spec, fact.namespace))
     for each in expected_pods(state, state.cluster.pending.values()):
-        if each.pod.uid != fact.uid and each.keeps_out(fact.spec.priority):
+        if each.pod.uid != fact.uid:
             for room in (each.room, *conflicts.rooms(each, [newcomer])):
                 yield each.pod.thing(), room
     own, roster = gang_id_of(fact), Roster(state)

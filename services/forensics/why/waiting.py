@@ -69,6 +69,9 @@ async def explain_wait(case: Case, state: State, pod: PodState) -> str:
 def _explain_no_evictions(case: Case, state: State, pod: PodState) -> None:
     if BUDGETS in state.writers.open_syncs(SHIM):
         case.find("nothing is evicted for any pod while the shim cannot read disruption budgets")
+    if pod.wait and not pod.refusal and (refusal := pod.wait.details.get("refusal")):
+        case.find("nothing is evicted for it, since Kubernetes would refuse its bind")
+        case.advise(f"clear what Kubernetes objects to: {refusal}")
     if pod.wait and "overtaken" in pod.wait.details:
         case.find("another scheduler keeps taking the room that evictions free for it")
         case.advise("give Wakeline nodes of its own, with a taint that only its pods tolerate")

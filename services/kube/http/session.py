@@ -26,7 +26,8 @@ class Limits(Struct, frozen=True):
     connections: int = 256
     page_items: int = 2000
     connect_s: float = 10
-    answer_s: float = 30
+    # Longer than any admission webhook may take, so that its failure is heard.
+    answer_s: float = 35
     # HTTP/1.1 has no ping, and a proxy answers TCP's. So watches are short: one that the server
     # does not end on time is on a dead link.
     watch_s: int = 20
