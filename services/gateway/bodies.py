@@ -1,16 +1,27 @@
 """Moves HTTP bodies a piece at a time, so that each byte is counted and none is buffered twice."""
 
 import asyncio
+import ctypes
+import io
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 
 from aiohttp import StreamReader
 
 PIECE_BYTES = 64 * 1024
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class TooLarge(Exception):
     """A body is over its limit."""
+
+
+def keep_large_bodies_off_the_heap() -> None:
+    """glibc would put bodies of up to 32 MiB there, and the holes that they leave stay resident."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 2**20)
+        # The line above stops this one from adapting, and the heap would shrink after each request.
+        mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)
 
 
 async def read_body(
@@ -18,13 +29,14 @@ async def read_body(
 ) -> bytes:
     """The limit counts decompressed bytes."""
     # Not a list of pieces, which would cost many times its bytes if they came one by one.
-    body = bytearray()
+    # Nor a bytearray, which would be copied at the end.
+    body = io.BytesIO()
     while piece := await stream.readany():
-        if len(body) + len(piece) > most_bytes:
+        if body.tell() + len(piece) > most_bytes:
             raise TooLarge
         on_piece(len(piece))
-        body += piece
-    return bytes(body)
+        body.write(piece)
+    return body.getvalue()
 
 
 def pieces(body: bytes) -> Iterator[bytes]:

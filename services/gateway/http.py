@@ -35,8 +35,6 @@ _CONNECT_TIMEOUT_S = 2
 # Shorter than the 5 s after which MLServer closes an idle connection.
 _KEEP_CONNECTIONS_S = 3
 _FINISH_REQUESTS_S = 20
-# Longer than the usual load balancers keep an idle connection, so that they close it first.
-_IDLE_CLIENT_S = 620
 _BUCKETS_S = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 
 
@@ -102,12 +100,14 @@ def listening(
     client_timeout_s: float = 20,
 ) -> AbstractAsyncContextManager[Address]:
     """Serve until the block ends, and then let requests in flight finish."""
-    application = web.Application(
-        handler_args={"read_bufsize": PIECE_BYTES, "keepalive_timeout": _IDLE_CLIENT_S}
-    )
+    application = web.Application()
     _Handlers(gateway, namespace, most_bytes, client_timeout_s, times).add_to(application.router)
     return serving_on(
-        address, application, stop_patience_s=_FINISH_REQUESTS_S, cancel_handlers=True
+        address,
+        application,
+        stop_patience_s=_FINISH_REQUESTS_S,
+        cancel_handlers=True,
+        head_timeout_s=client_timeout_s,
     )
 
 

@@ -3,8 +3,14 @@
 import asyncio
 import gc
 import gzip
+import io
+import random
+import re
+import resource
+import sys
 import weakref
 from contextlib import AsyncExitStack, aclosing, suppress
+from pathlib import Path
 
 import orjson
 import pytest
@@ -18,10 +24,12 @@ from support.serving import TENSOR, Site
 from support.stories import story
 from wakeline.services.agent.http_server import HttpModelServer
 from wakeline.services.agent.ports import LoadError, ServerDown
+from wakeline.services.gateway.bodies import pieces
 from wakeline.services.gateway.budget import CALL_BYTES, CLIENTS, MIRRORS, Budget
 from wakeline.services.gateway.calls import Answer, Rejected, Request
 from wakeline.services.gateway.service import MOST_MIRRORED
 from wakeline.services.simulation.serving import experiment, model, pipeline
+from wakeline.services.telemetry.listening import MOST_HEAD_BYTES, MOST_WAITING_CONNECTIONS
 
 MIB = 2**20
 SMALL = ("--max-request-size", "1Mi", "--max-in-flight-size", "4Mi")
@@ -103,6 +111,98 @@ async def test_a_client_that_stops_is_cut_off_and_an_answer_has_a_limit(tmp_path
             assert (status, b"limit of 64Mi" in answer) == (502, True)
         with suppress(ConnectionError):
             assert len(await unread.read()) < 32 * MIB
+
+
+async def sent_to(front, data):
+    reader, writer = await asyncio.open_connection("127.0.0.1", front.port)
+    front.writers.append(writer)
+    writer.write(data)
+    return reader
+
+
+async def test_a_head_has_a_size_and_a_time(tmp_path):
+    start = b"GET /healthz HTTP/1.1\r\nHost: a\r\nAuthorization: " + b"t" * 16000 + b"\r\nCookie: "
+    full = start.ljust(MOST_HEAD_BYTES - 4, b"c") + b"\r\n\r\n"
+    async with gateway_before({"echo": echo}, tmp_path, "--client-timeout-seconds", "1") as front:
+        kept, writer = await sent_to(front, full), front.writers[-1]
+        assert b" 200 " in await kept.readuntil(b"\r\n\r\n")
+        assert await status_on(await sent_to(front, start.ljust(MOST_HEAD_BYTES, b"c"))) == 431
+
+        trickle = asyncio.create_task(status_on(await sent_to(front, start)))
+        while not trickle.done():
+            front.writers[-1].write(b"c")
+            await asyncio.wait([trickle], timeout=0.3)
+        assert await trickle == 408
+
+        # Neither an idle connection's time nor the bytes of earlier requests count.
+        post = b"POST /v2/models/echo/infer HTTP/1.1\r\nHost: a\r\nContent-Length: 300000\r\n\r\n"
+        writer.write((post + b"x" * 300_000 + full) * 10 + full * 40)
+        for size in [300_000, 0] * 10 + [0] * 40:
+            assert b" 200 " in await kept.readuntil(b"\r\n\r\n")
+            assert await kept.readexactly(size) == b"x" * size
+        writer.write(start)
+        assert await status_on(kept) == 408
+
+
+async def test_no_kind_of_body_counts_as_a_head(tmp_path):
+    body = random.Random(0).randbytes(2 * MIB) + b" " * 8 * MIB
+
+    async def chunked():
+        for piece in pieces(body):
+            yield piece
+
+    async with gateway_before({"echo": echo}, tmp_path) as front:
+        for data, headers in (
+            (chunked(), {}),
+            (io.BytesIO(gzip.compress(body)), {"Content-Encoding": "gzip"}),
+            (io.BytesIO(body), {"Connection": "Upgrade", "Upgrade": "h2c"}),
+            (io.BytesIO(body), {"Expect": "100-continue"}),
+        ):
+            async with front.client.post("/v2/models/echo/infer", data=data, headers=headers) as r:
+                assert await r.read() == body
+
+
+async def test_the_stillest_connection_makes_room_but_not_one_that_waits_for_a_model(tmp_path):
+    called, release = asyncio.Event(), asyncio.Event()
+
+    async def stuck(request):
+        called.set()
+        await release.wait()
+        return web.Response()
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2 * MOST_WAITING_CONNECTIONS), hard))
+    flags = ("--client-timeout-seconds", "600")
+    async with gateway_before({"echo": echo, "stuck": stuck}, tmp_path, *flags) as front:
+        served = await front.begin("stuck", 0)
+        await called.wait()
+        stalled = [await sent_to(front, b"GET /") for _ in range(MOST_WAITING_CONNECTIONS)]
+        assert await status_on(await front.begin("echo", 0)) == 200
+        with suppress(ConnectionError):
+            assert await asyncio.wait_for(stalled[0].read(), 30) == b""
+        assert not stalled[1].at_eof()
+        release.set()
+        assert await status_on(served) == 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+async def test_the_memory_of_unread_answers_is_given_back(tmp_path):
+    async def large(request):
+        return web.Response(body=b" " * 12 * MIB)
+
+    def resident_mib():
+        status = Path(f"/proc/{front.process.pid}/status").read_text()
+        return int(re.search(r"VmRSS:\s+(\d+)", status)[1]) // 1024
+
+    async with gateway_before({"large": large}, tmp_path) as front:
+        before_mib = resident_mib()
+        assert (await front.infer("large"))[0] == 200
+        for _ in range(12):
+            assert await status_on(await front.begin("large", 0)) == 200
+        # The last answer stays, so a heap could not shrink from its top.
+        for writer in front.writers[:-1]:
+            writer.transport.abort()
+        await until_async("the memory to be freed", lambda: resident_mib() < before_mib + 40)
 
 
 def test_a_budget_too_small_for_one_request_is_refused():

@@ -58,6 +58,7 @@ def command(
 
     It only reads the log, so run as many as you like. It authenticates nobody.
     """
+    from wakeline.services.gateway.bodies import keep_large_bodies_off_the_heap
     from wakeline.services.gateway.http import http_sender, listening, request_times
     from wakeline.services.gateway.service import Gateway
     from wakeline.services.telemetry.endpoints import REGISTRY
@@ -71,6 +72,7 @@ def command(
         listen=metrics_listen, verbosity=verbosity, message_format=message_format
     )
     times = request_times()
+    keep_large_bodies_off_the_heap()
 
     async def main() -> None:
         async with http_sender(response_bytes) as send:
