@@ -194,7 +194,9 @@ async def test_the_memory_of_unread_answers_is_given_back(tmp_path):
         status = Path(f"/proc/{front.process.pid}/status").read_text()
         return int(re.search(r"VmRSS:\s+(\d+)", status)[1]) // 1024
 
-    async with gateway_before({"large": large}, tmp_path) as front:
+    async with gateway_before(
+        {"large": large}, tmp_path, "--client-timeout-seconds", "600"
+    ) as front:
         before_mib = resident_mib()
         assert (await front.infer("large"))[0] == 200
         for _ in range(12):
