@@ -1,5 +1,6 @@
 """The log on NATS JetStream: one stream for each cluster, and heartbeats on plain NATS."""
 
+import logging
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Self
@@ -21,6 +22,10 @@ from wakeline.events.log.jetstream_reader import Reader
 from wakeline.events.log.nats_link import Link
 from wakeline.events.log.settings import LogSettings
 
+logger = logging.getLogger(__name__)
+# Others go on appending between a look at the stream's size and the update of its limit.
+_HEADROOM_BYTES = 64 * 2**20
+
 
 class JetStreamLog:
     """Make one with `open`."""
@@ -31,7 +36,9 @@ class JetStreamLog:
         self._writable = writable
         self._beat_prefix = f"wakeline.{settings.cluster}.beat."
         self._listeners: list[BeatListener] = []
-        self._settings_applied = not writable
+        asked = {"num_replicas": settings.replicas, "max_bytes": settings.max_bytes}
+        self._unapplied = {key: value for key, value in asked.items() if writable and value}
+        self._has_warned = False
         info_subject = f"{api_prefix(settings)}STREAM.INFO.{STREAM_PREFIX}{settings.cluster}"
         self._link = Link(settings, probe_subject=info_subject)
 
@@ -56,8 +63,8 @@ class JetStreamLog:
             await stream.create(self._settings)
             info = await stream.info()
         bounds = stream.bounds(info)
-        if not self._settings_applied:
-            await self._apply_settings(stream, info["config"])
+        if self._unapplied:
+            await self._apply_settings(stream, info["config"], bounds.stored_bytes)
         return bounds
 
     async def append(self, writer: str, data: bytes) -> None:
@@ -110,13 +117,23 @@ class JetStreamLog:
         for listener in self._listeners:
             listener(writer, message.data.decode(errors="replace"))
 
-    async def _apply_settings(self, stream: Stream, config: Json) -> None:
-        """Done once, so that two services with different flags do not undo each other for ever."""
-        asked = {"num_replicas": self._settings.replicas, "max_bytes": self._settings.max_bytes}
-        wanted = config | {key: value for key, value in asked.items() if value is not None}
+    async def _apply_settings(self, stream: Stream, config: Json, stored_bytes: int) -> None:
+        """Each only once, so that two services with different flags do not undo each other."""
+        wanted, postponed = config | self._unapplied, {}
+        if _could_drop_records(config["max_bytes"], wanted["max_bytes"], stored_bytes):
+            postponed["max_bytes"], wanted["max_bytes"] = wanted["max_bytes"], config["max_bytes"]
         if wanted != config:
             await stream.call(f"STREAM.UPDATE.{stream.name}", wanted)
-        self._settings_applied = True
+        self._unapplied = postponed
+        if postponed and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "The log holds %s bytes, so a limit of %s could make NATS drop its oldest records. "
+                "The limit stays as it is until the log has been trimmed well below the new one. "
+                "To get there sooner, shorten --retain.",
+                f"{stored_bytes:,}",
+                f"{postponed['max_bytes']:,}",
+            )
 
     async def _require_stream(self) -> None:
         try:
@@ -129,6 +146,13 @@ class JetStreamLog:
                 f"NATS at {stream.connection.url} has no log for the cluster {self.cluster!r}. "
                 + await _other_clusters(stream)
             ) from None
+
+
+def _could_drop_records(old_limit: int, new_limit: int, stored_bytes: int) -> bool:
+    """NATS enforces a new limit by dropping the oldest records, even under `discard: new`."""
+    if new_limit == old_limit or 0 < old_limit < new_limit:
+        return False
+    return stored_bytes + min(_HEADROOM_BYTES, new_limit // 2) > new_limit
 
 
 async def _other_clusters(stream: Stream) -> str:

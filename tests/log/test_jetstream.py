@@ -137,6 +137,39 @@ async def test_stream_settings_change_only_when_asked(server):
     assert len(ids) == 1
 
 
+@pytest.mark.parametrize("old_limit", [None, 10**7])
+@pytest.mark.parametrize("new_limit", [300_000, 520_000], ids=["below", "barely above"])
+async def test_a_lower_limit_waits_until_the_log_is_trimmed(server, caplog, old_limit, new_limit):
+    async with opened(server.url, max_bytes=old_limit) as log:
+        await log.bounds()
+        for _ in range(5):
+            await log.append("shim", b"x" * 100_000)
+    async with opened(server.url, max_bytes=new_limit) as log:
+        await log.bounds()
+        assert len(await read_all(log)) == 5
+        assert server.stream()["config"]["max_bytes"] == (old_limit or -1)
+        await log.trim(5)
+        await log.bounds()
+        assert server.stream()["config"]["max_bytes"] == new_limit
+        assert [entry.sequence for entry in await read_all(log)] == [5]
+    [warning] = caplog.messages
+    assert f"a limit of {new_limit:,} could make NATS drop" in warning
+    caplog.clear()
+
+
+async def test_fewer_replicas_lose_nothing_and_do_not_wait_for_a_lower_limit(tmp_path, caplog):
+    with NatsCluster(tmp_path) as cluster:
+        async with opened(cluster.url, replicas=3) as log:
+            await retried(log.bounds)
+            await fill(log, 20)
+        async with opened(cluster.url, replicas=1, max_bytes=100) as log:
+            await retried(log.bounds)
+            assert len(await retried(lambda: read_all(log))) == 20
+        configs = [each.stream()["config"] for each in cluster.servers if each.stream()]
+        assert (1, -1) in [(each["num_replicas"], each["max_bytes"]) for each in configs]
+    caplog.clear()
+
+
 async def test_a_small_payload_limit_is_named_and_breaks_nothing(tmp_path):
     with NatsServer(tmp_path, "max_payload: 4096") as server:
         async with opened(server.url) as log:
