@@ -1,6 +1,7 @@
 """A log that counts how its appends go. Only a process that serves metrics uses it."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
@@ -16,6 +17,9 @@ from wakeline.events.log.interface import (
 )
 
 _BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+# Longer than any writer waits to try again. One that has stopped trying, as a standby does once
+# another's claim has landed, no longer knows whether the log is full.
+_FULL_FOR_S = 15
 
 
 class MeteredLog:
@@ -28,11 +32,12 @@ class MeteredLog:
             registry=registry,
         )
         self._refused, self._lost = failures.labels("full"), failures.labels("unavailable")
-        self._full = Gauge(
+        self._full_until_s = -math.inf
+        Gauge(
             "wakeline_log_full",
-            "1 from an append that found no room until one succeeds.",
+            f"1 from an append that found no room until one succeeds, or for {_FULL_FOR_S} s.",
             registry=registry,
-        )
+        ).set_function(lambda: asyncio.get_running_loop().time() < self._full_until_s)
         self._duration = Histogram(
             "wakeline_append_duration_seconds",
             "From sending a record until the log acknowledged it.",
@@ -51,12 +56,12 @@ class MeteredLog:
             await self._log.append(writer, data)
         except LogFull:
             self._refused.inc()
-            self._full.set(1)
+            self._full_until_s = now_s() + _FULL_FOR_S
             raise
         except LogUnavailable:
             self._lost.inc()
             raise
-        self._full.set(0)
+        self._full_until_s = -math.inf
         self._duration.observe(now_s() - began_s)
 
     async def bounds(self) -> Bounds:

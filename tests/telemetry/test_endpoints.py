@@ -8,6 +8,7 @@ import subprocess
 
 import psutil
 import pytest
+from prometheus_client import CollectorRegistry
 
 from support import traced
 from support.programs import CHECKOUT, free_port, require_program, until, until_async
@@ -15,6 +16,7 @@ from support.scraping import fetch, samples, scrape
 from support.services import Services, run
 from support.stories import story
 from wakeline.events.errors import InputError
+from wakeline.events.log.interface import LogFull
 from wakeline.events.log.memory import MemoryLog
 from wakeline.services.controller.queues import queue_config_map
 from wakeline.services.kube.interface import CONFIG_MAPS, NODES, PODS
@@ -26,6 +28,7 @@ from wakeline.services.telemetry import gauges
 from wakeline.services.telemetry.endpoints import Endpoints
 from wakeline.services.telemetry.health import readiness
 from wakeline.services.telemetry.listening import Address, parse_address
+from wakeline.services.telemetry.metered_log import MeteredLog
 
 QUEUES = """
 partitions:
@@ -208,3 +211,21 @@ def test_a_full_log_shows_in_readiness_and_metrics(tmp_path):
         assert (fetch(port, "/readyz")[0], fetch(port, "/healthz")[0]) == (503, 200)
         assert (seen["wakeline_log_full"], seen["wakeline_ready"]) == (1, 0)
         assert seen["wakeline_append_failures_total full"] >= 1
+
+
+@story
+async def test_the_log_counts_as_full_only_while_appends_are_refused():
+    class FullLog:
+        async def append(self, writer, data):
+            raise LogFull("no room")
+
+    registry = CollectorRegistry()
+    log = MeteredLog(FullLog(), registry)
+    for _ in range(5):
+        with pytest.raises(LogFull):
+            await log.append("shim", b"a claim")
+        await asyncio.sleep(10)
+        assert registry.get_sample_value("wakeline_log_full") == 1
+    # Another process's claim has landed, so this one stands by and appends nothing more.
+    await asyncio.sleep(10)
+    assert registry.get_sample_value("wakeline_log_full") == 0
