@@ -44,6 +44,12 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Pods are placed, but none has been bound."}
+      - alert: WakelineBindsRefused
+        # A refused pod leaves the gauge each time that it is tried again.
+        expr: max(max_over_time(wakeline_waiting_pods{reason="BindRefused"}[3m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Kubernetes keeps refusing to bind pods."}
       - alert: WakelineBindsInDoubt
         expr: max(wakeline_binds_in_doubt) > 0
         for: 15m

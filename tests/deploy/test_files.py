@@ -25,6 +25,11 @@ ALARMS = {
     "WakelineReaderBehind": ("wakeline_log_lag_records", "5000x70", "3x70"),
     "WakelineLeaderFlapping": ('wakeline_term{writer="shim"}', "1+1x70", "1x70"),
     "WakelineBindsStuck": ("wakeline_bind_duration_seconds_count", "5x70", "5+1x70"),
+    "WakelineBindsRefused": (
+        'wakeline_waiting_pods{reason="BindRefused"}',
+        "3 stale " * 35,
+        "0x58 3 stale",
+    ),
     "WakelineBindsInDoubt": ("wakeline_binds_in_doubt", "1x70", "0x70"),
     "WakelineSecondScheduler": ("wakeline_foreign_binds_total", "0+1x70", "3x70"),
     "WakelineOrphans": ('wakeline_orphans{kind="pod"}', "1x70", "0x70"),
