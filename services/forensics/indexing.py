@@ -136,6 +136,9 @@ class Indexing:
         if cursor is None or cursor.log_id != bounds.log_id or bounds.first < head.first:
             return False
         try:
+            # After a cut in the middle of an era, the rest of that era folds to other states.
+            if head.first < bounds.first and not starts_era(await self._log.get(bounds.first)):
+                return False
             return await cursor.find_in(self._log) is not None
         except LogDamaged:
             return False

@@ -15,6 +15,7 @@ from wakeline.events.position import (
     Position,
     position_at,
 )
+from wakeline.projections.fold import Cursor
 from wakeline.projections.history_samples import Sample
 from wakeline.projections.history_store import (
     HistoryStore,
@@ -86,9 +87,9 @@ class KeptIndex:
     async def refresh(self) -> bool:
         """Take in what has been appended, or start again after a wipe. True if anything changed."""
         async with self._turn:
-            before = self._indexing.head.cursor if self._log_id else None
+            before = self._span() if self._log_id else None
             await self._catch_up()
-            return before != self._indexing.head.cursor
+            return before != self._span()
 
     async def whole_store(self) -> HistoryStore:
         """While a new index is being filled, this waits for it."""
@@ -119,18 +120,22 @@ class KeptIndex:
             self._indexing.drop_fold()
             return indexer.fold.state
 
+    def _span(self) -> tuple[int, Cursor] | None:
+        head = self._indexing.head
+        return (head.first, head.cursor) if head.cursor else None
+
     async def _catch_up(self) -> None:
         while True:
             bounds = await self.log.bounds()
             try:
                 if bounds.log_id != self._log_id:
                     await self._open(bounds.log_id)
-                self.bounds, cursor = bounds, self._indexing.head.cursor
+                self.bounds, span = bounds, self._span()
                 await self._indexing.catch_up(bounds, self._progress)
             except IndexBroken as fault:
                 await self._discard(fault)
             else:
-                if cursor != self._indexing.head.cursor:
+                if span != self._span():
                     self._states.clear()
                 self._filling = False
                 return

@@ -135,6 +135,26 @@ async def test_it_follows_a_log_that_changes_under_it(tmp_path, how):
         await assert_right(opened, log)
 
 
+@pytest.mark.parametrize("reset", [False, True])
+@pytest.mark.parametrize("before", [3, 12])
+async def test_a_trim_in_the_middle_of_an_era_gives_the_answers_of_a_new_index(
+    tmp_path, monkeypatch, before, reset
+):
+    monkeypatch.setattr(indexing, "CHECKPOINT_AFTER_EVENTS", 10_000)
+    log = churn(Transcript(), [f"p{n}" for n in range(8)])
+    async with indexed(log.entries, tmp_path) as opened:
+        await opened.state_at()
+        await opened.log.trim(before)
+        if reset:
+            known = len(log.entries)
+            log.record("era", "second", 0, EraStarted("a reset"))
+            opened.log.entries.extend(churn(log, ["p3"]).entries[known:])
+        assert await opened.refresh()
+        for at in (None, moment(str(before + 2))):
+            expected = (await replay(opened.log, at)).state
+            assert (await opened.state_at(at)).digest() == expected.digest()
+
+
 @pytest.mark.parametrize(
     "damage",
     [
