@@ -19,6 +19,10 @@ from wakeline.services.reading.views import HeldView, view_hold
 _RIVAL_LIVE_MS = 600_000
 _EXAMPLES = 3
 _ROLES_FIRST = (CONTROLLER, SHIM, SCHEDULER)
+_LOG_FULL = (
+    "The log is full: services are running, but their records find no room. "
+    "Raise --max-log-size, shorten --retain, or free some disk space."
+)
 
 
 class SyncView(Struct, frozen=True):
@@ -79,7 +83,9 @@ class Status(Struct, frozen=True):
     cut_down: list[CutDownView]
 
 
-def status_of(state: State, heard_terms: Container[str] | None = None) -> Status:
+def status_of(
+    state: State, heard_terms: Container[str] | None = None, *, log_full: bool = False
+) -> Status:
     writers, cluster = state.writers, state.cluster
     return Status(
         position=format_position(state.position),
@@ -91,7 +97,8 @@ def status_of(state: State, heard_terms: Container[str] | None = None) -> Status
             writers.brake.reason,
             format_position(writers.brake_at) if writers.brake_at else None,
         ),
-        blockers=blockers(state, heard_terms),
+        # A full log silences its leaders, so the other blockers would blame the wrong thing.
+        blockers=[_LOG_FULL] if log_full else blockers(state, heard_terms),
         counts={
             "nodes": len(cluster.nodes),
             "applications": len(state.applications.declared),

@@ -42,10 +42,11 @@ class Complaint:
         self._said_at_s = {} if said_at_s is None else said_at_s
         self._has_spoken = False
         self.cause = ""
+        self.fault_type: type | None = None
 
     def report(self, fault: object) -> None:
         now_s, said_at_s = asyncio.get_running_loop().time(), self._said_at_s
-        self.cause = str(fault)
+        self.cause, self.fault_type = str(fault), type(fault)
         for cause in [c for c, at_s in said_at_s.items() if now_s - at_s > _REPEAT_AFTER_S]:
             del said_at_s[cause]
         if self.cause not in said_at_s and len(said_at_s) < _MOST_CAUSES:
@@ -63,7 +64,7 @@ class Complaint:
             self.clear()
 
     def clear(self) -> None:
-        self.cause = ""
+        self.cause, self.fault_type = "", None
         if self._has_spoken:
             self._has_spoken = False
             self._logger.info("%s works again.", self._activity)

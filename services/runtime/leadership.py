@@ -9,6 +9,7 @@ from typing import Protocol, runtime_checkable
 from wakeline.events.base import RECORDER, SHIM
 from wakeline.events.errors import InputError
 from wakeline.events.features import FEATURES
+from wakeline.events.log.interface import LogFull
 from wakeline.events.record import encode_event, encode_record
 from wakeline.events.types.lifecycle import TermClaimed
 from wakeline.services.runtime.backoff import Complaint
@@ -56,6 +57,11 @@ class Leadership:
         self._stopping = False
         self.complaint = Complaint(logger, f"Claiming the {role.name}'s term")
 
+    @property
+    def unproven(self) -> str:
+        """Why a role that uses Kubernetes has never been answered by it, or the empty string."""
+        return self._reach.unproven if self._reach else ""
+
     def stop(self) -> None:
         """Make `run` give up the term and return."""
         self._stopping = True
@@ -66,6 +72,7 @@ class Leadership:
             background = [tasks.create_task(self._beat())]
             if self._reach:
                 background.append(tasks.create_task(self._reach.compare(lambda: not self.writer)))
+                background.append(tasks.create_task(self._reach.prove(lambda: self._other_leader)))
             while True:
                 await self._follower.until(lambda: self._stopping or self._vacancy())
                 if self._stopping:
@@ -80,7 +87,9 @@ class Leadership:
             writer = self.writer
             # On a slow link, others read a claim long before the one who made it.
             idle = STANDING_BY if self._follower.blind_for_s() else self._claiming
-            await self._pulse.beat(writer.term.id if writer and not writer.stalled else idle)
+            term = writer.term.id if writer and not writer.stalled else idle
+            complaint = writer.complaint if writer else self.complaint
+            await self._pulse.beat(term, log_full=complaint.fault_type is LogFull)
             await asyncio.sleep(BEAT_EVERY_S)
 
     def _vacancy(self) -> str:

@@ -14,6 +14,8 @@ SILENT_AFTER_ECHOES = 8
 # A slow link still gives echoes, but a burst of old ones after an outage cannot add up to silence.
 _BEATS_IN_FLIGHT = 3
 STANDING_BY = "-"
+# Ends the beats of one whose records find no room, which the log itself cannot tell anyone.
+LOG_FULL = " full"
 
 
 class Pulse:
@@ -30,9 +32,10 @@ class Pulse:
         self._heard: dict[str, tuple[str, int]] = {}
         log.on_beat(self._hear)
 
-    async def beat(self, term: str) -> None:
+    async def beat(self, term: str, *, log_full: bool = False) -> None:
         self._sent += 1
-        self._awaited.append(f"{term} {self._process_id}.{self._sent}")
+        ending = LOG_FULL if log_full else ""
+        self._awaited.append(f"{term} {self._process_id}.{self._sent}{ending}")
         await self._log.beat(self._writer, self._awaited[-1])
 
     def silent(self, writer: str, term: str) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 from wakeline.events.errors import WakelineError
 from wakeline.events.terms import Term
 from wakeline.events.types.lifecycle import SourceLost, SourceReached
+from wakeline.services.runtime.backoff import Backoff
 from wakeline.services.runtime.follower import Follower
 from wakeline.services.runtime.writer import Writer
 
@@ -31,6 +32,9 @@ class Reach:
         self._role = role
         self._ping = ping
         self._outdone: Term | None = None
+        # Why no ping has been answered yet. It stays empty after the first answer, or an outage
+        # would make every standby unready at once.
+        self.unproven = "it has had no answer yet"
 
     def is_better_than(self, term: Term) -> bool:
         return term is self._outdone and bool(term.cut_off)
@@ -48,6 +52,16 @@ class Reach:
             elif writer.term.cut_off and not cause:
                 logger.info("%s reaches Kubernetes again.", self._role)
                 await writer.append([SourceReached()])
+
+    async def prove(self, is_standing_by: Callable[[], object]) -> None:
+        """Ask until the first answer, so that a rollout stops at a standby that could not lead."""
+        await self._follower.until(is_standing_by)
+        backoff = Backoff(_PING_AGAIN_S, _PING_EVERY_S)
+        while self.unproven and (cause := await self._why_no_answer()):
+            if self.unproven not in ("", cause):
+                logger.warning("%s cannot list Kubernetes: %s", self._role, cause)
+                self.unproven = cause
+            await backoff.wait()
 
     async def compare(self, is_standing_by: Callable[[], bool]) -> None:
         """The standby's part. It makes no call while the leader is well."""
@@ -76,4 +90,5 @@ class Reach:
             return f"no answer within {_PATIENCE_S} s"
         except WakelineError as fault:
             return fault.for_log()[:500]
+        self.unproven = ""
         return ""

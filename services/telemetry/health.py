@@ -47,6 +47,8 @@ def _check_role(leadership: Leadership, writers: Writers) -> Check:
             return Check(name, False, f"cannot claim the term: {cause}")
         if term is None or term.released:
             return Check(name, False, "nobody holds the term yet")
+        if cause := leadership.unproven:
+            return Check(name, False, f"stands by, but has yet to list Kubernetes: {cause}")
         return Check(name, True, f"stands by while {term.instance} leads")
     if writer.stalled:
         cause = writer.complaint.cause or "its records do not come back"

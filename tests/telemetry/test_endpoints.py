@@ -11,6 +11,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from support import traced
+from support.nats import NatsServer
 from support.programs import CHECKOUT, free_port, require_program, until, until_async
 from support.scraping import fetch, samples, scrape
 from support.services import Services, run
@@ -151,6 +152,29 @@ async def test_readiness_follows_the_facts():
     assert "log: cannot be read" in why
 
 
+@pytest.mark.parametrize(("role", "plural"), [("shim", "nodes"), ("controller", "configmaps")])
+@story
+async def test_a_standby_is_ready_once_it_has_listed_kubernetes_and_stays_so(role, plural):
+    world, standby = World(1), f"{role}@2"
+    world.start(role)
+    await world.run_for(10)
+    world.network.forbidden.add(plural)
+    world.start(standby)
+    await world.run_for(30)
+    [why] = await complaints(world, standby)
+    assert f"has yet to list Kubernetes: Permission refused: cannot list {plural}" in why
+
+    world.network.forbidden.clear()
+    await world.run_for(10)
+    assert await complaints(world, standby) == []
+
+    world.cut(role, "kube")
+    world.cut(standby, "kube")
+    for _ in range(12):
+        await world.run_for(5)
+        assert await complaints(world, standby) == []
+
+
 @pytest.mark.parametrize(
     ("text", "address"),
     [
@@ -211,6 +235,8 @@ def test_a_full_log_shows_in_readiness_and_metrics(tmp_path):
         assert (fetch(port, "/readyz")[0], fetch(port, "/healthz")[0]) == (503, 200)
         assert (seen["wakeline_log_full"], seen["wakeline_ready"]) == (1, 0)
         assert seen["wakeline_append_failures_total full"] >= 1
+        [blocker] = running.ask("status")["blockers"]
+        assert blocker.startswith("The log is full")
 
 
 @story
@@ -229,3 +255,18 @@ async def test_the_log_counts_as_full_only_while_appends_are_refused():
     # Another process's claim has landed, so this one stands by and appends nothing more.
     await asyncio.sleep(10)
     assert registry.get_sample_value("wakeline_log_full") == 0
+
+
+@pytest.mark.real
+def test_status_says_that_the_log_is_full_until_it_has_room(tmp_path):
+    def blockers():
+        return " ".join(running.ask("status")["blockers"])
+
+    with NatsServer(tmp_path) as server, Services(tmp_path, server.url) as running:
+        scheduler = running.start("scheduler", "--max-log-size", "400")
+        until("a leader", lambda: "leads" in scheduler.output())
+        scheduler.restart()
+        until("the refusal", lambda: "no room" in scheduler.output())
+        assert blockers().startswith("The log is full")
+        running.start("scheduler", "--max-log-size", "1Mi", name="roomy")
+        until("room", lambda: "The log is full" not in blockers())

@@ -32,7 +32,8 @@ def command(where: LogOptions, output: Output = Format.TEXT) -> None:
                 )
             terms = state.writers.terms.current.values()
             await listener.wait_for(term.id for term in terms if not term.released)
-            return status_of(state, listener.terms), sections_of(state), damage
+            status = status_of(state, listener.terms, log_full=listener.log_full)
+            return status, sections_of(state), damage
 
     status, sections, damage = run(main())
     if output is Format.JSON:
