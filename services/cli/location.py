@@ -19,8 +19,8 @@ from wakeline.events.errors import InputError
 from wakeline.events.log.interface import Log
 from wakeline.events.log.opening import LogSettings, open_log
 from wakeline.events.log.rules import check_cluster
+from wakeline.services.cli.messages import announce
 from wakeline.services.cli.options import LogOptions
-from wakeline.services.cli.terminal import notice
 from wakeline.services.runtime.process import import_nats_without_websockets
 
 _PRIVATE = "private"
@@ -70,7 +70,7 @@ async def log_for_reading(
                 f"No log is known in {options.data_dir} for the cluster {options.cluster}. "
                 "Name one with --log or --data-dir, or make one with `wakeline demo`."
             )
-        notice("Reading the demo's log.")
+        announce("Reading the demo's log.")
         options = demo
     choice = options.log if options.log is not None else remembered(options) or ""
     async with AsyncExitStack() as stack:
@@ -106,7 +106,7 @@ async def log_for_writing(
         log = await _open(settings, writable=True)
         stack.push_async_callback(log.close)
         if options.log is None:
-            notice(f"The log is {_in_words(choice, settings)}.")
+            announce(f"The log is {_in_words(choice, settings)}.")
         else:
             file = settings.is_file
             choice = str(Path(choice).absolute()) if file else settings.shown_address

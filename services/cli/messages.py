@@ -5,15 +5,16 @@ from collections.abc import Callable
 
 import msgspec
 
+from wakeline.events.position import START, format_position
 from wakeline.services.cli.options import Format, ServiceOptions
-from wakeline.services.cli.terminal import printable
+from wakeline.services.cli.terminal import notice, printable
 from wakeline.services.reading.moments import format_time
 
 
 class _Formatter(logging.Formatter):
     def __init__(self, as_json: bool, position: Callable[[], str]) -> None:
         super().__init__()
-        self._as_json = as_json
+        self.as_json = as_json
         self._position = position
 
     def format(self, record: logging.LogRecord) -> str:
@@ -26,14 +27,25 @@ class _Formatter(logging.Formatter):
         }
         if record.exc_info:
             fields["traceback"] = self.formatException(record.exc_info)
-        if self._as_json:
+        if self.as_json:
             return msgspec.json.encode(fields).decode()
         line = "{time} {level:<7} @{position} {message}".format_map(fields)
         return f"{line}\n{fields['traceback']}" if record.exc_info else line
 
 
-def send_messages_to_stderr(options: ServiceOptions, position: Callable[[], str]) -> None:
+def send_messages_to_stderr(
+    options: ServiceOptions, position: Callable[[], str] = lambda: format_position(START)
+) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(options.message_format is Format.JSON, position))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("wakeline").setLevel(options.verbosity.upper())
+
+
+def announce(text: str) -> None:
+    """A notice from a service: shown at any verbosity, and as JSON if its messages are."""
+    for handler in logging.getLogger().handlers:
+        if isinstance(handler.formatter, _Formatter) and handler.formatter.as_json:
+            handler.handle(logging.LogRecord("cli", logging.INFO, "", 0, text, None, None))
+            return
+    notice(text)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from wakeline.events.errors import InputError
+from wakeline.services.cli.messages import announce
 from wakeline.services.cli.options import LogOptions, option
-from wakeline.services.cli.terminal import notice
 from wakeline.services.runtime.host import Companion
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def make_page(where: LogOptions, options: PageOptions, listen: str) -> "Page":
     from wakeline.services.ui.reader import Reader
 
     access = Access(parse_address(listen).host, options.token, options.allow_host.split(","))
-    return Page(Reader(where), access, _announce)
+    return Page(Reader(where), access, _tell_address)
 
 
 def page_beside_roles(
@@ -54,7 +54,7 @@ def page_beside_roles(
         page = make_page(where, options, DEFAULT_ADDRESS)
         return [], [lambda _host: _serve_where_free(page)]
     if not (options.token or "").strip() and not is_loopback(parse_address(listen).host):
-        notice(f"The page is off, because on {listen} it needs WAKELINE_TOKEN or --token.")
+        announce(f"The page is off, because on {listen} it needs WAKELINE_TOKEN or --token.")
         return [], []
     return [make_page(where, options, listen).add_routes], []
 
@@ -69,15 +69,15 @@ async def _serve_where_free(page: "Page") -> None:
                 await stack.enter_async_context(page.alone(address))
             except InputError as fault:
                 if address == usual:
-                    notice(f"Port {usual.port} is taken, so the page uses a free one.")
+                    announce(f"Port {usual.port} is taken, so the page uses a free one.")
                 else:
                     logger.warning("The page is off. %s", fault)
             else:
                 await asyncio.Event().wait()
 
 
-def _announce(address: "Address") -> None:
+def _tell_address(address: "Address") -> None:
     from wakeline.services.telemetry.listening import Address
 
     host = "localhost" if address.host in ("", "0.0.0.0", "::") else address.host
-    notice(f"The page is at http://{Address(host, address.port)}/")
+    announce(f"The page is at http://{Address(host, address.port)}/")

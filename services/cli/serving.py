@@ -12,7 +12,7 @@ import uvloop
 
 from wakeline.events.errors import InputError
 from wakeline.events.facts.quantities import parse_thousandths
-from wakeline.events.position import START, format_position
+from wakeline.events.position import format_position
 from wakeline.projections.scopes import Scope
 from wakeline.projections.snapshots import SqliteSnapshots
 from wakeline.services.cli.location import (
@@ -83,7 +83,7 @@ async def serve(
         from wakeline.services.telemetry.listening import listening, parse_address
 
         address = parse_address(service.listen)
-    send_messages_to_stderr(service, lambda: format_position(START))
+    send_messages_to_stderr(service)
     async with AsyncExitStack() as stack:
         log = await stack.enter_async_context(
             log_for_writing(

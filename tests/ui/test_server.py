@@ -158,6 +158,17 @@ async def test_beside_roles_a_taken_port_means_a_free_one(tmp_path, monkeypatch,
         await asyncio.wait([serving])
 
 
+def test_with_json_messages_the_address_is_json_too(tmp_path):
+    with Services(tmp_path, tmp_path / "log.db") as services:
+        scheduler = services.start("scheduler")
+        until("a log", lambda: "leads" in scheduler.output())
+        page = services.start("ui", "--listen=0", "--message-format=json", "--verbosity=warning")
+        until("the address", lambda: "The page is at" in page.output())
+        assert page.terminate() == 0
+        [message] = [json.loads(line)["message"] for line in page.output().splitlines()]
+        assert message.startswith("The page is at http://127.0.0.1:")
+
+
 def test_beside_roles_no_token_off_loopback_means_no_page(capsys):
     assert paging.page_beside_roles(LogOptions(), paging.PageOptions(), ":9090") == ([], [])
     assert "The page is off" in capsys.readouterr().err

@@ -4,10 +4,10 @@ import asyncio
 from typing import Annotated
 
 from wakeline.events.log.interface import LogDamaged
+from wakeline.services.cli.messages import announce
 from wakeline.services.cli.options import Format, LogLevel, LogOptions, ServiceOptions, option
 from wakeline.services.cli.paging import DEFAULT_ADDRESS, PageOptions, make_page
 from wakeline.services.cli.serving import on_stop_signal, run, serve
-from wakeline.services.cli.terminal import notice
 from wakeline.services.cli.tracing import trace_export
 
 
@@ -42,7 +42,7 @@ def command(
             stopped = asyncio.Event()
             on_stop_signal(stopped.set)
             async with page.alone(page.address):
-                notice(f"{damage.exceptions[0]} The page shows what can be read.")
+                announce(f"{damage.exceptions[0]} The page shows what can be read.")
                 await stopped.wait()
 
     run(main())

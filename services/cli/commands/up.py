@@ -1,5 +1,6 @@
 """`wakeline up`."""
 
+from wakeline.services.cli.messages import send_messages_to_stderr
 from wakeline.services.cli.options import (
     KubeOptions,
     LogOptions,
@@ -36,6 +37,7 @@ def command(
     from wakeline.services.runtime.leadership import Role
     from wakeline.services.scheduler.service import Scheduler
 
+    send_messages_to_stderr(service)
     routes, page = page_beside_roles(where, showing, service.listen)
     companions: list[Companion] = [retention(keeping, where), *trace_export(where), *page]
 
