@@ -97,6 +97,7 @@ def test_no_empty_dir_keeps_the_autoscaler_from_removing_its_node():
         ("passwords.create=false", "until you have made the Secret", "Your NATS"),
         ("log.address=nats://own:4222", "Your NATS needs the users", "until you have made"),
         ("wayOut.image=i", "scheduler is stopped", "wakeline why"),
+        ("recorder.only=true,ui.replicas=1", "port-forward service/wakeline-ui", "shim"),
         ("recorder.only=true", "exec statefulset/wakeline-recorder", "shim"),
     ],
 )
@@ -104,3 +105,55 @@ def test_the_notes_fit_what_was_installed(setting, said, unsaid):
     command = helm("install", "wakeline", CHART, "--dry-run=client", settings=[setting])
     notes = subprocess.check_output(command, text=True).partition("\nNOTES:\n")[2]
     assert said in notes and unsaid not in notes
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "log.replicas=0",
+        "cluster=a.b",
+        "image=",
+        "recorder.storage=x",
+        "models.memory=4GB",
+        "shim.replicas=-1",
+        "ui.replicas=two",
+        "recorder.only=no",
+        "schedulername=batch",
+        "log.maxsize=1Gi",
+        "shim.resources.limit.cpu=1",
+    ],
+)
+def test_nonsense_and_mistyped_keys_are_refused(setting):
+    said = refusal(setting)
+    assert "schema" in said and setting.partition("=")[0].split(".")[0] in said
+
+
+def test_the_schema_allows_other_ways_to_write_good_values(tmp_path):
+    values = {
+        "global": {"team": "a"},
+        "enabled": True,
+        "x-anchors": {},
+        "tolerations": None,
+        "log": {"replicas": "3", "maxSize": None},
+        "shim": {"replicas": "3", "resources": None, "env": {"WAKELINE_RATE_LIMIT": 50}},
+        "recorder": {"storage": 10**10},
+    }
+    (tmp_path / "values.json").write_text(json.dumps(values))
+    command = helm("template", "w", CHART, "-f", tmp_path / "values.json")
+    assert '{name: "WAKELINE_RATE_LIMIT", value: "50"}' in subprocess.check_output(
+        command, text=True
+    )
+
+
+def test_a_recorder_has_the_page_beside_it_if_asked():
+    assert ("Service", "wakeline-ui") not in rendered("recorder.only=true")
+    objects = rendered("recorder.only=true", "ui.replicas=2")
+    workload, service = (
+        objects["StatefulSet", "wakeline-recorder"],
+        objects["Service", "wakeline-ui"],
+    )
+    secret = objects["Secret", "wakeline-passwords"]
+    (_, recording), (arguments, env) = (launch(each, secret) for each in containers(workload))
+    assert env["WAKELINE_LOG"] == recording["WAKELINE_LOG"] and env["WAKELINE_TOKEN"]
+    assert arguments == ["ui", f"--listen=:{service['spec']['ports'][0]['targetPort']}"]
+    assert service["spec"]["selector"] == workload["spec"]["template"]["metadata"]["labels"]

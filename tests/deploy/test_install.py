@@ -269,9 +269,9 @@ def test_install_run_hand_over_to_kube_scheduler_and_uninstall(installed):
 
 
 def test_the_api_server_takes_the_recorder_only_mode(installed):
-    for manifest in rendered("recorder.only=true").values():
+    for manifest in rendered("recorder.only=true", "ui.replicas=1").values():
         path = installed.plane.collection_of(manifest)
         made = installed.plane.request(
             "POST", f"{path}?dryRun=All&fieldValidation=Strict", manifest
         )
-        assert made["metadata"]["name"] == "wakeline-recorder"
+        assert made["metadata"]["name"] == manifest["metadata"]["name"]

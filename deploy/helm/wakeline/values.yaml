@@ -29,6 +29,7 @@ gateway:
   env: {}
   resources: *resources
 # The web page. It also exports traces, if `env` has OTEL_EXPORTER_OTLP_ENDPOINT.
+# With recorder.only, any number above 0 runs one page, in the recorder's pod.
 ui:
   replicas: 0
   env: {}

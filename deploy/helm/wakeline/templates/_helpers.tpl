@@ -44,13 +44,14 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
+{{- /* It takes the name of the port. */ -}}
 {{- define "wakeline.probes" -}}
 livenessProbe:
-  httpGet: {path: /healthz, port: http}
+  httpGet: {path: /healthz, port: {{ . }}}
   timeoutSeconds: 5
   failureThreshold: 6
 readinessProbe:
-  httpGet: {path: /readyz, port: http}
+  httpGet: {path: /readyz, port: {{ . }}}
   timeoutSeconds: 5
   periodSeconds: 5
 {{- end }}

@@ -72,7 +72,7 @@ spec:
             {{- include "wakeline.logEnv" $it | nindent 12 }}
             {{- include "wakeline.env" $models.env | nindent 12 }}
           resources: {{ toJson .Values.controller.resources }}
-          {{- include "wakeline.probes" . | nindent 10 }}
+          {{- include "wakeline.probes" "http" | nindent 10 }}
           {{- include "wakeline.confined" . | nindent 10 }}
           volumeMounts:
             - {name: models, mountPath: /models}

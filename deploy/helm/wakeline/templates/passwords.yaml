@@ -1,4 +1,4 @@
-{{- if and .Values.passwords.create (not .Values.recorder.only) }}
+{{- if and .Values.passwords.create (or .Values.ui.replicas (not .Values.recorder.only)) }}
 {{- $last := (lookup "v1" "Secret" .Release.Namespace (printf "%s-passwords" .Release.Name)).data | default dict }}
 apiVersion: v1
 kind: Secret

@@ -52,7 +52,7 @@ spec:
             {{- end }}
             {{- include "wakeline.env" $own.env | nindent 12 }}
           resources: {{ toJson $own.resources }}
-          {{- include "wakeline.probes" . | nindent 10 }}
+          {{- include "wakeline.probes" "http" | nindent 10 }}
           {{- if $reads }}
           {{- include "wakeline.lingering" . | nindent 10 }}
           {{- end }}
