@@ -236,4 +236,7 @@ class Connection:
                 self._lose(self._refusal(text.partition("violation for ")[2]))
 
     def _refusal(self, action: str) -> str:
-        return f"NATS at {self.url} denies this user the permission for {action}. Grant it."
+        return (
+            f"NATS at {self.url} denies this user the permission for {action}. Grant it, or give "
+            "--nats-user a user that has it. In the Helm chart, `operator` may brake and reset."
+        )

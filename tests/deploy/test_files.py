@@ -1,9 +1,12 @@
 """What can be checked of deploy/ without a cluster or a container engine."""
 
 import json
+import os
 import re
 import runpy
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import typer
@@ -11,7 +14,9 @@ import yaml
 
 from support.chart import EVERYTHING, ROOT, containers, launch, rendered
 from support.child import Child
+from support.nats import NatsServer
 from support.programs import require_program, until
+from support.services import Services, ask, environment, run
 from wakeline.services.cli.main import build_app
 
 ALERTS = ROOT / "deploy/alerts.yaml"
@@ -45,7 +50,9 @@ def test_the_plain_manifests_and_the_charts_crds_are_current():
     assert not stale, "run scripts/render_deploy.py"
 
 
-@pytest.mark.parametrize("settings", [EVERYTHING, ["recorder.only=true", "recorder.watch={a.b}"]])
+@pytest.mark.parametrize(
+    "settings", [EVERYTHING, ["recorder.only=true", "recorder.watch={a.b}", "ui.replicas=1"]]
+)
 def test_each_container_gives_its_command_flags_and_variables_that_it_has(settings):
     objects, commands = rendered(*settings), typer.main.get_command(build_app()).commands
     secret = objects.get(("Secret", "wakeline-passwords"))
@@ -112,3 +119,39 @@ def test_the_compose_files_nats_starts_with_a_fixed_store_limit(tmp_path):
     with Child(command, tmp_path / "output", defaults) as server:
         until("NATS to start", lambda: server.check_running() or "is ready" in server.output())
     assert re.search(r"Max Storage: +18.00 GB", server.output())
+
+
+# It answers `get secret`, and runs what `exec` is given in the caller's environment.
+FAKE_KUBECTL = """#!/bin/sh
+case "$*" in *"get secret wakeline-passwords"*.data.operator*) printf OPERATOR; exit;; esac
+while [ "$1" != -- ]; do shift; done
+shift
+exec "$@"
+"""
+
+
+@pytest.mark.real
+def test_the_runbooks_function_brakes_and_resets_where_the_shims_user_may_not(tmp_path):
+    users = rendered()["ConfigMap", "wakeline-nats"]["data"]["users.conf"]
+    runbook = (ROOT / "docs/runbook.md").read_text()
+    script = re.search(r"```sh\n(as_operator.*?)```", runbook, re.S)[1]
+    (tmp_path / "kubectl").write_text(FAKE_KUBECTL)
+    (tmp_path / "kubectl").chmod(0o700)
+    path = f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+
+    def signed_in(user):
+        return {"WAKELINE_NATS_USER": user, "WAKELINE_NATS_PASSWORD": user.upper()}
+
+    with (
+        NatsServer(tmp_path, re.sub(r"\$(\w+)_PASSWORD", r"\1", users)) as server,
+        Services(tmp_path, server.url) as services,
+    ):
+        scheduler = services.start("scheduler", env=signed_in("scheduler"))
+        until("a leader", lambda: "leads" in scheduler.output())
+        pod = signed_in("shim") | {"WAKELINE_LOG": server.url, "WAKELINE_DATA_DIR": str(tmp_path)}
+        assert "`operator` may brake and reset" in run("brake", "all", env=pod).stderr
+        command = ["sh", "-ec", f"{script}as_operator reset"]
+        said = subprocess.check_output(command, env=environment(PATH=path, **pod), text=True)
+        assert "A new era starts" in said
+        brake = ask("status", env=pod)["brake"]
+        assert (brake["stops"], brake["reason"]) == ("evictions", "an incident")
