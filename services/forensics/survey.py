@@ -72,13 +72,17 @@ async def survey(kube: Kube, discover: Discover, watched: Iterable[str]) -> Surv
     found, read_pod = Survey(), PodReader("")
 
     def take_pod(raw: Raw) -> None:
-        pod, _ = read_to_fit(read_pod, raw)
+        pod, problem = read_to_fit(read_pod, raw)
+        if problem:
+            found.unchecked.append(f"Pod {pod.name}: {problem}, so it is audited cut down")
         found.pods[pod.uid] = pod
         if _note_owner(found, raw).deletion_timestamp:
             _take(found, PODS, raw)
 
     def take_node(raw: Raw) -> None:
-        node, _ = read_to_fit(read_node, raw)
+        node, problem = read_to_fit(read_node, raw)
+        if problem:
+            found.unchecked.append(f"Node {node.name}: {problem}, so it is audited cut down")
         found.nodes[node.uid] = node
         if _note_owner(found, raw).deletion_timestamp:
             _take(found, NODES, raw)

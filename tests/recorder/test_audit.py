@@ -171,6 +171,7 @@ def test_an_unreadable_pod_is_named_and_the_rest_is_audited(cluster):
     cluster.run("work", None, on="removed")
     assert cluster.audit() == [("orphan", "work")]
     assert [each.partition(":")[0] for each in cluster.unchecked] == ["Pod odd"]
+    assert cluster.unchecked[0].endswith("audited cut down")
 
 
 @pytest.mark.parametrize(
