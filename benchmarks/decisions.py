@@ -13,8 +13,8 @@ from harness import node, pod, save, spread
 
 from support.scene import Scene, fact_of
 from support.transcript import application_declared
-from wakeline.services.runtime.process import tune_process
-from wakeline.services.scheduler.planner import Planner
+from wakeline.services.common.runtime.process import tune_process
+from wakeline.services.common.scheduling.planner import Planner
 
 APPLICATION = "default/all"
 WORKLOADS = {name: SHAPES[name] for name in ("plain", "anti-affinity", "spread")}

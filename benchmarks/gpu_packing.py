@@ -11,7 +11,7 @@ from binds import GPU, alibaba
 from harness import BindTimes, ControlPlane, KubeScheduler, create, save
 
 from support.scene import Scene, fact_of
-from wakeline.services.scheduler.fit.fitter import PACK, SPREAD, Choice, Fitter
+from wakeline.services.common.scheduling.fit.fitter import PACK, SPREAD, Choice, Fitter
 
 
 def placed_by_wakeline(nodes, pods, policy):

@@ -23,10 +23,10 @@ from support.nats import NatsServer
 from support.objects import node, pod
 from support.programs import shared_path, until
 from support.services import Services
-from wakeline.services.kube.client import Client
-from wakeline.services.kube.interface import NODES, PODS
-from wakeline.services.kube.kubeconfig import find_access
-from wakeline.services.kube.reading.common import read_identity
+from wakeline.services.common.kube.client import Client
+from wakeline.services.common.kube.interface import NODES, PODS
+from wakeline.services.common.kube.kubeconfig import find_access
+from wakeline.services.common.kube.reading.common import read_identity
 from wakeline.services.shim.binder import CONCURRENT_BINDS
 
 __all__ = ["ControlPlane", "NatsServer", "node", "pod", "shared_path", "until"]

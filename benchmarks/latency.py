@@ -24,10 +24,10 @@ from harness import (
     spread,
 )
 
-from wakeline.services.kube.client import Client
-from wakeline.services.kube.interface import PODS
-from wakeline.services.kube.kubeconfig import find_access
-from wakeline.services.kube.reading.common import read_identity
+from wakeline.services.common.kube.client import Client
+from wakeline.services.common.kube.interface import PODS
+from wakeline.services.common.kube.kubeconfig import find_access
+from wakeline.services.common.kube.reading.common import read_identity
 
 WARM_UP_PODS = 100
 

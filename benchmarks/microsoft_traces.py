@@ -35,11 +35,11 @@ from wakeline.events.types.evictions import EvictionOrdered
 from wakeline.events.types.lifecycle import TermClaimed
 from wakeline.events.types.queues import QueueFileAccepted
 from wakeline.projections.fold import Fold
-from wakeline.services.kube.mirrors import PodMirror
-from wakeline.services.kube.reading.nodes import read_node
-from wakeline.services.kube.reading.pods import PodReader
-from wakeline.services.queue_file.reading import read_queue_file
-from wakeline.services.scheduler.planner import Planner
+from wakeline.services.common.formats.queue_file.reading import read_queue_file
+from wakeline.services.common.kube.mirrors import PodMirror
+from wakeline.services.common.kube.reading.nodes import read_node
+from wakeline.services.common.kube.reading.pods import PodReader
+from wakeline.services.common.scheduling.planner import Planner
 from wakeline.services.simulation import objects
 
 NODES, GPUS_PER_NODE = 24, 8

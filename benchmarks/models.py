@@ -29,10 +29,10 @@ from wakeline.events.facts.models import Server, agent_of
 from wakeline.events.log.opening import LogSettings, open_log
 from wakeline.projections.readiness import readiness
 from wakeline.services.agent.service import Agent
+from wakeline.services.common.runtime.clock import Clock
+from wakeline.services.common.runtime.follower import Follower
+from wakeline.services.common.runtime.host import Host
 from wakeline.services.controller.models.status import condition_in
-from wakeline.services.runtime.clock import Clock
-from wakeline.services.runtime.follower import Follower
-from wakeline.services.runtime.host import Host
 from wakeline.services.simulation.model_server import SimulatedModelServer
 from wakeline.services.simulation.serving import model
 

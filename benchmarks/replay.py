@@ -28,8 +28,8 @@ from wakeline.events.record import encode_event, encode_record
 from wakeline.events.types import cluster
 from wakeline.events.types.lifecycle import TermClaimed
 from wakeline.events.types.placements import PodPlaced
-from wakeline.services.reading.replay import replay
-from wakeline.services.runtime.process import tune_process
+from wakeline.services.common.runtime.process import tune_process
+from wakeline.services.common.runtime.replay import replay
 
 NODES = 1000
 PER_RECORD = 256

@@ -21,8 +21,8 @@ from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.log.interface import Entry
 from wakeline.events.types.cluster import PodObserved, PodRemoved
 from wakeline.projections.snapshots import open_snapshot, take_snapshot, take_snapshot_in_steps
-from wakeline.services.runtime.process import tune_process
-from wakeline.services.scheduler.planner import Planner
+from wakeline.services.common.runtime.process import tune_process
+from wakeline.services.common.scheduling.planner import Planner
 
 # Nodes, pods, and pods that came and went before.
 BASE = (500, 15_000, 15_000)

@@ -21,11 +21,11 @@ from harness import ControlPlane, Wakeline, create, node, save, spread, until
 from support.real_workers import PODS as PODS_PATH
 from support.real_workers import SETS, install_crds
 from support.workers import conditions_of, group, worker_set
+from wakeline.services.common.kube.client import Client
+from wakeline.services.common.kube.interface import PODS, WORKER_SETS
+from wakeline.services.common.kube.kubeconfig import find_access
+from wakeline.services.common.kube.reading.common import read_identity
 from wakeline.services.controller.workers.calls import CALLS_AT_ONCE
-from wakeline.services.kube.client import Client
-from wakeline.services.kube.interface import PODS, WORKER_SETS
-from wakeline.services.kube.kubeconfig import find_access
-from wakeline.services.kube.reading.common import read_identity
 
 TARGET_RATIO = 1.5
 RUNNING = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}

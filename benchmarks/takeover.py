@@ -12,9 +12,9 @@ from contextlib import AsyncExitStack
 from harness import ControlPlane, Wakeline, create, node, pod, save, spread, until
 
 from wakeline.events.log.opening import LogSettings, open_log
-from wakeline.services.runtime.clock import Clock
-from wakeline.services.runtime.eras import start_era
-from wakeline.services.runtime.follower import Follower
+from wakeline.services.common.runtime.clock import Clock
+from wakeline.services.common.runtime.eras import start_era
+from wakeline.services.common.runtime.follower import Follower
 
 ROLES = ("controller", "shim", "scheduler")
 FAULTS = {"kill -9": ("kill", "start"), "SIGSTOP": ("pause", "resume")}

@@ -17,10 +17,10 @@ from wakeline.events.record import encode_event, encode_record
 from wakeline.events.types.lifecycle import TermClaimed
 from wakeline.projections.fold import Fold
 from wakeline.projections.traces.tracer import Tracer
-from wakeline.services.runtime.clock import Clock
-from wakeline.services.runtime.host import Host
-from wakeline.services.runtime.process import tune_process
-from wakeline.services.telemetry.gauges import Gauges
+from wakeline.services.common.runtime.clock import Clock
+from wakeline.services.common.runtime.host import Host
+from wakeline.services.common.runtime.process import tune_process
+from wakeline.services.common.telemetry.gauges import Gauges
 
 
 def entries_for(waves):

@@ -28,9 +28,9 @@ from wakeline.events.types.cluster import (
 )
 from wakeline.events.types.lifecycle import SyncCompleted, SyncStarted
 from wakeline.events.types.queues import QueueFileAccepted
-from wakeline.services.queue_file.reading import read_queue_file
-from wakeline.services.runtime.clock import Clock
-from wakeline.services.runtime.host import Host
+from wakeline.services.common.formats.queue_file.reading import read_queue_file
+from wakeline.services.common.runtime.clock import Clock
+from wakeline.services.common.runtime.host import Host
 from wakeline.services.scheduler.service import Scheduler
 
 ROOM = {"cpu": 32_000, "memory": 128 << 30, "pods": 110}

@@ -23,7 +23,7 @@ def render(helm, *settings):
 def generated(helm):
     files = {
         CHART / "crds" / source.name: source.read_text()
-        for source in (ROOT / "services/crds").glob("*.yaml")
+        for source in (ROOT / "services/common/formats/crds").glob("*.yaml")
     }
     return files | {
         ROOT / "deploy/manifests/wakeline.yaml": render(helm, "passwords.create=false"),

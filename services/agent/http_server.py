@@ -8,7 +8,6 @@ import msgspec
 from msgspec import Struct
 
 from wakeline.events.errors import InputError
-from wakeline.services.addresses import is_http_address
 from wakeline.services.agent.ports import (
     INDEX_TIMEOUT_S,
     LOAD_TIMEOUT_S,
@@ -16,6 +15,7 @@ from wakeline.services.agent.ports import (
     LoadError,
     ServerDown,
 )
+from wakeline.services.common.runtime.addresses import is_http_address
 
 _UNLOAD_TIMEOUT_S = 60
 # Enough for an index of some 50,000 models.

@@ -25,7 +25,7 @@ from wakeline.services.agent.ports import (
     Store,
     loggable,
 )
-from wakeline.services.runtime.sync import Feed, Mirror, Sightings
+from wakeline.services.common.runtime.sync import Feed, Mirror, Sightings
 
 Holding = Server | Replica
 

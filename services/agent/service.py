@@ -10,9 +10,9 @@ from wakeline.events.facts.models import Server, agent_of
 from wakeline.projections.models import Slot
 from wakeline.services.agent.inventory import Inventory, InventoryMirror, Job
 from wakeline.services.agent.ports import LoadError, ModelServer, ServerDown, Store, loggable
-from wakeline.services.runtime.backoff import Complaint
-from wakeline.services.runtime.sync import Kind, synchronize
-from wakeline.services.runtime.writer import Writer
+from wakeline.services.common.runtime.backoff import Complaint
+from wakeline.services.common.runtime.sync import Kind, synchronize
+from wakeline.services.common.runtime.writer import Writer
 
 logger = logging.getLogger(__name__)
 

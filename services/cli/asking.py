@@ -1,20 +1,20 @@
 """What the commands that question the past share: their options, and the indexed log."""
 
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import Annotated, TypeVar
 
 import typer
 
 from wakeline.events.log.interface import LogDamaged
-from wakeline.events.position import LAST_INDEX
-from wakeline.services.cli.location import log_for_reading
-from wakeline.services.cli.options import LogOptions
-from wakeline.services.cli.serving import run
-from wakeline.services.cli.terminal import notice, progress
-from wakeline.services.forensics.indexed import IndexedLog, open_indexed
-from wakeline.services.reading.moments import Moment, parse_moment
-from wakeline.services.runtime.clock import Clock
+from wakeline.services.cli.process import run
+from wakeline.services.common.query.indexed import IndexedLog, open_indexed
+from wakeline.services.common.runtime.location import (
+    LogOptions,
+    index_dir_if_large,
+    log_for_reading,
+)
+from wakeline.services.common.runtime.moments import Moment
+from wakeline.services.common.runtime.terminal import notice, progress
 
 T = TypeVar("T")
 MOMENT_HELP = "A position (412.3), a time (14:05, 2026-03-01T14:05:00Z) or an age ('10m ago')."
@@ -24,22 +24,12 @@ ThingName = Annotated[
 ]
 # So that `pod web-0` works as well as `pod/web-0`.
 SecondWord = Annotated[str | None, typer.Argument(hidden=True, metavar="NAME")]
-# A smaller log is indexed in a moment, so nothing is left on the disk for it.
-_WORTH_KEEPING_BYTES = 1 << 20
 # A quiet cluster logs nothing, so a time after the last record is no error.
 _WELL_PAST_MS = 60_000
 
 
-def moment_from(text: str | None, bare_index: int = LAST_INDEX) -> Moment | None:
-    return None if text is None else parse_moment(text, Clock().now_ms(), bare_index=bare_index)
-
-
 def joined(thing: str, second_word: str | None) -> str:
     return thing if second_word is None else f"{thing}/{second_word}"
-
-
-def index_dir(where: LogOptions) -> Path:
-    return where.data_dir / "indexes"
 
 
 def ask(
@@ -53,8 +43,7 @@ def ask(
 
     async def main() -> tuple[T, str, bool]:
         async with log_for_reading(where) as log:
-            large = (await log.bounds()).stored_bytes >= _WORTH_KEEPING_BYTES
-            directory = index_dir(where) if large else None
+            directory = await index_dir_if_large(where, log)
             with progress("Indexing records") as update:
                 async with open_indexed(log, directory, update) as indexed:
                     if indexed.damage and not indexed.last:

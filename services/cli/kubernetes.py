@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from wakeline.events import facts, features
 from wakeline.services.cli.options import KubeOptions
-from wakeline.services.kube import reading
-from wakeline.services.kube.client import Client
-from wakeline.services.kube.kubeconfig import find_access
+from wakeline.services.common.kube import reading
+from wakeline.services.common.kube.client import Client
+from wakeline.services.common.kube.kubeconfig import find_access
 
 if TYPE_CHECKING:
     from wakeline.services.shim.service import Shim
@@ -26,7 +26,7 @@ async def kubernetes(options: KubeOptions) -> AsyncIterator[Client]:
 
 
 def make_shim(kube: Client, scheduler_name: str, node_selector: str) -> "Shim":
-    from wakeline.services.kube.reading.label_query import parse_label_query
+    from wakeline.services.common.kube.reading.label_query import parse_label_query
     from wakeline.services.shim.service import Shim
 
     # A cursor is good only for the same cluster, read by the same code.

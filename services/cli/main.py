@@ -14,8 +14,9 @@ import typer
 
 from wakeline.events.errors import InputError, WakelineError
 from wakeline.services.cli import commands
-from wakeline.services.cli.terminal import printable
-from wakeline.services.runtime.process import tune_process
+from wakeline.services.cli.options import as_option
+from wakeline.services.common.runtime.process import tune_process
+from wakeline.services.common.runtime.terminal import printable
 
 _SUMMARY = "An event-sourced scheduler and state synchronizer for batch and ML work on Kubernetes."
 _PANELS = {
@@ -88,7 +89,7 @@ def _with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
         group = parameter.annotation
         if isinstance(group, type) and dataclasses.is_dataclass(group):
             groups[parameter.name] = group
-            shared += inspect.signature(group).parameters.values()
+            shared += map(as_option, inspect.signature(group).parameters.values())
         else:
             own.append(parameter)
     flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own + shared]

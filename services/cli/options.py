@@ -2,16 +2,27 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from inspect import Parameter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
+
+from wakeline.services.common.runtime.location import Flag
 
 
 def option(flag: str, help: str, panel: str | None = None, **more: Any) -> Any:
     """An option that can also be set by its `WAKELINE_` variable."""
     variable = "WAKELINE_" + flag.removeprefix("--").replace("-", "_").upper()
     return typer.Option(flag, help=help, envvar=variable, rich_help_panel=panel, **more)
+
+
+def as_option(field: Parameter) -> Parameter:
+    kind, flag = get_args(field.annotation)
+    if not isinstance(flag, Flag):
+        return field
+    name = "--" + field.name.replace("_", "-")
+    return field.replace(annotation=Annotated[kind, option(name, *flag)])
 
 
 class Format(StrEnum):
@@ -32,50 +43,7 @@ NodeSelector = Annotated[
 PrometheusUrl = Annotated[
     str | None, option("--prometheus-url", "Where autoscalers send their PromQL queries.")
 ]
-DataDir = Annotated[
-    Path, option("--data-dir", "Where snapshots, locks and a local log are kept.", "The log")
-]
-DEFAULT_DATA_DIR = Path(".wakeline")
-_SIGN_IN = "Signing in to NATS"
 _KUBERNETES = "Kubernetes"
-
-
-@dataclass(frozen=True)
-class LogOptions:
-    log: Annotated[
-        str | None,
-        option(
-            "--log",
-            "A file, or nats:// or tls:// addresses with commas between them. "
-            "By default, the log that the data directory remembers.",
-            "The log",
-        ),
-    ] = None
-    data_dir: DataDir = DEFAULT_DATA_DIR
-    cluster: Annotated[
-        str, option("--cluster", "Which cluster's log, where there are several.", "The log")
-    ] = "default"
-    nats_user: Annotated[str | None, option("--nats-user", "A user name.", _SIGN_IN)] = None
-    nats_password: Annotated[
-        str | None, option("--nats-password", "Its password. Prefer the variable.", _SIGN_IN)
-    ] = None
-    nats_token: Annotated[
-        str | None, option("--nats-token", "A token. Prefer the variable.", _SIGN_IN)
-    ] = None
-    nats_credentials: Annotated[
-        Path | None, option("--nats-credentials", "A .creds file.", _SIGN_IN)
-    ] = None
-    nats_ca: Annotated[Path | None, option("--nats-ca", "The CA to trust.", _SIGN_IN)] = None
-    nats_cert: Annotated[Path | None, option("--nats-cert", "A client certificate.", _SIGN_IN)] = (
-        None
-    )
-    nats_key: Annotated[Path | None, option("--nats-key", "Its private key.", _SIGN_IN)] = None
-    nats_tls_first: Annotated[
-        bool, option("--nats-tls-first", "Start TLS before the server's greeting.", _SIGN_IN)
-    ] = False
-    nats_domain: Annotated[
-        str | None, option("--nats-domain", "The JetStream domain that keeps the log.", "The log")
-    ] = None
 
 
 @dataclass(frozen=True)

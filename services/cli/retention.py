@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Annotated
 
 from wakeline.events.errors import InputError
-from wakeline.services.cli.options import LogOptions, option
-from wakeline.services.cli.serving import parse_size
-from wakeline.services.reading.moments import parse_duration_s
-from wakeline.services.runtime.retention import Retention
+from wakeline.services.cli.options import option
+from wakeline.services.cli.process import parse_size
+from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.common.runtime.moments import parse_duration_s
+from wakeline.services.common.runtime.retention import Retention
 
 _PANEL = "Retention"
 

@@ -5,22 +5,21 @@ from collections.abc import Sequence
 
 from wakeline.events.errors import InputError
 from wakeline.events.position import format_position
+from wakeline.events.words import counted
 from wakeline.projections.state import State
-from wakeline.services.cli.asking import moment_from
-from wakeline.services.cli.location import log_for_reading
-from wakeline.services.cli.options import Format, LogOptions
-from wakeline.services.cli.reports import state_report
-from wakeline.services.cli.serving import run
-from wakeline.services.cli.terminal import notice, print_json, print_table, progress, say
-from wakeline.services.forensics.status import is_recording
-from wakeline.services.forensics.words import counted
-from wakeline.services.manifests.scene import Scene
-from wakeline.services.reading.moments import format_time
-from wakeline.services.reading.replay import replay
-from wakeline.services.rewind.additions import facts_of
-from wakeline.services.rewind.branch import HORIZON_MS
-from wakeline.services.rewind.comparison import Comparison, Fate, compare
-from wakeline.services.rewind.sequel import Sequel, read_sequel
+from wakeline.services.cli.options import Format
+from wakeline.services.cli.process import run
+from wakeline.services.cli.render.reports import state_report
+from wakeline.services.common.formats.manifests.scene import Scene
+from wakeline.services.common.query.status import is_recording
+from wakeline.services.common.runtime.location import LogOptions, log_for_reading
+from wakeline.services.common.runtime.moments import format_time, moment_from
+from wakeline.services.common.runtime.replay import replay
+from wakeline.services.common.runtime.terminal import notice, print_json, print_table, progress, say
+from wakeline.services.simulation.rewind.additions import facts_of
+from wakeline.services.simulation.rewind.branch import HORIZON_MS
+from wakeline.services.simulation.rewind.comparison import Comparison, Fate, compare
+from wakeline.services.simulation.rewind.sequel import Sequel, read_sequel
 
 
 def simulate_from(

@@ -4,11 +4,11 @@ from collections import Counter
 from typing import Any
 
 from wakeline.events.facts.quantities import format_amount
-from wakeline.services.cli.queue_report import queue_report
-from wakeline.services.cli.reports import state_report
-from wakeline.services.cli.terminal import print_table, say
-from wakeline.services.forensics.words import counted
-from wakeline.services.reading.views import NodeView, PodView, view_state
+from wakeline.events.words import counted
+from wakeline.services.cli.render.reports import state_report
+from wakeline.services.common.query.queue_report import queue_report
+from wakeline.services.common.query.views import NodeView, PodView, view_state
+from wakeline.services.common.runtime.terminal import print_table, say
 from wakeline.services.simulation.what_if import Outcome
 
 

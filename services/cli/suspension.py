@@ -9,9 +9,7 @@ import typer
 from wakeline.events.errors import InputError, WakelineError
 from wakeline.events.facts.workers import WHOLE_SET
 from wakeline.services.cli.options import KubeOptions
-from wakeline.services.cli.terminal import notice, say
-from wakeline.services.controller.workers.status import condition_of, parts_of, phases_in
-from wakeline.services.kube.interface import (
+from wakeline.services.common.kube.interface import (
     WORKER_SETS,
     Conflict,
     Json,
@@ -20,6 +18,8 @@ from wakeline.services.kube.interface import (
     Throttled,
     Unavailable,
 )
+from wakeline.services.common.runtime.terminal import notice, say
+from wakeline.services.controller.workers.status import condition_of, parts_of, phases_in
 
 _KINDS = ("workerset", "workersets", "workerset.wakeline.dev", "workersets.wakeline.dev")
 _MOST_TRIES = 20
@@ -44,7 +44,7 @@ class Target:
 
 async def change_suspension(target: Target, access: KubeOptions, *, suspend: bool) -> None:
     from wakeline.services.cli.kubernetes import kubernetes
-    from wakeline.services.kube.kubeconfig import find_access
+    from wakeline.services.common.kube.kubeconfig import find_access
 
     kind, _, name = target.thing.partition("/")
     if kind.lower() not in _KINDS or not name or "/" in name:

@@ -2,9 +2,9 @@
 
 import os
 
-from wakeline.services.cli.options import LogOptions
-from wakeline.services.runtime.host import Companion
-from wakeline.services.telemetry.settings import export_settings, origin_of
+from wakeline.services.common.runtime.host import Companion
+from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.common.telemetry.settings import export_settings, origin_of
 
 
 def trace_export(where: LogOptions) -> list[Companion]:
@@ -12,7 +12,7 @@ def trace_export(where: LogOptions) -> list[Companion]:
     settings = export_settings(os.environ)
     if settings is None:
         return []
-    from wakeline.services.telemetry.live import LiveTraces
-    from wakeline.services.telemetry.otlp import Sender
+    from wakeline.services.common.telemetry.live import LiveTraces
+    from wakeline.services.common.telemetry.otlp import Sender
 
     return [LiveTraces(lambda log: Sender(settings, origin_of(log, where.cluster)), settings)]

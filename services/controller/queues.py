@@ -21,9 +21,9 @@ from wakeline.events.types.queues import (
 from wakeline.projections.remnant import Remnant
 from wakeline.projections.state import State
 from wakeline.projections.writers import QUEUES
-from wakeline.services.kube.feed import KubeFeed
-from wakeline.services.kube.interface import CONFIG_MAPS, Json, Kube, Scope
-from wakeline.services.runtime.sync import Kind, Mirror, Sightings
+from wakeline.services.common.kube.feed import KubeFeed
+from wakeline.services.common.kube.interface import CONFIG_MAPS, Json, Kube, Scope
+from wakeline.services.common.runtime.sync import Kind, Mirror, Sightings
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def queue_config_map(text: str) -> Json:
 
 def _read(raw: Raw) -> _Version:
     # Most clusters have no file, and need not pay for importing the reader.
-    from wakeline.services.queue_file.reading import read_queue_file
+    from wakeline.services.common.formats.queue_file.reading import read_queue_file
 
     text = (msgspec.json.decode(raw, type=_ConfigMap).data or {}).get(_KEY)
     if text is None:

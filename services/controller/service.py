@@ -4,6 +4,9 @@ import asyncio
 from contextlib import aclosing
 
 from wakeline.events.base import CONTROLLER
+from wakeline.services.common.kube.interface import Kube
+from wakeline.services.common.runtime.sync import Kind, synchronize
+from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.controller.models.service import Serving
 from wakeline.services.controller.queues import ping_queue_file, queue_kinds
 from wakeline.services.controller.workers.autoscaling.autoscaler import Autoscaling
@@ -14,9 +17,6 @@ from wakeline.services.controller.workers.autoscaling.metrics import (
 from wakeline.services.controller.workers.context import Context
 from wakeline.services.controller.workers.feed import WorkerSetFeed, WorkerSetMirror
 from wakeline.services.controller.workers.fleet import Fleet
-from wakeline.services.kube.interface import Kube
-from wakeline.services.runtime.sync import Kind, synchronize
-from wakeline.services.runtime.writer import Writer
 
 
 class Controller:

@@ -11,6 +11,8 @@ from prometheus_client import Histogram
 from yarl import URL
 
 from wakeline.events.facts.quantities import format_amount
+from wakeline.services.common.telemetry.listening import Address
+from wakeline.services.common.telemetry.listening import listening as serving_on
 from wakeline.services.gateway.bodies import PIECE_BYTES, TooLarge, paced, pieces, read_body
 from wakeline.services.gateway.budget import CLIENTS, Hold
 from wakeline.services.gateway.calls import (
@@ -24,8 +26,6 @@ from wakeline.services.gateway.calls import (
     forget_frames,
 )
 from wakeline.services.gateway.service import Gateway
-from wakeline.services.telemetry.listening import Address
-from wakeline.services.telemetry.listening import listening as serving_on
 
 MODEL_HEADER = "Wakeline-Model"
 DEFAULT_RESPONSE_BYTES = 64 * 2**20

@@ -10,7 +10,7 @@ from wakeline.events.base import CONTROLLER
 from wakeline.events.facts.models import Declared, Experiment, Model
 from wakeline.projections.models import Models
 from wakeline.projections.state import State
-from wakeline.services.runtime.follower import Follower
+from wakeline.services.common.runtime.follower import Follower
 
 # How long the routes of an earlier log or era outlast the controller's sync in the new one.
 _KEEP_EARLIER_S = 600

@@ -7,12 +7,12 @@ from collections import Counter
 from functools import partial
 
 from wakeline.events.facts.models import Declared, Experiment, Model, Pipeline
+from wakeline.services.common.runtime.follower import Follower
 from wakeline.services.gateway.balancer import Balancer, not_serving
 from wakeline.services.gateway.budget import DEFAULT_IN_FLIGHT_BYTES, MIRRORS, Budget
 from wakeline.services.gateway.calls import Answer, Rejected, Request, Send
 from wakeline.services.gateway.pipelines import run_pipeline
 from wakeline.services.gateway.routes import Routes
-from wakeline.services.runtime.follower import Follower
 
 MOST_MIRRORED = 64
 _SUFFIXES = (Pipeline.kind, Experiment.kind)

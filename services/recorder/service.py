@@ -15,9 +15,9 @@ from wakeline.events.types.watched import (
     ObjectRemoved,
 )
 from wakeline.projections.state import State
-from wakeline.services.kube.discovery import full_name
-from wakeline.services.kube.feed import KubeFeed
-from wakeline.services.kube.interface import (
+from wakeline.services.common.kube.discovery import full_name
+from wakeline.services.common.kube.feed import KubeFeed
+from wakeline.services.common.kube.interface import (
     EVENTS,
     NODES,
     NOTHING,
@@ -29,14 +29,18 @@ from wakeline.services.kube.interface import (
     Resource,
     Scope,
 )
-from wakeline.services.kube.mirrors import NodeMirror, PodMirror
-from wakeline.services.kube.placement_kinds import placement_kinds
-from wakeline.services.kube.reading.nodes import read_node
-from wakeline.services.kube.reading.pods import PodReader
-from wakeline.services.kube.reading.watched import is_about_placement, read_notice, read_watched
-from wakeline.services.runtime.backoff import Backoff, Complaint
-from wakeline.services.runtime.sync import Kind, Mirror, TableMirror, synchronize
-from wakeline.services.runtime.writer import Writer
+from wakeline.services.common.kube.mirrors import NodeMirror, PodMirror
+from wakeline.services.common.kube.placement_kinds import placement_kinds
+from wakeline.services.common.kube.reading.nodes import read_node
+from wakeline.services.common.kube.reading.pods import PodReader
+from wakeline.services.common.kube.reading.watched import (
+    is_about_placement,
+    read_notice,
+    read_watched,
+)
+from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.sync import Kind, Mirror, TableMirror, synchronize
+from wakeline.services.common.runtime.writer import Writer
 
 logger = logging.getLogger(__name__)
 _FORBIDDEN = 403

@@ -6,11 +6,11 @@ from contextlib import closing
 from wakeline.events.base import CONTROLLER, SCHEDULER, SHIM
 from wakeline.events.position import Position
 from wakeline.projections.writers import NEW_TERM, QUEUES
-from wakeline.services.runtime.writer import Writer
-from wakeline.services.scheduler.handover import Handover
-from wakeline.services.scheduler.models.service import place_models
-from wakeline.services.scheduler.planner import Planner
-from wakeline.services.scheduler.unsynced import Unsynced
+from wakeline.services.common.runtime.writer import Writer
+from wakeline.services.common.scheduling.handover import Handover
+from wakeline.services.common.scheduling.planner import Planner
+from wakeline.services.common.scheduling.unsynced import Unsynced
+from wakeline.services.scheduler.models import place_models
 
 # Kinds complete their first sync at different times, and that must not decide who goes first.
 _FIRST_SYNC_PATIENCE_S = 3

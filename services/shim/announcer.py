@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
-from wakeline.services.kube.fair_slots import FairSlots
-from wakeline.services.kube.interface import (
+from wakeline.services.common.kube.fair_slots import FairSlots
+from wakeline.services.common.kube.interface import (
     PODS,
     Conflict,
     Json,
@@ -18,9 +18,9 @@ from wakeline.services.kube.interface import (
     NotFound,
     Refused,
 )
-from wakeline.services.kube.notices import post_notice, timestamp
-from wakeline.services.runtime.backoff import Backoff, Complaint
-from wakeline.services.runtime.writer import Writer
+from wakeline.services.common.kube.notices import post_notice, timestamp
+from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.shim.nominations import Nominations
 from wakeline.services.shim.unbound import Unbound, UnboundPods
 

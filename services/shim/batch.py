@@ -8,15 +8,15 @@ from wakeline.events.facts.gangs import PodGroup
 from wakeline.events.types.evictions import BudgetObserved, BudgetRemoved
 from wakeline.events.types.gangs import PodGroupObserved, PodGroupRemoved
 from wakeline.projections.state import State
-from wakeline.services.kube.feed import KubeFeed
-from wakeline.services.kube.interface import Kube
-from wakeline.services.kube.reading.batch import (
+from wakeline.services.common.kube.feed import KubeFeed
+from wakeline.services.common.kube.interface import Kube
+from wakeline.services.common.kube.reading.batch import (
     DISRUPTION_BUDGETS,
     POD_GROUPS,
     read_budget,
     read_pod_group,
 )
-from wakeline.services.runtime.sync import Kind, TableMirror
+from wakeline.services.common.runtime.sync import Kind, TableMirror
 
 
 def batch_kinds(kube: Kube, state: State) -> list[Kind[Any]]:

@@ -10,8 +10,8 @@ from wakeline.events.facts.pods import Pod
 from wakeline.events.position import Position, causes, format_position
 from wakeline.events.types.placements import PlacementRevoked
 from wakeline.projections.pods import PodState
-from wakeline.services.kube.fair_slots import FairSlots
-from wakeline.services.kube.interface import (
+from wakeline.services.common.kube.fair_slots import FairSlots
+from wakeline.services.common.kube.interface import (
     Conflict,
     Kube,
     KubeError,
@@ -21,8 +21,8 @@ from wakeline.services.kube.interface import (
     Unavailable,
     WebhookFailed,
 )
-from wakeline.services.runtime.backoff import Backoff, Complaint
-from wakeline.services.runtime.writer import Writer
+from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.shim.objections import clash_with_doubts, objection, subject_to_other_pods
 from wakeline.services.shim.settler import Unsettled
 from wakeline.services.shim.unbound import UnboundPods

@@ -15,8 +15,8 @@ from wakeline.events.facts.evictions import GANG_INCOMPLETE, GANG_TIMED_OUT, Vic
 from wakeline.events.position import Position, causes, format_position
 from wakeline.events.types.evictions import EvictionRefused
 from wakeline.projections.evictions import Order
-from wakeline.services.kube.failures import DISRUPTION_BUDGET
-from wakeline.services.kube.interface import (
+from wakeline.services.common.kube.failures import DISRUPTION_BUDGET
+from wakeline.services.common.kube.interface import (
     PODS,
     Conflict,
     Kube,
@@ -25,9 +25,9 @@ from wakeline.services.kube.interface import (
     Refused,
     WebhookFailed,
 )
-from wakeline.services.kube.notices import post_notice
-from wakeline.services.runtime.backoff import Backoff, Complaint
-from wakeline.services.runtime.writer import Writer
+from wakeline.services.common.kube.notices import post_notice
+from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.writer import Writer
 
 logger = logging.getLogger(__name__)
 

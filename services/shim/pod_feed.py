@@ -8,11 +8,18 @@ from contextlib import aclosing
 from msgspec import Raw
 
 from wakeline.events.facts.pods import Pod
-from wakeline.services.kube.feed import KubeFeed
-from wakeline.services.kube.interface import PODS, Kube, KubeError, Scope, Throttled, Unavailable
-from wakeline.services.kube.reading.common import read_identity
-from wakeline.services.kube.reading.pods import PodReader, decode_pod
-from wakeline.services.runtime.sync import Sightings
+from wakeline.services.common.kube.feed import KubeFeed
+from wakeline.services.common.kube.interface import (
+    PODS,
+    Kube,
+    KubeError,
+    Scope,
+    Throttled,
+    Unavailable,
+)
+from wakeline.services.common.kube.reading.common import read_identity
+from wakeline.services.common.kube.reading.pods import PodReader, decode_pod
+from wakeline.services.common.runtime.sync import Sightings
 from wakeline.services.shim.unbound import Unbound, UnboundPods
 
 logger = logging.getLogger(__name__)

@@ -7,14 +7,14 @@ from typing import Any
 
 from wakeline.events.base import SHIM
 from wakeline.events.facts.selectors import Selector
-from wakeline.services.kube.feed import KubeFeed
-from wakeline.services.kube.interface import NODES, NOTHING, Kube
-from wakeline.services.kube.mirrors import NodeMirror, PodMirror
-from wakeline.services.kube.placement_kinds import placement_kinds
-from wakeline.services.kube.reading.nodes import read_node
-from wakeline.services.kube.reading.pods import PodReader
-from wakeline.services.runtime.sync import Kind, synchronize
-from wakeline.services.runtime.writer import Writer
+from wakeline.services.common.kube.feed import KubeFeed
+from wakeline.services.common.kube.interface import NODES, NOTHING, Kube
+from wakeline.services.common.kube.mirrors import NodeMirror, PodMirror
+from wakeline.services.common.kube.placement_kinds import placement_kinds
+from wakeline.services.common.kube.reading.nodes import read_node
+from wakeline.services.common.kube.reading.pods import PodReader
+from wakeline.services.common.runtime.sync import Kind, synchronize
+from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.shim.announcer import Announcer
 from wakeline.services.shim.batch import batch_kinds
 from wakeline.services.shim.binder import Binder

@@ -11,10 +11,10 @@ import math
 from wakeline.events.base import SHIM, Thing
 from wakeline.events.position import causes
 from wakeline.events.types.placements import BindInDoubt, BindSettled
-from wakeline.services.kube.fair_slots import FairSlots
-from wakeline.services.kube.interface import KubeError
-from wakeline.services.runtime.backoff import Backoff, Complaint
-from wakeline.services.runtime.writer import Writer
+from wakeline.services.common.kube.fair_slots import FairSlots
+from wakeline.services.common.kube.interface import KubeError
+from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.shim.unbound import UnboundPods
 
 logger = logging.getLogger(__name__)

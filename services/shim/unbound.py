@@ -9,12 +9,12 @@ from msgspec import Struct
 
 from wakeline.events.base import Thing
 from wakeline.events.facts.pods import Pod
-from wakeline.services.kube.interface import PODS, Conflict, Kube, NotFound
-from wakeline.services.kube.nesting import encode_for_reading
-from wakeline.services.kube.reading.common import Condition
-from wakeline.services.kube.reading.cutting import read_to_fit
-from wakeline.services.kube.reading.pod_shape import ApiPod
-from wakeline.services.kube.reading.pods import decode_pod
+from wakeline.services.common.kube.interface import PODS, Conflict, Kube, NotFound
+from wakeline.services.common.kube.nesting import encode_for_reading
+from wakeline.services.common.kube.reading.common import Condition
+from wakeline.services.common.kube.reading.cutting import read_to_fit
+from wakeline.services.common.kube.reading.pod_shape import ApiPod
+from wakeline.services.common.kube.reading.pods import decode_pod
 
 TOUCHED = "wakeline.dev/touched"
 _TRIES_WITHOUT_PAUSE = 3

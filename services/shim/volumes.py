@@ -18,9 +18,9 @@ from wakeline.projections.volume_plans import (
     volume_kinds,
 )
 from wakeline.projections.volume_stock import reaches
-from wakeline.services.kube.interface import Json, Kube, Resource
-from wakeline.services.kube.reading.storage import CLAIMS, SELECTED_NODE, VOLUMES
-from wakeline.services.runtime.writer import Writer
+from wakeline.services.common.kube.interface import Json, Kube, Resource
+from wakeline.services.common.kube.reading.storage import CLAIMS, SELECTED_NODE, VOLUMES
+from wakeline.services.common.runtime.writer import Writer
 
 # The same as kube-scheduler's.
 PATIENCE_S = 600

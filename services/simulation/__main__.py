@@ -18,10 +18,10 @@ from pathlib import Path
 
 from wakeline.events.errors import WakelineError
 from wakeline.events.log.sqlite import write_log_file
-from wakeline.services.simulation.checker import Violation
-from wakeline.services.simulation.faults import Faults
+from wakeline.services.simulation.fuzz.checker import Violation
+from wakeline.services.simulation.fuzz.faults import Faults
+from wakeline.services.simulation.fuzz.seeds import all_workloads, run_seed
 from wakeline.services.simulation.loop import current_process
-from wakeline.services.simulation.seeds import all_workloads, run_seed
 
 _COMMAND = "python -m wakeline.services.simulation"
 _PROGRESS_EVERY_S = 10

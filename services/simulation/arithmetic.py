@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 
-from wakeline.services.kube.interface import Json
-from wakeline.services.simulation.selectors import selects
+from wakeline.services.common.kube.interface import Json
+from wakeline.services.simulation.cluster.selectors import selects
 
 Amounts = Mapping[str, int]
 

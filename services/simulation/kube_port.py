@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from wakeline.services.kube.interface import (
+from wakeline.services.common.kube.interface import (
     EVERYTHING,
     PODS,
     Change,
@@ -19,8 +19,8 @@ from wakeline.services.kube.interface import (
     Unavailable,
     WebhookFailed,
 )
-from wakeline.services.simulation.api_server import copy_of
-from wakeline.services.simulation.cluster import SimulatedCluster
+from wakeline.services.simulation.cluster.api_server import copy_of
+from wakeline.services.simulation.cluster.cluster import SimulatedCluster
 from wakeline.services.simulation.loop import refuse_if_crashed
 from wakeline.services.simulation.network import Call, Link
 

@@ -14,7 +14,7 @@ from contextvars import Context, ContextVar, copy_context
 from heapq import heappop, heappush
 from typing import Any, TypeVar
 
-from wakeline.services.runtime.clock import Clock
+from wakeline.services.common.runtime.clock import Clock
 
 EPOCH_MS = 1_767_225_600_000  # 2026-01-01T00:00:00Z
 MAX_PASSES_PER_INSTANT = 2_000_000

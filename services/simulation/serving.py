@@ -5,8 +5,8 @@ from typing import Any
 
 from wakeline.events.facts.models import Server, agent_of
 from wakeline.services.agent.service import Agent
-from wakeline.services.controller.models.kinds import EXPERIMENTS, MODELS, PIPELINES
-from wakeline.services.kube.interface import Json, Resource
+from wakeline.services.common.kube.interface import Json, Resource
+from wakeline.services.common.kube.serving_kinds import EXPERIMENTS, MODELS, PIPELINES
 from wakeline.services.simulation.model_server import SimulatedModelServer
 from wakeline.services.simulation.world import World
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from wakeline.events.base import SCHEDULER, SHIM
 from wakeline.events.errors import InputError
 from wakeline.projections.state import State
-from wakeline.services.kube.interface import (
+from wakeline.services.common.formats.manifests.scene import Scene, Staged
+from wakeline.services.common.kube.interface import (
     NAMESPACES,
     PODS,
     WORKER_SETS,
@@ -17,17 +18,16 @@ from wakeline.services.kube.interface import (
     Resource,
     Scope,
 )
-from wakeline.services.kube.reading.batch import DISRUPTION_BUDGETS
-from wakeline.services.manifests.scene import Scene, Staged
-from wakeline.services.runtime.leadership import Role
-from wakeline.services.runtime.writer import Writer
-from wakeline.services.simulation.api_server import is_ready
+from wakeline.services.common.kube.reading.batch import DISRUPTION_BUDGETS
+from wakeline.services.common.runtime.leadership import Role
+from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.simulation.arithmetic import is_finished, node_of, uid_of
+from wakeline.services.simulation.cluster.api_server import is_ready
+from wakeline.services.simulation.cluster.selectors import selects
+from wakeline.services.simulation.cluster.stand_ins import Kubelet
+from wakeline.services.simulation.cluster.store import Write, key_of
+from wakeline.services.simulation.cluster.volume_controller import VolumeController
 from wakeline.services.simulation.loop import Stuck, run_virtual
-from wakeline.services.simulation.selectors import selects
-from wakeline.services.simulation.stand_ins import Kubelet
-from wakeline.services.simulation.store import Write, key_of
-from wakeline.services.simulation.volume_controller import VolumeController
 from wakeline.services.simulation.world import World
 
 _INSTANCE = "simulation"

@@ -22,16 +22,20 @@ from wakeline.projections.fold import Fold
 from wakeline.projections.scopes import Scope
 from wakeline.projections.snapshots import MemorySnapshots
 from wakeline.projections.state import State
-from wakeline.services.kube.interface import Kube
-from wakeline.services.runtime.eras import start_era
-from wakeline.services.runtime.host import Host
-from wakeline.services.runtime.leadership import Role
-from wakeline.services.simulation.cluster import SimulatedCluster
+from wakeline.services.common.kube.interface import Kube
+from wakeline.services.common.runtime.eras import start_era
+from wakeline.services.common.runtime.host import Host
+from wakeline.services.common.runtime.leadership import Role
+from wakeline.services.simulation.cluster.cluster import SimulatedCluster
+from wakeline.services.simulation.cluster.stand_ins import (
+    DisruptionController,
+    GarbageCollector,
+    Kubelet,
+)
 from wakeline.services.simulation.kube_port import KubePort
 from wakeline.services.simulation.log_port import LogPort, SharedLog
 from wakeline.services.simulation.loop import Process, Stuck, VirtualClock
 from wakeline.services.simulation.network import Call, Link, Network
-from wakeline.services.simulation.stand_ins import DisruptionController, GarbageCollector, Kubelet
 
 # Longer than a standby takes to notice silence.
 QUIET_S = 3.5

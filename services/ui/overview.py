@@ -5,8 +5,8 @@ from itertools import islice
 
 from wakeline.projections.history_samples import Sampler
 from wakeline.projections.state import State
-from wakeline.services.forensics.status import blockers, is_recording, waiting_by_reason
-from wakeline.services.reading.views import view_hold
+from wakeline.services.common.query.status import blockers, is_recording, waiting_by_reason
+from wakeline.services.common.query.views import view_hold
 
 _MOST_HELD = 20
 _USUAL_RESOURCES = ("cpu", "memory", "pods")

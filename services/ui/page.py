@@ -9,7 +9,7 @@ from importlib.resources import files
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from wakeline.services.telemetry.listening import ON_LISTENING, Address, listening
+from wakeline.services.common.telemetry.listening import ON_LISTENING, Address, listening
 from wakeline.services.ui.access import Access
 from wakeline.services.ui.reader import Reader, Reply, refusal
 

@@ -12,17 +12,16 @@ from wakeline.projections.history import queue_thing
 from wakeline.projections.history_samples import reasons_of
 from wakeline.projections.state import State
 from wakeline.projections.traces.recoveries import WRITER
-from wakeline.services.cli.asking import moment_from
-from wakeline.services.forensics import finding
-from wakeline.services.forensics.history import History, history
-from wakeline.services.forensics.indexed import IndexedLog
-from wakeline.services.forensics.lanes import marks, series
-from wakeline.services.forensics.names import command_line_name
-from wakeline.services.forensics.objects import object_in
-from wakeline.services.forensics.steps import StepView, view_step
-from wakeline.services.forensics.why.explain import why
-from wakeline.services.reading.moments import Moment
-from wakeline.services.telemetry.past import TRACED_KINDS, find_traced, trace_of
+from wakeline.services.common.query import finding
+from wakeline.services.common.query.history import History, history
+from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.lanes import marks, series
+from wakeline.services.common.query.names import command_line_name
+from wakeline.services.common.query.objects import object_in
+from wakeline.services.common.query.steps import StepView, view_step
+from wakeline.services.common.query.traces import TRACED_KINDS, find_traced, trace_of
+from wakeline.services.common.query.why.explain import why
+from wakeline.services.common.runtime.moments import Moment, moment_from
 from wakeline.services.ui.overview import overview_of
 
 Query = dict[str, str]

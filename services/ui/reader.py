@@ -15,7 +15,7 @@ from http import HTTPStatus
 
 import msgspec
 
-from wakeline.services.cli.options import LogOptions
+from wakeline.services.common.runtime.location import LogOptions
 
 logger = logging.getLogger(__name__)
 

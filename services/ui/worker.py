@@ -12,20 +12,23 @@ import msgspec
 import uvloop
 
 from wakeline.events.errors import InputError, WakelineError
-from wakeline.services.cli.asking import index_dir
-from wakeline.services.cli.location import demo_options, log_for_reading, remembered
-from wakeline.services.cli.options import LogOptions
-from wakeline.services.forensics.finding import UnknownName
-from wakeline.services.forensics.indexed import IndexedLog, open_indexed
-from wakeline.services.runtime.process import tune_process
-from wakeline.services.ui.hearing import Hearing
+from wakeline.services.common.query.finding import UnknownName
+from wakeline.services.common.query.indexed import IndexedLog, open_indexed
+from wakeline.services.common.runtime.location import (
+    LogOptions,
+    demo_options,
+    index_dir_if_large,
+    log_for_reading,
+    remembered,
+)
+from wakeline.services.common.runtime.process import tune_process
+from wakeline.services.ui.liveness import Hearing
 from wakeline.services.ui.questions import QUESTIONS, Query, state_for
 from wakeline.services.ui.reader import Reply, refusal
 
 logger = logging.getLogger(__name__)
 
 _INDEXING_PATIENCE_S = 1
-_WORTH_KEEPING_BYTES = 1 << 20
 _LONGEST_LINE_BYTES = 1 << 20
 _NICENESS = 5
 
@@ -86,9 +89,9 @@ class Answerer:
             where = demo_options(self._where.data_dir) if is_demo else self._where
             log = await opening.enter_async_context(log_for_reading(where))
             self._hearing = Hearing(log, may_be_saved=is_demo or hasattr(log, "path"))
-            large = (await log.bounds()).stored_bytes >= _WORTH_KEEPING_BYTES
+            directory = await index_dir_if_large(self._where, log)
             self._indexed = await opening.enter_async_context(
-                open_indexed(log, index_dir(self._where) if large else None, self._note_progress)
+                open_indexed(log, directory, self._note_progress)
             )
             self._stack.push_async_exit(opening.pop_all())
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from wakeline.events.errors import InputError, WakelineError
 
 if TYPE_CHECKING:
-    from wakeline.services.reading.api import Delivery, Reader, connect
-    from wakeline.services.reading.subscription import LogReplaced
-    from wakeline.services.reading.views import StateView
+    from wakeline.services.common.query.api import Delivery, Reader, connect
+    from wakeline.services.common.query.subscription import LogReplaced
+    from wakeline.services.common.query.views import StateView
 
 __all__ = [
     "Delivery",
@@ -38,4 +38,4 @@ if not TYPE_CHECKING:
 
         if name not in _MODULES:
             raise AttributeError(f"module 'wakeline' has no attribute {name!r}")
-        return getattr(import_module(f"wakeline.services.reading.{_MODULES[name]}"), name)
+        return getattr(import_module(f"wakeline.services.common.query.{_MODULES[name]}"), name)

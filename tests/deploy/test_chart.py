@@ -8,7 +8,7 @@ import pytest
 
 from support.chart import CHART, EVERYTHING, containers, helm, launch, refusal, rendered
 from wakeline.events.facts.quantities import parse_thousandths
-from wakeline.services.telemetry.listening import parse_address
+from wakeline.services.common.telemetry.listening import parse_address
 
 
 def store_limit(objects):

@@ -17,7 +17,7 @@ from wakeline.events.record import FORMAT_VERSION
 from wakeline.events.types import watched
 from wakeline.events.types.lifecycle import BrakeSet
 from wakeline.projections.fold import Fold
-from wakeline.services.simulation.seeds import run_seed
+from wakeline.services.simulation.fuzz.seeds import run_seed
 
 FOLDER = Path(__file__).parent / f"format-{FORMAT_VERSION}"
 

@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 
 from wakeline.events.log.memory import MemoryLog
 from wakeline.events.log.sqlite import write_log_file
-from wakeline.services.forensics.finding import resolve
-from wakeline.services.forensics.indexed import open_indexed
-from wakeline.services.forensics.why.explain import why
-from wakeline.services.reading.moments import parse_moment
+from wakeline.services.common.query.finding import resolve
+from wakeline.services.common.query.indexed import open_indexed
+from wakeline.services.common.query.why.explain import why
+from wakeline.services.common.runtime.moments import parse_moment
 from wakeline.services.simulation.loop import run_virtual
 from wakeline.services.simulation.world import World
 

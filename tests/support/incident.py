@@ -5,8 +5,8 @@ import json
 import logging
 
 from wakeline.events.log.sqlite import write_log_file
+from wakeline.services.common.kube.interface import CONFIG_MAPS, NODES, PODS
 from wakeline.services.controller.queues import queue_config_map
-from wakeline.services.kube.interface import CONFIG_MAPS, NODES, PODS
 from wakeline.services.simulation import objects
 from wakeline.services.simulation.loop import run_virtual
 from wakeline.services.simulation.world import World

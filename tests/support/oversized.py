@@ -2,9 +2,9 @@
 
 from support import storage_objects as storage
 from support.objects import container, namespace, node, pod
-from wakeline.services.kube.interface import NAMESPACES, NODES, PODS, WORKER_SETS
-from wakeline.services.kube.reading import storage as kinds
-from wakeline.services.kube.reading.batch import DISRUPTION_BUDGETS, POD_GROUPS
+from wakeline.services.common.kube.interface import NAMESPACES, NODES, PODS, WORKER_SETS
+from wakeline.services.common.kube.reading import storage as kinds
+from wakeline.services.common.kube.reading.batch import DISRUPTION_BUDGETS, POD_GROUPS
 from wakeline.services.simulation.objects import apart_from, group, pod_spec, worker_set
 
 MANY_NAMES = [f"{number:063}" for number in range(16_000)]

@@ -10,7 +10,7 @@ from support.nats import NatsServer
 from support.objects import node
 from support.programs import require_program, until
 from support.workers import conditions_of
-from wakeline.services.crds import definitions_text
+from wakeline.services.common.formats.crds import definitions_text
 
 SETS = "/apis/wakeline.dev/v1alpha1/namespaces/default/workersets"
 PODS = "/api/v1/namespaces/default/pods"

@@ -12,10 +12,10 @@ from wakeline.events.types.cluster import NodeObserved, NodeRemoved, PodObserved
 from wakeline.events.types.namespaces import NamespaceObserved, NamespaceRemoved
 from wakeline.events.types.placements import PodPlaced
 from wakeline.projections.state import State
-from wakeline.services.kube.reading import storage
-from wakeline.services.kube.reading.namespaces import read_namespace
-from wakeline.services.kube.reading.nodes import read_node
-from wakeline.services.kube.reading.pods import PodReader
+from wakeline.services.common.kube.reading import storage
+from wakeline.services.common.kube.reading.namespaces import read_namespace
+from wakeline.services.common.kube.reading.nodes import read_node
+from wakeline.services.common.kube.reading.pods import PodReader
 
 KINDS = {
     "Node": (read_node, NodeObserved),

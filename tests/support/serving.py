@@ -6,12 +6,12 @@ from contextlib import asynccontextmanager
 
 import orjson
 
-from wakeline.services.controller.models.kinds import SERVING_KINDS
+from wakeline.services.common.kube.serving_kinds import SERVING_KINDS
+from wakeline.services.common.runtime.follower import Follower
 from wakeline.services.gateway.calls import Request
 from wakeline.services.gateway.service import Gateway
-from wakeline.services.runtime.follower import Follower
 from wakeline.services.simulation import serving
-from wakeline.services.simulation.checker import Checker
+from wakeline.services.simulation.fuzz.checker import Checker
 from wakeline.services.simulation.log_port import LogPort
 from wakeline.services.simulation.loop import Process
 from wakeline.services.simulation.network import Link

@@ -24,10 +24,10 @@ from wakeline.events.types.cluster import (
     PodStatusChanged,
 )
 from wakeline.projections.state import State
-from wakeline.services.kube.reading.nodes import read_node
-from wakeline.services.kube.reading.pods import PodReader
-from wakeline.services.scheduler.planner import Planner
-from wakeline.services.scheduler.review import review
+from wakeline.services.common.kube.reading.nodes import read_node
+from wakeline.services.common.kube.reading.pods import PodReader
+from wakeline.services.common.scheduling.planner import Planner
+from wakeline.services.common.scheduling.review import review
 
 _decode = msgspec.json.Decoder(AnyEvent).decode
 

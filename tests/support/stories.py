@@ -3,7 +3,7 @@
 import functools
 
 from wakeline.projections.fold import Fold
-from wakeline.services.kube.interface import PODS
+from wakeline.services.common.kube.interface import PODS
 from wakeline.services.simulation.loop import run_virtual
 
 

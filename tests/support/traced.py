@@ -11,8 +11,8 @@ from wakeline.events.log.sqlite import write_log_file
 from wakeline.projections.fold import Fold
 from wakeline.projections.traces.tracer import Tracer
 from wakeline.projections.traces.views import view_span
-from wakeline.services.controller.models.kinds import MODELS
-from wakeline.services.kube.interface import NODES, PODS, WORKER_SETS
+from wakeline.services.common.kube.interface import NODES, PODS, WORKER_SETS
+from wakeline.services.common.kube.serving_kinds import MODELS
 from wakeline.services.simulation import objects, serving
 from wakeline.services.simulation.loop import run_virtual
 from wakeline.services.simulation.world import World

@@ -7,9 +7,9 @@ import inspect
 import json
 from contextlib import aclosing
 
-from wakeline.services.kube.interface import EVENTS, NODES, PODS, WORKER_SETS, Unavailable
+from wakeline.services.common.kube.interface import EVENTS, NODES, PODS, WORKER_SETS, Unavailable
 from wakeline.services.simulation import objects
-from wakeline.services.simulation.checker import Checker
+from wakeline.services.simulation.fuzz.checker import Checker
 from wakeline.services.simulation.loop import run_virtual
 from wakeline.services.simulation.world import World
 

@@ -7,11 +7,11 @@ import pytest
 from support.objects import node, pod
 from support.stories import bound, logged, story
 from wakeline.events.types.lifecycle import SourceLost, SourceReached, TermClaimed
-from wakeline.services.forensics.status import blockers
-from wakeline.services.kube.interface import NODES, PODS
+from wakeline.services.common.kube.interface import NODES, PODS
+from wakeline.services.common.query.status import blockers
+from wakeline.services.common.telemetry.health import readiness
 from wakeline.services.simulation.kube_port import KubePort
 from wakeline.services.simulation.world import World
-from wakeline.services.telemetry.health import readiness
 
 USING_KUBERNETES = ("shim", "shim@2", "controller", "controller@2")
 

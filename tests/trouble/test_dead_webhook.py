@@ -9,11 +9,11 @@ from support.stage import in_gang
 from support.stories import bound, logged, story
 from wakeline.events.types.evictions import EvictionOrdered
 from wakeline.events.types.placements import BindInDoubt, BindSettled, PlacementRevoked
-from wakeline.services.controller.models.kinds import MODELS
-from wakeline.services.forensics.status import warnings
-from wakeline.services.kube.interface import EVENTS, NAMESPACES, NODES, PODS, Conflict
-from wakeline.services.runtime import leadership
-from wakeline.services.simulation.checker import Checker
+from wakeline.services.common.kube.interface import EVENTS, NAMESPACES, NODES, PODS, Conflict
+from wakeline.services.common.kube.serving_kinds import MODELS
+from wakeline.services.common.query.status import warnings
+from wakeline.services.common.runtime import leadership
+from wakeline.services.simulation.fuzz.checker import Checker
 from wakeline.services.simulation.serving import model
 from wakeline.services.simulation.world import World
 
@@ -133,7 +133,9 @@ async def test_the_shim_keeps_the_room_from_a_scheduler_that_does_not_know_of_do
     world.crash("scheduler")
     world.crash("scheduler@2")
     monkeypatch.setattr(leadership, "FEATURES", ())
-    monkeypatch.setattr("wakeline.services.scheduler.kept_room.expected_pods", lambda *_: [])
+    monkeypatch.setattr(
+        "wakeline.services.common.scheduling.kept_room.expected_pods", lambda *_: []
+    )
     world.start("scheduler")
     world.api.add(PODS, pod("rival", 3))
     await world.run_for(60)

@@ -14,8 +14,8 @@ from support.workers import worker_set
 from wakeline.projections.scopes import Scope
 from wakeline.projections.snapshots import open_snapshot
 from wakeline.projections.state import State
-from wakeline.services.kube.interface import NODES, PODS, WORKER_SETS
-from wakeline.services.runtime.garbage import collect_garbage
+from wakeline.services.common.kube.interface import NODES, PODS, WORKER_SETS
+from wakeline.services.common.runtime.garbage import collect_garbage
 from wakeline.services.simulation.serving import add_server
 from wakeline.services.simulation.world import World
 
@@ -80,7 +80,7 @@ async def wipe(world):
 @pytest.mark.parametrize("upheaval", [World.start_era, wipe, end_terms, reconnect])
 @story
 async def test_nothing_piles_up(upheaval, no_automatic_collection, monkeypatch):
-    monkeypatch.setattr("wakeline.services.runtime.garbage._AT_LEAST_EVERY_S", 20)
+    monkeypatch.setattr("wakeline.services.common.runtime.garbage._AT_LEAST_EVERY_S", 20)
     world = await busy_world()
     for instance in world.instances.values():
         instance.process.spawn(collect_garbage(instance.host))

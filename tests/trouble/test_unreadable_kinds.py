@@ -12,15 +12,15 @@ from support.workers import group, worker_set
 from wakeline.events.types.evictions import EvictionOrdered
 from wakeline.events.types.lifecycle import EraStarted
 from wakeline.events.types.placements import PodDeferred
-from wakeline.services.forensics.status import blockers, warnings
-from wakeline.services.kube.interface import NODES, PODS, WORKER_SETS
-from wakeline.services.kube.reading import storage as kinds
-from wakeline.services.kube.reading.batch import POD_GROUPS
-from wakeline.services.runtime.retention import Retention
+from wakeline.services.common.kube.interface import NODES, PODS, WORKER_SETS
+from wakeline.services.common.kube.reading import storage as kinds
+from wakeline.services.common.kube.reading.batch import POD_GROUPS
+from wakeline.services.common.query.status import blockers, warnings
+from wakeline.services.common.runtime.retention import Retention
+from wakeline.services.common.telemetry.health import readiness
 from wakeline.services.simulation.kube_port import KubePort
 from wakeline.services.simulation.serving import model
 from wakeline.services.simulation.world import World
-from wakeline.services.telemetry.health import readiness
 
 IN_GROUP = {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}
 WITH_VOLUMES = {"with-bound", "with-new", "with-sized"}

@@ -13,10 +13,10 @@ from wakeline.events.features import FEATURES, NODE_FEATURES
 from wakeline.events.types.cluster import PodObserved
 from wakeline.events.types.lifecycle import SyncCompleted
 from wakeline.events.types.placements import PlacementRevoked
-from wakeline.services.forensics.status import status_of
-from wakeline.services.kube.interface import NODES, PODS, Unavailable
-from wakeline.services.kube.reading import pods as pod_reading
-from wakeline.services.runtime import leadership, sync
+from wakeline.services.common.kube.interface import NODES, PODS, Unavailable
+from wakeline.services.common.kube.reading import pods as pod_reading
+from wakeline.services.common.query.status import status_of
+from wakeline.services.common.runtime import leadership, sync
 from wakeline.services.shim.service import Shim
 from wakeline.services.simulation.loop import run_virtual
 from wakeline.services.simulation.world import World

@@ -13,9 +13,9 @@ from support.transcript import Transcript
 from wakeline.events.base import TERM_HOLDERS, UnknownEvent
 from wakeline.events.catalog import EVENT_TYPES
 from wakeline.events.types.lifecycle import TermReleased
-from wakeline.services.kube.interface import NODES, PODS
+from wakeline.services.common.kube.interface import NODES, PODS
+from wakeline.services.simulation.fuzz.seeds import all_workloads, run_seed
 from wakeline.services.simulation.loop import run_virtual
-from wakeline.services.simulation.seeds import all_workloads, run_seed
 from wakeline.services.simulation.world import World
 
 SUBSCRIBER = Path(__file__).with_name("subscriber.py")

@@ -119,7 +119,7 @@ def test_the_walk_takes_each_of_the_24_steps_once():
 def test_work_goes_on_through_every_order_of_upgrade_and_back(
     first_release, this_release, real_cluster, tmp_path
 ):
-    definition = (CHECKOUT / "services/crds/workersets.yaml").read_text()
+    definition = (CHECKOUT / "services/common/formats/crds/workersets.yaml").read_text()
     real_cluster.install_crds([yaml.safe_load(definition)])
     work = Work(real_cluster)
     with (

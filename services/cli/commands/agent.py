@@ -7,8 +7,9 @@ from typing import Annotated
 
 from wakeline.events.errors import InputError
 from wakeline.events.facts.models import Server
-from wakeline.services.cli.options import LogOptions, ServiceOptions, option
-from wakeline.services.cli.serving import parse_size, run, serve
+from wakeline.services.cli.options import ServiceOptions, option
+from wakeline.services.cli.process import parse_size, run, serve
+from wakeline.services.common.runtime.location import LogOptions
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 

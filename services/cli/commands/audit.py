@@ -7,19 +7,23 @@ import typer
 
 from wakeline.events.log.interface import Log
 from wakeline.events.position import format_position
-from wakeline.services.cli.asking import index_dir
-from wakeline.services.cli.location import log_for_reading, saved_snapshots
-from wakeline.services.cli.options import Format, KubeOptions, LogOptions, Output
+from wakeline.services.cli.options import Format, KubeOptions, Output
+from wakeline.services.cli.process import run
 from wakeline.services.cli.retention import duration_s
-from wakeline.services.cli.serving import run
-from wakeline.services.cli.terminal import notice, print_json, print_table, progress, say
-from wakeline.services.forensics.liveness import Listener
-from wakeline.services.forensics.newest import newest_state
-from wakeline.services.runtime.clock import Clock
+from wakeline.services.common.query.liveness import Listener
+from wakeline.services.common.query.newest import newest_state
+from wakeline.services.common.runtime.clock import Clock
+from wakeline.services.common.runtime.location import (
+    LogOptions,
+    index_dir,
+    log_for_reading,
+    saved_snapshots,
+)
+from wakeline.services.common.runtime.terminal import notice, print_json, print_table, progress, say
 
 if TYPE_CHECKING:
-    from wakeline.services.forensics.audit import Finding
-    from wakeline.services.kube.client import Client
+    from wakeline.services.common.kube.client import Client
+    from wakeline.services.common.query.audit import Finding
 
 
 def command(
@@ -75,8 +79,8 @@ def command(
 async def _look(
     log: Log, kube: "Client", where: LogOptions, patience_ms: int
 ) -> tuple[str, "list[Finding]", list[str]]:
-    from wakeline.services.forensics.audit import Audit
-    from wakeline.services.forensics.survey import survey
+    from wakeline.services.common.query.audit import Audit
+    from wakeline.services.common.query.survey import survey
 
     listener = Listener(log)
     snapshots = saved_snapshots(where)

@@ -5,12 +5,11 @@ from typing import Annotated
 
 import typer
 
-from wakeline.services.cli.location import log_for_reading
-from wakeline.services.cli.options import LogOptions
-from wakeline.services.cli.serving import run
-from wakeline.services.cli.terminal import say
-from wakeline.services.runtime.clock import Clock
-from wakeline.services.runtime.eras import set_brake
+from wakeline.services.cli.process import run
+from wakeline.services.common.runtime.clock import Clock
+from wakeline.services.common.runtime.eras import set_brake
+from wakeline.services.common.runtime.location import LogOptions, log_for_reading
+from wakeline.services.common.runtime.terminal import say
 
 
 class Order(StrEnum):

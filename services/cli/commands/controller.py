@@ -1,13 +1,8 @@
 """`wakeline controller`."""
 
-from wakeline.services.cli.options import (
-    KubeOptions,
-    LogOptions,
-    PrometheusUrl,
-    SchedulerName,
-    ServiceOptions,
-)
-from wakeline.services.cli.serving import run, serve
+from wakeline.services.cli.options import KubeOptions, PrometheusUrl, SchedulerName, ServiceOptions
+from wakeline.services.cli.process import run, serve
+from wakeline.services.common.runtime.location import LogOptions
 
 
 def command(

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from wakeline.events.errors import InputError
-from wakeline.services.cli.terminal import notice
+from wakeline.services.common.runtime.terminal import notice
 
 _SELDON_KINDS = ("Model", "Pipeline", "Experiment")
 
@@ -21,10 +21,10 @@ def command(
     The manifests go to standard output, and what cannot be carried over to standard error.
     Core objects beside them, such as ConfigMaps, are passed on as they are.
     """
-    from wakeline.services.convert.ray import convert_ray_cluster
-    from wakeline.services.convert.seldon import convert_seldon
-    from wakeline.services.convert.writing import to_yaml
-    from wakeline.services.manifests.reading import read_manifests
+    from wakeline.services.common.formats.convert.ray import convert_ray_cluster
+    from wakeline.services.common.formats.convert.seldon import convert_seldon
+    from wakeline.services.common.formats.convert.writing import to_yaml
+    from wakeline.services.common.formats.manifests.reading import read_manifests
 
     converters = {("mlops.seldon.io", kind): convert_seldon for kind in _SELDON_KINDS}
     converters["ray.io", "RayCluster"] = convert_ray_cluster

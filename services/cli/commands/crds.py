@@ -2,7 +2,7 @@
 
 import sys
 
-from wakeline.services.crds import definitions_text
+from wakeline.services.common.formats.crds import definitions_text
 
 
 def command() -> None:

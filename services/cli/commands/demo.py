@@ -9,16 +9,17 @@ from typing import Annotated
 import typer
 
 from wakeline.events.errors import InputError, WakelineError
-from wakeline.services.cli.location import (
+from wakeline.services.cli.process import run
+from wakeline.services.common.runtime.location import (
+    DEFAULT_DATA_DIR,
+    LogOptions,
     cluster_dir,
     demo_options,
     locked_home,
     log_for_writing,
     remembered,
 )
-from wakeline.services.cli.options import DEFAULT_DATA_DIR, LogOptions
-from wakeline.services.cli.serving import run
-from wakeline.services.cli.terminal import print_table
+from wakeline.services.common.runtime.terminal import print_table
 
 _ALWAYS_SUGGESTED = [
     ("status", "how things stand now"),
@@ -36,8 +37,8 @@ def command(
 
     It needs no cluster, and keeps its log apart from any real one in the data directory.
     """
-    from wakeline.services.demo.running import perform, scenarios
-    from wakeline.services.demo.telling import Teller
+    from wakeline.services.cli.render.demo import Teller
+    from wakeline.services.simulation.demo.running import perform, scenarios
 
     known = scenarios()
     if list_names:

@@ -1,8 +1,8 @@
 """`wakeline detach`."""
 
 from wakeline.services.cli.options import KubeOptions
-from wakeline.services.cli.serving import run
-from wakeline.services.cli.terminal import say
+from wakeline.services.cli.process import run
+from wakeline.services.common.runtime.terminal import say
 
 
 def command(access: KubeOptions) -> None:

@@ -6,12 +6,14 @@ from typing import Annotated
 import typer
 from msgspec.structs import replace
 
-from wakeline.services.cli.asking import MOMENT_HELP, ask, moment_from
-from wakeline.services.cli.changes import print_changes
-from wakeline.services.cli.options import Format, LogOptions, Namespace, Output
-from wakeline.services.cli.terminal import print_json, print_table, say
-from wakeline.services.forensics.diff import Diff, diff
-from wakeline.services.forensics.indexed import IndexedLog
+from wakeline.services.cli.asking import MOMENT_HELP, ask
+from wakeline.services.cli.options import Format, Namespace, Output
+from wakeline.services.cli.render.changes import print_changes
+from wakeline.services.common.query.diff import Diff, diff
+from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.common.runtime.moments import moment_from
+from wakeline.services.common.runtime.terminal import print_json, print_table, say
 
 
 def command(

@@ -10,19 +10,20 @@ import typer
 from wakeline.events.base import TERM_HOLDERS, TERMLESS, role_of
 from wakeline.events.errors import InputError
 from wakeline.projections.fold import Step
-from wakeline.services.cli.asking import At, SecondWord, ask, index_dir, joined, moment_from
-from wakeline.services.cli.location import log_for_reading
-from wakeline.services.cli.options import Format, LogOptions, Namespace, Output
-from wakeline.services.cli.serving import run
-from wakeline.services.cli.terminal import notice, print_json, say
-from wakeline.services.forensics.finding import resolve
-from wakeline.services.forensics.history import first_position
-from wakeline.services.forensics.indexed import IndexedLog, open_indexed
-from wakeline.services.forensics.names import parse_name
-from wakeline.services.forensics.selection import Selection, select
-from wakeline.services.forensics.steps import view_step
-from wakeline.services.reading.api import event_types
-from wakeline.services.reading.replay import check_inside
+from wakeline.services.cli.asking import At, SecondWord, ask, joined
+from wakeline.services.cli.options import Format, Namespace, Output
+from wakeline.services.cli.process import run
+from wakeline.services.common.query.api import event_types
+from wakeline.services.common.query.finding import resolve
+from wakeline.services.common.query.history import first_position
+from wakeline.services.common.query.indexed import IndexedLog, open_indexed
+from wakeline.services.common.query.names import parse_name
+from wakeline.services.common.query.selection import Selection, select
+from wakeline.services.common.query.steps import view_step
+from wakeline.services.common.runtime.location import LogOptions, index_dir, log_for_reading
+from wakeline.services.common.runtime.moments import moment_from
+from wakeline.services.common.runtime.replay import check_inside
+from wakeline.services.common.runtime.terminal import notice, print_json, say
 
 
 class Order(StrEnum):

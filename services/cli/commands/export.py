@@ -12,13 +12,14 @@ import typer
 from wakeline.events.errors import InputError, WakelineError
 from wakeline.events.log.interface import Log, LogDamaged
 from wakeline.events.log.sqlite import SqliteLog
-from wakeline.services.cli.asking import MOMENT_HELP, moment_from
-from wakeline.services.cli.location import log_for_reading
-from wakeline.services.cli.options import Format, LogOptions, Output
-from wakeline.services.cli.serving import run
-from wakeline.services.cli.terminal import notice, print_json, progress, say
-from wakeline.services.export.copying import Export, Summary
-from wakeline.services.forensics.words import counted
+from wakeline.events.words import counted
+from wakeline.services.cli.asking import MOMENT_HELP
+from wakeline.services.cli.options import Format, Output
+from wakeline.services.cli.process import run
+from wakeline.services.common.query.export.copying import Export, Summary
+from wakeline.services.common.runtime.location import LogOptions, log_for_reading
+from wakeline.services.common.runtime.moments import moment_from
+from wakeline.services.common.runtime.terminal import notice, print_json, progress, say
 
 _STANDARD_OUTPUT = "-"
 _LINE_SUFFIXES = (".jsonl", ".ndjson")

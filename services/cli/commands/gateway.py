@@ -6,9 +6,10 @@ from typing import Annotated
 
 from wakeline.events.errors import InputError
 from wakeline.projections.scopes import Scope
-from wakeline.services.cli.options import Format, LogLevel, LogOptions, ServiceOptions, option
-from wakeline.services.cli.serving import parse_size, run, serve
-from wakeline.services.runtime.host import Host
+from wakeline.services.cli.options import Format, LogLevel, ServiceOptions, option
+from wakeline.services.cli.process import parse_size, run, serve
+from wakeline.services.common.runtime.host import Host
+from wakeline.services.common.runtime.location import LogOptions
 
 logger = logging.getLogger(__name__)
 
@@ -58,11 +59,11 @@ def command(
 
     It only reads the log, so run as many as you like. It authenticates nobody.
     """
+    from wakeline.services.common.telemetry.endpoints import REGISTRY
+    from wakeline.services.common.telemetry.listening import parse_address
     from wakeline.services.gateway.bodies import keep_large_bodies_off_the_heap
     from wakeline.services.gateway.http import http_sender, listening, request_times
     from wakeline.services.gateway.service import Gateway
-    from wakeline.services.telemetry.endpoints import REGISTRY
-    from wakeline.services.telemetry.listening import parse_address
 
     address = parse_address(listen)
     request_bytes, response_bytes, in_flight_bytes = _sizes(

@@ -5,13 +5,15 @@ from typing import Annotated
 import typer
 
 from wakeline.events.position import parse_position
-from wakeline.services.cli.asking import At, SecondWord, ThingName, ask, joined, moment_from
-from wakeline.services.cli.options import Format, LogOptions, Namespace, Output
-from wakeline.services.cli.terminal import print_json, print_table, say
-from wakeline.services.forensics.finding import resolve
-from wakeline.services.forensics.history import DEFAULT_LIMIT, History, history
-from wakeline.services.forensics.indexed import IndexedLog
-from wakeline.services.forensics.words import counted
+from wakeline.events.words import counted
+from wakeline.services.cli.asking import At, SecondWord, ThingName, ask, joined
+from wakeline.services.cli.options import Format, Namespace, Output
+from wakeline.services.common.query.finding import resolve
+from wakeline.services.common.query.history import DEFAULT_LIMIT, History, history
+from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.common.runtime.moments import moment_from
+from wakeline.services.common.runtime.terminal import print_json, print_table, say
 
 
 def command(

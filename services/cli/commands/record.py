@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
-from wakeline.services.cli.options import KubeOptions, LogOptions, ServiceOptions, option
+from wakeline.services.cli.options import KubeOptions, ServiceOptions, option
+from wakeline.services.cli.process import run, serve
 from wakeline.services.cli.retention import RetentionOptions, retention
-from wakeline.services.cli.serving import run, serve
+from wakeline.services.common.runtime.location import LogOptions
 
 
 def command(
@@ -22,7 +23,7 @@ def command(
     It needs only to list and watch: no CRDs and no NATS. Then ask `why`, `history` or `replay`.
     """
     from wakeline.services.cli.kubernetes import kubernetes
-    from wakeline.services.kube.discovery import find_resource
+    from wakeline.services.common.kube.discovery import find_resource
     from wakeline.services.recorder.service import Recorder
 
     companions = [retention(keeping, where)]

@@ -7,19 +7,19 @@ import typer
 from wakeline.events.base import Thing
 from wakeline.events.position import format_position
 from wakeline.projections.state import State
-from wakeline.services.cli.asking import At, SecondWord, ask, joined, moment_from
-from wakeline.services.cli.changes import print_fields
-from wakeline.services.cli.location import log_for_reading
-from wakeline.services.cli.options import Format, LogOptions, Namespace, Output
-from wakeline.services.cli.reports import print_state, state_report
-from wakeline.services.cli.serving import run
-from wakeline.services.cli.terminal import print_json, progress, say
-from wakeline.services.forensics.finding import resolve
-from wakeline.services.forensics.indexed import IndexedLog
-from wakeline.services.forensics.names import command_line_name
-from wakeline.services.forensics.newest import Newest, newest_state
-from wakeline.services.forensics.objects import object_in
-from wakeline.services.reading.moments import format_time
+from wakeline.services.cli.asking import At, SecondWord, ask, joined
+from wakeline.services.cli.options import Format, Namespace, Output
+from wakeline.services.cli.process import run
+from wakeline.services.cli.render.changes import print_fields
+from wakeline.services.cli.render.reports import print_state, state_report
+from wakeline.services.common.query.finding import resolve
+from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.names import command_line_name
+from wakeline.services.common.query.newest import Newest, newest_state
+from wakeline.services.common.query.objects import object_in
+from wakeline.services.common.runtime.location import LogOptions, log_for_reading
+from wakeline.services.common.runtime.moments import format_time, moment_from
+from wakeline.services.common.runtime.terminal import print_json, progress, say
 
 
 def command(

@@ -1,8 +1,9 @@
 """`wakeline scheduler`."""
 
-from wakeline.services.cli.options import LogOptions, ServiceOptions
+from wakeline.services.cli.options import ServiceOptions
+from wakeline.services.cli.process import run, serve
 from wakeline.services.cli.retention import RetentionOptions, retention
-from wakeline.services.cli.serving import run, serve
+from wakeline.services.common.runtime.location import LogOptions
 
 
 def command(where: LogOptions, service: ServiceOptions, keeping: RetentionOptions) -> None:

@@ -1,13 +1,8 @@
 """`wakeline shim`."""
 
-from wakeline.services.cli.options import (
-    KubeOptions,
-    LogOptions,
-    NodeSelector,
-    SchedulerName,
-    ServiceOptions,
-)
-from wakeline.services.cli.serving import run, serve
+from wakeline.services.cli.options import KubeOptions, NodeSelector, SchedulerName, ServiceOptions
+from wakeline.services.cli.process import run, serve
+from wakeline.services.common.runtime.location import LogOptions
 
 
 def command(

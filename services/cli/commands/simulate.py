@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from wakeline.events.errors import InputError
-from wakeline.services.cli.options import Format, LogOptions, Output
-from wakeline.services.cli.terminal import notice, print_json, progress
+from wakeline.services.cli.options import Format, Output
+from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.common.runtime.terminal import notice, print_json, progress
 
 if TYPE_CHECKING:
-    from wakeline.services.manifests.scene import Scene
+    from wakeline.services.common.formats.manifests.scene import Scene
     from wakeline.services.simulation.what_if import Outcome
 
 Files = Annotated[
@@ -78,7 +79,7 @@ def command(
     For example: kubectl get nodes,pods -A -o json | wakeline simulate -f - -f job.yaml
     """
     from wakeline.services.cli.simulated import outcome_report, print_outcome
-    from wakeline.services.manifests.scene import Scene
+    from wakeline.services.common.formats.manifests.scene import Scene
 
     paths = [*(files or ()), *(more_files or ())]
     from_the_past = from_log is not None or at is not None or bool(without_nodes)
@@ -105,7 +106,7 @@ def command(
 
 
 def _add_manifests(scene: "Scene", paths: list[str]) -> None:
-    from wakeline.services.manifests.reading import read_manifests
+    from wakeline.services.common.formats.manifests.reading import read_manifests
 
     scene.apply(read_manifests(paths, notice))
     if not any(scene.objects.values()):
@@ -113,9 +114,9 @@ def _add_manifests(scene: "Scene", paths: list[str]) -> None:
 
 
 def _add_queues(scene: "Scene", file: Path) -> None:
+    from wakeline.services.common.formats.queue_file.reading import load_queue_file
+    from wakeline.services.common.kube.interface import CONFIG_MAPS
     from wakeline.services.controller.queues import queue_config_map
-    from wakeline.services.kube.interface import CONFIG_MAPS
-    from wakeline.services.queue_file.reading import load_queue_file
 
     loaded = load_queue_file(file)
     for warning in loaded.warnings:

@@ -5,17 +5,21 @@ from typing import Any
 from msgspec.structs import asdict
 
 from wakeline.events.errors import WakelineError
-from wakeline.services.cli.asking import index_dir
-from wakeline.services.cli.location import log_for_reading, saved_snapshots
-from wakeline.services.cli.options import Format, LogOptions, Output
-from wakeline.services.cli.reports import print_held
-from wakeline.services.cli.sections import print_sections, sections_of
-from wakeline.services.cli.serving import run
-from wakeline.services.cli.terminal import print_json, print_table, progress, say
-from wakeline.services.forensics.liveness import Listener
-from wakeline.services.forensics.newest import newest_state
-from wakeline.services.forensics.status import Status, WriterView, describe_open_syncs, status_of
-from wakeline.services.forensics.words import counted
+from wakeline.events.words import counted
+from wakeline.services.cli.options import Format, Output
+from wakeline.services.cli.process import run
+from wakeline.services.cli.render.reports import print_held
+from wakeline.services.cli.render.sections import print_sections, sections_of
+from wakeline.services.common.query.liveness import Listener
+from wakeline.services.common.query.newest import newest_state
+from wakeline.services.common.query.status import Status, WriterView, describe_open_syncs, status_of
+from wakeline.services.common.runtime.location import (
+    LogOptions,
+    index_dir,
+    log_for_reading,
+    saved_snapshots,
+)
+from wakeline.services.common.runtime.terminal import print_json, print_table, progress, say
 
 _HELD_SHOWN = 20
 

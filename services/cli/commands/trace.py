@@ -6,14 +6,26 @@ from typing import Annotated
 import typer
 
 from wakeline.events.errors import InputError, WakelineError
-from wakeline.services.cli.asking import At, SecondWord, ask, joined, moment_from
-from wakeline.services.cli.options import Format, LogOptions, Namespace, Output
-from wakeline.services.cli.terminal import notice, print_json
-from wakeline.services.cli.waterfall import print_waterfall
-from wakeline.services.forensics.indexed import IndexedLog
-from wakeline.services.forensics.words import counted
-from wakeline.services.telemetry.past import DEFAULT_POD_LIMIT, TraceReport, find_traced, trace_of
-from wakeline.services.telemetry.settings import ExportSettings, Origin, export_settings, origin_of
+from wakeline.events.words import counted
+from wakeline.services.cli.asking import At, SecondWord, ask, joined
+from wakeline.services.cli.options import Format, Namespace, Output
+from wakeline.services.cli.render.waterfall import print_waterfall
+from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.traces import (
+    DEFAULT_POD_LIMIT,
+    TraceReport,
+    find_traced,
+    trace_of,
+)
+from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.common.runtime.moments import moment_from
+from wakeline.services.common.runtime.terminal import notice, print_json
+from wakeline.services.common.telemetry.settings import (
+    ExportSettings,
+    Origin,
+    export_settings,
+    origin_of,
+)
 
 _THING_HELP = "Such as pod/web-0, workerset/train, model/iris, writer/shim, or recovery."
 
@@ -58,7 +70,7 @@ def command(
 
 
 def _export(report: TraceReport, settings: ExportSettings, origin: Origin) -> None:
-    from wakeline.services.telemetry.otlp import ExportFailed, Sender
+    from wakeline.services.common.telemetry.otlp import ExportFailed, Sender
 
     sender, spans = Sender(settings, origin), report.spans
     try:

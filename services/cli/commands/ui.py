@@ -4,11 +4,12 @@ import asyncio
 from typing import Annotated
 
 from wakeline.events.log.interface import LogDamaged
-from wakeline.services.cli.messages import announce
-from wakeline.services.cli.options import Format, LogLevel, LogOptions, ServiceOptions, option
-from wakeline.services.cli.paging import DEFAULT_ADDRESS, PageOptions, make_page
-from wakeline.services.cli.serving import on_stop_signal, run, serve
+from wakeline.services.cli.options import Format, LogLevel, ServiceOptions, option
+from wakeline.services.cli.process import on_stop_signal, run, serve
 from wakeline.services.cli.tracing import trace_export
+from wakeline.services.cli.web import DEFAULT_ADDRESS, PageOptions, make_page
+from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.common.runtime.messages import announce
 
 
 def command(

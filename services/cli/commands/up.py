@@ -1,19 +1,19 @@
 """`wakeline up`."""
 
-from wakeline.services.cli.messages import send_messages_to_stderr
 from wakeline.services.cli.options import (
     KubeOptions,
-    LogOptions,
     NodeSelector,
     PrometheusUrl,
     SchedulerName,
     ServiceOptions,
 )
-from wakeline.services.cli.paging import PageOptions, page_beside_roles
+from wakeline.services.cli.process import run, serve
 from wakeline.services.cli.retention import RetentionOptions, retention
-from wakeline.services.cli.serving import run, serve
 from wakeline.services.cli.tracing import trace_export
-from wakeline.services.runtime.host import Companion
+from wakeline.services.cli.web import PageOptions, page_beside_roles
+from wakeline.services.common.runtime.host import Companion
+from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.common.runtime.messages import send_messages_to_stderr
 
 
 def command(
@@ -33,11 +33,11 @@ def command(
     It exports traces if OTEL_EXPORTER_OTLP_ENDPOINT is set.
     """
     from wakeline.services.cli.kubernetes import kubernetes, make_shim
+    from wakeline.services.common.runtime.leadership import Role
     from wakeline.services.controller.service import Controller
-    from wakeline.services.runtime.leadership import Role
     from wakeline.services.scheduler.service import Scheduler
 
-    send_messages_to_stderr(service)
+    send_messages_to_stderr(service.verbosity, service.message_format)
     routes, page = page_beside_roles(where, showing, service.listen)
     companions: list[Companion] = [retention(keeping, where), *trace_export(where), *page]
 

@@ -4,13 +4,13 @@ from typing import Annotated
 
 import typer
 
+from wakeline.events.words import counted
 from wakeline.projections.snapshots import SqliteSnapshots, open_snapshot
-from wakeline.services.cli.location import log_for_reading, saved_snapshots
-from wakeline.services.cli.options import Format, LogOptions, Output
-from wakeline.services.cli.serving import run
-from wakeline.services.cli.terminal import print_json, print_table, progress, say
-from wakeline.services.forensics.verification import Verification, verify
-from wakeline.services.forensics.words import counted
+from wakeline.services.cli.options import Format, Output
+from wakeline.services.cli.process import run
+from wakeline.services.common.query.verification import Verification, verify
+from wakeline.services.common.runtime.location import LogOptions, log_for_reading, saved_snapshots
+from wakeline.services.common.runtime.terminal import print_json, print_table, progress, say
 
 
 def command(

@@ -4,13 +4,15 @@ import shutil
 import sys
 import textwrap
 
-from wakeline.services.cli.asking import At, SecondWord, ThingName, ask, joined, moment_from
-from wakeline.services.cli.options import Format, LogOptions, Namespace, Output
-from wakeline.services.cli.terminal import print_json, printable, say
-from wakeline.services.forensics.finding import resolve
-from wakeline.services.forensics.indexed import IndexedLog
-from wakeline.services.forensics.why.case import Why
-from wakeline.services.forensics.why.explain import why
+from wakeline.services.cli.asking import At, SecondWord, ThingName, ask, joined
+from wakeline.services.cli.options import Format, Namespace, Output
+from wakeline.services.common.query.finding import resolve
+from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.why.case import Why
+from wakeline.services.common.query.why.explain import why
+from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.common.runtime.moments import moment_from
+from wakeline.services.common.runtime.terminal import print_json, printable, say
 
 _WIDEST = 120
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from wakeline.services.common.kube.interface import Kube
+from wakeline.services.common.kube.serving_kinds import SERVING_KINDS, ServingFeed
+from wakeline.services.common.runtime.sync import Kind, TableMirror
+from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.controller.models.keeper import Keeper
-from wakeline.services.controller.models.kinds import SERVING_KINDS, ServingFeed
-from wakeline.services.kube.interface import Kube
-from wakeline.services.runtime.sync import Kind, TableMirror
-from wakeline.services.runtime.writer import Writer
 
 
 class Serving:

@@ -2,8 +2,8 @@
 
 from wakeline.events.facts.models import Declared, Model
 from wakeline.projections.readiness import Readiness
-from wakeline.services.kube.interface import Json
-from wakeline.services.kube.notices import timestamp
+from wakeline.services.common.kube.interface import Json
+from wakeline.services.common.kube.notices import timestamp
 
 
 def status_of(spec: Declared, found: Readiness, before: Json, now_ms: int) -> Json:

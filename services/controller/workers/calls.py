@@ -8,11 +8,9 @@ from dataclasses import dataclass, field
 
 from wakeline.events.position import causes
 from wakeline.events.types.workers import CreateExpected, DeleteExpected, ExpectationDropped
+from wakeline.projections.worker_survey import Slot
 from wakeline.projections.workers import Progress
-from wakeline.services.controller.workers.context import LONGEST_RETRY_S, Context, now_s
-from wakeline.services.controller.workers.pods import Slot, owning_set, pod_manifest
-from wakeline.services.controller.workers.status import Trouble
-from wakeline.services.kube.interface import (
+from wakeline.services.common.kube.interface import (
     PODS,
     Conflict,
     Json,
@@ -21,7 +19,10 @@ from wakeline.services.kube.interface import (
     Refused,
     Unavailable,
 )
-from wakeline.services.runtime.backoff import Backoff
+from wakeline.services.common.runtime.backoff import Backoff
+from wakeline.services.controller.workers.context import LONGEST_RETRY_S, Context, now_s
+from wakeline.services.controller.workers.pods import owning_set, pod_manifest
+from wakeline.services.controller.workers.status import Trouble
 
 CALLS_AT_ONCE = 32
 OVERDUE_AFTER_S = 15

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from wakeline.events.base import CONTROLLER, SHIM
 from wakeline.events.facts.workers import WorkerSet
+from wakeline.services.common.kube.interface import WORKER_SETS, Kube, KubeError
+from wakeline.services.common.kube.notices import post_notice
+from wakeline.services.common.kube.reading.worker_sets import Wanted
+from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.controller.workers.feed import WorkerSetFeed
-from wakeline.services.controller.workers.reading import Wanted
-from wakeline.services.kube.interface import WORKER_SETS, Kube, KubeError
-from wakeline.services.kube.notices import post_notice
-from wakeline.services.runtime.writer import Writer
 
 logger = logging.getLogger(__name__)
 

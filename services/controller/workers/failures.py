@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from wakeline.services.controller.workers.survey import Survey
+from wakeline.projections.worker_survey import Survey
 
 FIRST_REST_S = 1
 LONGEST_REST_S = 300

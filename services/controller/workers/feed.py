@@ -10,10 +10,10 @@ from wakeline.events.facts.workers import WorkerSet
 from wakeline.events.types.cluster import ApplicationDeclared, ApplicationRemoved
 from wakeline.events.types.workers import WorkerSetObserved, WorkerSetRemoved
 from wakeline.projections.state import State
-from wakeline.services.controller.workers.reading import Wanted, read_worker_set
-from wakeline.services.kube.feed import KubeFeed
-from wakeline.services.kube.interface import WORKER_SETS, Kube
-from wakeline.services.runtime.sync import Mirror
+from wakeline.services.common.kube.feed import KubeFeed
+from wakeline.services.common.kube.interface import WORKER_SETS, Kube
+from wakeline.services.common.kube.reading.worker_sets import Wanted, read_worker_set
+from wakeline.services.common.runtime.sync import Mirror
 
 
 class WorkerSetFeed(KubeFeed[WorkerSet]):

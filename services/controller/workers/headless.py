@@ -7,16 +7,8 @@ from contextlib import aclosing
 
 from wakeline.events.errors import WakelineError
 from wakeline.events.facts.workers import WORKER_SET_LABEL, WorkerSet
-from wakeline.services.controller.workers.context import LONGEST_RETRY_S, Context
-from wakeline.services.controller.workers.pods import (
-    SET_UID_LABEL,
-    may_take_over,
-    owner_reference,
-    owning_set,
-)
-from wakeline.services.controller.workers.status import Trouble
-from wakeline.services.kube.feed import KubeFeed
-from wakeline.services.kube.interface import (
+from wakeline.services.common.kube.feed import KubeFeed
+from wakeline.services.common.kube.interface import (
     SERVICES,
     Conflict,
     Json,
@@ -26,8 +18,16 @@ from wakeline.services.kube.interface import (
     Refused,
     Scope,
 )
-from wakeline.services.kube.reading.common import read_identity
-from wakeline.services.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.kube.reading.common import read_identity
+from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.controller.workers.context import LONGEST_RETRY_S, Context
+from wakeline.services.controller.workers.pods import (
+    SET_UID_LABEL,
+    may_take_over,
+    owner_reference,
+    owning_set,
+)
+from wakeline.services.controller.workers.status import Trouble
 
 logger = logging.getLogger(__name__)
 

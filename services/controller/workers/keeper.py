@@ -8,6 +8,11 @@ from wakeline.events.base import Event
 from wakeline.events.facts.workers import WHOLE_SET, Phase, WorkerGroup, WorkerSet
 from wakeline.events.position import START, causes
 from wakeline.events.types.workers import PhaseChanged, TroubleChanged
+from wakeline.projections.worker_survey import Survey
+from wakeline.services.common.kube.interface import Conflict, Json, KubeError
+from wakeline.services.common.kube.notices import timestamp
+from wakeline.services.common.kube.reading.worker_sets import Wanted
+from wakeline.services.common.runtime.backoff import Backoff, Complaint
 from wakeline.services.controller.workers.autoscaling.autoscaler import Autoscaler, Autoscaling
 from wakeline.services.controller.workers.calls import Calls
 from wakeline.services.controller.workers.context import LONGEST_RETRY_S, Context, now_s, wait_for
@@ -15,7 +20,6 @@ from wakeline.services.controller.workers.failures import Failures
 from wakeline.services.controller.workers.headless import HeadlessService
 from wakeline.services.controller.workers.lifecycle import next_phases
 from wakeline.services.controller.workers.plan import Outlook, Plan
-from wakeline.services.controller.workers.reading import Wanted
 from wakeline.services.controller.workers.status import (
     AUTOSCALING,
     PODS,
@@ -28,10 +32,6 @@ from wakeline.services.controller.workers.status import (
     stamped,
 )
 from wakeline.services.controller.workers.stored_status import StoredStatus
-from wakeline.services.controller.workers.survey import Survey
-from wakeline.services.kube.interface import Conflict, Json, KubeError
-from wakeline.services.kube.notices import timestamp
-from wakeline.services.runtime.backoff import Backoff, Complaint
 
 logger = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from wakeline.events.facts.workers import WHOLE_SET, WorkerGroup, WorkerSet
 from wakeline.events.position import START, Position, causes
 from wakeline.events.types.workers import CreateExpected, DeleteExpected
 from wakeline.projections.pods import PodState
+from wakeline.projections.worker_survey import Replica, Slot, Survey
 from wakeline.projections.workers import Progress
-from wakeline.services.controller.workers.pods import Slot, pod_name
-from wakeline.services.controller.workers.survey import Replica, Survey
+from wakeline.services.controller.workers.pods import pod_name
 
 # A large group is made in instalments, so that a refused template leaves few expectations behind.
 MOST_CREATES_EXPECTED = 1024

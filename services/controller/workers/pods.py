@@ -2,24 +2,14 @@
 
 import hashlib
 import itertools
-import re
 from collections.abc import Container
-from typing import Any, NamedTuple
+from typing import Any
 
 from wakeline.events.facts.workers import GROUP_LABEL, WORKER_SET_LABEL, WorkerGroup, WorkerSet
-from wakeline.services.kube.interface import WORKER_SETS, Json
+from wakeline.projections.worker_survey import TEMPLATE_LABEL, Slot
+from wakeline.services.common.kube.interface import WORKER_SETS, Json
 
 SET_UID_LABEL = "wakeline.dev/workerset-uid"
-TEMPLATE_LABEL = "wakeline.dev/template"
-_NAME_AFTER_SET = re.compile(r"(.+)-([0-9]{1,6})(?:-h([0-9]{1,6}))?-[0-9a-f]{5}")
-
-
-class Slot(NamedTuple):
-    """The place that a pod fills. Its replacement fills the same one."""
-
-    group: str
-    replica: int
-    host: int = 0
 
 
 def host_name(group: WorkerGroup, slot: Slot) -> str:
@@ -34,14 +24,6 @@ def pod_name(fact: WorkerSet, group: WorkerGroup, slot: Slot, taken: Container[s
     digests = (hashlib.sha256(f"{fact.uid} {turn}".encode()) for turn in itertools.count())
     names = (f"{fact.name}-{host_name(group, slot)}-{each.hexdigest()[:5]}" for each in digests)
     return next(name for name in names if name not in taken)
-
-
-def slot_of(fact: WorkerSet, name: str) -> Slot | None:
-    """Read from the name because, unlike a label, nobody can edit it."""
-    found = _NAME_AFTER_SET.fullmatch(name, len(fact.name) + 1)
-    if found is None or not name.startswith(f"{fact.name}-"):
-        return None
-    return Slot(found[1], int(found[2]), int(found[3] or 0))
 
 
 def owner_reference(fact: WorkerSet) -> Json:

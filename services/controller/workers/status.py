@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from wakeline.events.facts.workers import WHOLE_SET, Phase, WorkerGroup, WorkerSet
-from wakeline.services.controller.workers.survey import Survey
-from wakeline.services.kube.interface import Json
+from wakeline.projections.worker_survey import Survey
+from wakeline.services.common.kube.interface import Json
 
 PODS, AUTOSCALING, SERVICE = "pods", "autoscaling", "service"
 _COUNTS = ("desired", "current", "ready")

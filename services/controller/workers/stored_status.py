@@ -5,8 +5,8 @@ The watch may lag behind the controller's own writes, so their replies are trust
 
 from collections import deque
 
-from wakeline.services.controller.workers.reading import Wanted
-from wakeline.services.kube.interface import WORKER_SETS, Json, Kube, KubeError, NotFound
+from wakeline.services.common.kube.interface import WORKER_SETS, Json, Kube, KubeError, NotFound
+from wakeline.services.common.kube.reading.worker_sets import Wanted
 
 
 class StoredStatus:

@@ -9,13 +9,13 @@ import msgspec
 from wakeline.events.facts.workers import GROUP_LABEL, WorkerGroup, WorkerSet
 from wakeline.events.position import START, causes
 from wakeline.events.types.workers import GroupAutoscaled
+from wakeline.services.common.kube.interface import Kube, KubeError, Refused
+from wakeline.services.common.kube.reading.worker_sets import Wanted
 from wakeline.services.controller.workers.autoscaling.metrics import Prometheus, read_cpu
 from wakeline.services.controller.workers.autoscaling.rule import Memory, Reading, step, wish_for
 from wakeline.services.controller.workers.autoscaling.store import StateStore
 from wakeline.services.controller.workers.context import Context, now_s, wait_for
-from wakeline.services.controller.workers.reading import Wanted
 from wakeline.services.controller.workers.status import Trouble
-from wakeline.services.kube.interface import Kube, KubeError, Refused
 
 _STORES_CACHED = 4096
 _SUSPENDED = Trouble("Suspended", "The count is held while the group is suspended.")

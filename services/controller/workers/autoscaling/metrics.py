@@ -14,11 +14,11 @@ from wakeline.events.errors import InputError
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.quantities import Quantity, parse_thousandths
 from wakeline.events.facts.workers import GROUP_LABEL, WorkerGroup, WorkerSet
-from wakeline.services.addresses import is_http_address
+from wakeline.services.common.kube.interface import Kube, KubeError, Resource, Scope
+from wakeline.services.common.kube.reading.common import UNREADABLE, Identity, read_time_ms
+from wakeline.services.common.runtime.addresses import is_http_address
 from wakeline.services.controller.workers.pods import SET_UID_LABEL
 from wakeline.services.controller.workers.status import Trouble
-from wakeline.services.kube.interface import Kube, KubeError, Resource, Scope
-from wakeline.services.kube.reading.common import UNREADABLE, Identity, read_time_ms
 
 if TYPE_CHECKING:
     import aiohttp

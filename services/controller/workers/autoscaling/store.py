@@ -4,8 +4,15 @@ The cache goes by name, as the ConfigMap does. Its contents go by the owner's UI
 """
 
 from wakeline.events.facts.workers import WORKER_SET_LABEL, WorkerSet
+from wakeline.services.common.kube.interface import (
+    CONFIG_MAPS,
+    Conflict,
+    Json,
+    Kube,
+    NotFound,
+    Refused,
+)
 from wakeline.services.controller.workers.pods import may_take_over, owner_reference, owning_set
-from wakeline.services.kube.interface import CONFIG_MAPS, Conflict, Json, Kube, NotFound, Refused
 
 _MOST_TRIES = 5
 

@@ -1,0 +1,1 @@
+"""The files that users write: manifests, queue files, and other systems' resources."""

@@ -1,0 +1,178 @@
+"""Turns a KubeRay RayCluster into a WorkerSet, and lists what does not carry over."""
+
+import copy
+import re
+from collections.abc import Iterator
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from wakeline.events.errors import InputError
+from wakeline.events.facts.workers import MAX_PODS_IN_GROUP
+from wakeline.services.common.formats.convert.ray_start import RayNode, StartParams, start_ray_in
+from wakeline.services.common.kube.interface import WORKER_SETS, Json
+
+HEAD_GROUP = "head"
+_SET_NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
+_LONGEST_GROUP_NAME = 50
+_MOST_GROUPS = 64
+_QUEUE_LABELS = ("wakeline.dev/queue", "yunikorn.apache.org/queue", "volcano.sh/queue-name")
+_SPENT_MARKS = (
+    *_QUEUE_LABELS,
+    "yunikorn.apache.org/app-id",
+    "ray.io/gang-scheduling-enabled",
+    "ray.io/scheduler-name",
+    "kubectl.kubernetes.io/last-applied-configuration",
+)
+_OWN_SERVICE = "the set has one headless Service. Make your own for the label ray.io/node-type=head"
+_ADVICE = {
+    "enableInTreeAutoscaling": "Ray's autoscaler needs a RayCluster. Give the group `autoscale`",
+    "autoscalerOptions": "they are for Ray's autoscaler",
+    "idleTimeoutSeconds": "it is for Ray's autoscaler",
+    "scaleStrategy": "it names KubeRay's pods. The group has its own `workersToDelete`",
+    "gcsFaultToleranceOptions": "set the Redis address and storage namespace in the head's env",
+    **dict.fromkeys(("serviceType", "headService", "headServiceAnnotations"), _OWN_SERVICE),
+    "enableIngress": _OWN_SERVICE,
+}
+
+Count = Annotated[int, Meta(ge=0, lt=2**31)]
+
+
+class _Head(Struct, rename="camel"):
+    template: Json
+    ray_start_params: StartParams = {}
+
+
+class _Workers(Struct, rename="camel"):
+    group_name: str
+    template: Json
+    ray_start_params: StartParams = {}
+    replicas: Count = 0
+    min_replicas: Count = 0
+    max_replicas: Count | None = None
+    num_of_hosts: Annotated[int, Meta(ge=1, le=1024)] = 1
+    suspend: bool = False
+
+
+class _Spec(Struct, rename="camel"):
+    head_group_spec: _Head
+    worker_group_specs: Annotated[list[_Workers], Meta(max_length=_MOST_GROUPS - 1)] = []
+    suspend: bool = False
+    ray_version: object = None
+
+
+class _Metadata(Struct):
+    name: str
+    namespace: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class _RayCluster(Struct):
+    metadata: _Metadata
+    spec: _Spec
+
+
+def convert_ray_cluster(manifest: Json) -> tuple[Json, list[str]]:
+    """The WorkerSet, and a note for each thing that is lost or differs. Raises InputError."""
+    try:
+        cluster = msgspec.convert(manifest, _RayCluster)
+    except msgspec.ValidationError as fault:
+        raise InputError(f"It is invalid: {fault}.") from None
+    meta, spec = cluster.metadata, cluster.spec
+    if not _SET_NAME.fullmatch(meta.name):
+        raise InputError(
+            "The name of a WorkerSet is also a Service's: start it with a letter, and use at most "
+            "63 lower-case letters, digits and hyphens."
+        )
+    notes = list(_lost_fields(manifest["spec"]))
+    groups = _groups(cluster, notes)
+    queue = next((meta.labels[key] for key in _QUEUE_LABELS if meta.labels.get(key)), "")
+    if queue and queue == meta.labels.get("volcano.sh/queue-name"):
+        notes.append(f"The Volcano queue {queue!r} becomes spec.queue. Define it in queues.yaml.")
+    if "ray.io/ft-enabled" in meta.annotations:
+        notes.append(_lost("metadata.annotations.ray.io/ft-enabled", "gcsFaultToleranceOptions"))
+    notes.append(
+        f"The head is at {HEAD_GROUP}-0.{meta.name}, not at {meta.name}-head-svc, "
+        "and KubeRay's own liveness and readiness probes are not added."
+    )
+    marks = {"labels": _unspent(meta.labels), "annotations": _unspent(meta.annotations)}
+    return {
+        "apiVersion": WORKER_SETS.api_version,
+        "kind": WORKER_SETS.kind,
+        "metadata": _present({"name": meta.name, "namespace": meta.namespace, **marks}),
+        "spec": _present({"queue": queue, "suspend": spec.suspend, "groups": groups}),
+    }, notes
+
+
+def _groups(cluster: _RayCluster, notes: list[str]) -> list[Json]:
+    name, head = cluster.metadata.name, cluster.spec.head_group_spec
+    own_command = cluster.metadata.annotations.get("ray.io/overwrite-container-cmd") == "true"
+    head_at = (f"{HEAD_GROUP}-0.{name}", str(head.ray_start_params.get("port", 6379)))
+
+    def template(path: str, group: str, given: _Head | _Workers) -> Json:
+        # Groups may share one template, through a YAML anchor.
+        given.template = copy.deepcopy(given.template)
+        node = RayNode(name, group, given is head, *head_at, given.ray_start_params, own_command)
+        try:
+            start_ray_in(given.template, node)
+        except ValueError as fault:
+            raise InputError(f"{path}.template is invalid: {fault}.") from None
+        if (scheduler := given.template["spec"].pop("schedulerName", "wakeline")) != "wakeline":
+            notes.append(f"{path}: the schedulerName {scheduler!r} is dropped, for Wakeline's.")
+        return given.template
+
+    one = {"replicas": 1, "minReplicas": 1, "maxReplicas": 1}
+    groups = [{"name": HEAD_GROUP, **one, "template": template("spec.headGroupSpec", "head", head)}]
+    for index, workers in enumerate(cluster.spec.worker_group_specs):
+        path = f"spec.workerGroupSpecs[{index}]"
+        group = re.sub("[^a-z0-9]+", "-", workers.group_name.lower())
+        group = group[:_LONGEST_GROUP_NAME].strip("-")
+        if not group or any(group == earlier["name"] for earlier in groups):
+            raise InputError(f"{path}.groupName is empty or taken, as {group!r}. Rename it.")
+        if group != workers.group_name:
+            notes.append(f"{path}.groupName becomes {group!r}, since it is part of host names.")
+        sizes = _sizes(path, workers)
+        groups.append({"name": group, **sizes, "template": template(path, group, workers)})
+    return groups
+
+
+def _sizes(path: str, workers: _Workers) -> Json:
+    least, most = workers.min_replicas, workers.max_replicas
+    if most is not None and least > most:
+        raise InputError(f"{path}.minReplicas is above its maxReplicas.")
+    if max(workers.replicas, least) * workers.num_of_hosts > MAX_PODS_IN_GROUP:
+        raise InputError(f"{path} has more than {MAX_PODS_IN_GROUP:,} pods. Split the group.")
+    return {
+        "replicas": workers.replicas,
+        "minReplicas": least,
+        **({} if most is None else {"maxReplicas": most}),
+        **({"hostsPerReplica": workers.num_of_hosts} if workers.num_of_hosts > 1 else {}),
+        **({"suspend": True} if workers.suspend else {}),
+    }
+
+
+def _lost_fields(spec: Json) -> Iterator[str]:
+    parts: list[tuple[str, Json, type[Struct]]] = [
+        ("spec", spec, _Spec),
+        ("spec.headGroupSpec", spec["headGroupSpec"], _Head),
+    ]
+    for index, workers in enumerate(spec.get("workerGroupSpecs", ())):
+        parts.append((f"spec.workerGroupSpecs[{index}]", workers, _Workers))
+    for path, given, shape in parts:
+        for key, value in given.items():
+            if key not in shape.__struct_encode_fields__ and value not in (False, {}, [], None):
+                yield _lost(f"{path}.{key}", key)
+
+
+def _lost(path: str, key: str) -> str:
+    return f"{path} is not carried over: {_ADVICE.get(key, 'a WorkerSet has nothing like it')}."
+
+
+def _unspent(marks: dict[str, str]) -> dict[str, str]:
+    return {key: value for key, value in marks.items() if key not in _SPENT_MARKS}
+
+
+def _present(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if value}

@@ -1,0 +1,40 @@
+"""The kinds that bear on scheduling, and that `simulate` therefore takes as they are."""
+
+from wakeline.services.common.kube.interface import (
+    NAMESPACES,
+    NODES,
+    PODS,
+    PRIORITY_CLASSES,
+    WORKER_SETS,
+    Resource,
+)
+from wakeline.services.common.kube.reading.batch import DISRUPTION_BUDGETS, POD_GROUPS
+from wakeline.services.common.kube.reading.storage import (
+    CLAIMS,
+    CSI_CAPACITIES,
+    CSI_DRIVERS,
+    CSI_NODES,
+    STORAGE_CLASSES,
+    VOLUMES,
+)
+
+RUNTIME_CLASSES = Resource("node.k8s.io", "v1", "runtimeclasses", "RuntimeClass", False)
+
+# In the order in which they must be made.
+TAKEN = (
+    NAMESPACES,
+    PRIORITY_CLASSES,
+    RUNTIME_CLASSES,
+    NODES,
+    STORAGE_CLASSES,
+    CSI_NODES,
+    CSI_DRIVERS,
+    CSI_CAPACITIES,
+    Resource("storage.k8s.io", "v1", "volumeattachments", "VolumeAttachment", False),
+    VOLUMES,
+    CLAIMS,
+    *POD_GROUPS.values(),
+    WORKER_SETS,
+    PODS,
+    DISRUPTION_BUDGETS,
+)

@@ -1,0 +1,118 @@
+"""List and watch one Kubernetes kind, as a feed for the sync procedure."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import TypeVar
+
+from msgspec import Raw
+
+from wakeline.projections.table import Named
+from wakeline.services.common.kube.interface import (
+    EVERYTHING,
+    Change,
+    Kube,
+    NotFound,
+    Resource,
+    Scope,
+)
+from wakeline.services.common.kube.reading.common import UNREADABLE, read_identity
+from wakeline.services.common.kube.reading.cutting import read_to_fit
+from wakeline.services.common.runtime.sync import Feed, ListAgain, Sightings
+
+logger = logging.getLogger(__name__)
+
+F = TypeVar("F", bound=Named)
+_LOOK_FOR_KIND_EVERY_S = 5
+_SHORTEST_WATCH_S = 1
+
+
+class KubeFeed(Feed[F]):
+    """An `optional` kind that the API server does not serve counts as empty until it is."""
+
+    def __init__(
+        self,
+        kube: Kube,
+        resource: Resource,
+        read: Callable[[Raw], F],
+        *,
+        scope: Scope = EVERYTHING,
+        optional: bool = False,
+    ) -> None:
+        self.kube = kube
+        self.resource = resource
+        self.served = True
+        self.version = ""
+        self._read = read
+        self._scope = scope
+        self._optional = optional
+
+    def forget(self, uid: str) -> None:
+        """Called for each deletion, for a subclass that keeps more than the fact."""
+
+    async def list(self) -> dict[str, F | None]:
+        found: dict[str, F | None] = {}
+        try:
+            async with aclosing(self.kube.list_pages(self.resource, self._scope)) as pages:
+                async for page in pages:
+                    found.update(map(self.sight, page.items))
+                    self.version = page.version
+        except NotFound:
+            if not self._optional or found:
+                raise
+            self.served = False
+        else:
+            self.served = True
+        return found
+
+    async def follow(self) -> AsyncGenerator[Sightings[F], None]:
+        if not self.served:
+            await self._await_kind()
+        loop = asyncio.get_running_loop()
+        while True:
+            began_s = loop.time()
+            async with aclosing(self.kube.watch(self.resource, self.version, self._scope)) as watch:
+                async for changes in watch:
+                    if changes:
+                        yield self.sightings(changes)
+            # A proxy that ends every watch at once must not cause a hot loop.
+            await asyncio.sleep(max(0, began_s + _SHORTEST_WATCH_S - loop.time()))
+
+    def sightings(self, changes: "Changes") -> Sightings[F]:
+        seen: list[tuple[str, F | None]] = []
+        for change in changes:
+            if change.type == "DELETED":
+                uid = read_identity(change.object).uid
+                self.forget(uid)
+                seen.append((uid, None))
+            elif change.type != "BOOKMARK" and (sighting := self.sight(change.object))[1]:
+                seen.append(sighting)
+        self.version = read_identity(changes[-1].object).resource_version
+        return seen
+
+    def sight(self, raw: Raw) -> tuple[str, F | None]:
+        try:
+            fact, problem = read_to_fit(self._read, raw)
+        except UNREADABLE as fault:
+            identity = read_identity(raw)
+            logger.warning("Cannot read the %s %r: %s", self.resource.kind, identity.name, fault)
+            return identity.uid, None
+        if problem:
+            name = read_identity(raw).name
+            logger.warning("The %s %r is cut down: %s.", self.resource.kind, name, problem)
+        return fact.uid, fact
+
+    async def _await_kind(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_FOR_KIND_EVERY_S)
+            try:
+                async with aclosing(self.kube.list_pages(self.resource, self._scope)) as pages:
+                    await anext(pages)
+            except NotFound:
+                continue
+            raise ListAgain(f"the {self.resource.kind} kind has been installed")
+
+
+# Inside the class, `list` is the method.
+Changes = list[Change]

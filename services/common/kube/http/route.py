@@ -1,0 +1,121 @@
+"""The way to the API server, straight or through a proxy, and the words for its faults."""
+
+import asyncio
+import base64
+import os
+import socket
+import ssl
+from urllib.parse import SplitResult, quote, unquote, urlsplit
+
+from aiohappyeyeballs import start_connection
+
+from wakeline.services.common.kube.http.link import Link
+from wakeline.services.common.kube.interface import Unavailable
+from wakeline.services.common.kube.kubeconfig import Cluster
+
+_NEXT_ADDRESS_AFTER_S = 0.25
+_CHECK_NETWORK = "Check that it is running, and the address and the network."
+
+
+class Route:
+    """A request's line takes `prefix` before its path, and `headers` after it."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        server = self._server = urlsplit(cluster.server)
+        proxy = self._proxy = urlsplit(cluster.proxy_url) if cluster.proxy_url else None
+        self._tls_name = cluster.tls_server_name or server.hostname
+        host = _authority(server).removesuffix(f":{_default_port(server)}")
+        self.prefix = quote(server.path.rstrip("/"), safe="/%:@")
+        self.address = f"{server.scheme}://{host}{self.prefix}"
+        self.headers = f"Host: {host}\r\n"
+        if proxy and server.scheme == "http":
+            self.prefix = self.address
+            self.headers += _proxy_sign_in(proxy)
+
+    async def connect(self, tls: ssl.SSLContext, patience_s: float) -> Link:
+        try:
+            async with asyncio.timeout(patience_s):
+                if self._proxy is None:
+                    return await self._dial(self._server, tls, self._tls_name)
+                link = await self._dial(self._proxy, tls, self._proxy.hostname)
+                if self._server.scheme == "http":
+                    return link
+                try:
+                    return await self._tunnel(link, self._proxy, tls, patience_s)
+                except BaseException:
+                    link.close()
+                    raise
+        except OSError as error:
+            raise self.broken(error) from None
+
+    def broken(self, error: OSError) -> Unavailable:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return self._unreachable(
+                f"its certificate is not trusted ({error.verify_message.rstrip('.')})",
+                "Check certificate-authority and tls-server-name in the kubeconfig.",
+            )
+        if isinstance(error, ssl.SSLError):
+            return self._unreachable(f"TLS failed ({error.reason or error})")
+        if isinstance(error, TimeoutError):
+            return self._unreachable("it did not answer in time")
+        return self._unreachable(f"the connection broke ({_words(error)})")
+
+    async def _dial(self, peer: SplitResult, tls: ssl.SSLContext, tls_name: str | None) -> Link:
+        loop = asyncio.get_running_loop()
+        try:
+            found = await loop.getaddrinfo(peer.hostname, _port(peer), type=socket.SOCK_STREAM)
+            opened = await start_connection(found, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER_S)
+        except OSError as error:
+            raise self._unreachable(_words(error) + " at the proxy" * bool(self._proxy)) from None
+        if peer.scheme == "http":
+            return (await loop.create_connection(Link, sock=opened))[1]
+        made = await loop.create_connection(Link, sock=opened, ssl=tls, server_hostname=tls_name)
+        return made[1]
+
+    async def _tunnel(
+        self, outer: Link, proxy: SplitResult, tls: ssl.SSLContext, patience_s: float
+    ) -> Link:
+        target = _authority(self._server)
+        request = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{_proxy_sign_in(proxy)}\r\n"
+        await outer.ask(request.encode(), patience_s)
+        if outer.status != 200:
+            raise self._unreachable(
+                f"the proxy answered with status {outer.status}",
+                "Check proxy-url in the kubeconfig, or HTTPS_PROXY.",
+            )
+        inner, loop = Link(), asyncio.get_running_loop()
+        secured = await loop.start_tls(outer.transport, inner, tls, server_hostname=self._tls_name)
+        if secured is None:
+            raise ConnectionResetError("the proxy closed it")
+        inner.connection_made(secured)
+        return inner
+
+    def _unreachable(self, cause: str, remedy: str = _CHECK_NETWORK) -> Unavailable:
+        return Unavailable(f"Cannot reach the API server at {self.address}: {cause}. {remedy}")
+
+
+def _default_port(url: SplitResult) -> int:
+    return 443 if url.scheme == "https" else 80
+
+
+def _port(url: SplitResult) -> int:
+    return url.port or _default_port(url)
+
+
+def _authority(url: SplitResult) -> str:
+    host = url.hostname or ""
+    host = f"[{host}]" if ":" in host else host.encode("idna").decode()
+    return f"{host}:{_port(url)}"
+
+
+def _proxy_sign_in(proxy: SplitResult) -> str:
+    if proxy.username is None:
+        return ""
+    pair = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
+    return f"Proxy-Authorization: Basic {base64.b64encode(pair.encode()).decode()}\r\n"
+
+
+def _words(error: OSError) -> str:
+    if error.errno and error.errno > 0:
+        return os.strerror(error.errno)
+    return error.strerror or str(error) or "it was closed"

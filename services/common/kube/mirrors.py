@@ -1,0 +1,133 @@
+"""How nodes and pods stand in the fold, and the smallest events that bring them up to date."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from wakeline.events.base import Event
+from wakeline.events.facts.applications import FROM_LABEL, FROM_WORKER_SET, Application
+from wakeline.events.facts.nodes import Node
+from wakeline.events.facts.pods import Pod
+from wakeline.events.position import causes
+from wakeline.events.types.cluster import (
+    ApplicationDeclared,
+    ApplicationRemoved,
+    NodeObserved,
+    NodeRemoved,
+    PodBound,
+    PodObserved,
+    PodRemoved,
+    PodStatusChanged,
+)
+from wakeline.projections.state import State
+from wakeline.services.common.runtime.sync import Mirror
+
+
+class NodeMirror(Mirror[Node]):
+    def __init__(self, state: State) -> None:
+        self._nodes = state.cluster.nodes_by_uid
+
+    def uids(self) -> Iterable[str]:
+        return self._nodes
+
+    def current(self, uid: str) -> Node | None:
+        return self._nodes.get(uid)
+
+    def events(self, before: Node | None, after: Node | None) -> Iterable[Event]:
+        if after:
+            yield NodeObserved(after)
+        elif before:
+            yield NodeRemoved(before.uid, before.name)
+
+
+class PodMirror(Mirror[Pod]):
+    """It also derives applications, and logs each ahead of its first pod.
+
+    WorkerSets are the controller's to declare, unless there is `no_controller` on this log.
+    """
+
+    def __init__(self, state: State, *, no_controller: bool = False) -> None:
+        self._cluster = state.cluster
+        self._applications = state.applications
+        self._no_controller = no_controller
+        self._declaring: set[str] = set()
+        self._left: dict[str, None] = {}
+
+    def uids(self) -> Iterable[str]:
+        return self._cluster.pods
+
+    def current(self, uid: str) -> Pod | None:
+        pod = self._cluster.pods.get(uid)
+        return pod.fact if pod else None
+
+    def events(self, before: Pod | None, after: Pod | None) -> Iterable[Event]:
+        if before and (after is None or after.application != before.application):
+            self._left[before.application] = None
+        if after is None:
+            return [PodRemoved(before.uid, before.namespace, before.name)] if before else []
+        if before and _differs_in_status_alone(before, after):
+            return self._status_events(before, after)
+        return [*self._declaration(after), PodObserved(after)]
+
+    def leftovers(self, *, thorough: bool) -> Iterable[Event]:
+        declared, members = self._applications.declared, self._cluster.members
+        ids = sorted(declared.keys() - members.keys()) if thorough else list(self._left)
+        self._left.clear()
+        self._declaring.clear()
+        unused = [declared[id] for id in ids if id in declared and id not in members]
+        return [
+            ApplicationRemoved(each.id, each.namespace, each.name)
+            for each in unused
+            if self._is_ours(each.source)
+        ]
+
+    def _status_events(self, before: Pod, after: Pod) -> Iterable[Event]:
+        uid, namespace, name = after.uid, after.namespace, after.name
+        if after.node != before.node:
+            known = self._cluster.pods.get(after.uid)
+            placed_at = known.placed_at if known and known.node == after.node else 0
+            yield PodBound(uid, namespace, name, after.node, causes=causes(placed_at))
+        if _status(after) != _status(before):
+            yield PodStatusChanged(uid, namespace, name, *_status(after))
+
+    def _declaration(self, pod: Pod) -> Iterable[Event]:
+        if pod.application in self._applications.declared or pod.application in self._declaring:
+            return
+        if pod.application == pod.uid:
+            source, name = "Pod", pod.name
+        elif pod.owner and pod.application == pod.owner.uid:
+            source, name = pod.owner.kind, pod.owner.name
+        else:
+            source, name = FROM_LABEL, pod.application.partition("/")[2]
+        if self._is_ours(source):
+            self._declaring.add(pod.application)
+            queue = pod.spec.membership.queue
+            yield ApplicationDeclared(
+                Application(
+                    pod.application,
+                    pod.namespace,
+                    name,
+                    source,
+                    queue,
+                    pod.created_ms,
+                    pod.traceparent,
+                )
+            )
+
+    def _is_ours(self, source: str) -> bool:
+        return self._no_controller or source != FROM_WORKER_SET
+
+
+def _status(pod: Pod) -> tuple[str, bool, bool, str]:
+    return pod.phase, pod.ready, pod.terminating, pod.reason
+
+
+def _differs_in_status_alone(before: Pod, after: Pod) -> bool:
+    return after == replace(
+        before,
+        node=before.node or after.node,
+        phase=after.phase,
+        ready=after.ready,
+        terminating=after.terminating,
+        reason=after.reason,
+    )

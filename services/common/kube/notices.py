@@ -1,0 +1,54 @@
+"""The events that `kubectl describe` shows. They are a courtesy: the log is the record."""
+
+import contextlib
+import hashlib
+from datetime import UTC, datetime
+
+from wakeline.events.base import Thing
+from wakeline.services.common.kube.interface import EVENTS, Conflict, Kube, Resource
+
+_LONGEST_MESSAGE = 1024
+_LONGEST_NAME_STEM = 230
+
+
+def timestamp(time_ms: int) -> str:
+    return datetime.fromtimestamp(time_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+async def post_notice(
+    kube: Kube,
+    resource: Resource,
+    about: Thing,
+    *,
+    reason: str,
+    message: str,
+    warning: bool,
+    source: str,
+    time_ms: int,
+    occasion: str,
+) -> None:
+    """The name comes from the `occasion`, so posting the same one again makes no second event."""
+    suffix = hashlib.sha256(f"{about.uid} {reason} {occasion}".encode()).hexdigest()[:16]
+    namespace = about.namespace or "default"
+    body = {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"name": f"{about.name[:_LONGEST_NAME_STEM].rstrip('.-')}.{suffix}"},
+        "involvedObject": {
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "namespace": about.namespace,
+            "name": about.name,
+            "uid": about.uid,
+        },
+        "type": "Warning" if warning else "Normal",
+        "reason": reason,
+        "message": message[:_LONGEST_MESSAGE],
+        "source": {"component": source},
+        "reportingComponent": source,
+        "firstTimestamp": timestamp(time_ms),
+        "lastTimestamp": timestamp(time_ms),
+        "count": 1,
+    }
+    with contextlib.suppress(Conflict):
+        await kube.create(EVENTS, namespace, body)

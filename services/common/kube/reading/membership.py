@@ -1,0 +1,181 @@
+"""Reads which application, queue and gang a pod belongs to.
+
+Anyone who can make a pod writes this text, so a fault in it becomes a `problem` and never raises.
+"""
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from wakeline.events.facts.membership import (
+    BY_COSCHEDULING,
+    BY_LABEL,
+    BY_TASK_GROUPS,
+    BY_VOLCANO,
+    GangMark,
+    Membership,
+    TaskGroup,
+)
+from wakeline.events.facts.pods import PodSpec
+from wakeline.events.facts.quantities import Quantity, parse_amounts
+from wakeline.services.common.kube.reading.common import UNREADABLE
+from wakeline.services.common.kube.reading.constraints import read_constraints
+from wakeline.services.common.kube.reading.pod_shape import Spec
+
+Texts = Mapping[str, str]
+
+LARGEST_GANG = 100_000
+# One pod's annotation makes the scheduler fit this many members, and it cannot pause meanwhile.
+_MOST_TASK_MEMBERS = 5000
+_LONGEST_NAME = 253
+_LONGEST_JSON = 64 * 1024
+_LONGEST_TIMEOUT_S = 365 * 24 * 3600
+_GANG, _GANG_SIZE = "wakeline.dev/gang", "wakeline.dev/gang-size"
+_GANG_TIMEOUT = "wakeline.dev/gang-timeout-seconds"
+_TASK_GROUPS = "yunikorn.apache.org/task-groups"
+_TASK_GROUP = "yunikorn.apache.org/task-group-name"
+_PARAMETERS = "yunikorn.apache.org/schedulingPolicyParameters"
+_USER = "yunikorn.apache.org/user.info"
+_NOTHING = Membership()
+
+
+class _Malformed(Exception):
+    def __init__(self, annotation: str, fault: object) -> None:
+        super().__init__(f"the annotation {annotation} is malformed: {str(fault)[:200]}")
+
+
+class _UserInfo(Struct):
+    user: str | None = None
+    groups: list[str] | None = None
+
+
+class _TaskGroup(Struct, rename="camel"):
+    name: Annotated[str, Meta(min_length=1, max_length=_LONGEST_NAME)]
+    min_member: Annotated[int, Meta(ge=1, le=LARGEST_GANG)]
+    min_resource: dict[str, Quantity]
+    labels: dict[str, str] | None = None
+    node_selector: msgspec.Raw = msgspec.Raw(b"null")
+    tolerations: msgspec.Raw = msgspec.Raw(b"null")
+    affinity: msgspec.Raw = msgspec.Raw(b"null")
+    topology_spread_constraints: msgspec.Raw = msgspec.Raw(b"null")
+
+
+def read_application_name(labels: Texts, annotations: Texts) -> str:
+    return (
+        labels.get("wakeline.dev/application")
+        or labels.get("yunikorn.apache.org/app-id")
+        or annotations.get("yunikorn.apache.org/app-id")
+        or labels.get("applicationId")
+        or labels.get("spark-app-selector")
+        or ""
+    )[:_LONGEST_NAME]
+
+
+def read_membership(labels: Texts, annotations: Texts) -> Membership:
+    if not labels and not annotations:
+        return _NOTHING
+    queue = (
+        labels.get("wakeline.dev/queue")
+        or annotations.get("wakeline.dev/queue")
+        or labels.get("yunikorn.apache.org/queue")
+        or annotations.get("yunikorn.apache.org/queue")
+        or labels.get("queue")
+        or ""
+    )[:1024]
+    user = labels.get("yunikorn.apache.org/username", "")
+    groups: tuple[str, ...] = ()
+    try:
+        if _USER in annotations:
+            user, groups = _user(annotations[_USER])
+        return Membership(queue, user, groups, _gang(labels, annotations))
+    except _Malformed as fault:
+        return Membership(queue, user, groups, problem=str(fault))
+
+
+def _user(text: str) -> tuple[str, tuple[str, ...]]:
+    try:
+        info = msgspec.json.decode(_bounded(text), type=_UserInfo)
+    except UNREADABLE as fault:
+        raise _Malformed(_USER, fault) from None
+    return info.user or "", tuple(info.groups or ())
+
+
+def _gang(labels: Texts, annotations: Texts) -> GangMark | None:
+    if name := labels.get(_GANG):
+        size = _whole(_GANG_SIZE, annotations.get(_GANG_SIZE), LARGEST_GANG)
+        timeout = annotations.get(_GANG_TIMEOUT)
+        timeout_s = 0 if timeout is None else _whole(_GANG_TIMEOUT, timeout, _LONGEST_TIMEOUT_S)
+        return GangMark(BY_LABEL, name, size=size, timeout_s=timeout_s)
+    if _GANG_SIZE in annotations:
+        raise _Malformed(_GANG_SIZE, f"it needs the label {_GANG}, which names the gang")
+    if name := labels.get("scheduling.x-k8s.io/pod-group"):
+        return GangMark(BY_COSCHEDULING, name)
+    if name := (
+        annotations.get("scheduling.k8s.io/group-name")
+        or annotations.get("scheduling.volcano.sh/group-name")
+    ):
+        task = annotations.get("volcano.sh/task-spec") or labels.get("volcano.sh/task-spec", "")
+        return GangMark(BY_VOLCANO, name[:_LONGEST_NAME], task[:_LONGEST_NAME])
+    if _TASK_GROUP in annotations or _TASK_GROUPS in annotations:
+        return _yunikorn_gang(annotations)
+    return None
+
+
+def _yunikorn_gang(annotations: Texts) -> GangMark:
+    group = annotations.get(_TASK_GROUP, "")[:_LONGEST_NAME]
+    try:
+        task_groups = _task_groups(_bounded(annotations.get(_TASK_GROUPS, "[]")))
+    except UNREADABLE as fault:
+        raise _Malformed(_TASK_GROUPS, fault) from None
+    if group and task_groups and all(each.name != group for each in task_groups):
+        raise _Malformed(_TASK_GROUP, f"{_TASK_GROUPS} has no group named {group!r}")
+    words = annotations.get(_PARAMETERS, "").split()
+    parameters = {key: value for key, _, value in (word.partition("=") for word in words)}
+    timeout = parameters.get("placeholderTimeoutInSeconds", "0")
+    timeout_s = 0 if timeout == "0" else _whole(_PARAMETERS, timeout, _LONGEST_TIMEOUT_S)
+    style = parameters.get("gangSchedulingStyle", "Soft")
+    if style not in ("Soft", "Hard"):
+        raise _Malformed(_PARAMETERS, f"gangSchedulingStyle is {style[:60]!r}, not Soft or Hard")
+    return GangMark(BY_TASK_GROUPS, "", group, 0, task_groups, timeout_s, style == "Hard")
+
+
+@functools.lru_cache(maxsize=64)
+def _task_groups(text: str) -> tuple[TaskGroup, ...]:
+    groups = msgspec.json.decode(text, type=list[_TaskGroup])
+    if len({group.name for group in groups}) < len(groups):
+        raise ValueError("two groups have the same name")
+    if sum(group.min_member for group in groups) > _MOST_TASK_MEMBERS:
+        raise ValueError(f"the groups have more than {_MOST_TASK_MEMBERS:,} members in all")
+    return tuple(map(_task_group, groups))
+
+
+def _task_group(group: _TaskGroup) -> TaskGroup:
+    labels = dict(sorted((group.labels or {}).items()))
+    fields = {
+        "nodeSelector": group.node_selector,
+        "tolerations": group.tolerations,
+        "affinity": group.affinity,
+        "topologySpreadConstraints": group.topology_spread_constraints,
+    }
+    spec = msgspec.json.decode(msgspec.json.encode(fields), type=Spec)
+    placement = msgspec.json.encode(PodSpec(**read_constraints(spec, group.name, labels)))
+    requests = parse_amounts({**group.min_resource, "pods": 1})
+    requests = {resource: amount for resource, amount in requests.items() if amount}
+    return TaskGroup(group.name, group.min_member, requests, labels, placement.decode())
+
+
+def _whole(annotation: str, text: str | None, most: int) -> int:
+    if text and re.fullmatch(r"[0-9]{1,9}", text.strip()) and 1 <= int(text) <= most:
+        return int(text)
+    found = "it is missing" if text is None else f"it is {text[:60]!r}"
+    raise _Malformed(annotation, f"{found}, and must be a whole number from 1 to {most:,}")
+
+
+def _bounded(text: str) -> str:
+    if len(text) > _LONGEST_JSON:
+        raise ValueError(f"it is longer than {_LONGEST_JSON:,} characters")
+    return text

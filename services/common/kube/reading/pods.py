@@ -1,0 +1,89 @@
+"""Reads a pod into the fact that is logged."""
+
+import msgspec
+from msgspec import Raw
+
+from wakeline.events.facts.applications import FROM_WORKER_SET
+from wakeline.events.facts.pods import Owner, Pod, PodSpec
+from wakeline.services.common.kube.reading.common import read_time_ms
+from wakeline.services.common.kube.reading.constraints import read_constraints
+from wakeline.services.common.kube.reading.membership import read_application_name, read_membership
+from wakeline.services.common.kube.reading.pod_shape import ApiPod, Status
+from wakeline.services.common.kube.reading.requests import read_requests
+
+decode_pod = msgspec.json.Decoder(ApiPod).decode
+
+
+class PodReader:
+    """Pods that name `scheduler_name` are Wakeline's to place. None means all of them."""
+
+    def __init__(self, scheduler_name: str | None) -> None:
+        self.scheduler_name = scheduler_name
+
+    def __call__(self, raw: Raw | bytes) -> Pod:
+        return self.read(decode_pod(raw))
+
+    def read(self, pod: ApiPod) -> Pod:
+        meta, status = pod.metadata, pod.status
+        labels = dict(sorted(meta.labels.items())) if meta.labels else {}
+        reference = meta.controller()
+        owner = Owner(reference.kind, reference.name, reference.uid) if reference else None
+        if reference and reference.kind == FROM_WORKER_SET:
+            ours = reference.api_version.startswith("wakeline.dev/")
+            owner = (
+                owner if ours else Owner(f"other {reference.kind}", reference.name, reference.uid)
+            )
+        ready, disruption = status.condition("Ready"), status.condition("DisruptionTarget")
+        disrupted = disruption.reason if disruption and disruption.status == "True" else ""
+        spec = self._spec(pod, labels)
+        return Pod(
+            uid=meta.uid,
+            namespace=meta.namespace,
+            name=meta.name,
+            application=_application_id(pod, owner),
+            spec=spec,
+            labels=labels,
+            owner=owner,
+            created_ms=read_time_ms(meta.creation_timestamp),
+            node=pod.spec.node_name,
+            phase=status.phase or "Pending",
+            ready=ready is not None and ready.status == "True",
+            terminating=meta.deletion_timestamp is not None,
+            reason=(disrupted or status.reason or _failure(status))[:128],
+            traceparent=meta.traceparent(),
+            # What the shim writes on Wakeline's own pods, the log has said already.
+            nominated="" if spec.managed or pod.spec.node_name else status.nominated_node_name,
+        )
+
+    def _spec(self, pod: ApiPod, labels: dict[str, str]) -> PodSpec:
+        spec = pod.spec
+        scheduler = spec.scheduler_name or "default-scheduler"
+        return PodSpec(
+            scheduler=scheduler,
+            managed=self.scheduler_name in (None, scheduler),
+            requests=read_requests(spec, pod.status),
+            priority=spec.priority or 0,
+            preempts=spec.preemption_policy != "Never",
+            gates=tuple([gate.name for gate in gates]) if (gates := spec.scheduling_gates) else (),
+            membership=read_membership(labels, pod.metadata.annotations or {}),
+            **read_constraints(spec, pod.metadata.name, labels),
+        )
+
+
+def _failure(status: Status) -> str:
+    """How a failed pod's first failed container ended, such as OOMKilled."""
+    if status.phase != "Failed":
+        return ""
+    for each in (*(status.init_container_statuses or ()), *(status.container_statuses or ())):
+        if (end := each.state and each.state.terminated) and end.exit_code:
+            return f"{end.reason or 'Error'}, exit code {end.exit_code}"
+    return ""
+
+
+def _application_id(pod: ApiPod, owner: Owner | None) -> str:
+    meta = pod.metadata
+    if owner and owner.kind == FROM_WORKER_SET:
+        return owner.uid
+    if name := read_application_name(meta.labels or {}, meta.annotations or {}):
+        return f"{meta.namespace}/{name}"
+    return owner.uid if owner else meta.uid

@@ -1,0 +1,167 @@
+"""The Python API for other services: follow events, and read the state at a moment."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from contextlib import aclosing, asynccontextmanager
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from wakeline.events.base import Event
+from wakeline.events.catalog import EVENT_TYPES
+from wakeline.events.errors import InputError
+from wakeline.events.log.interface import Log
+from wakeline.events.log.opening import LogSettings, open_log
+from wakeline.events.position import START, format_position, parse_position, sequence_of
+from wakeline.events.stamp import Voided
+from wakeline.projections.fold import Fold, Step
+from wakeline.projections.traces.spans import Context
+from wakeline.projections.traces.tracer import Tracer
+from wakeline.services.common.query.subscription import CausalOrder, entries_from
+from wakeline.services.common.query.views import StateView, view_state
+from wakeline.services.common.runtime.clock import Clock
+from wakeline.services.common.runtime.moments import Moment, parse_moment
+from wakeline.services.common.runtime.replay import check_inside, replay, start_for
+
+
+class Delivery(Struct, frozen=True):
+    """An event that counts.
+
+    Store `resume_after`, and pass it as `after` to go on with nothing lost. `void` is the reason
+    why a decision changed nothing where it landed, or None. `traceparent` is the W3C context of
+    the event's span, for continuing its trace, or None if the event is in no trace.
+    """
+
+    event: Event
+    position: str
+    time_ms: int
+    writer: str
+    resume_after: str
+    void: str | None = None
+    traceparent: str | None = None
+
+
+class Reader:
+    """A log, open for reading. Get one from `connect`."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+
+    async def state(self, at: str | None = None) -> StateView:
+        """The state just after a position or a time, or else the newest."""
+        moment = None if at is None else parse_moment(at, Clock().now_ms())
+        return view_state((await replay(self._log, moment)).state)
+
+    async def events(
+        self,
+        *types: str | type[Event],
+        after: str | None = None,
+        order: Literal["log", "causal"] = "log",
+        follow: bool = True,
+    ) -> AsyncGenerator[Delivery, None]:
+        """Events of these types (by default all), from just after a position or from the start.
+
+        Raises LogReplaced if the log is wiped or rolled back while it is followed.
+        """
+        if order not in ("log", "causal"):
+            raise InputError(f"The order is 'log' or 'causal', not {order!r}.")
+        wanted = event_types(types)
+        bounds = await self._log.bounds()
+        start, first = START if after is None else parse_position(after), bounds.first
+        if start != START:
+            await check_inside(self._log, bounds, Moment(position=start))
+            first = await start_for(self._log, bounds, Moment(position=start))
+        fold = Fold(bounds.log_id)
+        causal = CausalOrder(fold) if order == "causal" else None
+        before, tracer = START, Tracer()
+        # Of the wanted steps that are not delivered yet.
+        contexts: dict[int, Context | None] = {}
+        async with aclosing(entries_from(self._log, fold, first, follow=follow)) as entries:
+            async for entry in entries:
+                if entry.sequence < sequence_of(start) and not causal:
+                    fold.apply(entry)
+                    if entry.sequence + 1 == sequence_of(start):
+                        tracer.resume(fold.state)
+                    continue
+                for step in fold.steps(entry):
+                    if step.ignored:
+                        continue
+                    context = tracer.take(step)
+                    tracer.drain()
+                    if type(step.event) in wanted:
+                        contexts[step.position] = context
+                    released = causal.release(step) if causal else [step]
+                    due = [each for each in released if type(each.event) in wanted]
+                    for each in due:
+                        context = contexts.pop(each.position)
+                        # Until the last of those released together, a restart must see all again.
+                        resume_after = step.position if each is due[-1] else before
+                        if step.position > start:
+                            yield _delivery(each, resume_after, context)
+                    before = step.position
+
+
+@asynccontextmanager
+async def connect(
+    log: str | PathLike[str],
+    *,
+    cluster: str = "default",
+    user: str | None = None,
+    password: str | None = None,
+    token: str | None = None,
+    credentials_file: str | Path | None = None,
+    ca_file: str | Path | None = None,
+    cert_file: str | Path | None = None,
+    key_file: str | Path | None = None,
+    tls_first: bool = False,
+    domain: str | None = None,
+) -> AsyncIterator[Reader]:
+    """Open a log for reading: a file, or `nats://` or `tls://` addresses."""
+    settings = LogSettings(
+        fspath(log),
+        cluster,
+        user=user,
+        password=password,
+        token=token,
+        credentials_file=credentials_file,
+        ca_file=ca_file,
+        cert_file=cert_file,
+        key_file=key_file,
+        tls_first=tls_first,
+        domain=domain,
+    )
+    opened = await open_log(settings, writable=False)
+    try:
+        yield Reader(opened)
+    finally:
+        await opened.close()
+
+
+def event_types(asked: Iterable[str | type[Event]]) -> frozenset[type[Event]]:
+    """A name is a wire name (`pod.bound`), its first part (`pod`), or a class name."""
+    found: set[type[Event]] = set()
+    for each in asked:
+        matches = {
+            known
+            for name, known in EVENT_TYPES.items()
+            if (
+                each in (name, name.partition(".")[0], known.__name__)
+                if isinstance(each, str)
+                else issubclass(known, each)
+            )
+        }
+        if not matches:
+            raise InputError(
+                f"No event type is named {each!r}. They are: {', '.join(EVENT_TYPES)}."
+            )
+        found |= matches
+    return frozenset(found or EVENT_TYPES.values())
+
+
+def _delivery(step: Step, resume_after: int, context: Context | None) -> Delivery:
+    assert step.event is not None
+    void = next((remark.reason for remark in step.remarks if isinstance(remark, Voided)), None)
+    position, resume = format_position(step.position), format_position(resume_after)
+    traceparent = context.traceparent if context else None
+    return Delivery(step.event, position, step.time_ms, step.writer, resume, void, traceparent)

@@ -1,0 +1,101 @@
+"""Finds the thing that someone means, among all that the log has ever mentioned."""
+
+import difflib
+from collections.abc import Iterable
+
+from wakeline.events.base import Thing
+from wakeline.events.errors import InputError
+from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.names import Name, command_line_name, parse_name
+from wakeline.services.common.query.upkeep import healing
+
+_SELECT = "SELECT DISTINCT kind, namespace, name FROM mentions"
+# These take their name from another thing, which is then the one that a bare name means.
+_NAMESAKES = ("application", "gang")
+_NEIGHBOURS = 500
+_SUGGESTED = 4
+
+
+class UnknownName(InputError):
+    """No thing has this name, or several do. `near` has those that may have been meant."""
+
+    def __init__(self, message: str, near: list[Thing]) -> None:
+        super().__init__(message)
+        self.near = near
+
+
+@healing
+async def resolve(indexed: IndexedLog, text: str, namespace: str | None = None) -> Thing:
+    """The thing with this name. It has a UID only if it was named by its UID."""
+    name = parse_name(text, namespace)
+    inner = name.name.partition("/")[2]
+    rows = await indexed.store.rows(f"{_SELECT} WHERE name IN (?, ?)", name.name, inner)
+    rows += await indexed.store.rows(
+        "SELECT DISTINCT kind, namespace, name, uid FROM mentions WHERE uid = ? AND uid != ''",
+        name.name,
+    )
+    found = [thing for row in rows if name.matches(thing := Thing(*row))]
+    found = [thing for thing in found if not thing.uid] or found
+    found = [thing for thing in found if thing.kind not in (*_NAMESAKES, "group")] or found
+    if len({thing.kind for thing in found}) == 1:
+        found = [thing for thing in found if thing.namespace == "default"] or found
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise UnknownName(f"{name} could be {_either(found)}. Say which.", found)
+    near = await _near(indexed, name)
+    hint = f"Did you mean {_either(near)}?" if near else "`wakeline replay` lists what there is."
+    damage = f" {indexed.damage}" if indexed.damage else ""
+    raise UnknownName(f"The log never mentions {name}. {hint}{damage}", near)
+
+
+@healing
+async def search(indexed: IndexedLog, text: str, limit: int = 20) -> list[Thing]:
+    """Things whose name starts with the text, then those that contain it. `pod/we` narrows it."""
+    if not text.strip(" /"):
+        return []
+    name = parse_name(text.strip(" /"))
+    kinds = sorted(name.kinds) if name.kind else []
+    marks = ", ".join("?" * len(kinds))
+    # What stands before a slash may be a kind or a namespace.
+    only = f"AND (kind IN ({marks}) OR namespace = ?)" if kinds else ""
+    narrow = (*kinds, name.kind) if kinds else ()
+    sql = f"{_SELECT} WHERE name >= ? AND name < ? {only} LIMIT ?"
+    rows = await indexed.store.rows(sql, name.name, name.name + "\U0010ffff", *narrow, limit)
+    rows += await indexed.store.rows(f"{_SELECT} WHERE uid = ? AND uid != ''", name.name)
+    if len(rows) < limit:
+        sql = f"{_SELECT} WHERE instr(lower(name), ?) {only} LIMIT ?"
+        rows += await indexed.store.rows(sql, name.name.lower(), *narrow, 2 * limit)
+    things = [Thing(*row) for row in dict.fromkeys(rows)]
+    things.sort(key=lambda t: (not t.name.startswith(name.name), t.kind in _NAMESAKES))
+    return things[:limit]
+
+
+async def _near(indexed: IndexedLog, name: Name) -> list[Thing]:
+    """Comparing with every name would be slow, so only likely ones are compared."""
+    rows, word = indexed.store.rows, name.name.lower()
+    nearby = await rows(f"{_SELECT} WHERE name >= ? ORDER BY name LIMIT ?", word, _NEIGHBOURS)
+    nearby += await rows(f"{_SELECT} WHERE name < ? ORDER BY name DESC LIMIT ?", word, _NEIGHBOURS)
+    # A slip near the start of a name sorts it far away, but leaves its end as it was.
+    sql = f"{_SELECT} WHERE instr(lower(name), ?) LIMIT ?"
+    nearby += await rows(sql, word[len(word) // 3 :], _NEIGHBOURS)
+    matcher = difflib.SequenceMatcher(b=word[:100])
+    scored = []
+    for thing in (Thing(*row) for row in dict.fromkeys(nearby)):
+        matcher.set_seq1(thing.name.lower()[:100])
+        score = max(matcher.ratio(), 0.8 * (word in thing.name.lower()))
+        if score >= 0.6:
+            score += 0.15 * (thing.kind in name.kinds) + 0.05 * (thing.namespace == name.namespace)
+            scored.append((-score, thing.kind in _NAMESAKES, str(thing), thing))
+    best = min(scored)[0] if scored else 0
+    near: dict[tuple[str, str], Thing] = {}
+    for score, _, _, thing in sorted(scored):
+        if score < best + 0.1 and len(near) < _SUGGESTED:
+            near.setdefault((thing.namespace, thing.name), thing)
+    return list(near.values())
+
+
+def _either(things: Iterable[Thing]) -> str:
+    names = [command_line_name(thing) for thing in things]
+    more = f", or {len(names) - _SUGGESTED:,} more" if len(names) > _SUGGESTED else ""
+    return " or ".join(names[:_SUGGESTED]) + more

@@ -1,0 +1,39 @@
+"""Which writers are alive now, judged by their heartbeats."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+
+from wakeline.events.log.interface import Log
+from wakeline.services.common.runtime.pulse import BEAT_EVERY_S, LOG_FULL
+
+# Long enough for a busy writer to miss a few beats.
+_LISTEN_S = 5 * BEAT_EVERY_S
+
+
+class Listener:
+    """Make it before reading the log, so that the listening costs no time of its own."""
+
+    def __init__(self, log: Log) -> None:
+        self.terms: set[str] = set()
+        self.log_full = False
+        self._until_s = asyncio.get_running_loop().time() + _LISTEN_S
+        self._heard = asyncio.Event()
+        log.on_beat(self._hear)
+
+    async def wait_for(self, terms: Iterable[str]) -> None:
+        """Return as soon as all of these have been heard, or once silence means something."""
+        awaited, left_s = set(terms), self._until_s - asyncio.get_running_loop().time()
+        if not awaited:
+            # Nobody holds a term, but a process may be trying to claim one on a full log.
+            left_s = 0
+        with suppress(TimeoutError):
+            async with asyncio.timeout(max(left_s, 2 * BEAT_EVERY_S)):
+                while not (self.terms and awaited <= self.terms):
+                    self._heard.clear()
+                    await self._heard.wait()
+
+    def _hear(self, writer: str, token: str) -> None:
+        self.terms.add(str(token).partition(" ")[0])
+        self.log_full |= str(token).endswith(LOG_FULL)
+        self._heard.set()

@@ -1,0 +1,124 @@
+"""Picks events out of a log by time, type, writer, namespace and thing."""
+
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+
+from wakeline.events.base import Event, role_of
+from wakeline.events.log.interface import Entry, Log, LogUnavailable
+from wakeline.events.position import sequence_of
+from wakeline.events.record import read_time_ms
+from wakeline.projections.fold import Fold, Step
+from wakeline.projections.history import things_of
+from wakeline.services.common.query.names import Name
+from wakeline.services.common.query.subscription import CausalOrder, LogReplaced, entries_from
+from wakeline.services.common.runtime.backoff import Backoff
+from wakeline.services.common.runtime.moments import Moment
+from wakeline.services.common.runtime.replay import start_for
+
+
+@dataclass(frozen=True)
+class Selection:
+    """An event must pass every filter that is set. Both ends of the range are included."""
+
+    since: Moment | None = None
+    until: Moment | None = None
+    types: frozenset[type[Event]] = frozenset()
+    writers: frozenset[str] = frozenset()
+    namespace: str | None = None
+    thing: Name | None = None
+    ignored: bool = False
+    causal: bool = False
+
+    def takes(self, step: Step) -> bool:
+        if step.ignored and not self.ignored:
+            return False
+        if self.types and type(step.event) not in self.types:
+            return False
+        if self.writers and not self.writers & {step.writer, role_of(step.writer)}:
+            return False
+        if _side(step, self.since) < 0 or _side(step, self.until) > 0:
+            return False
+        if self.thing:
+            return any(map(self.thing.matches, things_of(step)))
+        if self.namespace is not None:
+            return any(thing.namespace == self.namespace for thing in things_of(step))
+        return True
+
+
+async def select(
+    log: Log, wanted: Selection, *, follow: bool, tell: Callable[[str], None]
+) -> AsyncGenerator[list[Step], None]:
+    """The chosen steps, record by record. Following goes on in a log that was wiped."""
+    backoff = Backoff()
+    while True:
+        try:
+            async with aclosing(_select(log, wanted, follow, tell)) as records:
+                async for steps in records:
+                    backoff.reset()
+                    yield steps
+            return
+        except LogReplaced as fault:
+            tell(f"{fault} Following it from its new start.")
+            wanted = replace(wanted, since=_if_time(wanted.since), until=_if_time(wanted.until))
+        except LogUnavailable:
+            if not follow:
+                raise
+        await backoff.wait()
+
+
+async def _select(
+    log: Log, wanted: Selection, follow: bool, tell: Callable[[str], None]
+) -> AsyncGenerator[list[Step], None]:
+    bounds = await log.bounds()
+    first = await start_for(log, bounds, wanted.since) if wanted.since else bounds.first
+    fold = Fold(bounds.log_id)
+    causal = CausalOrder(fold) if wanted.causal else None
+    async with aclosing(entries_from(log, fold, first, follow=follow)) as entries:
+        async for entry in entries:
+            if not causal and _is_before(entry, wanted.since):
+                fold.apply(entry)
+                continue
+            steps = list(_in_order(fold, entry, causal))
+            if chosen := list(filter(wanted.takes, steps)):
+                yield chosen
+            # Clocks differ between writers, so only a position or a follower ends the read early.
+            until = wanted.until
+            ends = until and steps and (follow or until.position is not None)
+            if ends and until and _side(steps[-1], until) > 0:
+                return
+            if ends and until and steps[-1].position == until.position:
+                return
+    if causal and (held := len(fold.state.gate.held)):
+        tell(f"The gate still holds {held:,}, so causal order leaves their events out.")
+
+
+def _in_order(fold: Fold, entry: Entry, causal: CausalOrder | None) -> Iterator[Step]:
+    for step in fold.steps(entry):
+        if causal and not step.ignored:
+            yield from causal.release(step)
+        else:
+            yield step
+
+
+def _is_before(entry: Entry, since: Moment | None) -> bool:
+    if since is None:
+        return False
+    if since.position is not None:
+        return entry.sequence < sequence_of(since.position)
+    time_ms = read_time_ms(entry.data)
+    return time_ms is not None and time_ms < (since.time_ms or 0)
+
+
+def _side(step: Step, moment: Moment | None) -> int:
+    """Negative if the step is before the moment, and positive if it is after it."""
+    if moment is None:
+        return 0
+    if moment.position is not None:
+        return step.position - moment.position
+    return step.time_ms - (moment.time_ms or 0)
+
+
+def _if_time(moment: Moment | None) -> Moment | None:
+    """A position means nothing in another log."""
+    return moment if moment and moment.position is None else None

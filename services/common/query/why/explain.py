@@ -1,0 +1,79 @@
+"""The entry to `why`: it finds which object had the name then, and asks its kind's explainer."""
+
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
+
+from wakeline.events.base import Thing
+from wakeline.events.errors import InputError
+from wakeline.events.types.watched import NoticeObserved
+from wakeline.events.words import counted
+from wakeline.services.common.query.cut_down import cut_down
+from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.why import groups, serving, things
+from wakeline.services.common.query.why.case import Case, Why
+from wakeline.services.common.query.why.pods import explain_pod
+from wakeline.services.common.runtime.moments import Moment, format_time
+
+_FIRST_STEPS = 10
+_LAST_STEPS = 60
+_EXPLAINERS: dict[str, Callable[[Case], Awaitable[None]]] = {
+    "pod": explain_pod,
+    "node": things.explain_node,
+    "application": groups.explain_application,
+    "gang": groups.explain_gang,
+    "workerset": groups.explain_worker_set,
+    "group": groups.explain_worker_set,
+    "queue": things.explain_queue,
+    "model": serving.explain_declared,
+    "pipeline": serving.explain_declared,
+    "experiment": serving.explain_declared,
+    "server": serving.explain_server,
+}
+
+
+async def why(indexed: IndexedLog, thing: Thing, at: Moment | None = None) -> Why:
+    """A thing without a UID means the last object that had its name by then."""
+    until = await indexed.position_of(at)
+    uids = await indexed.uids_of(thing, until)
+    asked = thing
+    if uids and not thing.uid:
+        thing = replace(thing, uid=await _last_to_exist(indexed, thing, uids, until))
+    positions = await indexed.life_of(thing, until)
+    steps = await indexed.steps_at([*positions[:_FIRST_STEPS], *positions[-_LAST_STEPS:]])
+    steps = [step for step in steps if not step.ignored]
+    if not steps and thing.kind != "queue":
+        raise await _not_yet(indexed, asked, until)
+    case = Case(indexed, thing, until, steps)
+    await _EXPLAINERS.get(thing.kind, things.explain_other)(case)
+    for each in cut_down(await case.state()):
+        if each.uid == thing.uid:
+            case.find(f"the log holds only part of it, because {each.problem}. So {each.effect}")
+    if earlier := uids[: uids.index(thing.uid)] if thing.uid in uids else []:
+        case.find(
+            f"{counted(len(earlier), 'earlier ' + thing.kind)} had this name. "
+            f"`wakeline why {thing.kind}/{earlier[-1]}` explains the one before this",
+            replace(thing, uid=earlier[-1]),
+        )
+    return await case.finish()
+
+
+async def _last_to_exist(indexed: IndexedLog, thing: Thing, uids: list[str], until: int) -> str:
+    """A late notice, or an event that fencing ignored, may name a UID that is long gone."""
+    for uid in reversed(uids[-_LAST_STEPS:]) if len(uids) > 1 else ():
+        positions = await indexed.positions_by_uid(replace(thing, uid=uid), until)
+        steps = await indexed.steps_at(positions[:_FIRST_STEPS] + positions[-1:])
+        if any(not step.ignored and type(step.event) is not NoticeObserved for step in steps):
+            return uid
+    return uids[-1]
+
+
+async def _not_yet(indexed: IndexedLog, thing: Thing, until: int) -> InputError:
+    later = [each for each in await indexed.life_of(thing, indexed.last) if each > until]
+    if not later:
+        return InputError(f"No event that counts mentions {thing}.")
+    position, time_ms = await indexed.locate(later[0])
+    return InputError(
+        f"The log does not know {thing} yet at that moment. "
+        f"It first appears at {position} ({format_time(time_ms)})."
+    )

@@ -1,0 +1,188 @@
+"""Why a pod waits, why it is where it is, or who removed it."""
+
+from wakeline.events.base import Thing
+from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.waits import Wait
+from wakeline.events.position import format_position
+from wakeline.events.types.cluster import PodBound, PodObserved, PodRemoved, PodStatusChanged
+from wakeline.events.types.gangs import GangPlaced
+from wakeline.events.types.placements import PodDeferred, PodPlaced
+from wakeline.events.types.workers import CreateExpected, DeleteExpected, ExpectationDropped
+from wakeline.events.words import amount, counted, duration, listed
+from wakeline.projections.fold import Step
+from wakeline.projections.pods import PodState
+from wakeline.projections.state import State
+from wakeline.services.common.query.status import blockers
+from wakeline.services.common.query.why.case import Case
+from wakeline.services.common.query.why.endings import explain_absence, explain_end
+from wakeline.services.common.query.why.holds import explain_hold
+from wakeline.services.common.query.why.notices import (
+    PLACING,
+    WAITING,
+    ending_notice,
+    last_notice,
+    quoted,
+)
+from wakeline.services.common.runtime.moments import format_time
+
+_EACH_TYPE_CITED = 3
+
+
+async def explain_pod(case: Case) -> None:
+    _cite_life(case)
+    if case.last(PodRemoved):
+        await explain_end(case, "gone")
+        return
+    state = await case.state()
+    pod = state.cluster.pods.get(case.thing.uid)
+    if pod is None:
+        await _explain_unseen(case, state)
+    elif pod.fact.finished or pod.fact.terminating:
+        await explain_end(case, "ended" if pod.fact.finished else "terminating")
+    elif hold := state.gate.held.get(pod.fact.uid):
+        where = f"is on {pod.node}, but " if pod.node else ""
+        lack = await explain_hold(case, state, hold)
+        case.conclude("held", f"{case.thing} {where}is held by the gate: {lack}")
+    elif pod.node:
+        await _explain_place(case, state, pod)
+    else:
+        await _explain_waiting(case, state, pod)
+
+
+async def _explain_unseen(case: Case, state: State) -> None:
+    """It is not in the state, and no event removed it. A new era may have begun as it went."""
+    last, seen = case.steps[-1], case.last(PodObserved)
+    if isinstance(last.event, CreateExpected) and last.position > state.writers.era_at:
+        case.conclude("expected", f"{case.thing} is being created, and the shim has yet to see it")
+    elif isinstance(last.event, ExpectationDropped) and not seen:
+        case.conclude("unknown", f"{case.thing} was never seen: {last.event.detail}")
+    elif ending_notice(case):
+        await explain_end(case, "gone")
+    else:
+        await explain_absence(case, state, seen)
+        if isinstance(last.event, DeleteExpected):
+            case.find(f"the controller was about to delete it: {last.event.detail}")
+
+
+def _cite_life(case: Case) -> None:
+    """Its first events and the last few of each type, so that a long wait hides nothing else."""
+    by_type: dict[type, list[Step]] = {}
+    for step in case.steps:
+        by_type.setdefault(type(step.event), []).append(step)
+    for steps in by_type.values():
+        case.cite(*steps[-_EACH_TYPE_CITED:])
+    case.cite(*case.having(PodObserved)[:1])
+
+
+async def _explain_waiting(case: Case, state: State, pod: PodState) -> None:
+    # NumPy comes with the scheduler's rules, and only this answer needs it.
+    from wakeline.services.common.query.why.waiting import explain_wait
+
+    await case.trace(case.last(PodDeferred))
+    worked_out = await explain_wait(case, state, pod)
+    notice = last_notice(case, WAITING)
+    logged = pod.wait.message if pod.wait else notice and quoted(notice)
+    since = format_time(pod.fact.created_ms or case.steps[0].time_ms)[:19]
+    summary = f"{case.thing} has been waiting since {since}Z: {logged or worked_out}"
+    case.conclude("waiting", summary, derived=not logged)
+
+
+async def _explain_place(case: Case, state: State, pod: PodState) -> None:
+    fact, decision = pod.fact, case.last(PodPlaced, GangPlaced)
+    verb = "runs on" if fact.phase == "Running" else "is bound to" if fact.node else "is placed on"
+    verdict, head = "bound" if fact.node else "placed", f"{case.thing} {verb} {pod.node}"
+    bound = case.last(PodBound)
+    if decision and _node_in(decision, fact) == pod.node:
+        assert isinstance(decision.event, PodPlaced | GangPlaced)
+        gang = (
+            f" with its gang {decision.event.gang.name}"
+            if type(decision.event) is GangPlaced
+            else ""
+        )
+        why = f": {decision.event.why}" * bool(decision.event.why)
+        case.conclude(verdict, f"{head}, where the scheduler put it{gang}{why}")
+        for cause in await case.trace(decision):
+            _note_freed_room(case, cause)
+        if wait := case.last(PodDeferred):
+            first = case.having(PodDeferred)[0]
+            if wait.position < decision.position:
+                case.find(f"it waited {duration(decision.time_ms - first.time_ms)} for that")
+    elif notice := last_notice(case, PLACING):
+        case.conclude(verdict, f"{head}: {quoted(notice)}")
+        if bound:
+            await _judge_bind(case, bound, pod.node)
+    elif bound:
+        who = f"Wakeline did not put it there: it asks for {fact.spec.scheduler}"
+        who = "The log holds no decision to put it there" if fact.spec.managed else who
+        case.conclude(verdict, f"{head}. {who}")
+        await _judge_bind(case, bound, pod.node)
+    else:
+        case.conclude(verdict, f"{head}, where it already was when the log first saw it")
+    if rules := _own_rules(fact):
+        case.find(f"its choice of nodes was narrowed by {listed(rules)}")
+    if not fact.node:
+        case.find("the shim has yet to bind it, and its room is kept meanwhile")
+        for blocker in blockers(state):
+            case.find(blocker)
+    if order := state.evictions.by_victim.get(fact.uid):
+        await case.trace(*await case.cite_at(order.position))
+        case.find(f"it is about to be evicted: {order.event.message}", order.event.on_behalf_of)
+
+
+def _node_in(decision: Step, pod: Pod) -> str:
+    if isinstance(decision.event, GangPlaced):
+        return next((each.node for each in decision.event.members if each.uid == pod.uid), "")
+    return decision.event.node if isinstance(decision.event, PodPlaced) else ""
+
+
+def _note_freed_room(case: Case, cause: Step) -> None:
+    event = cause.event
+    if isinstance(event, PodRemoved | PodStatusChanged) and event.uid != case.thing.uid:
+        at = format_position(cause.position)
+        last = case.last(PodDeferred)
+        rules = last.event.wait.nodes if last and isinstance(last.event, PodDeferred) else {}
+        for_room = not rules or any(code.startswith("Insufficient") for code in rules)
+        freed = "room came free for it" if for_room else "its way came clear"
+        case.find(f"{freed} when {event.thing()} ended, at {at}", event.thing())
+
+
+async def _judge_bind(case: Case, bound: Step, node: str) -> None:
+    """Another scheduler logs no reasons, so say what it had to choose from."""
+    from wakeline.services.common.query.why.trial import trial_for
+
+    before = await case.indexed.state_before(bound.position)
+    pod = before.cluster.pods.get(case.thing.uid)
+    if pod is None or node not in before.cluster.nodes:
+        return
+    with trial_for(before, pod) as trial:
+        trial.fitter.hide(pod)
+        codes = {name: trial.fitter.why_not(pod.fact, name) for name in before.cluster.nodes}
+        choice = trial.fitter.choose(pod.fact)
+        asked = [name for name, n in pod.fact.spec.requests.items() if n and name != "pods"]
+        free = listed([amount(name, trial.free(node, name)) for name in asked])
+    if isinstance(choice, Wait) and not choice.nodes:
+        return
+    fitting = sum(not code for code in codes.values())
+    had = f", and {node} had {free} free" * bool(free)
+    case.find(
+        f"just before the bind it fitted {fitting:,} of {counted(len(codes), 'node')}{had}",
+        Thing("node", "", node),
+    )
+    if codes[node]:
+        case.find(f"by Wakeline's rules it did not fit on {node}: {codes[node]}")
+
+
+def _own_rules(pod: Pod) -> list[str]:
+    spec = pod.spec
+    selector = ", ".join(f"{key}={value}" for key, value in spec.node_selector.items())
+    rules = {
+        f"its node selector ({selector})": selector,
+        "its node affinity": spec.node_affinity,
+        "the node features that it needs": spec.node_features,
+        "its pod affinity": spec.affinity,
+        "its pod anti-affinity": spec.anti_affinity,
+        "its topology spread": any(each.required for each in spec.spread),
+        "its host ports": spec.host_ports,
+        "its volumes": spec.claims,
+    }
+    return [name for name, applies in rules.items() if applies]

@@ -1,0 +1,203 @@
+"""Why a node, a queue, or a thing of any other kind is as it is."""
+
+from collections import Counter
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from wakeline.events.base import Thing
+from wakeline.events.facts.nodes import Amounts, Node
+from wakeline.events.facts.watched import WatchedObject
+from wakeline.events.types.cluster import NodeObserved, NodeRemoved
+from wakeline.events.words import amount, counted, listed, taint_text
+from wakeline.projections.history_samples import reason_of
+from wakeline.projections.nodes import add_amounts
+from wakeline.projections.pods import PodState
+from wakeline.projections.state import State
+from wakeline.services.common.query.why.case import Case
+from wakeline.services.common.query.why.endings import (
+    explain_absence,
+    is_removal,
+    note_if_seen_late,
+)
+from wakeline.services.common.query.why.pod_lists import (
+    explain_first_waiting,
+    largest_holders,
+    pod_names,
+    pod_things,
+)
+
+_CITED = 8
+
+
+async def explain_node(case: Case) -> None:
+    state, name = await case.state(), case.thing.name
+    own = await case.indexed.positions_by_uid(case.thing, case.at) if case.thing.uid else []
+    told = await case.cite_at(*own[:1], *own[-_CITED:])
+    usage = state.cluster.usage.get(name)
+    pods = list(usage.pods.values()) if usage else []
+    node = state.cluster.nodes.get(name)
+    if node is None or node.fact.uid != case.thing.uid:
+        if removal := next((s for s in told if isinstance(s.event, NodeRemoved)), None):
+            case.conclude("gone", f"{case.thing} has gone: it was deleted from Kubernetes")
+            await note_if_seen_late(case, removal, "nodes")
+        else:
+            case.cite(*case.steps[-3:])
+            await explain_absence(case, state)
+        if pods and node is None:
+            case.find(f"the gate holds what still names it: {pod_names(pods)}", *pod_things(pods))
+        return
+    fact = node.fact
+    verdict, how = _standing(fact)
+    case.conclude(verdict, f"{case.thing} {how}, and has {counted(len(pods), 'pod')}")
+    seen = [step for step in told if isinstance(step.event, NodeObserved)]
+    for earlier, later in list(pairwise(seen))[-3:]:
+        assert isinstance(earlier.event, NodeObserved) and isinstance(later.event, NodeObserved)
+        if changes := _node_changes(earlier.event.node, later.event.node):
+            at, _ = await case.indexed.locate(later.position)
+            case.find(f"at {at} it {listed(changes)}")
+    for resource, used in sorted(state.cluster.used_on(name).items()):
+        whole = fact.allocatable.get(resource, 0)
+        if resource != "pods" or used >= whole:
+            _tell_use(case, pods, resource, used, whole, "overbooked")
+
+
+async def explain_queue(case: Case) -> None:
+    state, path = await case.state(), case.thing.name
+    queues = state.queues
+    await case.cite_at(queues.file_at, queues.fault_at)
+    queue = queues.tree.configured.get(path)
+    running: list[PodState] = []
+    waiting: list[PodState] = []
+    for uid, pod in state.cluster.pods.items():
+        if pod.fact.spec.managed and (pod.takes_room or uid in state.cluster.pending):
+            account = queues.account_of(pod.fact)
+            if inside := next((each for each in account.queues if each.path == path), None):
+                queue = queue or (None if account.refusal else inside)
+                (running if pod.takes_room else waiting).append(pod)
+    counts = f"{counted(len(running), 'pod')} running and {len(waiting):,} waiting"
+    if queues.fault:
+        kept = "The last good file is in force" if queues.file else "There is no earlier file"
+        case.find(f"the newest queue file was refused at {queues.fault}. {kept}")
+    if queue is None:
+        case.conclude(
+            "unknown", f"{case.thing} is not in the queue file, and has {counts}", derived=True
+        )
+    else:
+        used: Amounts = {}
+        for pod in running:
+            add_amounts(used, pod.fact.spec.requests)
+        settings = queue.settings
+        full = [name for name, most in settings.max.items() if used.get(name, 0) >= most]
+        limit = f", and is at its limit of {listed(full)}" * bool(full)
+        verdict = "full" if full else "waiting" if waiting else "open"
+        case.conclude(verdict, f"{case.thing} has {counts}{limit}", derived=True)
+        for resource, most in settings.max.items():
+            _tell_use(case, running, resource, used.get(resource, 0), most, "over its limit")
+        for resource, due in settings.guaranteed.items():
+            if (has := used.get(resource, 0)) != due:
+                side = f"{amount(resource, abs(has - due))} {'above' if has > due else 'below'}"
+                case.find(f"it is {side} its guarantee of {amount(resource, due)}")
+        if not settings.max and not settings.max_applications and not queue.limits:
+            case.find("it has no limit of its own")
+    _tell_reasons(case, state, waiting)
+    await explain_first_waiting(case, state, waiting)
+
+
+async def explain_other(case: Case) -> None:
+    """All that can be said of any kind: its last events, and what caused them."""
+    last = case.steps[-1]
+    assert last.event is not None
+    case.cite(case.steps[0], *case.steps[-_CITED:])
+    await case.trace(last)
+    if any(is_removal(step, case.thing) for step in case.steps):
+        case.conclude("gone", f"{case.thing} has gone")
+    else:
+        case.conclude("present", last.event.describe())
+    state = await case.state()
+    for table in state.watched.objects.values():
+        if seen := table.by_uid.get(case.thing.uid):
+            await _explain_watched(case, seen)
+    await _tell_dependents(case, state)
+
+
+async def _explain_watched(case: Case, seen: WatchedObject) -> None:
+    if seen.deleting and seen.finalizers:
+        waits = f"its finalizer{'s' * (len(seen.finalizers) > 1)} {listed(seen.finalizers)}"
+        case.conclude("terminating", f"{case.thing} is being deleted, and waits for {waits}")
+    if unmet := [each for each in seen.conditions if each.status != "True" and each.reason]:
+        case.find(f"it has {listed([f'{c.type}={c.status} ({c.reason})' for c in unmet])}")
+    if owner := seen.owner:
+        named = Thing(owner.kind.lower(), seen.namespace, owner.name)
+        uids = await case.indexed.uids_of(named, case.at)
+        if uids and uids[-1] != owner.uid:
+            case.find(f"its owner, {named}, has been made again, and it names the old one", named)
+
+
+async def _tell_dependents(case: Case, state: State) -> None:
+    thing = case.thing
+    owned = [
+        pod
+        for pod in state.cluster.pods.values()
+        if (owner := pod.fact.owner)
+        and owner.name == thing.name
+        and Thing(owner.kind.lower(), pod.fact.namespace, owner.name) == replace(thing, uid="")
+    ]
+    own = [pod for pod in owned if pod.fact.owner and pod.fact.owner.uid == thing.uid]
+    if own:
+        case.find(f"it owns {counted(len(own), 'pod')}: {pod_names(own)}", *pod_things(own))
+    if others := [p for p in owned if p.fact.owner and p.fact.owner.uid != thing.uid]:
+        case.find(
+            f"another {thing.kind} of this name owns {pod_names(others)}", *pod_things(others)
+        )
+    await explain_first_waiting(case, state, own)
+
+
+def _standing(node: Node) -> tuple[str, str]:
+    taints = [taint_text(each) for each in node.taints if each.effect != "PreferNoSchedule"]
+    if not node.ready:
+        return "not_ready", "is not ready"
+    if node.unschedulable:
+        return "cordoned", "is cordoned, so it takes no new pods"
+    if node.problem:
+        return "excluded", "was cut down, so it takes no new pods"
+    if node.excluded:
+        return "excluded", "is outside the pool that Wakeline schedules on"
+    if taints:
+        return "tainted", f"takes only pods that tolerate {listed(taints)}"
+    return "ready", "is ready"
+
+
+def _node_changes(before: Node, after: Node) -> list[str]:
+    changes = []
+    if before.ready != after.ready:
+        changes.append("became ready" if after.ready else "stopped being ready")
+    if before.unschedulable != after.unschedulable:
+        changes.append("was cordoned" if after.unschedulable else "was uncordoned")
+    for verb, one, other in (("gained", after, before), ("lost", before, after)):
+        marks = [f"the taint {taint_text(each)}" for each in one.taints if each not in other.taints]
+        marks += [f"the label {k}={v}" for k, v in one.labels.items() if other.labels.get(k) != v]
+        marks += [f"the feature {each}" for each in other.undeclared(one.declared_features)]
+        if marks:
+            changes.append(f"{verb} {listed(marks, 3)}")
+    for name in sorted({*before.allocatable, *after.allocatable}):
+        if before.allocatable.get(name, 0) != (now := after.allocatable.get(name, 0)):
+            changes.append(f"came to offer {amount(name, now)}")
+    return changes
+
+
+def _tell_use(
+    case: Case, pods: list[PodState], resource: str, used: int, whole: int, excess: str
+) -> None:
+    holders = largest_holders(pods, resource)
+    share = f"{amount(resource, used).removesuffix(f' {resource}')} of {amount(resource, whole)}"
+    over = f", so it is {excess}" * (used > whole)
+    who = f". That is held by {pod_names(holders, resource, 3)}" * bool(holders)
+    case.find(f"it uses {share}{over}{who}", *pod_things(holders))
+
+
+def _tell_reasons(case: Case, state: State, waiting: list[PodState]) -> None:
+    if len(waiting) > 1:
+        codes = Counter(reason_of(state, pod)[0] for pod in waiting)
+        reasons = [f"{code} ({count:,})" for code, count in codes.most_common()]
+        case.find(f"its pods wait with the reason{'s' * (len(codes) > 1)} {listed(reasons)}")

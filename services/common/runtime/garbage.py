@@ -1,0 +1,40 @@
+"""Frees what ended terms and connections leave behind.
+
+A cancelled task and its traceback refer to each other, and through their frames to a whole state.
+Facts are invisible to Python's collector, so it sees no cause to make the full pass that finds it.
+"""
+
+import asyncio
+import ctypes
+import gc
+
+from wakeline.services.common.runtime.host import Host
+
+# The ended term's tasks take a moment to unwind.
+_AFTER_CHANGE_S = (0.05, 2)
+_AT_LEAST_EVERY_S = 300
+
+
+async def collect_garbage(host: Host) -> None:
+    """A companion for a process of Wakeline's own."""
+    follower = host.follower
+
+    def standing() -> object:
+        terms = [each.writer and each.writer.term.id for each in host.leaderships]
+        return id(follower.state), terms
+
+    await follower.until(lambda: follower.at_head)
+    known = standing()
+    while True:
+        changed = await follower.until(lambda: standing() != known, _AT_LEAST_EVERY_S)  # noqa: B023
+        known = standing()
+        for delay_s in _AFTER_CHANGE_S if changed else (0,):
+            await asyncio.sleep(delay_s)
+            gc.collect()
+            _return_free_pages()
+
+
+def _return_free_pages() -> None:
+    """glibc keeps what large lists and records have used, unless it is asked."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

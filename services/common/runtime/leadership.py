@@ -1,0 +1,172 @@
+"""Stand by, claim the term when it is vacant, lead until it ends, and stand by again."""
+
+import asyncio
+import contextlib
+import logging
+from collections import deque
+from typing import Protocol, runtime_checkable
+
+from wakeline.events.base import RECORDER, SHIM
+from wakeline.events.errors import InputError
+from wakeline.events.features import FEATURES
+from wakeline.events.log.interface import LogFull
+from wakeline.events.record import encode_event, encode_record
+from wakeline.events.types.lifecycle import TermClaimed
+from wakeline.services.common.runtime.backoff import Complaint
+from wakeline.services.common.runtime.follower import Follower
+from wakeline.services.common.runtime.pulse import BEAT_EVERY_S, STANDING_BY, Pulse
+from wakeline.services.common.runtime.reach import Reach
+from wakeline.services.common.runtime.writer import Writer, send_until
+
+logger = logging.getLogger(__name__)
+_RELEASE_PATIENCE_S = 2
+
+
+class Role(Protocol):
+    @property
+    def name(self) -> str:
+        """The writer's name, such as `shim` or `agent-gpu-0`."""
+
+    async def lead(self, writer: Writer) -> None:
+        """Work for one term. It is cancelled when the term ends, and called again for the next."""
+
+
+@runtime_checkable
+class UsesKubernetes(Protocol):
+    """A role that is of no use as the leader while Kubernetes does not answer it."""
+
+    async def ping(self) -> None: ...
+
+
+class Leadership:
+    """`home` identifies a data directory that this process has locked for the role."""
+
+    def __init__(self, role: Role, follower: Follower, instance: str, home: str) -> None:
+        self.role = role
+        self.writer: Writer | None = None
+        self._follower = follower
+        self._instance = instance
+        self._home = home
+        self._pulse = Pulse(follower.log, role.name, follower.clock.new_id(), follower.wake)
+        self._reach = (
+            Reach(follower, role.name, role.ping) if isinstance(role, UsesKubernetes) else None
+        )
+        self._own_terms: deque[str] = deque(maxlen=64)
+        self._other_leader = ""
+        self._claiming = STANDING_BY
+        self._stopping = False
+        self.complaint = Complaint(logger, f"Claiming the {role.name}'s term")
+
+    @property
+    def unproven(self) -> str:
+        """Why a role that uses Kubernetes has never been answered by it, or the empty string."""
+        return self._reach.unproven if self._reach else ""
+
+    def stop(self) -> None:
+        """Make `run` give up the term and return."""
+        self._stopping = True
+        self._follower.wake()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            background = [tasks.create_task(self._beat())]
+            if self._reach:
+                background.append(tasks.create_task(self._reach.compare(lambda: not self.writer)))
+                background.append(tasks.create_task(self._reach.prove(lambda: self._other_leader)))
+            while True:
+                await self._follower.until(lambda: self._stopping or self._vacancy())
+                if self._stopping:
+                    break
+                if await self._claim(self._vacancy()):
+                    await self._lead(Writer(self._follower, self.role.name, self._pulse))
+            for task in background:
+                task.cancel()
+
+    async def _beat(self) -> None:
+        while True:
+            writer = self.writer
+            # On a slow link, others read a claim long before the one who made it.
+            idle = STANDING_BY if self._follower.blind_for_s() else self._claiming
+            term = writer.term.id if writer and not writer.stalled else idle
+            complaint = writer.complaint if writer else self.complaint
+            await self._pulse.beat(term, log_full=complaint.fault_type is LogFull)
+            await asyncio.sleep(BEAT_EVERY_S)
+
+    def _vacancy(self) -> str:
+        """Why this process may claim now, or the empty string."""
+        if not self._follower.at_head:
+            return ""
+        name = self.role.name
+        terms = self._follower.state.writers.terms.current
+        if (rival := SHIM if name == RECORDER else RECORDER) in terms:
+            # Each would undo the other's facts, and the recorder's would make no pod Wakeline's.
+            raise InputError(
+                f"This log belongs to a {rival}, so a {name} cannot write to it. "
+                "Give it another --data-dir, --cluster or --log."
+            )
+        term = terms.get(name)
+        if term is None:
+            # In a new era or log, the one who led before goes first.
+            if self._other_leader and not self._pulse.silent(name, self._other_leader):
+                return ""
+            return "nobody held it"
+        if term.released:
+            return f"{term.instance} stopped"
+        if term.id in self._own_terms:
+            return "the log was rolled back"
+        # Only once, or two copies of one data directory would depose each other for ever.
+        if term.home == self._home and not self._own_terms:
+            return "a restart"
+        if self._other_leader != term.id:
+            self._other_leader = term.id
+            logger.info("%s stands by: %s holds the term.", name, term.instance)
+        if self._reach and self._reach.is_better_than(term):
+            return f"{term.instance} is cut off from Kubernetes"
+        return f"{term.instance} fell silent" if self._pulse.silent(name, term.id) else ""
+
+    async def _claim(self, reason: str) -> bool:
+        follower, name = self._follower, self.role.name
+        state, clock = follower.state, follower.clock
+        terms = state.writers.terms
+        term, replaces = clock.new_id(), terms.id_of(name)
+        self._own_terms.append(term)
+        event = encode_event(TermClaimed(self._instance, self._home, reason, FEATURES))
+        data = encode_record(
+            name, term, 0, clock.now_ms(), [event], replaces=replaces, era=terms.era
+        )
+
+        def decided() -> bool:
+            return self._stopping or follower.state is not state or terms.id_of(name) != replaces
+
+        self._claiming = term
+        await send_until(follower, name, data, decided, self.complaint)
+        self._claiming = STANDING_BY
+        if won := follower.state is state and terms.id_of(name) == term:
+            self._other_leader = ""
+            logger.info("%s leads in term %s: %s.", name, term, reason)
+        return won
+
+    async def _lead(self, writer: Writer) -> None:
+        self.writer = writer
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                sending = tasks.create_task(writer.run())
+                leading = tasks.create_task(self._play_role(writer))
+                await writer.until(lambda: self._stopping or not writer.current)
+                leading.cancel()
+                if writer.current:
+                    await asyncio.wait([leading])
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(_RELEASE_PATIENCE_S):
+                            await writer.release()
+                else:
+                    logger.info("%s's term %s is over.", writer.name, writer.term.id)
+                sending.cancel()
+        finally:
+            self.writer = None
+
+    async def _play_role(self, writer: Writer) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            if self._reach:
+                tasks.create_task(self._reach.report(writer))
+            await self.role.lead(writer)

@@ -1,0 +1,100 @@
+"""Folds a log up to a moment. It causes no effect."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+
+from wakeline.events.base import ERA
+from wakeline.events.errors import InputError
+from wakeline.events.log.interface import Bounds, Entry, Log
+from wakeline.events.position import LAST_INDEX, format_position, index_of, sequence_of
+from wakeline.events.record import read_time_ms
+from wakeline.projections.fold import Fold, starts_era
+from wakeline.services.common.runtime.moments import Moment, format_time
+
+# Called with the number of records read, and of those to read in all.
+Progress = Callable[[int, int], None]
+
+
+async def stored_entries(
+    log: Log, bounds: Bounds, first: int, progress: Progress | None = None
+) -> AsyncGenerator[Entry, None]:
+    """From sequence `first` to the end that the log had when `bounds` was taken."""
+    if first > bounds.last:
+        return
+    async with aclosing(log.read(bounds.log_id, first - 1)) as batches:
+        async for batch in batches:
+            for entry in batch.entries:
+                yield entry
+                if entry.sequence >= bounds.last:
+                    return
+            if progress and batch.entries:
+                progress(batch.entries[-1].sequence - first + 1, bounds.last - first + 1)
+
+
+async def replay(log: Log, at: Moment | None = None, progress: Progress | None = None) -> Fold:
+    """The fold just after `at`, or at the end. Raises InputError for a moment outside the log."""
+    bounds = await log.bounds()
+    if at:
+        await check_inside(log, bounds, at)
+    fold = Fold(bounds.log_id)
+    first = await start_for(log, bounds, at)
+    async with aclosing(stored_entries(log, bounds, first, progress)) as entries:
+        async for entry in entries:
+            if not fold_unless_past(fold, entry, at):
+                break
+    return fold
+
+
+def fold_unless_past(fold: Fold, entry: Entry, at: Moment | None) -> bool:
+    """Fold as much of the entry as lies up to `at`, and say whether to go on."""
+    if at and at.position is not None and entry.sequence >= sequence_of(at.position):
+        count = 0
+        for count, step in enumerate(fold.steps(entry), 1):  # noqa: B007
+            if step.position == at.position:
+                return False
+        if index_of(at.position) not in (0, LAST_INDEX):
+            raise InputError(
+                f"There is no position {format_position(at.position)}: "
+                f"record {entry.sequence} ends at {entry.sequence}.{max(count - 1, 0)}."
+            )
+        return False
+    if at and at.time_ms is not None and (read_time_ms(entry.data) or 0) > at.time_ms:
+        return False
+    fold.apply(entry)
+    return True
+
+
+async def start_for(log: Log, bounds: Bounds, at: Moment | None) -> int:
+    """A sequence from which a fold reaches the right state for `at`."""
+    era = await log.last_from(ERA)
+    if era is None or not starts_era(era) or era.sequence > bounds.last:
+        return bounds.first
+    if at and at.position is not None and sequence_of(at.position) < era.sequence:
+        return bounds.first
+    if at and at.time_ms is not None and at.time_ms < (read_time_ms(era.data) or 0):
+        return bounds.first
+    return era.sequence
+
+
+async def check_inside(log: Log, bounds: Bounds, at: Moment) -> None:
+    """A time after the last record is inside: nothing has happened since."""
+    if bounds.first > bounds.last:
+        raise InputError("The log is empty, so no moment is inside it.")
+    if at.position is not None and bounds.first <= sequence_of(at.position) <= bounds.last:
+        return
+    first_ms = await _time_of(log, bounds.first)
+    if at.time_ms is not None and at.time_ms >= first_ms:
+        return
+    asked = format_time(at.time_ms or 0)
+    if at.position is not None:
+        asked = format_position(at.position).removesuffix(f".{LAST_INDEX}")
+    raise InputError(
+        f"{asked} is outside the log, which runs from record {bounds.first} "
+        f"({format_time(first_ms)}) to record {bounds.last} "
+        f"({format_time(await _time_of(log, bounds.last))})."
+    )
+
+
+async def _time_of(log: Log, sequence: int) -> int:
+    entry = await log.get(sequence)
+    return (entry and read_time_ms(entry.data)) or 0

@@ -1,0 +1,238 @@
+"""The one sync procedure, for every kind and every writer.
+
+Settle the calls in flight. Log that a sync has started. List the source, and log how it differs
+from the fold. Log that the sync is complete, then follow changes until the source is lost.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from wakeline.events.base import Event
+from wakeline.events.errors import WakelineError
+from wakeline.events.position import causes
+from wakeline.events.record import EventTooLarge, encode_event
+from wakeline.events.types.lifecycle import CursorAdvanced, SyncCompleted, SyncStarted
+from wakeline.projections.table import Named, Table
+from wakeline.projections.writers import NEW_TERM
+from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.writer import Writer
+
+logger = logging.getLogger(__name__)
+
+F = TypeVar("F")
+N = TypeVar("N", bound=Named)
+# Each UID with its fact, or None if it has gone, in the order in which they happened.
+Sightings = Sequence[tuple[str, F | None]]
+
+_SIGHTINGS_AT_ONCE = 4096
+# Every record wakes every reader, so a busy source gets a moment to fill the next one. A lone
+# change never waits, and neither does a backlog.
+_BUSY_BATCH = range(8, 256)
+_GATHER_S = 0.04
+_CURSOR_EVERY_S = 30
+_STEADY_AFTER_S = 5
+
+
+class ListAgain(WakelineError):
+    """Nothing has failed, but the source has changed in a way that only a list can show."""
+
+
+class Feed(Generic[F]):
+    """Where the facts of one kind come from. Any WakelineError makes the sync start again."""
+
+    async def settle(self) -> None:
+        """Return once no earlier call can change what `list` will show."""
+
+    async def list(self) -> dict[str, F | None]:
+        """Everything there is, by UID. None marks an object that exists but cannot be read."""
+        raise NotImplementedError
+
+    async def list_in_parts(self) -> AsyncGenerator[dict[str, F | None], None]:
+        """What `list` returns, as it comes."""
+        yield await self.list()
+
+    def follow(self) -> AsyncGenerator[Sightings[F], None]:
+        """Every change since `list` or `resume`."""
+        raise NotImplementedError
+
+    def cursor(self) -> tuple[str, str] | None:
+        """The version and scope that all sightings so far lead up to, if it can resume."""
+        return None
+
+    async def resume(self, version: str, scope: str) -> Sightings[F] | None:
+        """All that changed since a cursor, or None if a list is needed."""
+        return None
+
+
+class Mirror(Generic[F]):
+    """How the facts of one kind stand in the fold, and the events that change them."""
+
+    def uids(self) -> Iterable[str]:
+        raise NotImplementedError
+
+    def current(self, uid: str) -> F | None:
+        raise NotImplementedError
+
+    def events(self, before: F | None, after: F | None) -> Iterable[Event]:
+        """The two differ, so at most one is None."""
+        raise NotImplementedError
+
+    def leftovers(self, *, thorough: bool) -> Iterable[Event]:
+        """What can be tidied, now that the last events are folded."""
+        return ()
+
+
+@dataclass
+class TableMirror(Mirror[N]):
+    table: Table[N]
+    observed: Callable[[N], Event]
+    removed: Callable[[N], Event]
+
+    def uids(self) -> Iterable[str]:
+        return self.table.by_uid
+
+    def current(self, uid: str) -> N | None:
+        return self.table.by_uid.get(uid)
+
+    def events(self, before: N | None, after: N | None) -> Iterable[Event]:
+        if after is not None:
+            yield self.observed(after)
+        elif before is not None:
+            yield self.removed(before)
+
+
+@dataclass(frozen=True)
+class Kind(Generic[F]):
+    name: str
+    feed: Feed[F]
+    mirror: Mirror[F]
+
+
+async def synchronize(writer: Writer, kinds: Sequence[Kind[Any]]) -> None:
+    """Keep the log in step with these kinds, which must be all that the writer syncs."""
+    for kind in kinds:
+        await kind.feed.settle()
+    # One record, so that the writer never looks in sync while a kind has yet to start.
+    claim = causes(writer.term.claimed_at)
+    await writer.append(SyncStarted(kind.name, NEW_TERM, causes=claim) for kind in kinds)
+    # The batch that brought that record may have ended the term too. Then this awaits the cancel.
+    await writer.until(lambda: writer.current)
+    said_at_s: dict[str, float] = {}
+    async with asyncio.TaskGroup() as tasks:
+        for kind in kinds:
+            complaint = Complaint(logger, f"Syncing {kind.name}", said_at_s)
+            tasks.create_task(_Syncer(writer, kind).run(complaint))
+
+
+class _Syncer(Generic[F]):
+    def __init__(self, writer: Writer, kind: Kind[F]) -> None:
+        self._writer = writer
+        self._name, self._feed, self._mirror = kind.name, kind.feed, kind.mirror
+        self._writers = writer.state.writers
+        # A rival's claim takes these out of the state, a moment before this task is cancelled.
+        self._syncs = self._writers.syncs[writer.name]
+        self._cursor_logged_s = 0.0
+
+    async def run(self, complaint: Complaint) -> None:
+        loop = asyncio.get_running_loop()
+        backoff = Backoff()
+        while True:
+            began_s = loop.time()
+            try:
+                await self._catch_up()
+                complaint.clear()
+                await self._follow()
+            except WakelineError as fault:
+                if isinstance(fault, ListAgain):
+                    logger.info("Syncing %s again: %s.", self._name, fault)
+                else:
+                    complaint.report(fault)
+                sync = self._syncs[self._name]
+                # The first cause is logged too, so that `status` can say why a sync hangs.
+                if sync.completed_at or sync.reason == NEW_TERM:
+                    await self._writer.append([SyncStarted(self._name, fault.for_log()[:500])])
+                if loop.time() - began_s > _STEADY_AFTER_S:
+                    backoff.reset()
+                await backoff.wait(getattr(fault, "retry_after_s", 0))
+                await self._feed.settle()
+
+    async def _catch_up(self) -> None:
+        cursor = self._writers.cursors.get(self._writer.name, {}).get(self._name)
+        sightings = await self._feed.resume(cursor.version, cursor.scope) if cursor else None
+        resumed = sightings is not None
+        if cursor and not resumed and (own := self._feed.cursor()) and own[1] != cursor.scope:
+            # If this list is cut short, the cursor's writer must not resume over its facts.
+            await self._writer.append([CursorAdvanced(self._name, cursor.version, "superseded")])
+        differences = await (self._log_list() if sightings is None else self._log_many(sightings))
+        started = causes(self._syncs[self._name].started_at)
+        completed = SyncCompleted(self._name, differences, resumed, causes=started)
+        leftovers = self._mirror.leftovers(thorough=True)
+        await self._writer.append([*leftovers, *self._new_cursor(), completed])
+
+    async def _log_list(self) -> int:
+        if any(True for _ in self._mirror.uids()):
+            return await self._log_many(await self._list_differences())
+        # With nothing to remove, each part is logged while the source makes the next.
+        async with aclosing(self._feed.list_in_parts()) as parts:
+            return sum([await self._log_many(_readable(part)) async for part in parts])
+
+    async def _list_differences(self) -> Sightings[F]:
+        """Only what differs is kept, so that a list does not hold the whole cluster once more."""
+        unlisted, current = set(self._mirror.uids()), self._mirror.current
+        changed: list[tuple[str, F | None]] = []
+        async with aclosing(self._feed.list_in_parts()) as parts:
+            async for part in parts:
+                unlisted.difference_update(part)
+                changed += [(uid, fact) for uid, fact in _readable(part) if fact != current(uid)]
+        # Removals go first, so that a name is free before its next owner takes it.
+        return [*((uid, None) for uid in sorted(unlisted)), *changed]
+
+    async def _log_many(self, sightings: Sightings[F]) -> int:
+        differences = 0
+        for start in range(0, len(sightings), _SIGHTINGS_AT_ONCE):
+            differences += await self._log(sightings[start : start + _SIGHTINGS_AT_ONCE])
+            await asyncio.sleep(0)
+        return differences
+
+    async def _follow(self) -> None:
+        loop = asyncio.get_running_loop()
+        async with aclosing(self._feed.follow()) as changes:
+            async for sightings in changes:
+                await self._log(sightings)
+                due = loop.time() - self._cursor_logged_s >= _CURSOR_EVERY_S
+                cursor = self._new_cursor() if due else []
+                await self._writer.append([*self._mirror.leftovers(thorough=False), *cursor])
+                if len(sightings) in _BUSY_BATCH:
+                    await asyncio.sleep(_GATHER_S)
+
+    async def _log(self, sightings: Sightings[F]) -> int:
+        latest: dict[str, F | None] = {}
+        encoded: list[bytes] = []
+        for uid, fact in sightings:
+            before = latest[uid] if uid in latest else self._mirror.current(uid)
+            if before == fact:
+                continue
+            try:
+                if events := [encode_event(each) for each in self._mirror.events(before, fact)]:
+                    encoded += events
+                    latest[uid] = fact
+            except EventTooLarge as fault:
+                logger.warning("Left out one of the %s, with UID %s: %s", self._name, uid, fault)
+        await self._writer.append_encoded(encoded)
+        return len(latest)
+
+    def _new_cursor(self) -> list[Event]:
+        cursor = self._feed.cursor()
+        logged = self._writers.cursors.get(self._writer.name, {}).get(self._name)
+        if cursor is None or (logged and cursor == (logged.version, logged.scope)):
+            return []
+        self._cursor_logged_s = asyncio.get_running_loop().time()
+        return [CursorAdvanced(self._name, *cursor)]
+
+
+def _readable(listed: dict[str, F | None]) -> Sightings[F]:
+    return [(uid, fact) for uid, fact in listed.items() if fact is not None]

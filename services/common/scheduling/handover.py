@@ -1,0 +1,91 @@
+"""Says the timers and reservations of the last era or log again, where they still hold."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from wakeline.events.base import Event
+from wakeline.events.facts.gangs import Room
+from wakeline.events.facts.nodes import Amounts
+from wakeline.events.position import format_position
+from wakeline.events.types.gangs import GangReleased, GangReserved, GangStalled
+from wakeline.projections.evictions import Order
+from wakeline.projections.gangs import HOLDING, SOFT, STARTED, GangState
+from wakeline.projections.nodes import add_amounts, lacking
+from wakeline.projections.remnant import Remnant
+from wakeline.projections.state import State
+from wakeline.services.common.scheduling.gang import Gang
+from wakeline.services.common.scheduling.preemption import ORDER_TIMEOUT_MS
+from wakeline.services.common.scheduling.roster import Roster
+
+
+class Handover:
+    def __init__(self, previous: Remnant | None) -> None:
+        self._gangs = previous.gangs if previous else []
+        self._orders = previous.orders if previous else []
+
+    def events(self, state: State, now_ms: int) -> list[Event]:
+        """Call it once the shim has synced. What has been decided in this era stands."""
+        roster = Roster(state)
+        events: list[Event] = []
+        for record in self._gangs:
+            if record.gang.uid not in state.gangs.by_id and (gang := roster.get(record.gang.uid)):
+                events += _restate_gang(state, record, gang, now_ms)
+        for order in self._orders:
+            if now_ms < order.time_ms + ORDER_TIMEOUT_MS:
+                events += _restate_order(state, order)
+        return events
+
+
+def _restate_gang(state: State, record: GangState, gang: Gang, now_ms: int) -> Iterator[Event]:
+    if record.phase == STARTED:
+        # A gang whose first pods never bound is decided again from the start.
+        if (
+            gang.counted
+            and now_ms < record.until_ms
+            and (rooms := _still_free(state, record, gang))
+        ):
+            yield GangReserved(record.gang, rooms, record.until_ms, started=True)
+    elif gang.waiting and record.phase == SOFT:
+        yield GangReleased(record.gang, "it had timed out, and is Soft", soft=True)
+    elif gang.waiting:
+        holding = record.phase == HOLDING
+        hold_from_ms = now_ms if holding else record.until_ms
+        yield GangStalled(record.gang, record.since_ms, hold_from_ms, record.deadline_ms)
+        if holding and all(room.node in state.cluster.nodes for room in record.rooms):
+            yield GangReserved(record.gang, record.rooms, record.until_ms, record.queue)
+
+
+def _still_free(state: State, record: GangState, gang: Gang) -> tuple[Room, ...]:
+    wanted = Counter(gang.minimums) - gang.counted
+    taken: dict[str, Amounts] = {}
+    rooms = []
+    for room in record.rooms:
+        node, count = state.cluster.nodes.get(room.node), 0
+        used = taken.setdefault(room.node, dict(state.cluster.used_on(room.node)))
+        while node and count < min(room.count, wanted[room.group]):
+            if lacking(node.fact.allocatable, used, room.requests):
+                break
+            add_amounts(used, room.requests)
+            count += 1
+        if count:
+            wanted[room.group] -= count
+            rooms.append(replace(room, count=count))
+    return tuple(rooms)
+
+
+def _restate_order(state: State, order: Order) -> Iterator[Event]:
+    event, cluster = order.event, state.cluster
+    if event.on_behalf_of.uid in state.evictions.orders:
+        return
+    victims = tuple(
+        victim
+        for victim in event.victims
+        if (pod := cluster.pods.get(victim.uid))
+        and not pod.fact.finished
+        and pod.node == victim.node
+    )
+    if all(uid in cluster.pending for uid in event.waiting) and (victims or event.waiting):
+        seen = format_position(state.position)
+        yield replace(event, victims=victims, seen=seen, restated=True, causes=())

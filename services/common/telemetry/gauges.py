@@ -1,0 +1,178 @@
+"""Metrics that are read off the fold when Prometheus asks, and so cost nothing in between."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.metadata import version
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from wakeline.events.base import AGENT, CONTROLLER, RECORDER, SHIM, role_of
+from wakeline.events.facts.nodes import Amounts
+from wakeline.events.gate import NEEDS
+from wakeline.events.log.interface import Bounds
+from wakeline.events.position import sequence_of
+from wakeline.projections.pods import PodState
+from wakeline.projections.queue_ledger import Ledger
+from wakeline.projections.scopes import Scope
+from wakeline.projections.state import State
+from wakeline.services.common.runtime.host import Host
+
+# Users choose the names of queues, resources and agents, so each label has a bound.
+MOST_QUEUES = 250
+MOST_RESOURCES = 16
+MOST_WRITERS = 250
+MOST_REASONS = 50
+_SYNCING_ROLES = (CONTROLLER, SHIM, AGENT, RECORDER)
+
+
+class Gauges(Collector):
+    """`bounds` is the log's extent at this scrape, or None if the log did not answer."""
+
+    def __init__(self, host: Host) -> None:
+        self.bounds: Bounds | None = None
+        self.caught_up = False
+        self._host = host
+        self._version = version("wakeline")
+        self._ledger: Ledger | None = None
+
+    def collect(self) -> Iterator[Metric]:
+        yield _by("build_info", "The release.", ["version"], {self._version: 1})
+        yield from self._reading()
+        yield from self._roles()
+        # A state that is still being replayed is the past, and would set alerts off.
+        if self.caught_up:
+            state = self._host.follower.state
+            yield from _writers(state)
+            yield from _serving(state)
+            if state.scope is Scope.WHOLE:
+                yield from _work(state)
+                yield from self._queues(state)
+
+    def tidy(self) -> None:
+        """Keep the ledger's list of changes short when scrapes stop."""
+        if self._ledger and self._ledger.tree is self._host.follower.state.queues.tree:
+            self._ledger.catch_up()
+        elif self._ledger:
+            self._ledger.close()
+            self._ledger = None
+
+    def _reading(self) -> Iterator[Metric]:
+        follower, bounds = self._host.follower, self.bounds
+        same_log = bounds is not None and bounds.log_id == follower.fold.log_id
+        unread = bounds.last - follower.fold.sequence if bounds and same_log else follower.lag
+        reachable = bounds is not None and not follower.complaint.cause
+        yield _one("log_up", "1 if the log can be read.", reachable)
+        yield _one("log_lag_records", "Records not yet folded.", max(0, unread))
+        yield _one("log_sequence", "The last record folded.", follower.fold.sequence)
+        if bounds:
+            yield _one("log_size_bytes", "What the log stores.", bounds.stored_bytes)
+            yield _one(
+                "log_records", "Records that the log stores.", bounds.last - bounds.first + 1
+            )
+        yield CounterMetricFamily(
+            "wakeline_ignored_records",
+            "Records that fencing ignored, or that were no records.",
+            follower.ignored_records,
+        )
+
+    def _roles(self) -> Iterator[Metric]:
+        writers = {each.role.name: each.writer for each in self._host.leaderships}
+        leading = {name: bool(writer and writer.current) for name, writer in writers.items()}
+        stalled = {name: bool(writer and writer.stalled) for name, writer in writers.items()}
+        yield _by("leading", "1 if this process holds the term.", ["writer"], leading)
+        yield _by("stalled", "1 if it leads and its records do not land.", ["writer"], stalled)
+
+    def _queues(self, state: State) -> Iterator[Metric]:
+        self.tidy()
+        ledger = self._ledger = self._ledger or Ledger(state.queues)
+        by_depth = sorted(ledger.tree.configured.values(), key=lambda queue: queue.path.count("."))
+        queues = by_depth[:MOST_QUEUES]
+        tallies = {queue.path: ledger.tally((queue.path, "", "")) for queue in queues}
+        limits = {queue.path: queue.settings.max for queue in queues}
+        promises = {queue.path: queue.settings.guaranteed for queue in queues}
+        used = {
+            path: dict.fromkeys(("cpu", "memory", *limits[path], *promises[path]), 0) | tally.used
+            for path, tally in tallies.items()
+        }
+        for name, help, amounts in (
+            ("queue_usage", "What a queue's placed pods request.", used),
+            ("queue_max", "A queue's limit.", limits),
+            ("queue_guaranteed", "A queue's guarantee.", promises),
+        ):
+            yield _by(name, help, ["queue", "resource"], dict(_in_base_units(amounts)))
+        invalid = state.queues.fault is not None
+        yield _one("queue_file_invalid", "1 while the newest queue file is refused.", invalid)
+
+
+def _writers(state: State) -> Iterator[Metric]:
+    writers = state.writers
+    names = sorted(writers.terms.current, key=lambda name: (role_of(name) == AGENT, name))
+    terms = {name: writers.terms.current[name] for name in names[:MOST_WRITERS]}
+    claims = {name: sequence_of(term.claimed_at) for name, term in terms.items()}
+    starts = {name: term.claimed_ms / 1000 for name, term in terms.items()}
+    synced = {
+        name: writers.in_sync(name) and not term.cut_off
+        for name, term in terms.items()
+        if role_of(name) in _SYNCING_ROLES
+    }
+    brake = {stops: writers.brake.stops == stops for stops in ("evictions", "all")}
+    yield _by("term", "The record that began the writer's term.", ["writer"], claims)
+    yield _by("term_start_time_seconds", "When that term began.", ["writer"], starts)
+    yield _by("in_sync", "1 if the writer's term has completed its syncs.", ["writer"], synced)
+    yield _by("brake", "1 for what the brake stops.", ["stops"], brake)
+    yield _one("era_size_bytes", "The size of the current era.", writers.era_bytes)
+    yield _one("era_start_time_seconds", "When that era began.", writers.era_started_ms / 1000)
+
+
+def _work(state: State) -> Iterator[Metric]:
+    cluster, holds = state.cluster, state.gate.held
+    held, orphans = dict.fromkeys(NEEDS, 0), dict.fromkeys(NEEDS, 0)
+    is_orphan: dict[object, bool] = {}
+    for hold in holds.values():
+        if hold.missing not in is_orphan:
+            is_orphan[hold.missing] = state.holds.is_orphan(hold)
+        held[hold.kind] += 1
+        orphans[hold.kind] += is_orphan[hold.missing]
+    yield _by("held_things", "What the causal gate holds.", ["kind"], held)
+    yield _by("orphans", "Held things whose need a finished sync did not meet.", ["kind"], orphans)
+
+    def reason(pod: PodState) -> str:
+        return pod.wait.code if pod.wait else "Held" if pod.fact.uid in holds else "Undecided"
+
+    reasons = Counter(reason(pod) for pod in cluster.pending.values() if pod.fact.spec.managed)
+    waiting = {"Held": 0, "Undecided": 0} | dict(reasons.most_common(MOST_REASONS))
+    yield _by("waiting_pods", "Wakeline's pods that have no node.", ["reason"], waiting)
+    yield _one("placed_pods", "Pods that are placed and not yet bound.", len(cluster.placed))
+    yield _one("binds_in_doubt", "Pods with an unrevoked old bind.", len(state.doubts.by_pod))
+    yield CounterMetricFamily(
+        "wakeline_foreign_binds",
+        "Pods that name Wakeline and that something else bound, in this era.",
+        state.rivals.last.count if state.rivals.last else 0,
+    )
+    yield _one("pods", "Pods in the cluster.", len(cluster.pods))
+    yield _one("nodes", "Nodes in the cluster.", len(cluster.nodes))
+
+
+def _serving(state: State) -> Iterator[Metric]:
+    yield _one("waiting_models", "Models that lack a server.", len(state.models.waits))
+    yield _one("lost_servers", "Model servers whose agent is silent.", len(state.models.lost_at))
+
+
+def _in_base_units(by_queue: Mapping[str, Amounts]) -> Iterator[tuple[tuple[str, str], float]]:
+    for queue, amounts in by_queue.items():
+        for resource, amount in itertools.islice(amounts.items(), MOST_RESOURCES):
+            yield (queue, resource), amount / 1000 if resource == "cpu" else float(amount)
+
+
+def _one(name: str, help: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"wakeline_{name}", help, value)
+
+
+def _by(name: str, help: str, labels: Iterable[str], values: Mapping[Any, float]) -> Metric:
+    family = GaugeMetricFamily(f"wakeline_{name}", help, labels=list(labels))
+    for key, value in values.items():
+        family.add_metric(key if isinstance(key, tuple) else (key,), value)
+    return family

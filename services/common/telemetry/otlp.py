@@ -1,0 +1,148 @@
+"""Makes spans with opentelemetry-sdk, under their own ids and times, and sends them over OTLP."""
+
+import logging
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import cast
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision
+
+from wakeline.events.errors import InputError, WakelineError
+from wakeline.projections.traces.views import Attribute, SpanView
+from wakeline.services.common.telemetry.settings import GRPC, ExportSettings, Origin
+
+_NS_PER_MS = 1_000_000
+
+
+class ExportFailed(WakelineError):
+    """The collector did not take a batch, after the exporter's own retries."""
+
+
+class _GivenIds(IdGenerator):
+    trace_id = span_id = 0
+
+    def generate_trace_id(self) -> int:
+        return self.trace_id
+
+    def generate_span_id(self) -> int:
+        return self.span_id
+
+
+class _FirstWords(logging.Handler):
+    """The exporter logs each retry and returns no cause, so this keeps the first."""
+
+    said = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.said = self.said or record.getMessage()
+
+
+class Sender:
+    """`send` blocks, and is for one thread at a time."""
+
+    def __init__(self, settings: ExportSettings, origin: Origin) -> None:
+        self._settings = settings
+        self._origin = origin
+        self._ids = _GivenIds()
+        self._version = version("wakeline")
+        self._tracers: dict[str, trace.Tracer] = {}
+        try:
+            # A provider that is given no sampler takes the one that OTEL_TRACES_SAMPLER names.
+            self._sampler = TracerProvider(shutdown_on_exit=False).sampler
+            self._exporter = _exporter(settings.protocol)
+        except (ValueError, OSError, RuntimeError) as fault:
+            raise InputError(f"The OTEL_* variables cannot be used: {fault}") from None
+        self._words = _FirstWords()
+        self._exporter_logger = logging.getLogger("opentelemetry.exporter")
+        self._exporter_logger.addHandler(self._words)
+        self._exporter_logger.propagate = False
+
+    def samples(self, span: SpanView) -> bool:
+        """The same for all spans of a trace, as if each hung directly under its submitter."""
+        submitter = _context(span.trace_id, span.span_id, span.sampled)
+        parent = _under(submitter) if span.joined else Context()
+        verdict = self._sampler.should_sample(parent, submitter.trace_id, span.name)
+        return verdict.decision is Decision.RECORD_AND_SAMPLE
+
+    def send(self, spans: Sequence[SpanView], open_until_ms: int = 0) -> None:
+        made = [self._make(span, open_until_ms) for span in spans]
+        self._words.said = ""
+        if self._exporter.export(made) is not SpanExportResult.SUCCESS:
+            raise ExportFailed(self._words.said or "the collector gave no reason")
+
+    def close(self) -> None:
+        self._exporter.shutdown()
+        self._exporter_logger.removeHandler(self._words)
+
+    def _make(self, span: SpanView, open_until_ms: int) -> ReadableSpan:
+        self._ids.trace_id, self._ids.span_id = int(span.trace_id, 16), int(span.span_id, 16)
+        made = self._tracer(span.service).start_span(
+            span.name,
+            _under(_context(span.trace_id, span.parent_id)) if span.parent_id else Context(),
+            trace.SpanKind.PRODUCER if span.instant else trace.SpanKind.INTERNAL,
+            self._attributes(span),
+            [trace.Link(_context(link.trace_id, link.span_id)) for link in span.links],
+            span.start_ms * _NS_PER_MS,
+        )
+        if span.error:
+            made.set_status(trace.StatusCode.ERROR, span.error)
+        end_ms = max(span.start_ms, open_until_ms) if span.end_ms is None else span.end_ms
+        made.end(end_ms * _NS_PER_MS)
+        return cast(ReadableSpan, made)
+
+    def _attributes(self, span: SpanView) -> dict[str, Attribute]:
+        named: dict[str, Attribute | None] = {
+            **span.attributes,
+            "messaging.system": self._origin.system,
+            "messaging.destination.name": f"wakeline.{self._origin.cluster}.log.{span.writer}",
+            "messaging.operation.name": "append",
+            "messaging.operation.type": "send",
+            "wakeline.message": span.message,
+            "wakeline.position": span.position,
+            "wakeline.end.position": None if span.instant else span.end_position,
+            "wakeline.end.message": span.ended_by,
+            "wakeline.open": span.end_ms is None or None,
+        }
+        return {key: value for key, value in named.items() if value is not None}
+
+    def _tracer(self, service: str) -> trace.Tracer:
+        if service not in self._tracers:
+            defaults = {
+                "service.namespace": "wakeline",
+                "service.version": self._version,
+                "k8s.cluster.name": self._origin.cluster,
+            }
+            own = Resource.create({"service.name": f"{self._settings.service_prefix}-{service}"})
+            provider = TracerProvider(
+                ALWAYS_ON,
+                Resource(defaults).merge(own),
+                shutdown_on_exit=False,
+                id_generator=self._ids,
+            )
+            self._tracers[service] = provider.get_tracer("wakeline", self._version)
+        return self._tracers[service]
+
+
+def _exporter(protocol: str) -> SpanExporter:
+    if protocol == GRPC:
+        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as grpc
+
+        exporter: SpanExporter = grpc.OTLPSpanExporter()
+        return exporter
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+    return OTLPSpanExporter()
+
+
+def _context(trace_id: str, span_id: str, sampled: bool = True) -> trace.SpanContext:
+    return trace.SpanContext(int(trace_id, 16), int(span_id, 16), True, trace.TraceFlags(sampled))
+
+
+def _under(parent: trace.SpanContext) -> Context:
+    return trace.set_span_in_context(trace.NonRecordingSpan(parent), Context())

@@ -1,1 +1,0 @@
-"""Reading a log without writing to it: moments, replays, subscriptions and reports."""

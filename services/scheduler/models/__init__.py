@@ -1,1 +1,0 @@
-"""Places the replicas of models on model servers."""

@@ -1,0 +1,1 @@
+"""A simulated Kubernetes: its API server, its controllers and its kubelets."""

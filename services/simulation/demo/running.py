@@ -1,0 +1,119 @@
+"""Plays a scenario on virtual time, and leaves its records in a real log."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+from pathlib import Path
+
+from wakeline.events.errors import InputError, WakelineError
+from wakeline.events.log.interface import Entry, Log
+from wakeline.events.record import decode_record
+from wakeline.events.types.lifecycle import TermClaimed
+from wakeline.projections.fold import Fold
+from wakeline.projections.scopes import Scope
+from wakeline.projections.snapshots import SqliteSnapshots, open_snapshot, take_snapshot
+from wakeline.services.simulation.demo.stage import Line, Scenario, Stage
+from wakeline.services.simulation.discovery import modules_in
+from wakeline.services.simulation.loop import EPOCH_MS, run_virtual
+from wakeline.services.simulation.world import SIMULATED_HOME, World
+
+# Virtual time runs ahead of the clock. Starting this long ago keeps the records in the past.
+_STARTS_AGO_MS = 120_000
+
+
+@dataclass
+class Performance:
+    """`digests` has each way of reaching the final state, with what it came to."""
+
+    lines: list[Line]
+    suggestions: list[tuple[str, str]]
+    entries: list[Entry]
+    digests: dict[str, str]
+    snapshot: dict[str, bytes]
+
+
+def scenarios() -> dict[str, tuple[str, Scenario]]:
+    """Each one's title and play, by name."""
+    return {
+        name.replace("_", "-"): ((module.__doc__ or "").partition("\n")[0], module.play)
+        for name, module in modules_in(f"{__package__}.scenarios").items()
+    }
+
+
+async def perform(scenario: Scenario, log: Log, snapshot_file: Path) -> Performance:
+    """An earlier demo in the log is replaced. Any other content is left alone, with an error."""
+    last = await _last_of_earlier_demo(log)
+    performance = await asyncio.to_thread(lambda: run_virtual(_play(scenario, last)))
+    for entry in performance.entries:
+        await log.append(entry.writer, entry.data)
+    if last:
+        await log.trim(last.sequence + 1)
+    stored = [entry async for entry in _entries(log)]
+    if stored != performance.entries:
+        raise WakelineError("Something else wrote to the demo's log meanwhile. Run the demo again.")
+    snapshots = SqliteSnapshots(snapshot_file)
+    await snapshots.write(performance.snapshot)
+    restored, replayed = open_snapshot(await snapshots.read()), Fold("")
+    for entry in stored:
+        replayed.apply(entry)
+    performance.digests["a snapshot, read back from SQLite"] = (
+        restored.state.digest() if restored else "unreadable"
+    )
+    performance.digests[f"a replay of the log's {len(stored)} records"] = replayed.state.digest()
+    return performance
+
+
+async def _play(scenario: Scenario, last: Entry | None) -> Performance:
+    skew_ms = time.time_ns() // 1_000_000 - _STARTS_AGO_MS - EPOCH_MS
+    world = World(last.sequence if last else 0, skew_ms=skew_ms)
+    stage = Stage(world)
+    if last:
+        # The records must have here the positions that they will have in the real log.
+        world.log.entries.append(last)
+        await world.start_era("the demo runs again")
+    await scenario(stage)
+    await stage.checker.converge()
+    folds = {
+        name: instance.host.follower.fold
+        for name, instance in world.instances.items()
+        if instance.host and instance.running and instance.host.follower.state.scope is Scope.WHOLE
+    }
+    return Performance(
+        stage.lines,
+        stage.suggestions,
+        world.log.entries[1 if last else 0 :],
+        {f"the {name}'s live state": fold.state.digest() for name, fold in folds.items()},
+        take_snapshot(next(iter(folds.values()))),
+    )
+
+
+async def _last_of_earlier_demo(log: Log) -> Entry | None:
+    last, simulated = None, False
+    async with aclosing(_entries(log)) as entries:
+        async for last in entries:
+            record = decode_record(last.data)
+            events = record.events if record and isinstance(record.events, list) else []
+            homes = [event.home for event in events if isinstance(event, TermClaimed)]
+            simulated = (
+                all(home.startswith(SIMULATED_HOME) for home in homes) if homes else simulated
+            )
+            if homes and not simulated:
+                break
+    if last and not simulated:
+        raise InputError(
+            "This log holds records that no demo wrote, so the demo leaves it alone. "
+            "Leave out --log and WAKELINE_LOG, or name a new file."
+        )
+    return last
+
+
+async def _entries(log: Log) -> AsyncGenerator[Entry, None]:
+    bounds = await log.bounds()
+    async with aclosing(log.read(bounds.log_id, bounds.first - 1)) as batches:
+        async for batch in batches:
+            for entry in batch.entries:
+                yield entry
+            if not batch.pending:
+                return

@@ -1,0 +1,1 @@
+"""Seeded runs: workloads and faults, and the rules that must hold through them."""

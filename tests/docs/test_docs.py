@@ -1,0 +1,60 @@
+"""The wire format is what the docs say, for a subscriber that has only the docs."""
+
+import json
+import re
+import runpy
+import subprocess
+import sys
+
+import jsonschema
+
+from support.programs import CHECKOUT
+from support.transcript import Transcript, application_declared, names, node_seen, pod_seen
+from wakeline.events.log.sqlite import write_log_file
+from wakeline.events.types.cluster import PodBound
+
+ROOT = CHECKOUT
+
+
+def transcript():
+    log = Transcript()
+    log.say("shim", node_seen("n"), pod_seen("p"), PodBound(*names("p"), "n"))
+    log.say("controller", application_declared())
+    return log
+
+
+def test_the_generated_docs_are_current():
+    generated = runpy.run_path(str(ROOT / "scripts" / "update_docs.py"))["generated"]()
+    stale = [path.name for path, text in generated.items() if path.read_text() != text]
+    assert not stale, "run scripts/update_docs.py"
+
+
+def test_the_schema_takes_real_records_and_no_others():
+    schema = json.loads((ROOT / "docs" / "record.schema.json").read_text())
+    validator = jsonschema.Draft202012Validator(schema)
+    records = [json.loads(entry.data) for entry in transcript().entries]
+    assert all(map(validator.is_valid, records))
+    del records[1]["events"][2]["node"]
+    assert not validator.is_valid(records[1])
+
+
+async def test_the_example_subscriber_prints_the_application_first(tmp_path):
+    await write_log_file(tmp_path / "log.db", "id", transcript().entries, cluster="default")
+    command = [sys.executable, ROOT / "examples/subscriber.py", tmp_path / "log.db", "--no-follow"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert printed == "4.0 application 'app'\n2.2 pod 'p' on 'n'\n"
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+    broken = []
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {link}")
+    assert broken == []

@@ -1,0 +1,54 @@
+"""The commands in docs/incidents.md work, and print the lines that it shows, in that order."""
+
+import re
+import shlex
+
+import pytest
+
+from support.programs import CHECKOUT
+from support.services import run
+from support.stories import story
+from wakeline.events.errors import WakelineError
+from wakeline.services.simulation.demo.running import scenarios
+from wakeline.services.simulation.demo.stage import Stage
+from wakeline.services.simulation.world import World
+
+GUIDE = (CHECKOUT / "docs/incidents.md").read_text()
+SESSIONS = {
+    block.split()[3]: block for block in re.findall(r"```console\n(.*?)```", GUIDE, re.DOTALL)
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """One for all, as a reader would have."""
+    return tmp_path_factory.mktemp("guide")
+
+
+def test_every_incident_is_in_the_guide():
+    assert {*SESSIONS, "recovery"} == set(scenarios())
+
+
+@pytest.mark.parametrize("name", SESSIONS)
+def test_the_guide_shows_what_its_commands_print(name, folder):
+    for exchange in SESSIONS[name].split("$ wakeline ")[1:]:
+        command, *shown = exchange.splitlines()
+        # A file, so that this runs with or without a nats-server.
+        log = ("--log", "demo.db") if command.startswith("demo") else ()
+        result = run(*shlex.split(command), *log, cwd=folder)
+        assert result.returncode == 0, result.stderr
+        printed = iter(result.stdout.splitlines())
+        assert shown
+        for line in shown:
+            pattern = ".*".join(map(re.escape, line.split("...")))
+            found = any(re.fullmatch(pattern, each.strip()) for each in printed)
+            assert found, f"`wakeline {command}` does not print {line!r}:\n{result.stdout}"
+
+
+@story
+async def test_a_demo_fails_if_its_point_does_not_hold():
+    world = World()
+    # Pods that never stop leave the suspension unfinished in another way than the demo says.
+    world.kubelet.stop_s = 3000
+    with pytest.raises(WakelineError, match="4 of 4 pods are left"):
+        await scenarios()["half-suspended"][1](Stage(world))

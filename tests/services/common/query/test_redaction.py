@@ -1,0 +1,148 @@
+"""Redaction lets no name through, and leaves a log that folds to the same shape."""
+
+import re
+
+import msgspec
+import pytest
+
+from support.filling import filled
+from wakeline.events.catalog import EVENT_TYPES
+from wakeline.events.facts.membership import Membership, TaskGroup
+from wakeline.events.facts.nodes import Node
+from wakeline.events.facts.pods import Pod, PodSpec
+from wakeline.events.facts.queues import RuleFilter
+from wakeline.events.facts.selectors import NodeTerm, Requirement
+from wakeline.events.log.interface import Entry
+from wakeline.events.record import decode_record, encode_event, encode_record
+from wakeline.events.types.cluster import PodObserved
+from wakeline.events.types.lifecycle import TermClaimed
+from wakeline.projections.fold import Fold, UnreadableRecord
+from wakeline.services.cli.render.reports import state_report
+from wakeline.services.common.query.export.pseudonyms import Pseudonyms
+from wakeline.services.common.query.export.redaction import Redactor
+from wakeline.services.common.query.export.vocabulary import STRUCTURAL_WORDS
+from wakeline.services.simulation.fuzz.seeds import all_workloads, run_seed
+
+SECRET = "acmesecret"
+
+
+def entry_of(*events, writer="shim", sequence=1, count=0):
+    return Entry(sequence, writer, encode_record(writer, "t", count, 5, map(encode_event, events)))
+
+
+def redacted(entries, redactor=None):
+    redactor = redactor or Redactor()
+    for entry in entries:
+        redactor.survey(entry)
+    return [redactor.entry(entry) for entry in entries]
+
+
+@pytest.mark.parametrize("name", EVENT_TYPES)
+def test_no_string_of_any_event_survives(name):
+    original = entry_of(filled(EVENT_TYPES[name], SECRET))
+    assert SECRET.encode() in original.data
+    (entry,) = redacted([original])
+    assert SECRET.encode() not in entry.data.lower()
+    assert [type(event) for event in decode_record(entry.data).events] == [EVENT_TYPES[name]]
+
+
+def test_records_that_do_not_count_or_cannot_be_read_leak_nothing_and_stay_so():
+    claim = TermClaimed(SECRET, SECRET)
+    later = [
+        (SECRET, SECRET.encode()),
+        ("shim", encode_record("shim", SECRET, 1, 5, [encode_event(claim)], era=SECRET)),
+        ("shim", encode_record(SECRET, "t", 1, 5, [b'"%b"' % SECRET.encode()], replaces=SECRET)),
+        ("shim", encode_record("shim", "t", 1, 5, [b'{"type":"info.%b"}' % SECRET.encode()])),
+        ("shim", encode_record("shim", "t", 2, 5, [b'{"type":"term.released","acmesecret":1}'])),
+        ("operator", encode_record("operator", "t", 0, 5, [b'{"type":"acmesecret"}'])),
+    ]
+    entries = [entry_of(claim), *(Entry(n, *each) for n, each in enumerate(later, 2))]
+    copies = redacted(entries)
+    assert SECRET not in repr(copies)
+    verdicts = []
+    for log in (entries, copies):
+        fold = Fold("")
+        verdicts.append([fold.apply(entry) for entry in log[:-1]])
+        with pytest.raises(UnreadableRecord):
+            fold.apply(log[-1])
+    assert verdicts[0] == verdicts[1] and len(set(verdicts[0])) == 4
+
+
+def shape(value):
+    """Numbers and structure, without text or order."""
+    if isinstance(value, dict | list):
+        parts = value.values() if isinstance(value, dict) else value
+        return f"[{' '.join(sorted(map(shape, parts)))}]"
+    return "text" if value and isinstance(value, str) else repr(value)
+
+
+def report(state):
+    return msgspec.json.decode(msgspec.json.encode(state_report(state)))
+
+
+def strings(value):
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from strings(each)
+    elif isinstance(value, str):
+        yield value
+
+
+@pytest.mark.parametrize("workload", sorted(all_workloads()))
+def test_a_rich_log_keeps_its_shape_and_loses_its_names(workload):
+    entries = run_seed(3, workloads=[workload], faults=[]).entries
+    redactor = Redactor()
+    copies = redacted(entries, redactor)
+    one, other, names = Fold(""), Fold(""), set()
+    for number, (entry, copy) in enumerate(zip(entries, copies, strict=True)):
+        steps, twins = list(one.steps(entry)), list(other.steps(copy))
+        for step, twin in zip(steps, twins, strict=True):
+            assert (step.position, step.ignored) == (twin.position, twin.ignored)
+            assert list(map(type, step.remarks)) == list(map(type, twin.remarks))
+            names.update(part for thing in step.event.about() for part in (thing.name, thing.uid))
+        if number % 20 == 0 or entry is entries[-1]:
+            assert shape(report(one.state)) == shape(report(other.state))
+    for uid, pod in one.state.cluster.pods.items():
+        twin = other.state.cluster.pods[redactor.names.name(uid)]
+        path = one.state.queues.account_of(pod.fact).leaf.path
+        assert other.state.queues.account_of(twin.fact).leaf.path == redactor.names.name(path)
+    text = " ".join(each for copy in copies for each in strings(msgspec.json.decode(copy.data)))
+    words = set(re.split(r"[\s,:/()'\"]+", text))
+    names = {name for name in names if not set(re.findall(r"\w+", name)) <= STRUCTURAL_WORDS}
+    assert len(names) > 5
+    # A one-letter name cannot be told from a word.
+    assert {name for name in names & words if len(name) > 1} <= {"wakeline-queues"}
+
+
+def test_messages_keep_their_words_and_lose_all_else():
+    names = Pseudonyms()
+    node, storage = names.name("ip-10-0-1-2"), names.name("storage")
+    assert not set(node.split("-")) & {"ip", "10", "0", "1", "2"}
+    assert names.prose("0/3 nodes are available: node ip-10-0-1-2 lacks 2Gi in storage.") == (
+        f"0/3 nodes are available: node {node} lacks 2Gi in {storage}."
+    )
+    hidden = names.prose("cannot fetch s3://bucket/memory from 10.1.2.3 for 123456789012, Zoë")
+    assert hidden.startswith("cannot fetch ")
+    assert not re.search(r"bucket|memory|10\.1|123456789012|Zo|ë", hidden)
+
+
+def test_pseudonyms_are_distinct_and_differ_from_run_to_run():
+    words = [*(f"w{n}" for n in range(5000)), *map(str, range(2000)), "Web", "web"]
+    one, other = list(map(Pseudonyms().name, words)), list(map(Pseudonyms().name, words))
+    assert len(set(one)) == len(words) and one != other
+    assert one[-2].lower() == one[-1]
+
+
+def test_patterns_comparisons_and_task_groups_keep_their_meaning():
+    term = NodeTerm((Requirement("cores", "Gt", ("8",)),))
+    spec = PodSpec(node_affinity=(term,), membership=Membership(user="ml-ana"))
+    redactor = Redactor()
+    redactor.survey(entry_of(PodObserved(Pod("u", "shop", "web", "u", spec))))
+    for cores, matches in (("16", True), ("4", False)):
+        node = redactor.value(Node("u", "n", labels={"cores": cores, "account": "4711"}))
+        assert redactor.value(term).matches(node.name, node.labels) is matches
+        assert "4711" not in node.labels.values()
+    pattern = redactor.value(RuleFilter(user_pattern="^ml-")).user_pattern
+    assert re.search(pattern, redactor.names.name("ml-ana")) and not re.search(pattern, "nobody")
+    group = redactor.value(TaskGroup("g", 1, placement=msgspec.json.encode(spec).decode()))
+    assert msgspec.json.decode(group.placement, type=PodSpec) == redactor.value(spec)

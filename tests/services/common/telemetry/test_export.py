@@ -1,0 +1,211 @@
+"""Spans on their way to a collector: live from a host, and afterwards from `wakeline trace`."""
+
+import asyncio
+import json
+import os
+from contextlib import asynccontextmanager
+
+import pytest
+from msgspec.structs import replace
+
+from support import services, traced
+from support.programs import free_port, until_async
+from support.traced import SUBMITTER_SPAN, SUBMITTER_TRACE, Collector, attributes_of, spans_of
+from wakeline.events.errors import InputError
+from wakeline.events.log.memory import MemoryLog
+from wakeline.services.common.runtime.clock import Clock
+from wakeline.services.common.runtime.host import Host
+from wakeline.services.common.telemetry.live import LiveTraces
+from wakeline.services.common.telemetry.otlp import Sender
+from wakeline.services.common.telemetry.settings import ExportSettings, Origin, export_settings
+
+ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
+
+
+@pytest.fixture
+def collector(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("OTEL_")]:
+        monkeypatch.delenv(name)
+    with Collector() as running:
+        monkeypatch.setenv(ENDPOINT, running.url)
+        yield running
+
+
+@pytest.fixture(scope="module")
+def incident_log(tmp_path_factory):
+    return traced.write_log(tmp_path_factory.mktemp("trace") / "log.db", traced.incident())
+
+
+def trace(log, *arguments, **env):
+    return services.run("trace", *arguments, "--log", log, "--data-dir", log.parent, env=env)
+
+
+async def append(log, entries):
+    for entry in entries:
+        await log.append(entry.writer, entry.data)
+
+
+@asynccontextmanager
+async def exporting(log, **settings):
+    settings = ExportSettings(**{"delay_ms": 1, **settings})
+    live = LiveTraces(lambda _: Sender(settings, Origin("prod")), settings)
+    host = Host(log, [], clock=Clock(), instance="test", homes={}, companions=[live])
+    running = asyncio.create_task(host.run())
+    try:
+        await until_async("the export to begin", lambda: host.follower.observers)
+        yield host, live
+    finally:
+        host.stop()
+        await running
+
+
+def sequence(position):
+    return int(position.partition(".")[0])
+
+
+async def test_a_live_export_leaves_history_out_and_finishes_what_was_under_way(collector):
+    entries, log = traced.incident(), MemoryLog("log")
+    ended = [span for span in spans_of(entries) if span.end_position]
+    [waiting] = [span for span in ended if span.name == "pod waiting: NoNodeFits"]
+    cut = sequence(waiting.position)
+    await append(log, entries[:cut])
+    async with exporting(log):
+        await append(log, entries[cut:])
+        wanted = {span.span_id for span in ended if sequence(span.position) > cut}
+        await until_async("the spans", lambda: wanted | {waiting.span_id} <= collector.ids())
+    old = {span.span_id for span in ended if sequence(span.end_position) <= cut}
+    assert old
+    assert not old & collector.ids()
+    [(resource, sent)] = [each for each in collector.spans if each[1].name == waiting.name]
+    assert sent.start_time_unix_nano == waiting.start_ms * 10**6
+    assert sent.end_time_unix_nano == waiting.end_ms * 10**6
+    assert (sent.trace_id.hex(), sent.parent_span_id.hex()) == (waiting.trace_id, waiting.parent_id)
+    assert (resource["service.name"], resource["k8s.cluster.name"]) == (
+        "wakeline-scheduler",
+        "prod",
+    )
+    wanted_attributes = {
+        "k8s.pod.name": "web",
+        "k8s.namespace.name": "default",
+        "messaging.system": "nats",
+        "messaging.destination.name": "wakeline.prod.log.scheduler",
+        "wakeline.position": waiting.position,
+    }
+    assert wanted_attributes.items() <= attributes_of(sent).items()
+
+
+async def test_a_collector_that_hangs_holds_up_neither_the_fold_nor_the_stop(collector):
+    entries, log = traced.incident(), MemoryLog("log")
+    collector.answering.clear()
+    async with exporting(log, queue_spans=5, batch_spans=2) as (host, live):
+        await append(log, entries[:15])
+        await until_async("a call that hangs", lambda: collector.headers)
+        await append(log, entries[15:])
+        await until_async("the fold", lambda: host.follower.fold.sequence == len(entries))
+    ended = [span for span in spans_of(entries) if span.end_position]
+    assert (live.exported, live.dropped) == (0, len(ended) - 5 - 2)
+
+
+async def test_the_export_goes_on_when_the_collector_is_back(collector, caplog):
+    entries, log = traced.incident(), MemoryLog("log")
+    collector.status = 400
+    async with exporting(log) as (_, live):
+        await append(log, entries[:15])
+        await until_async("a refusal", lambda: live.dropped)
+        collector.status = 200
+        await append(log, entries[15:])
+        await until_async("spans", lambda: any(s.name == "pod running" for _, s in collector.spans))
+    assert "Exporting traces failed" in caplog.text
+    assert "400" in caplog.text
+
+
+def test_sampling_keeps_or_drops_whole_traces_and_obeys_a_submitter(collector, monkeypatch):
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER", "parentbased_traceidratio")
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER_ARG", "0.5")
+    spans, sender = spans_of(traced.incident()), Sender(ExportSettings(), Origin())
+    sender.close()
+    kept = {span.trace_id for span in spans if sender.samples(span)}
+    dropped = {span.trace_id for span in spans if not sender.samples(span)}
+    assert SUBMITTER_TRACE in kept
+    assert dropped
+    assert not kept & dropped
+    assert not any(sender.samples(replace(s, sampled=False)) for s in spans if s.joined)
+
+
+@pytest.mark.parametrize(
+    ("variables", "is_on"),
+    [
+        ({}, False),
+        ({"OTEL_SERVICE_NAME": "x", ENDPOINT: " "}, False),
+        ({ENDPOINT: "http://c:4318"}, True),
+        ({"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": "https://c/v1/traces"}, True),
+        ({"OTEL_TRACES_EXPORTER": "otlp"}, True),
+        ({ENDPOINT: "http://c:4318", "OTEL_SDK_DISABLED": "TRUE"}, False),
+        ({ENDPOINT: "http://c:4318", "OTEL_TRACES_EXPORTER": "none"}, False),
+    ],
+)
+def test_the_variables_switch_the_export(variables, is_on):
+    assert (export_settings(variables) is not None) == is_on
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        (ENDPOINT, "collector:4318"),
+        (ENDPOINT, "http://collector:port"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
+        ("OTEL_TRACES_EXPORTER", "zipkin"),
+        ("OTEL_BSP_MAX_QUEUE_SIZE", "0"),
+        ("OTEL_BSP_SCHEDULE_DELAY", "5s"),
+    ],
+)
+def test_a_bad_variable_is_named(name, value):
+    with pytest.raises(InputError, match=name):
+        export_settings({ENDPOINT: "http://c:4318", name: value})
+
+
+def test_trace_draws_a_waterfall_with_what_is_still_open(incident_log):
+    result = trace(incident_log, "pod/huge")
+    assert result.returncode == 0, result.stderr
+    last = result.stdout.splitlines()[-1]
+    assert last.startswith("    pod waiting: NoNodeFits")
+    assert all(part in last for part in ("scheduler", ", open", "Insufficient cpu"))
+
+
+def test_trace_exports_what_it_prints(incident_log, collector):
+    variables = {ENDPOINT: collector.url, "OTEL_EXPORTER_OTLP_HEADERS": "x-tenant=blue"}
+    result = trace(incident_log, "workerset/train", "--export", "-o", "json", **variables)
+    assert result.returncode == 0, result.stderr
+    printed = json.loads(result.stdout)["spans"]
+    assert (printed[0]["trace_id"], printed[0]["parent_id"]) == (SUBMITTER_TRACE, SUBMITTER_SPAN)
+    assert {
+        (span["span_id"], span["name"], tuple(link["span_id"] for link in span["links"]))
+        for span in printed
+    } == {
+        (span.span_id.hex(), span.name, tuple(link.span_id.hex() for link in span.links))
+        for _, span in collector.spans
+    }
+    assert collector.headers[0]["x-tenant"] == "blue"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["node/n1"], "wakeline history node/n1"),
+        (["writer/shin"], "shim"),
+        (["pod/web", "--at", "2"], "has not seen pod default/web"),
+        (["pod/web", "--export"], ENDPOINT),
+    ],
+)
+def test_trace_says_what_is_wrong(incident_log, arguments, words):
+    result = trace(incident_log, *arguments)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert words in result.stderr
+
+
+def test_trace_fails_plainly_if_the_collector_is_down(incident_log):
+    variables = {ENDPOINT: f"http://127.0.0.1:{free_port()}", "OTEL_EXPORTER_OTLP_TIMEOUT": "0.2"}
+    result = trace(incident_log, "recovery", "--export", **variables)
+    assert result.returncode == 1
+    assert result.stderr.startswith("wakeline: The collector did not take the trace")
+    assert "sync pods" in result.stdout

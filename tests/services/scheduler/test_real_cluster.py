@@ -1,0 +1,123 @@
+"""Gangs and preemption with separate processes, a real API server and a real NATS server."""
+
+import pytest
+
+from support.nats import NatsServer
+from support.objects import node, pod
+from support.programs import until
+from support.services import Services
+from support.stage import in_task_group
+from wakeline.services.common.kube.reading.batch import POD_GROUPS
+
+pytestmark = pytest.mark.real
+PATH = "/api/v1/namespaces/default/pods/"
+
+
+@pytest.fixture
+def services(real_cluster, tmp_path):
+    with (
+        NatsServer(tmp_path / "nats") as nats,
+        Services(tmp_path, nats.url, real_cluster.kubeconfig) as services,
+    ):
+        yield services
+
+
+def definition(resource):
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    version = {"name": resource.version, "served": True, "storage": True}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": f"podgroups.{resource.group}",
+            "annotations": {"api-approved.kubernetes.io": "unapproved, for tests"},
+        },
+        "spec": {
+            "group": resource.group,
+            "scope": "Namespaced",
+            "names": {"plural": "podgroups", "kind": "PodGroup"},
+            "versions": [version | {"schema": {"openAPIV3Schema": schema}}],
+        },
+    }
+
+
+def await_wait(plane, name, words):
+    def condition():
+        conditions = plane.get(PATH + name)["status"].get("conditions", ())
+        return next((each for each in conditions if words in each.get("message", "")), None)
+
+    return until(f"{name} to wait with {words!r}", condition)
+
+
+def await_bound(plane, *names):
+    until(f"{names} to be bound", lambda: all(map(plane.placements().get, names)))
+
+
+def test_pod_groups_and_task_groups(real_cluster, services):
+    plane = real_cluster
+    marks = {
+        "coscheduling": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}},
+        "volcano": {"annotations": {"scheduling.k8s.io/group-name": "g"}},
+    }
+    plane.create(node("n0", 1))
+    services.start_all()
+    for source in POD_GROUPS:
+        plane.create_all([pod(f"{source}{n}", 1, **marks[source]) for n in range(2)])
+        await_wait(plane, f"{source}0", "PodGroup g does not exist")
+    plane.install_crds([definition(resource) for resource in POD_GROUPS.values()])
+    for source, resource in POD_GROUPS.items():
+        metadata = {"name": "g", "namespace": "default"}
+        group = {"metadata": metadata, "spec": {"minMember": 2}}
+        plane.create({"apiVersion": resource.api_version, "kind": "PodGroup", **group})
+        assert await_wait(plane, f"{source}1", "placed together")["reason"] == "Unschedulable"
+    assert not any(plane.placements().values())
+    plane.create(node("n1", 6))
+    await_bound(plane, "coscheduling0", "coscheduling1", "volcano0", "volcano1")
+
+    spark = {"driver": (1, "1"), "executor": (2, "1")}
+    plane.create(pod("driver", 1, **in_task_group("spark", "driver", spark)))
+    await_bound(plane, "driver")
+    services["scheduler"].restart()
+    plane.create(pod("stranger", 1))
+    await_wait(plane, "stranger", "room is kept for gang default/spark")
+    plane.create_all([pod(f"e{n}", 1, **in_task_group("spark", "executor")) for n in range(2)])
+    await_bound(plane, "e0", "e1")
+    assert "stranger" not in plane.placements()
+
+    for name in ("driver", "e0"):
+        plane.delete(PATH + name)
+    hard = "placeholderTimeoutInSeconds=1 gangSchedulingStyle=Hard"
+    plane.create(pod("doomed", 1, **in_task_group("job", "all", {"all": (9, "1")}, hard)))
+    until("the gang to fail", lambda: plane.get(PATH + "doomed")["status"]["phase"] == "Failed")
+
+
+def test_preemption_goes_through_the_eviction_api_and_its_budget(real_cluster, services):
+    plane = real_cluster
+    metadata = {"name": "high"}
+    priority = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 10}
+    plane.create({**priority, "metadata": metadata})
+    plane.create(node("n0", 1))
+    plane.create(pod("db", 1, labels={"app": "db"}, nodeName="n0"))
+    plane.set_phase("db")
+    spec = {"minAvailable": 1, "selector": {"matchLabels": {"app": "db"}}}
+    metadata = {"name": "db", "namespace": "default"}
+    budget = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata}
+    plane.create({**budget, "spec": spec})
+    plane.create(pod("urgent", 1, priorityClassName="high"))
+    services.start_all()
+    await_wait(plane, "urgent", "Insufficient cpu")
+    assert "deletionTimestamp" not in plane.get(PATH + "db")["metadata"]
+
+    status = {"observedGeneration": 1, "disruptionsAllowed": 1, "currentHealthy": 2}
+    status |= {"desiredHealthy": 1, "expectedPods": 2}
+    plane.patch(plane.path_of(budget) + "/status", {"status": status})
+    until("db to be evicted", lambda: "deletionTimestamp" in plane.get(PATH + "db")["metadata"])
+    assert list(plane.get(plane.path_of(budget))["status"]["disruptedPods"]) == ["db"]
+    assert await_wait(plane, "urgent", "room is kept on n0")["reason"] != "Unschedulable"
+
+    services["scheduler"].restart()
+    services["shim"].restart()
+    plane.create(pod("replacement", 1))
+    plane.delete(PATH + "db")
+    await_bound(plane, "urgent")
+    assert "replacement" not in plane.placements()
