@@ -19,7 +19,7 @@ from wakeline.events.facts.models import (
 from wakeline.events.gate import Gate
 from wakeline.events.position import START, Position
 from wakeline.events.stamp import Stamp
-from wakeline.events.types import models as said
+from wakeline.events.types import models as events
 from wakeline.projections.base import Projection, folds
 from wakeline.projections.table import Table
 
@@ -66,7 +66,7 @@ class _Saved(Struct):
     server_at: dict[str, Position]
     lost_at: dict[str, Position]
     slots: list[Slot]
-    waits: dict[str, said.ModelDeferred]
+    waits: dict[str, events.ModelDeferred]
     failures: dict[str, dict[str, Failure]]
 
 
@@ -87,7 +87,7 @@ class Models(Projection):
         self.on_server: dict[str, dict[str, Slot]] = {}
         self.of_model: dict[str, dict[tuple[str, str], Slot]] = {}
         # By model UID, and failures then by server.
-        self.waits: dict[str, said.ModelDeferred] = {}
+        self.waits: dict[str, events.ModelDeferred] = {}
         self.failures: dict[str, dict[str, Failure]] = {}
         # Lets a reader see that something changed. It is no part of the state.
         self.revision = 0
@@ -121,8 +121,8 @@ class Models(Projection):
             self._defaults = (self.experiments.revision, by_default)
         return self._defaults[1].get((namespace, model_name))
 
-    @folds(said.ModelDeclared, said.PipelineDeclared, said.ExperimentDeclared)
-    def _declared(self, event: said.Declaration, at: Stamp) -> None:
+    @folds(events.ModelDeclared, events.PipelineDeclared, events.ExperimentDeclared)
+    def _declared(self, event: events.Declaration, at: Stamp) -> None:
         spec, table = event.spec, self.tables[event.spec.kind]
         namesake = table.named(spec.namespace, spec.name)
         table.put(spec, at.position)
@@ -131,45 +131,45 @@ class Models(Projection):
         self._gate.met(spec.kind, spec.uid, at)
         self.revision += 1
 
-    @folds(said.ModelRemoved, said.PipelineRemoved, said.ExperimentRemoved)
-    def _removed(self, event: said.Removal, at: Stamp) -> None:
+    @folds(events.ModelRemoved, events.PipelineRemoved, events.ExperimentRemoved)
+    def _removed(self, event: events.Removal, at: Stamp) -> None:
         table = self.tables.get(event.thing.kind)
         if table is not None and table.drop(event.thing.uid):
             self._forget_model(event.thing.uid, at)
             self.revision += 1
 
-    @folds(said.ModelDeferred)
-    def _deferred(self, event: said.ModelDeferred, at: Stamp) -> None:
+    @folds(events.ModelDeferred)
+    def _deferred(self, event: events.ModelDeferred, at: Stamp) -> None:
         if event.model.uid in self.models.by_uid:
             self.waits[event.model.uid] = event
             self.revision += 1
 
-    @folds(said.ModelSettled)
-    def _settled(self, event: said.ModelSettled, at: Stamp) -> None:
+    @folds(events.ModelSettled)
+    def _settled(self, event: events.ModelSettled, at: Stamp) -> None:
         self.waits.pop(event.model.uid, None)
         self.revision += 1
 
-    @folds(said.ServerObserved)
-    def _server_observed(self, event: said.ServerObserved, at: Stamp) -> None:
+    @folds(events.ServerObserved)
+    def _server_observed(self, event: events.ServerObserved, at: Stamp) -> None:
         name = event.server.name
         if at.writer == agent_of(name):
             self.servers[name], self.server_at[name] = event.server, at.position
             self._gate.met("server", name, at)
             self.revision += 1
 
-    @folds(said.ServerLost)
-    def _server_lost(self, event: said.ServerLost, at: Stamp) -> None:
+    @folds(events.ServerLost)
+    def _server_lost(self, event: events.ServerLost, at: Stamp) -> None:
         if event.server in self.servers:
             self.lost_at[event.server] = at.position
             self.revision += 1
 
-    @folds(said.ServerFound)
-    def _server_found(self, event: said.ServerFound, at: Stamp) -> None:
+    @folds(events.ServerFound)
+    def _server_found(self, event: events.ServerFound, at: Stamp) -> None:
         self.lost_at.pop(event.server, None)
         self.revision += 1
 
-    @folds(said.ServerForgotten)
-    def _server_forgotten(self, event: said.ServerForgotten, at: Stamp) -> None:
+    @folds(events.ServerForgotten)
+    def _server_forgotten(self, event: events.ServerForgotten, at: Stamp) -> None:
         if self.lost_at.pop(event.server, None):
             del self.servers[event.server], self.server_at[event.server]
             slots = self.on_server.get(event.server, {})
@@ -178,8 +178,8 @@ class Models(Projection):
                 self._drop(slots[id], at)
             self.revision += 1
 
-    @folds(said.ReplicaObserved)
-    def _replica_observed(self, event: said.ReplicaObserved, at: Stamp) -> None:
+    @folds(events.ReplicaObserved)
+    def _replica_observed(self, event: events.ReplicaObserved, at: Stamp) -> None:
         replica = event.replica
         if at.writer != agent_of(replica.server):
             return
@@ -191,8 +191,8 @@ class Models(Projection):
         self._require([slot], at)
         self.revision += 1
 
-    @folds(said.ReplicaRemoved)
-    def _replica_removed(self, event: said.ReplicaRemoved, at: Stamp) -> None:
+    @folds(events.ReplicaRemoved)
+    def _replica_removed(self, event: events.ReplicaRemoved, at: Stamp) -> None:
         slot = self.slot(event.server, event.version.id)
         if slot is None or at.writer != agent_of(event.server):
             return
@@ -203,14 +203,14 @@ class Models(Projection):
             self._drop(slot, at)
         self.revision += 1
 
-    @folds(said.ReplicaPlaced)
-    def _placed(self, event: said.ReplicaPlaced, at: Stamp) -> None:
+    @folds(events.ReplicaPlaced)
+    def _placed(self, event: events.ReplicaPlaced, at: Stamp) -> None:
         slot = self._slot_for(event.server, event.version)
         slot.decision, slot.decided_at = "placed", at.position
         self.revision += 1
 
-    @folds(said.ReplicaDrained)
-    def _drained(self, event: said.ReplicaDrained, at: Stamp) -> None:
+    @folds(events.ReplicaDrained)
+    def _drained(self, event: events.ReplicaDrained, at: Stamp) -> None:
         uid, id = event.version.model.uid, event.version.id
         if event.failed and uid in self.models.by_uid:
             failures = self.failures.setdefault(uid, {})

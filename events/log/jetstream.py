@@ -19,7 +19,7 @@ from wakeline.events.log.jetstream_api import (
     api_prefix,
 )
 from wakeline.events.log.jetstream_reader import Reader
-from wakeline.events.log.nats_link import Link
+from wakeline.events.log.nats_reconnect import Reconnector
 from wakeline.events.log.settings import LogSettings
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class JetStreamLog:
         self._unapplied = {key: value for key, value in asked.items() if writable and value}
         self._has_warned = False
         info_subject = f"{api_prefix(settings)}STREAM.INFO.{STREAM_PREFIX}{settings.cluster}"
-        self._link = Link(settings, probe_subject=info_subject)
+        self._reconnector = Reconnector(settings, probe_subject=info_subject)
 
     @classmethod
     async def open(cls, settings: LogSettings, *, writable: bool) -> Self:
@@ -97,20 +97,20 @@ class JetStreamLog:
             await stream.call(f"STREAM.PURGE.{stream.name}", {"seq": keep_from})
 
     async def beat(self, writer: str, token: str) -> None:
-        if self._link.connected and rules.is_writer(writer):
+        if self._reconnector.connected and rules.is_writer(writer):
             with suppress(LogUnavailable):
-                connection = await self._link.connection()
+                connection = await self._reconnector.connection()
                 await connection.publish(self._beat_prefix + writer, token.encode())
 
     def on_beat(self, listener: BeatListener) -> None:
         self._listeners.append(listener)
-        self._link.keep_subscribed(f"{self._beat_prefix}>", self._on_beat)
+        self._reconnector.keep_subscribed(f"{self._beat_prefix}>", self._on_beat)
 
     async def close(self) -> None:
-        await self._link.close()
+        await self._reconnector.close()
 
     async def _stream(self, *, for_append: bool = False) -> Stream:
-        return Stream(await self._link.connection(for_append=for_append), self._settings)
+        return Stream(await self._reconnector.connection(for_append=for_append), self._settings)
 
     async def _on_beat(self, message: Msg) -> None:
         writer = message.subject.removeprefix(self._beat_prefix)

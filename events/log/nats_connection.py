@@ -17,8 +17,8 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from wakeline.events.log.interface import LogUnavailable
+from wakeline.events.log.nats_auth import Server, file_options, why_not_connected
 from wakeline.events.log.nats_client import Client
-from wakeline.events.log.nats_sign_in import Server, file_options, why_not_connected
 from wakeline.events.log.nats_watchdog import TICK_SECONDS, Watchdog
 from wakeline.events.log.settings import LogSettings
 

@@ -4,7 +4,7 @@ A ping and its answer queue behind whatever else is under way, so their delay al
 """
 
 TICK_SECONDS = 0.25
-_PATIENCE_SECONDS = 3.0
+_TIMEOUT_SECONDS = 3.0
 _PROBE_EVERY_TICKS = 3
 # Buffers on the way hide the progress of an upload, so it gets the time that this rate needs.
 _SLOWEST_UPLOAD_BYTES_PER_SECOND = 1000
@@ -53,4 +53,4 @@ class Watchdog:
     def dead(self) -> bool:
         """Nothing comes, or nothing that was asked for, and no upload explains that."""
         unanswered_seconds = self._unanswered_ticks * TICK_SECONDS - self._upload_seconds
-        return max(self._quiet_ticks * TICK_SECONDS, unanswered_seconds) >= _PATIENCE_SECONDS
+        return max(self._quiet_ticks * TICK_SECONDS, unanswered_seconds) >= _TIMEOUT_SECONDS

@@ -10,11 +10,11 @@ from wakeline.events.log.settings import LogSettings
 __all__ = ["LogSettings", "open_log"]
 
 
-async def open_log(settings: LogSettings, *, writable: bool, patient: bool = False) -> Log:
+async def open_log(settings: LogSettings, *, writable: bool, retrying: bool = False) -> Log:
     """Open a log, which the caller must close.
 
     A writable log opens even while its server is down. A read-only one is never created or
-    changed, and must be there, unless it is on NATS and the caller is `patient`.
+    changed, and must be there, unless it is on NATS and the caller is `retrying`.
     """
     check_cluster(settings.cluster)
     if settings.domain:
@@ -36,6 +36,6 @@ async def open_log(settings: LogSettings, *, writable: bool, patient: bool = Fal
         )
     from wakeline.events.log.jetstream import JetStreamLog
 
-    if patient:
+    if retrying:
         return JetStreamLog(settings, writable)
     return await JetStreamLog.open(settings, writable=writable)

@@ -13,7 +13,7 @@ from wakeline.events.types.gangs import GangPlaced
 from wakeline.projections.base import folds
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
-from wakeline.projections.traces.book import Book, Known
+from wakeline.projections.traces.span_store import EraCache, SpanStore
 from wakeline.projections.traces.spans import (
     Context,
     Scope,
@@ -42,10 +42,10 @@ class _Followed(Struct, gc=False):
 
 
 class PodTraces:
-    def __init__(self, book: Book) -> None:
-        self._book = book
-        self.applications: Known[Application] = Known()
-        self.pods: Known[_Followed] = Known()
+    def __init__(self, spans: SpanStore) -> None:
+        self._spans = spans
+        self.applications: EraCache[Application] = EraCache()
+        self.pods: EraCache[_Followed] = EraCache()
 
     def resume(self, state: State) -> None:
         declared = state.applications.declared
@@ -90,7 +90,7 @@ class PodTraces:
 
     def settle(self, uid: str) -> None:
         """Put a held pod's spans in their trace: its application's, if that has come."""
-        kept = self._book.kept_back.pop(uid, None)
+        kept = self._spans.kept_back.pop(uid, None)
         if kept is None or (pod := self.pods.get(uid)) is None:
             return
         pod.application = self.applications.get(pod.fact.application)
@@ -102,7 +102,7 @@ class PodTraces:
         )
         kept[0].parent_id = home.span_id
         kept[0].links += links
-        self._book.finished += kept
+        self._spans.finished += kept
 
     @folds(cluster.ApplicationDeclared)
     def _declared(self, event: cluster.ApplicationDeclared, step: Step) -> None:
@@ -110,13 +110,13 @@ class PodTraces:
         before, scope = self.applications.get(fact.id), application_scope(fact)
         self.applications.put(fact.id, fact)
         if before is None or application_scope(before).context != scope.context:
-            self._book.root("application declared", scope, scope.context.trace.submitter, step)
-        self._book.remember(step.position, scope.context)
+            self._spans.root("application declared", scope, scope.context.trace.submitter, step)
+        self._spans.remember(step.position, scope.context)
 
     @folds(cluster.ApplicationRemoved)
     def _application_removed(self, event: cluster.ApplicationRemoved, step: Step) -> None:
         if fact := self.applications.pop(event.id):
-            self._book.instant("application removed", application_scope(fact), step)
+            self._spans.instant("application removed", application_scope(fact), step)
 
     @folds(cluster.PodObserved)
     def _observed(self, event: cluster.PodObserved, step: Step) -> None:
@@ -131,10 +131,10 @@ class PodTraces:
             # Its application was derived anew, from another of its pods.
             self._introduce(pod, step)
         self.pods.put(fact.uid, pod)
-        self._book.remember(step.position, self._scope(pod).context)
+        self._spans.remember(step.position, self._scope(pod).context)
         pod.observed_at = step.position
         if not (same_era or fact.node or fact.finished or fact.terminating):
-            self._book.begin(fact.uid, _LIFE, "pod pending", self._scope(pod), step)
+            self._spans.begin(fact.uid, _LIFE, "pod pending", self._scope(pod), step)
         self._advance(pod, before, fact, step)
 
     @folds(cluster.PodBound)
@@ -157,8 +157,8 @@ class PodTraces:
     @folds(cluster.PodRemoved)
     def _removed(self, event: cluster.PodRemoved, step: Step) -> None:
         if pod := self.pods.get(event.uid):
-            self._book.instant("pod removed", self._scope(pod), step, pod.fact.node)
-            self._book.end(event.uid, _LIFE, step)
+            self._spans.instant("pod removed", self._scope(pod), step, pod.fact.node)
+            self._spans.end(event.uid, _LIFE, step)
             self.settle(event.uid)
             self.pods.pop(event.uid)
 
@@ -167,9 +167,9 @@ class PodTraces:
         if (pod := self.pods.get(event.uid)) is None:
             return
         scope, fact = self._scope(pod), pod.fact
-        life = self._book.at(fact.uid, _LIFE)
+        life = self._spans.at(fact.uid, _LIFE)
         if not (fact.node or fact.terminating or fact.finished or (life and life.name == _PLACED)):
-            self._book.begin(fact.uid, _LIFE, WAITING, scope, step)
+            self._spans.begin(fact.uid, _LIFE, WAITING, scope, step)
 
     @folds(placements.PodPlaced)
     def _placed(self, event: placements.PodPlaced, step: Step) -> None:
@@ -183,47 +183,47 @@ class PodTraces:
     @folds(placements.PlacementRevoked)
     def _revoked(self, event: placements.PlacementRevoked, step: Step) -> None:
         if pod := self.pods.get(event.uid):
-            self._book.instant("placement revoked", self._scope(pod), step, event.node)
-            life = self._book.at(event.uid, _LIFE)
+            self._spans.instant("placement revoked", self._scope(pod), step, event.node)
+            life = self._spans.at(event.uid, _LIFE)
             if life and life.start.position == parse_position(event.placement):
-                self._book.end(event.uid, _LIFE, step, event.reason or "revoked")
+                self._spans.end(event.uid, _LIFE, step, event.reason or "revoked")
 
     def _place(self, uid: str, node: str, step: Step) -> None:
         if (pod := self.pods.get(uid)) is None:
             return
         scope = self._scope(pod)
         if void := next((each for each in step.remarks if isinstance(each, Voided)), None):
-            self._book.instant("placement void", scope, step, node).error = void.reason
+            self._spans.instant("placement void", scope, step, node).error = void.reason
         else:
-            self._book.begin(uid, _LIFE, _PLACED, scope, step, node)
+            self._spans.begin(uid, _LIFE, _PLACED, scope, step, node)
 
     def _introduce(self, pod: _Followed, step: Step) -> None:
         if pod.application is None and not pod.fact.finished:
-            self._book.kept_back[pod.fact.uid] = []
+            self._spans.kept_back[pod.fact.uid] = []
         home, links = _home(pod)
-        self._book.root("pod observed", self._scope(pod), home.span_id, step).links += links
+        self._spans.root("pod observed", self._scope(pod), home.span_id, step).links += links
 
     def _advance(self, pod: _Followed, before: Pod | None, fact: Pod, step: Step) -> None:
-        book, scope, pod.fact = self._book, self._scope(pod), fact
+        spans, scope, pod.fact = self._spans, self._scope(pod), fact
         phase = before.phase if before else "Pending"
         if fact.node and not (before and before.node):
             if fact.phase == "Pending":
-                book.begin(fact.uid, _LIFE, "pod bound", scope, step, fact.node)
+                spans.begin(fact.uid, _LIFE, "pod bound", scope, step, fact.node)
             elif before:
-                book.instant("pod bound", scope, step, fact.node)
+                spans.instant("pod bound", scope, step, fact.node)
         if fact.phase not in (phase, "Pending"):
             error = (fact.reason or "the pod failed") if fact.phase == "Failed" else ""
-            book.instant(f"pod {fact.phase.lower()}", scope, step, fact.node).error = error
+            spans.instant(f"pod {fact.phase.lower()}", scope, step, fact.node).error = error
         if fact.terminating and not (before and before.terminating):
-            book.instant("pod terminating", scope, step, fact.node)
+            spans.instant("pod terminating", scope, step, fact.node)
         if fact.phase != "Pending" and (fact.node or fact.finished):
-            book.end(fact.uid, _LIFE, step)
+            spans.end(fact.uid, _LIFE, step)
 
     def _scope(self, pod: _Followed) -> Scope:
         """It also makes the pod's own steps linkable, however long ago they were."""
-        book, fact = self._book, pod.fact
+        spans, fact = self._spans, pod.fact
         application = self.applications.get(fact.application) or pod.application
-        if application is not pod.application and fact.uid not in book.kept_back:
+        if application is not pod.application and fact.uid not in spans.kept_back:
             # It follows its application into another trace, as a reader that starts now would.
             before, pod.application = _home(pod), application
             if _home(pod) != before:
@@ -233,11 +233,11 @@ class PodTraces:
             pod.scope = Scope(fact.thing(), context, fact.application)
             if at := pod.placed_at or pod.wait_at:
                 name = _PLACED if pod.placed_at else WAITING
-                book.begin(fact.uid, _LIFE, name, pod.scope, unread(at), pod.node)
+                spans.begin(fact.uid, _LIFE, name, pod.scope, unread(at), pod.node)
                 pod.placed_at = pod.wait_at = START
-        if life := book.at(fact.uid, _LIFE):
-            book.remember(life.start.position, life.scope.context)
-        book.remember(pod.observed_at, pod.scope.context)
+        if life := spans.at(fact.uid, _LIFE):
+            spans.remember(life.start.position, life.scope.context)
+        spans.remember(pod.observed_at, pod.scope.context)
         return pod.scope
 
 

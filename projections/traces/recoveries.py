@@ -5,7 +5,7 @@ from wakeline.events.types import lifecycle
 from wakeline.projections.base import folds
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
-from wakeline.projections.traces.book import Book
+from wakeline.projections.traces.span_store import SpanStore
 from wakeline.projections.traces.spans import Scope, root_scope, unread
 from wakeline.projections.writers import NEW_TERM
 
@@ -14,8 +14,8 @@ WRITER = "writer"
 
 
 class RecoveryTraces:
-    def __init__(self, book: Book) -> None:
-        self._book = book
+    def __init__(self, spans: SpanStore) -> None:
+        self._spans = spans
 
     def resume(self, state: State) -> None:
         for writer, term in state.writers.terms.current.items():
@@ -23,40 +23,40 @@ class RecoveryTraces:
             behind = {kind: sync for kind, sync in syncs.items() if not sync.completed_at}
             first = not syncs or any(sync.reason == NEW_TERM for sync in behind.values())
             if first and writer != SCHEDULER and not term.released:
-                self._book.begin_root(writer, RECOVERY, RECOVERY, scope, unread(term.claimed_at))
+                self._spans.begin_root(writer, RECOVERY, RECOVERY, scope, unread(term.claimed_at))
             for kind, sync in behind.items():
-                self._book.begin(writer, _sync(kind), _sync(kind), scope, unread(sync.started_at))
+                self._spans.begin(writer, _sync(kind), _sync(kind), scope, unread(sync.started_at))
 
     def end_era(self) -> None:
         """Nothing of a term outlasts its era."""
 
     @folds(lifecycle.TermClaimed)
     def _claimed(self, event: lifecycle.TermClaimed, step: Step) -> None:
-        book, writer = self._book, step.writer
-        book.end_all(writer, step, "its term ended first")
-        span = book.begin_root(writer, RECOVERY, RECOVERY, _scope(writer, step.term), step)
+        spans, writer = self._spans, step.writer
+        spans.end_all(writer, step, "its term ended first")
+        span = spans.begin_root(writer, RECOVERY, RECOVERY, _scope(writer, step.term), step)
         # The scheduler has no source to sync with: it claims once it has read the log.
         if writer == SCHEDULER:
-            book.end(writer, RECOVERY, step)
-        others = (book.at(other, RECOVERY) for other in (CONTROLLER, SHIM) if other != writer)
+            spans.end(writer, RECOVERY, step)
+        others = (spans.at(other, RECOVERY) for other in (CONTROLLER, SHIM) if other != writer)
         span.links += tuple(other.scope.context for other in others if other)
 
     @folds(lifecycle.TermReleased)
     def _released(self, event: lifecycle.TermReleased, step: Step) -> None:
-        self._book.end_all(step.writer, step, "its term ended first")
-        self._book.instant("term released", _scope(step.writer, step.term), step)
+        self._spans.end_all(step.writer, step, "its term ended first")
+        self._spans.instant("term released", _scope(step.writer, step.term), step)
 
     @folds(lifecycle.SyncStarted)
     def _sync_started(self, event: lifecycle.SyncStarted, step: Step) -> None:
         name = _sync(event.kind)
-        self._book.end(step.writer, name, step, event.reason or "it began again")
-        self._book.begin(step.writer, name, name, _scope(step.writer, step.term), step)
+        self._spans.end(step.writer, name, step, event.reason or "it began again")
+        self._spans.begin(step.writer, name, name, _scope(step.writer, step.term), step)
 
     @folds(lifecycle.SyncCompleted)
     def _sync_completed(self, event: lifecycle.SyncCompleted, step: Step) -> None:
-        self._book.end(step.writer, _sync(event.kind), step)
-        if list(self._book.open.get(step.writer, ())) == [RECOVERY]:
-            self._book.end(step.writer, RECOVERY, step)
+        self._spans.end(step.writer, _sync(event.kind), step)
+        if list(self._spans.open.get(step.writer, ())) == [RECOVERY]:
+            self._spans.end(step.writer, RECOVERY, step)
 
 
 def _scope(writer: str, term: str) -> Scope:

@@ -10,10 +10,10 @@ from wakeline.events.stamp import Admitted, Held, Need
 from wakeline.events.types.lifecycle import EraStarted
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
-from wakeline.projections.traces.book import Book
 from wakeline.projections.traces.models import ModelTraces
 from wakeline.projections.traces.pods import PodTraces
 from wakeline.projections.traces.recoveries import RecoveryTraces
+from wakeline.projections.traces.span_store import SpanStore
 from wakeline.projections.traces.spans import Context, Scope, Span, span_id, unread
 from wakeline.projections.traces.workers import WorkerTraces
 
@@ -22,11 +22,11 @@ class Tracer:
     """It needs the steps about a thing, in order, and no others to trace that thing."""
 
     def __init__(self) -> None:
-        self._book = book = Book()
-        self._pods = PodTraces(book)
-        self._workers = WorkerTraces(book, self._pods)
-        self._models = ModelTraces(book)
-        self._parts = (self._workers, self._pods, self._models, RecoveryTraces(book))
+        self._spans = spans = SpanStore()
+        self._pods = PodTraces(spans)
+        self._workers = WorkerTraces(spans, self._pods)
+        self._models = ModelTraces(spans)
+        self._parts = (self._workers, self._pods, self._models, RecoveryTraces(spans))
         self._handlers: dict[type[Event], list[Callable[[Any, Step], None]]] = {}
         for part in self._parts:
             for name in dir(type(part)):
@@ -37,8 +37,8 @@ class Tracer:
         """Go on from a state whose steps were not seen. Spans under way get `unread` starts."""
         for part in self._parts:
             part.end_era()
-        self._book.open.clear()
-        self._book.forget_positions()
+        self._spans.open.clear()
+        self._spans.forget_positions()
         for part in self._parts:
             part.resume(state)
         for hold in state.gate.held.values():
@@ -46,7 +46,7 @@ class Tracer:
 
     def take(self, step: Step) -> Context | None:
         """Returns the span that the step began, or else that of the thing it is about."""
-        event, book = step.event, self._book
+        event, spans = step.event, self._spans
         if event is None or step.ignored:
             return None
         if isinstance(event, EraStarted):
@@ -56,7 +56,7 @@ class Tracer:
                 handle(event, step)
         else:
             self._note(event, step)
-        context = book.begun_by(step.position)
+        context = spans.begun_by(step.position)
         for remark in step.remarks:
             if isinstance(remark, Held):
                 self._hold(remark.id, remark.thing, remark.missing, step)
@@ -68,18 +68,18 @@ class Tracer:
 
     def drain(self) -> list[Span]:
         """The spans that have finished since the last call."""
-        finished, self._book.finished = self._book.finished, []
+        finished, self._spans.finished = self._spans.finished, []
         return finished
 
     def unfinished(self) -> Iterator[Span]:
         """Those that are open, and those of pods that still wait for their application."""
-        return self._book.unfinished()
+        return self._spans.unfinished()
 
     def _end_era(self, step: Step) -> None:
         for part in self._parts:
             part.end_era()
-        for owner in list(self._book.open):
-            self._book.end_all(owner, step)
+        for owner in list(self._spans.open):
+            self._spans.end_all(owner, step)
 
     def _note(self, event: Event, step: Step) -> None:
         """Any other event is an instant in the trace of each thing that it is about."""
@@ -87,15 +87,15 @@ class Tracer:
         main: tuple[Context, ...] = ()
         for number, scope in enumerate(map(self._scope_of, event.about())):
             if scope:
-                span = self._book.instant(name, scope, step)
+                span = self._spans.instant(name, scope, step)
                 span.links += main
                 main = main if number else (span.scope.context,)
 
     def _hold(self, id: str, thing: Thing, missing: tuple[Need, ...], step: Step) -> None:
-        span = self._book.at(thing.uid, _held(id))
+        span = self._spans.at(thing.uid, _held(id))
         if span is None and (scope := self._scope_of(thing)):
             name = "pod held" if thing.kind == "pod" else "replica held"
-            span = self._book.begin(thing.uid, _held(id), name, scope, step)
+            span = self._spans.begin(thing.uid, _held(id), name, scope, step)
             # One event can hold several replicas of one model.
             own = Context(scope.context.trace, span_id(id, name, step.position))
             span.scope = Scope(thing, own, scope.group)
@@ -106,7 +106,7 @@ class Tracer:
             self._pods.settle(id)
 
     def _admit(self, remark: Admitted, step: Step, by: Context | None) -> None:
-        span = self._book.end(remark.thing.uid, _held(remark.id), step)
+        span = self._spans.end(remark.thing.uid, _held(remark.id), step)
         if span and by:
             span.links += (by,)
         self._pods.settle(remark.id)

@@ -6,18 +6,18 @@ from wakeline.events.types import cluster, workers
 from wakeline.projections.base import folds
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
-from wakeline.projections.traces.book import Book, Known
 from wakeline.projections.traces.pods import PodTraces
+from wakeline.projections.traces.span_store import EraCache, SpanStore
 from wakeline.projections.traces.spans import Scope, application_scope, unread
 
 
 class WorkerTraces:
     """It must hear of a pod's removal before `pods` does, which then forgets the pod."""
 
-    def __init__(self, book: Book, pods: PodTraces) -> None:
-        self._book = book
+    def __init__(self, spans: SpanStore, pods: PodTraces) -> None:
+        self._spans = spans
         self._pods = pods
-        self.sets: Known[WorkerSet] = Known()
+        self.sets: EraCache[WorkerSet] = EraCache()
 
     def resume(self, state: State) -> None:
         self.sets.current.update(state.workers.sets.by_uid)
@@ -40,17 +40,17 @@ class WorkerTraces:
         changed = self.sets.get(fact.uid) != fact
         self.sets.put(fact.uid, fact)
         if changed and (scope := self._scope(fact.uid)):
-            self._book.instant("workerset observed", scope, step)
+            self._spans.instant("workerset observed", scope, step)
         names = {_suspension(name) for name in (WHOLE_SET, *(each.name for each in fact.groups))}
-        for lane in list(self._book.open.get(fact.uid, ())):
+        for lane in list(self._spans.open.get(fact.uid, ())):
             if lane.startswith(_suspension("")) and lane not in names:
-                self._book.end(fact.uid, lane, step)
+                self._spans.end(fact.uid, lane, step)
 
     @folds(workers.WorkerSetRemoved)
     def _removed(self, event: workers.WorkerSetRemoved, step: Step) -> None:
         if scope := self._scope(event.set_uid):
-            self._book.instant("workerset removed", scope, step)
-            self._book.end_all(event.set_uid, step)
+            self._spans.instant("workerset removed", scope, step)
+            self._spans.end_all(event.set_uid, step)
             self.sets.pop(event.set_uid)
 
     @folds(workers.PhaseChanged)
@@ -58,43 +58,47 @@ class WorkerTraces:
         if event.phase == "Suspending":
             self._suspend(event.set_uid, event.group, step)
         elif scope := self._scope(event.set_uid):
-            self._book.end(event.set_uid, _suspension(event.group), step)
+            self._spans.end(event.set_uid, _suspension(event.group), step)
             outcome = "suspended" if event.phase == "Suspended" else "resumed"
-            self._book.instant(f"{_level(event.group)} {outcome}", scope, step)
+            self._spans.instant(f"{_level(event.group)} {outcome}", scope, step)
 
     @folds(workers.CreateExpected, workers.DeleteExpected)
     def _expected(self, event: workers.Expectation, step: Step) -> None:
-        book, uid = self._book, event.set_uid
+        spans, uid = self._spans, event.set_uid
         if (under := self._scope(uid)) is None:
             return
         name = "pod creation"
         if isinstance(event, workers.DeleteExpected):
             name = "pod deletion"
-            during = book.at(uid, _suspension(event.group)) or book.at(uid, _suspension(WHOLE_SET))
+            during = spans.at(uid, _suspension(event.group)) or spans.at(
+                uid, _suspension(WHOLE_SET)
+            )
             if during and during.start.position < step.position:
                 under = during.scope
-        book.begin(uid, f"call {event.key}", name, under.about(event.pod()), step)
+        spans.begin(uid, f"call {event.key}", name, under.about(event.pod()), step)
 
     @folds(workers.ExpectationDropped)
     def _dropped(self, event: workers.ExpectationDropped, step: Step) -> None:
-        self._book.end(event.set_uid, f"call {event.pod_uid or event.pod_name}", step, event.detail)
+        self._spans.end(
+            event.set_uid, f"call {event.pod_uid or event.pod_name}", step, event.detail
+        )
 
     @folds(cluster.PodObserved)
     def _pod_observed(self, event: cluster.PodObserved, step: Step) -> None:
         pod = event.pod
         if pod.application in self.sets.current:
-            self._book.end(pod.application, f"call {pod.name}", step)
+            self._spans.end(pod.application, f"call {pod.name}", step)
             if pod.terminating:
-                self._book.end(pod.application, f"call {pod.uid}", step)
+                self._spans.end(pod.application, f"call {pod.uid}", step)
 
     @folds(cluster.PodStatusChanged, cluster.PodRemoved)
     def _pod_going(self, event: cluster.PodEvent, step: Step) -> None:
         if not isinstance(event, cluster.PodStatusChanged) or event.terminating:
-            self._book.end(self._pods.application_of(event.uid), f"call {event.uid}", step)
+            self._spans.end(self._pods.application_of(event.uid), f"call {event.uid}", step)
 
     def _suspend(self, uid: str, group: str, step: Step) -> None:
         if scope := self._scope(uid):
-            self._book.begin(uid, _suspension(group), f"{_level(group)} suspension", scope, step)
+            self._spans.begin(uid, _suspension(group), f"{_level(group)} suspension", scope, step)
 
     def _scope(self, uid: str) -> Scope | None:
         fact = self.sets.get(uid)

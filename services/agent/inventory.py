@@ -25,7 +25,7 @@ from wakeline.services.agent.ports import (
     Store,
     loggable,
 )
-from wakeline.services.common.runtime.sync import Feed, Mirror, Sightings
+from wakeline.services.common.runtime.sync import Feed, Mirror, Observations
 
 Holding = Server | Replica
 
@@ -95,11 +95,11 @@ class Inventory(Feed[Holding]):
         self._mirror, self._on_look = mirror, on_look
         self._loading_since_s: dict[str, float] = {}
         self._read_folder_at_s = 0.0
-        self._poked = asyncio.Event()
+        self._requeued = asyncio.Event()
 
-    def poke(self, _: object = None) -> None:
+    def requeue(self, _: object = None) -> None:
         """Look again now."""
-        self._poked.set()
+        self._requeued.set()
 
     async def list(self) -> dict[str, Holding | None]:
         ended = [id for id, job in self.jobs.items() if job.task and job.task.done()]
@@ -125,12 +125,12 @@ class Inventory(Feed[Holding]):
         versions |= {id: job.version for id, job in self.jobs.items()} | self.stored
         return found | {id: self._replica(versions[id], index) for id in sorted(versions)}
 
-    async def follow(self) -> AsyncGenerator[Sightings[Holding], None]:
+    async def follow(self) -> AsyncGenerator[Observations[Holding], None]:
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(LOOK_EVERY_S):
-                    await self._poked.wait()
-            self._poked.clear()
+                    await self._requeued.wait()
+            self._requeued.clear()
             found = await self.list()
             gone = [(id, None) for id in sorted(self._mirror.uids()) if id not in found]
             yield [*gone, *((id, fact) for id, fact in found.items() if fact is not None)]

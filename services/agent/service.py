@@ -10,7 +10,7 @@ from wakeline.events.facts.models import Server, agent_of
 from wakeline.projections.models import Slot
 from wakeline.services.agent.inventory import Inventory, InventoryMirror, Job
 from wakeline.services.agent.ports import LoadError, ModelServer, ServerDown, Store, loggable
-from wakeline.services.common.runtime.backoff import Complaint
+from wakeline.services.common.runtime.backoff import ThrottledWarning
 from wakeline.services.common.runtime.sync import Kind, synchronize
 from wakeline.services.common.runtime.writer import Writer
 
@@ -47,7 +47,7 @@ class _Loader:
         self._models = writer.state.models
         self._turns = asyncio.Semaphore(_LOADS_AT_ONCE)
         self._fetch_turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
-        self._complaint = Complaint(logger, "Unloading")
+        self._warning = ThrottledWarning(logger, "Unloading")
         self._acted_on = (-1, -1)
 
     async def run(self) -> None:
@@ -90,12 +90,12 @@ class _Loader:
     def _start(self, job: Job, work: Coroutine[Any, Any, None]) -> None:
         self._inventory.jobs[job.version.id] = job
         job.task = self._tasks.create_task(work)
-        job.task.add_done_callback(self._inventory.poke)
+        job.task.add_done_callback(self._inventory.requeue)
 
     async def _load(self, job: Job) -> None:
         version = job.version
         # The log says "loading" first, so whoever finds nothing loaded there can rely on it.
-        self._inventory.poke()
+        self._inventory.requeue()
         await self._writer.until(lambda: self._logged_state(version.id) == "loading")
         try:
             if version.id not in self._inventory.stored:
@@ -129,8 +129,8 @@ class _Loader:
             await self._agent.client.unload(id)
             await self._agent.store.remove(id)
         except (LoadError, ServerDown) as fault:
-            self._complaint.report(loggable(fault))
+            self._warning.report(loggable(fault))
             await asyncio.sleep(_RETRY_UNLOAD_AFTER_S)
         else:
-            self._complaint.clear()
+            self._warning.clear()
             logger.info("Removed %s, which was %s.", job.version.model, id)

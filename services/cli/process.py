@@ -18,7 +18,7 @@ from wakeline.projections.snapshots import SqliteSnapshots
 from wakeline.services.cli.options import ServiceOptions
 from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.garbage import collect_garbage
-from wakeline.services.common.runtime.host import Companion, Host
+from wakeline.services.common.runtime.host import Host, Runnable
 from wakeline.services.common.runtime.leadership import Role
 from wakeline.services.common.runtime.location import (
     LogOptions,
@@ -69,7 +69,7 @@ async def serve(
     where: LogOptions,
     service: ServiceOptions,
     *,
-    companions: Sequence[Companion] = (),
+    runnables: Sequence[Runnable] = (),
     routes: Sequence["Routes"] = (),
     may_choose_log: bool = False,
     scope: Scope | None = None,
@@ -91,7 +91,7 @@ async def serve(
                 where, may_choose=may_choose_log, replicas=service.replicas, max_bytes=max_bytes
             )
             if roles
-            else log_for_reading(where, patient=True)
+            else log_for_reading(where, retrying=True)
         )
         locks = {role.name: stack.enter_context(locked_home(where, role.name)) for role in roles}
         homes = {name: home for name, home in locks.items() if home}
@@ -99,8 +99,8 @@ async def serve(
         if homes:
             snapshots = SqliteSnapshots(cluster_dir(where) / f"{next(iter(homes))}.snapshot")
         if service.listen:
-            endpoints = Endpoints(log, companions)
-            log, companions = endpoints.log, [*companions, endpoints.accompany]
+            endpoints = Endpoints(log, runnables)
+            log, runnables = endpoints.log, [*runnables, endpoints.run]
         host = Host(
             log,
             roles,
@@ -108,7 +108,7 @@ async def serve(
             instance=f"{socket.gethostname()}:{os.getpid()}",
             homes=homes,
             snapshots=snapshots,
-            companions=[*companions, collect_garbage],
+            runnables=[*runnables, collect_garbage],
             scope=scope,
         )
         send_messages_to_stderr(

@@ -2,13 +2,13 @@
 
 import os
 
-from wakeline.services.common.runtime.host import Companion
+from wakeline.services.common.runtime.host import Runnable
 from wakeline.services.common.runtime.location import LogOptions
 from wakeline.services.common.telemetry.settings import export_settings, origin_of
 
 
-def trace_export(where: LogOptions) -> list[Companion]:
-    """One companion, or none."""
+def trace_export(where: LogOptions) -> list[Runnable]:
+    """One runnable, or none."""
     settings = export_settings(os.environ)
     if settings is None:
         return []

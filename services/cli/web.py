@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from wakeline.events.errors import InputError
 from wakeline.services.cli.options import option
-from wakeline.services.common.runtime.host import Companion
+from wakeline.services.common.runtime.host import Runnable
 from wakeline.services.common.runtime.location import LogOptions
 from wakeline.services.common.runtime.messages import announce
 
@@ -46,7 +46,7 @@ def make_page(where: LogOptions, options: PageOptions, listen: str) -> "Page":
 
 def page_beside_roles(
     where: LogOptions, options: PageOptions, listen: str | None
-) -> tuple[list["Routes"], list[Companion]]:
+) -> tuple[list["Routes"], list[Runnable]]:
     """What `serve` needs to show the page too. Want of a port or a token stops only the page."""
     from wakeline.services.common.telemetry.listening import parse_address
     from wakeline.services.ui.access import is_loopback

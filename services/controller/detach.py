@@ -10,7 +10,7 @@ from wakeline.events.base import Thing
 from wakeline.services.common.kube.interface import Conflict, Kube, NotFound, Resource
 from wakeline.services.common.kube.reading.common import ApiObject, Metadata
 from wakeline.services.common.kube.serving_kinds import EXPERIMENTS, MODELS, PIPELINES
-from wakeline.services.controller.models.keeper import FINALIZER
+from wakeline.services.controller.models.reconciler import FINALIZER
 
 
 class _Object(ApiObject):

@@ -23,7 +23,7 @@ from wakeline.projections.state import State
 from wakeline.projections.writers import QUEUES
 from wakeline.services.common.kube.feed import KubeFeed
 from wakeline.services.common.kube.interface import CONFIG_MAPS, Json, Kube, Scope
-from wakeline.services.common.runtime.sync import Kind, Mirror, Sightings
+from wakeline.services.common.runtime.sync import Kind, Mirror, Observations
 
 logger = logging.getLogger(__name__)
 
@@ -72,8 +72,8 @@ def _read(raw: Raw) -> _Version:
 
 
 class _QueueFeed(KubeFeed[_Version]):
-    def sightings(self, changes: Any) -> Sightings[_Version]:
-        return [(_NAME, version) for _, version in super().sightings(changes)]
+    def observations(self, changes: Any) -> Observations[_Version]:
+        return [(_NAME, version) for _, version in super().observations(changes)]
 
 
 class _QueueMirror(Mirror[_Version]):

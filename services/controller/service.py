@@ -16,7 +16,7 @@ from wakeline.services.controller.workers.autoscaling.metrics import (
 )
 from wakeline.services.controller.workers.context import Context
 from wakeline.services.controller.workers.feed import WorkerSetFeed, WorkerSetMirror
-from wakeline.services.controller.workers.fleet import Fleet
+from wakeline.services.controller.workers.manager import Manager
 
 
 class Controller:
@@ -44,8 +44,8 @@ class Controller:
         ]
         prometheus = Prometheus(self._prometheus_url)
         context = Context(kube, writer, feed, self._scheduler_name)
-        fleet = Fleet(context, Autoscaling(kube, prometheus))
+        manager = Manager(context, Autoscaling(kube, prometheus))
         async with aclosing(prometheus), asyncio.TaskGroup() as tasks:
             tasks.create_task(synchronize(writer, kinds))
-            tasks.create_task(fleet.run())
-            tasks.create_task(serving.keep())
+            tasks.create_task(manager.run())
+            tasks.create_task(serving.reconcile())

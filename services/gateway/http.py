@@ -105,7 +105,7 @@ def listening(
     return serving_on(
         address,
         application,
-        stop_patience_s=_FINISH_REQUESTS_S,
+        shutdown_timeout_s=_FINISH_REQUESTS_S,
         cancel_handlers=True,
         head_timeout_s=client_timeout_s,
     )

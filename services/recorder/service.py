@@ -38,7 +38,7 @@ from wakeline.services.common.kube.reading.watched import (
     read_notice,
     read_watched,
 )
-from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
 from wakeline.services.common.runtime.sync import Kind, Mirror, TableMirror, synchronize
 from wakeline.services.common.runtime.writer import Writer
 
@@ -83,7 +83,7 @@ class Recorder:
     async def _may_list(self, kind: Kind[Any]) -> bool:
         """Rights to nodes and pods are enough. More only make the answers fuller."""
         assert isinstance(kind.feed, KubeFeed)
-        backoff, complaint = Backoff(), Complaint(logger, "Reaching Kubernetes")
+        backoff, warning = Backoff(), ThrottledWarning(logger, "Reaching Kubernetes")
         while True:
             try:
                 async with aclosing(self._kube.list_pages(kind.feed.resource, NOTHING)) as pages:
@@ -93,7 +93,7 @@ class Recorder:
                 if isinstance(fault, NotFound | Refused) and fault.status in (_FORBIDDEN, 404):
                     logger.warning("No %s are recorded: %s", kind.name, fault)
                     return False
-                complaint.report(fault)
+                warning.report(fault)
                 await backoff.wait(fault.retry_after_s)
 
 

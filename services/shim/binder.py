@@ -21,10 +21,10 @@ from wakeline.services.common.kube.interface import (
     Unavailable,
     WebhookFailed,
 )
-from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.shim.objections import clash_with_doubts, objection, subject_to_other_pods
-from wakeline.services.shim.settler import Unsettled
+from wakeline.services.shim.stale_binds import Unsettled
 from wakeline.services.shim.unbound import UnboundPods
 from wakeline.services.shim.volumes import VolumeBinder
 
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 CONCURRENT_BINDS = 64
 _FIRST_WINDOW = 4
 # A webhook that restarts must not cost a pod its place, nor one that is down idle the room.
-_WEBHOOK_PATIENCE_S = 2
+_WEBHOOK_TIMEOUT_S = 2
 _BUSY_FOR_S = 0.25
 
 
@@ -75,7 +75,7 @@ class Binder:
         self._volumes = VolumeBinder(kube, writer)
         self._jobs: dict[str, _Job] = {}
         self._slots = FairSlots(2 * CONCURRENT_BINDS, _FIRST_WINDOW)
-        self._complaint = Complaint(logger, "Binding")
+        self._warning = ThrottledWarning(logger, "Binding")
         self._reviewed_sync: Position = -1
         self._calls_wanted = 0
         self._bound_at_s = -math.inf
@@ -125,7 +125,7 @@ class Binder:
         backoff = Backoff(longest_s=5)
         volumes_ready = not job.pod.fact.spec.claims
         loop = asyncio.get_running_loop()
-        patient_until_s = loop.time() + (0 if job.pod.refusal else _WEBHOOK_PATIENCE_S)
+        retry_until_s = loop.time() + (0 if job.pod.refusal else _WEBHOOK_TIMEOUT_S)
         while self._stands(job):
             try:
                 if not volumes_ready and await self._still_good(job):
@@ -136,8 +136,8 @@ class Binder:
             except KubeError as fault:
                 job.failing = isinstance(fault, Unavailable)
                 if not isinstance(fault, Conflict):
-                    self._complaint.report(fault)
-                is_dead = isinstance(fault, WebhookFailed) and loop.time() >= patient_until_s
+                    self._warning.report(fault)
+                is_dead = isinstance(fault, WebhookFailed) and loop.time() >= retry_until_s
                 if is_dead and not job.objection:
                     job.refuse(fault)
                 else:
@@ -205,14 +205,14 @@ class Binder:
             if isinstance(fault, Conflict | NotFound | Throttled | Refused | WebhookFailed):
                 job.in_doubt = was_in_doubt
             if isinstance(fault, Refused):
-                self._complaint.report(fault)
+                self._warning.report(fault)
                 job.refuse(fault)
                 return False
             if isinstance(fault, Conflict) and not self._conflicts_before(job):
                 return False
             raise
         self._unsettled.pop(pod.uid, None)
-        self._complaint.clear()
+        self._warning.clear()
         self._bound_at_s = asyncio.get_running_loop().time()
         self._on_bound(pod, job.node)
         return True

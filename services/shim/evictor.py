@@ -26,7 +26,7 @@ from wakeline.services.common.kube.interface import (
     WebhookFailed,
 )
 from wakeline.services.common.kube.notices import post_notice
-from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 
 logger = logging.getLogger(__name__)
@@ -43,11 +43,11 @@ async def carry_out_evictions(kube: Kube, writer: Writer) -> None:
             revision = evictions.revision
             for order in evictions.orders.values():
                 if order.position not in started:
-                    tasks.create_task(_Errand(kube, writer, order).run())
+                    tasks.create_task(_EvictionJob(kube, writer, order).run())
             started = {order.position for order in evictions.orders.values()}
 
 
-class _Errand:
+class _EvictionJob:
     """One order. Its victims go one at a time, so that a refusal costs as few as it can."""
 
     def __init__(self, kube: Kube, writer: Writer, order: Order) -> None:
@@ -55,7 +55,7 @@ class _Errand:
         self._writer = writer
         self._order = order
         self._evictions = writer.state.evictions
-        self._complaint = Complaint(logger, f"Evicting pods for {order.event.on_behalf_of}")
+        self._warning = ThrottledWarning(logger, f"Evicting pods for {order.event.on_behalf_of}")
         self._begun_gangs: set[str] = set()
 
     async def run(self) -> None:
@@ -65,7 +65,7 @@ class _Errand:
             await self._rehearse(left)
         while left and self._stands():
             seen = self._writer.state.position
-            left = [victim for victim in left if not await self._see_off(victim)]
+            left = [victim for victim in left if not await self._evict(victim)]
             if left:
                 # Its preemptor is placed, but waits again if that placement is revoked.
                 await self._writer.until(functools.partial(self._has_moved, seen))
@@ -91,7 +91,7 @@ class _Errand:
                 await self._report(victim, fault)
                 return
 
-    async def _see_off(self, victim: Victim) -> bool:
+    async def _evict(self, victim: Victim) -> bool:
         """False if the victim need not go as things stand."""
         backoff = Backoff(first_s=0.25, longest_s=10)
         while True:
@@ -107,11 +107,11 @@ class _Errand:
                 if _is_final(fault) and not self._has_begun(victim.gang):
                     await self._report(victim, fault)
                     return True
-                self._complaint.report(fault)
+                self._warning.report(fault)
                 await backoff.wait(fault.retry_after_s)
-        self._complaint.clear()
+        self._warning.clear()
         self._begun_gangs.add(victim.gang)
-        await self._tell(victim)
+        await self._post_event(victim)
         return True
 
     def _stands(self) -> bool:
@@ -167,7 +167,7 @@ class _Errand:
         )
         await self._writer.append([refused])
 
-    async def _tell(self, victim: Victim) -> None:
+    async def _post_event(self, victim: Victim) -> None:
         event = self._order.event
         with contextlib.suppress(KubeError):
             await post_notice(

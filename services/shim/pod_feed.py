@@ -19,15 +19,15 @@ from wakeline.services.common.kube.interface import (
 )
 from wakeline.services.common.kube.reading.common import read_identity
 from wakeline.services.common.kube.reading.pods import PodReader, decode_pod
-from wakeline.services.common.runtime.sync import Sightings
+from wakeline.services.common.runtime.sync import Observations
 from wakeline.services.shim.unbound import Unbound, UnboundPods
 
 logger = logging.getLogger(__name__)
 # Stale will do: no fact is logged from it, and a call with an old version fails and reads the pod.
 _WITHOUT_NODE = Scope(fields="spec.nodeName=", cached=True)
-_CATCH_UP_PATIENCE_S = 10
+_CATCH_UP_TIMEOUT_S = 10
 # A webhook of its namespace can hold the write for 30 s.
-_PROBE_PATIENCE_S = 2
+_PROBE_TIMEOUT_S = 2
 
 
 class PodFeed(KubeFeed[Pod]):
@@ -58,22 +58,22 @@ class PodFeed(KubeFeed[Pod]):
         async with aclosing(self.kube.list_pages(PODS)) as pages:
             async for page in pages:
                 self.version = page.version
-                yield dict(map(self.sight, page.items))
+                yield dict(map(self.observe, page.items))
 
     def cursor(self) -> tuple[str, str] | None:
         return (self.version, self._cursor_scope) if self._cursor_scope else None
 
-    async def resume(self, version: str, scope: str) -> Sightings[Pod] | None:
+    async def resume(self, version: str, scope: str) -> Observations[Pod] | None:
         """A watch never says that its backlog is over, so we write to a pod and await the echo."""
         if scope != self._cursor_scope:
             return None
         try:
             probe = await self._find_probe()
-            async with asyncio.timeout(_PROBE_PATIENCE_S):
+            async with asyncio.timeout(_PROBE_TIMEOUT_S):
                 echo = await self._unbound.touch(probe.thing()) if probe else ""
             if not echo:
                 return None
-            async with asyncio.timeout(_CATCH_UP_PATIENCE_S):
+            async with asyncio.timeout(_CATCH_UP_TIMEOUT_S):
                 return await self._changes_until(version, echo)
         except Throttled:
             raise
@@ -89,19 +89,19 @@ class PodFeed(KubeFeed[Pod]):
         probe = None
         async with aclosing(self.kube.list_pages(PODS, _WITHOUT_NODE)) as pages:
             async for page in pages:
-                for _, pod in map(self.sight, page.items):
+                for _, pod in map(self.observe, page.items):
                     probe = pod if pod and pod.spec.managed and not pod.terminating else probe
         return probe
 
-    async def _changes_until(self, version: str, echo: str) -> Sightings[Pod] | None:
+    async def _changes_until(self, version: str, echo: str) -> Observations[Pod] | None:
         # The log may be ahead of its cursor, so only each pod's last state may be compared with it.
         last: dict[str, Pod | None] = {}
         async with aclosing(self.kube.watch(PODS, version)) as watch:
             async for changes in watch:
                 if changes:
-                    last.update(self.sightings(changes))
+                    last.update(self.observations(changes))
                 if any(read_identity(each.object).resource_version == echo for each in changes):
-                    return sorted(last.items(), key=lambda sighting: sighting[1] is not None)
+                    return sorted(last.items(), key=lambda observation: observation[1] is not None)
         return None
 
     def _read_and_note(self, raw: Raw) -> Pod:

@@ -15,12 +15,12 @@ from wakeline.services.common.kube.reading.nodes import read_node
 from wakeline.services.common.kube.reading.pods import PodReader
 from wakeline.services.common.runtime.sync import Kind, synchronize
 from wakeline.services.common.runtime.writer import Writer
-from wakeline.services.shim.announcer import Announcer
 from wakeline.services.shim.batch import batch_kinds
 from wakeline.services.shim.binder import Binder
 from wakeline.services.shim.evictor import carry_out_evictions
 from wakeline.services.shim.pod_feed import PodFeed
-from wakeline.services.shim.settler import Settler, Unsettled
+from wakeline.services.shim.stale_binds import StaleBindRevoker, Unsettled
+from wakeline.services.shim.status_writer import StatusWriter
 from wakeline.services.shim.unbound import UnboundPods
 
 logger = logging.getLogger(__name__)
@@ -56,25 +56,25 @@ class Shim:
     async def lead(self, writer: Writer) -> None:
         kube, state = self._kube, writer.state
         unbound = UnboundPods(kube, writer.clock.new_id)
-        settler = Settler(writer, unbound, self._unsettled, self._last_term)
+        revoker = StaleBindRevoker(writer, unbound, self._unsettled, self._last_term)
         self._last_term = writer.term.id
         nodes = KubeFeed(kube, NODES, functools.partial(read_node, pool=self._pool))
-        pods = PodFeed(kube, self._reader, unbound, settler.revoke_or_log, self._scope)
+        pods = PodFeed(kube, self._reader, unbound, revoker.revoke_or_log, self._scope)
         kinds: list[Kind[Any]] = [
             Kind("nodes", nodes, NodeMirror(state)),
             Kind("pods", pods, PodMirror(state)),
             *placement_kinds(kube, state),
             *batch_kinds(kube, state),
         ]
-        announcer = Announcer(kube, writer, unbound)
-        binder = Binder(kube, writer, unbound, self._unsettled, announcer.bound)
+        status_writer = StatusWriter(kube, writer, unbound)
+        binder = Binder(kube, writer, unbound, self._unsettled, status_writer.bound)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(synchronize(writer, kinds))
             await writer.until(lambda: state.writers.sees(SHIM))
             tasks.create_task(binder.run())
-            tasks.create_task(announcer.run(binder.is_busy))
+            tasks.create_task(status_writer.run(binder.is_busy))
             tasks.create_task(carry_out_evictions(kube, writer))
-            tasks.create_task(settler.run())
+            tasks.create_task(revoker.run())
             tasks.create_task(_warn_of_rivals(writer))
 
 

@@ -23,7 +23,7 @@ from wakeline.services.common.kube.reading.storage import CLAIMS, SELECTED_NODE,
 from wakeline.services.common.runtime.writer import Writer
 
 # The same as kube-scheduler's.
-PATIENCE_S = 600
+BIND_TIMEOUT_S = 600
 _LOOK_AGAIN_S = 15
 # With this, Kubernetes frees the volume again if its claim ends up with another.
 _BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
@@ -68,7 +68,7 @@ class _Preparation:
 
     async def run(self) -> str:
         loop, writer = asyncio.get_running_loop(), self._writer
-        deadline_s = loop.time() + PATIENCE_S
+        deadline_s = loop.time() + BIND_TIMEOUT_S
         while True:
             await writer.until(self._can_see)
             await writer.until(self._volumes_are_known, _LOOK_AGAIN_S)
@@ -79,7 +79,7 @@ class _Preparation:
             if not claims:
                 return ""
             if loop.time() >= deadline_s:
-                return f"claim {claims[0].name} was not bound within {PATIENCE_S // 60} minutes"
+                return f"claim {claims[0].name} was not bound within {BIND_TIMEOUT_S // 60} minutes"
             for claim in claims:
                 # The fold moves on during each call, and what it shows then comes first.
                 if self._watched() != seen:

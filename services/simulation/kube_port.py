@@ -22,17 +22,17 @@ from wakeline.services.common.kube.interface import (
 from wakeline.services.simulation.cluster.api_server import copy_of
 from wakeline.services.simulation.cluster.cluster import SimulatedCluster
 from wakeline.services.simulation.loop import refuse_if_crashed
-from wakeline.services.simulation.network import Call, Link
+from wakeline.services.simulation.network import Call, Connection
 
 Result = TypeVar("Result")
 
 
 class KubePort:
-    def __init__(self, cluster: SimulatedCluster, link: Link) -> None:
+    def __init__(self, cluster: SimulatedCluster, connection: Connection) -> None:
         self._cluster = cluster
         self._api = cluster.direct
-        self._link = link
-        self._network = link.network
+        self._connection = connection
+        self._network = connection.network
 
     async def list_pages(
         self, resource: Resource, scope: Scope = EVERYTHING
@@ -40,7 +40,7 @@ class KubePort:
         await self._reach_kind(resource)
         async with aclosing(self._cluster.list_pages(resource, scope)) as pages:
             async for page in pages:
-                await self._link.reach("kube", _no_answer)
+                await self._connection.reach("kube", _no_answer)
                 yield page
 
     async def watch(
@@ -52,14 +52,14 @@ class KubePort:
                 if delay_s := self._network.travel_s(self._network.kube):
                     await asyncio.sleep(delay_s)
                 refuse_if_crashed()
-                if "kube" in self._link.cut or self._network.happens(self._network.kube.drop):
+                if "kube" in self._connection.cut or self._network.happens(self._network.kube.drop):
                     raise _no_answer()
                 yield changes
 
     async def get(self, resource: Resource, namespace: str, name: str) -> Json:
         await self._reach()
         found = await self._cluster.get(resource, namespace, name)
-        await self._link.reach("kube", _no_answer)
+        await self._connection.reach("kube", _no_answer)
         return found
 
     async def create(self, resource: Resource, namespace: str, body: Json) -> Json:
@@ -127,10 +127,12 @@ class KubePort:
         self, verb: str, resource: Resource, namespace: str, name: str, uid: str | None = None
     ) -> Call:
         sent_s = self._network.loop.time()
-        return Call(self._link.process, sent_s, verb, resource.plural, namespace, name, uid or "")
+        return Call(
+            self._connection.process, sent_s, verb, resource.plural, namespace, name, uid or ""
+        )
 
     async def _reach(self) -> None:
-        await self._link.reach("kube", _no_answer)
+        await self._connection.reach("kube", _no_answer)
         self._throttle()
 
     async def _reach_kind(self, resource: Resource) -> None:
@@ -153,7 +155,7 @@ class KubePort:
             self._throttle()
             return effect()
 
-        return await self._link.write("kube", call, counted, _no_answer)
+        return await self._connection.write("kube", call, counted, _no_answer)
 
     def _throttle(self) -> None:
         if self._network.happens(self._network.kube.throttle):

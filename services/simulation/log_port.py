@@ -8,7 +8,7 @@ from wakeline.events.log import rules
 from wakeline.events.log.interface import Batch, BeatListener, Bounds, Entry, LogUnavailable
 from wakeline.events.log.memory import MemoryLog
 from wakeline.services.simulation.loop import refuse_if_crashed
-from wakeline.services.simulation.network import Call, Link
+from wakeline.services.simulation.network import Call, Connection
 
 
 class SharedLog(MemoryLog):
@@ -45,49 +45,51 @@ class SharedLog(MemoryLog):
 
 
 class LogPort:
-    def __init__(self, log: SharedLog, link: Link) -> None:
+    def __init__(self, log: SharedLog, connection: Connection) -> None:
         self._log = log
-        self._link = link
+        self._connection = connection
         self._listeners: list[BeatListener] = []
         self._unheard: list[tuple[str, str]] = []
-        log.ports = [port for port in log.ports if port._link.process.alive] + [self]
+        log.ports = [port for port in log.ports if port._connection.process.alive] + [self]
 
     async def bounds(self) -> Bounds:
-        await self._link.reach("log", _no_answer)
+        await self._connection.reach("log", _no_answer)
         return await self._log.bounds()
 
     async def append(self, writer: str, data: bytes) -> None:
-        call = Call(self._link.process, self._link.network.loop.time(), "append", writer)
-        await self._link.write("log", call, lambda: self._log.store(writer, data), _no_answer)
+        call = Call(
+            self._connection.process, self._connection.network.loop.time(), "append", writer
+        )
+        await self._connection.write("log", call, lambda: self._log.store(writer, data), _no_answer)
 
     async def get(self, sequence: int) -> Entry | None:
-        await self._link.reach("log", _no_answer)
+        await self._connection.reach("log", _no_answer)
         return await self._log.get(sequence)
 
     async def last_from(self, writer: str) -> Entry | None:
-        await self._link.reach("log", _no_answer)
+        await self._connection.reach("log", _no_answer)
         return await self._log.last_from(writer)
 
     async def read(self, log_id: str, after: Entry | int) -> AsyncGenerator[Batch, None]:
-        link, network = self._link, self._link.network
-        await link.reach("log", _no_answer)
+        connection, network = self._connection, self._connection.network
+        await connection.reach("log", _no_answer)
         async with aclosing(self._log.read(log_id, after)) as batches:
             async for batch in batches:
                 if delay_s := network.travel_s(network.log):
                     await asyncio.sleep(delay_s)
                 refuse_if_crashed()
-                if "log" in link.cut or network.happens(network.log.drop):
+                if "log" in connection.cut or network.happens(network.log.drop):
                     raise _no_answer()
                 yield batch
 
     async def trim(self, before: int) -> None:
-        await self._link.reach("log", _no_answer)
+        await self._connection.reach("log", _no_answer)
         await self._log.trim(before)
 
     async def beat(self, writer: str, token: str) -> None:
         refuse_if_crashed()
-        network = self._link.network
-        if "log" not in self._link.cut and not network.happens(network.log.drop):
+        network = self._connection.network
+        if "log" not in self._connection.cut and not network.happens(network.log.drop):
             for port in self._log.ports:
                 port._receive(writer, token)
 
@@ -98,11 +100,11 @@ class LogPort:
         self._listeners.clear()
 
     def _receive(self, writer: str, token: str) -> None:
-        link = self._link
-        if link.process.alive and "log" not in link.cut:
+        connection = self._connection
+        if connection.process.alive and "log" not in connection.cut:
             # A paused process finds the beats in its socket when it wakes.
             self._unheard.append((writer, token))
-            if not link.process.paused:
+            if not connection.process.paused:
                 for beat in self._unheard:
                     for listener in self._listeners:
                         listener(*beat)

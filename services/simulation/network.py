@@ -15,7 +15,7 @@ _TIMEOUT_S = 0.5
 
 
 @dataclass
-class Weather:
+class FaultRates:
     """Each rate is the share of calls that meet that fault. The defaults are a perfect network."""
 
     # Every call takes up to this long.
@@ -55,8 +55,8 @@ class Network:
     """Shared by all processes. While a call takes effect, `landing` is that call."""
 
     def __init__(self, chance: random.Random) -> None:
-        self.log = Weather()
-        self.kube = Weather()
+        self.log = FaultRates()
+        self.kube = FaultRates()
         self.chance = chance
         self.landing: Call | None = None
         # The writes on their way, and a count of all that must land before the world is at rest.
@@ -71,24 +71,24 @@ class Network:
         self.loop = asyncio.get_running_loop()
 
     def calm(self) -> None:
-        self.log = Weather(self.log.latency_s)
-        self.kube = Weather(self.kube.latency_s)
+        self.log = FaultRates(self.log.latency_s)
+        self.kube = FaultRates(self.kube.latency_s)
         self.hold_s = _never
 
     def happens(self, rate: float) -> bool:
         return rate > 0 and self.chance.random() < rate
 
-    def travel_s(self, weather: Weather) -> float:
-        if self.happens(weather.delay):
-            return self.long_delay_s(weather)
-        return weather.latency_s and weather.latency_s * self.chance.random()
+    def travel_s(self, fault_rates: FaultRates) -> float:
+        if self.happens(fault_rates.delay):
+            return self.long_delay_s(fault_rates)
+        return fault_rates.latency_s and fault_rates.latency_s * self.chance.random()
 
-    def long_delay_s(self, weather: Weather) -> float:
+    def long_delay_s(self, fault_rates: FaultRates) -> float:
         """Mostly short, so that it races with what comes next, and sometimes very long."""
-        return weather.longest_delay_s * self.chance.random() ** 3
+        return fault_rates.longest_delay_s * self.chance.random() ** 3
 
 
-class Link:
+class Connection:
     """One process's connection. Its hooks see its writes to the log and to Kubernetes alike."""
 
     def __init__(self, network: Network, process: Process) -> None:
@@ -100,17 +100,17 @@ class Link:
         self.before_write: Callable[[Call], None] = _nothing
         self.after_write: Callable[[Call], None] = _nothing
 
-    def weather(self, server: str) -> Weather:
+    def fault_rates(self, server: str) -> FaultRates:
         return self.network.log if server == "log" else self.network.kube
 
     async def reach(self, server: str, no_answer: Callable[[], Exception]) -> None:
         """The way of a read to its server."""
         refuse_if_crashed()
-        weather = self.weather(server)
-        if server in self.cut or self.network.happens(weather.drop):
+        fault_rates = self.fault_rates(server)
+        if server in self.cut or self.network.happens(fault_rates.drop):
             await asyncio.sleep(_TIMEOUT_S)
             raise no_answer()
-        await asyncio.sleep(self.network.travel_s(weather))
+        await asyncio.sleep(self.network.travel_s(fault_rates))
         refuse_if_crashed()
 
     async def write(
@@ -124,18 +124,18 @@ class Link:
         refuse_if_crashed()
         self.before_write(call)
         refuse_if_crashed()
-        network, weather = self.network, self.weather(server)
-        if server not in self.cut and not network.happens(weather.drop):
+        network, fault_rates = self.network, self.fault_rates(server)
+        if server not in self.cut and not network.happens(fault_rates.drop):
             if held_s := network.hold_s(call):
                 self._send(call, effect, held_s)
-            elif network.happens(weather.late):
-                self._send(call, effect, _TIMEOUT_S + network.long_delay_s(weather))
+            elif network.happens(fault_rates.late):
+                self._send(call, effect, _TIMEOUT_S + network.long_delay_s(fault_rates))
             else:
-                outcome = await self._send(call, effect, network.travel_s(weather))
+                outcome = await self._send(call, effect, network.travel_s(fault_rates))
                 refuse_if_crashed()
-                if not isinstance(outcome, Exception) and network.happens(weather.repeat):
-                    self._send(call, effect, network.long_delay_s(weather))
-                if not network.happens(weather.lost_reply):
+                if not isinstance(outcome, Exception) and network.happens(fault_rates.repeat):
+                    self._send(call, effect, network.long_delay_s(fault_rates))
+                if not network.happens(fault_rates.lost_reply):
                     if isinstance(outcome, Exception):
                         raise outcome
                     return outcome

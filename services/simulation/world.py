@@ -35,7 +35,7 @@ from wakeline.services.simulation.cluster.stand_ins import (
 from wakeline.services.simulation.kube_port import KubePort
 from wakeline.services.simulation.log_port import LogPort, SharedLog
 from wakeline.services.simulation.loop import Process, Stuck, VirtualClock
-from wakeline.services.simulation.network import Call, Link, Network
+from wakeline.services.simulation.network import Call, Connection, Network
 
 # Longer than a standby takes to notice silence.
 QUIET_S = 3.5
@@ -146,14 +146,16 @@ class World:
         instance = self.instance(name, roles)
         if not instance.running:
             process = instance.process = Process(name)
-            link = Link(self.network, process)
-            link.cut = instance.cut
-            link.before_write = lambda call: _before_write(instance, call)
-            link.after_write = lambda call: instance.after_write and instance.after_write(call)
-            kube = KubePort(self.cluster, link)
+            connection = Connection(self.network, process)
+            connection.cut = instance.cut
+            connection.before_write = lambda call: _before_write(instance, call)
+            connection.after_write = lambda call: (
+                instance.after_write and instance.after_write(call)
+            )
+            kube = KubePort(self.cluster, connection)
             players = [self.roles[role](kube) for role in instance.roles]
             instance.host = Host(
-                LogPort(self.log, link),
+                LogPort(self.log, connection),
                 players,
                 clock=instance.clock,
                 instance=name,

@@ -8,7 +8,7 @@ from wakeline.projections.state import State
 _SILENT_AFTER_S = 5
 
 
-class Hearing:
+class HeartbeatMonitor:
     """A log that `may_be_saved` raises no alarm until a first heartbeat shows that it is live."""
 
     def __init__(self, log: Log, *, may_be_saved: bool) -> None:

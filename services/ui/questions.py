@@ -15,10 +15,10 @@ from wakeline.projections.traces.recoveries import WRITER
 from wakeline.services.common.query import finding
 from wakeline.services.common.query.history import History, history
 from wakeline.services.common.query.indexed import IndexedLog
-from wakeline.services.common.query.lanes import marks, series
 from wakeline.services.common.query.names import command_line_name
 from wakeline.services.common.query.objects import object_in
 from wakeline.services.common.query.steps import StepView, view_step
+from wakeline.services.common.query.timeline import marks, series
 from wakeline.services.common.query.traces import TRACED_KINDS, find_traced, trace_of
 from wakeline.services.common.query.why.explain import why
 from wakeline.services.common.runtime.moments import Moment, moment_from

@@ -23,8 +23,8 @@ logger = logging.getLogger(__name__)
 Reply = tuple[int, bytes]
 
 _MOST_WAITING = 64
-_ANSWER_PATIENCE_S = 300
-_STOP_PATIENCE_S = 2
+_ANSWER_TIMEOUT_S = 300
+_STOP_TIMEOUT_S = 2
 _IDLE_S = 900
 
 
@@ -70,7 +70,7 @@ class Reader:
 
     async def _exchange(self, line: bytes) -> Reply:
         try:
-            async with asyncio.timeout(_ANSWER_PATIENCE_S):
+            async with asyncio.timeout(_ANSWER_TIMEOUT_S):
                 if self._process is None or self._process.returncode is not None:
                     self._process = await self._start()
                 questions, answers = self._process.stdin, self._process.stdout
@@ -110,7 +110,7 @@ class Reader:
             return
         process.stdin.close()
         try:
-            await asyncio.wait_for(process.wait(), _STOP_PATIENCE_S)
+            await asyncio.wait_for(process.wait(), _STOP_TIMEOUT_S)
         except TimeoutError:
             with contextlib.suppress(ProcessLookupError):
                 process.kill()

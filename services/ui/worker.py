@@ -22,13 +22,13 @@ from wakeline.services.common.runtime.location import (
     remembered,
 )
 from wakeline.services.common.runtime.process import tune_process
-from wakeline.services.ui.liveness import Hearing
+from wakeline.services.ui.liveness import HeartbeatMonitor
 from wakeline.services.ui.questions import QUESTIONS, Query, state_for
 from wakeline.services.ui.reader import Reply, refusal
 
 logger = logging.getLogger(__name__)
 
-_INDEXING_PATIENCE_S = 1
+_INDEXING_TIMEOUT_S = 1
 _LONGEST_LINE_BYTES = 1 << 20
 _NICENESS = 5
 
@@ -36,7 +36,7 @@ _NICENESS = 5
 class Answerer:
     """The index catches up when the timeline is asked for, and never during another question."""
 
-    _hearing: Hearing
+    _monitor: HeartbeatMonitor
 
     def __init__(self, where: LogOptions, stack: AsyncExitStack) -> None:
         self._where = where
@@ -52,7 +52,7 @@ class Answerer:
             if self._indexing is None and (self._indexed is None or question == "timeline"):
                 self._indexing = asyncio.create_task(self._catch_up())
             if indexing := self._indexing:
-                await asyncio.wait([indexing], timeout=_INDEXING_PATIENCE_S)
+                await asyncio.wait([indexing], timeout=_INDEXING_TIMEOUT_S)
                 if not indexing.done():
                     return HTTPStatus.ACCEPTED, msgspec.json.encode({"indexing": self._progress})
                 self._indexing = None
@@ -61,7 +61,7 @@ class Answerer:
             answer = await QUESTIONS[question](self._indexed, query)
             if question == "timeline":
                 newest = await state_for(self._indexed, None)
-                answer["silent"] = self._hearing.silent_writers(newest)
+                answer["silent"] = self._monitor.silent_writers(newest)
             return HTTPStatus.OK, msgspec.json.encode(answer)
         except UnknownName as fault:
             return refusal(HTTPStatus.NOT_FOUND, str(fault), near=fault.near[:20])
@@ -88,7 +88,7 @@ class Answerer:
             is_demo = self._where.log is None and not remembered(self._where)
             where = demo_options(self._where.data_dir) if is_demo else self._where
             log = await opening.enter_async_context(log_for_reading(where))
-            self._hearing = Hearing(log, may_be_saved=is_demo or hasattr(log, "path"))
+            self._monitor = HeartbeatMonitor(log, may_be_saved=is_demo or hasattr(log, "path"))
             directory = await index_dir_if_large(self._where, log)
             self._indexed = await opening.enter_async_context(
                 open_indexed(log, directory, self._note_progress)

@@ -14,7 +14,7 @@ from wakeline.services.simulation import serving
 from wakeline.services.simulation.fuzz.checker import Checker
 from wakeline.services.simulation.log_port import LogPort
 from wakeline.services.simulation.loop import Process
-from wakeline.services.simulation.network import Link
+from wakeline.services.simulation.network import Connection
 from wakeline.services.simulation.world import World
 
 RESOURCES = {kind.resource.kind: kind.resource for kind in SERVING_KINDS}
@@ -26,7 +26,7 @@ def start_gateway(world):
         return await serving.servers_in(world)[url][1].answer(name, request)
 
     gateway, process = Gateway(send, world.chance("gateway")), Process("gateway")
-    follower = Follower(LogPort(world.log, Link(world.network, process)), world.clock)
+    follower = Follower(LogPort(world.log, Connection(world.network, process)), world.clock)
     process.spawn(follower.run())
     process.spawn(gateway.follow(follower))
     return gateway

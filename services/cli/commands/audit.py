@@ -45,17 +45,17 @@ def command(
     """
     from wakeline.services.cli.kubernetes import kubernetes
 
-    patience_ms = int(duration_s("--stuck-after", stuck_after) * 1000)
+    stuck_after_ms = int(duration_s("--stuck-after", stuck_after) * 1000)
     recheck_s = duration_s("--recheck-after", recheck_after)
 
     async def main() -> tuple[str, "list[Finding]", list[str]]:
         async with log_for_reading(where) as log, kubernetes(access) as kube:
-            position, first, unchecked = await _look(log, kube, where, patience_ms)
+            position, first, unchecked = await _look(log, kube, where, stuck_after_ms)
             if not first or not recheck_s:
                 return position, first, unchecked
             # A busy cluster is always a moment ahead of its log.
             await asyncio.sleep(recheck_s)
-            position, second, unchecked = await _look(log, kube, where, patience_ms)
+            position, second, unchecked = await _look(log, kube, where, stuck_after_ms)
             before = {(each.check, each.thing) for each in first}
             return (
                 position,
@@ -77,7 +77,7 @@ def command(
 
 
 async def _look(
-    log: Log, kube: "Client", where: LogOptions, patience_ms: int
+    log: Log, kube: "Client", where: LogOptions, stuck_after_ms: int
 ) -> tuple[str, "list[Finding]", list[str]]:
     from wakeline.services.common.query.audit import Audit
     from wakeline.services.common.query.survey import survey
@@ -91,5 +91,5 @@ async def _look(
     live = await survey(kube, kube.discover, sorted(state.watched.objects))
     terms = state.writers.terms.current.values()
     await listener.wait_for(term.id for term in terms if not term.released)
-    findings = Audit(state, live, listener.terms, Clock().now_ms(), patience_ms).findings()
+    findings = Audit(state, live, listener.terms, Clock().now_ms(), stuck_after_ms).findings()
     return format_position(state.position), findings, live.unchecked

@@ -37,7 +37,7 @@ def command(
 
     It needs no cluster, and keeps its log apart from any real one in the data directory.
     """
-    from wakeline.services.cli.render.demo import Teller
+    from wakeline.services.cli.render.demo import Narrator
     from wakeline.services.simulation.demo.running import perform, scenarios
 
     known = scenarios()
@@ -60,17 +60,17 @@ def command(
             memory.unlink(missing_ok=True)
             try:
                 async with log_for_writing(own, may_choose=True) as log:
-                    performance = await perform(scenario, log, memory.with_name("demo.snapshot"))
+                    demo_run = await perform(scenario, log, memory.with_name("demo.snapshot"))
             except BaseException:
                 memory.unlink(missing_ok=True)
                 raise
         program, flags = os.environ.get("WAKELINE_COMMAND", "wakeline"), _flags(where, own)
         commands = [
             (f"{program} {words}{flags}", shows)
-            for words, shows in [*performance.suggestions, *_ALWAYS_SUGGESTED]
+            for words, shows in [*demo_run.suggestions, *_ALWAYS_SUGGESTED]
         ]
-        await Teller().tell(title, performance, commands)
-        if len(set(performance.digests.values())) > 1:
+        await Narrator().tell(title, demo_run, commands)
+        if len(set(demo_run.digests.values())) > 1:
             raise WakelineError("The digests differ, which is a fault in Wakeline.")
 
     run(main())

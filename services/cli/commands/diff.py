@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 from msgspec.structs import replace
 
-from wakeline.services.cli.asking import MOMENT_HELP, ask
 from wakeline.services.cli.options import Format, Namespace, Output
+from wakeline.services.cli.querying import MOMENT_HELP, ask
 from wakeline.services.cli.render.changes import print_changes
 from wakeline.services.common.query.diff import Diff, diff
 from wakeline.services.common.query.indexed import IndexedLog

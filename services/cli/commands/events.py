@@ -10,9 +10,9 @@ import typer
 from wakeline.events.base import TERM_HOLDERS, TERMLESS, role_of
 from wakeline.events.errors import InputError
 from wakeline.projections.fold import Step
-from wakeline.services.cli.asking import At, SecondWord, ask, joined
 from wakeline.services.cli.options import Format, Namespace, Output
 from wakeline.services.cli.process import run
+from wakeline.services.cli.querying import At, SecondWord, ask, joined
 from wakeline.services.common.query.api import event_types
 from wakeline.services.common.query.finding import resolve
 from wakeline.services.common.query.history import first_position

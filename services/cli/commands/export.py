@@ -13,9 +13,9 @@ from wakeline.events.errors import InputError, WakelineError
 from wakeline.events.log.interface import Log, LogDamaged
 from wakeline.events.log.sqlite import SqliteLog
 from wakeline.events.words import counted
-from wakeline.services.cli.asking import MOMENT_HELP
 from wakeline.services.cli.options import Format, Output
 from wakeline.services.cli.process import run
+from wakeline.services.cli.querying import MOMENT_HELP
 from wakeline.services.common.query.export.copying import Export, Summary
 from wakeline.services.common.runtime.location import LogOptions, log_for_reading
 from wakeline.services.common.runtime.moments import moment_from

@@ -98,7 +98,7 @@ def command(
                     [],
                     where,
                     service,
-                    companions=[route],
+                    runnables=[route],
                     scope=Scope.MODELS,
                     routes=[lambda app, _: app[REGISTRY].register(times)],
                 )

@@ -6,8 +6,8 @@ import typer
 
 from wakeline.events.position import parse_position
 from wakeline.events.words import counted
-from wakeline.services.cli.asking import At, SecondWord, ThingName, ask, joined
 from wakeline.services.cli.options import Format, Namespace, Output
+from wakeline.services.cli.querying import At, SecondWord, ThingName, ask, joined
 from wakeline.services.common.query.finding import resolve
 from wakeline.services.common.query.history import DEFAULT_LIMIT, History, history
 from wakeline.services.common.query.indexed import IndexedLog

@@ -12,7 +12,7 @@ def command(
     where: LogOptions,
     access: KubeOptions,
     service: ServiceOptions,
-    keeping: RetentionOptions,
+    retention_options: RetentionOptions,
     watch: Annotated[
         list[str] | None,
         option("--watch", "Another kind to log, such as rayclusters.ray.io. Repeat it for more."),
@@ -26,12 +26,12 @@ def command(
     from wakeline.services.common.kube.discovery import find_resource
     from wakeline.services.recorder.service import Recorder
 
-    companions = [retention(keeping, where)]
+    runnables = [retention(retention_options, where)]
 
     async def main() -> None:
         async with kubernetes(access) as kube:
             watched = [await find_resource(kube.discover, name) for name in watch or ()]
             recorder = Recorder(kube, watched)
-            await serve([recorder], where, service, companions=companions, may_choose_log=True)
+            await serve([recorder], where, service, runnables=runnables, may_choose_log=True)
 
     run(main())

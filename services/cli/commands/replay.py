@@ -7,9 +7,9 @@ import typer
 from wakeline.events.base import Thing
 from wakeline.events.position import format_position
 from wakeline.projections.state import State
-from wakeline.services.cli.asking import At, SecondWord, ask, joined
 from wakeline.services.cli.options import Format, Namespace, Output
 from wakeline.services.cli.process import run
+from wakeline.services.cli.querying import At, SecondWord, ask, joined
 from wakeline.services.cli.render.changes import print_fields
 from wakeline.services.cli.render.reports import print_state, state_report
 from wakeline.services.common.query.finding import resolve

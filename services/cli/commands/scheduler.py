@@ -6,11 +6,13 @@ from wakeline.services.cli.retention import RetentionOptions, retention
 from wakeline.services.common.runtime.location import LogOptions
 
 
-def command(where: LogOptions, service: ServiceOptions, keeping: RetentionOptions) -> None:
+def command(
+    where: LogOptions, service: ServiceOptions, retention_options: RetentionOptions
+) -> None:
     """Decide where pods and models go. It reads only the log, and needs no Kubernetes rights.
 
     It starts to decide once the shim and the controller have synced. A second copy stands by.
     """
     from wakeline.services.scheduler.service import Scheduler
 
-    run(serve([Scheduler()], where, service, companions=[retention(keeping, where)]))
+    run(serve([Scheduler()], where, service, runnables=[retention(retention_options, where)]))

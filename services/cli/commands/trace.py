@@ -7,8 +7,8 @@ import typer
 
 from wakeline.events.errors import InputError, WakelineError
 from wakeline.events.words import counted
-from wakeline.services.cli.asking import At, SecondWord, ask, joined
 from wakeline.services.cli.options import Format, Namespace, Output
+from wakeline.services.cli.querying import At, SecondWord, ask, joined
 from wakeline.services.cli.render.waterfall import print_waterfall
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.traces import (

@@ -14,7 +14,7 @@ from wakeline.services.common.runtime.messages import announce
 
 def command(
     where: LogOptions,
-    showing: PageOptions,
+    page_options: PageOptions,
     listen: Annotated[
         str, option("--listen", "HOST:PORT for the page, health checks and metrics.", "Service")
     ] = DEFAULT_ADDRESS,
@@ -29,13 +29,13 @@ def command(
 
     It exports traces if OTEL_EXPORTER_OTLP_ENDPOINT is set.
     """
-    page = make_page(where, showing, listen)
+    page = make_page(where, page_options, listen)
     service = ServiceOptions(listen=listen, verbosity=verbosity, message_format=message_format)
-    companions = trace_export(where)
+    runnables = trace_export(where)
 
     async def main() -> None:
         try:
-            await serve([], where, service, companions=companions, routes=[page.add_routes])
+            await serve([], where, service, runnables=runnables, routes=[page.add_routes])
         except* LogDamaged as damage:
             if page.address is None:
                 raise

@@ -11,7 +11,7 @@ from wakeline.services.cli.process import run, serve
 from wakeline.services.cli.retention import RetentionOptions, retention
 from wakeline.services.cli.tracing import trace_export
 from wakeline.services.cli.web import PageOptions, page_beside_roles
-from wakeline.services.common.runtime.host import Companion
+from wakeline.services.common.runtime.host import Runnable
 from wakeline.services.common.runtime.location import LogOptions
 from wakeline.services.common.runtime.messages import send_messages_to_stderr
 
@@ -20,8 +20,8 @@ def command(
     where: LogOptions,
     access: KubeOptions,
     service: ServiceOptions,
-    keeping: RetentionOptions,
-    showing: PageOptions,
+    retention_options: RetentionOptions,
+    page_options: PageOptions,
     scheduler_name: SchedulerName = "wakeline",
     node_selector: NodeSelector = "",
     prometheus_url: PrometheusUrl = None,
@@ -38,8 +38,8 @@ def command(
     from wakeline.services.scheduler.service import Scheduler
 
     send_messages_to_stderr(service.verbosity, service.message_format)
-    routes, page = page_beside_roles(where, showing, service.listen)
-    companions: list[Companion] = [retention(keeping, where), *trace_export(where), *page]
+    routes, page = page_beside_roles(where, page_options, service.listen)
+    runnables: list[Runnable] = [retention(retention_options, where), *trace_export(where), *page]
 
     async def main() -> None:
         async with kubernetes(access) as kube:
@@ -49,7 +49,7 @@ def command(
                 Scheduler(),
             ]
             await serve(
-                roles, where, service, companions=companions, routes=routes, may_choose_log=True
+                roles, where, service, runnables=runnables, routes=routes, may_choose_log=True
             )
 
     run(main())

@@ -4,8 +4,8 @@ import shutil
 import sys
 import textwrap
 
-from wakeline.services.cli.asking import At, SecondWord, ThingName, ask, joined
 from wakeline.services.cli.options import Format, Namespace, Output
+from wakeline.services.cli.querying import At, SecondWord, ThingName, ask, joined
 from wakeline.services.common.query.finding import resolve
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.why.case import Why

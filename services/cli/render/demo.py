@@ -6,7 +6,7 @@ import textwrap
 from rich.console import Console
 from rich.text import Text
 
-from wakeline.services.simulation.demo.running import Performance
+from wakeline.services.simulation.demo.running import DemoRun
 from wakeline.services.simulation.demo.stage import Line
 
 _PAUSES_S = {"act": 0.7, "text": 0.3, "event": 0.07}
@@ -17,15 +17,13 @@ _WIDEST = 100
 _MARGIN = " " * 3
 
 
-class Teller:
+class Narrator:
     def __init__(self) -> None:
         self._console = Console(highlight=False, soft_wrap=True)
         self._acts = 0
 
-    async def tell(
-        self, title: str, performance: Performance, commands: list[tuple[str, str]]
-    ) -> None:
-        lines = [*performance.lines, *_digest_lines(performance.digests)]
+    async def tell(self, title: str, demo_run: DemoRun, commands: list[tuple[str, str]]) -> None:
+        lines = [*demo_run.lines, *_digest_lines(demo_run.digests)]
         wanted_s = sum(_PAUSES_S.get(line.style, 0) for line in lines)
         pace = min(1, _ALL_PAUSES_S / wanted_s) if self._console.is_terminal else 0
         self._console.print(Text(title, "bold"))

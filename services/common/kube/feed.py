@@ -19,7 +19,7 @@ from wakeline.services.common.kube.interface import (
 )
 from wakeline.services.common.kube.reading.common import UNREADABLE, read_identity
 from wakeline.services.common.kube.reading.cutting import read_to_fit
-from wakeline.services.common.runtime.sync import Feed, ListAgain, Sightings
+from wakeline.services.common.runtime.sync import Feed, ListAgain, Observations
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class KubeFeed(Feed[F]):
         try:
             async with aclosing(self.kube.list_pages(self.resource, self._scope)) as pages:
                 async for page in pages:
-                    found.update(map(self.sight, page.items))
+                    found.update(map(self.observe, page.items))
                     self.version = page.version
         except NotFound:
             if not self._optional or found:
@@ -66,7 +66,7 @@ class KubeFeed(Feed[F]):
             self.served = True
         return found
 
-    async def follow(self) -> AsyncGenerator[Sightings[F], None]:
+    async def follow(self) -> AsyncGenerator[Observations[F], None]:
         if not self.served:
             await self._await_kind()
         loop = asyncio.get_running_loop()
@@ -75,23 +75,23 @@ class KubeFeed(Feed[F]):
             async with aclosing(self.kube.watch(self.resource, self.version, self._scope)) as watch:
                 async for changes in watch:
                     if changes:
-                        yield self.sightings(changes)
+                        yield self.observations(changes)
             # A proxy that ends every watch at once must not cause a hot loop.
             await asyncio.sleep(max(0, began_s + _SHORTEST_WATCH_S - loop.time()))
 
-    def sightings(self, changes: "Changes") -> Sightings[F]:
+    def observations(self, changes: "Changes") -> Observations[F]:
         seen: list[tuple[str, F | None]] = []
         for change in changes:
             if change.type == "DELETED":
                 uid = read_identity(change.object).uid
                 self.forget(uid)
                 seen.append((uid, None))
-            elif change.type != "BOOKMARK" and (sighting := self.sight(change.object))[1]:
-                seen.append(sighting)
+            elif change.type != "BOOKMARK" and (observation := self.observe(change.object))[1]:
+                seen.append(observation)
         self.version = read_identity(changes[-1].object).resource_version
         return seen
 
-    def sight(self, raw: Raw) -> tuple[str, F | None]:
+    def observe(self, raw: Raw) -> tuple[str, F | None]:
         try:
             fact, problem = read_to_fit(self._read, raw)
         except UNREADABLE as fault:

@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from wakeline.events.base import Event, Thing
 from wakeline.events.facts.models import Declared, Experiment, Model, Pipeline
-from wakeline.events.types import models as said
+from wakeline.events.types import models as events
 from wakeline.services.common.kube.feed import KubeFeed
 from wakeline.services.common.kube.interface import Json, Kube, Resource
 from wakeline.services.common.kube.reading import serving_specs as specs
@@ -55,16 +55,16 @@ class ServingKind:
 
 
 SERVING_KINDS = (
-    ServingKind(MODELS, Model, specs.read_model, said.ModelDeclared, said.ModelRemoved),
+    ServingKind(MODELS, Model, specs.read_model, events.ModelDeclared, events.ModelRemoved),
     ServingKind(
-        PIPELINES, Pipeline, specs.read_pipeline, said.PipelineDeclared, said.PipelineRemoved
+        PIPELINES, Pipeline, specs.read_pipeline, events.PipelineDeclared, events.PipelineRemoved
     ),
     ServingKind(
         EXPERIMENTS,
         Experiment,
         specs.read_experiment,
-        said.ExperimentDeclared,
-        said.ExperimentRemoved,
+        events.ExperimentDeclared,
+        events.ExperimentRemoved,
     ),
 )
 

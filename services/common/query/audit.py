@@ -39,13 +39,13 @@ class Audit:
     """`alive` has the terms whose heartbeats were heard."""
 
     def __init__(
-        self, state: State, live: Survey, alive: Collection[str], now_ms: int, patience_ms: int
+        self, state: State, live: Survey, alive: Collection[str], now_ms: int, stuck_after_ms: int
     ) -> None:
         self._state = state
         self._live = live
         self._alive = alive
         self._now_ms = now_ms
-        self._patience_ms = patience_ms
+        self._stuck_after_ms = stuck_after_ms
         self._pods_under: dict[str, list[Pod]] = defaultdict(list)
         for pod in live.pods.values():
             owner = pod.owner
@@ -130,7 +130,7 @@ class Audit:
         holds = self._state.holds
         for hold in filter(holds.is_orphan, holds.listed()):
             pod = self._live.pods.get(hold.id)
-            recent = self._now_ms - hold.since_ms <= self._patience_ms
+            recent = self._now_ms - hold.since_ms <= self._stuck_after_ms
             # A drain leaves these on a node, and Kubernetes collects them a minute after it goes.
             if recent and pod and hold.missing[0].kind == "node" and _outlives_drain(pod):
                 continue
@@ -158,7 +158,7 @@ class Audit:
 
     def _overdue(self, found: Found, what: str) -> str:
         waited_ms = self._now_ms - found.since_ms.get(what, self._now_ms)
-        return duration(waited_ms) if waited_ms > self._patience_ms else ""
+        return duration(waited_ms) if waited_ms > self._stuck_after_ms else ""
 
     def _stuck_finalizer(self, found: Found) -> str:
         if found.fact.finalizers and (waited := self._overdue(found, "deletion")):

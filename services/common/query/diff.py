@@ -10,8 +10,8 @@ from wakeline.events.position import format_position
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.services.common.query.indexed import IndexedLog
-from wakeline.services.common.query.lanes import Mark, marks
 from wakeline.services.common.query.objects import Fields, other_objects, pod_fields
+from wakeline.services.common.query.timeline import Mark, marks
 from wakeline.services.common.runtime.moments import Moment, format_time
 
 

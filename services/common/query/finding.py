@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from wakeline.events.base import Thing
 from wakeline.events.errors import InputError
 from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.managed_index import healing
 from wakeline.services.common.query.names import Name, command_line_name, parse_name
-from wakeline.services.common.query.upkeep import healing
 
 _SELECT = "SELECT DISTINCT kind, namespace, name FROM mentions"
 # These take their name from another thing, which is then the one that a bare name means.

@@ -11,8 +11,8 @@ from wakeline.projections.fold import Step
 from wakeline.projections.history import things_of
 from wakeline.projections.writers import NEW_TERM
 from wakeline.services.common.query.indexed import IndexedLog
-from wakeline.services.common.query.lanes import Mark, marks
 from wakeline.services.common.query.steps import StepView, remarks_on, view_step
+from wakeline.services.common.query.timeline import Mark, marks
 from wakeline.services.common.runtime.moments import Moment
 
 DEFAULT_LIMIT = 100

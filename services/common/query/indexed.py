@@ -25,8 +25,8 @@ from wakeline.projections.history import Gap, RecordRow
 from wakeline.projections.history_store import IndexBroken
 from wakeline.projections.state import State
 from wakeline.services.common.query.indexing import fold_to
+from wakeline.services.common.query.managed_index import ManagedIndex, healing
 from wakeline.services.common.query.stored_steps import steps_in
-from wakeline.services.common.query.upkeep import KeptIndex, healing
 from wakeline.services.common.runtime.moments import Moment, format_time
 from wakeline.services.common.runtime.replay import Progress
 
@@ -49,7 +49,7 @@ class Extent(Struct, frozen=True):
     damage: str | None
 
 
-class IndexedLog(KeptIndex):
+class IndexedLog(ManagedIndex):
     """Get one from `open_indexed`. It answers for the log as it was at the last `refresh`."""
 
     @healing

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from wakeline.events.log.interface import Log
-from wakeline.services.common.runtime.pulse import BEAT_EVERY_S, LOG_FULL
+from wakeline.services.common.runtime.heartbeats import BEAT_EVERY_S, LOG_FULL
 
 # Long enough for a busy writer to miss a few beats.
 _LISTEN_S = 5 * BEAT_EVERY_S

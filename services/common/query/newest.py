@@ -11,7 +11,7 @@ from wakeline.projections.fold import Fold, UnreadableRecord
 from wakeline.projections.history_store import HistoryStore, IndexBroken
 from wakeline.projections.snapshots import SqliteSnapshots, open_snapshot
 from wakeline.projections.state import State
-from wakeline.services.common.query.upkeep import path_of_index
+from wakeline.services.common.query.managed_index import path_of_index
 from wakeline.services.common.runtime.replay import Progress, start_for, stored_entries
 
 

@@ -9,7 +9,7 @@ from wakeline.events.log.interface import Entry, Log, LogUnavailable
 from wakeline.events.stamp import Admitted
 from wakeline.events.types.lifecycle import EraStarted
 from wakeline.projections.fold import Fold, Step
-from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
 from wakeline.services.common.runtime.replay import stored_entries
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ async def entries_from(
             async for entry in entries:
                 yield entry
         return
-    backoff, complaint = Backoff(), Complaint(logger, "Reading the log")
+    backoff, warning = Backoff(), ThrottledWarning(logger, "Reading the log")
     last: Entry | None = None
     while True:
         try:
@@ -43,11 +43,11 @@ async def entries_from(
             async with aclosing(log.read(fold.log_id, last or first - 1)) as batches:
                 async for batch in batches:
                     backoff.reset()
-                    complaint.clear()
+                    warning.clear()
                     for last in batch.entries:
                         yield last
         except LogUnavailable as fault:
-            complaint.report(fault)
+            warning.report(fault)
             await backoff.wait()
 
 

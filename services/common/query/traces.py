@@ -14,9 +14,9 @@ from wakeline.projections.traces.spans import Span
 from wakeline.projections.traces.views import SpanView, view_span
 from wakeline.services.common.query.finding import resolve
 from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.managed_index import healing
 from wakeline.services.common.query.names import command_line_name, parse_name
 from wakeline.services.common.query.trace_gathering import APPLICATION_KINDS, Gathering
-from wakeline.services.common.query.upkeep import healing
 from wakeline.services.common.runtime.moments import Moment
 
 DEFAULT_POD_LIMIT = 50

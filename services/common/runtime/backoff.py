@@ -28,33 +28,33 @@ class Backoff:
         await asyncio.sleep(max(self.next_delay_s(), at_least_s))
 
 
-class Complaint:
-    """Tells of each cause of a fault at most once a minute, and of its end.
+class ThrottledWarning:
+    """Logs each cause of a fault at most once a minute, and logs the recovery.
 
-    Complaints that share `said_at_s` do not repeat each other, as when one server fails them all.
+    Those that share `warned_at_s` do not repeat each other, as when one server fails them all.
     """
 
     def __init__(
-        self, logger: logging.Logger, activity: str, said_at_s: dict[str, float] | None = None
+        self, logger: logging.Logger, activity: str, warned_at_s: dict[str, float] | None = None
     ) -> None:
         self._logger = logger
         self._activity = activity
-        self._said_at_s = {} if said_at_s is None else said_at_s
-        self._has_spoken = False
+        self._warned_at_s = {} if warned_at_s is None else warned_at_s
+        self._has_warned = False
         self.cause = ""
         self.fault_type: type | None = None
 
     def report(self, fault: object) -> None:
-        now_s, said_at_s = asyncio.get_running_loop().time(), self._said_at_s
+        now_s, warned_at_s = asyncio.get_running_loop().time(), self._warned_at_s
         self.cause, self.fault_type = str(fault), type(fault)
-        for cause in [c for c, at_s in said_at_s.items() if now_s - at_s > _REPEAT_AFTER_S]:
-            del said_at_s[cause]
-        if self.cause not in said_at_s and len(said_at_s) < _MOST_CAUSES:
-            said_at_s[self.cause], self._has_spoken = now_s, True
+        for cause in [c for c, at_s in warned_at_s.items() if now_s - at_s > _REPEAT_AFTER_S]:
+            del warned_at_s[cause]
+        if self.cause not in warned_at_s and len(warned_at_s) < _MOST_CAUSES:
+            warned_at_s[self.cause], self._has_warned = now_s, True
             self._logger.warning("%s failed, and is tried again: %s", self._activity, fault)
 
     @contextmanager
-    def hearing(self) -> Iterator[None]:
+    def catching(self) -> Iterator[None]:
         """Report a WakelineError from the block instead of raising it."""
         try:
             yield
@@ -65,6 +65,6 @@ class Complaint:
 
     def clear(self) -> None:
         self.cause, self.fault_type = "", None
-        if self._has_spoken:
-            self._has_spoken = False
+        if self._has_warned:
+            self._has_warned = False
             self._logger.info("%s works again.", self._activity)

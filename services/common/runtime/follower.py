@@ -14,7 +14,7 @@ from wakeline.projections.fold import Fold, Step, starts_era
 from wakeline.projections.remnant import Remnant
 from wakeline.projections.state import State
 from wakeline.projections.writers import QUEUES
-from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
 from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.eras import start_era
 
@@ -44,7 +44,7 @@ class Follower:
         self.previous: Remnant | None = None
         # Called for every event, just after it is folded. Folding is slower while any is set.
         self.observers: list[Callable[[Step], None]] = []
-        self.complaint = Complaint(logger, "Reading the log")
+        self.warning = ThrottledWarning(logger, "Reading the log")
         self._may_write = may_write
         self._was_live = False
         self._lost_at_s = math.inf
@@ -84,7 +84,7 @@ class Follower:
                 except LogUnavailable as fault:
                     self.at_head = False
                     self._lost_at_s = min(self._lost_at_s, asyncio.get_running_loop().time())
-                    self.complaint.report(fault)
+                    self.warning.report(fault)
                 await backoff.wait()
         finally:
             if self._forget_previous:
@@ -98,7 +98,7 @@ class Follower:
         async with aclosing(self.log.read(bounds.log_id, after)) as batches:
             async for batch in batches:
                 backoff.reset()
-                self.complaint.clear()
+                self.warning.clear()
                 self._lost_at_s = math.inf
                 await self._take(batch)
                 if not self._was_live and loop.time() - reported_s > _PROGRESS_EVERY_S:

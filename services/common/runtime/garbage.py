@@ -16,7 +16,7 @@ _AT_LEAST_EVERY_S = 300
 
 
 async def collect_garbage(host: Host) -> None:
-    """A companion for a process of Wakeline's own."""
+    """A runnable for a process of Wakeline's own."""
     follower = host.follower
 
     def standing() -> object:

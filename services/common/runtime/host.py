@@ -20,7 +20,7 @@ from wakeline.services.common.runtime.leadership import Leadership, Role
 logger = logging.getLogger(__name__)
 
 # Work that runs beside the roles for as long as the process does, whether or not it leads.
-Companion = Callable[["Host"], Awaitable[None]]
+Runnable = Callable[["Host"], Awaitable[None]]
 
 _FEWEST_EVENTS_FOR_SNAPSHOT = 2000
 
@@ -42,7 +42,7 @@ class Host:
         snapshots: SnapshotStore | None = None,
         snapshot_every_s: float = 10,
         snapshot_after_events: int = _FEWEST_EVENTS_FOR_SNAPSHOT,
-        companions: Sequence[Companion] = (),
+        runnables: Sequence[Runnable] = (),
         scope: Scope | None = None,
     ) -> None:
         empty = Fold("", State(scope or scope_for(role.name for role in roles)))
@@ -54,7 +54,7 @@ class Host:
         self._snapshots = snapshots
         self._snapshot_every_s = snapshot_every_s
         self._snapshot_after_events = snapshot_after_events
-        self._companions = companions
+        self._runnables = runnables
         # The fold is held weakly, or one that a wiped log has replaced would stay in memory.
         self._saved: WeakKeyDictionary[Fold, int] = WeakKeyDictionary()
         self._stopping = asyncio.Event()
@@ -68,7 +68,9 @@ class Host:
         async with asyncio.TaskGroup() as tasks:
             background = [tasks.create_task(self.follower.run())]
             background.append(tasks.create_task(self._save_now_and_then()))
-            background += [tasks.create_task(self._accompany(each)) for each in self._companions]
+            background += [
+                tasks.create_task(self._run_beside_roles(each)) for each in self._runnables
+            ]
             leading = [tasks.create_task(each.run()) for each in self.leaderships]
             await self._stopping.wait()
             for leadership in self.leaderships:
@@ -79,8 +81,8 @@ class Host:
         if self._unsaved_events():
             await self._save()
 
-    async def _accompany(self, companion: Companion) -> None:
-        await companion(self)
+    async def _run_beside_roles(self, runnable: Runnable) -> None:
+        await runnable(self)
 
     async def _restore(self) -> None:
         sections = await self._snapshots.read() if self._snapshots else {}

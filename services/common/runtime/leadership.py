@@ -12,14 +12,14 @@ from wakeline.events.features import FEATURES
 from wakeline.events.log.interface import LogFull
 from wakeline.events.record import encode_event, encode_record
 from wakeline.events.types.lifecycle import TermClaimed
-from wakeline.services.common.runtime.backoff import Complaint
+from wakeline.services.common.runtime.backoff import ThrottledWarning
+from wakeline.services.common.runtime.connectivity import Connectivity
 from wakeline.services.common.runtime.follower import Follower
-from wakeline.services.common.runtime.pulse import BEAT_EVERY_S, STANDING_BY, Pulse
-from wakeline.services.common.runtime.reach import Reach
+from wakeline.services.common.runtime.heartbeats import BEAT_EVERY_S, STANDING_BY, Heartbeats
 from wakeline.services.common.runtime.writer import Writer, send_until
 
 logger = logging.getLogger(__name__)
-_RELEASE_PATIENCE_S = 2
+_RELEASE_TIMEOUT_S = 2
 
 
 class Role(Protocol):
@@ -47,20 +47,24 @@ class Leadership:
         self._follower = follower
         self._instance = instance
         self._home = home
-        self._pulse = Pulse(follower.log, role.name, follower.clock.new_id(), follower.wake)
-        self._reach = (
-            Reach(follower, role.name, role.ping) if isinstance(role, UsesKubernetes) else None
+        self._heartbeats = Heartbeats(
+            follower.log, role.name, follower.clock.new_id(), follower.wake
+        )
+        self._connectivity = (
+            Connectivity(follower, role.name, role.ping)
+            if isinstance(role, UsesKubernetes)
+            else None
         )
         self._own_terms: deque[str] = deque(maxlen=64)
         self._other_leader = ""
         self._claiming = STANDING_BY
         self._stopping = False
-        self.complaint = Complaint(logger, f"Claiming the {role.name}'s term")
+        self.warning = ThrottledWarning(logger, f"Claiming the {role.name}'s term")
 
     @property
     def unproven(self) -> str:
         """Why a role that uses Kubernetes has never been answered by it, or the empty string."""
-        return self._reach.unproven if self._reach else ""
+        return self._connectivity.unproven if self._connectivity else ""
 
     def stop(self) -> None:
         """Make `run` give up the term and return."""
@@ -70,15 +74,21 @@ class Leadership:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             background = [tasks.create_task(self._beat())]
-            if self._reach:
-                background.append(tasks.create_task(self._reach.compare(lambda: not self.writer)))
-                background.append(tasks.create_task(self._reach.prove(lambda: self._other_leader)))
+            if self._connectivity:
+                background.append(
+                    tasks.create_task(self._connectivity.watch_leader(lambda: not self.writer))
+                )
+                background.append(
+                    tasks.create_task(
+                        self._connectivity.await_first_answer(lambda: self._other_leader)
+                    )
+                )
             while True:
                 await self._follower.until(lambda: self._stopping or self._vacancy())
                 if self._stopping:
                     break
                 if await self._claim(self._vacancy()):
-                    await self._lead(Writer(self._follower, self.role.name, self._pulse))
+                    await self._lead(Writer(self._follower, self.role.name, self._heartbeats))
             for task in background:
                 task.cancel()
 
@@ -88,8 +98,8 @@ class Leadership:
             # On a slow link, others read a claim long before the one who made it.
             idle = STANDING_BY if self._follower.blind_for_s() else self._claiming
             term = writer.term.id if writer and not writer.stalled else idle
-            complaint = writer.complaint if writer else self.complaint
-            await self._pulse.beat(term, log_full=complaint.fault_type is LogFull)
+            warning = writer.warning if writer else self.warning
+            await self._heartbeats.beat(term, log_full=warning.fault_type is LogFull)
             await asyncio.sleep(BEAT_EVERY_S)
 
     def _vacancy(self) -> str:
@@ -107,7 +117,7 @@ class Leadership:
         term = terms.get(name)
         if term is None:
             # In a new era or log, the one who led before goes first.
-            if self._other_leader and not self._pulse.silent(name, self._other_leader):
+            if self._other_leader and not self._heartbeats.silent(name, self._other_leader):
                 return ""
             return "nobody held it"
         if term.released:
@@ -120,9 +130,9 @@ class Leadership:
         if self._other_leader != term.id:
             self._other_leader = term.id
             logger.info("%s stands by: %s holds the term.", name, term.instance)
-        if self._reach and self._reach.is_better_than(term):
+        if self._connectivity and self._connectivity.should_replace(term):
             return f"{term.instance} is cut off from Kubernetes"
-        return f"{term.instance} fell silent" if self._pulse.silent(name, term.id) else ""
+        return f"{term.instance} fell silent" if self._heartbeats.silent(name, term.id) else ""
 
     async def _claim(self, reason: str) -> bool:
         follower, name = self._follower, self.role.name
@@ -139,7 +149,7 @@ class Leadership:
             return self._stopping or follower.state is not state or terms.id_of(name) != replaces
 
         self._claiming = term
-        await send_until(follower, name, data, decided, self.complaint)
+        await send_until(follower, name, data, decided, self.warning)
         self._claiming = STANDING_BY
         if won := follower.state is state and terms.id_of(name) == term:
             self._other_leader = ""
@@ -157,7 +167,7 @@ class Leadership:
                 if writer.current:
                     await asyncio.wait([leading])
                     with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(_RELEASE_PATIENCE_S):
+                        async with asyncio.timeout(_RELEASE_TIMEOUT_S):
                             await writer.release()
                 else:
                     logger.info("%s's term %s is over.", writer.name, writer.term.id)
@@ -167,6 +177,6 @@ class Leadership:
 
     async def _play_role(self, writer: Writer) -> None:
         async with asyncio.TaskGroup() as tasks:
-            if self._reach:
-                tasks.create_task(self._reach.report(writer))
+            if self._connectivity:
+                tasks.create_task(self._connectivity.report(writer))
             await self.role.lead(writer)

@@ -22,7 +22,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wakeline.events.errors import WakelineError
-from wakeline.services.common.runtime import nats_keeper
+from wakeline.services.common.runtime import nats_supervisor
 
 logger = logging.getLogger(__name__)
 
@@ -132,7 +132,7 @@ class _Home:
                     await asyncio.sleep(_POLL_SECONDS)
 
     def _has_users(self) -> bool:
-        """Users hold the lock shared. The keeper holds it exclusively while it stops the server."""
+        """Users share the lock. The supervisor takes it exclusively while it stops the server."""
         held = not _is_free(self.users_lock, fcntl.LOCK_EX)
         return held and _is_free(self.users_lock, fcntl.LOCK_SH)
 
@@ -153,24 +153,24 @@ class _Home:
             raise self.failure("nats-server is not installed. Install it, or give --log")
         await self._configure(program)
         command = [program, "-c", str(self._config), "-sd", str(self.path)]
-        sign_in = ":".join((_HOST, self._read("port"), _USER, self._read("password")))
-        script = nats_keeper.__file__
+        auth = ":".join((_HOST, self._read("port"), _USER, self._read("password")))
+        script = nats_supervisor.__file__
         with suppress(FileNotFoundError):
             self._output.replace(self._last_output)
         self._output.touch(mode=0o600)
         with self._output.open("ab") as output:
-            keeper = subprocess.Popen(
+            supervisor = subprocess.Popen(
                 [sys.executable, "-I", "-S", script, self.users_lock, str(store_lock), *command],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env=os.environ | {nats_keeper.SIGN_IN_VARIABLE: sign_in},
+                env=os.environ | {nats_supervisor.AUTH_VARIABLE: auth},
                 pass_fds=[store_lock],
                 start_new_session=True,  # Ctrl-C must reach the services first.
                 umask=0o077,
             )
         # It may outlive this use, and must not be left a zombie when it ends.
-        threading.Thread(target=keeper.wait, daemon=True).start()
+        threading.Thread(target=supervisor.wait, daemon=True).start()
 
     async def _configure(self, program: str) -> None:
         jetstream = f"max_file_store: {int(shutil.disk_usage(self.path).total * _STORE_SHARE)}"

@@ -106,11 +106,11 @@ def remembered(options: LogOptions) -> str | None:
 
 @asynccontextmanager
 async def log_for_reading(
-    options: LogOptions, *, writable: bool = False, patient: bool = False
+    options: LogOptions, *, writable: bool = False, retrying: bool = False
 ) -> AsyncIterator[Log]:
     """The log that is there already. With nothing else to go by, it is the demo's.
 
-    A `patient` caller retries by itself, so NATS may be down or have no log yet.
+    A `retrying` caller retries by itself, so NATS may be down or have no log yet.
     """
     if options.log is None and not remembered(options):
         demo = demo_options(options.data_dir)
@@ -124,7 +124,7 @@ async def log_for_reading(
     choice = options.log if options.log is not None else remembered(options) or ""
     async with AsyncExitStack() as stack:
         settings = await _settings(options, choice, stack)
-        log = await _open(settings, writable=False, patient=patient)
+        log = await _open(settings, writable=False, retrying=retrying)
         if writable:
             await log.close()
             log = await _open(settings, writable=True)
@@ -200,10 +200,10 @@ def locked_home(options: LogOptions, role: str) -> Iterator[str | None]:
         os.close(descriptor)
 
 
-async def _open(settings: LogSettings, *, writable: bool, patient: bool = False) -> Log:
+async def _open(settings: LogSettings, *, writable: bool, retrying: bool = False) -> Log:
     if not settings.is_file:
         import_nats_without_websockets()
-    return await open_log(settings, writable=writable, patient=patient)
+    return await open_log(settings, writable=writable, retrying=retrying)
 
 
 async def _settings(options: LogOptions, choice: str, stack: AsyncExitStack) -> LogSettings:

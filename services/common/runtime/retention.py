@@ -11,7 +11,7 @@ from wakeline.events.errors import WakelineError
 from wakeline.events.log.interface import Bounds, Log
 from wakeline.events.record import read_time_ms
 from wakeline.events.types.lifecycle import EraStarted
-from wakeline.services.common.runtime.backoff import Complaint
+from wakeline.services.common.runtime.backoff import ThrottledWarning
 from wakeline.services.common.runtime.eras import event_in, start_era
 from wakeline.services.common.runtime.host import Host
 from wakeline.services.common.runtime.replay import stored_entries
@@ -23,7 +23,7 @@ _LONGEST_BETWEEN_LOOKS_S = 10
 
 @dataclass(frozen=True)
 class Retention:
-    """A companion of the scheduler or the recorder. With no `retain_s`, nothing is trimmed."""
+    """A runnable of the scheduler or the recorder. With no `retain_s`, nothing is trimmed."""
 
     era_bytes: int
     era_age_s: float
@@ -32,18 +32,20 @@ class Retention:
     cluster: str = "default"
 
     async def __call__(self, host: Host) -> None:
-        keeper = next(each for each in host.leaderships if each.role.name in (SCHEDULER, RECORDER))
+        leadership = next(
+            each for each in host.leaderships if each.role.name in (SCHEDULER, RECORDER)
+        )
         log, clock = host.follower.log, host.follower.clock
-        starting = Complaint(logger, "Starting an era")
-        trimming = Complaint(logger, "Trimming old eras")
+        starting = ThrottledWarning(logger, "Starting an era")
+        trimming = ThrottledWarning(logger, "Trimming old eras")
         while True:
             await asyncio.sleep(min(_LONGEST_BETWEEN_LOOKS_S, max(1, self.era_age_s / 4)))
             # A full log refuses claims too, and trimming is what makes room for them.
-            if keeper.writer or keeper.complaint.cause:
-                with trimming.hearing():
+            if leadership.writer or leadership.warning.cause:
+                with trimming.catching():
                     await self.trim(log, clock.now_ms())
-            if keeper.writer and (reason := self._era_is_due(keeper.writer)):
-                with starting.hearing():
+            if leadership.writer and (reason := self._era_is_due(leadership.writer)):
+                with starting.catching():
                     await start_era(log, clock, reason)
                     logger.info("Started a new era: %s.", reason)
 

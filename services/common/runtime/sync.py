@@ -18,7 +18,7 @@ from wakeline.events.record import EventTooLarge, encode_event
 from wakeline.events.types.lifecycle import CursorAdvanced, SyncCompleted, SyncStarted
 from wakeline.projections.table import Named, Table
 from wakeline.projections.writers import NEW_TERM
-from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 
 logger = logging.getLogger(__name__)
@@ -26,9 +26,9 @@ logger = logging.getLogger(__name__)
 F = TypeVar("F")
 N = TypeVar("N", bound=Named)
 # Each UID with its fact, or None if it has gone, in the order in which they happened.
-Sightings = Sequence[tuple[str, F | None]]
+Observations = Sequence[tuple[str, F | None]]
 
-_SIGHTINGS_AT_ONCE = 4096
+_OBSERVATIONS_AT_ONCE = 4096
 # Every record wakes every reader, so a busy source gets a moment to fill the next one. A lone
 # change never waits, and neither does a backlog.
 _BUSY_BATCH = range(8, 256)
@@ -55,15 +55,15 @@ class Feed(Generic[F]):
         """What `list` returns, as it comes."""
         yield await self.list()
 
-    def follow(self) -> AsyncGenerator[Sightings[F], None]:
+    def follow(self) -> AsyncGenerator[Observations[F], None]:
         """Every change since `list` or `resume`."""
         raise NotImplementedError
 
     def cursor(self) -> tuple[str, str] | None:
-        """The version and scope that all sightings so far lead up to, if it can resume."""
+        """The version and scope that all observations so far lead up to, if it can resume."""
         return None
 
-    async def resume(self, version: str, scope: str) -> Sightings[F] | None:
+    async def resume(self, version: str, scope: str) -> Observations[F] | None:
         """All that changed since a cursor, or None if a list is needed."""
         return None
 
@@ -121,11 +121,11 @@ async def synchronize(writer: Writer, kinds: Sequence[Kind[Any]]) -> None:
     await writer.append(SyncStarted(kind.name, NEW_TERM, causes=claim) for kind in kinds)
     # The batch that brought that record may have ended the term too. Then this awaits the cancel.
     await writer.until(lambda: writer.current)
-    said_at_s: dict[str, float] = {}
+    warned_at_s: dict[str, float] = {}
     async with asyncio.TaskGroup() as tasks:
         for kind in kinds:
-            complaint = Complaint(logger, f"Syncing {kind.name}", said_at_s)
-            tasks.create_task(_Syncer(writer, kind).run(complaint))
+            warning = ThrottledWarning(logger, f"Syncing {kind.name}", warned_at_s)
+            tasks.create_task(_Syncer(writer, kind).run(warning))
 
 
 class _Syncer(Generic[F]):
@@ -137,20 +137,20 @@ class _Syncer(Generic[F]):
         self._syncs = self._writers.syncs[writer.name]
         self._cursor_logged_s = 0.0
 
-    async def run(self, complaint: Complaint) -> None:
+    async def run(self, warning: ThrottledWarning) -> None:
         loop = asyncio.get_running_loop()
         backoff = Backoff()
         while True:
             began_s = loop.time()
             try:
                 await self._catch_up()
-                complaint.clear()
+                warning.clear()
                 await self._follow()
             except WakelineError as fault:
                 if isinstance(fault, ListAgain):
                     logger.info("Syncing %s again: %s.", self._name, fault)
                 else:
-                    complaint.report(fault)
+                    warning.report(fault)
                 sync = self._syncs[self._name]
                 # The first cause is logged too, so that `status` can say why a sync hangs.
                 if sync.completed_at or sync.reason == NEW_TERM:
@@ -162,12 +162,14 @@ class _Syncer(Generic[F]):
 
     async def _catch_up(self) -> None:
         cursor = self._writers.cursors.get(self._writer.name, {}).get(self._name)
-        sightings = await self._feed.resume(cursor.version, cursor.scope) if cursor else None
-        resumed = sightings is not None
+        observations = await self._feed.resume(cursor.version, cursor.scope) if cursor else None
+        resumed = observations is not None
         if cursor and not resumed and (own := self._feed.cursor()) and own[1] != cursor.scope:
             # If this list is cut short, the cursor's writer must not resume over its facts.
             await self._writer.append([CursorAdvanced(self._name, cursor.version, "superseded")])
-        differences = await (self._log_list() if sightings is None else self._log_many(sightings))
+        differences = await (
+            self._log_list() if observations is None else self._log_many(observations)
+        )
         started = causes(self._syncs[self._name].started_at)
         completed = SyncCompleted(self._name, differences, resumed, causes=started)
         leftovers = self._mirror.leftovers(thorough=True)
@@ -180,7 +182,7 @@ class _Syncer(Generic[F]):
         async with aclosing(self._feed.list_in_parts()) as parts:
             return sum([await self._log_many(_readable(part)) async for part in parts])
 
-    async def _list_differences(self) -> Sightings[F]:
+    async def _list_differences(self) -> Observations[F]:
         """Only what differs is kept, so that a list does not hold the whole cluster once more."""
         unlisted, current = set(self._mirror.uids()), self._mirror.current
         changed: list[tuple[str, F | None]] = []
@@ -191,28 +193,28 @@ class _Syncer(Generic[F]):
         # Removals go first, so that a name is free before its next owner takes it.
         return [*((uid, None) for uid in sorted(unlisted)), *changed]
 
-    async def _log_many(self, sightings: Sightings[F]) -> int:
+    async def _log_many(self, observations: Observations[F]) -> int:
         differences = 0
-        for start in range(0, len(sightings), _SIGHTINGS_AT_ONCE):
-            differences += await self._log(sightings[start : start + _SIGHTINGS_AT_ONCE])
+        for start in range(0, len(observations), _OBSERVATIONS_AT_ONCE):
+            differences += await self._log(observations[start : start + _OBSERVATIONS_AT_ONCE])
             await asyncio.sleep(0)
         return differences
 
     async def _follow(self) -> None:
         loop = asyncio.get_running_loop()
         async with aclosing(self._feed.follow()) as changes:
-            async for sightings in changes:
-                await self._log(sightings)
+            async for observations in changes:
+                await self._log(observations)
                 due = loop.time() - self._cursor_logged_s >= _CURSOR_EVERY_S
                 cursor = self._new_cursor() if due else []
                 await self._writer.append([*self._mirror.leftovers(thorough=False), *cursor])
-                if len(sightings) in _BUSY_BATCH:
+                if len(observations) in _BUSY_BATCH:
                     await asyncio.sleep(_GATHER_S)
 
-    async def _log(self, sightings: Sightings[F]) -> int:
+    async def _log(self, observations: Observations[F]) -> int:
         latest: dict[str, F | None] = {}
         encoded: list[bytes] = []
-        for uid, fact in sightings:
+        for uid, fact in observations:
             before = latest[uid] if uid in latest else self._mirror.current(uid)
             if before == fact:
                 continue
@@ -234,5 +236,5 @@ class _Syncer(Generic[F]):
         return [CursorAdvanced(self._name, *cursor)]
 
 
-def _readable(listed: dict[str, F | None]) -> Sightings[F]:
+def _readable(listed: dict[str, F | None]) -> Observations[F]:
     return [(uid, fact) for uid, fact in listed.items() if fact is not None]

@@ -12,9 +12,9 @@ from wakeline.events.log.interface import LogUnavailable
 from wakeline.events.record import MAX_EVENT_BYTES, encode_event, encode_record
 from wakeline.events.types.lifecycle import TermReleased
 from wakeline.projections.remnant import Remnant
-from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
 from wakeline.services.common.runtime.follower import Follower
-from wakeline.services.common.runtime.pulse import Pulse
+from wakeline.services.common.runtime.heartbeats import Heartbeats
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ _ASK_AGAIN_S = 1
 
 
 @dataclass(slots=True)
-class _Parcel:
+class _EventGroup:
     """Events that go into the same record."""
 
     events: list[bytes]
@@ -38,15 +38,15 @@ class _Parcel:
 class Writer:
     """What a role works with while it leads. The role is cancelled when the term ends."""
 
-    def __init__(self, follower: Follower, name: str, pulse: Pulse) -> None:
+    def __init__(self, follower: Follower, name: str, heartbeats: Heartbeats) -> None:
         self.name = name
         self.state = follower.state
         self.clock = follower.clock
         self.follower = follower
         self.term = self.state.writers.terms.current[name]
-        self.complaint = Complaint(logger, f"Appending as {name}")
-        self._pulse = pulse
-        self._queue: deque[_Parcel] = deque()
+        self.warning = ThrottledWarning(logger, f"Appending as {name}")
+        self._heartbeats = heartbeats
+        self._queue: deque[_EventGroup] = deque()
         self._wanted = asyncio.Event()
         self._sending: _Sending | None = None
 
@@ -77,7 +77,7 @@ class Writer:
     def is_silent(self, writer: str) -> bool:
         """Whether that writer has no term, has given it up, or has stopped its heartbeats."""
         term = self.state.writers.terms.current.get(writer)
-        return term is None or term.released or self._pulse.silent(writer, term.id)
+        return term is None or term.released or self._heartbeats.silent(writer, term.id)
 
     def can_trust(self, writer: str) -> bool:
         """Whether that writer is alive, and in sync on the kinds that all work needs."""
@@ -96,16 +96,16 @@ class Writer:
         Raises EventTooLarge, and appends nothing, if one of them cannot fit in any record.
         """
         if encoded := [encode_event(event) for event in events]:
-            await self._submit(list(_parcels(encoded, MAX_EVENT_BYTES)))
+            await self._submit(list(_groups(encoded, MAX_EVENT_BYTES)))
 
     async def append_encoded(self, events: list[bytes]) -> None:
         """Like `append`, for many events that need not share a record."""
         if events:
-            await self._submit(list(_parcels(events, _USUAL_RECORD_BYTES)))
+            await self._submit(list(_groups(events, _USUAL_RECORD_BYTES)))
 
     async def confirm(self) -> None:
         """Return only if the term still lasted at some moment after this call began."""
-        await self._submit([_Parcel([], 0)])
+        await self._submit([_EventGroup([], 0)])
 
     async def release(self) -> None:
         """Give the term up. What was queued and not yet sent is dropped."""
@@ -115,21 +115,21 @@ class Writer:
     async def run(self) -> None:
         while True:
             await self._wanted.wait()
-            parcels = self._next_record()
-            if parcels:
-                await self._send([event for parcel in parcels for event in parcel.events])
-            for parcel in parcels:
-                if parcel.confirmed and not parcel.confirmed.done():
-                    parcel.confirmed.set_result(None)
+            groups = self._next_record()
+            if groups:
+                await self._send([event for group in groups for event in group.events])
+            for group in groups:
+                if group.confirmed and not group.confirmed.done():
+                    group.confirmed.set_result(None)
 
-    async def _submit(self, parcels: list[_Parcel]) -> None:
-        confirmed = parcels[-1].confirmed = asyncio.get_running_loop().create_future()
-        self._queue.extend(parcels)
+    async def _submit(self, groups: list[_EventGroup]) -> None:
+        confirmed = groups[-1].confirmed = asyncio.get_running_loop().create_future()
+        self._queue.extend(groups)
         self._wanted.set()
         await confirmed
 
-    def _next_record(self) -> list[_Parcel]:
-        taken: list[_Parcel] = []
+    def _next_record(self) -> list[_EventGroup]:
+        taken: list[_EventGroup] = []
         count = size_bytes = 0
         while self._queue:
             count += len(self._queue[0].events)
@@ -144,7 +144,7 @@ class Writer:
         count = self.term.count + 1
         data = encode_record(self.name, self.term.id, count, self.clock.now_ms(), events)
         self._sending = _Sending(self.follower, lambda: self.term.count >= count)
-        await self._sending.send(self.name, data, self.complaint)
+        await self._sending.send(self.name, data, self.warning)
         self._sending = None
 
 
@@ -157,7 +157,7 @@ class _Sending:
         self.failing = False
         self._follower, self._landed = follower, landed
 
-    async def send(self, writer: str, data: bytes, complaint: Complaint) -> None:
+    async def send(self, writer: str, data: bytes, warning: ThrottledWarning) -> None:
         follower, landed = self._follower, self._landed
         after_fault, after_ack = Backoff(), Backoff(first_s=1, longest_s=8)
         went_missing = False
@@ -169,12 +169,12 @@ class _Sending:
                     await self._read_to_the_end()
                     self.failing = went_missing = True
             except LogUnavailable as fault:
-                complaint.report(fault)
+                warning.report(fault)
                 self.failing = True
                 await follower.until(landed, after_fault.next_delay_s())
             await follower.until(lambda: follower.at_head or landed())
             if landed():
-                complaint.clear()
+                warning.clear()
                 return
 
     async def _read_to_the_end(self) -> None:
@@ -192,19 +192,23 @@ class _Sending:
 
 
 async def send_until(
-    follower: Follower, writer: str, data: bytes, landed: Callable[[], bool], complaint: Complaint
+    follower: Follower,
+    writer: str,
+    data: bytes,
+    landed: Callable[[], bool],
+    warning: ThrottledWarning,
 ) -> None:
-    await _Sending(follower, landed).send(writer, data, complaint)
+    await _Sending(follower, landed).send(writer, data, warning)
 
 
-def _parcels(events: list[bytes], most_bytes: int) -> Iterator[_Parcel]:
-    parcel = _Parcel([], 0)
+def _groups(events: list[bytes], most_bytes: int) -> Iterator[_EventGroup]:
+    group = _EventGroup([], 0)
     for event in events:
         size_bytes = len(event) + 1
-        too_large = parcel.size_bytes + size_bytes > most_bytes
-        if parcel.events and (too_large or len(parcel.events) == EVENTS_PER_RECORD):
-            yield parcel
-            parcel = _Parcel([], 0)
-        parcel.events.append(event)
-        parcel.size_bytes += size_bytes
-    yield parcel
+        too_large = group.size_bytes + size_bytes > most_bytes
+        if group.events and (too_large or len(group.events) == EVENTS_PER_RECORD):
+            yield group
+            group = _EventGroup([], 0)
+        group.events.append(event)
+        group.size_bytes += size_bytes
+    yield group

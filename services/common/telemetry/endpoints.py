@@ -16,7 +16,7 @@ from prometheus_client.registry import Collector
 
 from wakeline.events.errors import WakelineError
 from wakeline.events.log.interface import Bounds, Log
-from wakeline.services.common.runtime.host import Companion, Host
+from wakeline.services.common.runtime.host import Host, Runnable
 from wakeline.services.common.telemetry.activity import Activity
 from wakeline.services.common.telemetry.gauges import Gauges
 from wakeline.services.common.telemetry.health import readiness
@@ -28,25 +28,25 @@ PATHS = ("/healthz", "/readyz", "/metrics")
 REGISTRY = web.AppKey("registry", CollectorRegistry)
 
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
-_LOG_PATIENCE_S = 1
+_LOG_TIMEOUT_S = 1
 _TIDY_EVERY_S = 10
 
 
 class Endpoints:
-    """Make the host with `self.log`, and with `self.accompany` among its companions."""
+    """Make the host with `self.log`, and with `self.run` among its runnables."""
 
     _host: Host
     _gauges: Gauges
 
-    def __init__(self, log: Log, companions: Sequence[Companion] = ()) -> None:
+    def __init__(self, log: Log, runnables: Sequence[Runnable] = ()) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
         self.log = MeteredLog(log, self._registry)
         self._ready = Gauge("wakeline_ready", "1 if /readyz passes.", registry=self._registry)
         ProcessCollector(registry=self._registry)
-        for companion in companions:
-            if isinstance(companion, LiveTraces):
-                self._registry.register(_SpanCounts(companion))
+        for runnable in runnables:
+            if isinstance(runnable, LiveTraces):
+                self._registry.register(_SpanCounts(runnable))
 
     def application(self, host: Host) -> web.Application:
         self._host, self._gauges = host, Gauges(host)
@@ -57,7 +57,7 @@ class Endpoints:
             app.router.add_get(path, handle)
         return app
 
-    async def accompany(self, host: Host) -> None:
+    async def run(self, host: Host) -> None:
         follower = host.follower
         activity = Activity(follower, self._registry)
         # Not sooner, so that history is neither counted nor folded the slow way.
@@ -88,7 +88,7 @@ class Endpoints:
 
     async def _bounds(self) -> Bounds | None:
         try:
-            async with asyncio.timeout(_LOG_PATIENCE_S):
+            async with asyncio.timeout(_LOG_TIMEOUT_S):
                 return await self.log.bounds()
         except (WakelineError, TimeoutError):
             return None

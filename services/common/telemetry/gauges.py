@@ -63,7 +63,7 @@ class Gauges(Collector):
         follower, bounds = self._host.follower, self.bounds
         same_log = bounds is not None and bounds.log_id == follower.fold.log_id
         unread = bounds.last - follower.fold.sequence if bounds and same_log else follower.lag
-        reachable = bounds is not None and not follower.complaint.cause
+        reachable = bounds is not None and not follower.warning.cause
         yield _one("log_up", "1 if the log can be read.", reachable)
         yield _one("log_lag_records", "Records not yet folded.", max(0, unread))
         yield _one("log_sequence", "The last record folded.", follower.fold.sequence)

@@ -9,7 +9,7 @@ from wakeline.services.common.runtime.host import Host
 from wakeline.services.common.runtime.leadership import Leadership
 
 # A busy log puts every reader a few records behind for a moment. Probes time out after 1 s.
-CATCH_UP_PATIENCE_S = 0.5
+CATCH_UP_TIMEOUT_S = 0.5
 
 
 class Check(Struct, frozen=True):
@@ -23,7 +23,7 @@ class Check(Struct, frozen=True):
 
 async def readiness(host: Host) -> list[Check]:
     follower = host.follower
-    await follower.until(lambda: follower.at_head or follower.complaint.cause, CATCH_UP_PATIENCE_S)
+    await follower.until(lambda: follower.at_head or follower.warning.cause, CATCH_UP_TIMEOUT_S)
     log = _check_log(follower)
     if not log.passed:
         # What the fold says of terms and syncs is out of date.
@@ -34,7 +34,7 @@ async def readiness(host: Host) -> list[Check]:
 def _check_log(follower: Follower) -> Check:
     if follower.at_head:
         return Check("log", True, f"read up to its end, at record {follower.fold.sequence}")
-    if cause := follower.complaint.cause:
+    if cause := follower.warning.cause:
         return Check("log", False, f"cannot be read: {cause}")
     return Check("log", False, f"still being read, at record {follower.fold.sequence}")
 
@@ -43,7 +43,7 @@ def _check_role(leadership: Leadership, writers: Writers) -> Check:
     name, writer = leadership.role.name, leadership.writer
     if writer is None or not writer.current:
         term = writers.terms.current.get(name)
-        if cause := leadership.complaint.cause:
+        if cause := leadership.warning.cause:
             return Check(name, False, f"cannot claim the term: {cause}")
         if term is None or term.released:
             return Check(name, False, "nobody holds the term yet")
@@ -51,7 +51,7 @@ def _check_role(leadership: Leadership, writers: Writers) -> Check:
             return Check(name, False, f"stands by, but has yet to list Kubernetes: {cause}")
         return Check(name, True, f"stands by while {term.instance} leads")
     if writer.stalled:
-        cause = writer.complaint.cause or "its records do not come back"
+        cause = writer.warning.cause or "its records do not come back"
         return Check(name, False, f"leads, but cannot append: {cause}")
     # The scheduler syncs nothing, and restarting it would not bring back what it waits for.
     if name == SCHEDULER:

@@ -21,7 +21,7 @@ Routes = Callable[[web.Application, Host], None]
 
 _LOOPBACK = "127.0.0.1"
 _LAST_PORT = 65535
-_STOP_PATIENCE_S = 1
+_STOP_TIMEOUT_S = 1
 MOST_HEAD_BYTES = 32 * 1024
 MOST_WAITING_CONNECTIONS = 1024
 _HEAD_TIMEOUT_S = 20
@@ -63,13 +63,13 @@ async def listening(
     address: Address,
     app: web.Application,
     *,
-    stop_patience_s: float = _STOP_PATIENCE_S,
+    shutdown_timeout_s: float = _STOP_TIMEOUT_S,
     cancel_handlers: bool = False,
     head_timeout_s: float = _HEAD_TIMEOUT_S,
 ) -> AsyncIterator[Address]:
     """Serve for the length of the block. What it yields has the port that was really taken."""
     runner = web.AppRunner(
-        app, shutdown_timeout=stop_patience_s, handler_cancellation=cancel_handlers
+        app, shutdown_timeout=shutdown_timeout_s, handler_cancellation=cancel_handlers
     )
     await runner.setup()
     line: dict[_Connection, None] = {}

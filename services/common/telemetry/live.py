@@ -16,13 +16,13 @@ from wakeline.projections.fold import Fold, Step
 from wakeline.projections.traces.spans import Span
 from wakeline.projections.traces.tracer import Tracer
 from wakeline.projections.traces.views import SpanView, view_span
-from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
 from wakeline.services.common.runtime.host import Host
 from wakeline.services.common.telemetry.recall import recall_starts
 from wakeline.services.common.telemetry.settings import ExportSettings
 
 logger = logging.getLogger(__name__)
-_LAST_SEND_PATIENCE_S = 1
+_LAST_SEND_TIMEOUT_S = 1
 
 
 class SpanSender(Protocol):
@@ -34,7 +34,7 @@ class SpanSender(Protocol):
 
 
 class LiveTraces:
-    """A companion. It begins at the head of the log, so history is never exported again."""
+    """A runnable. It begins at the head of the log, so history is never exported again."""
 
     def __init__(self, make_sender: Callable[[Log], SpanSender], settings: ExportSettings) -> None:
         self.exported = 0
@@ -46,7 +46,7 @@ class LiveTraces:
         self._queue: deque[Span] = deque()
         self._queued = asyncio.Event()
         self._sending: Future[None] | None = None
-        self._complaint = Complaint(logger, "Exporting traces")
+        self._warning = ThrottledWarning(logger, "Exporting traces")
         self._overflowing = False
 
     async def __call__(self, host: Host) -> None:
@@ -100,10 +100,10 @@ class LiveTraces:
             await asyncio.sleep(self._settings.delay_ms / 1000)
             self._queued.clear()
             while self._queue:
-                with self._complaint.hearing():
+                with self._warning.catching():
                     await self._send_batch()
                     backoff.reset()
-                if self._complaint.cause:
+                if self._warning.cause:
                     await backoff.wait()
             self._overflowing = False
 
@@ -127,10 +127,10 @@ class LiveTraces:
             self.exported += len(sampled)
 
     async def _send_the_rest(self) -> None:
-        if self._complaint.cause:
+        if self._warning.cause:
             return
         with contextlib.suppress(WakelineError, TimeoutError):
-            async with asyncio.timeout(_LAST_SEND_PATIENCE_S):
+            async with asyncio.timeout(_LAST_SEND_TIMEOUT_S):
                 if self._sending and not self._sending.done():
                     await asyncio.wrap_future(self._sending)
                 while self._queue:

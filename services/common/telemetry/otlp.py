@@ -34,7 +34,7 @@ class _GivenIds(IdGenerator):
         return self.span_id
 
 
-class _FirstWords(logging.Handler):
+class _FirstMessage(logging.Handler):
     """The exporter logs each retry and returns no cause, so this keeps the first."""
 
     said = ""
@@ -58,7 +58,7 @@ class Sender:
             self._exporter = _exporter(settings.protocol)
         except (ValueError, OSError, RuntimeError) as fault:
             raise InputError(f"The OTEL_* variables cannot be used: {fault}") from None
-        self._words = _FirstWords()
+        self._words = _FirstMessage()
         self._exporter_logger = logging.getLogger("opentelemetry.exporter")
         self._exporter_logger.addHandler(self._words)
         self._exporter_logger.propagate = False

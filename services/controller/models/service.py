@@ -6,11 +6,11 @@ from wakeline.services.common.kube.interface import Kube
 from wakeline.services.common.kube.serving_kinds import SERVING_KINDS, ServingFeed
 from wakeline.services.common.runtime.sync import Kind, TableMirror
 from wakeline.services.common.runtime.writer import Writer
-from wakeline.services.controller.models.keeper import Keeper
+from wakeline.services.controller.models.reconciler import StatusReconciler
 
 
 class Serving:
-    """One term's sync and keeper. They share the feeds, so that each kind is watched once."""
+    """One term's sync and reconciler. They share the feeds, so each kind is watched once."""
 
     def __init__(self, kube: Kube, writer: Writer) -> None:
         self._kube = kube
@@ -26,5 +26,5 @@ class Serving:
             kinds.append(Kind(kind.resource.plural, feed, mirror))
         return kinds
 
-    async def keep(self) -> None:
-        await Keeper(self._kube, self._writer, self._feeds).run()
+    async def reconcile(self) -> None:
+        await StatusReconciler(self._kube, self._writer, self._feeds).run()

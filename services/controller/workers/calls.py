@@ -37,7 +37,7 @@ class _Call:
     expected: CreateExpected | DeleteExpected
     task: asyncio.Task[None] = field(init=False)
     wanted: bool = True
-    flying: bool = False
+    in_flight: bool = False
     accepted: bool = False
     settled: bool = False
     may_land_until_s: float = 0
@@ -47,11 +47,11 @@ class _Call:
     verdict: str = ""
 
     def may_land(self) -> bool:
-        return self.flying or self.accepted or now_s() < self.may_land_until_s
+        return self.in_flight or self.accepted or now_s() < self.may_land_until_s
 
 
 @dataclass(slots=True)
-class _Lane:
+class _SlowStart:
     """A group's creates go one at a time until one succeeds, since a refusal holds for them all."""
 
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -59,18 +59,18 @@ class _Lane:
 
 
 class Calls:
-    """One task for each expectation. `on_news` is called when the set needs another look."""
+    """One task for each expectation. `requeue` is called when the set needs another look."""
 
     def __init__(
-        self, context: Context, set_uid: str, progress: Progress, on_news: Callable[[], None]
+        self, context: Context, set_uid: str, progress: Progress, requeue: Callable[[], None]
     ) -> None:
         # Names that turned out to belong to pods of other owners.
         self.foreign_names: set[str] = set()
         self._context, self._set_uid, self._progress = context, set_uid, progress
-        self._on_news = on_news
+        self._requeue = requeue
         self._calls: dict[str, _Call] = {}
         self._inherited = set(progress.creates)
-        self._lanes: dict[str, _Lane] = defaultdict(_Lane)
+        self._slow_starts: dict[str, _SlowStart] = defaultdict(_SlowStart)
         self._slots = asyncio.Semaphore(CALLS_AT_ONCE)
 
     def follow(self, tasks: asyncio.TaskGroup, withdrawn: Mapping[str, str]) -> None:
@@ -88,7 +88,7 @@ class Calls:
                 call = self._calls[expected.key] = _Call(expected)
                 if expected.key in self._inherited:
                     call.may_land_until_s = now_s() + MAY_LAND_FOR_S
-                call.task = tasks.create_task(self._see_through(call))
+                call.task = tasks.create_task(self._run(call))
             call.wanted = expected.key not in withdrawn
         self._inherited.clear()
 
@@ -135,10 +135,10 @@ class Calls:
     def _end(self, call: _Call) -> None:
         # The watch often beats the reply, and cancelling a call would close its connection.
         call.settled = True
-        if not call.flying:
+        if not call.in_flight:
             call.task.cancel()
 
-    async def _see_through(self, call: _Call) -> None:
+    async def _run(self, call: _Call) -> None:
         if isinstance(call.expected, CreateExpected):
             await self._create(call)
             while not call.settled and not call.verdict:
@@ -153,32 +153,35 @@ class Calls:
                 await self._settle_delete(call)
 
     async def _create(self, call: _Call) -> None:
-        lane, backoff = self._lanes[call.expected.group], Backoff(_FIRST_RETRY_S, LONGEST_RETRY_S)
+        start, backoff = (
+            self._slow_starts[call.expected.group],
+            Backoff(_FIRST_RETRY_S, LONGEST_RETRY_S),
+        )
 
         def due() -> bool:
             expected = call.expected.key in self._progress.expected_at
             return expected and call.wanted and not (call.accepted or call.settled or call.verdict)
 
         while due():
-            async with lane.turn:
-                while due() and not lane.open:
+            async with start.turn:
+                while due() and not start.open:
                     async with self._slots:
                         await self._attempt(call)
-                    lane.open = lane.open or call.accepted
-                    if due() and not lane.open:
-                        await self._rest(call, backoff)
+                    start.open = start.open or call.accepted
+                    if due() and not start.open:
+                        await self._back_off(call, backoff)
                 if not due():
                     return
                 await self._slots.acquire()
             try:
-                if not lane.open:
+                if not start.open:
                     continue
                 await self._attempt(call)
-                lane.open = lane.open and not call.fault
+                start.open = start.open and not call.fault
             finally:
                 self._slots.release()
             if due():
-                await self._rest(call, backoff)
+                await self._back_off(call, backoff)
 
     async def _delete(self, call: _Call) -> None:
         backoff = Backoff(_FIRST_RETRY_S, LONGEST_RETRY_S)
@@ -187,9 +190,9 @@ class Calls:
                 await self._attempt(call)
             if call.accepted or call.settled:
                 return
-            await self._rest(call, backoff)
+            await self._back_off(call, backoff)
 
-    async def _rest(self, call: _Call, backoff: Backoff) -> None:
+    async def _back_off(self, call: _Call, backoff: Backoff) -> None:
         await backoff.wait(min(call.fault.retry_after_s, LONGEST_RETRY_S) if call.fault else 0)
 
     async def _attempt(self, call: _Call) -> None:
@@ -198,7 +201,7 @@ class Calls:
         wanted = context.wanted(self._set_uid)
         if wanted is None or not call.wanted or expected.key not in self._progress.expected_at:
             return
-        before, call.flying = call.fault, True
+        before, call.in_flight = call.fault, True
         try:
             if isinstance(expected, CreateExpected):
                 await self._send_create(call, expected)
@@ -210,9 +213,9 @@ class Calls:
             if isinstance(fault, Unavailable):
                 call.may_land_until_s = now_s() + MAY_LAND_FOR_S
         finally:
-            call.flying = False
+            call.in_flight = False
         if call.fault or before or call.verdict:
-            self._on_news()
+            self._requeue()
 
     async def _send_create(self, call: _Call, expected: CreateExpected) -> None:
         wanted = self._context.feed.wanted[self._set_uid]
@@ -232,7 +235,7 @@ class Calls:
             # An earlier try landed, or a stranger has the name, or a quota's update conflicted.
             if (found := await self._find(call)) is None:
                 raise
-            self._judge(call, found)
+            self._check_owner(call, found)
 
     async def _send_delete(self, call: _Call, expected: DeleteExpected) -> None:
         with contextlib.suppress(NotFound, Conflict):
@@ -248,8 +251,8 @@ class Calls:
         if found is None:
             call.verdict = "it was overdue, and Kubernetes has no such pod"
         else:
-            self._judge(call, found)
-        self._on_news()
+            self._check_owner(call, found)
+        self._requeue()
 
     async def _settle_delete(self, call: _Call) -> None:
         try:
@@ -259,7 +262,7 @@ class Calls:
         # If it has gone, the log is only late. The pod goes on counting as deleted.
         call.accepted = metadata.get("uid") != call.expected.key or "deletionTimestamp" in metadata
 
-    def _judge(self, call: _Call, found: Json) -> None:
+    def _check_owner(self, call: _Call, found: Json) -> None:
         if owning_set(found) == self._set_uid:
             call.accepted, call.fault = True, None
         else:

@@ -16,7 +16,7 @@ from wakeline.services.controller.workers.feed import WorkerSetFeed
 logger = logging.getLogger(__name__)
 
 LONGEST_RETRY_S = 30
-_NOTICE_PATIENCE_S = 5
+_NOTICE_TIMEOUT_S = 5
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,12 @@ class Context:
     def may_act(self) -> bool:
         return self.may_write() and not self.braked()
 
-    async def tell(
+    async def post_event(
         self, fact: WorkerSet, reason: str, message: str, *, warning: bool, occasion: str = ""
     ) -> None:
         """Post a Kubernetes event. Failing to is no reason to stop."""
         try:
-            async with asyncio.timeout(_NOTICE_PATIENCE_S):
+            async with asyncio.timeout(_NOTICE_TIMEOUT_S):
                 await post_notice(
                     self.kube,
                     WORKER_SETS,

@@ -20,14 +20,14 @@ class Failures:
     def __init__(self) -> None:
         self._streaks: dict[tuple[str, int], _Streak] = {}
 
-    def resting(self, survey: Survey, now_s: float) -> dict[tuple[str, int], float]:
+    def backing_off(self, survey: Survey, now_s: float) -> dict[tuple[str, int], float]:
         """When the rest of each (group, replica) ends. It doubles with each failure in a row."""
         self._streaks = {
             key: streak
             for key, streak in self._streaks.items()
             if now_s < streak.until_s + FORGIVEN_AFTER_S
         }
-        resting = {}
+        backing_off = {}
         for group, replicas in survey.groups.items():
             for index, replica in replicas.items():
                 if not (finished := replica.finished()):
@@ -38,5 +38,5 @@ class Failures:
                     uids = {pod.fact.uid for pod in replica.pods}
                     streak = self._streaks[group, index] = _Streak(uids, rest_s, now_s + rest_s)
                 if now_s < streak.until_s:
-                    resting[group, index] = streak.until_s
-        return resting
+                    backing_off[group, index] = streak.until_s
+        return backing_off

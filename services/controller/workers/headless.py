@@ -19,7 +19,7 @@ from wakeline.services.common.kube.interface import (
     Scope,
 )
 from wakeline.services.common.kube.reading.common import read_identity
-from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
 from wakeline.services.controller.workers.context import LONGEST_RETRY_S, Context
 from wakeline.services.controller.workers.pods import (
     SET_UID_LABEL,
@@ -33,21 +33,21 @@ logger = logging.getLogger(__name__)
 
 
 class HeadlessService:
-    def __init__(self, context: Context, set_uid: str, on_news: Callable[[], None]) -> None:
+    def __init__(self, context: Context, set_uid: str, requeue: Callable[[], None]) -> None:
         self.trouble: Trouble | None = None
         # The Service's own UID, once it is known to be in order.
         self.uid = ""
-        self._context, self._set_uid, self._on_news = context, set_uid, on_news
-        self._doubted = asyncio.Event()
+        self._context, self._set_uid, self._requeue = context, set_uid, requeue
+        self._recheck = asyncio.Event()
 
-    def doubt(self) -> None:
-        self._doubted.set()
+    def recheck(self) -> None:
+        self._recheck.set()
 
     async def run(self) -> None:
         context, backoff = self._context, Backoff(0.5, LONGEST_RETRY_S)
         while True:
             await context.writer.until(lambda: context.may_act() and context.wanted(self._set_uid))
-            self._doubted.clear()
+            self._recheck.clear()
             try:
                 found = await _ensure(context.kube, context.feed.wanted[self._set_uid].fact)
             except KubeError as fault:
@@ -57,7 +57,7 @@ class HeadlessService:
             else:
                 self.uid = found["metadata"]["uid"]
                 self._report(None)
-                await self._doubted.wait()
+                await self._recheck.wait()
                 self.uid = ""
             # Also after a loss, in case something keeps deleting it.
             await backoff.wait()
@@ -65,25 +65,25 @@ class HeadlessService:
     def _report(self, trouble: Trouble | None) -> None:
         if trouble != self.trouble:
             self.trouble = trouble
-            self._on_news()
+            self._requeue()
 
 
 async def watch_services(kube: Kube, on_loss: Callable[[Callable[[str], bool]], None]) -> None:
     """`on_loss` gets a test that tells by UID whether a Service may have gone."""
     feed = KubeFeed(kube, SERVICES, read_identity, scope=Scope(labels=WORKER_SET_LABEL))
-    backoff, complaint = Backoff(0.5, LONGEST_RETRY_S), Complaint(logger, "Watching Services")
+    backoff, warning = Backoff(0.5, LONGEST_RETRY_S), ThrottledWarning(logger, "Watching Services")
     while True:
         try:
             listed = await feed.list()
             on_loss(lambda uid, listed=listed: uid not in listed)  # type: ignore[misc]
-            complaint.clear()
+            warning.clear()
             async with aclosing(feed.follow()) as changes:
-                async for sightings in changes:
+                async for observations in changes:
                     backoff.reset()
-                    if gone := {uid for uid, found in sightings if found is None}:
+                    if gone := {uid for uid, found in observations if found is None}:
                         on_loss(gone.__contains__)
         except WakelineError as fault:
-            complaint.report(fault)
+            warning.report(fault)
             await backoff.wait()
 
 

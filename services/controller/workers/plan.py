@@ -20,13 +20,13 @@ Why = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Outlook:
+class PlanInputs:
     """What a plan needs besides the fold."""
 
     # Replicas wanted of each active group. One whose count is not known yet is left as it is.
     desired: Mapping[str, int]
     # The (group, replica) pairs that have failed, and must not be replaced yet.
-    resting: Container[tuple[str, int]] = ()
+    backing_off: Container[tuple[str, int]] = ()
     # The replicas of each group in the last plan, so that a replacement gets the same index.
     indexes: Mapping[str, Collection[int]] = field(default_factory=dict)
     foreign_names: Collection[str] = ()
@@ -41,27 +41,27 @@ class Plan:
         observed_at: Position,
         progress: Progress,
         survey: Survey,
-        outlook: Outlook,
+        inputs: PlanInputs,
     ) -> None:
         self.creates: list[CreateExpected] = []
         self.deletes: list[DeleteExpected] = []
         self.withdrawn: dict[str, str] = {}
         self.indexes: dict[str, Collection[int]] = {}
         self._fact, self._observed_at = fact, observed_at
-        self._progress, self._outlook = progress, outlook
+        self._progress, self._inputs = progress, inputs
         self._named = {name for group in fact.groups for name in group.workers_to_delete}
-        self._taken = {*survey.names, *progress.creates, *self._named, *outlook.foreign_names}
+        self._taken = {*survey.names, *progress.creates, *self._named, *inputs.foreign_names}
         for pod in sorted(survey.strays, key=_name):
             self._delete(WHOLE_SET, pod, ("Stray", "it is no replica of any group"))
-        for name in sorted({*survey.groups, *outlook.desired}):
+        for name in sorted({*survey.groups, *inputs.desired}):
             replicas = dict(sorted(survey.groups.get(name, {}).items()))
             group = fact.group(name)
             if group is None:
                 self._remove(name, replicas.values(), ("GroupRemoved", "its group was removed"))
             elif progress.phase(name) != "Active":
                 self._remove(name, replicas.values(), ("Suspension", "its group is suspending"))
-            elif name in outlook.desired:
-                self._size(group, replicas, outlook.desired[name])
+            elif name in inputs.desired:
+                self._size(group, replicas, inputs.desired[name])
 
     def _size(self, group: WorkerGroup, replicas: dict[int, Replica], desired: int) -> None:
         kept = [index for index, each in replicas.items() if self._keeps(group, index, each)]
@@ -72,7 +72,7 @@ class Plan:
             del kept[:surplus]
         for index in kept:
             self._tidy(group, index, replicas[index])
-        earlier = sorted(self._outlook.indexes.get(group.name, ()))
+        earlier = sorted(self._inputs.indexes.get(group.name, ()))
         chosen = dict.fromkeys(kept)
         room = MOST_CREATES_EXPECTED - sum(len(each.creates) for each in replicas.values())
         for index in itertools.chain(earlier, itertools.count()):
@@ -90,7 +90,7 @@ class Plan:
         finished = replica.finished()
         if any(pod.fact.name in self._named for pod in replica.pods):
             why = ("WorkersToDelete", "workersToDelete names it or another host of its replica")
-        elif finished and (group.name, index) in self._outlook.resting:
+        elif finished and (group.name, index) in self._inputs.backing_off:
             return True
         elif finished:
             why = _because_of(finished)
@@ -107,7 +107,7 @@ class Plan:
             return False
         # A new term may find a replica half made. If none of it has started, it is completed.
         unstarted = all(pod.fact.phase == "Pending" for pod in replica.pods)
-        inherited = group.name not in self._outlook.indexes and not replica.draining
+        inherited = group.name not in self._inputs.indexes and not replica.draining
         return len(hosts) == group.hosts or (inherited and unstarted)
 
     def _tidy(self, group: WorkerGroup, index: int, replica: Replica) -> None:

@@ -24,7 +24,7 @@ _STARTS_AGO_MS = 120_000
 
 
 @dataclass
-class Performance:
+class DemoRun:
     """`digests` has each way of reaching the final state, with what it came to."""
 
     lines: list[Line]
@@ -42,30 +42,30 @@ def scenarios() -> dict[str, tuple[str, Scenario]]:
     }
 
 
-async def perform(scenario: Scenario, log: Log, snapshot_file: Path) -> Performance:
+async def perform(scenario: Scenario, log: Log, snapshot_file: Path) -> DemoRun:
     """An earlier demo in the log is replaced. Any other content is left alone, with an error."""
     last = await _last_of_earlier_demo(log)
-    performance = await asyncio.to_thread(lambda: run_virtual(_play(scenario, last)))
-    for entry in performance.entries:
+    demo_run = await asyncio.to_thread(lambda: run_virtual(_play(scenario, last)))
+    for entry in demo_run.entries:
         await log.append(entry.writer, entry.data)
     if last:
         await log.trim(last.sequence + 1)
     stored = [entry async for entry in _entries(log)]
-    if stored != performance.entries:
+    if stored != demo_run.entries:
         raise WakelineError("Something else wrote to the demo's log meanwhile. Run the demo again.")
     snapshots = SqliteSnapshots(snapshot_file)
-    await snapshots.write(performance.snapshot)
+    await snapshots.write(demo_run.snapshot)
     restored, replayed = open_snapshot(await snapshots.read()), Fold("")
     for entry in stored:
         replayed.apply(entry)
-    performance.digests["a snapshot, read back from SQLite"] = (
+    demo_run.digests["a snapshot, read back from SQLite"] = (
         restored.state.digest() if restored else "unreadable"
     )
-    performance.digests[f"a replay of the log's {len(stored)} records"] = replayed.state.digest()
-    return performance
+    demo_run.digests[f"a replay of the log's {len(stored)} records"] = replayed.state.digest()
+    return demo_run
 
 
-async def _play(scenario: Scenario, last: Entry | None) -> Performance:
+async def _play(scenario: Scenario, last: Entry | None) -> DemoRun:
     skew_ms = time.time_ns() // 1_000_000 - _STARTS_AGO_MS - EPOCH_MS
     world = World(last.sequence if last else 0, skew_ms=skew_ms)
     stage = Stage(world)
@@ -80,7 +80,7 @@ async def _play(scenario: Scenario, last: Entry | None) -> Performance:
         for name, instance in world.instances.items()
         if instance.host and instance.running and instance.host.follower.state.scope is Scope.WHOLE
     }
-    return Performance(
+    return DemoRun(
         stage.lines,
         stage.suggestions,
         world.log.entries[1 if last else 0 :],

@@ -5,7 +5,7 @@ import pytest
 from wakeline.services.common.kube.interface import EVENTS, NODES, PODS
 from wakeline.services.simulation.fuzz.checker import Checker
 from wakeline.services.simulation.loop import run_virtual
-from wakeline.services.simulation.network import Weather
+from wakeline.services.simulation.network import FaultRates
 from wakeline.services.simulation.objects import node, pod
 from wakeline.services.simulation.world import World
 
@@ -82,7 +82,7 @@ async def test_a_call_lands_after_its_sender_has_died(world, checker):
 async def test_a_lost_reply_hides_a_write_that_happened(world, checker):
     world.start_all()
     await world.settle()
-    world.network.kube = Weather(lost_reply=1)
+    world.network.kube = FaultRates(lost_reply=1)
     world.api.add(PODS, pod("web"))
     await world.until(lambda: node_of(world, "web"))
     await world.run_for(3)

@@ -146,8 +146,8 @@ async def test_beside_roles_a_taken_port_means_a_free_one(tmp_path, monkeypatch,
         port = taken.getsockname()[1]
         monkeypatch.setattr(paging, "DEFAULT_ADDRESS", f"127.0.0.1:{port}")
         where = LogOptions(data_dir=tmp_path)
-        _, [companion] = paging.page_beside_roles(where, paging.PageOptions(), None)
-        serving, said = asyncio.create_task(companion(None)), ""
+        _, [runnable] = paging.page_beside_roles(where, paging.PageOptions(), None)
+        serving, said = asyncio.create_task(runnable(None)), ""
         async with asyncio.timeout(60):
             while not (url := re.search(r"http://\S+", said)):
                 await asyncio.sleep(0.01)

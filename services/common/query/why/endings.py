@@ -13,8 +13,8 @@ from wakeline.events.words import duration
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
 from wakeline.services.common.query.history import same_name
-from wakeline.services.common.query.lanes import lifecycle_steps
 from wakeline.services.common.query.steps import void_reason
+from wakeline.services.common.query.timeline import lifecycle_steps
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.notices import told_ending
 

@@ -7,7 +7,7 @@ from wakeline.events.words import amount, counted, listed
 from wakeline.projections.models import Models
 from wakeline.projections.readiness import readiness
 from wakeline.projections.state import State
-from wakeline.services.common.query.lanes import lifecycle_steps
+from wakeline.services.common.query.timeline import lifecycle_steps
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.endings import explain_absence
 from wakeline.services.common.query.why.holds import explain_hold

@@ -48,14 +48,14 @@ class Autoscaler:
         shared: Autoscaling,
         set_uid: str,
         starting_count: Callable[[WorkerGroup], int],
-        on_news: Callable[[], None],
+        requeue: Callable[[], None],
     ) -> None:
         self.counts: dict[str, int] = {}
         self.holds: dict[str, Trouble] = {}
         self._context, self._shared, self._uid = context, shared, set_uid
         self._state = context.writer.state
         self._progress = self._state.workers.progress[set_uid]
-        self._starting_count, self._on_news = starting_count, on_news
+        self._starting_count, self._requeue = starting_count, requeue
         self._store: StateStore | None = None
         self._due_s: dict[str, float] = {}
         self._noticed: object = None
@@ -74,7 +74,7 @@ class Autoscaler:
         while True:
             await wait_for(self._changed, min(self._due_s.values(), default=None))
             await context.writer.until(lambda: context.may_write() and context.wanted(self._uid))
-            # The keeper may be held up, and the due time of a group that has gone never moves.
+            # The reconciler may be held up, and the due time of a group that has gone never moves.
             self.notice()
             if self._changed.is_set():
                 self._changed.clear()
@@ -84,7 +84,7 @@ class Autoscaler:
                 before = (self.counts, self.holds)
                 await self._cycle(wanted)
                 if (self.counts, self.holds) != before:
-                    self._on_news()
+                    self._requeue()
 
     async def _cycle(self, wanted: Wanted) -> None:
         fact, began_s = wanted.fact, now_s()
@@ -128,7 +128,7 @@ class Autoscaler:
                     f"The key {group.name} of the ConfigMap {store.name} is corrupt ({fault}). "
                     f"The autoscaler starts again from {count} replicas."
                 )
-                await self._context.tell(fact, "StateCorrupt", message, warning=True)
+                await self._context.post_event(fact, "StateCorrupt", message, warning=True)
         return memories
 
     async def _decide(
@@ -191,7 +191,7 @@ class Autoscaler:
             if change and change != self._progress.scalings.get(name):
                 message = f"Autoscaled the group {name} {change.describe()}."
                 occasion = str(change.time_ms)
-                await self._context.tell(
+                await self._context.post_event(
                     fact, "Autoscaled", message, warning=False, occasion=occasion
                 )
                 subject = (fact.uid, fact.namespace, fact.name, name)

@@ -24,7 +24,7 @@ from wakeline.projections.fold import Fold
 from wakeline.projections.history import Indexer, things_of
 from wakeline.services.common.query import indexing
 from wakeline.services.common.query.indexed import open_indexed
-from wakeline.services.common.query.lanes import marks, series
+from wakeline.services.common.query.timeline import marks, series
 from wakeline.services.common.runtime.moments import Moment
 from wakeline.services.common.runtime.replay import replay
 

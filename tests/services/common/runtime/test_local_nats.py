@@ -116,9 +116,9 @@ async def test_it_is_private_and_keeps_its_log_when_its_port_is_taken(directory)
             assert len(await read_all(log)) == 2
 
 
-@pytest.mark.parametrize("victim", ["server", "keeper"])
+@pytest.mark.parametrize("victim", ["server", "supervisor"])
 async def test_it_comes_back_at_the_same_address(directory, victim):
-    if victim == "keeper" and sys.platform != "linux":
+    if victim == "supervisor" and sys.platform != "linux":
         pytest.skip("Only Linux ends a process with its parent.")
     async with private_nats(directory) as server, connect(server) as log:
         await fill(log, 2)

@@ -13,8 +13,8 @@ from wakeline.events.types.lifecycle import SyncCompleted, TermClaimed
 from wakeline.services.common.kube.interface import NODES, PODS, Unavailable
 from wakeline.services.common.kube.mirrors import NodeMirror
 from wakeline.services.common.runtime.eras import set_brake
+from wakeline.services.common.runtime.heartbeats import BEAT_EVERY_S, Heartbeats
 from wakeline.services.common.runtime.host import Host
-from wakeline.services.common.runtime.pulse import BEAT_EVERY_S, Pulse
 from wakeline.services.common.runtime.sync import Feed, Kind, synchronize
 from wakeline.services.simulation.world import World
 
@@ -211,11 +211,11 @@ async def test_silence_is_heard_over_a_link_slower_than_a_beat():
         async def beat(self, writer, token):
             asyncio.get_running_loop().call_later(0.7, self.listener, writer, token)
 
-    pulse = Pulse(SlowLink(), "shim", "standby", wake=lambda: None)
+    heartbeats = Heartbeats(SlowLink(), "shim", "standby", wake=lambda: None)
     verdicts = []
     for _ in range(12):
-        verdicts.append(pulse.silent("shim", "leader"))
-        await pulse.beat("-")
+        verdicts.append(heartbeats.silent("shim", "leader"))
+        await heartbeats.beat("-")
         await asyncio.sleep(BEAT_EVERY_S)
     assert verdicts == [False] * 10 + [True] * 2
 

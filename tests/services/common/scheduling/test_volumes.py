@@ -19,7 +19,7 @@ from wakeline.services.common.kube.reading.storage import (
     VOLUMES,
 )
 from wakeline.services.common.scheduling.fit.fitter import Fitter
-from wakeline.services.shim.volumes import PATIENCE_S
+from wakeline.services.shim.volumes import BIND_TIMEOUT_S as PATIENCE_S
 from wakeline.services.simulation.cluster.volume_controller import VolumeController
 from wakeline.services.simulation.loop import run_virtual
 from wakeline.services.simulation.world import World

@@ -60,8 +60,8 @@ async def exposition_after(entries, *, as_history=False):
         await log.append("shim", b"garbage")
 
     endpoints = Endpoints(log)
-    companions = [endpoints.accompany]
-    host = Host(endpoints.log, [], clock=Clock(), instance="t", homes={}, companions=companions)
+    runnables = [endpoints.run]
+    host = Host(endpoints.log, [], clock=Clock(), instance="t", homes={}, runnables=runnables)
     endpoints.application(host)
     if as_history:
         await append_all()

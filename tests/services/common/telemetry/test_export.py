@@ -49,7 +49,7 @@ async def append(log, entries):
 async def exporting(log, **settings):
     settings = ExportSettings(**{"delay_ms": 1, **settings})
     live = LiveTraces(lambda _: Sender(settings, Origin("prod")), settings)
-    host = Host(log, [], clock=Clock(), instance="test", homes={}, companions=[live])
+    host = Host(log, [], clock=Clock(), instance="test", homes={}, runnables=[live])
     running = asyncio.create_task(host.run())
     try:
         await until_async("the export to begin", lambda: host.follower.observers)

@@ -18,7 +18,7 @@ from wakeline.events.position import parse_position, sequence_of
 from wakeline.events.types.cluster import PodObserved
 from wakeline.projections.fold import Fold
 from wakeline.projections.state import State
-from wakeline.projections.traces import book
+from wakeline.projections.traces import span_store
 from wakeline.projections.traces.spans import trace_for
 from wakeline.projections.traces.tracer import Tracer
 from wakeline.projections.traces.views import Link, view_span
@@ -309,7 +309,7 @@ def test_memory_stays_level_under_churn(monkeypatch):
         for name in ("web", "huge"):
             world.api.delete(PODS, "default", name)
 
-    monkeypatch.setattr(book, "LINKABLE_EVENTS", 50)
+    monkeypatch.setattr(span_store, "LINKABLE_EVENTS", 50)
     entries, tracer = entries_of(story), Tracer()
     uids = {thing.uid for s in traced.steps_of(entries) for thing in s.event.about() if thing.uid}
 

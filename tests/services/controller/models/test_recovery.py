@@ -8,7 +8,7 @@ from support.serving import Site
 from support.stories import story
 from wakeline.services.common.kube.interface import Refused
 from wakeline.services.common.kube.serving_kinds import MODELS
-from wakeline.services.controller.models.keeper import FINALIZER
+from wakeline.services.controller.models.reconciler import FINALIZER
 from wakeline.services.simulation.fuzz.checker import Violation
 from wakeline.services.simulation.serving import experiment, model, pipeline
 

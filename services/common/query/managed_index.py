@@ -30,7 +30,7 @@ from wakeline.services.common.runtime.replay import Progress
 logger = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
-Kept = TypeVar("Kept", bound="KeptIndex")
+Kept = TypeVar("Kept", bound="ManagedIndex")
 
 
 def healing(
@@ -53,7 +53,7 @@ def healing(
     return asked
 
 
-class KeptIndex:
+class ManagedIndex:
     store: HistoryStore
     bounds: Bounds
     _indexing: Indexing

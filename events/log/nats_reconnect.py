@@ -10,8 +10,8 @@ import random
 from functools import partial
 
 from wakeline.events.log.interface import LogUnavailable
+from wakeline.events.log.nats_auth import Server, file_options, parse_servers
 from wakeline.events.log.nats_connection import Connection, Handler
-from wakeline.events.log.nats_sign_in import Server, file_options, parse_servers
 from wakeline.events.log.settings import LogSettings
 
 _FIRST_RETRY_SECONDS = 0.05
@@ -41,7 +41,7 @@ class _Pair:
         await asyncio.gather(*(connection.close(reason) for connection in self.both))
 
 
-class Link:
+class Reconnector:
     """Connects to whichever server answers, again and again until it is closed.
 
     `probe_subject` takes a harmless request, whose answer shows that a connection lives.
@@ -55,7 +55,7 @@ class Link:
         self._problem = "Not yet connected to NATS."
         self._tried = asyncio.Event()
         self._standing: dict[str, Handler] = {}
-        self._keeper = asyncio.create_task(self._keep_connected(), name="nats-link")
+        self._task = asyncio.create_task(self._keep_connected(), name="nats-link")
 
     @property
     def connected(self) -> bool:
@@ -74,8 +74,8 @@ class Link:
         self._standing[subject] = handler
 
     async def close(self) -> None:
-        self._keeper.cancel()
-        await asyncio.wait([self._keeper])
+        self._task.cancel()
+        await asyncio.wait([self._task])
         self._problem = "The log is closed."
         self._tried.set()
 

@@ -1,4 +1,4 @@
-"""The log from afar: what happened to the writers, and a coarse series of the state."""
+"""The data for a timeline: the writers' starts, takeovers and syncs, and samples of the state."""
 
 from msgspec import Struct
 
@@ -18,7 +18,7 @@ from wakeline.projections.fold import Step
 from wakeline.projections.history_samples import Sample
 from wakeline.projections.history_store import unpack
 from wakeline.services.common.query.indexed import IndexedLog
-from wakeline.services.common.query.upkeep import healing
+from wakeline.services.common.query.managed_index import healing
 from wakeline.services.common.runtime.moments import format_time
 
 

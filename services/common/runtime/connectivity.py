@@ -21,23 +21,23 @@ logger = logging.getLogger(__name__)
 Ping = Callable[[], Awaitable[None]]
 _PING_EVERY_S = 4
 _PING_AGAIN_S = 1
-_PATIENCE_S = 4
+_TIMEOUT_S = 4
 _FAILURES_IN_A_ROW = 2
 _ANSWERS_IN_A_ROW = 9
 
 
-class Reach:
+class Connectivity:
     def __init__(self, follower: Follower, role: str, ping: Ping) -> None:
         self._follower = follower
         self._role = role
         self._ping = ping
-        self._outdone: Term | None = None
+        self._replaceable: Term | None = None
         # Why no ping has been answered yet. It stays empty after the first answer, or an outage
         # would make every standby unready at once.
         self.unproven = "it has had no answer yet"
 
-    def is_better_than(self, term: Term) -> bool:
-        return term is self._outdone and bool(term.cut_off)
+    def should_replace(self, term: Term) -> bool:
+        return term is self._replaceable and bool(term.cut_off)
 
     async def report(self, writer: Writer) -> None:
         """The leader's part, for one term."""
@@ -53,7 +53,7 @@ class Reach:
                 logger.info("%s reaches Kubernetes again.", self._role)
                 await writer.append([SourceReached()])
 
-    async def prove(self, is_standing_by: Callable[[], object]) -> None:
+    async def await_first_answer(self, is_standing_by: Callable[[], object]) -> None:
         """Ask until the first answer, so that a rollout stops at a standby that could not lead."""
         await self._follower.until(is_standing_by)
         backoff = Backoff(_PING_AGAIN_S, _PING_EVERY_S)
@@ -63,14 +63,14 @@ class Reach:
                 self.unproven = cause
             await backoff.wait()
 
-    async def compare(self, is_standing_by: Callable[[], bool]) -> None:
+    async def watch_leader(self, is_standing_by: Callable[[], bool]) -> None:
         """The standby's part. It makes no call while the leader is well."""
         answers, watched = 0, None
         while True:
             term = self._cut_off_term() if is_standing_by() else None
             if term is not watched:
                 answers, watched = 0, term
-            self._outdone = term if answers >= _ANSWERS_IN_A_ROW else None
+            self._replaceable = term if answers >= _ANSWERS_IN_A_ROW else None
             if term is None:
                 await self._follower.until(lambda: is_standing_by() and self._cut_off_term())
                 continue
@@ -84,10 +84,10 @@ class Reach:
 
     async def _why_no_answer(self) -> str:
         try:
-            async with asyncio.timeout(_PATIENCE_S):
+            async with asyncio.timeout(_TIMEOUT_S):
                 await self._ping()
         except TimeoutError:
-            return f"no answer within {_PATIENCE_S} s"
+            return f"no answer within {_TIMEOUT_S} s"
         except WakelineError as fault:
             return fault.for_log()[:500]
         self.unproven = ""

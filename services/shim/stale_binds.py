@@ -13,7 +13,7 @@ from wakeline.events.position import causes
 from wakeline.events.types.placements import BindInDoubt, BindSettled
 from wakeline.services.common.kube.fair_slots import FairSlots
 from wakeline.services.common.kube.interface import KubeError
-from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.shim.unbound import UnboundPods
 
@@ -22,10 +22,10 @@ logger = logging.getLogger(__name__)
 # The pods for which a bind may be under way, by UID, each with its node.
 Unsettled = dict[str, tuple[Thing, str]]
 _CONCURRENT_CALLS = 64
-_PATIENCE_S = 1
+_TIMEOUT_S = 1
 
 
-class Settler:
+class StaleBindRevoker:
     """Make it as the term begins. `last_term` is this process's previous one, if it had any."""
 
     def __init__(
@@ -35,7 +35,7 @@ class Settler:
         self._unbound = unbound
         self._unsettled = unsettled
         self._slots = FairSlots(_CONCURRENT_CALLS)
-        self._complaint = Complaint(logger, "Revoking binds from before this term")
+        self._warning = ThrottledWarning(logger, "Revoking binds from before this term")
         binds = list(unsettled.values())
         if previous := writer.previous:
             term = previous.shim_term
@@ -56,7 +56,7 @@ class Settler:
         if not self._forgotten:
             return
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_S), asyncio.TaskGroup() as tasks:
+            async with asyncio.timeout(_TIMEOUT_S), asyncio.TaskGroup() as tasks:
                 for pod in list(self._forgotten):
                     tasks.create_task(self._try_once(pod))
         await self._writer.append(
@@ -98,6 +98,6 @@ class Settler:
                 # The bind may have landed, so its room stays held until the log shows that.
                 await writer.until(is_bound_or_leaving)
             except KubeError as fault:
-                self._complaint.report(f"{pod}: {fault}")
+                self._warning.report(f"{pod}: {fault}")
                 await backoff.wait(fault.retry_after_s)
         await writer.append([BindSettled(pod.uid, pod.namespace, pod.name, causes=because)])

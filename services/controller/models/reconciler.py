@@ -13,7 +13,7 @@ from wakeline.projections.readiness import readiness
 from wakeline.services.common.kube.fair_slots import FairSlots
 from wakeline.services.common.kube.interface import Conflict, Json, Kube, KubeError, NotFound
 from wakeline.services.common.kube.serving_kinds import MODELS, ServingFeed, Stored
-from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.controller.models.status import condition_in, status_in_doubt, status_of
 
@@ -21,9 +21,9 @@ logger = logging.getLogger(__name__)
 
 FINALIZER = "wakeline.dev/serving"
 # How long a server that is down may keep a deleted model's finalizer on.
-DEAD_SERVER_PATIENCE_S = 15
+DEAD_SERVER_TIMEOUT_S = 15
 # How long a True stands while the log cannot be read.
-_BLIND_PATIENCE_S = 5
+_BLIND_TIMEOUT_S = 5
 # One namespace gets half of them.
 _CALLS_AT_ONCE = 32
 _LOOK_EVERY_S = 0.5
@@ -48,18 +48,18 @@ class _Flow(NamedTuple):
 
 @dataclass
 class _Retry:
-    complaint: Complaint
+    warning: ThrottledWarning
     backoff: Backoff = field(default_factory=partial(Backoff, 0.2, 10))
     at_s: float = 0
 
 
-class Keeper:
+class StatusReconciler:
     def __init__(self, kube: Kube, writer: Writer, feeds: Sequence[ServingFeed]) -> None:
         self._kube, self._writer, self._feeds = kube, writer, feeds
         self._models = writer.state.models
         self._now_s = asyncio.get_running_loop().time
         self._grace_ends_s = self._now_s() + GRACE_S
-        self._heard: frozenset[str] = frozenset()
+        self._alive: frozenset[str] = frozenset()
         self._down_since_s: dict[str, float] = {}
         self._slots = FairSlots(_CALLS_AT_ONCE)
         # The objects that wait for a slot, each with its flow, and those that have one.
@@ -79,7 +79,7 @@ class Keeper:
             while True:
                 await self._writer.until(lambda: any(feed.stored for feed in self._feeds))
                 revision = self._models.revision
-                if (inputs := self._look()) != looked_at:
+                if (inputs := self._inputs()) != looked_at:
                     looked_at = inputs
                     for feed, uid, flow in self._find_due():
                         self._queued.add((uid, flow))
@@ -88,10 +88,10 @@ class Keeper:
                 changed = partial(self._models.changed_since, revision)
                 await self._writer.until(changed, _LOOK_EVERY_S)
 
-    def _look(self) -> object:
+    def _inputs(self) -> object:
         """Everything that the patches depend on, cheap enough to compare twice a second."""
         now_s = self._now_s()
-        self._heard = frozenset(filter(self._is_heard, self._models.servers))
+        self._alive = frozenset(filter(self._is_alive, self._models.servers))
         down = (name for name in self._models.on_server if not self._is_up(name))
         self._down_since_s = {name: self._down_since_s.get(name, now_s) for name in down}
         self._note_blindness()
@@ -99,7 +99,7 @@ class Keeper:
             self._doubtable is None,
             self._models.revision,
             self._calls_ended,
-            self._heard,
+            self._alive,
             now_s < self._grace_ends_s,
             [(feed.revision, self._can_see(feed)) for feed in self._feeds],
             [name for name in self._down_since_s if self._is_dead(name)],
@@ -107,7 +107,7 @@ class Keeper:
         )
 
     def _note_blindness(self) -> None:
-        if self._writer.follower.blind_for_s() < _BLIND_PATIENCE_S:
+        if self._writer.follower.blind_for_s() < _BLIND_TIMEOUT_S:
             self._doubtable = None
             return
         # Once the log is back, agents need as long to report, or to be missed, as at a start.
@@ -116,21 +116,21 @@ class Keeper:
             stored = (each.metadata for feed in self._feeds for each in feed.stored.values())
             self._doubtable = {each.uid: each.resource_version for each in stored}
 
-    def _is_heard(self, server: str) -> bool:
+    def _is_alive(self, server: str) -> bool:
         """The controller listens for itself, since the scheduler may be down as well."""
         agent = agent_of(server)
         if self._writer.is_silent(agent):
             return False
         # While a restarted agent syncs, nothing new is known.
-        return server in self._heard or self._writer.can_trust(agent)
+        return server in self._alive or self._writer.can_trust(agent)
 
     def _is_up(self, server: str) -> bool:
         known = self._models.servers.get(server)
-        return known is not None and not known.fault and server in self._heard
+        return known is not None and not known.fault and server in self._alive
 
     def _is_dead(self, server: str) -> bool:
         now_s = self._now_s()
-        return now_s - self._down_since_s.get(server, now_s) >= DEAD_SERVER_PATIENCE_S
+        return now_s - self._down_since_s.get(server, now_s) >= DEAD_SERVER_TIMEOUT_S
 
     def _can_see(self, feed: ServingFeed) -> bool:
         syncs = self._writer.state.writers.syncs.get(self._writer.name, {})
@@ -229,7 +229,7 @@ class Keeper:
                 self._doubtable.pop(uid, None)
             self._retry_later(feed, stored)
         except KubeError as fault:
-            self._retry_later(feed, stored, fault.retry_after_s).complaint.report(fault)
+            self._retry_later(feed, stored, fault.retry_after_s).warning.report(fault)
         else:
             gone = metadata.deletion_timestamp and not patch.subresource
             if gone or after["metadata"].get("resourceVersion") != version:
@@ -237,11 +237,11 @@ class Keeper:
                 self._retries.pop(uid, None)
             else:
                 dropped = "Kubernetes dropped the change. Apply the output of `wakeline crds`."
-                self._retry_later(feed, stored).complaint.report(dropped)
+                self._retry_later(feed, stored).warning.report(dropped)
 
     def _retry_later(self, feed: ServingFeed, stored: Stored, at_least_s: float = 0) -> _Retry:
         metadata = stored.metadata
         activity = f"Writing the {feed.resource.kind} {metadata.namespace}/{metadata.name}"
-        retry = self._retries.setdefault(metadata.uid, _Retry(Complaint(logger, activity)))
+        retry = self._retries.setdefault(metadata.uid, _Retry(ThrottledWarning(logger, activity)))
         retry.at_s = self._now_s() + max(retry.backoff.next_delay_s(), at_least_s)
         return retry

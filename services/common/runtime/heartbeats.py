@@ -1,4 +1,4 @@
-"""Heartbeats, and telling a silent writer from one's own deafness.
+"""Sends heartbeats, and detects that another writer's have stopped.
 
 Silence is counted in echoes of our own beats, not in seconds. A process that was itself paused,
 busy or cut off hears no echoes, so it never concludes that someone else has died.
@@ -18,7 +18,7 @@ STANDING_BY = "-"
 LOG_FULL = " full"
 
 
-class Pulse:
+class Heartbeats:
     """A beat is `TERM NONCE`. One who holds no term beats too, for the sake of the echo."""
 
     def __init__(self, log: Log, writer: str, process_id: str, wake: Callable[[], None]) -> None:

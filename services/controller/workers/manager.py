@@ -1,4 +1,4 @@
-"""Runs a keeper for each WorkerSet in the log, and wakes it when something of its own changes."""
+"""Runs a reconciler for each WorkerSet in the log, and requeues it when its set or pods change."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,16 +11,16 @@ from wakeline.projections.pods import PodState
 from wakeline.services.controller.workers.autoscaling.autoscaler import Autoscaling
 from wakeline.services.controller.workers.context import Context
 from wakeline.services.controller.workers.headless import watch_services
-from wakeline.services.controller.workers.keeper import Keeper
+from wakeline.services.controller.workers.reconciler import WorkerSetReconciler
 
 
-class Fleet:
+class Manager:
     """Make it before the term's sync starts, while what was known before is still at hand."""
 
     def __init__(self, context: Context, autoscaling: Autoscaling) -> None:
         self._context, self._autoscaling = context, autoscaling
         self._state = context.writer.state
-        self._keepers: dict[str, Keeper] = {}
+        self._reconcilers: dict[str, WorkerSetReconciler] = {}
         self._running: dict[str, tuple[WorkerSet, asyncio.Task[None]]] = {}
         previous = context.writer.previous
         # If the sets are there, an earlier term has already said all this again.
@@ -35,7 +35,7 @@ class Fleet:
         context, cluster, sets = self._context, self._state.cluster, self._state.workers.sets
         await context.writer.until(lambda: sets and context.may_write())
         await context.writer.append(self._carried)
-        context.feed.on_change = self._poke
+        context.feed.on_change = self._requeue
         cluster.on_change.append(self._pod_changed)
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -50,29 +50,31 @@ class Fleet:
         revision, braked = sets.revision, context.braked()
         for uid in [uid for uid in self._running if uid not in sets.by_uid]:
             self._running.pop(uid)[1].cancel()
-            del self._keepers[uid]
+            del self._reconcilers[uid]
         for uid, fact in sets.by_uid.items():
             if uid in self._running:
                 if self._running[uid][0] is not fact:
                     self._running[uid] = fact, self._running[uid][1]
-                    self._poke(uid)
+                    self._requeue(uid)
             elif wanted := context.feed.wanted.get(uid):
-                keeper = self._keepers[uid] = Keeper(context, wanted, self._autoscaling)
-                self._running[uid] = fact, tasks.create_task(keeper.run())
+                reconciler = self._reconcilers[uid] = WorkerSetReconciler(
+                    context, wanted, self._autoscaling
+                )
+                self._running[uid] = fact, tasks.create_task(reconciler.run())
         await context.writer.until(lambda: sets.revision != revision or context.braked() != braked)
         if context.braked() != braked:
-            for keeper in self._keepers.values():
-                keeper.poke()
+            for reconciler in self._reconcilers.values():
+                reconciler.requeue()
 
-    def _poke(self, uid: str) -> None:
-        if keeper := self._keepers.get(uid):
-            keeper.poke()
+    def _requeue(self, uid: str) -> None:
+        if reconciler := self._reconcilers.get(uid):
+            reconciler.requeue()
 
     def _pod_changed(self, pod: PodState) -> None:
-        self._poke(pod.fact.application)
+        self._requeue(pod.fact.application)
 
     def _services_lost(self, may_have_gone: Callable[[str], bool]) -> None:
-        for keeper in self._keepers.values():
-            # A keeper in the middle of a call cannot tell yet whether the loss is its own.
-            if not keeper.service.uid or may_have_gone(keeper.service.uid):
-                keeper.service.doubt()
+        for reconciler in self._reconcilers.values():
+            # In the middle of a call, a reconciler does not know its Service's UID yet.
+            if not reconciler.service.uid or may_have_gone(reconciler.service.uid):
+                reconciler.service.recheck()

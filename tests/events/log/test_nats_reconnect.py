@@ -6,7 +6,7 @@ import pytest
 
 from wakeline.events.log.interface import LogUnavailable
 from wakeline.events.log.nats_connection import Connection
-from wakeline.events.log.nats_link import Link
+from wakeline.events.log.nats_reconnect import Reconnector
 from wakeline.events.log.settings import LogSettings
 
 
@@ -19,7 +19,7 @@ async def test_a_failed_connection_gives_its_cause_and_abandons_no_look_up(monke
         raise LogUnavailable("no such host")
 
     monkeypatch.setattr(Connection, "open", fail)
-    link = Link(LogSettings("nats://127.0.0.1:1"), "probe")
+    link = Reconnector(LogSettings("nats://127.0.0.1:1"), "probe")
     with pytest.raises(LogUnavailable, match=r"^no such host$"):
         await link.connection()
     await link.close()

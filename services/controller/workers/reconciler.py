@@ -1,4 +1,4 @@
-"""Keeps one WorkerSet: latch its phases in Kubernetes, log the calls, make them, write status."""
+"""Reconciles one WorkerSet: stores its phases, logs and makes the pod calls, writes status."""
 
 import asyncio
 import logging
@@ -12,14 +12,14 @@ from wakeline.projections.worker_survey import Survey
 from wakeline.services.common.kube.interface import Conflict, Json, KubeError
 from wakeline.services.common.kube.notices import timestamp
 from wakeline.services.common.kube.reading.worker_sets import Wanted
-from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
 from wakeline.services.controller.workers.autoscaling.autoscaler import Autoscaler, Autoscaling
 from wakeline.services.controller.workers.calls import Calls
 from wakeline.services.controller.workers.context import LONGEST_RETRY_S, Context, now_s, wait_for
 from wakeline.services.controller.workers.failures import Failures
 from wakeline.services.controller.workers.headless import HeadlessService
 from wakeline.services.controller.workers.lifecycle import next_phases
-from wakeline.services.controller.workers.plan import Outlook, Plan
+from wakeline.services.controller.workers.plan import Plan, PlanInputs
 from wakeline.services.controller.workers.status import (
     AUTOSCALING,
     PODS,
@@ -36,30 +36,32 @@ from wakeline.services.controller.workers.stored_status import StoredStatus
 logger = logging.getLogger(__name__)
 
 _COUNTS_EVERY_S = 1
-# A look takes time in proportion to the pods, so a large set is looked at less often.
+# Reconciling takes time in proportion to the pods, so a large set is reconciled less often.
 _SHORTEST_PAUSE_S = 0.01
 _PAUSE_PER_POD_S = 0.000_1
 _EXPECTED_HOLDS = ("Suspended", "Brake")
 
 
-class Keeper:
+class WorkerSetReconciler:
     def __init__(self, context: Context, wanted: Wanted, autoscaling: Autoscaling) -> None:
         self._context, self._state = context, context.writer.state
         self._uid = wanted.fact.uid
         self._progress = self._state.workers.progress[self._uid]
-        self._poked = asyncio.Event()
+        self._requeued = asyncio.Event()
         self._stored = StoredStatus(context.kube, wanted)
-        self._calls = Calls(context, self._uid, self._progress, self.poke)
-        self._autoscaler = Autoscaler(context, autoscaling, self._uid, self._last_count, self.poke)
-        self.service = HeadlessService(context, self._uid, self.poke)
-        self._complaint = Complaint(logger, f"Keeping {wanted.fact.thing()}")
+        self._calls = Calls(context, self._uid, self._progress, self.requeue)
+        self._autoscaler = Autoscaler(
+            context, autoscaling, self._uid, self._last_count, self.requeue
+        )
+        self.service = HeadlessService(context, self._uid, self.requeue)
+        self._warning = ThrottledWarning(logger, f"Reconciling {wanted.fact.thing()}")
         self._failures = Failures()
         self._indexes: dict[str, Collection[int]] = {}
         self._counts_due_s = 0.0
-        self._alarms_s: list[float] = []
+        self._requeue_at_s: list[float] = []
 
-    def poke(self) -> None:
-        self._poked.set()
+    def requeue(self) -> None:
+        self._requeued.set()
 
     async def run(self) -> None:
         context, backoff = self._context, Backoff(0.1, LONGEST_RETRY_S)
@@ -70,24 +72,24 @@ class Keeper:
                 async with context.turn:
                     await asyncio.sleep(0)
                 await context.writer.until(context.may_write)
-                self._poked.clear()
-                self._alarms_s.clear()
+                self._requeued.clear()
+                self._requeue_at_s.clear()
                 try:
                     if wanted := context.wanted(self._uid):
-                        await self._look(wanted, tasks)
+                        await self._reconcile(wanted, tasks)
                 except KubeError as fault:
                     if not isinstance(fault, Conflict):
-                        self._complaint.report(fault)
+                        self._warning.report(fault)
                     await backoff.wait(min(fault.retry_after_s, LONGEST_RETRY_S))
                     continue
                 backoff.reset()
-                self._complaint.clear()
+                self._warning.clear()
                 if wanted:
                     pods = len(self._state.cluster.members.get(self._uid, ()))
                     await asyncio.sleep(_SHORTEST_PAUSE_S + pods * _PAUSE_PER_POD_S)
-                await wait_for(self._poked, min(self._alarms_s, default=None))
+                await wait_for(self._requeued, min(self._requeue_at_s, default=None))
 
-    async def _look(self, wanted: Wanted, tasks: asyncio.TaskGroup) -> None:
+    async def _reconcile(self, wanted: Wanted, tasks: asyncio.TaskGroup) -> None:
         fact, stored = wanted.fact, self._stored
         if not await stored.agrees_with(wanted):
             return
@@ -97,7 +99,7 @@ class Keeper:
         stepped = [name for name, phase in phases.items() if phase != latched.get(name, "Active")]
         if stepped:
             await self._write(self._status(fact, survey, phases, self._troubles()))
-            self.poke()
+            self.requeue()
         if await self._log_phases(fact, phases) or stepped:
             survey = self._survey(fact)
         self._autoscaler.notice()
@@ -107,7 +109,7 @@ class Keeper:
             await self._announce(fact, stepped, phases)
         elif phases_in(stored.value) != latched:
             # A read has shown the late write of an earlier term.
-            self.poke()
+            self.requeue()
         elif await stored.agrees_with(wanted):
             await self._report(fact, survey, phases)
 
@@ -117,15 +119,15 @@ class Keeper:
         fact, context, stored = wanted.fact, self._context, self._stored
         if context.wanted(self._uid) is None or self._observed() != fact:
             return
-        resting = self._failures.resting(survey, now_s())
-        self._alarms_s += resting.values()
+        backing_off = self._failures.backing_off(survey, now_s())
+        self._requeue_at_s += backing_off.values()
         known = {
             name: count
             for name, count in self._desired(fact, phases).items()
             if name not in wanted.autoscale or name in self._autoscaler.counts
         }
-        outlook = Outlook(known, resting, self._indexes, self._calls.foreign_names)
-        plan = Plan(fact, self._observed_at(), self._progress, survey, outlook)
+        inputs = PlanInputs(known, backing_off, self._indexes, self._calls.foreign_names)
+        plan = Plan(fact, self._observed_at(), self._progress, survey, inputs)
         self._calls.follow(tasks, plan.withdrawn)
         # Pods may be going because the set has gone, and its own watch may be late in saying so.
         if plan.creates:
@@ -140,25 +142,25 @@ class Keeper:
         if events := [*dropped, *plan.deletes, *plan.creates]:
             await context.writer.append(events)
             self._calls.follow(tasks, plan.withdrawn)
-            self.poke()
+            self.requeue()
 
     async def _report(self, fact: WorkerSet, survey: Survey, phases: dict[str, Phase]) -> None:
         troubles = self._troubles()
         status = self._status(fact, survey, phases, troubles)
-        news = self._news_of(fact, troubles)
-        if status == self._stored.value and not news:
+        changes = self._trouble_changes(fact, troubles)
+        if status == self._stored.value and not changes:
             return
         if outline(status) == outline(self._stored.value) and now_s() < self._counts_due_s:
-            self._alarms_s.append(self._counts_due_s)
+            self._requeue_at_s.append(self._counts_due_s)
             return
         self._counts_due_s = now_s() + _COUNTS_EVERY_S
         # The log is what stops a repeat, so it comes second: a crash then loses no event.
-        for change in news:
+        for change in changes:
             if change.reason and change.reason not in _EXPECTED_HOLDS:
                 _, words = troubles[change.activity, change.group].in_full()
                 message = (f"Group {change.group}: " if change.group else "") + words
-                await self._context.tell(fact, change.reason, message, warning=True)
-        await self._context.writer.append(news)
+                await self._context.post_event(fact, change.reason, message, warning=True)
+        await self._context.writer.append(changes)
         if status != self._stored.value:
             await self._write(status)
 
@@ -185,9 +187,9 @@ class Keeper:
         for name in [WHOLE_SET] if WHOLE_SET in names else names:
             reason = "Resumed" if phases[name] == "Active" else phases[name]
             message = f"{reason} {f'the group {name}' if name else 'the whole set'}."
-            await self._context.tell(fact, reason, message, warning=False)
+            await self._context.post_event(fact, reason, message, warning=False)
 
-    def _news_of(self, fact: WorkerSet, troubles: Troubles) -> list[TroubleChanged]:
+    def _trouble_changes(self, fact: WorkerSet, troubles: Troubles) -> list[TroubleChanged]:
         logged = {
             (each.activity, each.group): (each.reason, each.message)
             for each in self._progress.troubles.values()

@@ -19,7 +19,7 @@ from wakeline.services.common.kube.interface import (
     Refused,
 )
 from wakeline.services.common.kube.notices import post_notice, timestamp
-from wakeline.services.common.runtime.backoff import Backoff, Complaint
+from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.shim.nominations import Nominations
 from wakeline.services.shim.unbound import Unbound, UnboundPods
@@ -44,7 +44,7 @@ class _Backlog:
     workers: int = 0
 
 
-class Announcer:
+class StatusWriter:
     def __init__(self, kube: Kube, writer: Writer, unbound: UnboundPods) -> None:
         self._kube = kube
         self._writer = writer
@@ -55,11 +55,11 @@ class Announcer:
         self._backlogs: dict[str, _Backlog] = {}
         self._queued_pods: set[str] = set()
         self._queued_events = 0
-        self._understaffed: dict[str, None] = {}
+        self._needing_workers: dict[str, None] = {}
         self._failed: dict[str, None] = {}
         self._work = asyncio.Event()
         self._failure = asyncio.Event()
-        self._complaint = Complaint(logger, "Writing pod conditions and events")
+        self._warning = ThrottledWarning(logger, "Writing pod conditions and events")
 
     def bound(self, pod: Pod, node: str) -> None:
         if self._queued_events < _MOST_QUEUED_EVENTS:
@@ -72,13 +72,13 @@ class Announcer:
             tasks.create_task(self._retry_failed())
             while await self._work.wait():
                 self._work.clear()
-                for namespace in self._understaffed:
+                for namespace in self._needing_workers:
                     backlog = self._backlogs[namespace]
                     wanted = min(_WRITES_PER_NAMESPACE, len(backlog.pods) + len(backlog.bound))
                     while backlog.workers < wanted:
                         backlog.workers += 1
                         tasks.create_task(self._work_through(namespace, binds_are_busy))
-                self._understaffed.clear()
+                self._needing_workers.clear()
 
     async def _follow_pods(self) -> None:
         cluster, nominations = self._cluster, self._nominations
@@ -109,7 +109,7 @@ class Announcer:
         if backlog is None:
             backlog = self._backlogs[pod.namespace] = _Backlog()
         if backlog.workers < _WRITES_PER_NAMESPACE:
-            self._understaffed[pod.namespace] = None
+            self._needing_workers[pod.namespace] = None
             self._work.set()
         return backlog
 
@@ -139,12 +139,12 @@ class Announcer:
                     await self._write_next(backlog)
                 backoff.reset()
             except KubeError as fault:
-                self._complaint.report(fault)
+                self._warning.report(fault)
                 await backoff.wait(fault.retry_after_s)
         backlog.workers -= 1
         if not backlog.workers:
             del self._backlogs[namespace]
-            self._understaffed.pop(namespace, None)
+            self._needing_workers.pop(namespace, None)
 
     async def _write_next(self, backlog: _Backlog) -> None:
         if backlog.pods:
@@ -158,7 +158,7 @@ class Announcer:
                 if not isinstance(fault, Refused):
                     raise
                 # A refusal says nothing about the next pod, so there is no cause to slow down.
-                self._complaint.report(fault)
+                self._warning.report(fault)
         elif backlog.bound:
             fact, node, time_ms = backlog.bound.popleft()
             self._queued_events -= 1
@@ -194,7 +194,7 @@ class Announcer:
             return
         finally:
             self._unbound.doubt(uid, unbound)
-        self._complaint.clear()
+        self._warning.clear()
         if wait and "conditions" in status:
             await self._post(fact, "FailedScheduling", wait.message, now_ms, unbound.version)
 
@@ -213,7 +213,7 @@ class Announcer:
             )
         except (NotFound, Refused) as fault:
             # A namespace that is being deleted takes no events. That must not slow the others.
-            self._complaint.report(fault)
+            self._warning.report(fault)
 
 
 def _reason(wait: Wait) -> str:

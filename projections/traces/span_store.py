@@ -14,7 +14,7 @@ LINKABLE_EVENTS = 20_000
 _MOST_KEPT_BACK = 64
 
 
-class Book:
+class SpanStore:
     """An owner, such as a pod, has lanes, and each lane has at most one open span."""
 
     def __init__(self) -> None:
@@ -110,7 +110,7 @@ class Book:
         return span
 
 
-class Known(Generic[T]):
+class EraCache(Generic[T]):
     """What outlasts an era, so that saying it again starts no second trace.
 
     A thing that goes between two eras is never said to have gone, so it is dropped one era later.

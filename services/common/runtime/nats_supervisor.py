@@ -18,7 +18,7 @@ import time
 from contextlib import suppress
 
 # It holds HOST:PORT:USER:PASSWORD, since any user of the machine can read a command line.
-SIGN_IN_VARIABLE = "WAKELINE_KEEPER_SIGN_IN"
+AUTH_VARIABLE = "WAKELINE_NATS_SUPERVISOR_AUTH"
 
 _STOP_SECONDS = 10
 _BETWEEN_PROBES_SECONDS = 1
@@ -28,10 +28,10 @@ _PROBES_MISSED_WHEN_HUNG = 3
 _PR_SET_PDEATHSIG = 1
 
 
-def keep(users_lock: str, store_lock_descriptor: int, command: list[str], sign_in: str) -> None:
+def supervise(users_lock: str, store_lock_descriptor: int, command: list[str], auth: str) -> None:
     # The server inherits the store's lock, so that it stays held even if this process is killed.
     server = subprocess.Popen(
-        command, pass_fds=[store_lock_descriptor], preexec_fn=_die_with_keeper
+        command, pass_fds=[store_lock_descriptor], preexec_fn=_die_with_supervisor
     )
 
     def stop_when_unused() -> None:
@@ -41,7 +41,7 @@ def keep(users_lock: str, store_lock_descriptor: int, command: list[str], sign_i
         server.kill()
 
     def kill_when_hung() -> None:
-        _wait_until_hung(sign_in)
+        _wait_until_hung(auth)
         with suppress(OSError):  # The usual cause is a full disk, which has no room for this.
             os.write(sys.stderr.fileno(), b"JetStream does not answer. Killing the server.\n")
         server.kill()
@@ -51,29 +51,29 @@ def keep(users_lock: str, store_lock_descriptor: int, command: list[str], sign_i
     server.wait()
 
 
-def _die_with_keeper() -> None:
+def _die_with_supervisor() -> None:
     if sys.platform == "linux":
         # Not SIGTERM, which a hung server never acts on.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _wait_until_hung(sign_in: str) -> None:
+def _wait_until_hung(auth: str) -> None:
     missed = 0
     while missed < _PROBES_MISSED_WHEN_HUNG:
         time.sleep(_BETWEEN_PROBES_SECONDS)
         try:
-            missed = 0 if _jetstream_answers(sign_in) else missed + 1
+            missed = 0 if _jetstream_answers(auth) else missed + 1
         except ConnectionRefusedError:
             pass  # It is still checking its store, and a restart would only begin that again.
         except OSError:
             missed += 1
 
 
-def _jetstream_answers(sign_in: str) -> bool:
+def _jetstream_answers(auth: str) -> bool:
     """A server that hangs on a full disk still answers pings and its own health check."""
-    host, port, user, password = sign_in.split(":")
+    host, port, user, password = auth.split(":")
     greeting = json.dumps({"user": user, "pass": password, "verbose": False})
-    request = f"CONNECT {greeting}\r\nSUB keeper 1\r\nPUB $JS.API.INFO keeper 0\r\n\r\n"
+    request = f"CONNECT {greeting}\r\nSUB supervisor 1\r\nPUB $JS.API.INFO supervisor 0\r\n\r\n"
     with socket.create_connection((host, int(port)), _PROBE_SECONDS) as link:
         link.sendall(request.encode())
         with link.makefile("rb") as lines:
@@ -84,4 +84,4 @@ def _jetstream_answers(sign_in: str) -> bool:
 
 
 if __name__ == "__main__":
-    keep(sys.argv[1], int(sys.argv[2]), sys.argv[3:], os.environ.pop(SIGN_IN_VARIABLE))
+    supervise(sys.argv[1], int(sys.argv[2]), sys.argv[3:], os.environ.pop(AUTH_VARIABLE))
