@@ -1,19 +1,20 @@
 """Kubernetes objects from files, folders and standard input, each with where it came from."""
 
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from msgspec import Raw
-
 from wakeline.events.errors import InputError
-from wakeline.services.common.formats.manifests.json_documents import json_parts
+from wakeline.services.common.formats.manifests.bodies import OMITTED_KEY, to_body
+from wakeline.services.common.formats.manifests.json_documents import JsonPart, json_parts
 from wakeline.services.common.formats.manifests.sources import read_sources
-from wakeline.services.common.formats.manifests.text_fields import Malformed
-from wakeline.services.common.formats.manifests.yaml_documents import line_of_field, yaml_documents
+from wakeline.services.common.formats.text import Malformed, too_deep
+from wakeline.services.common.formats.yaml_loader import load_documents
+from wakeline.services.common.formats.yaml_values import Value
+from wakeline.services.common.runtime.terminal import notice
 
 FieldPath = Sequence[str | int]
 Notice = Callable[[str], None]
@@ -30,10 +31,12 @@ class Manifest:
 
     body: dict[str, Any]
     file: str
-    line: int
-    # The text that holds it, and that text's first line, to find a field's line when asked.
-    _text: bytes | Raw = field(default=b"", repr=False, compare=False)
-    _text_line: int = field(default=1, repr=False, compare=False)
+    # What it was read from, to find a field's line when asked.
+    _source: Value | JsonPart = field(repr=False, compare=False)
+
+    @property
+    def line(self) -> int:
+        return self._source.line
 
     @property
     def kind(self) -> str:
@@ -50,11 +53,13 @@ class Manifest:
 
     def where(self, path: FieldPath = ()) -> str:
         """As in `web.yaml, line 12`."""
-        above = self._text_line - 1
-        line = self.line - above
-        if path:
-            line = line_of_field(bytes(self._text), line, path)
-        return f"{self.file}, line {line + above}"
+        line = self.line
+        if isinstance(self._source, Value):
+            line = self._source.line_of(path)
+        elif path:
+            with suppress(Malformed):  # Some JSON is not YAML.
+                line += next(load_documents(bytes(self._source.text))).line_of(path) - 1
+        return f"{self.file}, line {line}"
 
     def error(self, path: FieldPath, cause: str) -> InputError:
         """An error that names the file, the line, the object and the field."""
@@ -64,34 +69,24 @@ class Manifest:
         return InputError(": ".join(filter(None, parts)) + ".")
 
 
-def _to_standard_error(message: str) -> None:
-    print(ascii(message)[1:-1] if not message.isprintable() else message, file=sys.stderr)
-
-
-def read_manifests(
-    paths: Iterable[str | Path], notice: Notice = _to_standard_error
-) -> Iterator[Manifest]:
+def read_manifests(paths: Iterable[str | Path], notice: Notice = notice) -> Iterator[Manifest]:
     """Every object, in order, with lists opened. `-` is standard input. Raises InputError."""
     for file, text in read_sources(paths, notice):
         yield from parse_manifests(text, file, notice)
 
 
 def parse_manifests(text: bytes, file: str, notice: Notice) -> Iterator[Manifest]:
-    """The objects in one text, as `read_text` gives it."""
+    """The objects in one text, as `read_sources` gives it."""
     try:
         yield from _Parser(file, notice).parse(text)
     except Malformed as fault:
-        cause = str(fault) if str(fault).endswith("?") else f"{fault}."
-        raise InputError(f"{file}, line {fault.line}: {cause}") from None
+        raise InputError(f"{file}, line {fault.line}: {fault.sentence}") from None
 
 
 class _Parser:
     def __init__(self, file: str, notice: Notice) -> None:
         self._file = file
         self._notice = notice
-        self._text: bytes | Raw = b""
-        self._text_line = 1
-        self._lines: dict[int, int] = {}
 
     def parse(self, text: bytes) -> Iterator[Manifest]:
         if not _STARTS_AS_JSON.match(text):
@@ -111,23 +106,35 @@ class _Parser:
             yield from manifests
             return
         for part in parts:
-            self._text, self._text_line = part.text, part.line
-            yield from self._objects(part.decode(), part.line, part.kind, part.api_version)
+            try:
+                body = to_body(part.decode())
+            except RecursionError:
+                raise too_deep(part.line) from None
+            yield from self._objects(body, part, part.kind, part.api_version)
 
     def _likelihood(self, fault: Malformed) -> int:
         """Of the two readings, the one that got further is the one that was meant."""
         return -1 if self._file.endswith(".json") and "YAML" in str(fault) else fault.line
 
     def _parse_yaml(self, text: bytes) -> Iterator[Manifest]:
-        self._text = text
-        for document, line, self._lines in yaml_documents(text):
-            yield from self._objects(document, line, "", "")
+        for document in load_documents(text, omit=OMITTED_KEY):
+            yield from self._objects(to_body(document), document)
 
-    def _objects(self, value: Any, line: int, kind: str, api_version: str) -> Iterator[Manifest]:
-        line = self._lines.get(id(value), line)
+    def _items(
+        self, items: list[Any], source: Value | JsonPart, kind: str = "", api_version: str = ""
+    ) -> Iterator[Manifest]:
+        sources: Sequence[Value | JsonPart] = [source] * len(items)
+        if isinstance(source, Value):
+            sources = source.items()
+        for item, item_source in zip(items, sources, strict=True):
+            yield from self._objects(item, item_source, kind, api_version)
+
+    def _objects(
+        self, value: Any, source: Value | JsonPart, kind: str = "", api_version: str = ""
+    ) -> Iterator[Manifest]:
+        line = source.line
         if isinstance(value, list) and all(isinstance(i, dict) and "kind" in i for i in value):
-            for item in value:
-                yield from self._objects(item, line, "", "")
+            yield from self._items(value, source)
             return
         if kind and isinstance(value, dict):
             value = {"apiVersion": api_version, "kind": kind, **value}
@@ -146,7 +153,7 @@ class _Parser:
             if not isinstance(items, list):
                 raise Malformed(line, f"{value['kind']}: items: it must be a list")
             kind, api_version = value["kind"].removesuffix("List"), value.get("apiVersion", "")
-            for item in items:
-                yield from self._objects(item, line, kind, api_version)
+            source = source["items"] if isinstance(source, Value) else source
+            yield from self._items(items, source, kind, api_version)
         else:
-            yield Manifest(value, self._file, line, self._text, self._text_line)
+            yield Manifest(value, self._file, source)

@@ -1,6 +1,5 @@
 """Finding the files behind `-f`, and turning their bytes into UTF-8 however they were saved."""
 
-import codecs
 import os
 import re
 import sys
@@ -9,25 +8,20 @@ from pathlib import Path
 from typing import BinaryIO
 
 from wakeline.events.errors import InputError
+from wakeline.services.common.formats.text import decode_text
 
 MAX_FILE_BYTES = 512 << 20
 STANDARD_INPUT = "standard input"
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonl")
 _CHUNK_BYTES = 1 << 20
-_MENTIONS_KIND = re.compile(rb'^[- ]*kind *:|"kind" *:', re.MULTILINE)
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_MENTIONS_KIND = re.compile(r'^[- ]*kind *:|"kind" *:', re.MULTILINE)
 
 
 def read_sources(
     paths: Iterable[str | Path], notice: Callable[[str], None]
 ) -> Iterator[tuple[str, bytes]]:
-    """The name and text of each file, once, however many of the paths lead to it."""
+    """The name and UTF-8 text of each file, once, however many of the paths lead to it."""
     seen: set[str] = set()
     for given in paths:
         for file in _files(str(given), notice):
@@ -36,28 +30,21 @@ def read_sources(
                 continue
             seen.add(identity)
             name = STANDARD_INPUT if file == "-" else file
-            if file == "-" or file.lower().endswith(_SUFFIXES):
-                yield name, read_text(file)
-            elif not file.lower().endswith(".md") and _MENTIONS_KIND.search(text := _any(file)):
-                yield name, text
-            else:
+            is_named_so = file == "-" or file.lower().endswith(_SUFFIXES)
+            text = "" if file.lower().endswith(".md") else decode_text(_read(file))
+            # Files that were joined with `cat` have a byte order mark at the start of each.
+            text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+            if not is_named_so and not _MENTIONS_KIND.search(text):
                 notice(f"Skipped {name}: it is not a manifest in YAML or JSON.")
-
-
-def read_text(file: str | Path) -> bytes:
-    """A file's text in UTF-8, with no byte order mark and with Unix line ends."""
-    data = _read(str(file))
-    try:
-        return _as_utf8(data)
-    except UnicodeError as fault:
-        raise InputError(f"{file} is not text in UTF-8 or UTF-16: {fault}.") from None
-
-
-def _any(file: str) -> bytes:
-    try:
-        return _as_utf8(_read(file))
-    except UnicodeError:
-        return b""
+                continue
+            if (spoiled := text.find("\ufffd")) >= 0:
+                line = text.count("\n", 0, spoiled) + 1
+                notice(
+                    f"{name}, line {line}: bytes that are not UTF-8 are read as U+FFFD, here "
+                    "and wherever else they occur. Save the file as UTF-8."
+                )
+            data, text = text.encode(), ""  # A large dump is not held twice while it is parsed.
+            yield name, data
 
 
 def _files(path: str, notice: Callable[[str], None]) -> Iterator[str]:
@@ -107,22 +94,3 @@ def _too_large(name: str) -> InputError:
     return InputError(
         f"{name} is larger than {MAX_FILE_BYTES >> 20} MiB. Split it, for example by namespace."
     )
-
-
-def _as_utf8(data: bytes) -> bytes:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "")
-    if not encoding and b"\0" in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    if encoding:
-        data = data.decode(encoding).encode()
-    elif not data.isascii():
-        try:
-            data.decode()
-        except UnicodeDecodeError:
-            # Only comments and annotations can hold such letters, so a wrong guess does no harm.
-            data = data.decode("cp1252", errors="replace").encode()
-    # Files that were joined with `cat` have a mark at the start of each.
-    data = data.replace(codecs.BOM_UTF8, b"")
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return data

@@ -15,7 +15,7 @@ from wakeline.events.facts.queues import (
     Settings,
 )
 from wakeline.services.common.formats.queue_file.settings import Warn, read_amounts, require_within
-from wakeline.services.common.formats.queue_file.values import Value, quoted
+from wakeline.services.common.formats.yaml_values import Value, quoted
 
 _RULES = ("provided", "user", "fixed", "tag")
 _MOST_PARENT_RULES = 15

@@ -13,17 +13,15 @@ from wakeline.events.record import MAX_EVENT_BYTES
 from wakeline.services.common.formats.queue_file.access import read_rule
 from wakeline.services.common.formats.queue_file.settings import Warn, read_resource_name
 from wakeline.services.common.formats.queue_file.tree import read_tree
-from wakeline.services.common.formats.queue_file.values import (
-    Invalid,
-    Value,
-    quoted,
-    read_documents,
-)
+from wakeline.services.common.formats.text import Malformed, decode_text
+from wakeline.services.common.formats.yaml_loader import load_documents
+from wakeline.services.common.formats.yaml_values import Value, quoted
 
 KEY = "queues.yaml"
 # As much as a ConfigMap holds.
 LARGEST_FILE_BYTES = 1 << 20
 _LARGEST_FACT_BYTES = MAX_EVENT_BYTES - 1024
+_LARGEST_EXPANDED_SIZE = 2_000_000
 _MOST_WARNINGS = 200
 _UNENFORCED_KEYS = ("statedumpfilepath", "usergroupresolver")
 _PARTITION_KEYS = ("name", "queues", "placementrules", "limits", "preemption", "nodesortpolicy")
@@ -43,8 +41,8 @@ def read_queue_file(text: str) -> QueueFile | QueueFileFault:
     version = hashlib.sha256(data).hexdigest()[:12]
     try:
         file, warnings = _read(_documents(data), version)
-    except Invalid as fault:
-        return QueueFileFault(version, fault.line, fault.cause)
+    except Malformed as fault:
+        return QueueFileFault(version, fault.line, str(fault))
     return replace(file, warnings=tuple(f"line {line}: {text}" for line, text in warnings))
 
 
@@ -63,22 +61,25 @@ def load_queue_file(path: Path) -> LoadedQueueFile:
         return f"{path}:{inner.line}: line {line} of {KEY}"
 
     try:
-        documents = _documents(data)
+        text = decode_text(_within_limit(data))
+        documents = _documents(text.encode())
         if found := _embedded(documents):
             text, inner = found.text(), found
             documents = _documents(text.encode())
-        else:
-            text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         _, warnings = _read(documents, "")
-    except Invalid as fault:
-        raise InputError(f"{place(fault.line)}: {fault.cause}.") from None
+    except Malformed as fault:
+        raise InputError(f"{place(fault.line)}: {fault.sentence}") from None
     return LoadedQueueFile(text, tuple(f"{place(line)}: {said}" for line, said in warnings))
 
 
 def _documents(data: bytes) -> list[Value]:
+    return list(load_documents(_within_limit(data), _LARGEST_EXPANDED_SIZE))
+
+
+def _within_limit(data: bytes) -> bytes:
     if len(data) > LARGEST_FILE_BYTES:
-        raise Invalid(1, "it is larger than 1 MiB, which is all that a ConfigMap holds")
-    return read_documents(data)
+        raise Malformed(1, "it is larger than 1 MiB, which is all that a ConfigMap holds")
+    return data
 
 
 def _embedded(documents: list[Value]) -> Value | None:
@@ -94,7 +95,7 @@ def _embedded(documents: list[Value]) -> Value | None:
 
 def _read(documents: list[Value], version: str) -> tuple[QueueFile, list[tuple[int, str]]]:
     if not documents:
-        raise Invalid(1, "it is empty. To have one unlimited queue, use no queue file at all")
+        raise Malformed(1, "it is empty. To have one unlimited queue, use no queue file at all")
     if len(documents) > 1:
         raise documents[1].invalid("a second document starts here, and a queue file has only one")
     warnings: list[tuple[int, str]] = []

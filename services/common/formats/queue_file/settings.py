@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.quantities import format_amount, parse_thousandths, to_amount
 from wakeline.events.facts.queues import Settings
-from wakeline.services.common.formats.queue_file.values import Value, quoted
+from wakeline.services.common.formats.yaml_values import Value, quoted
 
 Warn = Callable[[Value, str], None]
 

@@ -20,7 +20,7 @@ from wakeline.services.common.formats.queue_file.settings import (
     read_settings,
     require_within,
 )
-from wakeline.services.common.formats.queue_file.values import Value, quoted
+from wakeline.services.common.formats.yaml_values import Value, quoted
 
 _TEMPLATE_KEYS = ("resources", "maxapplications", "properties")
 _QUEUE_KEYS = (

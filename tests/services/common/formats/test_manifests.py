@@ -50,7 +50,6 @@ SAVED_AS = {
     "utf-16 little": lambda text: codecs.BOM_UTF16_LE + text.encode("utf-16-le"),
     "utf-16 big": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
     "utf-16 with no mark": lambda text: text.encode("utf-16-le"),
-    "windows-1252": lambda text: text.encode("cp1252"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
 }
@@ -65,6 +64,13 @@ def test_how_a_file_was_saved_changes_nothing(read, save, text):
     assert manifest.where(CPU).endswith(f"in.yaml, line {line}")
 
 
+def test_a_stray_byte_spoils_only_itself_and_is_mentioned(read):
+    (manifest,) = read(POD.encode().replace("à".encode(), "à".encode("cp1252")))
+    assert manifest.body["metadata"]["annotations"] == {"note": "déj\ufffd vu"}
+    (notice,) = read.notices
+    assert "in.yaml, line 6: bytes that are not UTF-8" in notice
+
+
 def test_comments_and_empty_documents_change_nothing(read):
     manifests = read(f"# top\n---\n---\n# nothing\n---\n{POD}...\n---\nnull\n---\n{POD}---\n")
     assert [(each.body, each.line) for each in manifests] == [(BODY, 6), (BODY, 23)]
@@ -77,6 +83,7 @@ def test_comments_and_empty_documents_change_nothing(read):
     [
         json.dumps([BODY, BODY]),
         json.dumps(BODY) + "\n" + json.dumps(BODY),
+        json.dumps(BODY, indent=2) * 2,
         "// two pods\n" + json.dumps({"kind": "List", "items": [BODY, BODY]}),
         json.dumps(BODY) + "\n---\n" + POD,
         yaml.safe_dump({"kind": "List", "items": [BODY, {"kind": "List", "items": [BODY]}]}),
