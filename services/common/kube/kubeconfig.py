@@ -1,4 +1,8 @@
-"""Finds the cluster and the user to sign in as, by the same rules as kubectl."""
+"""Finds the cluster and the user to sign in as, by the same rules as kubectl.
+
+No client library does this for us. lightkube 1.0 refuses exec plugins of version `v1`.
+kubernetes-asyncio takes 1.5 s to import, and renews a plugin's token only in a task of its own.
+"""
 
 import base64
 import ipaddress
@@ -193,8 +197,9 @@ def _read(path: Path) -> _File:
 
 
 def _parse(data: bytes) -> Any:
+    """PyYAML alone would refuse JSON that is indented with tabs."""
     try:
-        return msgspec.json.decode(data)  # JSON may be indented with tabs, which YAML refuses
+        return msgspec.json.decode(data)
     except msgspec.DecodeError:
         return yaml.safe_load(data)
 
