@@ -1,14 +1,14 @@
 """All projections of one era, side by side."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
 from wakeline.events.base import Event
 from wakeline.events.facts.applications import FROM_WORKER_SET
-from wakeline.events.position import START, Position
+from wakeline.events.position import START, Position, position_at, sequence_of
 from wakeline.events.stamp import Stamp
 from wakeline.events.types.cluster import ApplicationDeclared, PodObserved
 from wakeline.events.types.placements import PlacementRevoked, PodDeferred, PodPlaced
@@ -72,6 +72,15 @@ class State:
             wanted = [self.cluster, self.applications, self.workers, self.queues, self.models]
             return [self.writers, *wanted]
         return list(self.projections.values())
+
+    def apply(self, events: Iterable[Event], time_ms: int) -> None:
+        """Fold events as the next record, without a log: no term or writer is checked."""
+        at = Stamp()
+        self.time_ms = at.time_ms = time_ms
+        for position, event in enumerate(events, position_at(sequence_of(self.position) + 1)):
+            self.position = at.position = position
+            for handle in self.handlers.get(type(event), ()):
+                handle(event, at)
 
     def digest(self) -> str:
         """A hash of what is known and decided, however the state came to hold it."""

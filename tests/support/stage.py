@@ -3,7 +3,6 @@
 Every round is decided again by a new planner on a restored snapshot, and the two must agree.
 """
 
-import itertools
 import json
 
 import msgspec
@@ -12,9 +11,8 @@ from msgspec.structs import replace
 
 from support import objects
 from wakeline.events.facts.applications import Application
-from wakeline.events.position import position_at
+from wakeline.events.position import sequence_of
 from wakeline.events.record import AnyEvent, encode_event
-from wakeline.events.stamp import Stamp
 from wakeline.events.types.cluster import (
     ApplicationDeclared,
     NodeObserved,
@@ -64,20 +62,15 @@ class Stage:
         self.log = {}
         self.restarts, self.reviews = restarts, reviews
         self.planner = Planner(self.state)
-        self._sequences = itertools.count(1)
         self._read = PodReader("wakeline")
         for number, cpu in enumerate(cpus):
             self.node(f"n{number}", cpu)
 
     def fold(self, *events):
-        at = Stamp()
-        at.time_ms, sequence = self.now_ms, next(self._sequences)
-        for index, event in enumerate(events):
-            event = _decode(encode_event(event))
-            self.state.position = at.position = position_at(sequence, index)
-            self.log[f"{sequence}.{index}"] = event
-            for handle in self.state.handlers.get(type(event), ()):
-                handle(event, at)
+        events = [_decode(encode_event(event)) for event in events]
+        self.state.apply(events, self.now_ms)
+        sequence = sequence_of(self.state.position)
+        self.log |= {f"{sequence}.{index}": event for index, event in enumerate(events)}
 
     def node(self, name, cpu, **fields):
         manifest = objects.node(name, cpu, "1Ti", **fields)

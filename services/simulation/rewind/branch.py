@@ -11,8 +11,6 @@ from msgspec.structs import replace
 from wakeline.events.base import Event
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.selectors import selects
-from wakeline.events.position import position_at, sequence_of
-from wakeline.events.stamp import Stamp
 from wakeline.events.types.cluster import (
     ApplicationDeclared,
     NodeRemoved,
@@ -41,12 +39,7 @@ class Branch:
 
     def fold(self, events: Iterable[Event]) -> None:
         """As one record that counts."""
-        state, at = self.state, Stamp()
-        state.time_ms = at.time_ms = self._now_ms
-        for position, event in enumerate(events, position_at(sequence_of(state.position) + 1)):
-            state.position = at.position = position
-            for handle in state.handlers.get(type(event), ()):
-                handle(event, at)
+        self.state.apply(events, self._now_ms)
 
     def adopt_all(self) -> None:
         """Make every pod Wakeline's, whichever scheduler it names."""
