@@ -23,7 +23,15 @@ def writer_name(writer: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def with_detail(text: str, detail: str | None) -> str:
+    return f"{text}: {detail}" if detail else text
+
+
+def with_aside(text: str, aside: str) -> str:
+    return f"{text} ({aside})" if aside else text
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:
@@ -50,7 +58,7 @@ def amount(resource: str, value: int) -> str:
     text = format_amount(resource, abs(value))
     if text.isdecimal() and resource.endswith(("memory", "storage")) and abs(value) >= 1 << 20:
         text = f"about {abs(value) >> 20}Mi"
-    return f"{'-' * (value < 0)}{text} {resource}"
+    return f"-{text} {resource}" if value < 0 else f"{text} {resource}"
 
 
 def amounts(values: Amounts) -> str:
@@ -60,4 +68,5 @@ def amounts(values: Amounts) -> str:
 
 
 def taint_text(taint: Taint) -> str:
-    return f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}"
+    subject = f"{taint.key}={taint.value}" if taint.value else taint.key
+    return f"{subject}:{taint.effect}"

@@ -4,6 +4,7 @@ from wakeline.events.base import CONTROLLER, OBSERVERS, Event, Thing
 from wakeline.events.facts.applications import Application
 from wakeline.events.facts.nodes import Node
 from wakeline.events.facts.pods import Pod
+from wakeline.events.words import with_aside
 
 
 class NodeObserved(Event, frozen=True, tag="node.observed"):
@@ -18,8 +19,11 @@ class NodeObserved(Event, frozen=True, tag="node.observed"):
 
     def describe(self) -> str:
         marks = [f"taint {taint.key}:{taint.effect}" for taint in self.node.taints]
-        marks += ["cordoned"] * self.node.unschedulable + ["not ready"] * (not self.node.ready)
-        return f"node {self.node.name} was seen" + (f" ({', '.join(marks)})" if marks else "")
+        if self.node.unschedulable:
+            marks.append("cordoned")
+        if not self.node.ready:
+            marks.append("not ready")
+        return with_aside(f"node {self.node.name} was seen", ", ".join(marks))
 
 
 class NodeRemoved(Event, frozen=True, tag="node.removed"):
@@ -100,8 +104,9 @@ class PodStatusChanged(PodEvent, frozen=True, tag="pod.status_changed"):
     reason: str = ""
 
     def describe(self) -> str:
-        marks = [self.phase] + ["ready"] * self.ready + ["terminating"] * self.terminating
-        return f"{self.thing()} is {', '.join(marks)}" + (f" ({self.reason})" * bool(self.reason))
+        ready = ", ready" if self.ready else ""
+        terminating = ", terminating" if self.terminating else ""
+        return with_aside(f"{self.thing()} is {self.phase}{ready}{terminating}", self.reason)
 
 
 class PodRemoved(PodEvent, frozen=True, tag="pod.removed"):

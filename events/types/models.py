@@ -14,6 +14,7 @@ from wakeline.events.facts.models import (
 )
 from wakeline.events.facts.quantities import format_amount
 from wakeline.events.facts.waits import Wait
+from wakeline.events.words import with_detail
 
 
 class Declaration(Event, frozen=True):
@@ -177,7 +178,7 @@ class ReplicaObserved(Event, frozen=True, tag="replica.observed"):
         replica = self.replica
         how = {"stored": "is not loaded", "failed": "failed to load"}.get(replica.state)
         said = f"{replica.version.model} {how or f'is {replica.state}'} on {replica.server}"
-        return said + (f": {replica.message}" if replica.message else "")
+        return with_detail(said, replica.message)
 
 
 class ReplicaEvent(Event, frozen=True):
@@ -210,7 +211,7 @@ class ReplicaPlaced(ReplicaEvent, frozen=True, tag="replica.placed"):
 
     def describe(self) -> str:
         how = "adopted" if self.adopted else "placed"
-        return f"{self.version.model} was {how} on {self.server}" + f": {self.why}" * bool(self.why)
+        return with_detail(f"{self.version.model} was {how} on {self.server}", self.why)
 
 
 class ReplicaDrained(ReplicaEvent, frozen=True, tag="replica.drained"):

@@ -43,7 +43,9 @@ class ObjectObserved(Event, frozen=True, tag="object.observed"):
 
     def describe(self) -> str:
         seen = self.object
-        marks = [f"generation {seen.generation}"] + ["being deleted"] * seen.deleting
+        marks = [f"generation {seen.generation}"]
+        if seen.deleting:
+            marks.append("being deleted")
         marks += [f"finalizer {name}" for name in seen.finalizers]
         marks += [f"{each.type}={each.status}" for each in seen.conditions]
         marks += [f"{path}={str(value).lower()}" for path, value in seen.fields.items()]

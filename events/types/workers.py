@@ -16,7 +16,9 @@ class WorkerSetObserved(Event, frozen=True, tag="workerset.observed"):
 
     def describe(self) -> str:
         fact = self.worker_set
-        marks = ["being deleted"] * fact.deleting + ["to be suspended"] * fact.suspend
+        marks = ["being deleted"] if fact.deleting else []
+        if fact.suspend:
+            marks.append("to be suspended")
         marks += map(_wanted_of, fact.groups)
         return f"{fact.thing()} was seen at generation {fact.generation}: {', '.join(marks)}"
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from wakeline.events.errors import InputError
 from wakeline.events.position import format_position
-from wakeline.events.words import counted
+from wakeline.events.words import counted, with_detail
 from wakeline.projections.state import State
 from wakeline.services.cli.options import Format
 from wakeline.services.cli.process import run
@@ -57,7 +57,12 @@ def _print_differences(found: Comparison) -> None:
     if found.differences:
         say()
         rows = (
-            (each.namespace, each.name, _in_words(each.did), _with_reason(each.would))
+            (
+                each.namespace,
+                each.name,
+                _in_words(each.did),
+                with_detail(_in_words(each.would), each.would.reason),
+            )
             for each in found.differences
         )
         print_table(("NAMESPACE", "POD", "DID", "WOULD HAVE"), rows)
@@ -73,7 +78,3 @@ def _print_differences(found: Comparison) -> None:
 
 def _in_words(fate: Fate) -> str:
     return f"on {fate.node}" if fate.node else fate.result
-
-
-def _with_reason(fate: Fate) -> str:
-    return _in_words(fate) + f": {fate.reason}" * bool(fate.reason)

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from wakeline.events.facts.quantities import format_amount
-from wakeline.events.words import counted
+from wakeline.events.words import counted, with_detail
 from wakeline.services.cli.render.reports import state_report
 from wakeline.services.common.query.queue_report import queue_report
 from wakeline.services.common.query.views import NodeView, PodView, view_state
@@ -24,9 +24,7 @@ def print_outcome(outcome: Outcome) -> None:
     for pod in view.pods:
         result, detail = _result(pod, outcome, nodes)
         tally[result] += 1
-        rows.append(
-            (pod.namespace, pod.name, pod.node or "-", result + f": {detail}" * bool(detail))
-        )
+        rows.append((pod.namespace, pod.name, pod.node or "-", with_detail(result, detail)))
     for gone in _evicted(outcome):
         tally["evicted"] += 1
         rows.append((gone["namespace"], gone["name"], "-", f"evicted from {gone['node']}"))
@@ -36,10 +34,9 @@ def print_outcome(outcome: Outcome) -> None:
     if view.nodes:
         print_table(("NODE", "REQUESTED"), map(_node_row, view.nodes))
         say()
+    totals = f"{counted(len(rows), 'pod')} on {counted(len(nodes), 'node')}"
     results = ", ".join(f"{count:,} {result}" for result, count in tally.most_common())
-    say(
-        f"{counted(len(rows), 'pod')} on {counted(len(nodes), 'node')}{': ' * bool(rows)}{results}."
-    )
+    say(with_detail(totals, results) + ".")
 
 
 def _result(pod: PodView, outcome: Outcome, nodes: set[str]) -> tuple[str, str]:

@@ -129,8 +129,7 @@ def _print_step(step: Step, output: Format) -> None:
     if output is Format.JSON:
         print_json(view, one_line=True)
         return
-    message = f"IGNORED ({view.ignored}): {view.message}" if view.ignored else view.message
     head = f"{view.position:<9} {view.time}  {view.writer:<10}  "
-    say(f"{head}{view.type or '-':<20}  {message}")
+    say(f"{head}{view.type or '-':<20}  {view.marked_message}")
     for note in view.notes:
         say(f"{head}{'':<20}  -> {note}")

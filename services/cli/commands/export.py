@@ -111,9 +111,10 @@ async def _write_lines(export: Export, path: Path) -> None:
 
 
 def _print_summary(summary: Summary, file: str, *, lines: bool) -> None:
+    redacted = ", with names replaced" if summary.redacted else ""
     say(
         f"Wrote records {summary.first} to {summary.last} ({counted(summary.events, 'event')}) "
-        f"to {file}{', with names replaced' * summary.redacted}."
+        f"to {file}{redacted}."
     )
     if summary.digest and not lines:
         say(f"It replays to position {summary.position}, with the digest {summary.digest}.")

@@ -42,7 +42,7 @@ def command(
 
 
 def print_history(told: History) -> None:
-    lives = f", of {len(told.lives)} objects that had this name" * (len(told.lives) > 1)
+    lives = f", of {len(told.lives)} objects that had this name" if len(told.lives) > 1 else ""
     say(f"{told.thing}: {counted(len(told.events), 'event')}{lives}.")
     if told.earlier:
         say(f"{counted(told.earlier, 'earlier event')} left out. Add --limit 0 to see all.")
@@ -53,7 +53,7 @@ def print_history(told: History) -> None:
         if len(starts) > 1 and event.position in starts:
             again = "made again" if event.position != told.lives[0].first else "first known"
             rows.append((*place, f"= {again}, with the UID {starts[event.position]}"))
-        rows.append((*place, f"IGNORED ({event.ignored}): " * bool(event.ignored) + event.message))
+        rows.append((*place, event.marked_message))
         rows += [(*place, f"-> {note}") for note in event.notes]
     if rows:
         say()

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from wakeline.events.facts.quantities import format_amount
+from wakeline.events.words import with_detail
 from wakeline.services.common.query.diff import Change, FieldChange
 from wakeline.services.common.runtime.terminal import say
 
@@ -17,7 +18,7 @@ _AMOUNTS = ("allocatable", "used", "requests")
 def print_changes(changes: Sequence[Change]) -> None:
     for change in changes:
         details = "; ".join(_told(change.fields)) or _in_brief(change)
-        say(f"{_SIGNS[change.change]} {change.thing}" + f": {details}" * bool(details))
+        say(with_detail(f"{_SIGNS[change.change]} {change.thing}", details))
 
 
 def print_fields(fields: dict[str, Any], parent: str = "", indent: str = "") -> None:
@@ -48,7 +49,7 @@ def _in_brief(change: Change) -> str:
     fields = change.object
     if change.thing.kind != "pod":
         return ""
-    was = "was " * (change.change == "removed")
+    was = "was " if change.change == "removed" else ""
     if fields["placed_on"]:
         return f"{was}{fields['phase']} on {fields['placed_on']}"
     return f"{was}waiting" + (f": {fields['wait']['message']}" if fields["wait"] else "")

@@ -47,7 +47,9 @@ def print_held(held: list[HeldView]) -> None:
 
 
 def _node_row(node: NodeView) -> tuple[str, ...]:
-    status = ("Ready" if node.ready else "NotReady") + ",Cordoned" * node.unschedulable
+    status = "Ready" if node.ready else "NotReady"
+    if node.unschedulable:
+        status += ",Cordoned"
     shares = (
         f"{name} {format_amount(name, used)}/{format_amount(name, node.allocatable.get(name, 0))}"
         for name, used in node.used.items()
@@ -67,4 +69,5 @@ def _pod_row(pod: PodView) -> tuple[str, ...]:
 
 def _held_row(held: HeldView) -> tuple[str, ...]:
     needs = ", ".join(f"{need.kind} {need.key}" for need in held.missing)
-    return held.kind, held.namespace, held.name, held.since, needs + " (an orphan)" * held.orphan
+    orphan = " (an orphan)" if held.orphan else ""
+    return held.kind, held.namespace, held.name, held.since, needs + orphan

@@ -75,7 +75,7 @@ def _queue_row(queue: Row) -> Sequence[object]:
     names = [name for name in {**most, **used} if name in most or name != "pods"]
     shares = [f"{n} {used.get(n, 0)}" + (f"/{most[n]}" if n in most else "") for n in names]
     guaranteed = [f"{name} {amount}" for name, amount in queue["guaranteed"].items()]
-    name = queue["name"] + " (not in the file)" * (queue["source"] == "missing")
+    name = queue["name"] + (" (not in the file)" if queue["source"] == "missing" else "")
     counts = queue["running_pods"], queue["waiting_pods"]
     return name, *counts, ", ".join(shares) or "-", ", ".join(guaranteed) or "-"
 

@@ -24,7 +24,7 @@ def print_waterfall(report: TraceReport) -> None:
         f"from {format_time(first_ms)}"
     )
     for id, joined in dict.fromkeys((span.trace_id, span.joined) for span in spans[:500]):
-        say(f"trace {id}" + " (its submitter's)" * joined)
+        say(f"trace {id} (its submitter's)" if joined else f"trace {id}")
     say()
     glyphs = _UNICODE if "utf" in (sys.stdout.encoding or "").lower() else _ASCII
     rows = (

@@ -190,8 +190,8 @@ class Audit:
             return ""
         ready = sum(pod.ready for pod in self._pods_under.get(fact.uid, ()))
         if found.desired is not None:
-            lacks = ready < found.desired
-            return f"it says Ready, with {ready} ready pods for {found.desired} replicas" * lacks
+            message = f"it says Ready, with {ready} ready pods for {found.desired} replicas"
+            return message if ready < found.desired else ""
         if fact.resource.endswith(".wakeline.dev"):
             return self._unserved(fact)
         asked = any(
@@ -201,7 +201,7 @@ class Audit:
             return ""
         # A kind that never owns pods is judged by other things, which are not known here.
         empty = asked and not ready and fact.resource in self._kinds_with_pods
-        return "it says that it is ready, but none of its pods is" * empty
+        return "it says that it is ready, but none of its pods is" if empty else ""
 
     def _unserved(self, fact: WatchedObject) -> str:
         models = self._state.models

@@ -83,9 +83,10 @@ async def _near(indexed: IndexedLog, name: Name) -> list[Thing]:
     scored = []
     for thing in (Thing(*row) for row in dict.fromkeys(nearby)):
         matcher.set_seq1(thing.name.lower()[:100])
-        score = max(matcher.ratio(), 0.8 * (word in thing.name.lower()))
+        score = max(matcher.ratio(), 0.8 if word in thing.name.lower() else 0)
         if score >= 0.6:
-            score += 0.15 * (thing.kind in name.kinds) + 0.05 * (thing.namespace == name.namespace)
+            score += 0.15 if thing.kind in name.kinds else 0
+            score += 0.05 if thing.namespace == name.namespace else 0
             scored.append((-score, thing.kind in _NAMESAKES, str(thing), thing))
     best = min(scored)[0] if scored else 0
     near: dict[tuple[str, str], Thing] = {}

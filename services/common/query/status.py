@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from wakeline.events.base import CONTROLLER, RECORDER, SCHEDULER, SHIM
 from wakeline.events.position import format_position
-from wakeline.events.words import listed
+from wakeline.events.words import listed, with_aside
 from wakeline.projections.history_samples import reasons_of
 from wakeline.projections.state import State
 from wakeline.projections.writers import NEW_TERM, QUEUES
@@ -240,5 +240,5 @@ def describe_open_syncs(reasons: dict[str, str]) -> str:
     kinds: dict[str, list[str]] = {}
     for kind, reason in reasons.items():
         kinds.setdefault("" if reason == NEW_TERM else reason.rstrip("."), []).append(kind)
-    told = [listed(names, 3) + f" ({cause})" * bool(cause) for cause, names in kinds.items()]
-    return "; ".join(told[:3]) + "; and more" * (len(told) > 3)
+    told = [with_aside(listed(names, 3), cause) for cause, names in kinds.items()]
+    return "; ".join(told[:3]) + ("; and more" if len(told) > 3 else "")

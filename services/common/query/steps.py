@@ -25,6 +25,10 @@ class StepView(Struct, frozen=True):
     ignored: str | None
     event: Event | None
 
+    @property
+    def marked_message(self) -> str:
+        return f"IGNORED ({self.ignored}): {self.message}" if self.ignored else self.message
+
 
 def view_step(step: Step, thing: Thing | None = None) -> StepView:
     """With a `thing`, what the gate did to other things is left out."""

@@ -13,7 +13,7 @@ from wakeline.events.types.lifecycle import (
     TermClaimed,
     TermReleased,
 )
-from wakeline.events.words import writer_name
+from wakeline.events.words import counted, writer_name
 from wakeline.projections.fold import Step
 from wakeline.projections.history_samples import Sample
 from wakeline.projections.history_store import unpack
@@ -135,7 +135,7 @@ class _MarkReader:
                 syncing.remove(event.kind)
                 count = self._differences[writer] = self._differences[writer] + event.differences
                 if not syncing:
-                    found = f"{count:,} difference{'s' * (count != 1)}"
+                    found = counted(count, "difference")
                     return "sync_completed", f"the {who} is in sync, after {found}"
         return "", ""
 
