@@ -54,6 +54,31 @@ class Thing(Fact, frozen=True):
         return f"{self.kind} {inside}{self.name}"
 
 
+class ClusterObject(Fact, frozen=True):
+    """A fact about a Kubernetes object that is in no namespace."""
+
+    kind: ClassVar[str]
+
+    uid: str
+    name: str
+
+    def thing(self) -> Thing:
+        return Thing(self.kind, "", self.name, self.uid)
+
+
+class NamespacedObject(Fact, frozen=True):
+    """A fact about a Kubernetes object in a namespace."""
+
+    kind: ClassVar[str]
+
+    uid: str
+    namespace: str
+    name: str
+
+    def thing(self) -> Thing:
+        return Thing(self.kind, self.namespace, self.name, self.uid)
+
+
 class Event(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=True, gc=False):
     """Something that happened. `causes` lists the positions of the events that led to it."""
 

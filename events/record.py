@@ -116,6 +116,16 @@ def decode_events_leniently(record: Record[Raw]) -> list[Event]:
     return events
 
 
+def events_of(record: Record[Any] | None) -> list[Event] | None:
+    """None for garbage, and for a record that this release cannot read."""
+    if record is None:
+        return None
+    try:
+        return decode_events_leniently(record) if isinstance(record.events, Raw) else record.events
+    except ValueError:
+        return None
+
+
 def read_time_ms(data: bytes) -> int | None:
     """A record's time, without the cost of its events. None for garbage."""
     try:

@@ -1,7 +1,5 @@
 """The applications that are declared, and the pods that name each."""
 
-import msgspec
-
 from wakeline.events.facts.applications import Application
 from wakeline.events.position import Position
 from wakeline.events.stamp import Stamp
@@ -11,10 +9,13 @@ from wakeline.projections.cluster import Cluster
 
 
 class Applications(Projection):
+    declared: dict[str, Application]
+    declared_at: dict[str, Position]
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self.declared: dict[str, Application] = {}
-        self.declared_at: dict[str, Position] = {}
+        self.declared = {}
+        self.declared_at = {}
         cluster.learn_applications_from(self.declared)
 
     @folds(ApplicationDeclared)
@@ -29,15 +30,6 @@ class Applications(Projection):
         if self.declared.pop(event.id, None):
             del self.declared_at[event.id]
             self._cluster.application_changed(event.id, at)
-
-    def save(self) -> bytes:
-        return msgspec.json.encode((list(self.declared.values()), list(self.declared_at.values())))
-
-    def restore(self, saved: bytes) -> None:
-        facts, positions = msgspec.json.decode(saved, type=tuple[list[Application], list[int]])
-        ids = [fact.id for fact in facts]
-        self.declared.update(zip(ids, facts, strict=True))
-        self.declared_at.update(zip(ids, positions, strict=True))
 
     def content(self) -> object:
         return self.declared

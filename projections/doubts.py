@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import msgspec
 from msgspec import Struct
 
 from wakeline.events.base import SHIM
@@ -24,10 +23,12 @@ class Doubt(Struct, frozen=True, gc=False):
 class Doubts(Projection):
     """Their room is no part of a node's usage, which every release must sum alike."""
 
+    by_pod: dict[str, dict[str, Doubt]]
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         # By pod UID, and then by node.
-        self.by_pod: dict[str, dict[str, Doubt]] = {}
+        self.by_pod = {}
         self._by_node: dict[str, list[Doubt]] | None = None
 
     def __iter__(self) -> Iterator[Doubt]:
@@ -64,12 +65,6 @@ class Doubts(Projection):
     def _note_change(self, uids: list[str]) -> None:
         self._by_node = None
         self._cluster.mark_pods(uids)
-
-    def save(self) -> bytes:
-        return msgspec.json.encode(self.by_pod)
-
-    def restore(self, saved: bytes) -> None:
-        self.by_pod = msgspec.json.decode(saved, type=dict[str, dict[str, Doubt]])
 
     def content(self) -> object:
         return {uid: sorted(by_node) for uid, by_node in self.by_pod.items()}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from wakeline.events.facts.nodes import Amounts
-from wakeline.events.position import Position
+from wakeline.events.position import format_position
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.pods import PodState
 from wakeline.projections.queue_ledger import Ledger
@@ -24,7 +24,7 @@ _QUIET_MS = 300_000
 class Sample(Struct, frozen=True):
     """`waiting` counts pods by reason code, and `queues` has what each queue uses, by path."""
 
-    position: Position
+    position: str
     time_ms: int
     nodes: int
     pods: int
@@ -89,7 +89,7 @@ class Sampler:
         for usage in cluster.usage.values():
             add_amounts(used, usage.used)
         return Sample(
-            position=state.position,
+            position=format_position(state.position),
             time_ms=state.time_ms,
             nodes=len(cluster.nodes),
             pods=len(cluster.pods),

@@ -19,7 +19,7 @@ import aiosqlite
 import msgspec
 
 from wakeline.events.base import Thing
-from wakeline.events.position import Position, position_at
+from wakeline.events.position import Position, parse_position, position_at
 from wakeline.events.record import encode_event
 from wakeline.projections.fold import Fold
 from wakeline.projections.history import Chunk, Head
@@ -236,7 +236,7 @@ def _rows_of(chunk: Chunk) -> dict[str, Sequence[tuple[Any, ...]]]:
             for s in chunk.marks
             if (e := s.event)
         ],
-        "samples": [(each.position, each.time_ms, pack(each)) for each in chunk.samples],
+        "samples": [(parse_position(s.position), s.time_ms, pack(s)) for s in chunk.samples],
     }
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from wakeline.events.facts.models import (
     Experiment,
@@ -60,17 +59,17 @@ class Failure(Struct, frozen=True):
     position: Position
 
 
-class _Saved(Struct):
-    tables: dict[str, Raw]
+class Models(Projection):
+    models: Table[Model]
+    pipelines: Table[Pipeline]
+    experiments: Table[Experiment]
     servers: dict[str, Server]
     server_at: dict[str, Position]
     lost_at: dict[str, Position]
-    slots: list[Slot]
+    on_server: dict[str, dict[str, Slot]]
     waits: dict[str, events.ModelDeferred]
     failures: dict[str, dict[str, Failure]]
 
-
-class Models(Projection):
     def __init__(self, gate: Gate) -> None:
         self.models = Table(Model)
         self.pipelines = Table(Pipeline)
@@ -80,15 +79,15 @@ class Models(Projection):
             Pipeline.kind: self.pipelines,
             Experiment.kind: self.experiments,
         }
-        self.servers: dict[str, Server] = {}
-        self.server_at: dict[str, Position] = {}
-        self.lost_at: dict[str, Position] = {}
+        self.servers = {}
+        self.server_at = {}
+        self.lost_at = {}
         # The same slots twice: by server and version, and by model UID and (server, version).
-        self.on_server: dict[str, dict[str, Slot]] = {}
+        self.on_server = {}
         self.of_model: dict[str, dict[tuple[str, str], Slot]] = {}
         # By model UID, and failures then by server.
-        self.waits: dict[str, events.ModelDeferred] = {}
-        self.failures: dict[str, dict[str, Failure]] = {}
+        self.waits = {}
+        self.failures = {}
         # Lets a reader see that something changed. It is no part of the state.
         self.revision = 0
         self._defaults: tuple[int, dict[tuple[str, str], Experiment]] = (0, {})
@@ -255,21 +254,11 @@ class Models(Projection):
     def _slots(self) -> list[Slot]:
         return [slot for uid in sorted(self.of_model) for slot in self.slots_of(uid)]
 
-    def save(self) -> bytes:
-        tables = {kind: Raw(table.save()) for kind, table in self.tables.items()}
-        servers = (self.servers, self.server_at, self.lost_at)
-        saved = _Saved(tables, *servers, self._slots(), self.waits, self.failures)
-        return msgspec.json.encode(saved)
-
     def restore(self, saved: bytes) -> None:
-        fields = msgspec.json.decode(saved, type=_Saved)
-        for kind, table in self.tables.items():
-            table.restore(fields.tables[kind])
-        self.servers.update(fields.servers)
-        self.server_at, self.lost_at = fields.server_at, fields.lost_at
-        self.waits, self.failures = fields.waits, fields.failures
-        for slot in fields.slots:
-            self._add(slot)
+        super().restore(saved)
+        for slots in self.on_server.values():
+            for slot in slots.values():
+                self._add(slot)
 
     def content(self) -> object:
         parts = {

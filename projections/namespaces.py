@@ -12,6 +12,8 @@ NAME_LABEL = "kubernetes.io/metadata.name"
 
 
 class Namespaces(Projection):
+    table: Table[Namespace]
+
     def __init__(self) -> None:
         self.table = Table(Namespace)
 
@@ -27,12 +29,6 @@ class Namespaces(Projection):
     @folds(NamespaceRemoved)
     def _removed(self, event: NamespaceRemoved, at: Stamp) -> None:
         self.table.drop(event.uid)
-
-    def save(self) -> bytes:
-        return self.table.save()
-
-    def restore(self, saved: bytes) -> None:
-        self.table.restore(saved)
 
     def content(self) -> object:
         return list(self.table)

@@ -4,8 +4,6 @@ A pod's queue is a function of its facts and the file, so the fold does no work 
 the order of events cannot matter. Readers that need usage sum it with a `Ledger`.
 """
 
-import msgspec
-
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.queues import QueueFile, QueueFileFault
 from wakeline.events.position import START, Position
@@ -16,17 +14,20 @@ from wakeline.projections.base import Projection, folds
 from wakeline.projections.cluster import Cluster
 from wakeline.projections.queue_tree import Account, QueueTree
 
-_Saved = tuple[QueueFile | None, int, QueueFileFault | None, int]
-
 
 class Queues(Projection):
+    file: QueueFile | None
+    file_at: Position
+    fault: QueueFileFault | None
+    fault_at: Position
+
     def __init__(self, cluster: Cluster, applications: Applications) -> None:
         self.cluster = cluster
-        self.file: QueueFile | None = None
-        self.file_at: Position = START
+        self.file = None
+        self.file_at = START
         # Set while the ConfigMap holds an invalid file.
-        self.fault: QueueFileFault | None = None
-        self.fault_at: Position = START
+        self.fault = None
+        self.fault_at = START
         # Replaced whenever a pod's account may have changed, so caches compare it by identity.
         self.tree = QueueTree(None)
         self._declared = applications.declared
@@ -58,12 +59,8 @@ class Queues(Projection):
         self.file_at = self.fault_at = START
         self.tree = QueueTree(None)
 
-    def save(self) -> bytes:
-        return msgspec.json.encode((self.file, self.file_at, self.fault, self.fault_at))
-
     def restore(self, saved: bytes) -> None:
-        fields = msgspec.json.decode(saved, type=_Saved)
-        self.file, self.file_at, self.fault, self.fault_at = fields
+        super().restore(saved)
         self.tree = QueueTree(self.file, self.fault)
 
     def content(self) -> object:

@@ -1,6 +1,5 @@
 """Pods that name Wakeline and that something else has bound, as a second scheduler would."""
 
-import msgspec
 from msgspec import Struct
 
 from wakeline.events.base import SHIM, Thing
@@ -30,11 +29,13 @@ class ForeignBind(Struct, frozen=True):
 
 
 class Rivals(Projection):
+    last: ForeignBind | None
+
     def __init__(self, cluster: Cluster, writers: Writers, doubts: Doubts) -> None:
         self._cluster = cluster
         self._writers = writers
         self._doubts = doubts
-        self.last: ForeignBind | None = None
+        self.last = None
 
     @folds(PodBound)
     def _bound(self, event: PodBound, at: Stamp) -> None:
@@ -47,9 +48,3 @@ class Rivals(Projection):
             count = self.last.count + 1 if self.last else 1
             scheduler = pod.fact.spec.scheduler
             self.last = ForeignBind(event.thing(), event.node, scheduler, at.time_ms, count)
-
-    def save(self) -> bytes:
-        return msgspec.json.encode(self.last)
-
-    def restore(self, saved: bytes) -> None:
-        self.last = msgspec.json.decode(saved, type=ForeignBind | None)

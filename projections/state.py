@@ -13,7 +13,7 @@ from wakeline.events.stamp import Stamp
 from wakeline.events.types.cluster import ApplicationDeclared, PodObserved
 from wakeline.events.types.placements import PlacementRevoked, PodDeferred, PodPlaced
 from wakeline.projections.applications import Applications
-from wakeline.projections.base import Handler, Projection
+from wakeline.projections.base import Handler, Projection, handlers_of
 from wakeline.projections.cluster import Cluster
 from wakeline.projections.doubts import Doubts
 from wakeline.projections.evictions import Evictions
@@ -60,7 +60,7 @@ class State:
         }
         self.handlers: dict[type[Event], list[Handler]] = {}
         for projection in self._in_scope():
-            for event_type, handler in projection.handlers():
+            for event_type, handler in handlers_of(projection):
                 self.handlers.setdefault(event_type, []).append(handler)
         if scope is Scope.WORKERS:
             _keep_workers_only(self.handlers, self.cluster)

@@ -2,9 +2,6 @@
 
 from typing import Any
 
-import msgspec
-from msgspec import Raw
-
 from wakeline.events.facts.storage import (
     AttachLimits,
     StorageCapacity,
@@ -19,6 +16,7 @@ from wakeline.events.types.storage import (
     StorageCapacityObserved,
     StorageClassObserved,
     StorageDriverObserved,
+    StorageObserved,
     StorageRemoved,
     VolumeClaimObserved,
     VolumeObserved,
@@ -30,6 +28,13 @@ from wakeline.projections.volume_stock import VolumeStock
 
 
 class Storage(Projection):
+    claims: Table[VolumeClaim]
+    volumes: Table[Volume]
+    classes: Table[StorageClass]
+    attach_limits: Table[AttachLimits]
+    drivers: Table[StorageDriver]
+    capacities: Table[StorageCapacity]
+
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.claims = Table(VolumeClaim)
@@ -59,9 +64,10 @@ class Storage(Projection):
             self._stock = VolumeStock(self.volumes.by_uid.values())
         return self._stock
 
-    @folds(VolumeClaimObserved)
-    def _claim_observed(self, event: VolumeClaimObserved, at: Stamp) -> None:
-        self.claims.put(event.claim, at.position)
+    @folds(VolumeClaimObserved, StorageClassObserved, AttachLimitsObserved)
+    @folds(StorageDriverObserved, StorageCapacityObserved)
+    def _observed(self, event: StorageObserved, at: Stamp) -> None:
+        self._tables[event.fact.kind].put(event.fact, at.position)
 
     @folds(VolumeObserved)
     def _volume_observed(self, event: VolumeObserved, at: Stamp) -> None:
@@ -71,22 +77,6 @@ class Storage(Projection):
         self.volumes.put(event.volume, at.position)
         if self._stock:
             self._stock.add(event.volume)
-
-    @folds(StorageClassObserved)
-    def _class_observed(self, event: StorageClassObserved, at: Stamp) -> None:
-        self.classes.put(event.storage_class, at.position)
-
-    @folds(AttachLimitsObserved)
-    def _limits_observed(self, event: AttachLimitsObserved, at: Stamp) -> None:
-        self.attach_limits.put(event.limits, at.position)
-
-    @folds(StorageDriverObserved)
-    def _driver_observed(self, event: StorageDriverObserved, at: Stamp) -> None:
-        self.drivers.put(event.driver, at.position)
-
-    @folds(StorageCapacityObserved)
-    def _capacity_observed(self, event: StorageCapacityObserved, at: Stamp) -> None:
-        self.capacities.put(event.capacity, at.position)
 
     @folds(StorageRemoved)
     def _removed(self, event: StorageRemoved, at: Stamp) -> None:
@@ -99,14 +89,6 @@ class Storage(Projection):
     def _drop_volume(self, uid: str) -> None:
         if (volume := self.volumes.drop(uid)) and self._stock:
             self._stock.remove(volume)
-
-    def save(self) -> bytes:
-        return msgspec.json.encode({kind: Raw(each.save()) for kind, each in self._tables.items()})
-
-    def restore(self, saved: bytes) -> None:
-        sections = msgspec.json.decode(saved, type=dict[str, Raw])
-        for kind, table in self._tables.items():
-            table.restore(sections[kind])
 
     def content(self) -> object:
         return {kind: list(table) for kind, table in self._tables.items() if table}

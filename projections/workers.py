@@ -1,7 +1,6 @@
 """WorkerSets, their groups, and the calls that the controller expects to land."""
 
-import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from wakeline.events.facts.workers import WHOLE_SET, Phase, Scaling, WorkerSet
 from wakeline.events.position import Position
@@ -46,10 +45,13 @@ class Progress(Struct):
 
 
 class Workers(Projection):
+    sets: Table[WorkerSet]
+    progress: dict[str, Progress]
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self.sets = Table(WorkerSet)
-        self.progress: dict[str, Progress] = {}
+        self.progress = {}
         # Rises whenever `gang_minimums` may have changed. It is no part of the state.
         self.revision = 0
         self._deleting_from: dict[str, Progress] = {}
@@ -158,12 +160,8 @@ class Workers(Projection):
         if progress := self._deleting_from.pop(pod_uid, None):
             progress.settle(pod_uid)
 
-    def save(self) -> bytes:
-        return msgspec.json.encode((Raw(self.sets.save()), self.progress))
-
     def restore(self, saved: bytes) -> None:
-        sets, self.progress = msgspec.json.decode(saved, type=tuple[Raw, dict[str, Progress]])
-        self.sets.restore(sets)
+        super().restore(saved)
         for progress in self.progress.values():
             self._deleting_from.update(dict.fromkeys(progress.deletes, progress))
 

@@ -1,6 +1,5 @@
 """Who writes, how far each writer has synced, and whether an operator has pulled the brake."""
 
-import msgspec
 from msgspec import Struct
 
 from wakeline.events.position import START, Position
@@ -34,10 +33,9 @@ class Sync(Struct):
     completed_at: Position = START
 
 
-class _Saved(Struct):
+class Writers(Projection):
     terms: Terms
     syncs: dict[str, dict[str, Sync]]
-    synced_in_era: dict[str, list[str]]
     cursors: dict[str, dict[str, CursorAdvanced]]
     brake: BrakeSet
     brake_at: Position
@@ -45,13 +43,12 @@ class _Saved(Struct):
     era_started_ms: int
     era_bytes: int
     first_sync_bytes: int
+    _synced_in_era: dict[str, list[str]]
 
-
-class Writers(Projection):
     def __init__(self) -> None:
         self.terms = Terms()
-        self.syncs: dict[str, dict[str, Sync]] = {}
-        self.cursors: dict[str, dict[str, CursorAdvanced]] = {}
+        self.syncs = {}
+        self.cursors = {}
         self.brake = BrakeSet("none")
         self.brake_at = START
         self.era_at = START
@@ -59,7 +56,7 @@ class Writers(Projection):
         # The size of this era, and how much of that went to saying again what was known.
         self.era_bytes = 0
         self.first_sync_bytes = 0
-        self._synced_in_era: dict[str, list[str]] = {}
+        self._synced_in_era = {}
 
     def in_sync(self, writer: str) -> bool:
         """Whether the writer's current term has completed every sync that it started."""
@@ -133,30 +130,6 @@ class Writers(Projection):
     @folds(BrakeSet)
     def _brake_set(self, event: BrakeSet, at: Stamp) -> None:
         self.brake, self.brake_at = event, at.position
-
-    def save(self) -> bytes:
-        return msgspec.json.encode(
-            _Saved(
-                self.terms,
-                self.syncs,
-                self._synced_in_era,
-                self.cursors,
-                self.brake,
-                self.brake_at,
-                self.era_at,
-                self.era_started_ms,
-                self.era_bytes,
-                self.first_sync_bytes,
-            )
-        )
-
-    def restore(self, saved: bytes) -> None:
-        fields = msgspec.json.decode(saved, type=_Saved)
-        self.terms, self.syncs, self.cursors = fields.terms, fields.syncs, fields.cursors
-        self._synced_in_era = fields.synced_in_era
-        self.brake, self.brake_at = fields.brake, fields.brake_at
-        self.era_at, self.era_started_ms = fields.era_at, fields.era_started_ms
-        self.era_bytes, self.first_sync_bytes = fields.era_bytes, fields.first_sync_bytes
 
     def content(self) -> object:
         # Terms and syncs are left out, so that a restart which changes nothing keeps the digest.

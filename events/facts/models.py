@@ -1,28 +1,20 @@
 """What the log knows of models, pipelines, experiments, model servers and replicas."""
 
 import hashlib
-from typing import ClassVar, Literal
+from typing import Literal
 
-from wakeline.events.base import AGENT, Fact, Thing, always_written
+from wakeline.events.base import AGENT, Fact, NamespacedObject, Thing, always_written
 
 _LONGEST_NAME_ON_SERVER = 100
 
 
-class Declared(Fact, frozen=True):
+class Declared(NamespacedObject, frozen=True):
     """What the three kinds share. One with a `problem` is invalid, and its spec is left out."""
 
-    kind: ClassVar[str]
-
-    uid: str
-    namespace: str
-    name: str
     generation: int = 0
     deleting: bool = False
     problem: str = ""
     traceparent: str = ""
-
-    def thing(self) -> Thing:
-        return Thing(self.kind, self.namespace, self.name, self.uid)
 
     def uses(self) -> tuple[str, ...]:
         """The names of the models, in its own namespace, that it sends requests to."""

@@ -1,13 +1,10 @@
 """What the log knows of a namespace: the labels that namespace selectors look at."""
 
-from wakeline.events.base import Fact, Thing
+from wakeline.events.base import ClusterObject
 
 
-class Namespace(Fact, frozen=True):
-    uid: str
-    name: str
+class Namespace(ClusterObject, frozen=True):
+    kind = "namespace"
+
     labels: dict[str, str] = {}
     problem: str = ""
-
-    def thing(self) -> Thing:
-        return Thing("namespace", "", self.name, self.uid)

@@ -1,6 +1,6 @@
 """What the log knows of a node."""
 
-from wakeline.events.base import Fact, Thing
+from wakeline.events.base import ClusterObject, Fact
 
 # By resource name. `cpu` is in thousandths of a core, and all else in whole units or bytes.
 Amounts = dict[str, int]
@@ -12,11 +12,11 @@ class Taint(Fact, frozen=True):
     value: str = ""
 
 
-class Node(Fact, frozen=True):
+class Node(ClusterObject, frozen=True):
     """`excluded` marks a node outside the pool that Wakeline is confined to, or one cut down."""
 
-    uid: str
-    name: str
+    kind = "node"
+
     allocatable: Amounts = {}
     labels: dict[str, str] = {}
     taints: tuple[Taint, ...] = ()
@@ -25,9 +25,6 @@ class Node(Fact, frozen=True):
     excluded: bool = False
     declared_features: tuple[str, ...] = ()
     problem: str = ""
-
-    def thing(self) -> Thing:
-        return Thing("node", "", self.name, self.uid)
 
     def admits_same_pods_as(self, other: "Node") -> bool:
         """Whether a placement stands, room aside, if the node changes from one to the other.

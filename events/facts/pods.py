@@ -2,7 +2,7 @@
 
 import re
 
-from wakeline.events.base import Fact, Thing, always_written
+from wakeline.events.base import Fact, NamespacedObject, always_written
 from wakeline.events.facts.membership import Membership
 from wakeline.events.facts.nodes import Amounts, Taint
 from wakeline.events.facts.selectors import NodeTerm, Selector, compares
@@ -101,15 +101,14 @@ class Owner(Fact, frozen=True):
     uid: str
 
 
-class Pod(Fact, frozen=True):
+class Pod(NamespacedObject, frozen=True):
     """`node` is set once Kubernetes shows it bound. `reason` says why it ended or is ending.
 
     `nominated` is the node on which another scheduler is clearing room for it.
     """
 
-    uid: str
-    namespace: str
-    name: str
+    kind = "pod"
+
     application: str
     spec: PodSpec
     labels: dict[str, str] = {}
@@ -126,6 +125,3 @@ class Pod(Fact, frozen=True):
     @property
     def finished(self) -> bool:
         return self.phase in FINISHED_PHASES
-
-    def thing(self) -> Thing:
-        return Thing("pod", self.namespace, self.name, self.uid)

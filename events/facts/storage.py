@@ -1,15 +1,14 @@
 """What the log knows of storage. Addresses, parameters and secret references are left out."""
 
-from wakeline.events.base import Fact, Thing
+from wakeline.events.base import ClusterObject, Fact, NamespacedObject
 from wakeline.events.facts.selectors import NodeTerm, Selector, selects
 
 
-class VolumeClaim(Fact, frozen=True):
+class VolumeClaim(NamespacedObject, frozen=True):
     """A PersistentVolumeClaim. It may name its `volume` before it is `bound`."""
 
-    uid: str
-    namespace: str
-    name: str
+    kind = "persistentvolumeclaim"
+
     storage_class: str = ""
     size_bytes: int = 0
     access_modes: tuple[str, ...] = ()
@@ -24,9 +23,6 @@ class VolumeClaim(Fact, frozen=True):
     terminating: bool = False
     problem: str = ""
 
-    def thing(self) -> Thing:
-        return Thing("persistentvolumeclaim", self.namespace, self.name, self.uid)
-
 
 class ClaimReference(Fact, frozen=True):
     """With no `uid`, it means whichever claim has that name."""
@@ -40,11 +36,11 @@ class ClaimReference(Fact, frozen=True):
         return same_name and self.uid in ("", claim.uid)
 
 
-class Volume(Fact, frozen=True):
+class Volume(ClusterObject, frozen=True):
     """A PersistentVolume. `disk` is a hash of its CSI handle, equal for volumes of one disk."""
 
-    uid: str
-    name: str
+    kind = "persistentvolume"
+
     storage_class: str = ""
     size_bytes: int = 0
     access_modes: tuple[str, ...] = ()
@@ -58,9 +54,6 @@ class Volume(Fact, frozen=True):
     available: bool = False
     terminating: bool = False
     problem: str = ""
-
-    def thing(self) -> Thing:
-        return Thing("persistentvolume", "", self.name, self.uid)
 
     def can_hold(self, claim: VolumeClaim) -> bool:
         return (
@@ -80,54 +73,41 @@ class Volume(Fact, frozen=True):
         )
 
 
-class StorageClass(Fact, frozen=True):
+class StorageClass(ClusterObject, frozen=True):
     """`driver` is empty if it provisions nothing. `topologies` are where it can, if limited."""
 
-    uid: str
-    name: str
+    kind = "storageclass"
+
     driver: str = ""
     waits_for_consumer: bool = False
     topologies: tuple[NodeTerm, ...] | None = None
     problem: str = ""
 
-    def thing(self) -> Thing:
-        return Thing("storageclass", "", self.name, self.uid)
 
-
-class AttachLimits(Fact, frozen=True):
+class AttachLimits(ClusterObject, frozen=True):
     """A CSINode: the most volumes that each driver can attach to the node of this name."""
 
-    uid: str
-    name: str
+    kind = "csinode"
+
     limits: dict[str, int] = {}
     problem: str = ""
 
-    def thing(self) -> Thing:
-        return Thing("csinode", "", self.name, self.uid)
 
-
-class StorageDriver(Fact, frozen=True):
+class StorageDriver(ClusterObject, frozen=True):
     """A CSIDriver. One that `reports_capacity` provisions only where it has reported enough."""
 
-    uid: str
-    name: str
+    kind = "csidriver"
+
     reports_capacity: bool = False
     problem: str = ""
 
-    def thing(self) -> Thing:
-        return Thing("csidriver", "", self.name, self.uid)
 
-
-class StorageCapacity(Fact, frozen=True):
+class StorageCapacity(NamespacedObject, frozen=True):
     """A CSIStorageCapacity: the largest volume of a class that can be made for some nodes."""
 
-    uid: str
-    namespace: str
-    name: str
+    kind = "csistoragecapacity"
+
     storage_class: str = ""
     nodes: Selector | None = None
     largest_bytes: int = 0
     problem: str = ""
-
-    def thing(self) -> Thing:
-        return Thing("csistoragecapacity", self.namespace, self.name, self.uid)

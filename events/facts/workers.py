@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from wakeline.events.base import Fact, Thing
+from wakeline.events.base import Fact, NamespacedObject
 from wakeline.events.facts.applications import FROM_WORKER_SET, Application
 
 Phase = Literal["Active", "Suspending", "Suspended"]
@@ -35,10 +35,9 @@ class WorkerGroup(Fact, frozen=True):
         return min(max(replicas, self.min_replicas), MAX_PODS_IN_GROUP // self.hosts)
 
 
-class WorkerSet(Fact, frozen=True):
-    uid: str
-    namespace: str
-    name: str
+class WorkerSet(NamespacedObject, frozen=True):
+    kind = "workerset"
+
     generation: int = 0
     groups: tuple[WorkerGroup, ...] = ()
     queue: str = ""
@@ -47,9 +46,6 @@ class WorkerSet(Fact, frozen=True):
     created_ms: int = 0
     traceparent: str = ""
     problem: str = ""
-
-    def thing(self) -> Thing:
-        return Thing("workerset", self.namespace, self.name, self.uid)
 
     def group(self, name: str) -> WorkerGroup | None:
         return next((group for group in self.groups if group.name == name), None)

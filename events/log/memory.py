@@ -34,6 +34,9 @@ class MemoryLog:
         return Bounds(self.log_id, self._first, self._last, stored_bytes)
 
     async def append(self, writer: str, data: bytes) -> None:
+        self.store(writer, data)
+
+    def store(self, writer: str, data: bytes) -> None:
         rules.check_message(writer, data)
         self.entries.append(Entry(self._last + 1, writer, data))
         self._wake_readers()

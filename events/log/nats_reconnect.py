@@ -9,13 +9,12 @@ import asyncio
 import random
 from functools import partial
 
+from wakeline.events.backoff import Backoff
 from wakeline.events.log.interface import LogUnavailable
 from wakeline.events.log.nats_auth import Server, file_options, parse_servers
 from wakeline.events.log.nats_connection import Connection, Handler
 from wakeline.events.log.settings import LogSettings
 
-_FIRST_RETRY_SECONDS = 0.05
-_LONGEST_RETRY_SECONDS = 1.0
 _NEXT_SERVER_SECONDS = 0.25
 _STABLE_SECONDS = 3.0
 
@@ -85,7 +84,7 @@ class Reconnector:
             await connection.listen(subject, self._standing[subject])
 
     async def _keep_connected(self) -> None:
-        delay_seconds = _FIRST_RETRY_SECONDS
+        backoff = Backoff(longest_s=1)
         loop = asyncio.get_running_loop()
         while True:
             began = loop.time()
@@ -95,9 +94,8 @@ class Reconnector:
                 self._problem = str(error)
             self._tried.set()
             if loop.time() - began > _STABLE_SECONDS:
-                delay_seconds = _FIRST_RETRY_SECONDS
-            await asyncio.sleep(delay_seconds * random.uniform(0.5, 1))
-            delay_seconds = min(2 * delay_seconds, _LONGEST_RETRY_SECONDS)
+                backoff.reset()
+            await asyncio.sleep(backoff.next_delay_s() * random.uniform(0.5, 1))
 
     async def _use(self, pair: _Pair) -> None:
         losses, reason = [connection.lost for connection in pair.both], ""

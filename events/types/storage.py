@@ -1,6 +1,6 @@
 """Facts about claims, volumes, storage classes and CSI drivers."""
 
-from wakeline.events.base import OBSERVERS, Event, Thing
+from wakeline.events.base import OBSERVERS, ClusterObject, Event, NamespacedObject, Thing
 from wakeline.events.facts.storage import (
     AttachLimits,
     StorageCapacity,
@@ -11,15 +11,27 @@ from wakeline.events.facts.storage import (
 )
 
 
-class VolumeClaimObserved(Event, frozen=True, tag="volume_claim.observed"):
-    """A PersistentVolumeClaim appeared or changed."""
+class StorageObserved(Event, frozen=True):
+    """A storage object appeared or changed. A subclass has one field, which is its fact."""
 
     writers = OBSERVERS
 
-    claim: VolumeClaim
+    @property
+    def fact(self) -> ClusterObject | NamespacedObject:
+        fact: ClusterObject | NamespacedObject = getattr(self, self.__struct_fields__[0])
+        return fact
 
     def about(self) -> tuple[Thing, ...]:
-        return (self.claim.thing(),)
+        return (self.fact.thing(),)
+
+    def describe(self) -> str:
+        return f"{self.fact.thing()} was seen"
+
+
+class VolumeClaimObserved(StorageObserved, frozen=True, tag="volume_claim.observed"):
+    """A PersistentVolumeClaim appeared or changed."""
+
+    claim: VolumeClaim
 
     def describe(self) -> str:
         claim = self.claim
@@ -27,15 +39,10 @@ class VolumeClaimObserved(Event, frozen=True, tag="volume_claim.observed"):
         return f"{claim.thing()} was seen, {mark}"
 
 
-class VolumeObserved(Event, frozen=True, tag="volume.observed"):
+class VolumeObserved(StorageObserved, frozen=True, tag="volume.observed"):
     """A PersistentVolume appeared or changed."""
 
-    writers = OBSERVERS
-
     volume: Volume
-
-    def about(self) -> tuple[Thing, ...]:
-        return (self.volume.thing(),)
 
     def describe(self) -> str:
         claim = self.volume.claim
@@ -43,60 +50,28 @@ class VolumeObserved(Event, frozen=True, tag="volume.observed"):
         return f"{self.volume.thing()} was seen, {mark}"
 
 
-class StorageClassObserved(Event, frozen=True, tag="storage_class.observed"):
+class StorageClassObserved(StorageObserved, frozen=True, tag="storage_class.observed"):
     """A StorageClass appeared or changed."""
-
-    writers = OBSERVERS
 
     storage_class: StorageClass
 
-    def about(self) -> tuple[Thing, ...]:
-        return (self.storage_class.thing(),)
 
-    def describe(self) -> str:
-        return f"{self.storage_class.thing()} was seen"
-
-
-class AttachLimitsObserved(Event, frozen=True, tag="attach_limits.observed"):
+class AttachLimitsObserved(StorageObserved, frozen=True, tag="attach_limits.observed"):
     """A CSINode appeared, or its attach limits changed."""
-
-    writers = OBSERVERS
 
     limits: AttachLimits
 
-    def about(self) -> tuple[Thing, ...]:
-        return (self.limits.thing(),)
 
-    def describe(self) -> str:
-        return f"{self.limits.thing()} was seen"
-
-
-class StorageDriverObserved(Event, frozen=True, tag="storage_driver.observed"):
+class StorageDriverObserved(StorageObserved, frozen=True, tag="storage_driver.observed"):
     """A CSIDriver appeared or changed."""
-
-    writers = OBSERVERS
 
     driver: StorageDriver
 
-    def about(self) -> tuple[Thing, ...]:
-        return (self.driver.thing(),)
 
-    def describe(self) -> str:
-        return f"{self.driver.thing()} was seen"
-
-
-class StorageCapacityObserved(Event, frozen=True, tag="storage_capacity.observed"):
+class StorageCapacityObserved(StorageObserved, frozen=True, tag="storage_capacity.observed"):
     """A CSIStorageCapacity appeared or changed."""
 
-    writers = OBSERVERS
-
     capacity: StorageCapacity
-
-    def about(self) -> tuple[Thing, ...]:
-        return (self.capacity.thing(),)
-
-    def describe(self) -> str:
-        return f"{self.capacity.thing()} was seen"
 
 
 class StorageRemoved(Event, frozen=True, tag="storage.removed"):

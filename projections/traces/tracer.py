@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from wakeline.events.base import Event, Thing
 from wakeline.events.stamp import Admitted, Held, Need
 from wakeline.events.types.lifecycle import EraStarted
+from wakeline.projections.base import handlers_of
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
 from wakeline.projections.traces.models import ModelTraces
@@ -29,9 +30,8 @@ class Tracer:
         self._parts = (self._workers, self._pods, self._models, RecoveryTraces(spans))
         self._handlers: dict[type[Event], list[Callable[[Any, Step], None]]] = {}
         for part in self._parts:
-            for name in dir(type(part)):
-                for event_type in getattr(getattr(type(part), name), "folds", ()):
-                    self._handlers.setdefault(event_type, []).append(getattr(part, name))
+            for event_type, handler in handlers_of(part):
+                self._handlers.setdefault(event_type, []).append(handler)
 
     def resume(self, state: State) -> None:
         """Go on from a state whose steps were not seen. Spans under way get `unread` starts."""

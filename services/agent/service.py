@@ -10,8 +10,8 @@ from wakeline.events.facts.models import Server, agent_of
 from wakeline.projections.models import Slot
 from wakeline.services.agent.inventory import Inventory, InventoryMirror, Job
 from wakeline.services.agent.ports import LoadError, ModelServer, ServerDown, Store, loggable
-from wakeline.services.common.runtime.backoff import ThrottledWarning
 from wakeline.services.common.runtime.sync import Kind, synchronize
+from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 
 logger = logging.getLogger(__name__)

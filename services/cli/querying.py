@@ -7,10 +7,9 @@ import typer
 
 from wakeline.events.log.interface import LogDamaged
 from wakeline.services.cli.process import run
-from wakeline.services.common.query.indexed import IndexedLog, open_indexed
+from wakeline.services.common.query.indexed import IndexedLog, index_of_log
 from wakeline.services.common.runtime.location import (
     LogOptions,
-    index_dir_if_large,
     log_for_reading,
 )
 from wakeline.services.common.runtime.moments import Moment
@@ -43,9 +42,8 @@ def ask(
 
     async def main() -> tuple[T, str, bool]:
         async with log_for_reading(where) as log:
-            directory = await index_dir_if_large(where, log)
             with progress("Indexing records") as update:
-                async with open_indexed(log, directory, update) as indexed:
+                async with index_of_log(where, log, update) as indexed:
                     if indexed.damage and not indexed.last:
                         raise LogDamaged(indexed.damage)
                     answer = await question(indexed)

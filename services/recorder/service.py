@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import aclosing
 from typing import Any
 
+from wakeline.events.backoff import Backoff
 from wakeline.events.base import RECORDER, Event
 from wakeline.events.facts.watched import Notice, WatchedObject
 from wakeline.events.types.watched import (
@@ -38,8 +39,8 @@ from wakeline.services.common.kube.reading.watched import (
     read_notice,
     read_watched,
 )
-from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
 from wakeline.services.common.runtime.sync import Kind, Mirror, TableMirror, synchronize
+from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 
 logger = logging.getLogger(__name__)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from wakeline.events.backoff import Backoff
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import Position, causes, format_position
 from wakeline.events.types.placements import PlacementRevoked
@@ -21,7 +22,7 @@ from wakeline.services.common.kube.interface import (
     Unavailable,
     WebhookFailed,
 )
-from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
+from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.shim.objections import clash_with_doubts, objection, subject_to_other_pods
 from wakeline.services.shim.stale_binds import Unsettled

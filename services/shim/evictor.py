@@ -10,6 +10,7 @@ import functools
 import logging
 from collections.abc import Awaitable
 
+from wakeline.events.backoff import Backoff
 from wakeline.events.base import SHIM
 from wakeline.events.facts.evictions import GANG_INCOMPLETE, GANG_TIMED_OUT, Victim
 from wakeline.events.position import Position, causes, format_position
@@ -26,7 +27,7 @@ from wakeline.services.common.kube.interface import (
     WebhookFailed,
 )
 from wakeline.services.common.kube.notices import post_notice
-from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
+from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 
 logger = logging.getLogger(__name__)

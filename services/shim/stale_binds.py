@@ -8,12 +8,13 @@ import contextlib
 import logging
 import math
 
+from wakeline.events.backoff import Backoff
 from wakeline.events.base import SHIM, Thing
 from wakeline.events.position import causes
 from wakeline.events.types.placements import BindInDoubt, BindSettled
 from wakeline.services.common.kube.fair_slots import FairSlots
 from wakeline.services.common.kube.interface import KubeError
-from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
+from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.shim.unbound import UnboundPods
 

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from wakeline.events.backoff import Backoff
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.services.common.kube.fair_slots import FairSlots
@@ -19,7 +20,7 @@ from wakeline.services.common.kube.interface import (
     Refused,
 )
 from wakeline.services.common.kube.notices import post_notice, timestamp
-from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
+from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.shim.nominations import Nominations
 from wakeline.services.shim.unbound import Unbound, UnboundPods

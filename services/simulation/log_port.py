@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
-from wakeline.events.log import rules
 from wakeline.events.log.interface import Batch, BeatListener, Bounds, Entry, LogUnavailable
 from wakeline.events.log.memory import MemoryLog
 from wakeline.services.simulation.loop import refuse_if_crashed
@@ -21,15 +20,10 @@ class SharedLog(MemoryLog):
         self.ports: list[LogPort] = []
 
     def store(self, writer: str, data: bytes) -> None:
-        rules.check_message(writer, data)
-        entry = Entry(self._last + 1, writer, data)
-        self.entries.append(entry)
-        self._wake_readers()
+        super().store(writer, data)
+        entry = self.entries[-1]
         for observe in self.on_entry:
             observe(entry)
-
-    async def append(self, writer: str, data: bytes) -> None:
-        self.store(writer, data)
 
     def wipe(self, new_id: str) -> None:
         super().wipe(new_id)

@@ -13,11 +13,10 @@ import uvloop
 
 from wakeline.events.errors import InputError, WakelineError
 from wakeline.services.common.query.finding import UnknownName
-from wakeline.services.common.query.indexed import IndexedLog, open_indexed
+from wakeline.services.common.query.indexed import IndexedLog, index_of_log
 from wakeline.services.common.runtime.location import (
     LogOptions,
     demo_options,
-    index_dir_if_large,
     log_for_reading,
     remembered,
 )
@@ -89,9 +88,8 @@ class Answerer:
             where = demo_options(self._where.data_dir) if is_demo else self._where
             log = await opening.enter_async_context(log_for_reading(where))
             self._monitor = HeartbeatMonitor(log, may_be_saved=is_demo or hasattr(log, "path"))
-            directory = await index_dir_if_large(self._where, log)
             self._indexed = await opening.enter_async_context(
-                open_indexed(log, directory, self._note_progress)
+                index_of_log(self._where, log, self._note_progress)
             )
             self._stack.push_async_exit(opening.pop_all())
 

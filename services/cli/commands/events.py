@@ -16,11 +16,11 @@ from wakeline.services.cli.querying import At, SecondWord, ask, joined
 from wakeline.services.common.query.api import event_types
 from wakeline.services.common.query.finding import resolve
 from wakeline.services.common.query.history import first_position
-from wakeline.services.common.query.indexed import IndexedLog, open_indexed
+from wakeline.services.common.query.indexed import IndexedLog, index_of_log
 from wakeline.services.common.query.names import parse_name
 from wakeline.services.common.query.selection import Selection, select
 from wakeline.services.common.query.steps import view_step
-from wakeline.services.common.runtime.location import LogOptions, index_dir, log_for_reading
+from wakeline.services.common.runtime.location import LogOptions, log_for_reading
 from wakeline.services.common.runtime.moments import moment_from
 from wakeline.services.common.runtime.replay import check_inside
 from wakeline.services.common.runtime.terminal import notice, print_json, say
@@ -83,7 +83,7 @@ def command(
                     sys.stdout.flush()
                     shown = True
             if not shown and thing and not follow:
-                async with open_indexed(log, index_dir(where)) as indexed:
+                async with index_of_log(where, log) as indexed:
                     await resolve(indexed, thing, namespace)
             if not shown:
                 notice("No events match.")

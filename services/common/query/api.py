@@ -14,10 +14,10 @@ from wakeline.events.errors import InputError
 from wakeline.events.log.interface import Log
 from wakeline.events.log.opening import LogSettings, open_log
 from wakeline.events.position import START, format_position, parse_position, sequence_of
-from wakeline.events.stamp import Voided
 from wakeline.projections.fold import Fold, Step
 from wakeline.projections.traces.spans import Context
 from wakeline.projections.traces.tracer import Tracer
+from wakeline.services.common.query.steps import void_reason
 from wakeline.services.common.query.subscription import CausalOrder, entries_from
 from wakeline.services.common.query.views import StateView, view_state
 from wakeline.services.common.runtime.clock import Clock
@@ -161,7 +161,7 @@ def event_types(asked: Iterable[str | type[Event]]) -> frozenset[type[Event]]:
 
 def _delivery(step: Step, resume_after: int, context: Context | None) -> Delivery:
     assert step.event is not None
-    void = next((remark.reason for remark in step.remarks if isinstance(remark, Voided)), None)
+    void = void_reason(step)
     position, resume = format_position(step.position), format_position(resume_after)
     traceparent = context.traceparent if context else None
     return Delivery(step.event, position, step.time_ms, step.writer, resume, void, traceparent)

@@ -27,11 +27,14 @@ from wakeline.projections.state import State
 from wakeline.services.common.query.indexing import fold_to
 from wakeline.services.common.query.managed_index import ManagedIndex, healing
 from wakeline.services.common.query.stored_steps import steps_in
+from wakeline.services.common.runtime.location import LogOptions, index_dir
 from wakeline.services.common.runtime.moments import Moment, format_time
 from wakeline.services.common.runtime.replay import Progress
 
 _STATES_KEPT = 2
 _READS_AT_ONCE = 16
+# A smaller log is indexed in a moment, so nothing is left on the disk for it.
+_WORTH_KEEPING_BYTES = 1 << 20
 
 
 class Extent(Struct, frozen=True):
@@ -249,3 +252,13 @@ async def open_indexed(
         yield indexed
     finally:
         await indexed.close()
+
+
+@asynccontextmanager
+async def index_of_log(
+    where: LogOptions, log: Log, progress: Progress | None = None
+) -> AsyncIterator[IndexedLog]:
+    """Like `open_indexed`, with the index of a large log kept in the data directory."""
+    is_large = (await log.bounds()).stored_bytes >= _WORTH_KEEPING_BYTES
+    async with open_indexed(log, index_dir(where) if is_large else None, progress) as indexed:
+        yield indexed

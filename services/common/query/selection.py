@@ -4,17 +4,16 @@ from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
+from wakeline.events.backoff import Backoff
 from wakeline.events.base import Event, role_of
 from wakeline.events.log.interface import Entry, Log, LogUnavailable
-from wakeline.events.position import sequence_of
 from wakeline.events.record import read_time_ms
 from wakeline.projections.fold import Fold, Step
 from wakeline.projections.history import things_of
 from wakeline.services.common.query.names import Name
 from wakeline.services.common.query.subscription import CausalOrder, LogReplaced, entries_from
-from wakeline.services.common.runtime.backoff import Backoff
 from wakeline.services.common.runtime.moments import Moment
-from wakeline.services.common.runtime.replay import start_for
+from wakeline.services.common.runtime.replay import compare_to, start_for
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ async def _select(
     causal = CausalOrder(fold) if wanted.causal else None
     async with aclosing(entries_from(log, fold, first, follow=follow)) as entries:
         async for entry in entries:
-            if not causal and _is_before(entry, wanted.since):
+            if not causal and wanted.since and _is_before(entry, wanted.since):
                 fold.apply(entry)
                 continue
             steps = list(_in_order(fold, entry, causal))
@@ -101,13 +100,9 @@ def _in_order(fold: Fold, entry: Entry, causal: CausalOrder | None) -> Iterator[
             yield step
 
 
-def _is_before(entry: Entry, since: Moment | None) -> bool:
-    if since is None:
-        return False
-    if since.position is not None:
-        return entry.sequence < sequence_of(since.position)
-    time_ms = read_time_ms(entry.data)
-    return time_ms is not None and time_ms < (since.time_ms or 0)
+def _is_before(entry: Entry, since: Moment) -> bool:
+    """Garbage has no time of its own, so its step is judged instead."""
+    return compare_to(entry, since) < 0 and read_time_ms(entry.data) is not None
 
 
 def _side(step: Step, moment: Moment | None) -> int:

@@ -5,7 +5,7 @@ from msgspec import Raw
 from wakeline.events.base import role_of
 from wakeline.events.log.interface import Entry, LogUnavailable
 from wakeline.events.position import Position, index_of, position_at
-from wakeline.events.record import decode_events_leniently, decode_record
+from wakeline.events.record import decode_record, events_of
 from wakeline.events.stamp import Remark
 from wakeline.events.terms import Ignored
 from wakeline.projections.fold import Step
@@ -22,9 +22,7 @@ def steps_in(
         return [Step(position_at(row.sequence), row.time_ms, entry.writer, "", None, (), ignored)]
     if record.time_ms != row.time_ms:
         raise LogUnavailable("The log was replaced while it was being read. Ask again.")
-    events = record.events
-    if isinstance(events, Raw):
-        events = decode_events_leniently(record)  # type: ignore[arg-type]
+    events = events_of(record) or []
     steps = []
     for position in positions:
         if index_of(position) < len(events):

@@ -4,13 +4,14 @@ import logging
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 
+from wakeline.events.backoff import Backoff
 from wakeline.events.errors import WakelineError
 from wakeline.events.log.interface import Entry, Log, LogUnavailable
 from wakeline.events.stamp import Admitted
 from wakeline.events.types.lifecycle import EraStarted
 from wakeline.projections.fold import Fold, Step
-from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
 from wakeline.services.common.runtime.replay import stored_entries
+from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 
 logger = logging.getLogger(__name__)
 

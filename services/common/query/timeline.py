@@ -2,7 +2,6 @@
 
 from msgspec import Struct
 
-from wakeline.events.facts.nodes import Amounts
 from wakeline.events.position import START, Position, format_position
 from wakeline.events.record import AnyEvent
 from wakeline.events.types.lifecycle import (
@@ -37,20 +36,6 @@ class Mark(Struct, frozen=True):
     message: str
 
 
-class Point(Struct, frozen=True):
-    """It holds until the next. `waiting` is by reason code, and `queues` has usage by path."""
-
-    position: str
-    time_ms: int
-    nodes: int
-    pods: int
-    held: int
-    waiting: dict[str, int]
-    queues: dict[str, Amounts]
-    used: Amounts
-    allocatable: Amounts
-
-
 @healing
 async def lifecycle_steps(
     indexed: IndexedLog, since: Position = START, until: Position | None = None
@@ -80,7 +65,7 @@ async def marks(
 @healing
 async def series(
     indexed: IndexedLog, points: int = 300, since_ms: int = 0, until_ms: int | None = None
-) -> list[Point]:
+) -> list[Sample]:
     """About so many points, evenly over the time. The first may lie before `since_ms`."""
     extent = await indexed.extent()
     since_ms = min(max(since_ms, extent.first_ms), extent.last_ms)
@@ -95,14 +80,7 @@ async def series(
     latest = indexed.latest_sample
     if latest and latest.time_ms <= until_ms and latest not in samples[-1:]:
         samples.append(latest)
-    return [
-        Point(
-            format_position(each.position),
-            *(each.time_ms, each.nodes, each.pods, each.held),
-            *(each.waiting, each.queues, each.used, each.allocatable),
-        )
-        for each in samples
-    ]
+    return samples
 
 
 class _MarkReader:

@@ -8,10 +8,10 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
+from wakeline.events.backoff import Backoff
 from wakeline.events.errors import WakelineError
 from wakeline.events.terms import Term
 from wakeline.events.types.lifecycle import SourceLost, SourceReached
-from wakeline.services.common.runtime.backoff import Backoff
 from wakeline.services.common.runtime.follower import Follower
 from wakeline.services.common.runtime.writer import Writer
 

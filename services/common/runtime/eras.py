@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from wakeline.events.base import ERA, OPERATOR, Event
 from wakeline.events.log.interface import Entry, Log
-from wakeline.events.record import decode_record, encode_event, encode_record
+from wakeline.events.record import decode_record, encode_event, encode_record, events_of
 from wakeline.events.types.lifecycle import BrakeSet, EraStarted
 from wakeline.services.common.runtime.clock import Clock
 
@@ -33,8 +33,7 @@ async def set_brake(log: Log, clock: Clock, stops: str, reason: str) -> None:
 
 
 def event_in(entry: Entry | None, event_type: type[E]) -> E | None:
-    record = decode_record(entry.data) if entry else None
-    events = record.events if record and isinstance(record.events, list) else ()
+    events = (entry and events_of(decode_record(entry.data))) or ()
     return next((event for event in events if isinstance(event, event_type)), None)
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from contextlib import aclosing
 
+from wakeline.events.backoff import Backoff
 from wakeline.events.base import CONTROLLER, ERA, SHIM
 from wakeline.events.log.interface import Batch, Bounds, Entry, Log, LogUnavailable
 from wakeline.events.position import sequence_of
@@ -14,9 +15,9 @@ from wakeline.projections.fold import Fold, Step, starts_era
 from wakeline.projections.remnant import Remnant
 from wakeline.projections.state import State
 from wakeline.projections.writers import QUEUES
-from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
 from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.eras import start_era
+from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 
 logger = logging.getLogger(__name__)
 

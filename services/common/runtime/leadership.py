@@ -12,10 +12,10 @@ from wakeline.events.features import FEATURES
 from wakeline.events.log.interface import LogFull
 from wakeline.events.record import encode_event, encode_record
 from wakeline.events.types.lifecycle import TermClaimed
-from wakeline.services.common.runtime.backoff import ThrottledWarning
 from wakeline.services.common.runtime.connectivity import Connectivity
 from wakeline.services.common.runtime.follower import Follower
 from wakeline.services.common.runtime.heartbeats import BEAT_EVERY_S, STANDING_BY, Heartbeats
+from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer, send_until
 
 logger = logging.getLogger(__name__)

@@ -27,8 +27,6 @@ _PRIVATE = "private"
 _OWN_FILE = "log.db"
 DEFAULT_DATA_DIR = Path(".wakeline")
 _THE_LOG = "The log"
-# A smaller log is indexed in a moment, so nothing is left on the disk for it.
-_WORTH_INDEXING_ON_DISK_BYTES = 1 << 20
 
 
 class Flag(NamedTuple):
@@ -69,11 +67,6 @@ class LogOptions:
 
 def index_dir(options: LogOptions) -> Path:
     return options.data_dir / "indexes"
-
-
-async def index_dir_if_large(options: LogOptions, log: Log) -> Path | None:
-    large = (await log.bounds()).stored_bytes >= _WORTH_INDEXING_ON_DISK_BYTES
-    return index_dir(options) if large else None
 
 
 def cluster_dir(options: LogOptions) -> Path:

@@ -16,9 +16,10 @@ Progress = Callable[[int, int], None]
 
 
 async def stored_entries(
-    log: Log, bounds: Bounds, first: int, progress: Progress | None = None
+    log: Log, bounds: Bounds, first: int | None = None, progress: Progress | None = None
 ) -> AsyncGenerator[Entry, None]:
     """From sequence `first` to the end that the log had when `bounds` was taken."""
+    first = bounds.first if first is None else first
     if first > bounds.last:
         return
     async with aclosing(log.read(bounds.log_id, first - 1)) as batches:
@@ -45,6 +46,13 @@ async def replay(log: Log, at: Moment | None = None, progress: Progress | None =
     return fold
 
 
+def compare_to(entry: Entry, moment: Moment) -> int:
+    """Negative if the record is before the moment, and positive if it is after it."""
+    if moment.position is not None:
+        return entry.sequence - sequence_of(moment.position)
+    return (read_time_ms(entry.data) or 0) - (moment.time_ms or 0)
+
+
 def fold_unless_past(fold: Fold, entry: Entry, at: Moment | None) -> bool:
     """Fold as much of the entry as lies up to `at`, and say whether to go on."""
     if at and at.position is not None and entry.sequence >= sequence_of(at.position):
@@ -58,7 +66,7 @@ def fold_unless_past(fold: Fold, entry: Entry, at: Moment | None) -> bool:
                 f"record {entry.sequence} ends at {entry.sequence}.{max(count - 1, 0)}."
             )
         return False
-    if at and at.time_ms is not None and (read_time_ms(entry.data) or 0) > at.time_ms:
+    if at and compare_to(entry, at) > 0:
         return False
     fold.apply(entry)
     return True
@@ -69,9 +77,7 @@ async def start_for(log: Log, bounds: Bounds, at: Moment | None) -> int:
     era = await log.last_from(ERA)
     if era is None or not starts_era(era) or era.sequence > bounds.last:
         return bounds.first
-    if at and at.position is not None and sequence_of(at.position) < era.sequence:
-        return bounds.first
-    if at and at.time_ms is not None and at.time_ms < (read_time_ms(era.data) or 0):
+    if at and compare_to(era, at) > 0:
         return bounds.first
     return era.sequence
 

@@ -11,10 +11,10 @@ from wakeline.events.errors import WakelineError
 from wakeline.events.log.interface import Bounds, Log
 from wakeline.events.record import read_time_ms
 from wakeline.events.types.lifecycle import EraStarted
-from wakeline.services.common.runtime.backoff import ThrottledWarning
 from wakeline.services.common.runtime.eras import event_in, start_era
 from wakeline.services.common.runtime.host import Host
 from wakeline.services.common.runtime.replay import stored_entries
+from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 
 logger = logging.getLogger(__name__)

@@ -11,6 +11,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from wakeline.events.backoff import Backoff
 from wakeline.events.base import Event
 from wakeline.events.errors import WakelineError
 from wakeline.events.position import causes
@@ -18,7 +19,7 @@ from wakeline.events.record import EventTooLarge, encode_event
 from wakeline.events.types.lifecycle import CursorAdvanced, SyncCompleted, SyncStarted
 from wakeline.projections.table import Named, Table
 from wakeline.projections.writers import NEW_TERM
-from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
+from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 
 logger = logging.getLogger(__name__)

@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from wakeline.events.backoff import Backoff
 from wakeline.events.base import Event
 from wakeline.events.log.interface import LogUnavailable
 from wakeline.events.record import MAX_EVENT_BYTES, encode_event, encode_record
 from wakeline.events.types.lifecycle import TermReleased
 from wakeline.projections.remnant import Remnant
-from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
 from wakeline.services.common.runtime.follower import Follower
 from wakeline.services.common.runtime.heartbeats import Heartbeats
+from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 
 logger = logging.getLogger(__name__)
 

@@ -41,7 +41,7 @@ class Endpoints:
     def __init__(self, log: Log, runnables: Sequence[Runnable] = ()) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
-        self.log = MeteredLog(log, self._registry)
+        self.log: Log = MeteredLog(log, self._registry)
         self._ready = Gauge("wakeline_ready", "1 if /readyz passes.", registry=self._registry)
         ProcessCollector(registry=self._registry)
         for runnable in runnables:

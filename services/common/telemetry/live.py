@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Protocol
 
+from wakeline.events.backoff import Backoff
 from wakeline.events.errors import WakelineError
 from wakeline.events.log.interface import Log
 from wakeline.events.position import format_position
@@ -16,8 +17,8 @@ from wakeline.projections.fold import Fold, Step
 from wakeline.projections.traces.spans import Span
 from wakeline.projections.traces.tracer import Tracer
 from wakeline.projections.traces.views import SpanView, view_span
-from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
 from wakeline.services.common.runtime.host import Host
+from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.telemetry.recall import recall_starts
 from wakeline.services.common.telemetry.settings import ExportSettings
 

@@ -2,15 +2,11 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from wakeline.events.log.interface import (
-    Batch,
-    BeatListener,
-    Bounds,
-    Entry,
     Log,
     LogFull,
     LogUnavailable,
@@ -45,8 +41,8 @@ class MeteredLog:
             registry=registry,
         )
 
-    def __getattr__(self, name: str) -> object:
-        """What only some backends have, such as a file's `path`."""
+    def __getattr__(self, name: str) -> Any:
+        """All but `append` is the log's own."""
         return getattr(self._log, name)
 
     async def append(self, writer: str, data: bytes) -> None:
@@ -63,27 +59,3 @@ class MeteredLog:
             raise
         self._full_until_s = -math.inf
         self._duration.observe(now_s() - began_s)
-
-    async def bounds(self) -> Bounds:
-        return await self._log.bounds()
-
-    async def get(self, sequence: int) -> Entry | None:
-        return await self._log.get(sequence)
-
-    async def last_from(self, writer: str) -> Entry | None:
-        return await self._log.last_from(writer)
-
-    def read(self, log_id: str, after: Entry | int) -> AsyncGenerator[Batch, None]:
-        return self._log.read(log_id, after)
-
-    async def trim(self, before: int) -> None:
-        await self._log.trim(before)
-
-    async def beat(self, writer: str, token: str) -> None:
-        await self._log.beat(writer, token)
-
-    def on_beat(self, listener: BeatListener) -> None:
-        self._log.on_beat(listener)
-
-    async def close(self) -> None:
-        await self._log.close()

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 
-from msgspec import Raw
-
 from wakeline.events.log.interface import Log
 from wakeline.events.position import index_of, sequence_of
-from wakeline.events.record import decode_events_leniently, decode_record
+from wakeline.events.record import decode_record, events_of
 from wakeline.projections.fold import Step
 from wakeline.projections.traces.spans import Span
 
@@ -20,16 +18,9 @@ async def recall_starts(log: Log, spans: Iterable[Span]) -> None:
     for sequence, begun in by_record.items():
         entry = await log.get(sequence)
         record = decode_record(entry.data) if entry else None
-        if record is None:
-            continue
-        events = record.events
-        if isinstance(events, Raw):
-            try:
-                events = decode_events_leniently(record)  # type: ignore[arg-type]
-            except ValueError:
-                continue
+        events = events_of(record) or []
         for span in begun:
             position = span.start.position
-            if index_of(position) < len(events):
+            if record and index_of(position) < len(events):
                 event = events[index_of(position)]
                 span.start = Step(position, record.time_ms, record.writer, record.term, event)

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from wakeline.events.backoff import Backoff
 from wakeline.events.facts.models import Declared, Model, agent_of
 from wakeline.projections.models import GRACE_S
 from wakeline.projections.readiness import readiness
 from wakeline.services.common.kube.fair_slots import FairSlots
 from wakeline.services.common.kube.interface import Conflict, Json, Kube, KubeError, NotFound
 from wakeline.services.common.kube.serving_kinds import MODELS, ServingFeed, Stored
-from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
+from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.controller.models.status import condition_in, status_in_doubt, status_of
 

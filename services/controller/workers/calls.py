@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from wakeline.events.backoff import Backoff
 from wakeline.events.position import causes
 from wakeline.events.types.workers import CreateExpected, DeleteExpected, ExpectationDropped
 from wakeline.projections.worker_survey import Slot
@@ -19,7 +20,6 @@ from wakeline.services.common.kube.interface import (
     Refused,
     Unavailable,
 )
-from wakeline.services.common.runtime.backoff import Backoff
 from wakeline.services.controller.workers.context import LONGEST_RETRY_S, Context, now_s
 from wakeline.services.controller.workers.pods import owning_set, pod_manifest
 from wakeline.services.controller.workers.status import Trouble

@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 
+from wakeline.events.backoff import Backoff
 from wakeline.projections.worker_survey import Survey
 
-FIRST_REST_S = 1
-LONGEST_REST_S = 300
+_FIRST_S = 1
+_LONGEST_S = 300
 FORGIVEN_AFTER_S = 600
 
 
 @dataclass(slots=True)
 class _Streak:
     pod_uids: set[str]
-    rest_s: float
+    backoff: Backoff
     until_s: float
 
 
@@ -21,7 +22,7 @@ class Failures:
         self._streaks: dict[tuple[str, int], _Streak] = {}
 
     def backing_off(self, survey: Survey, now_s: float) -> dict[tuple[str, int], float]:
-        """When the rest of each (group, replica) ends. It doubles with each failure in a row."""
+        """Until when each (group, replica) waits. The delay doubles with each failure in a row."""
         self._streaks = {
             key: streak
             for key, streak in self._streaks.items()
@@ -34,9 +35,10 @@ class Failures:
                     continue
                 streak = self._streaks.get((group, index))
                 if streak is None or finished[0].fact.uid not in streak.pod_uids:
-                    rest_s = min(streak.rest_s * 2, LONGEST_REST_S) if streak else FIRST_REST_S
+                    backoff = streak.backoff if streak else Backoff(_FIRST_S, _LONGEST_S)
                     uids = {pod.fact.uid for pod in replica.pods}
-                    streak = self._streaks[group, index] = _Streak(uids, rest_s, now_s + rest_s)
+                    until_s = now_s + backoff.next_delay_s()
+                    streak = self._streaks[group, index] = _Streak(uids, backoff, until_s)
                 if now_s < streak.until_s:
                     backing_off[group, index] = streak.until_s
         return backing_off

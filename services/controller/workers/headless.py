@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from contextlib import aclosing
 
+from wakeline.events.backoff import Backoff
 from wakeline.events.errors import WakelineError
 from wakeline.events.facts.workers import WORKER_SET_LABEL, WorkerSet
 from wakeline.services.common.kube.feed import KubeFeed
@@ -19,7 +20,7 @@ from wakeline.services.common.kube.interface import (
     Scope,
 )
 from wakeline.services.common.kube.reading.common import read_identity
-from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
+from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.controller.workers.context import LONGEST_RETRY_S, Context
 from wakeline.services.controller.workers.pods import (
     SET_UID_LABEL,

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Collection
 
+from wakeline.events.backoff import Backoff
 from wakeline.events.base import Event
 from wakeline.events.facts.workers import WHOLE_SET, Phase, WorkerGroup, WorkerSet
 from wakeline.events.position import START, causes
@@ -12,7 +13,7 @@ from wakeline.projections.worker_survey import Survey
 from wakeline.services.common.kube.interface import Conflict, Json, KubeError
 from wakeline.services.common.kube.notices import timestamp
 from wakeline.services.common.kube.reading.worker_sets import Wanted
-from wakeline.services.common.runtime.backoff import Backoff, ThrottledWarning
+from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.controller.workers.autoscaling.autoscaler import Autoscaler, Autoscaling
 from wakeline.services.controller.workers.calls import Calls
 from wakeline.services.controller.workers.context import LONGEST_RETRY_S, Context, now_s, wait_for

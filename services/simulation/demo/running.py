@@ -2,18 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
 
 from wakeline.events.errors import InputError, WakelineError
 from wakeline.events.log.interface import Entry, Log
-from wakeline.events.record import decode_record
+from wakeline.events.record import decode_record, events_of
 from wakeline.events.types.lifecycle import TermClaimed
 from wakeline.projections.fold import Fold
 from wakeline.projections.scopes import Scope
 from wakeline.projections.snapshots import SqliteSnapshots, open_snapshot, take_snapshot
+from wakeline.services.common.runtime.replay import stored_entries
 from wakeline.services.simulation.demo.stage import Line, Scenario, Stage
 from wakeline.services.simulation.discovery import modules_in
 from wakeline.services.simulation.loop import EPOCH_MS, run_virtual
@@ -50,7 +50,7 @@ async def perform(scenario: Scenario, log: Log, snapshot_file: Path) -> DemoRun:
         await log.append(entry.writer, entry.data)
     if last:
         await log.trim(last.sequence + 1)
-    stored = [entry async for entry in _entries(log)]
+    stored = [entry async for entry in stored_entries(log, await log.bounds())]
     if stored != demo_run.entries:
         raise WakelineError("Something else wrote to the demo's log meanwhile. Run the demo again.")
     snapshots = SqliteSnapshots(snapshot_file)
@@ -91,10 +91,9 @@ async def _play(scenario: Scenario, last: Entry | None) -> DemoRun:
 
 async def _last_of_earlier_demo(log: Log) -> Entry | None:
     last, simulated = None, False
-    async with aclosing(_entries(log)) as entries:
+    async with aclosing(stored_entries(log, await log.bounds())) as entries:
         async for last in entries:
-            record = decode_record(last.data)
-            events = record.events if record and isinstance(record.events, list) else []
+            events = events_of(decode_record(last.data)) or ()
             homes = [event.home for event in events if isinstance(event, TermClaimed)]
             simulated = (
                 all(home.startswith(SIMULATED_HOME) for home in homes) if homes else simulated
@@ -107,13 +106,3 @@ async def _last_of_earlier_demo(log: Log) -> Entry | None:
             "Leave out --log and WAKELINE_LOG, or name a new file."
         )
     return last
-
-
-async def _entries(log: Log) -> AsyncGenerator[Entry, None]:
-    bounds = await log.bounds()
-    async with aclosing(log.read(bounds.log_id, bounds.first - 1)) as batches:
-        async for batch in batches:
-            for entry in batch.entries:
-                yield entry
-            if not batch.pending:
-                return

@@ -11,13 +11,17 @@ import msgspec
 from wakeline.events.errors import InputError
 from wakeline.events.log.interface import Bounds, Entry, Log, LogDamaged
 from wakeline.events.log.sqlite import write_log_file
-from wakeline.events.position import format_position, sequence_of
-from wakeline.events.record import read_time_ms
+from wakeline.events.position import format_position
 from wakeline.projections.fold import Fold, Step, UnreadableRecord, starts_era
 from wakeline.services.common.query.export.redaction import Redactor
 from wakeline.services.common.query.steps import view_step
 from wakeline.services.common.runtime.moments import Moment
-from wakeline.services.common.runtime.replay import Progress, check_inside, stored_entries
+from wakeline.services.common.runtime.replay import (
+    Progress,
+    check_inside,
+    compare_to,
+    stored_entries,
+)
 
 
 @dataclass
@@ -60,7 +64,7 @@ class Export:
         try:
             async with aclosing(stored_entries(log, bounds, bounds.first, self._progress)) as found:
                 async for entry in found:
-                    if until and _compare(entry, until) > 0:
+                    if until and compare_to(entry, until) > 0:
                         break
                     self._consider(entry, since)
         except LogDamaged as damage:
@@ -91,7 +95,7 @@ class Export:
         if not self._first:
             if starts_era(entry):
                 self._era = entry.sequence
-            if since is None or _compare(entry, since) >= 0:
+            if since is None or compare_to(entry, since) >= 0:
                 self._first = entry.sequence
         if self._redactor:
             self._redactor.survey(entry)
@@ -116,10 +120,3 @@ class Export:
         if fold:
             summary.position = format_position(fold.state.position)
             summary.digest = fold.state.digest()
-
-
-def _compare(entry: Entry, moment: Moment) -> int:
-    """Negative if the record is before the moment, and positive if it is after it."""
-    if moment.position is not None:
-        return entry.sequence - sequence_of(moment.position)
-    return (read_time_ms(entry.data) or 0) - (moment.time_ms or 0)

@@ -12,7 +12,6 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from wakeline.events.base import Event
 from wakeline.events.facts.membership import BY_WORKER_SET, TaskGroup
 from wakeline.events.facts.models import Model, Version
 from wakeline.events.facts.nodes import Taint
@@ -25,7 +24,7 @@ from wakeline.events.facts.workers import Scaling
 from wakeline.events.features import FEATURES
 from wakeline.events.log.interface import Entry
 from wakeline.events.position import is_position
-from wakeline.events.record import Record, decode_events_leniently, decode_record
+from wakeline.events.record import Record, decode_record, events_of
 from wakeline.events.types.cluster import PodObserved
 from wakeline.events.types.workers import CreateExpected
 from wakeline.projections.queue_tree import NOBODY
@@ -74,8 +73,7 @@ class Redactor:
         """Patterns and comparisons cannot be renamed, so learn what they will be applied to."""
         keys = _COMPARED_KEY.findall(entry.data)
         self._compared_keys.update(key.decode(errors="replace") for key in keys)
-        record = decode_record(entry.data)
-        for event in (record and _events_of(record)) or ():
+        for event in events_of(decode_record(entry.data)) or ():
             if isinstance(event, CreateExpected):
                 self.names.learn_worker(event.pod_name)
             elif isinstance(event, PodObserved):
@@ -90,7 +88,7 @@ class Redactor:
         names, record = self.names, decode_record(entry.data)
         if record is None:
             return Entry(entry.sequence, names.name(entry.writer), _NOT_A_RECORD)
-        events = _events_of(record)
+        events = events_of(record)
         redacted = Record(
             record.version,
             names.name(record.writer),
@@ -213,13 +211,6 @@ class Redactor:
             matched = []
         listed = "|".join(sorted(re.escape(self.names.name(name)) for name in matched))
         return f"^(?:{listed})$" if matched else "(?!)"
-
-
-def _events_of(record: Record[Any]) -> list[Event] | None:
-    try:
-        return decode_events_leniently(record) if isinstance(record.events, Raw) else record.events
-    except ValueError:
-        return None
 
 
 def _position(text: str) -> str:
