@@ -43,7 +43,7 @@ class Storage(Projection):
         self.attach_limits = Table(AttachLimits)
         self.drivers = Table(StorageDriver)
         self.capacities = Table(StorageCapacity)
-        self._tables: dict[str, Table[Any]] = {
+        self.tables: dict[str, Table[Any]] = {
             "persistentvolumeclaim": self.claims,
             "persistentvolume": self.volumes,
             "storageclass": self.classes,
@@ -55,7 +55,7 @@ class Storage(Projection):
 
     @property
     def revision(self) -> int:
-        return sum([table.revision for table in self._tables.values()])
+        return sum([table.revision for table in self.tables.values()])
 
     @property
     def stock(self) -> VolumeStock:
@@ -67,7 +67,7 @@ class Storage(Projection):
     @folds(VolumeClaimObserved, StorageClassObserved, AttachLimitsObserved)
     @folds(StorageDriverObserved, StorageCapacityObserved)
     def _observed(self, event: StorageObserved, at: Stamp) -> None:
-        self._tables[event.fact.kind].put(event.fact, at.position)
+        self.tables[event.fact.kind].put(event.fact, at.position)
 
     @folds(VolumeObserved)
     def _volume_observed(self, event: VolumeObserved, at: Stamp) -> None:
@@ -80,7 +80,7 @@ class Storage(Projection):
 
     @folds(StorageRemoved)
     def _removed(self, event: StorageRemoved, at: Stamp) -> None:
-        table = self._tables.get(event.thing.kind)
+        table = self.tables.get(event.thing.kind)
         if table is self.volumes:
             self._drop_volume(event.thing.uid)
         elif table is not None:
@@ -91,4 +91,4 @@ class Storage(Projection):
             self._stock.remove(volume)
 
     def content(self) -> object:
-        return {kind: list(table) for kind, table in self._tables.items() if table}
+        return {kind: list(table) for kind, table in self.tables.items() if table}

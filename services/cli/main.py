@@ -80,8 +80,11 @@ def _root(
     pass
 
 
-def _with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Offer each field of a dataclass parameter as an option, so commands can share options."""
+def _with_option_groups(command: Callable[..., Any]) -> Callable[..., None]:
+    """Offer each field of a dataclass parameter as an option, so commands can share options.
+
+    A command may be a coroutine function.
+    """
     groups: dict[str, type] = {}
     own: list[inspect.Parameter] = []
     shared: list[inspect.Parameter] = []
@@ -91,7 +94,7 @@ def _with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
             groups[parameter.name] = group
             shared += map(as_option, inspect.signature(group).parameters.values())
         else:
-            own.append(parameter)
+            own.append(as_option(parameter))
     flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own + shared]
 
     @functools.wraps(command)
@@ -100,7 +103,10 @@ def _with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
             name: group(**{key: values.pop(key) for key in inspect.signature(group).parameters})
             for name, group in groups.items()
         }
-        command(**values, **made)
+        if coroutine := command(**values, **made):
+            from wakeline.services.cli import process
+
+            process.run(coroutine)
 
     run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}

@@ -4,25 +4,25 @@ from dataclasses import dataclass
 from enum import StrEnum
 from inspect import Parameter
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, get_args
 
 import typer
 
 from wakeline.services.common.runtime.location import Flag
 
 
-def option(flag: str, help: str, panel: str | None = None, **more: Any) -> Any:
-    """An option that can also be set by its `WAKELINE_` variable."""
-    variable = "WAKELINE_" + flag.removeprefix("--").replace("-", "_").upper()
-    return typer.Option(flag, help=help, envvar=variable, rich_help_panel=panel, **more)
-
-
 def as_option(field: Parameter) -> Parameter:
     kind, flag = get_args(field.annotation)
     if not isinstance(flag, Flag):
         return field
-    name = "--" + field.name.replace("_", "-")
-    return field.replace(annotation=Annotated[kind, option(name, *flag)])
+    option = typer.Option(
+        "--" + field.name.replace("_", "-"),
+        help=flag.help,
+        envvar=f"WAKELINE_{field.name.upper()}",
+        rich_help_panel=flag.panel,
+        min=flag.min,
+    )
+    return field.replace(annotation=Annotated[kind, option])
 
 
 class Format(StrEnum):
@@ -34,30 +34,21 @@ Output = Annotated[Format, typer.Option("-o", "--output", help="How to print the
 Namespace = Annotated[
     str | None, typer.Option("-n", "--namespace", help="The namespace, as in kubectl.")
 ]
-SchedulerName = Annotated[
-    str, option("--scheduler-name", "The spec.schedulerName of the pods that Wakeline places.")
-]
-NodeSelector = Annotated[
-    str, option("--node-selector", "Place pods only on these nodes, such as pool=batch.")
-]
-PrometheusUrl = Annotated[
-    str | None, option("--prometheus-url", "Where autoscalers send their PromQL queries.")
-]
+SchedulerName = Annotated[str, Flag("The spec.schedulerName of the pods that Wakeline places.")]
+NodeSelector = Annotated[str, Flag("Place pods only on these nodes, such as pool=batch.")]
+PrometheusUrl = Annotated[str | None, Flag("Where autoscalers send their PromQL queries.")]
+
 _KUBERNETES = "Kubernetes"
 
 
 @dataclass(frozen=True)
 class KubeOptions:
     kubeconfig: Annotated[
-        Path | None,
-        option("--kubeconfig", "By default kubectl's, or the pod's service account.", _KUBERNETES),
+        Path | None, Flag("By default kubectl's, or the pod's service account.", _KUBERNETES)
     ] = None
-    context: Annotated[
-        str | None, option("--context", "The context in the kubeconfig.", _KUBERNETES)
-    ] = None
+    context: Annotated[str | None, Flag("The context in the kubeconfig.", _KUBERNETES)] = None
     rate_limit: Annotated[
-        float | None,
-        option("--rate-limit", "The most API calls a second. By default, no limit.", _KUBERNETES),
+        float | None, Flag("The most API calls a second. By default, no limit.", _KUBERNETES)
     ] = None
 
 
@@ -67,21 +58,18 @@ class LogLevel(StrEnum):
     WARNING = "warning"
 
 
+Verbosity = Annotated[LogLevel, Flag("How much to say on standard error.", "Service")]
+MessageFormat = Annotated[Format, Flag("How to say it.", "Service")]
+
+
 @dataclass(frozen=True)
 class ServiceOptions:
     listen: Annotated[
-        str | None, option("--listen", "HOST:PORT for /healthz, /readyz and /metrics.", "Service")
+        str | None, Flag("HOST:PORT for /healthz, /readyz and /metrics.", "Service")
     ] = None
-    replicas: Annotated[
-        int | None, option("--replicas", "How many NATS servers keep the log.", "The log")
-    ] = None
+    replicas: Annotated[int | None, Flag("How many NATS servers keep the log.", "The log")] = None
     max_log_size: Annotated[
-        str | None,
-        option("--max-log-size", "Refuse records past this size, such as 20Gi.", "The log"),
+        str | None, Flag("Refuse records past this size, such as 20Gi.", "The log")
     ] = None
-    verbosity: Annotated[
-        LogLevel, option("--verbosity", "How much to say on standard error.", "Service")
-    ] = LogLevel.INFO
-    message_format: Annotated[Format, option("--message-format", "How to say it.", "Service")] = (
-        Format.TEXT
-    )
+    verbosity: Verbosity = LogLevel.INFO
+    message_format: MessageFormat = Format.TEXT

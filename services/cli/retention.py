@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Annotated
 
 from wakeline.events.errors import InputError
-from wakeline.services.cli.options import option
 from wakeline.services.cli.process import parse_size
-from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.common.runtime.location import Flag, LogOptions
 from wakeline.services.common.runtime.moments import parse_duration_s
 from wakeline.services.common.runtime.retention import Retention
 
@@ -16,17 +15,11 @@ _PANEL = "Retention"
 
 @dataclass(frozen=True)
 class RetentionOptions:
-    era_size: Annotated[
-        str, option("--era-size", "Start a new era when this one is so large.", _PANEL)
-    ] = "512Mi"
-    era_age: Annotated[
-        str, option("--era-age", "Start a new era when this one is so old.", _PANEL)
-    ] = "24h"
-    retain: Annotated[
-        str, option("--retain", "Trim an era so long after it ended, or 'forever'.", _PANEL)
-    ] = "7d"
+    era_size: Annotated[str, Flag("Start a new era when this one is so large.", _PANEL)] = "512Mi"
+    era_age: Annotated[str, Flag("Start a new era when this one is so old.", _PANEL)] = "24h"
+    retain: Annotated[str, Flag("Trim an era so long after it ended, or 'forever'.", _PANEL)] = "7d"
     archive: Annotated[
-        Path | None, option("--archive", "Save each era in this folder before trimming it.", _PANEL)
+        Path | None, Flag("Save each era in this folder before trimming it.", _PANEL)
     ] = None
 
 

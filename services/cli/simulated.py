@@ -3,9 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from wakeline.events.facts.quantities import format_amount
 from wakeline.events.words import counted, with_detail
-from wakeline.services.cli.render.reports import state_report
+from wakeline.services.cli.render.reports import state_report, usage_of
 from wakeline.services.common.query.queue_report import queue_report
 from wakeline.services.common.query.views import NodeView, PodView, view_state
 from wakeline.services.common.runtime.terminal import print_table, say
@@ -58,11 +57,7 @@ def _result(pod: PodView, outcome: Outcome, nodes: set[str]) -> tuple[str, str]:
 def _node_row(node: NodeView) -> tuple[str, str]:
     room = node.allocatable
     shown = [name for name in room if name in ("cpu", "memory", "pods") or name in node.used]
-    shares = (
-        f"{name} {format_amount(name, node.used.get(name, 0))}/{format_amount(name, room[name])}"
-        for name in shown
-    )
-    return node.name, ", ".join(shares)
+    return node.name, usage_of(node, shown)
 
 
 def _evicted(outcome: Outcome) -> list[dict[str, str]]:

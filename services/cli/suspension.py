@@ -19,7 +19,8 @@ from wakeline.services.common.kube.interface import (
     Unavailable,
 )
 from wakeline.services.common.runtime.terminal import notice, say
-from wakeline.services.controller.workers.status import condition_of, parts_of, phases_in
+from wakeline.services.controller.models.status import condition_in
+from wakeline.services.controller.workers.status import parts_of, phases_in
 
 _KINDS = ("workerset", "workersets", "workerset.wakeline.dev", "workersets.wakeline.dev")
 _MOST_TRIES = 20
@@ -131,7 +132,7 @@ def _still_to_do(found: Json, group: str, suspend: bool) -> str:
     covered = [asked[group]] if group else [asked[each["name"]] for each in spec["groups"]]
     if not suspend and (asked[WHOLE_SET] or all(covered)):
         raise WakelineError("It cannot become ready, because its spec still suspends it.")
-    condition = condition_of(part, "Suspending" if phase == "Suspending" else "Ready")
+    condition = condition_in(part, "Suspending" if phase == "Suspending" else "Ready")
     if phase == "Active" and condition["status"] == "True":
         return ""
     return f"{condition['reason']}. {condition.get('message', '')}".strip()

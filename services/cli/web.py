@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from wakeline.events.errors import InputError
-from wakeline.services.cli.options import option
 from wakeline.services.common.runtime.host import Runnable
-from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.common.runtime.location import Flag, LogOptions
 from wakeline.services.common.runtime.messages import announce
 
 if TYPE_CHECKING:
@@ -25,12 +24,10 @@ _PANEL = "The web page"
 class PageOptions:
     token: Annotated[
         str | None,
-        option(
-            "--token", "What readers must give. Needed off loopback. Prefer the variable.", _PANEL
-        ),
+        Flag("What readers must give. Needed off loopback. Prefer the variable.", _PANEL),
     ] = None
     allow_host: Annotated[
-        str, option("--allow-host", "Host names to answer to, with commas between them.", _PANEL)
+        str, Flag("Host names to answer to, with commas between them.", _PANEL)
     ] = ""
 
 

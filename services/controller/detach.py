@@ -3,18 +3,13 @@
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 
-import msgspec
 from msgspec import Raw
 
 from wakeline.events.base import Thing
 from wakeline.services.common.kube.interface import Conflict, Kube, NotFound, Resource
-from wakeline.services.common.kube.reading.common import ApiObject, Metadata
+from wakeline.services.common.kube.reading.common import read_metadata
 from wakeline.services.common.kube.serving_kinds import EXPERIMENTS, MODELS, PIPELINES
 from wakeline.services.controller.models.reconciler import FINALIZER
-
-
-class _Object(ApiObject):
-    metadata: Metadata
 
 
 async def remove_finalizers(kube: Kube) -> AsyncIterator[Thing]:
@@ -24,7 +19,7 @@ async def remove_finalizers(kube: Kube) -> AsyncIterator[Thing]:
         while conflicts:
             conflicts = False
             for raw in await _listed(kube, resource):
-                meta = msgspec.json.decode(raw, type=_Object).metadata
+                meta = read_metadata(raw)
                 if not meta.finalizers or FINALIZER not in meta.finalizers:
                     continue
                 others = [name for name in meta.finalizers if name != FINALIZER]

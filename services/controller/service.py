@@ -5,9 +5,10 @@ from contextlib import aclosing
 
 from wakeline.events.base import CONTROLLER
 from wakeline.services.common.kube.interface import Kube
+from wakeline.services.common.kube.serving_kinds import SERVING_KINDS, ServingFeed
 from wakeline.services.common.runtime.sync import Kind, synchronize
 from wakeline.services.common.runtime.writer import Writer
-from wakeline.services.controller.models.service import Serving
+from wakeline.services.controller.models.reconciler import StatusReconciler
 from wakeline.services.controller.queues import ping_queue_file, queue_kinds
 from wakeline.services.controller.workers.autoscaling.autoscaler import Autoscaling
 from wakeline.services.controller.workers.autoscaling.metrics import (
@@ -36,11 +37,12 @@ class Controller:
 
     async def lead(self, writer: Writer) -> None:
         kube, state = self._kube, writer.state
-        feed, serving = WorkerSetFeed(kube), Serving(kube, writer)
+        # The sync and the reconcilers share the feeds, so that each kind is watched once.
+        feed, serving = WorkerSetFeed(kube), [ServingFeed(kube, kind) for kind in SERVING_KINDS]
         kinds = [
             Kind("workersets", feed, WorkerSetMirror(state)),
             *queue_kinds(kube, state, writer.previous),
-            *serving.kinds(),
+            *(each.sync_kind(state) for each in serving),
         ]
         prometheus = Prometheus(self._prometheus_url)
         context = Context(kube, writer, feed, self._scheduler_name)
@@ -48,4 +50,4 @@ class Controller:
         async with aclosing(prometheus), asyncio.TaskGroup() as tasks:
             tasks.create_task(synchronize(writer, kinds))
             tasks.create_task(manager.run())
-            tasks.create_task(serving.reconcile())
+            tasks.create_task(StatusReconciler(kube, writer, serving).run())

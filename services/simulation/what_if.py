@@ -24,7 +24,7 @@ from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.simulation.arithmetic import is_finished, node_of, uid_of
 from wakeline.services.simulation.cluster.api_server import is_ready
 from wakeline.services.simulation.cluster.selectors import selects
-from wakeline.services.simulation.cluster.stand_ins import Kubelet
+from wakeline.services.simulation.cluster.stand_ins import Kubelet, budget_status
 from wakeline.services.simulation.cluster.store import Write, key_of
 from wakeline.services.simulation.cluster.volume_controller import VolumeController
 from wakeline.services.simulation.loop import Stuck, run_virtual
@@ -147,17 +147,4 @@ def _budget_status(world: World, budget: Json) -> Json:
     """What the disruption controller would write, if every pod in the scene were expected."""
     spec, nearby = budget["spec"], world.api.items(PODS, Scope(key_of(budget)[0]))
     pods = [pod for pod in nearby if selects(spec.get("selector"), pod) and not is_finished(pod)]
-
-    def count(share: int | str) -> int:
-        return share if isinstance(share, int) else -(-len(pods) * int(share[:-1]) // 100)
-
-    needed = count(spec.get("minAvailable", 0))
-    if "maxUnavailable" in spec:
-        needed = max(0, len(pods) - count(spec["maxUnavailable"]))
-    healthy = sum(map(is_ready, pods))
-    return {
-        "expectedPods": len(pods),
-        "currentHealthy": healthy,
-        "desiredHealthy": needed,
-        "disruptionsAllowed": max(0, healthy - needed),
-    }
+    return budget_status(spec, len(pods), sum(map(is_ready, pods)))

@@ -7,41 +7,34 @@ from typing import Annotated
 
 from wakeline.events.errors import InputError
 from wakeline.events.facts.models import Server
-from wakeline.services.cli.options import ServiceOptions, option
-from wakeline.services.cli.process import parse_size, run, serve
-from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.cli.options import ServiceOptions
+from wakeline.services.cli.process import parse_size, serve
+from wakeline.services.common.runtime.location import Flag, LogOptions
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
-def command(
-    name: Annotated[str, option("--name", "The server's name, unique in the cluster.")],
-    server_url: Annotated[str, option("--server-url", "Where the agent reaches the server.")],
-    model_dir: Annotated[Path, option("--model-dir", "Where the server looks for models.")],
-    memory: Annotated[str, option("--memory", "How much memory models may take, such as 4Gi.")],
+async def command(
+    name: Annotated[str, Flag("The server's name, unique in the cluster.")],
+    server_url: Annotated[str, Flag("Where the agent reaches the server.")],
+    model_dir: Annotated[Path, Flag("Where the server looks for models.")],
+    memory: Annotated[str, Flag("How much memory models may take, such as 4Gi.")],
     where: LogOptions,
     service: ServiceOptions,
-    capabilities: Annotated[
-        str, option("--capabilities", "What the server can run, such as sklearn,xgboost.")
-    ] = "",
+    capabilities: Annotated[str, Flag("What the server can run, such as sklearn,xgboost.")] = "",
     allow_path: Annotated[
-        list[Path] | None, option("--allow-path", "A folder to fetch from. Repeat it for more.")
+        list[Path] | None, Flag("A folder to fetch from. Repeat it for more.")
     ] = None,
     allow_remote: Annotated[
         list[str] | None,
-        option(
-            "--allow-remote", "A prefix to fetch from, such as s3://bucket. Repeat it for more."
-        ),
+        Flag("A prefix to fetch from, such as s3://bucket. Repeat it for more."),
     ] = None,
     advertise_url: Annotated[
-        str | None,
-        option("--advertise-url", "Where gateways reach the server. By default, --server-url."),
+        str | None, Flag("Where gateways reach the server. By default, --server-url.")
     ] = None,
-    max_model_size: Annotated[
-        str, option("--max-model-size", "Refuse a model whose files are larger.")
-    ] = "50Gi",
+    max_model_size: Annotated[str, Flag("Refuse a model whose files are larger.")] = "50Gi",
     drain_seconds: Annotated[
-        float, option("--drain-seconds", "The time between a route's end and the unload.", min=0)
+        float, Flag("The time between a route's end and the unload.", min=0)
     ] = 2,
 ) -> None:
     """Run beside a model server: fetch, load and unload its models, and report what it holds.
@@ -70,8 +63,5 @@ def command(
     most_bytes = parse_size("--max-model-size", max_model_size) or 0
     store = FolderStore(model_dir, Sources(allow_path or (), allow_remote or ()), most_bytes)
 
-    async def main() -> None:
-        async with aclosing(HttpModelServer(url)) as client:
-            await serve([Agent(server, client, store, drain_s=drain_seconds)], where, service)
-
-    run(main())
+    async with aclosing(HttpModelServer(url)) as client:
+        await serve([Agent(server, client, store, drain_s=drain_seconds)], where, service)

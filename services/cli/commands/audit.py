@@ -89,7 +89,6 @@ async def _look(
     if damage:
         raise damage
     live = await survey(kube, kube.discover, sorted(state.watched.objects))
-    terms = state.writers.terms.current.values()
-    await listener.wait_for(term.id for term in terms if not term.released)
+    await listener.wait_for_writers(state)
     findings = Audit(state, live, listener.terms, Clock().now_ms(), stuck_after_ms).findings()
     return format_position(state.position), findings, live.unchecked

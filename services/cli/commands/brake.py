@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from wakeline.services.cli.process import run
 from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.eras import set_brake
 from wakeline.services.common.runtime.location import LogOptions, log_for_reading
@@ -25,7 +24,7 @@ _EFFECTS = {
 }
 
 
-def command(
+async def command(
     order: Annotated[Order, typer.Argument(help="What to stop, or lift to go on.")],
     where: LogOptions,
     reason: Annotated[str, typer.Option(help="Why, for the log and for `status`.")] = "",
@@ -35,10 +34,7 @@ def command(
     It lasts through restarts and new eras. Binds that were already decided still land.
     """
 
-    async def main() -> None:
-        async with log_for_reading(where, writable=True) as log:
-            stops = "none" if order is Order.LIFT else order.value
-            await set_brake(log, Clock(), stops, reason[:1000])
-
-    run(main())
+    async with log_for_reading(where, writable=True) as log:
+        stops = "none" if order is Order.LIFT else order.value
+        await set_brake(log, Clock(), stops, reason[:1000])
     say(_EFFECTS[order])

@@ -1,11 +1,11 @@
 """`wakeline controller`."""
 
 from wakeline.services.cli.options import KubeOptions, PrometheusUrl, SchedulerName, ServiceOptions
-from wakeline.services.cli.process import run, serve
+from wakeline.services.cli.process import serve
 from wakeline.services.common.runtime.location import LogOptions
 
 
-def command(
+async def command(
     where: LogOptions,
     access: KubeOptions,
     service: ServiceOptions,
@@ -19,9 +19,6 @@ def command(
     from wakeline.services.cli.kubernetes import kubernetes
     from wakeline.services.controller.service import Controller
 
-    async def main() -> None:
-        async with kubernetes(access) as kube:
-            role = Controller(kube, scheduler_name=scheduler_name, prometheus_url=prometheus_url)
-            await serve([role], where, service)
-
-    run(main())
+    async with kubernetes(access) as kube:
+        role = Controller(kube, scheduler_name=scheduler_name, prometheus_url=prometheus_url)
+        await serve([role], where, service)

@@ -13,7 +13,7 @@ from wakeline.services.common.query.diff import Diff, diff
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.runtime.location import LogOptions
 from wakeline.services.common.runtime.moments import moment_from
-from wakeline.services.common.runtime.terminal import print_json, print_table, say
+from wakeline.services.common.runtime.terminal import print_json, print_section, say
 
 
 def command(
@@ -47,7 +47,5 @@ def _print_diff(found: Diff) -> None:
     if found.changes:
         say()
         print_changes(found.changes)
-    if found.writers:
-        say()
-        rows = ((mark.position, mark.time, mark.message) for mark in found.writers)
-        print_table(("POSITION", "TIME", "MEANWHILE"), rows)
+    rows = ((mark.position, mark.time, mark.message) for mark in found.writers)
+    print_section(("POSITION", "TIME", "MEANWHILE"), rows)

@@ -6,54 +6,39 @@ from typing import Annotated
 
 from wakeline.events.errors import InputError
 from wakeline.projections.scopes import Scope
-from wakeline.services.cli.options import Format, LogLevel, ServiceOptions, option
-from wakeline.services.cli.process import parse_size, run, serve
+from wakeline.services.cli.options import Format, LogLevel, MessageFormat, ServiceOptions, Verbosity
+from wakeline.services.cli.process import parse_size, serve
 from wakeline.services.common.runtime.host import Host
-from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.common.runtime.location import Flag, LogOptions
 
 logger = logging.getLogger(__name__)
 
 
-def command(
+async def command(
     where: LogOptions,
-    listen: Annotated[str, option("--listen", "HOST:PORT for requests.")] = "127.0.0.1:9000",
-    namespace: Annotated[
-        str, option("--namespace", "The namespace of paths that do not name one.")
-    ] = "default",
-    max_request_size: Annotated[
-        str, option("--max-request-size", "Refuse a larger body with 413.")
-    ] = "16Mi",
+    listen: Annotated[str, Flag("HOST:PORT for requests.")] = "127.0.0.1:9000",
+    namespace: Annotated[str, Flag("The namespace of paths that do not name one.")] = "default",
+    max_request_size: Annotated[str, Flag("Refuse a larger body with 413.")] = "16Mi",
     max_response_size: Annotated[
         str | None,
-        option(
-            "--max-response-size",
-            "Answer 502 if a server sends more. By default 64Mi, or the request size if larger.",
-        ),
+        Flag("Answer 502 if a server sends more. By default 64Mi, or the request size if larger."),
     ] = None,
     max_in_flight_size: Annotated[
         str | None,
-        option(
-            "--max-in-flight-size",
+        Flag(
             "What all requests and answers may hold at once. By default 256Mi, "
-            "or four times the larger of the other two sizes if that is more.",
+            "or four times the larger of the other two sizes if that is more."
         ),
     ] = None,
     client_timeout_seconds: Annotated[
-        float,
-        option("--client-timeout-seconds", "How long a client may take over 64Ki.", min=0.001),
+        float, Flag("How long a client may take over 64Ki.", min=0.001)
     ] = 20,
     timeout_seconds: Annotated[
-        float, option("--timeout-seconds", "How long a server may take over one call.", min=0.001)
+        float, Flag("How long a server may take over one call.", min=0.001)
     ] = 60,
-    metrics_listen: Annotated[
-        str | None, option("--metrics-listen", "HOST:PORT for /metrics.", "Service")
-    ] = None,
-    verbosity: Annotated[
-        LogLevel, option("--verbosity", "How much to say on standard error.", "Service")
-    ] = LogLevel.INFO,
-    message_format: Annotated[
-        Format, option("--message-format", "How to say it.", "Service")
-    ] = Format.TEXT,
+    metrics_listen: Annotated[str | None, Flag("HOST:PORT for /metrics.", "Service")] = None,
+    verbosity: Verbosity = LogLevel.INFO,
+    message_format: MessageFormat = Format.TEXT,
 ) -> None:
     """Serve Open Inference REST requests for models, pipelines and experiments.
 
@@ -75,35 +60,32 @@ def command(
     times = request_times()
     keep_large_bodies_off_the_heap()
 
-    async def main() -> None:
-        async with http_sender(response_bytes) as send:
-            gateway = Gateway(
-                send, random.Random(), timeout_s=timeout_seconds, in_flight_bytes=in_flight_bytes
+    async with http_sender(response_bytes) as send:
+        gateway = Gateway(
+            send, random.Random(), timeout_s=timeout_seconds, in_flight_bytes=in_flight_bytes
+        )
+        front = listening(
+            gateway,
+            address,
+            namespace=namespace,
+            most_bytes=request_bytes,
+            times=times,
+            client_timeout_s=client_timeout_seconds,
+        )
+        async with front as taken:
+
+            async def route(process: Host) -> None:
+                logger.info("The gateway listens at http://%s.", taken)
+                await gateway.follow(process.follower)
+
+            await serve(
+                [],
+                where,
+                service,
+                runnables=[route],
+                scope=Scope.MODELS,
+                routes=[lambda app, _: app[REGISTRY].register(times)],
             )
-            front = listening(
-                gateway,
-                address,
-                namespace=namespace,
-                most_bytes=request_bytes,
-                times=times,
-                client_timeout_s=client_timeout_seconds,
-            )
-            async with front as taken:
-
-                async def route(process: Host) -> None:
-                    logger.info("The gateway listens at http://%s.", taken)
-                    await gateway.follow(process.follower)
-
-                await serve(
-                    [],
-                    where,
-                    service,
-                    runnables=[route],
-                    scope=Scope.MODELS,
-                    routes=[lambda app, _: app[REGISTRY].register(times)],
-                )
-
-    run(main())
 
 
 def _sizes(request: str, response: str | None, in_flight: str | None) -> tuple[int, int, int]:

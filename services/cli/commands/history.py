@@ -13,7 +13,7 @@ from wakeline.services.common.query.history import DEFAULT_LIMIT, History, histo
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.runtime.location import LogOptions
 from wakeline.services.common.runtime.moments import moment_from
-from wakeline.services.common.runtime.terminal import print_json, print_table, say
+from wakeline.services.common.runtime.terminal import print_json, print_section, say
 
 
 def command(
@@ -55,7 +55,5 @@ def print_history(told: History) -> None:
             rows.append((*place, f"= {again}, with the UID {starts[event.position]}"))
         rows.append((*place, event.marked_message))
         rows += [(*place, f"-> {note}") for note in event.notes]
-    if rows:
-        say()
-        rows.sort(key=lambda row: parse_position(row[0]))
-        print_table(("POSITION", "TIME", "WRITER", "WHAT HAPPENED"), rows)
+    rows.sort(key=lambda row: parse_position(row[0]))
+    print_section(("POSITION", "TIME", "WRITER", "WHAT HAPPENED"), rows)

@@ -2,20 +2,20 @@
 
 from typing import Annotated
 
-from wakeline.services.cli.options import KubeOptions, ServiceOptions, option
-from wakeline.services.cli.process import run, serve
+from wakeline.services.cli.options import KubeOptions, ServiceOptions
+from wakeline.services.cli.process import serve
 from wakeline.services.cli.retention import RetentionOptions, retention
-from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.common.runtime.location import Flag, LogOptions
 
 
-def command(
+async def command(
     where: LogOptions,
     access: KubeOptions,
     service: ServiceOptions,
     retention_options: RetentionOptions,
     watch: Annotated[
         list[str] | None,
-        option("--watch", "Another kind to log, such as rayclusters.ray.io. Repeat it for more."),
+        Flag("Another kind to log, such as rayclusters.ray.io. Repeat it for more."),
     ] = None,
 ) -> None:
     """Record a cluster, whichever scheduler runs it, and write nothing to it.
@@ -28,10 +28,7 @@ def command(
 
     runnables = [retention(retention_options, where)]
 
-    async def main() -> None:
-        async with kubernetes(access) as kube:
-            watched = [await find_resource(kube.discover, name) for name in watch or ()]
-            recorder = Recorder(kube, watched)
-            await serve([recorder], where, service, runnables=runnables, may_choose_log=True)
-
-    run(main())
+    async with kubernetes(access) as kube:
+        watched = [await find_resource(kube.discover, name) for name in watch or ()]
+        recorder = Recorder(kube, watched)
+        await serve([recorder], where, service, runnables=runnables, may_choose_log=True)

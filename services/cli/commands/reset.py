@@ -5,14 +5,13 @@ from typing import Annotated
 import typer
 
 from wakeline.events.base import ERA
-from wakeline.services.cli.process import run
 from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.eras import start_era
 from wakeline.services.common.runtime.location import LogOptions, log_for_reading
 from wakeline.services.common.runtime.terminal import say
 
 
-def command(
+async def command(
     where: LogOptions,
     reason: Annotated[str, typer.Option(help="Why, for the log.")] = "an operator asked for it",
 ) -> None:
@@ -21,10 +20,7 @@ def command(
     History stays in the log, no workload is touched, and the brake stays as it is.
     """
 
-    async def main() -> None:
-        async with log_for_reading(where, writable=True) as log:
-            await start_era(log, Clock(), reason[:1000])
-            started = await log.last_from(ERA)
-            say(f"A new era starts at {started.sequence if started else '?'}.0.")
-
-    run(main())
+    async with log_for_reading(where, writable=True) as log:
+        await start_era(log, Clock(), reason[:1000])
+        started = await log.last_from(ERA)
+        say(f"A new era starts at {started.sequence if started else '?'}.0.")

@@ -1,12 +1,12 @@
 """`wakeline scheduler`."""
 
 from wakeline.services.cli.options import ServiceOptions
-from wakeline.services.cli.process import run, serve
+from wakeline.services.cli.process import serve
 from wakeline.services.cli.retention import RetentionOptions, retention
 from wakeline.services.common.runtime.location import LogOptions
 
 
-def command(
+async def command(
     where: LogOptions, service: ServiceOptions, retention_options: RetentionOptions
 ) -> None:
     """Decide where pods and models go. It reads only the log, and needs no Kubernetes rights.
@@ -15,4 +15,4 @@ def command(
     """
     from wakeline.services.scheduler.service import Scheduler
 
-    run(serve([Scheduler()], where, service, runnables=[retention(retention_options, where)]))
+    await serve([Scheduler()], where, service, runnables=[retention(retention_options, where)])

@@ -1,11 +1,11 @@
 """`wakeline shim`."""
 
 from wakeline.services.cli.options import KubeOptions, NodeSelector, SchedulerName, ServiceOptions
-from wakeline.services.cli.process import run, serve
+from wakeline.services.cli.process import serve
 from wakeline.services.common.runtime.location import LogOptions
 
 
-def command(
+async def command(
     where: LogOptions,
     access: KubeOptions,
     service: ServiceOptions,
@@ -18,8 +18,5 @@ def command(
     """
     from wakeline.services.cli.kubernetes import kubernetes, make_shim
 
-    async def main() -> None:
-        async with kubernetes(access) as kube:
-            await serve([make_shim(kube, scheduler_name, node_selector)], where, service)
-
-    run(main())
+    async with kubernetes(access) as kube:
+        await serve([make_shim(kube, scheduler_name, node_selector)], where, service)

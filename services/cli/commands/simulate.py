@@ -130,7 +130,7 @@ class _Notices(logging.Handler):
 
 
 def _schedule(scene: "Scene") -> "Outcome":
-    from wakeline.services.controller.workers.status import condition_of
+    from wakeline.services.controller.models.status import condition_in
     from wakeline.services.simulation.what_if import schedule
 
     logging.basicConfig(handlers=[_Notices()], level=logging.WARNING)
@@ -140,7 +140,7 @@ def _schedule(scene: "Scene") -> "Outcome":
         notice(_NO_NODES)
     for found in outcome.worker_sets:
         for group in found.get("status", {}).get("groups", ()):
-            if (ready := condition_of(group, "Ready")).get("reason") == "CreateFailed":
+            if (ready := condition_in(group, "Ready")).get("reason") == "CreateFailed":
                 notice(f"WorkerSet {found['metadata']['name']!r}: {ready['message']}")
     if not outcome.at_rest:
         notice("The services were still at work after ten simulated minutes. This is how it stood.")

@@ -19,7 +19,12 @@ from wakeline.services.common.runtime.location import (
     log_for_reading,
     saved_snapshots,
 )
-from wakeline.services.common.runtime.terminal import print_json, print_table, progress, say
+from wakeline.services.common.runtime.terminal import (
+    print_json,
+    print_section,
+    progress,
+    say,
+)
 
 _HELD_SHOWN = 20
 
@@ -34,8 +39,7 @@ def command(where: LogOptions, output: Output = Format.TEXT) -> None:
                 state, damage = await newest_state(
                     log, saved_snapshots(where), index_dir(where), update
                 )
-            terms = state.writers.terms.current.values()
-            await listener.wait_for(term.id for term in terms if not term.released)
+            await listener.wait_for_writers(state)
             status = status_of(state, listener.terms, log_full=listener.log_full)
             return status, sections_of(state), damage
 
@@ -70,23 +74,15 @@ def _print_status(status: Status) -> None:
         reason = f": {status.brake.reason}" if status.brake.reason else "."
         what = "evictions" if status.brake.stops == "evictions" else "all decisions"
         say(f"The brake has stopped {what} since {status.brake.since}{reason}")
-    if status.writers:
-        say()
-        headings = ("WRITER", "STATE", "INSTANCE", "TERM", "SINCE", "FEATURES", "SYNC")
-        print_table(headings, map(_writer_row, status.writers))
-    if status.waiting:
-        say()
-        rows = ((w.code, w.pods, w.examples[0], w.message) for w in status.waiting)
-        print_table(("WAITING", "PODS", "SUCH AS", "MESSAGE"), rows)
-    if status.cut_down:
-        say()
-        cut = [(c.kind, c.namespace or "-", c.name, c.problem, c.effect) for c in status.cut_down]
-        print_table(("CUT DOWN", "NAMESPACE", "NAME", "BECAUSE", "SO"), cut)
-    if status.held:
-        say()
-        print_held(status.held[:_HELD_SHOWN])
-        if len(status.held) > _HELD_SHOWN:
-            say(f"and {len(status.held) - _HELD_SHOWN:,} more, which `-o json` lists.")
+    headings = ("WRITER", "STATE", "INSTANCE", "TERM", "SINCE", "FEATURES", "SYNC")
+    print_section(headings, map(_writer_row, status.writers))
+    rows = ((w.code, w.pods, w.examples[0], w.message) for w in status.waiting)
+    print_section(("WAITING", "PODS", "SUCH AS", "MESSAGE"), rows)
+    cut = ((c.kind, c.namespace or "-", c.name, c.problem, c.effect) for c in status.cut_down)
+    print_section(("CUT DOWN", "NAMESPACE", "NAME", "BECAUSE", "SO"), cut)
+    print_held(status.held[:_HELD_SHOWN])
+    if len(status.held) > _HELD_SHOWN:
+        say(f"and {len(status.held) - _HELD_SHOWN:,} more, which `-o json` lists.")
 
 
 def _writer_row(writer: WriterView) -> tuple[str, ...]:

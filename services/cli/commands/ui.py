@@ -4,26 +4,22 @@ import asyncio
 from typing import Annotated
 
 from wakeline.events.log.interface import LogDamaged
-from wakeline.services.cli.options import Format, LogLevel, ServiceOptions, option
-from wakeline.services.cli.process import on_stop_signal, run, serve
+from wakeline.services.cli.options import Format, LogLevel, MessageFormat, ServiceOptions, Verbosity
+from wakeline.services.cli.process import on_stop_signal, serve
 from wakeline.services.cli.tracing import trace_export
 from wakeline.services.cli.web import DEFAULT_ADDRESS, PageOptions, make_page
-from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.common.runtime.location import Flag, LogOptions
 from wakeline.services.common.runtime.messages import announce
 
 
-def command(
+async def command(
     where: LogOptions,
     page_options: PageOptions,
     listen: Annotated[
-        str, option("--listen", "HOST:PORT for the page, health checks and metrics.", "Service")
+        str, Flag("HOST:PORT for the page, health checks and metrics.", "Service")
     ] = DEFAULT_ADDRESS,
-    verbosity: Annotated[
-        LogLevel, option("--verbosity", "How much to say on standard error.", "Service")
-    ] = LogLevel.INFO,
-    message_format: Annotated[
-        Format, option("--message-format", "How to say it.", "Service")
-    ] = Format.TEXT,
+    verbosity: Verbosity = LogLevel.INFO,
+    message_format: MessageFormat = Format.TEXT,
 ) -> None:
     """Serve the web page, for a live log or a file. It changes nothing.
 
@@ -33,17 +29,14 @@ def command(
     service = ServiceOptions(listen=listen, verbosity=verbosity, message_format=message_format)
     runnables = trace_export(where)
 
-    async def main() -> None:
-        try:
-            await serve([], where, service, runnables=runnables, routes=[page.add_routes])
-        except* LogDamaged as damage:
-            if page.address is None:
-                raise
-            # Nothing can follow such a log, but what comes before the damage is worth seeing.
-            stopped = asyncio.Event()
-            on_stop_signal(stopped.set)
-            async with page.alone(page.address):
-                announce(f"{damage.exceptions[0]} The page shows what can be read.")
-                await stopped.wait()
-
-    run(main())
+    try:
+        await serve([], where, service, runnables=runnables, routes=[page.add_routes])
+    except* LogDamaged as damage:
+        if page.address is None:
+            raise
+        # Nothing can follow such a log, but what comes before the damage is worth seeing.
+        stopped = asyncio.Event()
+        on_stop_signal(stopped.set)
+        async with page.alone(page.address):
+            announce(f"{damage.exceptions[0]} The page shows what can be read.")
+            await stopped.wait()

@@ -7,7 +7,7 @@ from wakeline.services.cli.options import (
     SchedulerName,
     ServiceOptions,
 )
-from wakeline.services.cli.process import run, serve
+from wakeline.services.cli.process import serve
 from wakeline.services.cli.retention import RetentionOptions, retention
 from wakeline.services.cli.tracing import trace_export
 from wakeline.services.cli.web import PageOptions, page_beside_roles
@@ -16,7 +16,7 @@ from wakeline.services.common.runtime.location import LogOptions
 from wakeline.services.common.runtime.messages import send_messages_to_stderr
 
 
-def command(
+async def command(
     where: LogOptions,
     access: KubeOptions,
     service: ServiceOptions,
@@ -41,15 +41,10 @@ def command(
     routes, page = page_beside_roles(where, page_options, service.listen)
     runnables: list[Runnable] = [retention(retention_options, where), *trace_export(where), *page]
 
-    async def main() -> None:
-        async with kubernetes(access) as kube:
-            roles: list[Role] = [
-                Controller(kube, scheduler_name=scheduler_name, prometheus_url=prometheus_url),
-                make_shim(kube, scheduler_name, node_selector),
-                Scheduler(),
-            ]
-            await serve(
-                roles, where, service, runnables=runnables, routes=routes, may_choose_log=True
-            )
-
-    run(main())
+    async with kubernetes(access) as kube:
+        roles: list[Role] = [
+            Controller(kube, scheduler_name=scheduler_name, prometheus_url=prometheus_url),
+            make_shim(kube, scheduler_name, node_selector),
+            Scheduler(),
+        ]
+        await serve(roles, where, service, runnables=runnables, routes=routes, may_choose_log=True)

@@ -10,7 +10,12 @@ from wakeline.services.cli.options import Format, Output
 from wakeline.services.cli.process import run
 from wakeline.services.common.query.verification import Verification, verify
 from wakeline.services.common.runtime.location import LogOptions, log_for_reading, saved_snapshots
-from wakeline.services.common.runtime.terminal import print_json, print_table, progress, say
+from wakeline.services.common.runtime.terminal import (
+    print_json,
+    print_section,
+    progress,
+    say,
+)
 
 
 def command(
@@ -52,9 +57,7 @@ def _print(result: Verification, decisions: bool) -> None:
     say(f"Compared {counted(result.snapshots, 'saved snapshot')} with the replay.")
     if decisions:
         say(f"Decided {counted(result.decisions, 'record')} of the scheduler's again.")
-    if result.findings:
-        say()
-        rows = ((each.kind, each.position, each.message) for each in result.findings)
-        print_table(("FINDING", "POSITION", "DETAIL"), rows)
-    else:
+    rows = ((each.kind, each.position, each.message) for each in result.findings)
+    print_section(("FINDING", "POSITION", "DETAIL"), rows)
+    if not result.findings:
         say("No findings.")

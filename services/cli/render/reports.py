@@ -1,5 +1,6 @@
 """The whole state, as JSON and as tables."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -8,7 +9,7 @@ from wakeline.events.facts.quantities import format_amount
 from wakeline.projections.state import State
 from wakeline.services.cli.render.sections import print_sections, sections_of
 from wakeline.services.common.query.views import HeldView, NodeView, PodView, StateView, view_state
-from wakeline.services.common.runtime.terminal import print_table, say
+from wakeline.services.common.runtime.terminal import print_section, say
 
 
 def state_report(state: State, namespace: str | None = None) -> dict[str, Any]:
@@ -18,16 +19,10 @@ def state_report(state: State, namespace: str | None = None) -> dict[str, Any]:
 def print_state(state: State, namespace: str | None = None) -> None:
     view = _view(state, namespace)
     say(f"Position {view.position} at {view.time}, digest {view.digest}")
-    if view.nodes:
-        say()
-        print_table(("NODE", "STATUS", "USED"), map(_node_row, view.nodes))
-    if view.pods:
-        say()
-        print_table(("NAMESPACE", "POD", "NODE", "STATUS"), map(_pod_row, view.pods))
+    print_section(("NODE", "STATUS", "USED"), map(_node_row, view.nodes))
+    print_section(("NAMESPACE", "POD", "NODE", "STATUS"), map(_pod_row, view.pods))
     print_sections(sections_of(state, namespace))
-    if view.held:
-        say()
-        print_held(view.held)
+    print_held(view.held)
 
 
 def _view(state: State, namespace: str | None) -> StateView:
@@ -43,18 +38,22 @@ def _view(state: State, namespace: str | None) -> StateView:
 
 
 def print_held(held: list[HeldView]) -> None:
-    print_table(("HELD", "NAMESPACE", "NAME", "SINCE", "WAITS FOR"), map(_held_row, held))
+    print_section(("HELD", "NAMESPACE", "NAME", "SINCE", "WAITS FOR"), map(_held_row, held))
 
 
 def _node_row(node: NodeView) -> tuple[str, ...]:
     status = "Ready" if node.ready else "NotReady"
     if node.unschedulable:
         status += ",Cordoned"
-    shares = (
-        f"{name} {format_amount(name, used)}/{format_amount(name, node.allocatable.get(name, 0))}"
-        for name, used in node.used.items()
-    )
-    return node.name, status, ", ".join(shares) or "-"
+    return node.name, status, usage_of(node, node.used) or "-"
+
+
+def usage_of(node: NodeView, resources: Iterable[str]) -> str:
+    def share(name: str) -> str:
+        used, offered = node.used.get(name, 0), node.allocatable.get(name, 0)
+        return f"{name} {format_amount(name, used)}/{format_amount(name, offered)}"
+
+    return ", ".join(map(share, resources))
 
 
 def _pod_row(pod: PodView) -> tuple[str, ...]:

@@ -1,13 +1,13 @@
 """Queues, WorkerSets and models, as `status` and `replay` both show them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from wakeline.projections.state import State
 from wakeline.services.common.query.model_report import model_report
 from wakeline.services.common.query.queue_report import queue_report
 from wakeline.services.common.query.worker_report import worker_report
-from wakeline.services.common.runtime.terminal import print_table, say
+from wakeline.services.common.runtime.terminal import print_section, say
 
 Row = dict[str, Any]
 
@@ -25,25 +25,16 @@ def sections_of(state: State, namespace: str | None = None) -> dict[str, Any]:
 def print_sections(sections: dict[str, Any]) -> None:
     _print_queues(sections["queues"])
     sets = sections["worker_sets"]
-    _print_table(
+    print_section(
         ("NAMESPACE", "WORKERSET", "GROUP", "PHASE", "DESIRED", "CURRENT", "READY", "HELD UP BY"),
         (_group_row(each, group) for each in sets for group in each["groups"]),
     )
     for kind in ("model", "pipeline", "experiment"):
-        _print_table(
+        print_section(
             ("NAMESPACE", kind.upper(), "READY", "REASON", "MESSAGE"),
-            (
-                (
-                    r["namespace"],
-                    r["name"],
-                    "yes" if r["ready"] else "no",
-                    r["reason"],
-                    r["message"],
-                )
-                for r in sections[f"{kind}s"]
-            ),
+            map(_serving_row, sections[f"{kind}s"]),
         )
-    _print_table(
+    print_section(
         ("SERVER", "LOADED", "STATE"),
         (
             (row["name"], row["loaded"], "up" if row["up"] else f"down: {row['fault']}")
@@ -55,7 +46,7 @@ def print_sections(sections: dict[str, Any]) -> None:
 def _print_queues(report: Row) -> None:
     if report["version"]:
         headings = ("QUEUE", "RUNNING", "WAITING", "USED/MAX", "GUARANTEED")
-        _print_table(headings, map(_queue_row, report["queues"]))
+        print_section(headings, map(_queue_row, report["queues"]))
     if report["refusal"] or report["warnings"]:
         say()
     if refusal := report["refusal"]:
@@ -80,13 +71,12 @@ def _queue_row(queue: Row) -> Sequence[object]:
     return name, *counts, ", ".join(shares) or "-", ", ".join(guaranteed) or "-"
 
 
+def _serving_row(row: Row) -> Sequence[object]:
+    ready = "yes" if row["ready"] else "no"
+    return row["namespace"], row["name"], ready, row["reason"], row["message"]
+
+
 def _group_row(worker_set: Row, group: Row) -> Sequence[object]:
     troubles = [t["message"] for t in worker_set["troubles"] if t["group"] in ("", group["name"])]
     names = worker_set["namespace"], worker_set["name"], group["name"], group["phase"]
     return *names, group["desired"], group["current"], group["ready"], "; ".join(troubles) or "-"
-
-
-def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    if listed := list(rows):
-        say()
-        print_table(headings, listed)

@@ -25,13 +25,7 @@ from wakeline.services.common.runtime.sync import Mirror
 
 class NodeMirror(Mirror[Node]):
     def __init__(self, state: State) -> None:
-        self._nodes = state.cluster.nodes_by_uid
-
-    def uids(self) -> Iterable[str]:
-        return self._nodes
-
-    def current(self, uid: str) -> Node | None:
-        return self._nodes.get(uid)
+        self.facts = state.cluster.nodes_by_uid
 
     def events(self, before: Node | None, after: Node | None) -> Iterable[Event]:
         if after:

@@ -9,58 +9,29 @@ from wakeline.events.base import Event
 from wakeline.events.types import storage as events
 from wakeline.events.types.namespaces import NamespaceObserved, NamespaceRemoved
 from wakeline.projections.state import State
-from wakeline.projections.table import Table
 from wakeline.services.common.kube.feed import KubeFeed
 from wakeline.services.common.kube.interface import NAMESPACES, Kube, Resource
 from wakeline.services.common.kube.reading import storage as reading
 from wakeline.services.common.kube.reading.namespaces import read_namespace
 from wakeline.services.common.runtime.sync import Kind, TableMirror
 
+_STORAGE: tuple[tuple[Resource, Callable[[Raw], Any], Callable[[Any], Event]], ...] = (
+    (reading.CLAIMS, reading.read_claim, events.VolumeClaimObserved),
+    (reading.VOLUMES, reading.read_volume, events.VolumeObserved),
+    (reading.STORAGE_CLASSES, reading.read_storage_class, events.StorageClassObserved),
+    (reading.CSI_NODES, reading.read_attach_limits, events.AttachLimitsObserved),
+    (reading.CSI_DRIVERS, reading.read_storage_driver, events.StorageDriverObserved),
+    (reading.CSI_CAPACITIES, reading.read_storage_capacity, events.StorageCapacityObserved),
+)
+
 
 def placement_kinds(kube: Kube, state: State) -> list[Kind[Any]]:
-    def kind(
-        resource: Resource,
-        read: Callable[[Raw], Any],
-        table: Table[Any],
-        observed: Callable[[Any], Event],
-        removed: Callable[[Any], Event] = lambda fact: events.StorageRemoved(fact.thing()),
-    ) -> Kind[Any]:
-        mirror = TableMirror(table, observed, removed)
-        return Kind(resource.plural, KubeFeed(kube, resource, read), mirror)
-
-    storage = state.storage
-    return [
-        kind(
-            NAMESPACES,
-            read_namespace,
-            state.namespaces.table,
-            NamespaceObserved,
-            lambda fact: NamespaceRemoved(fact.uid, fact.name),
-        ),
-        kind(reading.CLAIMS, reading.read_claim, storage.claims, events.VolumeClaimObserved),
-        kind(reading.VOLUMES, reading.read_volume, storage.volumes, events.VolumeObserved),
-        kind(
-            reading.STORAGE_CLASSES,
-            reading.read_storage_class,
-            storage.classes,
-            events.StorageClassObserved,
-        ),
-        kind(
-            reading.CSI_NODES,
-            reading.read_attach_limits,
-            storage.attach_limits,
-            events.AttachLimitsObserved,
-        ),
-        kind(
-            reading.CSI_DRIVERS,
-            reading.read_storage_driver,
-            storage.drivers,
-            events.StorageDriverObserved,
-        ),
-        kind(
-            reading.CSI_CAPACITIES,
-            reading.read_storage_capacity,
-            storage.capacities,
-            events.StorageCapacityObserved,
-        ),
-    ]
+    namespaces = TableMirror(
+        state.namespaces.table, NamespaceObserved, lambda old: NamespaceRemoved(old.uid, old.name)
+    )
+    kinds = [Kind(NAMESPACES.plural, KubeFeed(kube, NAMESPACES, read_namespace), namespaces)]
+    for resource, read, observed in _STORAGE:
+        table = state.storage.tables[resource.kind.lower()]
+        mirror = TableMirror(table, observed, lambda old: events.StorageRemoved(old.thing()))
+        kinds.append(Kind(resource.plural, KubeFeed(kube, resource, read), mirror))
+    return kinds

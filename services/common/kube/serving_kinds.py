@@ -10,10 +10,12 @@ from msgspec import Raw
 from wakeline.events.base import Event, Thing
 from wakeline.events.facts.models import Declared, Experiment, Model, Pipeline
 from wakeline.events.types import models as events
+from wakeline.projections.state import State
 from wakeline.services.common.kube.feed import KubeFeed
 from wakeline.services.common.kube.interface import Json, Kube, Resource
 from wakeline.services.common.kube.reading import serving_specs as specs
 from wakeline.services.common.kube.reading.common import ApiObject, Metadata
+from wakeline.services.common.runtime.sync import Kind, TableMirror
 
 MODELS = Resource("wakeline.dev", "v1alpha1", "models", "Model")
 PIPELINES = Resource("wakeline.dev", "v1alpha1", "pipelines", "Pipeline")
@@ -85,6 +87,11 @@ class ServingFeed(KubeFeed[Declared]):
         self.kind = kind
         self.stored: dict[str, Stored] = {}
         self.revision = 0
+
+    def sync_kind(self, state: State) -> Kind[Declared]:
+        kind = self.kind
+        mirror = TableMirror(state.models.tables[kind.fact.kind], kind.declared, kind.removal)
+        return Kind(kind.resource.plural, self, mirror)
 
     def forget(self, uid: str) -> None:
         self.stored.pop(uid, None)

@@ -39,8 +39,7 @@ def cut_down(state: State) -> list[CutDownView]:
     cluster, storage = state.cluster, state.storage
     tables: tuple[Table[Any], ...] = (
         *(state.namespaces.table, state.evictions.budgets, state.workers.sets),
-        *(storage.claims, storage.volumes, storage.classes),
-        *(storage.attach_limits, storage.drivers, storage.capacities),
+        *storage.tables.values(),
         *state.gangs.pod_groups.values(),
         *state.watched.objects.values(),
     )

@@ -1,10 +1,10 @@
 """Which writers are alive now, judged by their heartbeats."""
 
 import asyncio
-from collections.abc import Iterable
 from contextlib import suppress
 
 from wakeline.events.log.interface import Log
+from wakeline.projections.state import State
 from wakeline.services.common.runtime.heartbeats import BEAT_EVERY_S, LOG_FULL
 
 # Long enough for a busy writer to miss a few beats.
@@ -21,9 +21,10 @@ class Listener:
         self._heard = asyncio.Event()
         log.on_beat(self._hear)
 
-    async def wait_for(self, terms: Iterable[str]) -> None:
-        """Return as soon as all of these have been heard, or once silence means something."""
-        awaited, left_s = set(terms), self._until_s - asyncio.get_running_loop().time()
+    async def wait_for_writers(self, state: State) -> None:
+        """Return as soon as all writers have been heard, or once a live one would have been."""
+        awaited = {term.id for term in state.writers.terms.current.values() if not term.released}
+        left_s = self._until_s - asyncio.get_running_loop().time()
         if not awaited:
             # Nobody holds a term, but a process may be trying to claim one on a full log.
             left_s = 0

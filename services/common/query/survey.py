@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
-import msgspec
 import orjson
 from msgspec import Raw
 
@@ -27,9 +28,9 @@ from wakeline.services.common.kube.interface import (
 from wakeline.services.common.kube.nesting import encode_for_reading
 from wakeline.services.common.kube.reading.common import (
     UNREADABLE,
-    ApiObject,
     Metadata,
     read_identity,
+    read_metadata,
     read_time_ms,
 )
 from wakeline.services.common.kube.reading.cutting import read_to_fit
@@ -63,32 +64,21 @@ class Survey:
     owner_kinds: set[tuple[str, str]] = field(default_factory=set)
 
 
-class _Described(ApiObject):
-    metadata: Metadata
-
-
 async def survey(kube: Kube, discover: Discover, watched: Iterable[str]) -> Survey:
     """Besides Wakeline's kinds and the `watched` ones, it lists their owners' and the pods'."""
-    found, read_pod = Survey(), PodReader("")
+    found = Survey()
 
-    def take_pod(raw: Raw) -> None:
-        pod, problem = read_to_fit(read_pod, raw)
+    def take(resource: Resource, read: Callable[[Raw], Any], raw: Raw) -> None:
+        fact, problem = read_to_fit(read, raw)
         if problem:
-            found.unchecked.append(f"Pod {pod.name}: {problem}, so it is audited cut down")
-        found.pods[pod.uid] = pod
+            cut = f"{resource.kind} {fact.name}: {problem}, so it is audited cut down"
+            found.unchecked.append(cut)
+        (found.pods if resource == PODS else found.nodes)[fact.uid] = fact
         if _note_owner(found, raw).deletion_timestamp:
-            _take(found, PODS, raw)
+            _take(found, resource, raw)
 
-    def take_node(raw: Raw) -> None:
-        node, problem = read_to_fit(read_node, raw)
-        if problem:
-            found.unchecked.append(f"Node {node.name}: {problem}, so it is audited cut down")
-        found.nodes[node.uid] = node
-        if _note_owner(found, raw).deletion_timestamp:
-            _take(found, NODES, raw)
-
-    await _each(kube, found, NODES, take_node)
-    await _each(kube, found, PODS, take_pod)
+    await _each(kube, found, NODES, partial(take, NODES, read_node))
+    await _each(kube, found, PODS, partial(take, PODS, PodReader("")))
     resources = list(OWN_KINDS)
     for name in watched:
         with suppress(InputError):
@@ -112,7 +102,7 @@ async def survey(kube: Kube, discover: Discover, watched: Iterable[str]) -> Surv
 
 
 def _note_owner(found: Survey, raw: Raw | bytes) -> Metadata:
-    metadata = msgspec.json.decode(raw, type=_Described).metadata
+    metadata = read_metadata(raw)
     if owner := metadata.controller():
         found.owner_kinds.add((owner.api_version, owner.kind))
     return metadata

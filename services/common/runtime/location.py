@@ -26,14 +26,15 @@ from wakeline.services.common.runtime.process import import_nats_without_websock
 _PRIVATE = "private"
 _OWN_FILE = "log.db"
 DEFAULT_DATA_DIR = Path(".wakeline")
-_THE_LOG = "The log"
+_THE_LOG, _AUTH = "The log", "Signing in to NATS"
 
 
 class Flag(NamedTuple):
-    """Makes a field an option of the command line, under the field's name."""
+    """Makes a field or a parameter an option and a `WAKELINE_` variable, under its own name."""
 
     help: str
-    panel: str = "Signing in to NATS"
+    panel: str | None = None
+    min: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,14 +53,14 @@ class LogOptions:
     cluster: Annotated[str, Flag("Which cluster's log, where there are several.", _THE_LOG)] = (
         "default"
     )
-    nats_user: Annotated[str | None, Flag("A user name.")] = None
-    nats_password: Annotated[str | None, Flag("Its password. Prefer the variable.")] = None
-    nats_token: Annotated[str | None, Flag("A token. Prefer the variable.")] = None
-    nats_credentials: Annotated[Path | None, Flag("A .creds file.")] = None
-    nats_ca: Annotated[Path | None, Flag("The CA to trust.")] = None
-    nats_cert: Annotated[Path | None, Flag("A client certificate.")] = None
-    nats_key: Annotated[Path | None, Flag("Its private key.")] = None
-    nats_tls_first: Annotated[bool, Flag("Start TLS before the server's greeting.")] = False
+    nats_user: Annotated[str | None, Flag("A user name.", _AUTH)] = None
+    nats_password: Annotated[str | None, Flag("Its password. Prefer the variable.", _AUTH)] = None
+    nats_token: Annotated[str | None, Flag("A token. Prefer the variable.", _AUTH)] = None
+    nats_credentials: Annotated[Path | None, Flag("A .creds file.", _AUTH)] = None
+    nats_ca: Annotated[Path | None, Flag("The CA to trust.", _AUTH)] = None
+    nats_cert: Annotated[Path | None, Flag("A client certificate.", _AUTH)] = None
+    nats_key: Annotated[Path | None, Flag("Its private key.", _AUTH)] = None
+    nats_tls_first: Annotated[bool, Flag("Start TLS before the server's greeting.", _AUTH)] = False
     nats_domain: Annotated[
         str | None, Flag("The JetStream domain that keeps the log.", _THE_LOG)
     ] = None

@@ -1,12 +1,13 @@
 """The one sync procedure, for every kind and every writer.
 
 Settle the calls in flight. Log that a sync has started. List the source, and log how it differs
+from collections.abc import Mapping, Mapping
 from the fold. Log that the sync is complete, then follow changes until the source is lost.
 """
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -72,11 +73,14 @@ class Feed(Generic[F]):
 class Mirror(Generic[F]):
     """How the facts of one kind stand in the fold, and the events that change them."""
 
+    # The fold's own dictionary by UID. A mirror that has none overrides the next two methods.
+    facts: Mapping[str, F]
+
     def uids(self) -> Iterable[str]:
-        raise NotImplementedError
+        return self.facts
 
     def current(self, uid: str) -> F | None:
-        raise NotImplementedError
+        return self.facts.get(uid)
 
     def events(self, before: F | None, after: F | None) -> Iterable[Event]:
         """The two differ, so at most one is None."""
@@ -87,23 +91,17 @@ class Mirror(Generic[F]):
         return ()
 
 
-@dataclass
 class TableMirror(Mirror[N]):
-    table: Table[N]
-    observed: Callable[[N], Event]
-    removed: Callable[[N], Event]
-
-    def uids(self) -> Iterable[str]:
-        return self.table.by_uid
-
-    def current(self, uid: str) -> N | None:
-        return self.table.by_uid.get(uid)
+    def __init__(
+        self, table: Table[N], observed: Callable[[N], Event], removed: Callable[[N], Event]
+    ) -> None:
+        self.facts, self._observed, self._removed = table.by_uid, observed, removed
 
     def events(self, before: N | None, after: N | None) -> Iterable[Event]:
         if after is not None:
-            yield self.observed(after)
+            yield self._observed(after)
         elif before is not None:
-            yield self.removed(before)
+            yield self._removed(before)
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,13 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         print("   ".join(map(str.ljust, row, widths)).rstrip())
 
 
+def print_section(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A table after an empty line, or nothing if it has no rows."""
+    if listed := list(rows):
+        say()
+        print_table(headings, listed)
+
+
 @contextmanager
 def progress(activity: str) -> Iterator[Callable[[int, int], None]]:
     """Tell how far long work has come: on one line in a terminal, and seldom elsewhere."""

@@ -42,14 +42,8 @@ class WorkerSetFeed(KubeFeed[WorkerSet]):
 
 class WorkerSetMirror(Mirror[WorkerSet]):
     def __init__(self, state: State) -> None:
-        self._sets = state.workers.sets
+        self.facts = state.workers.sets.by_uid
         self._applications = state.applications.declared
-
-    def uids(self) -> Iterable[str]:
-        return self._sets.by_uid
-
-    def current(self, uid: str) -> WorkerSet | None:
-        return self._sets.by_uid.get(uid)
 
     def events(self, before: WorkerSet | None, after: WorkerSet | None) -> Iterable[Event]:
         # A crash can fall between two records. The set is what a sync compares, so it goes last.
@@ -70,7 +64,7 @@ class WorkerSetMirror(Mirror[WorkerSet]):
         return [
             ApplicationRemoved(id, application.namespace, application.name)
             for id, application in (self._applications.items() if thorough else ())
-            if application.source == FROM_WORKER_SET and id not in self._sets.by_uid
+            if application.source == FROM_WORKER_SET and id not in self.facts
         ]
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from wakeline.events.facts.workers import WHOLE_SET, Phase, WorkerGroup, WorkerSet
 from wakeline.projections.worker_survey import Survey
 from wakeline.services.common.kube.interface import Json
+from wakeline.services.controller.models.status import condition_in
 
 PODS, AUTOSCALING, SERVICE = "pods", "autoscaling", "service"
 _COUNTS = ("desired", "current", "ready")
@@ -32,13 +33,9 @@ def parts_of(status: Json) -> dict[str, Json]:
     return {WHOLE_SET: status, **{group["name"]: group for group in status.get("groups") or ()}}
 
 
-def condition_of(part: Json, kind: str) -> Json:
-    return next((each for each in part.get("conditions") or () if each["type"] == kind), {})
-
-
 def phases_in(status: Json) -> dict[str, Phase]:
     return {
-        name: next((p for p in _LATCHED if condition_of(part, p).get("status") == "True"), "Active")
+        name: next((p for p in _LATCHED if condition_in(part, p).get("status") == "True"), "Active")
         for name, part in parts_of(status).items()
     }
 
@@ -69,11 +66,11 @@ def make_status(
     trouble = failing[0] if failing else None
     # A group that is asked to resume counts at once, though its suspension must finish first.
     active = [part for part, group in zip(groups, fact.groups, strict=True) if not group.suspend]
-    unready = [group for group in active if condition_of(group, "Ready")["status"] != "True"]
+    unready = [group for group in active if condition_in(group, "Ready")["status"] != "True"]
     if whole != "Active" or not active:
         ready = _condition("Ready", False, "Suspending" if survey.left[WHOLE_SET] else "Suspended")
     elif unready:
-        first = condition_of(unready[0], "Ready")
+        first = condition_in(unready[0], "Ready")
         message = f"Group {unready[0]['name']}: {first['message'] or 'It has yet to resume.'}"
         ready = _condition("Ready", False, first["reason"], message)
     else:
@@ -94,7 +91,7 @@ def stamped(status: Json, before: Json, now: str) -> Json:
     earlier = parts_of(before)
     for name, part in parts_of(status).items():
         for condition in part["conditions"]:
-            was = condition_of(earlier.get(name, {}), condition["type"])
+            was = condition_in(earlier.get(name, {}), condition["type"])
             same = was.get("status") == condition["status"]
             condition["lastTransitionTime"] = was.get("lastTransitionTime", now) if same else now
             condition["observedGeneration"] = status["observedGeneration"]

@@ -1,6 +1,5 @@
 """The API server's rules for reads and writes, as plain calls that take no time."""
 
-import time
 from collections.abc import Collection
 
 import orjson
@@ -21,6 +20,7 @@ from wakeline.services.common.kube.interface import (
     Throttled,
     Unavailable,
 )
+from wakeline.services.common.kube.notices import timestamp
 from wakeline.services.common.kube.reading.batch import DISRUPTION_BUDGETS
 from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.simulation.cluster.admission import (
@@ -177,8 +177,7 @@ class ApiServer:
         return self.patch(PODS, namespace, name, body, subresource="status", strategic=True)
 
     def timestamp(self, later_s: int = 0) -> str:
-        moment = time.gmtime(self._clock.now_ms() // 1000 + later_s)
-        return time.strftime("%Y-%m-%dT%H:%M:%SZ", moment)
+        return timestamp(self._clock.now_ms() + later_s * 1000)
 
     def _admitted(self, resource: Resource, namespace: str, body: Json) -> Json:
         new = resource.typed(merged({"metadata": {}}, copy_of(body)))

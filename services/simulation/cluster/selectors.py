@@ -5,18 +5,14 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from wakeline.events.errors import InputError
+from wakeline.events.facts.selectors import selects as matches
 from wakeline.services.common.kube.interface import Json, Refused, Resource, Scope
+from wakeline.services.common.kube.reading.label_query import parse_label_query
 
 Test = Callable[[Json], bool]
 
-_KEY = r"[A-Za-z0-9][\w./-]*"
-_LABEL_TERM = re.compile(
-    rf"!\s*(?P<absent>{_KEY})"
-    rf"|(?P<key>{_KEY})(?:\s*(?P<sign>==|=|!=)\s*(?P<value>[\w.-]*)"
-    r"|\s+(?P<word>in|notin)\s*\((?P<values>[\w.,\s-]*)\))?"
-)
 _FIELD_TERM = re.compile(r"([\w.]+)(==|=|!=)(.*)")
-_OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn"}
 _INVOLVED = ("kind", "namespace", "name", "uid", "apiVersion")
 _FIELDS = {
     "pods": (
@@ -36,9 +32,11 @@ def scope_test(resource: Resource, scope: Scope) -> Test | None:
     if scope.namespace and resource.namespaced:
         tests.append(lambda found: found["metadata"]["namespace"] == scope.namespace)
     if scope.labels.strip():
-        terms = re.split(r",(?![^(]*\))", scope.labels)
-        selector = {"matchExpressions": [_label_expression(term.strip()) for term in terms]}
-        tests.append(lambda found: selects(selector, found))
+        try:
+            wanted = parse_label_query(scope.labels)
+        except InputError as fault:
+            raise Refused(str(fault), 400, "BadRequest") from None
+        tests.append(lambda found: matches(wanted, found["metadata"].get("labels", {})))
     if len(tests) <= 1:
         return tests[0] if tests else None
     return lambda found: all(test(found) for test in tests)
@@ -55,18 +53,6 @@ def selects(selector: Json | None, found: Json) -> bool:
         if hit != (operator in ("In", "Exists")):
             return False
     return all(labels.get(key) == value for key, value in selector.get("matchLabels", {}).items())
-
-
-def _label_expression(term: str) -> Json:
-    match = _LABEL_TERM.fullmatch(term)
-    if not match:
-        raise Refused(f"unable to parse requirement: {term!r}", 400, "BadRequest")
-    if match["absent"]:
-        return {"key": match["absent"], "operator": "DoesNotExist"}
-    if sign := match["sign"] or match["word"]:
-        values = [value.strip() for value in (match["value"] or match["values"] or "").split(",")]
-        return {"key": match["key"], "operator": _OPERATORS[sign], "values": values}
-    return {"key": match["key"], "operator": "Exists"}
 
 
 def _field_test(resource: Resource, term: str) -> Test:

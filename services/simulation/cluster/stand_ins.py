@@ -114,20 +114,30 @@ class DisruptionController(_StandIn):
 
     def _count(self, resource: Resource, budget: Json) -> None:
         spec, (namespace, name) = budget["spec"], key_of(budget)
-        if not isinstance(needed := spec.get("minAvailable"), int):
+        if not isinstance(spec.get("minAvailable"), int):
             return
         pods = [
             p for p in self._api.items(PODS, Scope(namespace)) if selects(spec.get("selector"), p)
         ]
         healthy = sum(is_ready(pod) and "deletionTimestamp" not in pod["metadata"] for pod in pods)
-        status = {
-            "observedGeneration": budget["metadata"]["generation"],
-            "expectedPods": len(pods),
-            "currentHealthy": healthy,
-            "desiredHealthy": needed,
-            "disruptionsAllowed": max(healthy - needed, 0),
-        }
+        status = budget_status(spec, len(pods), healthy)
+        status["observedGeneration"] = budget["metadata"]["generation"]
         self._api.patch(resource, namespace, name, {"status": status}, subresource="status")
+
+
+def budget_status(spec: Json, expected: int, healthy: int) -> Json:
+    def count(share: int | str) -> int:
+        return share if isinstance(share, int) else -(-expected * int(share[:-1]) // 100)
+
+    needed = count(spec.get("minAvailable", 0))
+    if "maxUnavailable" in spec:
+        needed = max(0, expected - count(spec["maxUnavailable"]))
+    return {
+        "expectedPods": expected,
+        "currentHealthy": healthy,
+        "desiredHealthy": needed,
+        "disruptionsAllowed": max(0, healthy - needed),
+    }
 
 
 def _owners(found: Json) -> list[str]:

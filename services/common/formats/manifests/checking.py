@@ -16,11 +16,11 @@ from wakeline.services.common.kube.reading.common import (
     ApiObject,
     LabelSelector,
     Metadata,
-    NodeSelector,
 )
 from wakeline.services.common.kube.reading.nodes import read_node
-from wakeline.services.common.kube.reading.pod_shape import Spec
+from wakeline.services.common.kube.reading.pod_shape import ClaimSource, Spec
 from wakeline.services.common.kube.reading.pods import PodReader
+from wakeline.services.common.kube.reading.storage import VolumeAffinity
 
 Result = TypeVar("Result")
 Count = Annotated[int, Meta(ge=0)]
@@ -84,14 +84,10 @@ class _EphemeralSource(ApiObject):
     volume_claim_template: ClaimShape
 
 
-class _NamedClaim(ApiObject):
-    claim_name: str
-
-
 class _Volume(ApiObject):
     name: str
     ephemeral: _EphemeralSource | None = None
-    persistent_volume_claim: _NamedClaim | None = None
+    persistent_volume_claim: ClaimSource | None = None
 
 
 class _Container(ApiObject):
@@ -124,16 +120,12 @@ class _RuntimeClass(ApiObject):
     scheduling: Spec | None = None
 
 
-class _Placement(ApiObject):
-    required: NodeSelector | None = None
-
-
 class _VolumeSpec(ApiObject):
     capacity: Amounts
     access_modes: list[str] = []
     storage_class_name: str = ""
     claim_ref: Amounts = {}
-    node_affinity: _Placement | None = None
+    node_affinity: VolumeAffinity | None = None
 
 
 class _PersistentVolume(ApiObject):

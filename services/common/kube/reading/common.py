@@ -88,7 +88,15 @@ class _Identified(ApiObject):
     metadata: Identity
 
 
+class _Described(ApiObject):
+    metadata: Metadata
+
+
 _decode_identified = msgspec.json.Decoder(_Identified).decode
+
+
+def read_metadata(raw: Raw | bytes) -> Metadata:
+    return msgspec.json.decode(raw, type=_Described).metadata
 
 
 def read_identity(raw: Raw) -> Identity:

@@ -2,6 +2,7 @@
 
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.quantities import parse_thousandths, to_amount
+from wakeline.projections.nodes import add_amounts
 from wakeline.services.common.kube.reading.pod_shape import (
     Container,
     ContainerStatus,
@@ -25,21 +26,23 @@ def read_requests(spec: Spec, status: Status) -> Amounts:
 
     total: Thousandths = {}
     for container in spec.containers or ():
-        _add(total, _charged(container, statuses.get(container.name), infeasible))
+        add_amounts(total, _charged(container, statuses.get(container.name), infeasible))
     sidecars: Thousandths = {}
     startup_peak: Thousandths = {}
     for container in spec.init_containers or ():
         charged = _charged(container, statuses.get(container.name), infeasible)
         if container.restart_policy == "Always":
-            _add(sidecars, charged)
+            add_amounts(sidecars, charged)
         else:
-            _raise_to(startup_peak, _add(charged, sidecars))
+            add_amounts(charged, sidecars)
+            _raise_to(startup_peak, charged)
     if spec.init_containers:
-        _raise_to(_add(total, sidecars), startup_peak)
+        add_amounts(total, sidecars)
+        _raise_to(total, startup_peak)
     if spec.resources:
         _apply_pod_level(total, spec.resources, _held(status), infeasible)
     if spec.overhead:
-        _add(total, _parse(spec.overhead))
+        add_amounts(total, _parse(spec.overhead))
     total["pods"] = 1000
     return {name: to_amount(name, total[name]) for name in sorted(total) if total[name]}
 
@@ -85,12 +88,6 @@ def _parse(quantities: Quantities) -> Thousandths:
     if not quantities:
         return {}
     return {name: parse_thousandths(quantity) for name, quantity in quantities.items()}
-
-
-def _add(total: Thousandths, more: Thousandths) -> Thousandths:
-    for name, amount in more.items():
-        total[name] = total.get(name, 0) + amount
-    return total
 
 
 def _raise_to(peak: Thousandths, other: Thousandths) -> None:

@@ -82,14 +82,14 @@ class _Csi(ApiObject):
     volume_handle: str = ""
 
 
-class _VolumeAffinity(ApiObject):
+class VolumeAffinity(ApiObject):
     required: NodeSelector | None = None
 
 
 class _VolumeSpec(_Terms):
     capacity: dict[str, Quantity] | None = None
     claim_ref: ClaimReference | None = None
-    node_affinity: _VolumeAffinity | None = None
+    node_affinity: VolumeAffinity | None = None
     csi: _Csi | None = None
     aws_elastic_block_store: Unread | None = None
     azure_disk: Unread | None = None
