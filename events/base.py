@@ -82,7 +82,7 @@ class NamespacedObject(Fact, frozen=True):
 class Event(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=True, gc=False):
     """Something that happened. `causes` lists the positions of the events that led to it."""
 
-    # The roles that may say it. The fold ignores it from any other.
+    # The roles that may write it. The fold ignores it from any other.
     writers: ClassVar[frozenset[str]] = frozenset()
 
     causes: tuple[str, ...] = ()

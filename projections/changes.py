@@ -1,4 +1,4 @@
-"""What a cache of the cluster must look at again."""
+"""The pods and nodes that have changed since a cache of the cluster last caught up."""
 
 from wakeline.projections.pods import PodState
 

@@ -216,7 +216,7 @@ class Cluster(ClusterTables):
 
 
 def _settle_on(pod: PodState, node: str) -> None:
-    """A pod that someone else bound elsewhere owes nothing to our placement."""
+    """Record the bind. If someone else bound it to another node, our placement is dropped."""
     if pod.node != node:
         pod.node, pod.placed_at = node, START
     pod.refusal = None

@@ -1,4 +1,4 @@
-"""Binds from an earlier era or log that could still land, though no placement stands for them."""
+"""Binds sent in an earlier era or log that could still succeed, and have no placement now."""
 
 from collections.abc import Iterator
 
@@ -21,7 +21,7 @@ class Doubt(Struct, frozen=True, gc=False):
 
 
 class Doubts(Projection):
-    """Their room is no part of a node's usage, which every release must sum alike."""
+    """Their requests are not added to a node's usage, which every release must sum alike."""
 
     by_pod: dict[str, dict[str, Doubt]]
 

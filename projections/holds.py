@@ -1,4 +1,4 @@
-"""What the causal gate holds, and which of those things are orphans."""
+"""Saves what the causal gate holds, and tells which of those objects are orphans."""
 
 import msgspec
 
@@ -9,7 +9,7 @@ from wakeline.projections.writers import Writers
 
 
 class Holds(Projection):
-    """The other folds drive the gate. This one saves it and answers for it."""
+    """Other projections update the gate. This one only saves it and answers queries."""
 
     def __init__(self, writers: Writers) -> None:
         self.gate = Gate()

@@ -28,7 +28,7 @@ MeterKey = tuple[str, str, str]
 
 @dataclass(frozen=True, slots=True)
 class Meter:
-    """Something that is summed, with the most that it may reach and what it is promised."""
+    """A queue, user or group whose usage is summed, with its maximum and its guarantee."""
 
     key: MeterKey
     max: Amounts

@@ -1,4 +1,4 @@
-"""What writers must say again after a new era or log. The rest of the old state can be freed."""
+"""The part of an old state that writers must log again after a new era or a new log."""
 
 from msgspec import Struct
 

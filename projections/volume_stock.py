@@ -82,7 +82,7 @@ class VolumeStock:
 
 
 def _telling_labels(affinity: Affinity) -> list[Label]:
-    """A node must have one of these to match. None stands for any node."""
+    """The labels of which a node needs one to match the affinity. None stands for any node."""
     labels: list[Label] = []
     for term in affinity or ():
         demand = next((test for test in term.labels if test.operator == "In"), None)

@@ -1,4 +1,4 @@
-"""What only a recorder says."""
+"""Events that only a recorder writes."""
 
 from wakeline.events.base import RECORDER, Event, Thing
 from wakeline.events.facts.watched import Notice, WatchedObject

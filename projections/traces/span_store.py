@@ -15,7 +15,7 @@ _MOST_KEPT_BACK = 64
 
 
 class SpanStore:
-    """An owner, such as a pod, has lanes, and each lane has at most one open span."""
+    """Open spans are kept by owner, such as a pod, and by lane, which holds at most one."""
 
     def __init__(self) -> None:
         self.finished: list[Span] = []
@@ -111,7 +111,7 @@ class SpanStore:
 
 
 class EraCache(Generic[T]):
-    """What outlasts an era, so that saying it again starts no second trace.
+    """Facts kept across eras, so that logging one again does not start a second trace.
 
     A thing that goes between two eras is never said to have gone, so it is dropped one era later.
     """

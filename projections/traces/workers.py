@@ -12,7 +12,7 @@ from wakeline.projections.traces.spans import Scope, application_scope, unread
 
 
 class WorkerTraces:
-    """It must hear of a pod's removal before `pods` does, which then forgets the pod."""
+    """It must handle a pod's removal before `pods` does, which then forgets the pod."""
 
     def __init__(self, spans: SpanStore, pods: PodTraces) -> None:
         self._spans = spans

@@ -29,8 +29,8 @@ from wakeline.services.common.runtime.sync import Feed, Mirror, Observations
 
 Holding = Server | Replica
 
-LOOK_EVERY_S = 2
-_BETWEEN_LOOKS_S = 0.05
+POLL_EVERY_S = 2
+_BETWEEN_POLLS_S = 0.05
 _READ_FOLDER_EVERY_S = 60
 # No version has this id.
 _SERVER = ""
@@ -38,7 +38,7 @@ _SERVER = ""
 
 @dataclass
 class Job:
-    """Work on one version. It counts until a look that began after its end has seen its effect."""
+    """A load or unload. It is kept until a poll that began after its end shows the result."""
 
     version: Version
     loads: bool
@@ -84,21 +84,21 @@ class Inventory(Feed[Holding]):
         client: ModelServer,
         store: Store,
         mirror: InventoryMirror,
-        on_look: Callable[[], None],
+        on_poll: Callable[[], None],
     ) -> None:
         self.index: Index | None = None
         self.stored: dict[str, Version] = {}
         self.jobs: dict[str, Job] = {}
         self.failed: dict[str, Replica] = {}
-        self.looks = 0
+        self.polls = 0
         self._server, self._client, self._store = server, client, store
-        self._mirror, self._on_look = mirror, on_look
+        self._mirror, self._on_poll = mirror, on_poll
         self._loading_since_s: dict[str, float] = {}
         self._read_folder_at_s = 0.0
         self._requeued = asyncio.Event()
 
     def requeue(self, _: object = None) -> None:
-        """Look again now."""
+        """Poll the server again now."""
         self._requeued.set()
 
     async def list(self) -> dict[str, Holding | None]:
@@ -115,8 +115,8 @@ class Inventory(Feed[Holding]):
         self.index = index
         for id in ended:
             self._conclude(self.jobs.pop(id))
-        self.looks += 1
-        self._on_look()
+        self.polls += 1
+        self._on_poll()
         found: dict[str, Holding | None] = {_SERVER: replace(self._server, fault=fault)}
         if index is None:
             return found | {id: self._unseen(id) for id in self._mirror.uids()} | self.failed
@@ -128,16 +128,16 @@ class Inventory(Feed[Holding]):
     async def follow(self) -> AsyncGenerator[Observations[Holding], None]:
         while True:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(LOOK_EVERY_S):
+                async with asyncio.timeout(POLL_EVERY_S):
                     await self._requeued.wait()
             self._requeued.clear()
             found = await self.list()
             gone = [(id, None) for id in sorted(self._mirror.uids()) if id not in found]
             yield [*gone, *((id, fact) for id, fact in found.items() if fact is not None)]
-            await asyncio.sleep(_BETWEEN_LOOKS_S)
+            await asyncio.sleep(_BETWEEN_POLLS_S)
 
     def _unseen(self, id: str) -> Replica | None:
-        """What was last said stands, but "loading" only while a load is really under way."""
+        """While the server is down the logged state stays, but "loading" only during a load."""
         said = self._mirror.current(id)
         if isinstance(said, Replica) and said.state == "loading" and id not in self.jobs:
             return replace(said, state="stored")

@@ -38,7 +38,7 @@ class Agent:
 
 
 class _Loader:
-    """It unloads only on the scheduler's word, so an empty log harms nothing."""
+    """Loads and unloads as the scheduler decides. With an empty log it unloads nothing."""
 
     def __init__(
         self, agent: Agent, writer: Writer, inventory: Inventory, tasks: asyncio.TaskGroup
@@ -52,8 +52,8 @@ class _Loader:
 
     async def run(self) -> None:
         while True:
-            await self._writer.until(self._has_news)
-            self._acted_on = (self._models.revision, self._inventory.looks)
+            await self._writer.until(self._has_changed)
+            self._acted_on = (self._models.revision, self._inventory.polls)
             slots = self._models.on_server.get(self._agent.server.name, {})
             for id, job in self._inventory.jobs.items():
                 if job.task and job.loads and not job.called and not self._is_wanted(id):
@@ -61,8 +61,8 @@ class _Loader:
             for id in sorted(slots.keys() - self._inventory.jobs.keys()):
                 self._consider(slots[id])
 
-    def _has_news(self) -> bool:
-        if self._acted_on == (self._models.revision, self._inventory.looks):
+    def _has_changed(self) -> bool:
+        if self._acted_on == (self._models.revision, self._inventory.polls):
             return False
         return self._writer.at_head and self._writer.state.writers.in_sync(self._writer.name)
 

@@ -114,7 +114,7 @@ def _with_option_groups(command: Callable[..., Any]) -> Callable[..., None]:
 
 
 def _only_ours(raised: Exception) -> WakelineError:
-    """Anything else is a broken invariant, whose traceback is wanted."""
+    """The WakelineError to print. Any other error is a bug, and is raised with its traceback."""
     if isinstance(raised, ExceptionGroup) and raised.split(WakelineError)[1] is None:
         return _only_ours(raised.exceptions[0])
     if isinstance(raised, WakelineError):

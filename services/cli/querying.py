@@ -1,4 +1,4 @@
-"""What the commands that question the past share: their options, and the indexed log."""
+"""What the commands that query the log's history share: their options, and the index."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, TypeVar

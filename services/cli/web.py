@@ -44,7 +44,7 @@ def make_page(where: LogOptions, options: PageOptions, listen: str) -> "Page":
 def page_beside_roles(
     where: LogOptions, options: PageOptions, listen: str | None
 ) -> tuple[list["Routes"], list[Runnable]]:
-    """What `serve` needs to show the page too. Want of a port or a token stops only the page."""
+    """What `serve` needs to show the page too. A missing port or token stops only the page."""
     from wakeline.services.common.telemetry.listening import parse_address
     from wakeline.services.ui.access import is_loopback
 

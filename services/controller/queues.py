@@ -36,7 +36,7 @@ class _ConfigMap(Struct):
 
 
 class _Version(Struct, frozen=True):
-    """Nothing belongs to the ConfigMap, so it goes by its name: one made again is only an edit."""
+    """The ConfigMap is identified by name, not UID, so recreating it counts as an edit."""
 
     read: QueueFile | QueueFileFault
     uid: str = _NAME

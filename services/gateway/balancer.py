@@ -17,7 +17,7 @@ from wakeline.services.gateway.calls import (
 from wakeline.services.gateway.routes import Route, Routes
 
 MOST_ATTEMPTS = 4
-_SHUN_FOR_S = 2
+_AVOID_FOR_S = 2
 _NOT_SERVING = (404, 502, 503, 504)
 _MOST_REMEMBERED = 10_000
 _NOT_LOADED = "no replica is loaded"
@@ -28,7 +28,7 @@ class Balancer:
         self._routes, self._send, self._timeout_s = routes, send, timeout_s
         # By server: each call in flight, and the model that it is for.
         self._in_flight: dict[str, dict[asyncio.Timeout, Model]] = {}
-        self._shunned_until_s: dict[str, float] = {}
+        self._avoided_until_s: dict[str, float] = {}
         self._last_turn: dict[tuple[str, str], int] = {}
         self._turns = itertools.count(1)
 
@@ -54,7 +54,7 @@ class Balancer:
                 if not _lacks_model(answer):
                     return _under_own_name(answer, route, model)
                 status, fault, again = 503, f"{route.server} answered {answer.status}", False
-            self._shunned_until_s[route.server] = asyncio.get_running_loop().time() + _SHUN_FOR_S
+            self._avoided_until_s[route.server] = asyncio.get_running_loop().time() + _AVOID_FOR_S
         raise not_serving(model, status, fault)
 
     def leave_lost_servers(self) -> None:
@@ -74,7 +74,7 @@ class Balancer:
         chosen = min(
             routes,
             key=lambda route: (
-                self._shunned_until_s.get(route.server, 0) > now_s,
+                self._avoided_until_s.get(route.server, 0) > now_s,
                 route.doubtful,
                 len(self._in_flight.get(route.server, ())),
                 self._last_turn.get((route.server, route.name_on_server), 0),
@@ -82,7 +82,7 @@ class Balancer:
         )
         if len(self._last_turn) > _MOST_REMEMBERED:
             self._last_turn.clear()
-            self._shunned_until_s.clear()
+            self._avoided_until_s.clear()
         self._last_turn[chosen.server, chosen.name_on_server] = next(self._turns)
         return chosen
 

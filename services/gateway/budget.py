@@ -69,7 +69,7 @@ class Budget:
         groups = self._groups
         name = MIRRORS if MIRRORS in groups else max(groups, key=lambda n: groups[n].held_bytes)
         holds = groups[name].holds
-        # The stillest client, the oldest copy, or the call that has cost a model the least.
+        # The client idle longest, the oldest mirrored copy, or the newest call to a model.
         return next(iter(holds) if name in (CLIENTS, MIRRORS) else reversed(holds))
 
 

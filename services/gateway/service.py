@@ -44,7 +44,7 @@ class Gateway:
                 while True:
                     seen = self._refresh()
                     self._balancer.leave_lost_servers()
-                    await follower.until(partial(self._has_news, seen))
+                    await follower.until(partial(self._has_changed, seen))
             finally:
                 self._tasks = None
 
@@ -52,7 +52,7 @@ class Gateway:
         self.routes.refresh()
         return self.routes.models, self.routes.models.revision
 
-    def _has_news(self, seen: object) -> bool:
+    def _has_changed(self, seen: object) -> bool:
         return self._refresh() != seen
 
     async def infer(self, namespace: str, name: str, request: Request) -> Answer:

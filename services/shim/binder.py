@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 # Of one namespace. All together may have twice as many.
 CONCURRENT_BINDS = 64
 _FIRST_WINDOW = 4
-# A webhook that restarts must not cost a pod its place, nor one that is down idle the room.
+# Long enough to ride out a webhook's restart, and short enough not to leave the node idle.
 _WEBHOOK_TIMEOUT_S = 2
 _BUSY_FOR_S = 0.25
 
@@ -115,11 +115,11 @@ class Binder:
             self._unsettled[uid] = (pod.fact.thing(), pod.node)
         return job
 
-    def _stands(self, job: _Job) -> bool:
+    def _is_current(self, job: _Job) -> bool:
         pod = job.pod
         return self._cluster.placed.get(pod.fact.uid) is pod and pod.placed_at == job.placed_at
 
-    def _can_see(self) -> bool:
+    def _is_in_sync(self) -> bool:
         return self._writer.current and self._writer.state.writers.sees(self._writer.name)
 
     async def _carry_out(self, job: _Job) -> None:
@@ -127,12 +127,12 @@ class Binder:
         volumes_ready = not job.pod.fact.spec.claims
         loop = asyncio.get_running_loop()
         retry_until_s = loop.time() + (0 if job.pod.refusal else _WEBHOOK_TIMEOUT_S)
-        while self._stands(job):
+        while self._is_current(job):
             try:
-                if not volumes_ready and await self._still_good(job):
+                if not volumes_ready and await self._is_still_valid(job):
                     job.objection = await self._volumes.prepare(job.pod)
                     volumes_ready = True
-                if await self._take_turn(job):
+                if await self._attempt(job):
                     return
             except KubeError as fault:
                 job.failing = isinstance(fault, Unavailable)
@@ -144,7 +144,7 @@ class Binder:
                 else:
                     await backoff.wait(fault.retry_after_s)
 
-    async def _take_turn(self, job: _Job) -> bool:
+    async def _attempt(self, job: _Job) -> bool:
         if job.objection and not job.in_doubt:
             await self._revoke(job)
             return True
@@ -154,9 +154,9 @@ class Binder:
             async with self._slots.slot(
                 (job.pod.fact.namespace, retrying), failing=retrying, sheds=True
             ):
-                if await self._still_good(job):
+                if await self._is_still_valid(job):
                     return await self._bind(job)
-                if not self._stands(job):
+                if not self._is_current(job):
                     return True
                 if job.in_doubt and not await self._unbound.touch(job.pod.fact.thing()):
                     return True
@@ -165,10 +165,10 @@ class Binder:
         await self._revoke(job)
         return True
 
-    async def _still_good(self, job: _Job) -> bool:
-        await self._writer.until(self._can_see)
+    async def _is_still_valid(self, job: _Job) -> bool:
+        await self._writer.until(self._is_in_sync)
         self._review_after_sync()
-        if not self._stands(job):
+        if not self._is_current(job):
             return False
         job.objection = job.objection or objection(self._cluster, job.pod)
         if not job.objection and self._writer.state.doubts.by_pod:
@@ -195,7 +195,7 @@ class Binder:
             # A successor may have touched it to revoke this very placement. If the term lasts
             # after we learned this version, any such touch comes later and makes it stale.
             await self._writer.confirm()
-        if not await self._still_good(job):
+        if not await self._is_still_valid(job):
             return False
         was_in_doubt, job.in_doubt = job.in_doubt, True
         self._unsettled[pod.uid] = (pod.thing(), job.node)

@@ -63,18 +63,18 @@ class _EvictionJob:
         # A gang's members go one after another, so that no other refusal can split them.
         left = sorted(self._order.event.victims, key=lambda victim: victim.gang)
         if self._order.event.waiting and all(map(self._evictions.is_staying, left)):
-            await self._rehearse(left)
-        while left and self._stands():
+            await self._dry_run(left)
+        while left and self._is_current():
             seen = self._writer.state.position
             left = [victim for victim in left if not await self._evict(victim)]
             if left:
                 # Its preemptor is placed, but waits again if that placement is revoked.
                 await self._writer.until(functools.partial(self._has_moved, seen))
 
-    async def _rehearse(self, victims: list[Victim]) -> None:
+    async def _dry_run(self, victims: list[Victim]) -> None:
         """End the order before anyone is evicted, if admission would stop it halfway."""
         kube, event = self._kube, self._order.event
-        await self._writer.until(lambda: self._may_act() or not self._stands())
+        await self._writer.until(lambda: self._may_act() or not self._is_current())
         if not victims:
             return
         preemptors = (self._writer.state.cluster.pending.get(uid) for uid in event.waiting)
@@ -85,7 +85,7 @@ class _EvictionJob:
                 return
         # The first victim's eviction is its own rehearsal.
         for victim in victims[1:]:
-            if not self._stands():
+            if not self._is_current():
                 return
             rehearsal = kube.rehearse_eviction(victim.namespace, victim.name, victim.uid)
             if fault := await _refusal_of(rehearsal):
@@ -96,8 +96,8 @@ class _EvictionJob:
         """False if the victim need not go as things stand."""
         backoff = Backoff(first_s=0.25, longest_s=10)
         while True:
-            await self._writer.until(lambda: self._may_act() or not self._stands())
-            if not self._stands() or not self._evictions.is_staying(victim):
+            await self._writer.until(lambda: self._may_act() or not self._is_current())
+            if not self._is_current() or not self._evictions.is_staying(victim):
                 return True
             if not self._evictions.is_needed(self._order) and not self._has_begun(victim.gang):
                 return False
@@ -115,7 +115,7 @@ class _EvictionJob:
         await self._post_event(victim)
         return True
 
-    def _stands(self) -> bool:
+    def _is_current(self) -> bool:
         return self._evictions.orders.get(self._order.event.on_behalf_of.uid) is self._order
 
     def _has_moved(self, seen: Position) -> bool:

@@ -28,7 +28,7 @@ class Nominations:
         self._revision = self._state.evictions.revision
         before, self._of_preemptors = self._of_preemptors, {}
         for order in self._state.evictions.orders.values():
-            self._of_preemptors |= self._seat(order)
+            self._of_preemptors |= self._assign_nodes(order)
         return sorted({uid for uid, _ in before.items() ^ self._of_preemptors.items()})
 
     def node_for(self, uid: str) -> str | None:
@@ -39,8 +39,8 @@ class Nominations:
         pod = cluster.placed.get(uid)
         return pod.node if pod and unbound_claims(self._state.storage, pod.fact) else None
 
-    def _seat(self, order: Order) -> dict[str, str]:
-        """An order counts its places by size, so members of one size take them in turn."""
+    def _assign_nodes(self, order: Order) -> dict[str, str]:
+        """Give each preemptor a node, from the order's reserved slots of the pod's size."""
         places: dict[frozenset[tuple[str, int]], Counter[str]] = {}
         for room in order.event.rooms:
             places.setdefault(frozenset(room.requests.items()), Counter())[room.node] += room.count

@@ -1,4 +1,4 @@
-"""The last look at a placement before its bind is sent. The cluster may have moved on since."""
+"""Checks a placement again just before its bind, since the cluster may have changed."""
 
 from wakeline.events.base import SCHEDULER
 from wakeline.events.facts.pods import Pod, PodSpec
@@ -31,7 +31,7 @@ def objection(cluster: Cluster, pod: PodState) -> str:
 
 
 def clash_with_doubts(state: State, pod: PodState) -> tuple[str, bool]:
-    """Why it must leave room for a bind in doubt, if it must, and whether it should back off.
+    """Why the pod conflicts with a bind that may still land, and whether it should back off.
 
     A scheduler that does not know of such binds would make the same placement again at once.
     """
@@ -64,9 +64,9 @@ def _may_conflict(one: Pod, other: Pod, *, same_node: bool) -> bool:
 
 
 def subject_to_other_pods(cluster: Cluster, placed: list[PodState]) -> set[str]:
-    """The UIDs of those placements whose rightness depends on where other pods are.
+    """The UIDs of the placed pods whose constraints depend on where other pods are.
 
-    Only the scheduler can weigh such rules, so after a gap in the shim's sight they go back to it.
+    Only the scheduler checks those, so they are revoked after the shim has been out of sync.
     """
     if not placed:
         return set()

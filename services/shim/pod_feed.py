@@ -23,7 +23,7 @@ from wakeline.services.common.runtime.sync import Observations
 from wakeline.services.shim.unbound import Unbound, UnboundPods
 
 logger = logging.getLogger(__name__)
-# Stale will do: no fact is logged from it, and a call with an old version fails and reads the pod.
+# It may be stale: no fact is logged from it, and a call with an old version reads the pod again.
 _WITHOUT_NODE = Scope(fields="spec.nodeName=", cached=True)
 _CATCH_UP_TIMEOUT_S = 10
 # A webhook of its namespace can hold the write for 30 s.

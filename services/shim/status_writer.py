@@ -38,7 +38,7 @@ _GATED = "SchedulingGated"
 
 @dataclass(slots=True)
 class _Backlog:
-    """What is left to write in one namespace, which is as far as a webhook's trouble reaches."""
+    """The pending writes of one namespace, so that its broken webhook delays no other."""
 
     pods: deque[str] = field(default_factory=deque)
     bound: deque[tuple[Pod, str, int]] = field(default_factory=deque)

@@ -48,7 +48,7 @@ class UnboundPods:
         return self.seen.get(pod.uid) or await self._read(pod.thing())
 
     def doubt(self, uid: str, used: Unbound) -> None:
-        """A call with this version failed, so the next must read the pod, unless news has come."""
+        """Forget a version that is now stale, unless the watch has already replaced it."""
         if self.seen.get(uid) is used:
             del self.seen[uid]
 

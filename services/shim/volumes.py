@@ -70,7 +70,7 @@ class _Preparation:
         loop, writer = asyncio.get_running_loop(), self._writer
         deadline_s = loop.time() + BIND_TIMEOUT_S
         while True:
-            await writer.until(self._can_see)
+            await writer.until(self._is_in_sync)
             await writer.until(self._volumes_are_known, _LOOK_AGAIN_S)
             seen = self._watched()
             if objection := self._objection():
@@ -88,8 +88,8 @@ class _Preparation:
                     return objection
             await self._until_other_than(seen)
 
-    def _can_see(self) -> bool:
-        kinds = volume_kinds(self._storage, self._pod.fact) if self._stands() else ()
+    def _is_in_sync(self) -> bool:
+        kinds = volume_kinds(self._storage, self._pod.fact) if self._is_current() else ()
         return self._writer.current and self._state.writers.sees(self._writer.name, *kinds)
 
     async def _until_other_than(self, seen: object) -> None:
@@ -97,20 +97,20 @@ class _Preparation:
 
     def _watched(self) -> object:
         claims = claims_of(self._storage, self._pod.fact)
-        return self._stands(), [self._storage.claims.observed_at[claim.uid] for claim in claims]
+        return self._is_current(), [self._storage.claims.observed_at[claim.uid] for claim in claims]
 
     def _volumes_are_known(self) -> bool:
         """A claim can be seen bound before its new volume is seen at all."""
         claims = claims_of(self._storage, self._pod.fact)
         return all(self._storage.volumes.named("", each.volume) for each in claims if each.bound)
 
-    def _stands(self) -> bool:
+    def _is_current(self) -> bool:
         pod, cluster = self._pod, self._state.cluster
         is_placed = cluster.placed.get(pod.fact.uid) is pod and pod.placed_at == self._placed_at
         return is_placed and not pod.fact.terminating and self._node in cluster.nodes
 
     def _objection(self) -> str:
-        if not self._stands():
+        if not self._is_current():
             return "the pod or its node went away while its claims were being bound"
         storage, pod = self._storage, self._pod.fact
         if obstacle := claim_obstacle(storage, pod):
@@ -123,7 +123,7 @@ class _Preparation:
         return ""
 
     def _is_under_way(self, claim: VolumeClaim) -> bool:
-        """Whether the log shows what was asked for, so that only waiting is left."""
+        """Whether the log shows our write for this claim, so that we need only wait."""
         if claim.uid not in self._asked:
             return False
         if self._asked[claim.uid] is None:
@@ -171,7 +171,7 @@ class _Preparation:
         if (other := selected or planned_node) != self._node:
             return f"claim {claim.name} is being provisioned for node {other}"
         if not selected and claim.uid in self._asked:
-            # That is how a provisioner says that it has given up on the node.
+            # A provisioner removes the annotation when it gives up on the node.
             return f"no volume could be provisioned on the node for claim {claim.name}"
         if not selected:
             await self._annotate(CLAIMS, live, SELECTED_NODE, self._node)

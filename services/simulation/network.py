@@ -1,4 +1,4 @@
-"""What lies between a simulated process and its servers, and how it misbehaves."""
+"""The network between a simulated process and its servers, with its faults."""
 
 import asyncio
 import random
@@ -104,7 +104,7 @@ class Connection:
         return self.network.log if server == "log" else self.network.kube
 
     async def reach(self, server: str, no_answer: Callable[[], Exception]) -> None:
-        """The way of a read to its server."""
+        """Delay or drop a read on its way to the server."""
         refuse_if_crashed()
         fault_rates = self.fault_rates(server)
         if server in self.cut or self.network.happens(fault_rates.drop):

@@ -64,7 +64,7 @@ def populate(world: World, scene: Scene) -> None:
 
 
 class _Deferred:
-    """A role that waits for its cue, so that all the pods compete at once."""
+    """A role that starts only once `cue` is set, so that all the pods compete at once."""
 
     def __init__(self, role: Role) -> None:
         self.name = role.name

@@ -198,7 +198,7 @@ class World:
             self._stir()
 
     def cut(self, name: str, server: str) -> None:
-        """Part it from the "log" or from "kube" until `heal`."""
+        """Cut it off from the "log" or from "kube" until `heal`."""
         self.instance(name).cut.add(server)
         self._stir()
 

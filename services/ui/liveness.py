@@ -9,7 +9,7 @@ _SILENT_AFTER_S = 5
 
 
 class HeartbeatMonitor:
-    """A log that `may_be_saved` raises no alarm until a first heartbeat shows that it is live."""
+    """If the log may be a saved one, nobody counts as silent until a first heartbeat comes."""
 
     def __init__(self, log: Log, *, may_be_saved: bool) -> None:
         self._now_s = asyncio.get_running_loop().time
@@ -17,7 +17,7 @@ class HeartbeatMonitor:
         self._since_s = self._now_s()
         self._suspects: set[str] = set()
         self._may_be_saved = may_be_saved
-        log.on_beat(self._hear)
+        log.on_beat(self._on_beat)
 
     def silent_writers(self, state: State) -> list[str]:
         """One must be silent at two calls in a row, since this process may have been too busy."""
@@ -32,5 +32,5 @@ class HeartbeatMonitor:
         }
         return sorted(before & self._suspects)
 
-    def _hear(self, _writer: str, token: str) -> None:
+    def _on_beat(self, _writer: str, token: str) -> None:
         self._heard_s[str(token).partition(" ")[0]] = self._now_s()

@@ -1,4 +1,4 @@
-"""Prints a performance: in colour and at a reader's pace in a terminal, and at once elsewhere."""
+"""Prints a demo run: in colour and at a reader's pace in a terminal, and at once elsewhere."""
 
 import asyncio
 import textwrap

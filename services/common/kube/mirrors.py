@@ -1,4 +1,4 @@
-"""How nodes and pods stand in the fold, and the smallest events that bring them up to date."""
+"""Compares nodes and pods with the log, and makes the smallest events that update it."""
 
 from collections.abc import Iterable
 

@@ -1,6 +1,6 @@
 """Kubernetes stores JSON nested 10,000 levels deep, and Python's decoders stop near 1,000.
 
-Anyone who may make a pod can nest its `managedFields` so. No field that Wakeline reads is deep.
+Anyone who may create a pod can nest its `managedFields` so. No field that Wakeline reads is deep.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""The events that `kubectl describe` shows. They are a courtesy: the log is the record."""
+"""Posts the Kubernetes events that `kubectl describe` shows. Nothing depends on them."""
 
 import contextlib
 import hashlib

@@ -72,7 +72,7 @@ async def search(indexed: IndexedLog, text: str, limit: int = 20) -> list[Thing]
 
 
 async def _near(indexed: IndexedLog, name: Name) -> list[Thing]:
-    """Comparing with every name would be slow, so only likely ones are compared."""
+    """Similar names to suggest. Comparing with all would be slow, so only likely ones are."""
     rows, word = indexed.store.rows, name.name.lower()
     nearby = await rows(f"{_SELECT} WHERE name >= ? ORDER BY name LIMIT ?", word, _NEIGHBOURS)
     nearby += await rows(f"{_SELECT} WHERE name < ? ORDER BY name DESC LIMIT ?", word, _NEIGHBOURS)

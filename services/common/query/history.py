@@ -1,4 +1,4 @@
-"""A thing's life, across re-creations under its name, with what befell the writers meanwhile."""
+"""The events about one name, across re-creations, with the writers' restarts meanwhile."""
 
 from msgspec import Struct
 
@@ -86,7 +86,7 @@ async def history(
 async def _of_its_pods(
     indexed: IndexedLog, thing: Thing, steps: list[Step], start: int, end: int
 ) -> list[StepView]:
-    """The holds that its events ended, and the ends of the pods that they ordered deleted."""
+    """Related pod events: the holds that these events ended, and the deletions they ordered."""
     wanted: dict[int, Thing] = {}
     for step in reversed(steps) if thing.kind != "pod" else ():
         if len(wanted) >= _MOST_OF_PODS:

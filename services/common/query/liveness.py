@@ -12,14 +12,14 @@ _LISTEN_S = 5 * BEAT_EVERY_S
 
 
 class Listener:
-    """Make it before reading the log, so that the listening costs no time of its own."""
+    """Collects heartbeats. Create it before reading the log, so that the two waits overlap."""
 
     def __init__(self, log: Log) -> None:
         self.terms: set[str] = set()
         self.log_full = False
         self._until_s = asyncio.get_running_loop().time() + _LISTEN_S
         self._heard = asyncio.Event()
-        log.on_beat(self._hear)
+        log.on_beat(self._on_beat)
 
     async def wait_for_writers(self, state: State) -> None:
         """Return as soon as all writers have been heard, or once a live one would have been."""
@@ -34,7 +34,7 @@ class Listener:
                     self._heard.clear()
                     await self._heard.wait()
 
-    def _hear(self, writer: str, token: str) -> None:
+    def _on_beat(self, writer: str, token: str) -> None:
         self.terms.add(str(token).partition(" ")[0])
         self.log_full |= str(token).endswith(LOG_FULL)
         self._heard.set()

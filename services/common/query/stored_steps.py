@@ -1,4 +1,4 @@
-"""Makes steps again with no fold, from a record and what the index noted when it was folded."""
+"""Rebuilds steps from a record and its rows in the index, without folding the log."""
 
 from msgspec import Raw
 

@@ -140,7 +140,7 @@ class Gathering:
             await self._add_application(application_of_gang(gang))
 
     async def _members(self, id: str, own: list[Step], limit: int) -> list[Thing]:
-        """The newest first. The index does not list them, so its lifetime is searched."""
+        """An application's pods, newest first. The index lacks them, so records are searched."""
         first, last, alone = 0, sequence_of(self.end), False
         early: dict[Thing, None] = {}
         removed = True

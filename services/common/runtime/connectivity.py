@@ -40,7 +40,7 @@ class Connectivity:
         return term is self._replaceable and bool(term.cut_off)
 
     async def report(self, writer: Writer) -> None:
-        """The leader's part, for one term."""
+        """Run by the leader: log when Kubernetes stops answering, and when it answers again."""
         failures = 0
         while True:
             await asyncio.sleep(_PING_AGAIN_S if failures else _PING_EVERY_S)
@@ -64,7 +64,7 @@ class Connectivity:
             await backoff.wait()
 
     async def watch_leader(self, is_standing_by: Callable[[], bool]) -> None:
-        """The standby's part. It makes no call while the leader is well."""
+        """Run by a standby: while the leader is cut off, count the answers to our own pings."""
         answers, watched = 0, None
         while True:
             term = self._cut_off_term() if is_standing_by() else None

@@ -1,4 +1,4 @@
-"""The two records that need no term: the start of an era, and an operator's brake."""
+"""Appends the two records that need no term: the start of an era, and an operator's brake."""
 
 from collections.abc import Iterable
 from typing import TypeVar

@@ -60,7 +60,7 @@ class Follower:
         return max(0, asyncio.get_running_loop().time() - self._lost_at_s)
 
     def wake(self) -> None:
-        """Make every `until` look at its condition again."""
+        """Make every caller of `until` test its condition again."""
         self._woken.set()
         self._woken.clear()
 
@@ -181,7 +181,7 @@ class Follower:
             return
         if self._forget_previous:
             self._forget_previous.cancel()
-        # An era that ended before it was filled says less than the one before it.
+        # If an era ended before its first sync, keep what was known from the era before it.
         synced = state.writers.has_synced
         filled = synced(CONTROLLER, QUEUES) and synced(SHIM, "pods")
         if self.previous is None or filled:

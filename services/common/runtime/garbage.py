@@ -16,7 +16,7 @@ _AT_LEAST_EVERY_S = 300
 
 
 async def collect_garbage(host: Host) -> None:
-    """A runnable for a process of Wakeline's own."""
+    """Collect after each change of term or state. Only for a process that Wakeline owns."""
     follower = host.follower
 
     def standing() -> object:

@@ -1,7 +1,7 @@
 """Sends heartbeats, and detects that another writer's have stopped.
 
-Silence is counted in echoes of our own beats, not in seconds. A process that was itself paused,
-busy or cut off hears no echoes, so it never concludes that someone else has died.
+Silence is measured by how many of our own heartbeats have come back, not in seconds. A process that
+was itself paused, busy or cut off gets none back, so it never concludes that another has died.
 """
 
 from collections import deque
@@ -14,12 +14,12 @@ SILENT_AFTER_ECHOES = 8
 # A slow link still gives echoes, but a burst of old ones after an outage cannot add up to silence.
 _BEATS_IN_FLIGHT = 3
 STANDING_BY = "-"
-# Ends the beats of one whose records find no room, which the log itself cannot tell anyone.
+# The suffix of a heartbeat whose sender finds the log full, since no record can say that.
 LOG_FULL = " full"
 
 
 class Heartbeats:
-    """A beat is `TERM NONCE`. One who holds no term beats too, for the sake of the echo."""
+    """A heartbeat is `TERM NONCE`. A standby sends them too, to see its own come back."""
 
     def __init__(self, log: Log, writer: str, process_id: str, wake: Callable[[], None]) -> None:
         self._log = log
@@ -30,7 +30,7 @@ class Heartbeats:
         self._awaited: deque[str] = deque(maxlen=_BEATS_IN_FLIGHT)
         self._echoes = 0
         self._heard: dict[str, tuple[str, int]] = {}
-        log.on_beat(self._hear)
+        log.on_beat(self._on_beat)
 
     async def beat(self, term: str, *, log_full: bool = False) -> None:
         self._sent += 1
@@ -46,7 +46,7 @@ class Heartbeats:
             return False
         return self._echoes - heard_at >= SILENT_AFTER_ECHOES
 
-    def _hear(self, writer: str, token: str) -> None:
+    def _on_beat(self, writer: str, token: str) -> None:
         if token in self._awaited:
             self._awaited.remove(token)
             self._echoes += 1

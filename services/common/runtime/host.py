@@ -1,4 +1,4 @@
-"""One process's share of Wakeline: a follower, its snapshots, and the roles that it plays."""
+"""Runs one process: the follower of the log, its snapshots, and the process's roles."""
 
 import asyncio
 import gc

@@ -103,7 +103,7 @@ class Leadership:
             await asyncio.sleep(BEAT_EVERY_S)
 
     def _vacancy(self) -> str:
-        """Why this process may claim now, or the empty string."""
+        """Why this process may claim the term now, or the empty string if it may not."""
         if not self._follower.at_head:
             return ""
         name = self.role.name

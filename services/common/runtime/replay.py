@@ -1,4 +1,4 @@
-"""Folds a log up to a moment. It causes no effect."""
+"""Rebuilds the state at a moment from the log, without writing anything."""
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing

@@ -69,7 +69,7 @@ class Retention:
         synced = all(map(writer.can_trust, needed))
         if not (synced and writer.at_head and not writer.stalled):
             return ""
-        # An era that holds little more than its own first sync would be followed by its like.
+        # If the first sync alone nearly fills an era, a new era would be full at once too.
         full_bytes = max(self.era_bytes, 2 * writers.first_sync_bytes)
         # A new era would forget a kind that cannot be read now. Only a full log would be worse.
         at_risk = any(

@@ -62,7 +62,7 @@ class Feed(Generic[F]):
         raise NotImplementedError
 
     def cursor(self) -> tuple[str, str] | None:
-        """The version and scope that all observations so far lead up to, if it can resume."""
+        """The version and scope from which `resume` could continue, if the feed can resume."""
         return None
 
     async def resume(self, version: str, scope: str) -> Observations[F] | None:
@@ -71,7 +71,7 @@ class Feed(Generic[F]):
 
 
 class Mirror(Generic[F]):
-    """How the facts of one kind stand in the fold, and the events that change them."""
+    """Reads the logged facts of one kind, and makes the events that bring them up to date."""
 
     # The fold's own dictionary by UID. A mirror that has none overrides the next two methods.
     facts: Mapping[str, F]
@@ -87,7 +87,7 @@ class Mirror(Generic[F]):
         raise NotImplementedError
 
     def leftovers(self, *, thorough: bool) -> Iterable[Event]:
-        """What can be tidied, now that the last events are folded."""
+        """Events that remove what is no longer used, now that the last events are folded."""
         return ()
 
 

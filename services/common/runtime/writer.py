@@ -20,7 +20,7 @@ from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 logger = logging.getLogger(__name__)
 
 EVENTS_PER_RECORD = 1024
-# Events that may be parted fill a record only this far. A reader on a slow link must take each
+# Events that may be split fill a record only this far. A reader on a slow link must take each
 # record within the NATS server's write deadline, and can act on none of it until it has all.
 _USUAL_RECORD_BYTES = 128 * 1024
 _STALLED_AFTER_S = 5
@@ -150,7 +150,7 @@ class Writer:
 
 
 class _Sending:
-    """Only reading a record back proves that it is stored. Fencing makes repeats harmless."""
+    """Sends one record until it is read back from the log. Fencing makes repeats harmless."""
 
     def __init__(self, follower: Follower, landed: Callable[[], bool]) -> None:
         self.began_s = asyncio.get_running_loop().time()

@@ -72,11 +72,11 @@ async def listening(
         app, shutdown_timeout=shutdown_timeout_s, handler_cancellation=cancel_handlers
     )
     await runner.setup()
-    line: dict[_Connection, None] = {}
+    connections: dict[_Connection, None] = {}
 
     def connect() -> _Connection:
         assert runner.server
-        return _Connection(runner.server, line, head_timeout_s)
+        return _Connection(runner.server, connections, head_timeout_s)
 
     try:
         try:
@@ -100,11 +100,11 @@ async def listening(
 class _Connection(web.RequestHandler):
     """Bounds a whole head, its time and the number of connections, which aiohttp has no option for.
 
-    `line` holds a server's connections, with the one that has been still the longest first.
+    `connections` holds all of the server's, with the one that has been idle longest first.
     """
 
     def __init__(
-        self, server: web.Server, line: dict["_Connection", None], head_timeout_s: float
+        self, server: web.Server, connections: dict["_Connection", None], head_timeout_s: float
     ) -> None:
         super().__init__(
             server,
@@ -116,7 +116,7 @@ class _Connection(web.RequestHandler):
         )
         # aiohttp would read 32 requests ahead of the one that it serves.
         self._max_msg_queue_size, self._msg_queue_resume_size = 2, 1
-        self._line, self._head_timeout_s = line, head_timeout_s
+        self._connections, self._head_timeout_s = connections, head_timeout_s
         self._body: StreamReader = EMPTY_PAYLOAD
         self._head_bytes = 0
         self._head_timer: asyncio.TimerHandle | None = None
@@ -125,16 +125,16 @@ class _Connection(web.RequestHandler):
         super().connection_made(transport)
         assert self.transport
         self._socket = self.transport  # aiohttp forgets its own before the last bytes have left.
-        if len(self._line) >= MOST_WAITING_CONNECTIONS:
+        if len(self._connections) >= MOST_WAITING_CONNECTIONS:
             # Refusing the newcomer would let stalled clients shut out health checks.
-            waiting = [each for each in self._line if each._waits_for_client()]
+            waiting = [each for each in self._connections if each._waits_for_client()]
             for each in waiting[: 1 - MOST_WAITING_CONNECTIONS]:
-                del self._line[each]
+                del self._connections[each]
                 each._socket.abort()
-        self._line[self] = None
+        self._connections[self] = None
 
     def connection_lost(self, exc: BaseException | None) -> None:
-        self._line.pop(self, None)
+        self._connections.pop(self, None)
         self._forget_head()
         super().connection_lost(exc)
 
@@ -153,8 +153,8 @@ class _Connection(web.RequestHandler):
             self._body = self._messages[-1][1]
         if before != (self._request_count, self._body.total_bytes, self._body.is_eof()):
             self._forget_head()
-            if self in self._line:
-                self._line[self] = self._line.pop(self)
+            if self in self._connections:
+                self._connections[self] = self._connections.pop(self)
         elif part and self._socket.is_reading():  # A paused parser only puts the bytes aside.
             self._head_bytes += len(part)
             if self._head_bytes >= MOST_HEAD_BYTES:

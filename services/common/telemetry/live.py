@@ -35,7 +35,7 @@ class SpanSender(Protocol):
 
 
 class LiveTraces:
-    """A runnable. It begins at the head of the log, so history is never exported again."""
+    """Runs beside the roles. It starts at the log's end, so history is not exported again."""
 
     def __init__(self, make_sender: Callable[[Log], SpanSender], settings: ExportSettings) -> None:
         self.exported = 0
@@ -138,7 +138,7 @@ class LiveTraces:
                     await self._send_batch()
 
     def _stands_by(self) -> bool:
-        """Whether others hold all its terms. They then export the same spans."""
+        """Whether other processes lead all of this one's roles, and so export the same spans."""
         terms, roles = self._host.follower.state.writers.terms.current, self._host.leaderships
         held = (each.writer is None and terms.get(each.role.name) for each in roles)
         return bool(roles) and all(term and not term.released for term in held)

@@ -23,8 +23,8 @@ logger = logging.getLogger(__name__)
 FINALIZER = "wakeline.dev/serving"
 # How long a server that is down may keep a deleted model's finalizer on.
 DEAD_SERVER_TIMEOUT_S = 15
-# How long a True stands while the log cannot be read.
-_BLIND_TIMEOUT_S = 5
+# How long a True condition is kept while the log cannot be read.
+_LOG_OUTAGE_TIMEOUT_S = 5
 # One namespace gets half of them.
 _CALLS_AT_ONCE = 32
 _LOOK_EVERY_S = 0.5
@@ -40,7 +40,7 @@ class _Patch:
 
 
 class _Flow(NamedTuple):
-    """Urgent patches do not wait behind others, and what has failed keeps nothing waiting."""
+    """A queue of patches. Urgent and retried ones have their own, so neither delays the rest."""
 
     namespace: str
     urgent: bool
@@ -70,8 +70,8 @@ class StatusReconciler:
         # The resource version that a write replaced, until the watch shows a later one.
         self._replaced: dict[str, str] = {}
         self._retries: dict[str, _Retry] = {}
-        # While blind: the resource versions whose status may still be put in doubt. A later one
-        # may be the work of a successor, who can see.
+        # While the log is unreadable: the resource versions whose status may be set to Unknown.
+        # A later version may come from a successor that can read the log.
         self._doubtable: dict[str, str] | None = None
 
     async def run(self) -> None:
@@ -95,20 +95,20 @@ class StatusReconciler:
         self._alive = frozenset(filter(self._is_alive, self._models.servers))
         down = (name for name in self._models.on_server if not self._is_up(name))
         self._down_since_s = {name: self._down_since_s.get(name, now_s) for name in down}
-        self._note_blindness()
+        self._track_log_outage()
         return (
             self._doubtable is None,
             self._models.revision,
             self._calls_ended,
             self._alive,
             now_s < self._grace_ends_s,
-            [(feed.revision, self._can_see(feed)) for feed in self._feeds],
+            [(feed.revision, self._is_in_sync(feed)) for feed in self._feeds],
             [name for name in self._down_since_s if self._is_dead(name)],
             [uid for uid, retry in self._retries.items() if retry.at_s <= now_s],
         )
 
-    def _note_blindness(self) -> None:
-        if self._writer.follower.blind_for_s() < _BLIND_TIMEOUT_S:
+    def _track_log_outage(self) -> None:
+        if self._writer.follower.blind_for_s() < _LOG_OUTAGE_TIMEOUT_S:
             self._doubtable = None
             return
         # Once the log is back, agents need as long to report, or to be missed, as at a start.
@@ -118,7 +118,7 @@ class StatusReconciler:
             self._doubtable = {each.uid: each.resource_version for each in stored}
 
     def _is_alive(self, server: str) -> bool:
-        """The controller listens for itself, since the scheduler may be down as well."""
+        """Judged by the agent's heartbeats, since the scheduler that would log it may be down."""
         agent = agent_of(server)
         if self._writer.is_silent(agent):
             return False
@@ -133,7 +133,7 @@ class StatusReconciler:
         now_s = self._now_s()
         return now_s - self._down_since_s.get(server, now_s) >= DEAD_SERVER_TIMEOUT_S
 
-    def _can_see(self, feed: ServingFeed) -> bool:
+    def _is_in_sync(self, feed: ServingFeed) -> bool:
         syncs = self._writer.state.writers.syncs.get(self._writer.name, {})
         needed = (syncs.get(MODELS.plural), syncs.get(feed.resource.plural))
         return self._writer.at_head and all(sync and sync.completed_at for sync in needed)
@@ -159,7 +159,7 @@ class StatusReconciler:
             return None
         if retry and retry.at_s > self._now_s():
             return None
-        if spec is None or not self._can_see(feed):
+        if spec is None or not self._is_in_sync(feed):
             return self._doubt_patch(stored)
         deleting = metadata.deletion_timestamp is not None
         if (spec.generation, spec.deleting) != (metadata.generation, deleting):
@@ -176,7 +176,7 @@ class StatusReconciler:
         return self._status_patch(spec, stored)
 
     def _doubt_patch(self, stored: Stored) -> _Patch | None:
-        """All that a blind controller writes is that it does not know."""
+        """While it cannot read the log, the controller only turns True conditions to Unknown."""
         if (self._doubtable or {}).get(stored.metadata.uid) != stored.metadata.resource_version:
             return None
         status = status_in_doubt(stored.status or {}, self._writer.clock.now_ms())

@@ -33,7 +33,7 @@ def status_of(spec: Declared, found: Readiness, before: Json, now_ms: int) -> Js
 
 
 def status_in_doubt(before: Json, now_ms: int) -> Json | None:
-    """The conditions with each True taken back, or None if none is True."""
+    """The conditions with each True turned to Unknown, or None if none is True."""
     conditions = before.get("conditions") or ()
     if all(each.get("status") != "True" for each in conditions):
         return None

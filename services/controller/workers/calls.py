@@ -59,7 +59,7 @@ class _SlowStart:
 
 
 class Calls:
-    """One task for each expectation. `requeue` is called when the set needs another look."""
+    """One task for each expectation. `requeue` is called when the set must be reconciled."""
 
     def __init__(
         self, context: Context, set_uid: str, progress: Progress, requeue: Callable[[], None]
@@ -283,7 +283,7 @@ class Calls:
 
 
 def _cause_of(fault: KubeError | None) -> str:
-    """What can be said of it without the server's words."""
+    """The cause, without quoting the server, whose message may echo a secret from the template."""
     if fault is None or not fault.status:
         return " (no answer)" if isinstance(fault, Unavailable) else " (a bad template)"
     quota = ", over a ResourceQuota" if "exceeded quota" in str(fault) else ""

@@ -1,4 +1,4 @@
-"""What all the tasks that keep WorkerSets share for one term, and when they may write."""
+"""What the reconcilers of all WorkerSets share for one term, and when they may write."""
 
 import asyncio
 import contextlib

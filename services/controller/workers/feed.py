@@ -17,7 +17,7 @@ from wakeline.services.common.runtime.sync import Mirror
 
 
 class WorkerSetFeed(KubeFeed[WorkerSet]):
-    """Also keeps what the log must not hold. `on_change` is told the UID of each set it reads."""
+    """Keeps templates and queries, which are not logged. `on_change` gets each UID it reads."""
 
     def __init__(self, kube: Kube) -> None:
         super().__init__(kube, WORKER_SETS, self._keep, optional=True)
@@ -69,5 +69,5 @@ class WorkerSetMirror(Mirror[WorkerSet]):
 
 
 def _is_unknown(fact: WorkerSet) -> bool:
-    """Without its groups nobody knows its gang. With no application, the gate holds its pods."""
+    """Whether its groups cannot be read. It then gets no application, so its pods are held."""
     return bool(fact.problem) and not fact.groups

@@ -15,7 +15,7 @@ from wakeline.services.controller.workers.reconciler import WorkerSetReconciler
 
 
 class Manager:
-    """Make it before the term's sync starts, while what was known before is still at hand."""
+    """Create it before the term's sync starts, so that it can copy the previous era's calls."""
 
     def __init__(self, context: Context, autoscaling: Autoscaling) -> None:
         self._context, self._autoscaling = context, autoscaling
@@ -23,7 +23,7 @@ class Manager:
         self._reconcilers: dict[str, WorkerSetReconciler] = {}
         self._running: dict[str, tuple[WorkerSet, asyncio.Task[None]]] = {}
         previous = context.writer.previous
-        # If the sets are there, an earlier term has already said all this again.
+        # If the sets are logged, an earlier term of this era has carried the calls over.
         known = previous.worker_sets if previous and not self._state.workers.sets else []
         self._carried: list[Expectation] = [
             replace(expected, causes=())

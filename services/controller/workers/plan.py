@@ -162,7 +162,7 @@ class Plan:
 
 
 def _worth(group: WorkerGroup, replica: Replica) -> tuple[bool, ...]:
-    """The replica with the least goes first in a scale-down."""
+    """The sort key for a scale-down: the replica with the lowest is deleted first."""
     return (
         not replica.finished(),
         not replica.creates,

@@ -155,7 +155,7 @@ class WorkerSetReconciler:
             self._requeue_at_s.append(self._counts_due_s)
             return
         self._counts_due_s = now_s() + _COUNTS_EVERY_S
-        # The log is what stops a repeat, so it comes second: a crash then loses no event.
+        # Post before logging: the log suppresses repeats, so the other order could lose an event.
         for change in changes:
             if change.reason and change.reason not in _EXPECTED_HOLDS:
                 _, words = troubles[change.activity, change.group].in_full()

@@ -41,7 +41,7 @@ def phases_in(status: Json) -> dict[str, Phase]:
 
 
 def outline(status: Json) -> object:
-    """What is worth writing at once. Counts and messages can wait a moment."""
+    """The parts of a status whose change is written at once. Counts and messages can wait."""
     return status.get("observedGeneration"), {
         name: (part.get("desired"), [(c["status"], c.get("reason")) for c in conditions])
         for name, part in parts_of(status).items()

@@ -1,4 +1,4 @@
-"""What Kubernetes holds as a set's status. It is the latch of a suspension, so it must be exact.
+"""A set's status as stored in Kubernetes. It records a suspension's phase, so it must be exact.
 
 The watch may lag behind the controller's own writes, so their replies are trusted first.
 """
@@ -21,7 +21,7 @@ class StoredStatus:
         self._gone = False
 
     async def agrees_with(self, wanted: Wanted, *, read: bool = False) -> bool:
-        """Settle any doubt. False means that Kubernetes is known to be ahead of `wanted`."""
+        """Read the set again if unsure. False means that Kubernetes is ahead of `wanted`."""
         if wanted.version != self._watched_version:
             self._watched_version = wanted.version
             if wanted.version not in self._known_versions:

@@ -42,7 +42,7 @@ class Stage:
         self.lines.append(Line("text", text))
 
     def prove(self, holds: object, text: str) -> None:
-        """Say it if the run bears it out, and else fail."""
+        """Add the text to the narration if the claim holds, and else fail."""
         if not holds:
             raise WakelineError(f"The demo's run does not bear this out, which is a fault: {text}")
         self.say(text)

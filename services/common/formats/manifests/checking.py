@@ -200,7 +200,7 @@ def shaped(manifest: Manifest, path: FieldPath, value: object, shape: type[Resul
 def read_with(
     manifest: Manifest, path: FieldPath, value: object, read: Callable[[bytes], Result]
 ) -> Result:
-    """Run one of the services' own readers, and turn its complaint into the user's terms."""
+    """Run one of the services' own readers, and reword its error for the user."""
     try:
         return read(msgspec.json.encode(value))
     except UNREADABLE as fault:

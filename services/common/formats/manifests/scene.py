@@ -209,7 +209,7 @@ class Scene:
 
 
 def _refuse_near_miss(manifest: Manifest, taken: Iterable[Key]) -> None:
-    """Skipping a misspelled Pod would give a wrong answer. Other projects' kinds are no slip."""
+    """Skipping a misspelled Pod would give a wrong answer. Other projects' kinds are skipped."""
     if "." in manifest.group:
         return
     for group, kind in taken:

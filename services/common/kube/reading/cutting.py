@@ -69,7 +69,7 @@ def read_to_fit(read: Callable[[Raw], T], raw: Raw) -> tuple[T, str]:
 
 def _read_in_parts(read: Callable[[Raw], T], raw: Raw) -> tuple[T, list[str]]:
     """What can be read of an object, and the paths of the fields that had to be left out."""
-    # The least that every reader takes. Each passes over what is meant for another.
+    # The smallest object that every reader accepts. Each ignores the fields of other kinds.
     body: dict[str, Any] = {
         "metadata": msgspec.to_builtins(read_identity(raw)),
         "spec": {"groups": []},
@@ -176,7 +176,7 @@ def _closed_storage(fact: object) -> dict[str, Any] | None:
 
 
 def _cut_pod(pod: Pod, problem: str, lost: list[str]) -> Pod:
-    """It will not be placed, so it keeps only what bears on other pods."""
+    """It will not be placed, so it keeps only what affects other pods."""
     spec = pod.spec
     if lost:
         bar = f"fields that cannot be read ({', '.join(each[:63] for each in lost[:3])})"
@@ -237,7 +237,7 @@ def _against_all(topology_key: str) -> PodTerm:
 
 
 def _wider(selector: Selector | None, most_bytes: int) -> Selector | None:
-    """Each requirement that is left out lets it select more."""
+    """A shorter selector. Dropping a requirement can only make it select more."""
     return selector and _some(selector, most_bytes)
 
 

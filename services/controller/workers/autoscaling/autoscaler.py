@@ -134,7 +134,7 @@ class Autoscaler:
     async def _decide(
         self, wanted: Wanted, due: list[WorkerGroup], memories: dict[str, Memory]
     ) -> dict[str, Trouble]:
-        """Steps the memories in place, and returns the holds."""
+        """Update each due group's memory in place, and return why any count is held."""
         holds = {name: hold for name, hold in self.holds.items() if name in memories}
         async with asyncio.TaskGroup() as tasks:
             readings = [
@@ -184,7 +184,7 @@ class Autoscaler:
         return gap if gap and wish_for(reading, count, group) <= count else reading
 
     async def _log_changes(self, fact: WorkerSet, memories: dict[str, Memory]) -> None:
-        """Also says again a change that a crash or a lost log has kept out of the log."""
+        """Log each group's last change unless the log has it, as it may not after a crash."""
         observed_at = self._state.workers.sets.observed_at.get(self._uid, START)
         for name, memory in memories.items():
             change = memory.last_change

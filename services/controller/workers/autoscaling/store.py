@@ -1,6 +1,6 @@
 """The ConfigMap that holds a set's autoscaler state, behind a cache that may outlive its owner.
 
-The cache goes by name, as the ConfigMap does. Its contents go by the owner's UID.
+The cache is keyed by name, like the ConfigMap. Its contents are dropped if the owner's UID changes.
 """
 
 from wakeline.events.facts.workers import WORKER_SET_LABEL, WorkerSet
