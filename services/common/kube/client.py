@@ -10,7 +10,7 @@ import orjson
 from msgspec import Raw, Struct, field
 
 from wakeline.services.common.kube.failures import check_name, failure_of
-from wakeline.services.common.kube.http.link import Link
+from wakeline.services.common.kube.http.connection import Connection
 from wakeline.services.common.kube.http.session import Limits, Request, Session
 from wakeline.services.common.kube.interface import (
     EVERYTHING,
@@ -195,7 +195,7 @@ class Client:
             raise Refused(f"The object cannot be sent as JSON: {error}.") from None
         return await self._session.call(Request(method, path, data, content_type))
 
-    async def _next_chunk(self, reply: Link, ends_at: float) -> bytes:
+    async def _next_chunk(self, reply: Connection, ends_at: float) -> bytes:
         # A slow reader may come here late, with the rest of a healthy stream still to read.
         left_s = max(0, ends_at - asyncio.get_running_loop().time())
         try:

@@ -1,4 +1,4 @@
-"""Keeps a sign-in fresh: tokens rotate on disk, and those of exec plugins expire."""
+"""Keeps credentials fresh: tokens rotate on disk, and those of exec plugins expire."""
 
 import asyncio
 import math
@@ -20,14 +20,14 @@ EXPIRY_MARGIN_S = 30
 MIN_RENEWAL_GAP_S = 1
 
 
-class SignInFailed(Refused):
+class AuthFailed(Refused):
     """Its message quotes an exec plugin, which may have printed a secret."""
 
     def for_log(self) -> str:
         return "Cannot sign in to Kubernetes. The service's own output says why."
 
 
-class SignIn(Struct, frozen=True):
+class Auth(Struct, frozen=True):
     """What one request presents. A new TLS context also makes for new connections."""
 
     secret: Secret
@@ -57,23 +57,23 @@ class Credentials:
                 "certificate-authority",
             )
             secret = self._read_files()
-            self._sign_in = SignIn(secret, self._headers(secret), self._tls(secret))
+            self._auth = Auth(secret, self._headers(secret), self._tls(secret))
         except ValueError as error:
             raise unusable(access.origin, error) from None
 
-    async def current(self) -> SignIn:
+    async def current(self) -> Auth:
         if time.time() >= self._renew_at:
             await self._join_renewal()
             if self._failure and time.time() >= self._expires_at:
                 raise self._refusal()
-        return self._sign_in
+        return self._auth
 
-    async def replace(self, refused: SignIn) -> SignIn | None:
-        """Another sign-in after a 401, if there is one to be had."""
-        if self._sign_in is refused:
+    async def replace(self, refused: Auth) -> Auth | None:
+        """Other credentials after a 401, if there are any."""
+        if self._auth is refused:
             await self._join_renewal(after_refusal=True)
-        if self._sign_in is not refused:
-            return self._sign_in
+        if self._auth is not refused:
+            return self._auth
         if self._failure:
             raise self._refusal()
         return None
@@ -86,11 +86,11 @@ class Credentials:
     async def _join_renewal(self, after_refusal: bool = False) -> None:
         """A caller that gives up must not end a plugin that someone is answering."""
         if self._renewal is None or self._renewal.done():
-            self._renewal = asyncio.create_task(self._renew(after_refusal), name="kube-sign-in")
+            self._renewal = asyncio.create_task(self._renew(after_refusal), name="kube-auth")
         await asyncio.shield(self._renewal)
 
     def _refusal(self) -> Refused:
-        return SignInFailed(
+        return AuthFailed(
             f"Cannot sign in with {self._access.origin}: {self._failure}. "
             "Check that kubectl can sign in with it.",
             401,
@@ -109,11 +109,11 @@ class Credentials:
                 fresh_s = max(left_s - EXPIRY_MARGIN_S, left_s / 2, MIN_RENEWAL_GAP_S)
             else:
                 secret, expires_at, fresh_s = self._read_files(), math.inf, REREAD_FILES_S
-            old = self._sign_in
+            old = self._auth
             if secret != old.secret:
                 same = (secret.certificate, secret.key) == (old.secret.certificate, old.secret.key)
                 tls = old.tls if same else self._tls(secret)
-                self._sign_in = SignIn(secret, self._headers(secret), tls)
+                self._auth = Auth(secret, self._headers(secret), tls)
             self._failure, self._expires_at, self._renew_at = "", expires_at, time.time() + fresh_s
         except ValueError as error:
             self._failure = " ".join(str(error).split()).rstrip(".")

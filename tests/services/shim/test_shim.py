@@ -8,7 +8,7 @@ from support.objects import node, pod
 from support.stories import bound, logged, story
 from wakeline.events.types.cluster import ApplicationDeclared, PodObserved
 from wakeline.events.types.placements import PlacementRevoked, PodPlaced
-from wakeline.services.common.kube.credentials import SignInFailed
+from wakeline.services.common.kube.credentials import AuthFailed
 from wakeline.services.common.kube.interface import (
     EVENTS,
     NODES,
@@ -314,7 +314,7 @@ async def test_the_shim_lists_when_it_cannot_write_to_the_pod_that_would_end_its
 
 @story
 async def test_what_an_exec_plugin_printed_reaches_neither_the_log_nor_a_pod(caplog):
-    fault, lists = SignInFailed("the plugin said 'token=hunter2'", 401), []
+    fault, lists = AuthFailed("the plugin said 'token=hunter2'", 401), []
 
     async def bind(*_):
         raise fault

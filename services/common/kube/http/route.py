@@ -1,4 +1,4 @@
-"""The way to the API server, straight or through a proxy, and the words for its faults."""
+"""Connects to the API server, directly or through a proxy, and describes network faults."""
 
 import asyncio
 import base64
@@ -9,11 +9,11 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from aiohappyeyeballs import start_connection
 
-from wakeline.services.common.kube.http.link import Link
+from wakeline.services.common.kube.http.connection import Connection
 from wakeline.services.common.kube.interface import Unavailable
 from wakeline.services.common.kube.kubeconfig import Cluster
 
-_NEXT_ADDRESS_AFTER_S = 0.25
+_HAPPY_EYEBALLS_DELAY_S = 0.25
 _CHECK_NETWORK = "Check that it is running, and the address and the network."
 
 
@@ -30,20 +30,20 @@ class Route:
         self.headers = f"Host: {host}\r\n"
         if proxy and server.scheme == "http":
             self.prefix = self.address
-            self.headers += _proxy_sign_in(proxy)
+            self.headers += _proxy_authorization(proxy)
 
-    async def connect(self, tls: ssl.SSLContext, patience_s: float) -> Link:
+    async def connect(self, tls: ssl.SSLContext, timeout_s: float) -> Connection:
         try:
-            async with asyncio.timeout(patience_s):
+            async with asyncio.timeout(timeout_s):
                 if self._proxy is None:
                     return await self._dial(self._server, tls, self._tls_name)
-                link = await self._dial(self._proxy, tls, self._proxy.hostname)
+                connection = await self._dial(self._proxy, tls, self._proxy.hostname)
                 if self._server.scheme == "http":
-                    return link
+                    return connection
                 try:
-                    return await self._tunnel(link, self._proxy, tls, patience_s)
+                    return await self._tunnel(connection, self._proxy, tls, timeout_s)
                 except BaseException:
-                    link.close()
+                    connection.close()
                     raise
         except OSError as error:
             raise self.broken(error) from None
@@ -58,32 +58,39 @@ class Route:
             return self._unreachable(f"TLS failed ({error.reason or error})")
         if isinstance(error, TimeoutError):
             return self._unreachable("it did not answer in time")
-        return self._unreachable(f"the connection broke ({_words(error)})")
+        return self._unreachable(f"the connection broke ({_describe(error)})")
 
-    async def _dial(self, peer: SplitResult, tls: ssl.SSLContext, tls_name: str | None) -> Link:
+    async def _dial(
+        self, peer: SplitResult, tls: ssl.SSLContext, tls_name: str | None
+    ) -> Connection:
         loop = asyncio.get_running_loop()
         try:
             found = await loop.getaddrinfo(peer.hostname, _port(peer), type=socket.SOCK_STREAM)
-            opened = await start_connection(found, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER_S)
+            opened = await start_connection(found, happy_eyeballs_delay=_HAPPY_EYEBALLS_DELAY_S)
         except OSError as error:
-            raise self._unreachable(_words(error) + " at the proxy" * bool(self._proxy)) from None
+            cause = f"{_describe(error)} at the proxy" if self._proxy else _describe(error)
+            raise self._unreachable(cause) from None
         if peer.scheme == "http":
-            return (await loop.create_connection(Link, sock=opened))[1]
-        made = await loop.create_connection(Link, sock=opened, ssl=tls, server_hostname=tls_name)
+            return (await loop.create_connection(Connection, sock=opened))[1]
+        made = await loop.create_connection(
+            Connection, sock=opened, ssl=tls, server_hostname=tls_name
+        )
         return made[1]
 
     async def _tunnel(
-        self, outer: Link, proxy: SplitResult, tls: ssl.SSLContext, patience_s: float
-    ) -> Link:
+        self, outer: Connection, proxy: SplitResult, tls: ssl.SSLContext, timeout_s: float
+    ) -> Connection:
         target = _authority(self._server)
-        request = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{_proxy_sign_in(proxy)}\r\n"
-        await outer.ask(request.encode(), patience_s)
+        request = (
+            f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{_proxy_authorization(proxy)}\r\n"
+        )
+        await outer.send(request.encode(), timeout_s)
         if outer.status != 200:
             raise self._unreachable(
                 f"the proxy answered with status {outer.status}",
                 "Check proxy-url in the kubeconfig, or HTTPS_PROXY.",
             )
-        inner, loop = Link(), asyncio.get_running_loop()
+        inner, loop = Connection(), asyncio.get_running_loop()
         secured = await loop.start_tls(outer.transport, inner, tls, server_hostname=self._tls_name)
         if secured is None:
             raise ConnectionResetError("the proxy closed it")
@@ -108,14 +115,14 @@ def _authority(url: SplitResult) -> str:
     return f"{host}:{_port(url)}"
 
 
-def _proxy_sign_in(proxy: SplitResult) -> str:
+def _proxy_authorization(proxy: SplitResult) -> str:
     if proxy.username is None:
         return ""
     pair = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
     return f"Proxy-Authorization: Basic {base64.b64encode(pair.encode()).decode()}\r\n"
 
 
-def _words(error: OSError) -> str:
+def _describe(error: OSError) -> str:
     if error.errno and error.errno > 0:
         return os.strerror(error.errno)
     return error.strerror or str(error) or "it was closed"

@@ -1,4 +1,4 @@
-"""Signed-in requests over kept connections. No write is ever sent twice."""
+"""Authenticated requests over a pool of keep-alive connections. No write is ever sent twice."""
 
 import asyncio
 import math
@@ -8,10 +8,10 @@ from collections import deque
 from msgspec import Struct
 
 from wakeline.events.errors import InputError
-from wakeline.services.common.kube.credentials import Credentials, SignIn
+from wakeline.services.common.kube.credentials import Auth, Credentials
 from wakeline.services.common.kube.failures import failure_of
 from wakeline.services.common.kube.fair_slots import FairSlots
-from wakeline.services.common.kube.http.link import Link
+from wakeline.services.common.kube.http.connection import Connection
 from wakeline.services.common.kube.http.route import Route
 from wakeline.services.common.kube.interface import KubeError
 from wakeline.services.common.kube.kubeconfig import Access
@@ -19,7 +19,7 @@ from wakeline.services.common.kube.paths import namespace_in
 
 _HEADERS = "Accept: application/json\r\nAccept-Encoding: identity\r\nUser-Agent: wakeline\r\n"
 # Load balancers drop a quiet connection without a word.
-_LONGEST_IDLE_S = 15
+_MAX_IDLE_S = 15
 
 
 class Limits(Struct, frozen=True):
@@ -29,7 +29,7 @@ class Limits(Struct, frozen=True):
     # Longer than any admission webhook may take, so that its failure is heard.
     answer_s: float = 35
     # HTTP/1.1 has no ping, and a proxy answers TCP's. So watches are short: one that the server
-    # does not end on time is on a dead link.
+    # does not end on time is on a dead connection.
     watch_s: int = 20
     watch_overdue_s: float = 10
     watch_line_bytes: int = 64 * 2**20
@@ -56,9 +56,9 @@ class Session:
         self._call_gap_s = 1 / rate_limit if rate_limit else 0
         self._next_call_at_s = -math.inf
         self._slots = FairSlots(limits.connections)
-        self._idle: deque[Link] = deque()
-        # Each open link, with the TLS context that it has signed in with.
-        self._tls_of: dict[Link, ssl.SSLContext] = {}
+        self._idle: deque[Connection] = deque()
+        # Each open connection, with the TLS context that holds its client certificate.
+        self._tls_of: dict[Connection, ssl.SSLContext] = {}
 
     async def call(self, request: Request) -> bytes:
         if self._call_gap_s:
@@ -69,84 +69,84 @@ class Session:
     async def call_at_once(self, request: Request) -> bytes:
         return await self._read(await self.open(request))
 
-    async def open(self, request: Request) -> Link:
+    async def open(self, request: Request) -> Connection:
         """A reply with its body unread, which waits for no call. `release` it when done."""
-        sign_in = await self._credentials.current()
-        link = await self._ask(request, sign_in)
-        if link.status == 401:
-            refusal = await self._failure(link)
-            if not (renewed := await self._credentials.replace(sign_in)):
+        auth = await self._credentials.current()
+        connection = await self._send(request, auth)
+        if connection.status == 401:
+            refusal = await self._failure(connection)
+            if not (renewed := await self._credentials.replace(auth)):
                 raise refusal
-            link = await self._ask(request, renewed)
-        if link.status >= 300:
-            raise await self._failure(link)
-        return link
+            connection = await self._send(request, renewed)
+        if connection.status >= 300:
+            raise await self._failure(connection)
+        return connection
 
-    def release(self, link: Link) -> None:
-        if link.reusable and link in self._tls_of:
-            link.idle_since_s = asyncio.get_running_loop().time()
-            self._idle.append(link)
+    def release(self, connection: Connection) -> None:
+        if connection.reusable and connection in self._tls_of:
+            connection.idle_since_s = asyncio.get_running_loop().time()
+            self._idle.append(connection)
         else:
-            self._drop(link)
+            self._drop(connection)
 
     async def close(self) -> None:
         await self._credentials.close()
         self._idle.clear()
-        for link in list(self._tls_of):
-            self._drop(link)
+        for connection in list(self._tls_of):
+            self._drop(connection)
         await asyncio.sleep(0)  # The loop closes the sockets on its next turn.
 
-    async def _ask(self, request: Request, sign_in: SignIn) -> Link:
-        signed = "".join([f"{name}: {value}\r\n" for name, value in sign_in.headers])
+    async def _send(self, request: Request, auth: Auth) -> Connection:
+        auth_headers = "".join([f"{name}: {value}\r\n" for name, value in auth.headers])
         head = (
             f"{request.method} {self.route.prefix}{request.path} HTTP/1.1\r\n"
-            f"{self.route.headers}{_HEADERS}{signed}Content-Type: {request.content_type}\r\n"
+            f"{self.route.headers}{_HEADERS}{auth_headers}Content-Type: {request.content_type}\r\n"
             f"Content-Length: {len(request.body)}\r\n\r\n"
         )
-        kept = self._kept_link(sign_in.tls)
+        reused = self._idle_connection(auth.tls)
         while True:
-            link = kept or await self.route.connect(sign_in.tls, self._limits.connect_s)
-            self._tls_of[link] = sign_in.tls
+            connection = reused or await self.route.connect(auth.tls, self._limits.connect_s)
+            self._tls_of[connection] = auth.tls
             try:
-                await link.ask(head.encode() + request.body, self._limits.answer_s)
+                await connection.send(head.encode() + request.body, self._limits.answer_s)
             except BaseException as error:
-                self._drop(link)
+                self._drop(connection)
                 if not isinstance(error, OSError):
                     raise
-                # The server may have closed a kept link just as it was taken.
+                # The server may have closed an idle connection just as it was taken.
                 was_closed = isinstance(error, ConnectionResetError | BrokenPipeError)
-                if not (kept and was_closed and request.method == "GET"):
+                if not (reused and was_closed and request.method == "GET"):
                     raise self.route.broken(error) from None
-                kept = None
+                reused = None
             else:
-                return link
+                return connection
 
-    async def _read(self, link: Link) -> bytes:
+    async def _read(self, connection: Connection) -> bytes:
         try:
-            return await link.read_all(self._limits.answer_s)
+            return await connection.read_all(self._limits.answer_s)
         except OSError as error:
             raise self.route.broken(error) from None
         finally:
-            self.release(link)
+            self.release(connection)
 
-    async def _failure(self, link: Link) -> KubeError:
-        status, retry_after = link.status, link.retry_after
-        return failure_of(status, await self._read(link), retry_after)
+    async def _failure(self, connection: Connection) -> KubeError:
+        status, retry_after = connection.status, connection.retry_after
+        return failure_of(status, await self._read(connection), retry_after)
 
-    def _kept_link(self, tls: ssl.SSLContext) -> Link | None:
-        idle, too_old_s = self._idle, asyncio.get_running_loop().time() - _LONGEST_IDLE_S
+    def _idle_connection(self, tls: ssl.SSLContext) -> Connection | None:
+        idle, too_old_s = self._idle, asyncio.get_running_loop().time() - _MAX_IDLE_S
         while idle and idle[0].idle_since_s < too_old_s:
             self._drop(idle.popleft())
         while idle:
-            link = idle.pop()
-            if link.reusable and self._tls_of[link] is tls:
-                return link
-            self._drop(link)
+            connection = idle.pop()
+            if connection.reusable and self._tls_of[connection] is tls:
+                return connection
+            self._drop(connection)
         return None
 
-    def _drop(self, link: Link) -> None:
-        self._tls_of.pop(link, None)
-        link.close()
+    def _drop(self, connection: Connection) -> None:
+        self._tls_of.pop(connection, None)
+        connection.close()
 
     async def _keep_to_rate(self) -> None:
         """Spaces calls evenly, after a burst of one second's worth."""

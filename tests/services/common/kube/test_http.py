@@ -105,7 +105,7 @@ def play(request):
     ],
     ids=["length", "bytewise", "early hints", "chunks", "close", "until the end", "one too many"],
 )
-def test_a_body_is_read_however_it_ends_and_a_sound_link_is_kept(play, answer, connections):
+def test_a_body_is_read_however_it_ends_and_a_sound_connection_is_reused(play, answer, connections):
     @play
     async def _(site):
         session = site.session(await site.answering(answer, ok(b"next")))
@@ -132,7 +132,7 @@ def test_a_broken_answer_is_no_answer_and_spoils_no_other(play, answer, cause):
         assert await session.call(POST) == b"next"
 
 
-def test_a_read_is_sent_again_once_if_a_kept_link_had_closed(play):
+def test_a_read_is_sent_again_once_if_an_idle_connection_had_closed(play):
     @play
     async def _(site):
         answers = (ok(b"1"), HANG_UP, ok(b"2"), HANG_UP, HANG_UP)

@@ -1,4 +1,4 @@
-"""Every way to sign in, and TLS, against the real API server."""
+"""Every way to authenticate, and TLS, against the real API server."""
 
 import asyncio
 import json
@@ -61,7 +61,7 @@ async def user_of(kube):
     return (await kube.create(REVIEWS, "", {}))["status"]["userInfo"]["username"]
 
 
-async def signed_in_as(path):
+async def authenticated_as(path):
     async with connected(path) as kube:
         return await user_of(kube)
 
@@ -97,18 +97,18 @@ async def test_client_certificates_inline_and_in_relative_files(real_cluster):
         "certificate-authority": None,
         "certificate-authority-data": encoded(real_cluster.ca_path.read_bytes()),
     }
-    assert await signed_in_as(real_cluster.write_kubeconfig("a", inline, **authority)) == "ada"
+    assert await authenticated_as(real_cluster.write_kubeconfig("a", inline, **authority)) == "ada"
 
     (real_cluster.directory / "ada.pem").write_bytes(certificate)
     (real_cluster.directory / "ada.key").write_bytes(key)
     files = {"client-certificate": "ada.pem", "client-key": "ada.key"}
     path = real_cluster.write_kubeconfig("b", files, **{"certificate-authority": "ca.pem"})
-    assert await signed_in_as(path) == "ada"
+    assert await authenticated_as(path) == "ada"
 
 
 async def test_impersonation_is_honoured(real_cluster):
     user = {"token": real_cluster.token, "as": "grace", "as-groups": ["x", "y"]}
-    assert await signed_in_as(real_cluster.write_kubeconfig("as", user)) == "grace"
+    assert await authenticated_as(real_cluster.write_kubeconfig("as", user)) == "grace"
 
 
 async def test_a_token_file_is_read_again_after_a_401(real_cluster, tmp_path):
@@ -254,9 +254,9 @@ async def test_the_server_is_verified_unless_that_is_switched_off(real_cluster, 
         {"tls-server-name": "other.test"},
     ):
         with pytest.raises(Unavailable, match=r"not trusted .*certificate-authority"):
-            await signed_in_as(config(untrusted))
+            await authenticated_as(config(untrusted))
     for accepted in (
         {"tls-server-name": "kubernetes.default.svc"},
         {"certificate-authority": None, "insecure-skip-tls-verify": True},
     ):
-        assert await signed_in_as(config(accepted)) == "admin"
+        assert await authenticated_as(config(accepted)) == "admin"
