@@ -1,1 +1,1 @@
-"""A small HTTP/1.1 client on httptools. With aiohttp, half of the shim's CPU went to its calls."""
+"""HTTP requests to the API server, on aiohttp."""

@@ -183,6 +183,17 @@ async def test_watches_leave_the_connections_to_calls(scripted, stack):
     assert await asyncio.wait_for(kube.get(PODS, NS, "a"), 15) == {}
 
 
+async def test_closing_the_client_ends_its_watches(scripted):
+    kube = await scripted(streaming(then_silence=True))
+    stream = kube.watch(PODS, "1")
+    await anext(stream)
+    reading = asyncio.create_task(drain(stream, []))
+    await asyncio.sleep(0)
+    await kube.close()
+    with pytest.raises(Unavailable):
+        await asyncio.wait_for(reading, 15)
+
+
 async def test_calls_beyond_the_burst_wait_for_the_rate_limit(scripted):
     kube = await scripted(streaming(), rate_limit=20)
     loop = asyncio.get_running_loop()

@@ -2,14 +2,19 @@
 
 import asyncio
 import base64
+import gc
+import socket
+import socketserver
 import ssl
+import threading
+import time
 from contextlib import AsyncExitStack, suppress
 
 import pytest
 import trustme
 import uvloop
 
-from support.programs import until_async
+from support.programs import free_port, until_async
 from wakeline.services.common.kube.http.session import Limits, Request, Session
 from wakeline.services.common.kube.interface import Unavailable
 from wakeline.services.common.kube.kubeconfig import Access, Cluster, User
@@ -17,6 +22,7 @@ from wakeline.services.common.kube.kubeconfig import Access, Cluster, User
 GET, POST = Request("GET", "/a"), Request("POST", "/a", b"{}")
 HANG_UP, SILENCE = "hang up", "silence"
 CA = trustme.CA()
+USER = User(token="secret")
 
 
 def ok(body, *headers):
@@ -38,18 +44,19 @@ class Site:
         self.writers = []
         self._stack = stack
 
-    async def listen(self, talk, tls=None):
+    async def listen(self, talk, tls=None, host="127.0.0.1"):
         async def guarded(reader, writer):
             self.writers.append(writer)
             with suppress(OSError, asyncio.IncompleteReadError):
                 await talk(reader, writer)
             writer.close()
 
-        server = await asyncio.start_server(guarded, "127.0.0.1", 0, ssl=tls)
+        server = await asyncio.start_server(guarded, host, 0, ssl=tls)
         self._stack.callback(server.close)
-        return f"http{'s' if tls else ''}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        host = f"[{host}]" if ":" in host else host
+        return f"http{'s' if tls else ''}://{host}:{server.sockets[0].getsockname()[1]}"
 
-    async def answering(self, *answers, tls=None):
+    async def answering(self, *answers, tls=None, host="127.0.0.1"):
         """Each answer is bytes, or a list of them that may end by hanging up."""
         left = iter(answers)
 
@@ -65,12 +72,12 @@ class Site:
                         writer.write(piece)
                         await asyncio.sleep(0.001)
 
-        return await self.listen(talk, tls)
+        return await self.listen(talk, tls, host)
 
-    def session(self, server, **cluster):
+    def session(self, server, user=USER, **cluster):
         authority = base64.b64encode(CA.cert_pem.bytes()).decode()
         cluster = Cluster(server, certificate_authority_data=authority, **cluster)
-        session = Session(Access(cluster, User(token="secret"), "a test"), Limits(), None)
+        session = Session(Access(cluster, user, "a test"), Limits(), None)
         self._stack.push_async_callback(session.close)
         return session
 
@@ -143,6 +150,19 @@ def test_a_read_is_sent_again_once_if_an_idle_connection_had_closed(play):
         assert site.connections() == [0, 0, 1, 1, 2]
 
 
+def test_a_refusal_that_came_unasked_is_not_the_outcome_of_a_write(play):
+    @play
+    async def _(site):
+        session = site.session(await site.answering(ok(b"1"), ok(b"own")))
+        await session.call(POST)
+        site.writers[0].write(b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n")
+        await asyncio.sleep(0.05)
+        with pytest.raises(Unavailable):
+            await session.call(POST)
+        assert await session.call(POST) == b"own"
+        assert site.connections() == [0, 1]
+
+
 @pytest.mark.parametrize("so_far", [SILENCE, ok(b"late")[:-1]], ids=["head", "body"])
 def test_the_reply_to_a_cancelled_call_reaches_no_other(play, so_far):
     @play
@@ -161,8 +181,8 @@ def test_a_reply_that_has_come_whole_but_is_left_unread_reaches_no_other_call(pl
     async def _(site):
         session = site.session(await site.answering(ok(b"unread"), ok(b"own")))
         reply = await session.open(GET)
-        await until_async("the whole reply", lambda: reply.complete)
-        session.release(reply)
+        await until_async("the whole reply", reply.content.is_eof)
+        reply.release()
         assert await session.call(GET) == b"own"
 
 
@@ -175,12 +195,103 @@ def test_a_slow_reader_holds_the_server_back_and_loses_nothing(play, secure):
         session = site.session(await site.answering(ok(body), ok(b"next"), tls=tls))
         reply = await session.open(GET)
         await asyncio.sleep(0.3)
-        first = await reply.read_some(30)
+        first = await session.read_some(reply, 30)
         assert len(first) < len(body) / 4
-        assert first + await reply.read_all(30) == body
-        session.release(reply)
+        assert first + await session.read_all(reply) == body
         assert await session.call(GET) == b"next"
         assert site.connections() == [0, 0]
+
+
+def test_a_reply_may_carry_many_warnings(play):
+    @play
+    async def _(site):
+        warnings = [b'Warning: 299 - "x"'] * 300 + [b"Warning: " + b"x" * 20_000]
+        assert await site.session(await site.answering(ok(b"1", *warnings))).call(POST) == b"1"
+
+
+def test_every_group_is_impersonated_and_no_cookie_or_password_is_sent(play):
+    @play
+    async def _(site):
+        answers = (ok(b"1", b"Set-Cookie: a=b"), ok(b"2"))
+        server = await site.answering(*answers, tls=serving_as("127.0.0.1"))
+        user = User(token="secret", as_user="zoë", as_groups=["x", "y"])
+        session = site.session(server.replace("://", "://me:hunter2@"), user)
+        assert [await session.call(GET), await session.call(GET)] == [b"1", b"2"]
+        _, head = site.heard[1]
+        assert "Impersonate-User: zoë\r\nImpersonate-Group: x\r\nImpersonate-Group: y\r\n" in head
+        assert "Cookie" not in head and "Basic" not in head
+        assert session.route.address == server
+
+
+def test_a_server_may_have_an_ipv6_address(play):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("This machine has no IPv6 loopback.")
+
+    @play
+    async def _(site):
+        server = await site.answering(ok(b"1"), tls=serving_as("::1"), host="::1")
+        assert await site.session(server).call(GET) == b"1"
+
+
+@pytest.fixture(params=["before the handshake", "after the handshake"])
+def dropping_server(request):
+    """It hangs up on every call. Being a thread, it does so even while the loop is busy."""
+    tls = serving_as("127.0.0.1")
+
+    def hang_up(peer, *_):
+        if request.param == "after the handshake":
+            with suppress(OSError):
+                tls.wrap_socket(peer, server_side=True).close()
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), hang_up) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield f"https://127.0.0.1:{server.server_address[1]}"
+        server.shutdown()
+
+
+async def cancel_after(turns, task):
+    """Each turn of the loop ends with a pause, in which the server answers what was just sent."""
+    loop = asyncio.get_running_loop()
+    for _ in range(turns):
+        # A timer's waiter runs after the turn's other work, which `sleep(0)` would precede.
+        turn = loop.create_future()
+        loop.call_later(0.001, turn.set_result, None)
+        time.sleep(0.01)
+        await turn
+    time.sleep(0.01)
+    task.cancel()
+
+
+def test_a_call_dropped_or_cancelled_at_any_step_logs_nothing(play, dropping_server, caplog):
+    """When the server drops one call, a service cancels others, which may be connecting."""
+
+    @play
+    async def _(site):
+        session = site.session(dropping_server)
+        for turns in range(1, 100):
+            call = asyncio.create_task(session.call(POST))
+            await cancel_after(turns, call)
+            await asyncio.wait([call])
+            if not call.cancelled():
+                break
+        assert isinstance(call.exception(), Unavailable)
+
+    gc.collect()
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    "message", ["Fatal error on SSL protocol", "Future exception was never retrieved"]
+)
+def test_other_faults_of_the_loop_are_still_logged(play, caplog, message):
+    @play
+    async def _(site):
+        context = {"message": message, "exception": RuntimeError("a bug")}
+        asyncio.get_running_loop().call_exception_handler(context)
+
+    assert "a bug" in caplog.text
 
 
 async def tunnelling(site, asked, tls=None):
@@ -224,6 +335,25 @@ def test_a_tunnel_does_not_weaken_the_check_of_the_certificate(play):
         with pytest.raises(Unavailable, match="certificate is not trusted"):
             await site.session(server, proxy_url=await tunnelling(site, [])).call(GET)
         assert not site.heard
+
+
+def test_a_proxy_for_a_plain_server_gets_its_password_with_each_call(play):
+    @play
+    async def _(site):
+        proxy = (await site.answering(ok(b""), ok(b""))).replace("://", "://me:密@")
+        session = site.session("http://api.test", proxy_url=proxy)
+        await session.call(GET)
+        await session.call(POST)
+        line = f"Proxy-Authorization: Basic {base64.b64encode('me:密'.encode()).decode()}\r\n"
+        assert [line in head for _, head in site.heard] == [True, True]
+
+
+def test_a_proxy_that_is_down_is_named(play):
+    @play
+    async def _(site):
+        session = site.session("https://api.test", proxy_url=f"http://127.0.0.1:{free_port()}")
+        with pytest.raises(Unavailable, match="Connection refused at the proxy"):
+            await session.call(GET)
 
 
 def test_a_proxy_that_refuses_is_named(play):
