@@ -10,15 +10,17 @@ import argparse
 from binds import GPU, alibaba
 from harness import BindTimes, ControlPlane, KubeScheduler, create, save
 
+from support.placing import Placing
 from support.scene import Scene, fact_of
-from wakeline.services.common.scheduling.fit.fitter import PACK, SPREAD, Choice, Fitter
+from wakeline.services.common.scheduling.nodes.placer import Choice
+from wakeline.services.common.scheduling.nodes.ranking import PACK, SPREAD
 
 
 def placed_by_wakeline(nodes, pods, policy):
-    fitter, placed = Fitter(Scene(*nodes).state), []
+    placer, placed = Placing(Scene(*nodes).state), []
     for fact in map(fact_of, pods):
-        if isinstance(choice := fitter.choose(fact, policy), Choice):
-            fitter.assume(fact, choice.node)
+        if isinstance(choice := placer.select_node(fact, policy), Choice):
+            placer.assume(fact, choice.node)
             placed.append(fact.name)
     return placed
 

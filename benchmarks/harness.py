@@ -64,14 +64,17 @@ class Wakeline(Contestant):
 
     name = "Wakeline"
 
-    def __init__(self, plane):
+    def __init__(self, plane, tree=None):
+        """With a `tree`, it runs the code of that checkout."""
+        self._env = {"PYTHONPATH": str(tree / "src")} if tree else None
         self._stack = ExitStack()
         folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
         self.nats = self._stack.enter_context(NatsServer(folder / "nats"))
         self.services = self._stack.enter_context(Services(folder, self.nats.url, plane.kubeconfig))
 
     def start(self):
-        self.services.start_all()
+        for role in ("controller", "shim", "scheduler"):
+            self.services.start(role, env=self._env)
 
     def kill(self):
         self.services.stop()

@@ -48,8 +48,9 @@ class ClusterTables(Projection):
         return changes
 
     def untrack(self, changes: Changes) -> None:
-        self._trackers.remove(changes)
-        self.on_change.remove(changes.note)
+        if changes in self._trackers:
+            self._trackers.remove(changes)
+            self.on_change.remove(changes.note)
 
     def used_on(self, node: str) -> Amounts:
         usage = self.usage.get(node)

@@ -19,6 +19,7 @@ from wakeline.events.types.gangs import (
 )
 from wakeline.projections.base import Projection, folds
 from wakeline.projections.cluster import Cluster
+from wakeline.projections.journal import Journal
 from wakeline.projections.table import Table
 
 STALLED, HOLDING, STARTED, SOFT = "stalled", "holding", "started", "soft"
@@ -43,8 +44,7 @@ class Gangs(Projection):
         self.pod_groups = {BY_COSCHEDULING: Table(PodGroup), BY_VOLCANO: Table(PodGroup)}
         # Only gangs that wait or keep room are here, by id.
         self.by_id: dict[str, GangState] = {}
-        # Lets a cache see that it is stale. It is no part of the state.
-        self.revision = 0
+        self.journal: Journal[str] = Journal()
 
     @folds(PodGroupObserved)
     def _group_observed(self, event: PodGroupObserved, at: Stamp) -> None:
@@ -92,11 +92,11 @@ class Gangs(Projection):
 
     def _put(self, state: GangState) -> None:
         self.by_id[state.gang.uid] = state
-        self.revision += 1
+        self.journal.note(state.gang.uid)
 
     def _drop(self, gang: Thing) -> None:
         if self.by_id.pop(gang.uid, None):
-            self.revision += 1
+            self.journal.note(gang.uid)
 
     def save(self) -> bytes:
         tables = [Raw(table.save()) for table in self.pod_groups.values()]

@@ -3,12 +3,14 @@
 Each reader has its own ledger, so the scheduler can add its assumptions to one unseen by others.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import FINISHED_PHASES, Pod
+from wakeline.projections.changes import Changes
 from wakeline.projections.nodes import add_amounts, subtract_amounts
-from wakeline.projections.queue_tree import Account, Meter, MeterKey
+from wakeline.projections.queue_tree import Account, MeterKey
 from wakeline.projections.queues import Queues
 
 
@@ -27,26 +29,26 @@ _NOTHING = Tally()
 class Ledger:
     """It counts Wakeline's pods that take room, under the file in force when it was made."""
 
-    def __init__(self, queues: Queues) -> None:
+    def __init__(self, queues: Queues, *, sums: bool = True) -> None:
+        """Without `sums` it stays empty, and costs nothing."""
         self.tree = queues.tree
         # What the nodes of the pool hold.
         self.capacity: Amounts = {}
         # By queue and application, in the queues that order applications fairly.
         self.by_application: dict[tuple[str, str], Amounts] = {}
-        # These let a cache see that it is stale: the first moves with every sum that a limit or
-        # guarantee applies to, and the second counts the pods of queues past their guarantee.
-        self.revision = 0
-        self.pods_past_guarantees = 0
+        # Told just before a pod is added or taken away.
+        self.before_count: Callable[[Account, Pod], None] | None = None
         self._queues = queues
         self._cluster = queues.cluster
         self._tallies: dict[MeterKey, Tally] = {}
         self._accounts: dict[str, Account] = {}
         self._charged: dict[Account, dict[str, Pod]] = {}
         self._allocatable: dict[str, Amounts] = {}
-        self._changes = self._cluster.track()
-        self._changes.nodes.update(dict.fromkeys(self._cluster.nodes))
-        self._charge_all()
-        self.catch_up()
+        self._changes = self._cluster.track() if sums else Changes()
+        if sums:
+            self._changes.nodes.update(dict.fromkeys(self._cluster.nodes))
+            self._charge_all()
+            self.catch_up()
 
     def close(self) -> None:
         self._cluster.untrack(self._changes)
@@ -91,6 +93,8 @@ class Ledger:
 
     def count(self, account: Account, pod: Pod, sign: int) -> None:
         """Add a pod, or with a `sign` of -1 take it away."""
+        if self.before_count:
+            self.before_count(account, pod)
         self._count_amounts(account, pod.spec.requests, sign)
         self._count_application(account, pod, sign)
 
@@ -115,14 +119,8 @@ class Ledger:
             tally = self._tallies.get(meter.key)
             if tally is None:
                 tally = self._tallies[meter.key] = Tally()
-            if meter.guaranteed:
-                self.pods_past_guarantees -= _pods_past(meter, tally)
             _add_times(tally.used, requests, pods)
             tally.pods += pods
-            if meter.guaranteed:
-                self.pods_past_guarantees += _pods_past(meter, tally)
-            if meter.guaranteed or meter.max or meter.max_applications:
-                self.revision += 1
             if not tally.pods and not tally.used:
                 del self._tallies[meter.key]
 
@@ -140,11 +138,6 @@ class Ledger:
 def counts_applications(account: Account) -> bool:
     """Whether it matters, under this account, how much of a pod's application runs already."""
     return account.leaf.settings.fair or any(meter.max_applications for meter in account.limits)
-
-
-def _pods_past(meter: Meter, tally: Tally) -> int:
-    past = any(tally.used.get(name, 0) > amount for name, amount in meter.guaranteed.items())
-    return tally.pods if past else 0
 
 
 def _add_times(total: dict[str, int], amounts: dict[str, int], times: int) -> None:

@@ -6,6 +6,7 @@ from typing import Generic, Protocol, TypeVar
 import msgspec
 
 from wakeline.events.position import Position
+from wakeline.projections.journal import Journal
 
 
 class Named(Protocol):
@@ -18,16 +19,15 @@ class Named(Protocol):
 F = TypeVar("F", bound=Named)
 
 
-class Table(Generic[F]):
+class Table(Journal[tuple[str, str]], Generic[F]):
     """Identity is the UID. A fact without a `namespace` field is found under the empty one."""
 
     def __init__(self, fact_type: type[F]) -> None:
+        super().__init__()
         self._fact_type = fact_type
         self.by_uid: dict[str, F] = {}
         self.by_name: dict[tuple[str, str], F] = {}
         self.observed_at: dict[str, Position] = {}
-        # Lets a cache see that it is stale. It is no part of the state.
-        self.revision = 0
 
     def __iter__(self) -> Iterator[F]:
         """In order of namespace and name, whatever order the facts came in."""
@@ -45,13 +45,13 @@ class Table(Generic[F]):
         self.drop(fact.uid)
         self.by_uid[fact.uid] = self.by_name[_key(fact)] = fact
         self.observed_at[fact.uid] = position
-        self.revision += 1
+        self.note(_key(fact))
 
     def drop(self, uid: str) -> F | None:
         fact = self.by_uid.pop(uid, None)
         if fact is not None:
             del self.by_name[_key(fact)], self.observed_at[uid]
-            self.revision += 1
+            self.note(_key(fact))
         return fact
 
     def save(self) -> bytes:

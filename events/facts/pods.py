@@ -94,6 +94,14 @@ class PodSpec(Fact, frozen=True):
     node_features: tuple[str, ...] = ()
     problem: str = ""
 
+    @property
+    def depends_on_other_pods(self) -> bool:
+        """Whether a hard rule of its own looks at more of other pods than their requests."""
+        spreads = any(rule.required for rule in self.spread)
+        return bool(
+            spreads or self.affinity or self.anti_affinity or self.host_ports or self.claims
+        )
+
 
 class Owner(Fact, frozen=True):
     kind: str
@@ -125,3 +133,8 @@ class Pod(NamespacedObject, frozen=True):
     @property
     def finished(self) -> bool:
         return self.phase in FINISHED_PHASES
+
+    @property
+    def tied_to_node(self) -> bool:
+        """A DaemonSet's pod or a static one: it comes straight back, and runs nowhere else."""
+        return self.owner is not None and self.owner.kind in ("DaemonSet", "Node")

@@ -41,6 +41,7 @@ class EvictionOrdered(Event, frozen=True, tag="eviction.ordered"):
 
     `waiting` has the UIDs of the pods that will take the room, and `awaited` those of pods that
     are leaving anyway. `restated` marks an order that is carried into a new era.
+    `decided_ms` is as in `pod.placed`.
     """
 
     writers = frozenset({SCHEDULER})
@@ -55,6 +56,7 @@ class EvictionOrdered(Event, frozen=True, tag="eviction.ordered"):
     rooms: tuple[Room, ...] = ()
     priority: int = 0
     restated: bool = False
+    decided_ms: int = 0
 
     def about(self) -> tuple[Thing, ...]:
         return (self.on_behalf_of, *(victim.thing() for victim in self.victims))

@@ -49,7 +49,7 @@ class GangPlaced(GangEvent, frozen=True, tag="gang.placed"):
     """All these members take their room from here on, or none does.
 
     `reserved` is kept until `until_ms` for members that do not exist yet. `filled` is room that
-    was reserved earlier, and that these members now take.
+    was reserved earlier, and that these members now take. `decided_ms` is as in `pod.placed`.
     """
 
     members: tuple[Member, ...]
@@ -58,6 +58,7 @@ class GangPlaced(GangEvent, frozen=True, tag="gang.placed"):
     reserved: tuple[Room, ...] = ()
     until_ms: int = 0
     filled: tuple[Room, ...] = ()
+    decided_ms: int = 0
 
     def about(self) -> tuple[Thing, ...]:
         pods = (Thing("pod", self.gang.namespace, each.name, each.uid) for each in self.members)

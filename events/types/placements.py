@@ -9,12 +9,14 @@ class PodPlaced(PodNodeEvent, frozen=True, tag="pod.placed"):
     """The pod takes room on the node from here on, and the shim binds it.
 
     `seen` is the last position that the decision knew of, and `why` says why that node.
+    `decided_ms` is the time that the decision used. Only a record's first decision has it.
     """
 
     writers = frozenset({SCHEDULER})
 
     seen: str
     why: str = ""
+    decided_ms: int = 0
 
     def describe(self) -> str:
         return f"{self.thing()} was placed on {self.node}" + (f": {self.why}" * bool(self.why))

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import closing
 
-from wakeline.events.base import CONTROLLER, SCHEDULER, SHIM
+from wakeline.events.base import CONTROLLER, SCHEDULER, SHIM, Event
 from wakeline.events.position import Position
 from wakeline.projections.writers import NEW_TERM, QUEUES
 from wakeline.services.common.runtime.writer import Writer
@@ -13,17 +13,41 @@ from wakeline.services.common.scheduling.unsynced import Unsynced
 from wakeline.services.scheduler.models import place_models
 
 # Kinds complete their first sync at different times, and that must not decide who goes first.
-_FIRST_SYNC_PATIENCE_S = 3
+_FIRST_SYNC_TIMEOUT_S = 3
+_RETRY_ALL_EVERY_S = 600
 
 
 class Scheduler:
     name = SCHEDULER
 
+    def __init__(self) -> None:
+        # Decisions that only the periodic retry of all waiting work has found.
+        self.missed_wakeups = 0
+
     async def lead(self, writer: Writer) -> None:
         handover = Handover(writer.previous)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(place_models(writer))
-            tasks.create_task(_place_pods(writer, handover))
+            tasks.create_task(self._place_pods(writer, handover))
+
+    async def _place_pods(self, writer: Writer, handover: Handover) -> None:
+        go_ahead = _GoAhead(writer)
+        await go_ahead.wait()
+        await writer.append(handover.events(writer.state, writer.clock.now_ms()))
+        missed_before = self.missed_wakeups
+        with closing(Planner(writer.state)) as planner:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(_retry_all_now_and_then(writer, planner))
+                while True:
+                    await go_ahead.wait()
+                    events = await _decide(writer, planner)
+                    self.missed_wakeups = missed_before + planner.missed_wakeups
+                    if events:
+                        await writer.append(events)
+                    elif planner.busy:
+                        await asyncio.sleep(0)
+                    else:
+                        await _rest(writer, planner)
 
 
 def _may_decide(writer: Writer) -> bool:
@@ -47,7 +71,7 @@ class _GoAhead:
         writer = self._writer
         await writer.until(lambda: _may_decide(writer))
         while not self._first_syncs() <= self._overdue:
-            await writer.until(lambda: not self._first_syncs(), _FIRST_SYNC_PATIENCE_S)
+            await writer.until(lambda: not self._first_syncs(), _FIRST_SYNC_TIMEOUT_S)
             self._overdue = self._first_syncs()
             await writer.until(lambda: _may_decide(writer))
 
@@ -56,22 +80,23 @@ class _GoAhead:
         return {sync.started_at for sync in syncs if sync.reason == NEW_TERM}
 
 
-async def _place_pods(writer: Writer, handover: Handover) -> None:
-    go_ahead = _GoAhead(writer)
-    await go_ahead.wait()
-    await writer.append(handover.events(writer.state, writer.clock.now_ms()))
-    with closing(Planner(writer.state)) as planner:
-        while True:
-            await go_ahead.wait()
-            seen = writer.state.position
-            if events := planner.decide(writer.clock.now_ms()):
-                await writer.append(events)
-            elif planner.busy:
-                await asyncio.sleep(0)
-            else:
-                await _rest(writer, seen, planner.next_deadline_ms())
+async def _decide(writer: Writer, planner: Planner) -> list[Event]:
+    events = planner.decide(writer.clock.now_ms())
+    with writer.follower.paused():
+        while planner.searching:
+            await asyncio.sleep(0)
+            events = planner.decide(writer.clock.now_ms())
+    return events
 
 
-async def _rest(writer: Writer, seen: int, deadline_ms: int | None) -> None:
+async def _rest(writer: Writer, planner: Planner) -> None:
+    seen, deadline_ms = writer.state.position, planner.next_deadline_ms()
     timeout_s = None if deadline_ms is None else max(1, deadline_ms - writer.clock.now_ms()) / 1000
-    await writer.until(lambda: writer.state.position != seen, timeout_s)
+    await writer.until(lambda: writer.state.position != seen or planner.retries_all, timeout_s)
+
+
+async def _retry_all_now_and_then(writer: Writer, planner: Planner) -> None:
+    while True:
+        await asyncio.sleep(_RETRY_ALL_EVERY_S)
+        planner.retry_all()
+        writer.wake()

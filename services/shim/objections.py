@@ -1,7 +1,7 @@
 """Checks a placement again just before its bind, since the cluster may have changed."""
 
 from wakeline.events.base import SCHEDULER
-from wakeline.events.facts.pods import Pod, PodSpec
+from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.selectors import selects
 from wakeline.events.features import BINDS_IN_DOUBT
 from wakeline.projections.cluster import Cluster
@@ -76,10 +76,6 @@ def subject_to_other_pods(cluster: Cluster, placed: list[PodState]) -> set[str]:
     return {
         pod.fact.uid
         for pod in placed
-        if _has_rules(pod.fact.spec) or any(selects(each, pod.fact.labels) for each in repelled)
+        if pod.fact.spec.depends_on_other_pods
+        or any(selects(each, pod.fact.labels) for each in repelled)
     }
-
-
-def _has_rules(spec: PodSpec) -> bool:
-    spreads = any(rule.required for rule in spec.spread)
-    return bool(spreads or spec.affinity or spec.anti_affinity or spec.host_ports or spec.claims)

@@ -25,7 +25,7 @@ from wakeline.projections.state import State
 from wakeline.services.common.kube.reading.nodes import read_node
 from wakeline.services.common.kube.reading.pods import PodReader
 from wakeline.services.common.scheduling.planner import Planner
-from wakeline.services.common.scheduling.review import review
+from wakeline.services.common.scheduling.review import decisions_in, review, substance
 
 _decode = msgspec.json.Decoder(AnyEvent).decode
 
@@ -122,7 +122,7 @@ class Stage:
             if not events and not self.planner.busy:
                 return logged
             if events and self.reviews:
-                assert review(State.restore(self.state.save()), events, self.now_ms) == []
+                self._review(events)
             self.fold(*events)
             logged += events
             for uid, pod in list(self.state.cluster.placed.items()) if bind else ():
@@ -130,6 +130,14 @@ class Stage:
             if events and self.restarts:
                 self.restart()
         raise AssertionError(f"The planner does not come to rest: {logged[-4:]}")
+
+    def _review(self, events):
+        """Stricter than `verify`: a new planner must also take the workloads in the same order."""
+        state, logged = State.restore(self.state.save()), decisions_in(events)
+        assert review(state, events, self.now_ms) == []
+        pods = sum(len(getattr(each, "members", [each])) for each in logged)
+        again = decisions_in(Planner(state).decide_placements(self.now_ms, pods))
+        assert list(map(substance, again[: len(logged)])) == list(map(substance, logged))
 
     def node_of(self, name):
         return self.state.cluster.pods[name].node

@@ -21,7 +21,7 @@ def how_calls_fail(request, monkeypatch):
     ping = KubePort.ping
 
     async def swallowed(self, *what):
-        if "kube" in self._link.cut:
+        if "kube" in self._connection.cut:
             await asyncio.sleep(3600)
         await ping(self, *what)
 

@@ -134,7 +134,7 @@ async def test_the_shim_keeps_the_room_from_a_scheduler_that_does_not_know_of_do
     world.crash("scheduler@2")
     monkeypatch.setattr(leadership, "FEATURES", ())
     monkeypatch.setattr(
-        "wakeline.services.common.scheduling.kept_room.expected_pods", lambda *_: []
+        "wakeline.services.common.scheduling.reservations.Reservations._of_pod", lambda *_: None
     )
     world.start("scheduler")
     world.api.add(PODS, pod("rival", 3))

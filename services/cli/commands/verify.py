@@ -57,6 +57,8 @@ def _print(result: Verification, decisions: bool) -> None:
     say(f"Compared {counted(result.snapshots, 'saved snapshot')} with the replay.")
     if decisions:
         say(f"Decided {counted(result.decisions, 'record')} of the scheduler's again.")
+    if result.older_decisions:
+        say(f"Passed over {counted(result.older_decisions, 'record')} of an older release's.")
     rows = ((each.kind, each.position, each.message) for each in result.findings)
     print_section(("FINDING", "POSITION", "DETAIL"), rows)
     if not result.findings:

@@ -225,7 +225,7 @@ class Audit:
 
 
 def _outlives_drain(pod: Pod) -> bool:
-    return pod.finished or (pod.owner is not None and pod.owner.kind in ("DaemonSet", "Node"))
+    return pod.finished or pod.tied_to_node
 
 
 def _in_group(pod: Pod, group: str) -> bool:

@@ -36,6 +36,8 @@ class Verification(Struct):
     ignored: dict[str, int] = {}
     snapshots: int = 0
     decisions: int = 0
+    # Those of an earlier release, which followed its own rules and logged no time.
+    older_decisions: int = 0
     findings: list[Flaw] = []
 
 
@@ -112,7 +114,7 @@ class _Checker:
                     self.find("snapshot", format_position(saved.state.position), message)
 
     def _check_decisions(self, behind: Fold, entry: Entry, steps: list[Step]) -> None:
-        from wakeline.services.common.scheduling.review import decided_at, review
+        from wakeline.services.common.scheduling.review import decided_at, decisions_in, review
 
         events = [step.event for step in steps if step.event and not step.ignored]
         seen = decided_at(events) if entry.writer == SCHEDULER else None
@@ -121,6 +123,9 @@ class _Checker:
             behind.apply(self._between.popleft())
         self._between.append(entry)
         if seen is None:
+            return
+        if not decisions_in(events)[0].decided_ms:
+            self._result.older_decisions += 1
             return
         self._result.decisions += 1
         differences = [f"the state that it names, {format_position(seen)}, cannot be rebuilt"]

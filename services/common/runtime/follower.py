@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import math
-from collections.abc import Callable
-from contextlib import aclosing
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager
 
 from wakeline.events.backoff import Backoff
 from wakeline.events.base import CONTROLLER, ERA, SHIM
@@ -51,6 +51,8 @@ class Follower:
         self._lost_at_s = math.inf
         self._forget_previous: asyncio.TimerHandle | None = None
         self._woken = asyncio.Event()
+        self._folding = asyncio.Event()
+        self._folding.set()
 
     @property
     def state(self) -> State:
@@ -63,6 +65,15 @@ class Follower:
         """Make every caller of `until` test its condition again."""
         self._woken.set()
         self._woken.clear()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Keep the state as it is, for work that gives way to heartbeats before it is done."""
+        self._folding.clear()
+        try:
+            yield
+        finally:
+            self._folding.set()
 
     async def until(self, condition: Callable[[], object], timeout_s: float | None = None) -> bool:
         """Wait for a condition, which is tested after each batch. False means that time ran out."""
@@ -114,6 +125,8 @@ class Follower:
                 self.wake()
                 await asyncio.sleep(0)
                 paused_at = self.fold.events_folded
+            while not self._folding.is_set():
+                await self._folding.wait()
             self._apply(entry)
         self.lag = batch.pending
         self.at_head = not batch.pending

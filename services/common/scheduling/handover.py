@@ -15,9 +15,9 @@ from wakeline.projections.gangs import HOLDING, SOFT, STARTED, GangState
 from wakeline.projections.nodes import add_amounts, lacking
 from wakeline.projections.remnant import Remnant
 from wakeline.projections.state import State
-from wakeline.services.common.scheduling.gang import Gang
-from wakeline.services.common.scheduling.preemption import ORDER_TIMEOUT_MS
-from wakeline.services.common.scheduling.roster import Roster
+from wakeline.services.common.scheduling.gangs.gang import Gang
+from wakeline.services.common.scheduling.gangs.index import GangIndex
+from wakeline.services.common.scheduling.preemption.order_index import ORDER_TIMEOUT_MS
 
 
 class Handover:
@@ -27,10 +27,10 @@ class Handover:
 
     def events(self, state: State, now_ms: int) -> list[Event]:
         """Call it once the shim has synced. What has been decided in this era stands."""
-        roster = Roster(state)
+        gangs = GangIndex(state)
         events: list[Event] = []
         for record in self._gangs:
-            if record.gang.uid not in state.gangs.by_id and (gang := roster.get(record.gang.uid)):
+            if record.gang.uid not in state.gangs.by_id and (gang := gangs.get(record.gang.uid)):
                 events += _restate_gang(state, record, gang, now_ms)
         for order in self._orders:
             if now_ms < order.time_ms + ORDER_TIMEOUT_MS:
@@ -88,4 +88,4 @@ def _restate_order(state: State, order: Order) -> Iterator[Event]:
     )
     if all(uid in cluster.pending for uid in event.waiting) and (victims or event.waiting):
         seen = format_position(state.position)
-        yield replace(event, victims=victims, seen=seen, restated=True, causes=())
+        yield replace(event, victims=victims, seen=seen, restated=True, decided_ms=0, causes=())

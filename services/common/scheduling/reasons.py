@@ -1,90 +1,93 @@
-"""Tells each waiting pod why it waits, but only when the reason really changes."""
+"""Why a workload waits. The reasons for which one node refuses a pod are with their constraints."""
 
-from wakeline.events.base import Event
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.facts.waits import Wait
-from wakeline.events.position import Position, causes
-from wakeline.events.types.placements import PodDeferred
-from wakeline.projections.pods import PodState
-from wakeline.services.common.scheduling.backlog import Backlog, Line
+from wakeline.events.features import unchecked
+from wakeline.events.position import START, Position
+from wakeline.projections.queue_tree import Meter
+from wakeline.services.common.scheduling.topics import Topic
 
-# Which rules turn nodes down can change with every pod that ends. A long line would then fill the
-# log, so it hears of such changes at about this pace.
-_RESTATE_MS_PER_POD = 10
-_ALWAYS_RESTATED_PODS = 50
-
-
-def same_reason(logged: Wait | None, wait: Wait) -> bool:
-    """Counts of nodes, and the figures in a message, may drift without being news."""
-    if logged is None or not _same_kind(logged, wait):
-        return False
-    return logged.nodes.keys() == wait.nodes.keys()
-
-
-def _same_kind(logged: Wait, wait: Wait) -> bool:
-    return (
-        logged.code == wait.code
-        and logged.details == wait.details
-        and logged.unschedulable == wait.unschedulable
-    )
+NO_NODE_FITS = "NoNodeFits"
+SCHEDULING_GATED = "SchedulingGated"
+UNSUPPORTED = "UnsupportedConstraint"
+AWAITING_UPGRADE = "AwaitingUpgrade"
+BIND_IN_DOUBT = "BindInDoubt"
+NOT_IN_SYNC = "NotInSync"
+PREEMPTING = "Preempting"
+QUEUE_HELD = "QueueHeldForGang"
+QUOTA_FULL = "QuotaFull"
+QUOTA_TOO_SMALL = "QuotaTooSmall"
+TOO_MANY_APPLICATIONS = "TooManyApplications"
+# Stands where a limit names a resource.
+APPLICATIONS = "applications"
+# Of one node, and by no constraint.
+UNKNOWN_NODE = "UnknownNode"
+RESERVED = "Reserved"
 
 
-class Reasons:
-    def __init__(self, backlog: Backlog) -> None:
-        self._backlog = backlog
-        self._newcomers: dict[str, None] = {}
-        # For each line with a new reason: the pods left to tell, last first, and what caused it.
-        self._untold: dict[Line, tuple[list[str], Position]] = {}
+class Retry:
+    """What an unschedulable workload may be worth another attempt for. They combine as bits."""
 
-    def __bool__(self) -> bool:
-        return bool(self._newcomers or self._untold)
+    NOW = 1
+    # What it lacked has come free.
+    FIT = 2
+    # A search that failed could succeed: to place unlike pods, to evict, or to hold room.
+    PLACEMENT, VICTIMS, HOLD = 4, 8, 16
+    # Its reason may have changed.
+    RESTATE = 32
+    # Nothing is known to have changed.
+    AUDIT = 64
 
-    def joined(self, uid: str) -> None:
-        self._newcomers[uid] = None
 
-    def left(self, uid: str) -> None:
-        self._newcomers.pop(uid, None)
+class Limit(NamedTuple):
+    """A limit of the queue file that has less than `amount` left, besides what `holder` holds."""
 
-    def settle(self, line: Line, wait: Wait, cause: Position, now_ms: int) -> int | None:
-        """Take a line's latest reason. Returns when to ask again, if it is too soon to tell."""
-        wait = wait.bounded()
-        if not same_reason(line.wait, wait):
-            if line.wait and _same_kind(line.wait, wait) and now_ms < line.restate_after_ms:
-                return line.restate_after_ms
-            self._untold[line] = ([order[-1] for order, _ in reversed(line.entries)], cause)
-            if len(line.entries) > _ALWAYS_RESTATED_PODS:
-                line.restate_after_ms = now_ms + _RESTATE_MS_PER_POD * len(line.entries)
-        line.wait = wait
-        return None
+    meter: Meter
+    resource: str
+    amount: int
+    holder: str = ""
 
-    def tell(self, pending: dict[str, PodState], most: int) -> list[Event]:
-        """At most `most` events, for a bounded amount of work."""
-        told: dict[str, Event] = {}
 
-        def consider(uid: str, cause: Position) -> None:
-            line, pod = self._backlog.line_of(uid), pending.get(uid)
-            if line is None or pod is None:
-                return
-            if line not in self._backlog.parked:
-                self._newcomers[uid] = None
-            elif line.wait and not same_reason(pod.wait, line.wait):
-                fact, why = pod.fact, causes(pod.observed_at, cause)
-                told[uid] = PodDeferred(uid, fact.namespace, fact.name, line.wait, causes=why)
+@dataclass(slots=True)
+class Unschedulable:
+    """A failed attempt, with what is needed to tell when another is worth making."""
 
-        looks_left = 32 * most
-        # Short lines first, so that a new pod's reason does not queue behind a long one.
-        for line in sorted(self._untold, key=lambda line: len(self._untold[line][0])):
-            uids, cause = self._untold[line]
-            while uids and line.entries and looks_left and len(told) < most:
-                looks_left -= 1
-                consider(uids.pop(), cause)
-            if not uids or not line.entries:
-                del self._untold[line]
-        for _ in range(min(looks_left, len(self._newcomers))):
-            if len(told) >= most or not self._newcomers:
-                break
-            uid, _ = self._newcomers.popitem()
-            if uid not in told:
-                consider(uid, 0)
-            if uid in self._newcomers:
-                break
-        return list(told.values())
+    wait: Wait
+    cause: Position = START
+    # The pod that found no node, or else the quota that was too low.
+    stuck: Pod | None = None
+    limit: Limit | None = None
+    # The codes with which nodes refused that pod, if the wait does not count them.
+    codes: tuple[str, ...] = ()
+    until_ms: int | None = None
+    # The `Retry` bits that any change at all may call for, and the changes that call for NOW.
+    restless: int = 0
+    wake_on: tuple[Topic, ...] = ()
+    # Set if it may preempt, from that time, once there is a pod that it outranks.
+    preempts_from_ms: int | None = None
+    # A gang's timeout is yet to start, and does once any one of its pods fits.
+    awaits_first_fit: bool = False
+
+    def retry_at(self, time_ms: int | None) -> None:
+        self.until_ms = earliest(self.until_ms, time_ms)
+
+
+def earliest(*times_ms: int | None) -> int | None:
+    return min((each for each in times_ms if each is not None), default=None)
+
+
+def is_resolvable(wait: Wait) -> bool:
+    """Whether other pods' leaving could end it."""
+    return wait.unschedulable or wait.code == QUOTA_FULL
+
+
+def barred(spec: PodSpec) -> Wait | None:
+    """Why no node can take this pod, however many there are."""
+    if spec.gates:
+        return Wait(SCHEDULING_GATED, f"it has the scheduling gates {', '.join(spec.gates)}")
+    if spec.unsupported and (listed := " and ".join(unchecked(spec))):
+        return Wait(UNSUPPORTED, f"it has {listed}, which Wakeline cannot check")
+    return None

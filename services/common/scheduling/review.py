@@ -1,4 +1,4 @@
-"""Decides a logged record again with a new planner, to show that it followed from the log."""
+"""Decides a logged record again with new caches, to show that it followed from the log."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -9,16 +9,21 @@ from wakeline.events.types.evictions import EvictionOrdered
 from wakeline.events.types.gangs import GangPlaced
 from wakeline.events.types.placements import PodPlaced
 from wakeline.projections.state import State
-from wakeline.services.common.scheduling.planner import Planner
+from wakeline.services.common.scheduling.attempt import attempt
+from wakeline.services.common.scheduling.core import Core, Cycle
+from wakeline.services.common.scheduling.gangs.gang import gang_id_of, group_of
+from wakeline.services.common.scheduling.pre_enqueue import pre_enqueue
+from wakeline.services.common.scheduling.work import finish
+from wakeline.services.common.scheduling.workload import Workload
 
-_Decision = PodPlaced | GangPlaced | EvictionOrdered
+Decision = PodPlaced | GangPlaced | EvictionOrdered
 
 
-def _decisions(events: Sequence[Event]) -> list[_Decision]:
+def decisions_in(events: Sequence[Event]) -> list[Decision]:
     return [
         event
         for event in events
-        if isinstance(event, _Decision)
+        if isinstance(event, Decision)
         and not (isinstance(event, EvictionOrdered) and event.restated)
     ]
 
@@ -28,32 +33,64 @@ def decided_at(events: Sequence[Event]) -> Position | None:
 
     Other writers' records may stand between that position and the record itself.
     """
-    decisions = _decisions(events)
+    decisions = decisions_in(events)
     return parse_position(decisions[0].seen) if decisions else None
 
 
-def review(state: State, events: Sequence[Event], now_ms: int) -> list[str]:
-    """How a record's placements and evictions differ from a new planner's, as sentences.
+def review(state: State, events: Sequence[Event], appended_ms: int) -> list[str]:
+    """How a record's placements and evictions differ from the core's, as sentences.
 
-    `state` must stand at `decided_at(events)`, and is left as it was.
+    Each workload is judged in the record's order. `state` must stand at `decided_at(events)`.
     """
-    logged = _decisions(events)
-    pods = sum(len(each.members) if isinstance(each, GangPlaced) else 1 for each in logged)
-    with closing(Planner(state)) as planner:
-        again = _decisions(planner.decide_placements(now_ms, pods))
-    for index, event in enumerate(logged):
-        if index >= len(again):
-            return [
-                f"the log says that {event.describe()}, and a new planner decides no such thing"
-            ]
-        if _substance(event) != _substance(again[index]):
-            return [f"the log says that {event.describe()}, not that {again[index].describe()}"]
+    logged = decisions_in(events)
+    if not logged:
+        return []
+    with closing(Core(state)) as core:
+        cycle = Cycle(core, logged[0].decided_ms or appended_ms)
+        for event in logged:
+            before = len(cycle.events)
+            if not cycle.closed and (workload := workload_of(cycle, _subject(event))):
+                finish(attempt(cycle, workload))
+            again = decisions_in(cycle.events[before:])
+            if not again:
+                return [
+                    f"the log says that {event.describe()}, and a new planner decides no such thing"
+                ]
+            if substance(event) != substance(again[0]):
+                return [f"the log says that {event.describe()}, not that {again[0].describe()}"]
     return []
 
 
-def _substance(event: _Decision) -> object:
+def workload_of(cycle: Cycle, id: str) -> Workload | None:
+    """What the scheduler would try for a pod or a gang, if it tries anything."""
+    state, pod = cycle.state, cycle.state.cluster.pending.get(id)
+    if pod and (
+        id in cycle.placed or not pod.fact.spec.managed or pre_enqueue(state, pod, cycle.now_ms)
+    ):
+        return None
+    gang_id = gang_id_of(pod.fact) if pod else id
+    gang = cycle.core.gangs.get(gang_id) if gang_id else None
+    if pod and not (gang and group_of(pod.fact) in gang.together):
+        return Workload([pod], None, id in state.evictions.orders)
+    ready = [
+        each
+        for each in (gang.waiting if gang else ())
+        if gang
+        and group_of(each.fact) in gang.together
+        and not pre_enqueue(state, each, cycle.now_ms)
+    ]
+    return Workload(ready, gang, gang.urgent) if gang and ready else None
+
+
+def substance(event: Decision) -> object:
     if isinstance(event, PodPlaced):
         return (event.uid, event.node)
     if isinstance(event, GangPlaced):
         return (event.gang.uid, event.members, event.reserved, event.filled)
     return (event.on_behalf_of.uid, event.victims, event.rooms)
+
+
+def _subject(event: Decision) -> str:
+    if isinstance(event, PodPlaced):
+        return event.uid
+    return event.gang.uid if isinstance(event, GangPlaced) else event.on_behalf_of.uid

@@ -8,16 +8,13 @@ from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.events.position import START
 from wakeline.projections.state import State
-from wakeline.projections.volume_plans import volume_kinds
 from wakeline.projections.writers import NEW_TERM, QUEUES, WORKER_SETS, Sync
-from wakeline.services.common.scheduling.fit.fitter import Fitter
-from wakeline.services.common.scheduling.gang import mark_of
-from wakeline.services.common.scheduling.pause import Pause
+from wakeline.services.common.scheduling.gangs.gang import mark_of
+from wakeline.services.common.scheduling.nodes.placer import Placer
+from wakeline.services.common.scheduling.reasons import NOT_IN_SYNC, Unschedulable
 
-NOT_IN_SYNC = "NotInSync"
 BUDGETS = "poddisruptionbudgets"
 _NO_CONTROLLER = Sync(START, "no controller is running")
-_NAMESPACES = "namespaces"
 _DEFINED_BY = {
     BY_COSCHEDULING: "podgroups.scheduling.x-k8s.io",
     BY_VOLCANO: "podgroups.scheduling.volcano.sh",
@@ -29,7 +26,6 @@ class Unsynced:
     """It stands for the state as it was when this was made."""
 
     def __init__(self, state: State) -> None:
-        self._storage = state.storage
         writers = state.writers
         self.syncs = writers.open_syncs(SHIM)
         # The controller may be down, so what it has said once in this era will do.
@@ -43,8 +39,8 @@ class Unsynced:
     def lacks_gang_of(self, pod: Pod) -> bool:
         return bool(self.syncs) and _gang_kind(pod) in self.syncs
 
-    def pause(self, pods: Iterable[Pod], fitter: Fitter) -> Pause | None:
-        needed = (kind for pod in pods for kind in self._needed_by(pod, fitter))
+    def refusal(self, pods: Iterable[Pod], placer: Placer) -> Unschedulable | None:
+        needed = (kind for pod in pods for kind in _needed_by(pod, placer))
         kind = next((kind for kind in needed if kind in self.syncs), None)
         if kind is None:
             return None
@@ -52,13 +48,13 @@ class Unsynced:
         message = f"it depends on {kind}, which Wakeline cannot read now"
         if sync.reason != NEW_TERM:
             message += f": {sync.reason}"
-        return Pause(Wait(NOT_IN_SYNC, message, details={"kind": kind}), sync.started_at)
+        return Unschedulable(Wait(NOT_IN_SYNC, message, details={"kind": kind}), sync.started_at)
 
-    def _needed_by(self, pod: Pod, fitter: Fitter) -> Iterator[str]:
-        yield _gang_kind(pod)
-        yield from volume_kinds(self._storage, pod)
-        if _NAMESPACES in self.syncs and fitter.depends_on_namespace_labels(pod):
-            yield _NAMESPACES
+
+def _needed_by(pod: Pod, placer: Placer) -> Iterator[str]:
+    yield _gang_kind(pod)
+    for constraint in placer.applying_to(pod):
+        yield from constraint.kinds(pod)
 
 
 def _gang_kind(pod: Pod) -> str:

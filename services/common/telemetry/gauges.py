@@ -84,6 +84,10 @@ class Gauges(Collector):
         stalled = {name: bool(writer and writer.stalled) for name, writer in writers.items()}
         yield _by("leading", "1 if this process holds the term.", ["writer"], leading)
         yield _by("stalled", "1 if it leads and its records do not land.", ["writer"], stalled)
+        for each in self._host.leaderships:
+            if (missed := getattr(each.role, "missed_wakeups", None)) is not None:
+                help = "Decisions that only the periodic retry of all waiting work has found."
+                yield CounterMetricFamily("wakeline_missed_wakeups", help, missed)
 
     def _queues(self, state: State) -> Iterator[Metric]:
         self.tidy()

@@ -25,8 +25,6 @@ from wakeline.services.common.scheduling.planner import Planner
 
 # Longer than a queue's default preemption delay, and far shorter than a gang's deadline.
 HORIZON_MS = 60_000
-# Their pods belong to one node, and are not made again elsewhere.
-_TIED_TO_NODE = ("DaemonSet", "Node")
 
 
 class Branch:
@@ -57,7 +55,7 @@ class Branch:
         residents = [usage.pods[uid].fact for uid in sorted(usage.pods)] if usage else []
         self.fold([NodeRemoved(cluster.nodes[name].fact.uid, name)])
         for pod in residents:
-            remade = pod.owner and pod.owner.kind not in _TIED_TO_NODE and not pod.terminating
+            remade = pod.owner and not pod.tied_to_node and not pod.terminating
             if pod.node and not remade:
                 self.remove_pod(pod, "lost", f"{name} has gone, and nothing makes the pod again")
             else:

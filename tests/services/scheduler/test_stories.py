@@ -148,8 +148,8 @@ async def test_a_gang_of_4096_starts_in_one_event():
 @pytest.mark.parametrize(
     ("rule", "target", "fault"),
     [
-        (GangsStartWhole, "intake.gang_id_of", lambda pod: ""),
-        (Evictions, "victims.Victims._gang_broken_by", lambda self, pod: None),
+        (GangsStartWhole, "pending.intake.gang_id_of", lambda pod: ""),
+        (Evictions, "preemption.victims.Victims._gang_broken_by", lambda self, pod: None),
     ],
 )
 @story

@@ -4,7 +4,7 @@ import pytest
 
 from support.queues import queue, queue_file
 from wakeline.services.common.kube.interface import CONFIG_MAPS, NODES, PODS
-from wakeline.services.common.scheduling.queues.policy import QueuePolicy
+from wakeline.services.common.scheduling.transaction import Transaction
 from wakeline.services.controller.queues import queue_config_map
 from wakeline.services.simulation import objects
 from wakeline.services.simulation.fuzz.checker import Checker, Violation
@@ -26,6 +26,6 @@ async def three_pods_in(limited):
 @pytest.mark.parametrize("keys", [{"max": {"vcore": 2}}, {"maxapplications": 2}])
 def test_a_placement_past_a_limit_is_a_violation(monkeypatch, keys):
     run_virtual(three_pods_in(queue("default", **keys)))
-    monkeypatch.setattr(QueuePolicy, "assume", lambda self, pod: None)
+    monkeypatch.setattr(Transaction, "charge", lambda self, pod: None)
     with pytest.raises(Violation, match=r"Quotas.*was made although root\.default"):
         run_virtual(three_pods_in(queue("default", **keys)))

@@ -11,8 +11,8 @@ from wakeline.projections.state import State
 from wakeline.projections.workers import Progress
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.endings import explain_absence, note_if_seen_late
+from wakeline.services.common.query.why.first_waiting import explain_first_waiting
 from wakeline.services.common.query.why.pod_lists import (
-    explain_first_waiting,
     pod_names,
     pod_things,
 )
@@ -36,7 +36,7 @@ async def explain_application(case: Case) -> None:
 
 
 async def explain_gang(case: Case) -> None:
-    from wakeline.services.common.scheduling.roster import gang_id_of
+    from wakeline.services.common.scheduling.gangs.gang import gang_id_of
 
     state = await case.state()
     case.cite(*case.steps[-_CITED:])

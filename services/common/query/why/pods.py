@@ -148,18 +148,19 @@ def _note_freed_room(case: Case, cause: Step) -> None:
 
 async def _judge_bind(case: Case, bound: Step, node: str) -> None:
     """Another scheduler logs no reasons, so say what it had to choose from."""
-    from wakeline.services.common.query.why.trial import trial_for
+    from wakeline.services.common.query.why.trial import cycle_on
 
     before = await case.indexed.state_before(bound.position)
     pod = before.cluster.pods.get(case.thing.uid)
     if pod is None or node not in before.cluster.nodes:
         return
-    with trial_for(before, pod) as trial:
-        trial.fitter.hide(pod)
-        codes = {name: trial.fitter.why_not(pod.fact, name) for name in before.cluster.nodes}
-        choice = trial.fitter.choose(pod.fact)
+    with cycle_on(before) as cycle:
+        placer = cycle.core.placer
+        cycle.core.transaction.remove([pod.fact.uid])
+        codes = {name: placer.filter_node(pod.fact, name) for name in before.cluster.nodes}
+        choice, capacity = placer.select_node(pod.fact), placer.snapshot.capacity
         asked = [name for name, n in pod.fact.spec.requests.items() if n and name != "pods"]
-        free = listed([amount(name, trial.free(node, name)) for name in asked])
+        free = listed([amount(name, capacity.free_on(node, name)) for name in asked])
     if isinstance(choice, Wait) and not choice.nodes:
         return
     fitting = sum(not code for code in codes.values())

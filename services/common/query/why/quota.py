@@ -1,117 +1,98 @@
 """For pods that wait for their queue: which limit is in the way, who uses it, and what helps."""
 
-from collections.abc import Sequence
-from contextlib import closing
-
-from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
-from wakeline.events.words import amount, counted, listed
+from wakeline.events.words import amount, amounts, counted, listed
 from wakeline.projections.history import queue_thing
-from wakeline.projections.nodes import add_amounts
 from wakeline.projections.pods import PodState
-from wakeline.projections.queue_ledger import Ledger
-from wakeline.projections.queue_tree import Meter
+from wakeline.projections.queue_tree import Meter, MeterKey
 from wakeline.projections.state import State
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.pod_lists import largest_holders, pod_names, pod_things
-from wakeline.services.common.scheduling.queues.limits import limit_in_the_way
+from wakeline.services.common.query.why.trial import fewest_to_remove
+from wakeline.services.common.scheduling.fitting import Fitting
+from wakeline.services.common.scheduling.quota.limits import headroom, limits_too_low
+from wakeline.services.common.scheduling.reasons import APPLICATIONS, Limit
 
-_APPLICATIONS = "applications"
+
+def explain_quota(case: Case, fitting: Fitting) -> Wait | None:
+    """The limit or refusal that keeps the workload from starting, if there is one."""
+    state, pods = fitting.cycle.state, fitting.workload.pods
+    refusal = fitting.admit(pods)
+    if refusal is None:
+        return None
+    if state.queues.file is None:
+        case.advise(f"correct the queue file at {state.queues.fault}")
+    elif any(state.queues.account_of(pod).refusal for pod in pods):
+        _advise_other_queue(case, state, pods[0])
+    else:
+        _explain_limits(case, fitting)
+    return refusal.wait
 
 
-def explain_quota(case: Case, state: State, pods: Sequence[Pod]) -> Wait | None:
-    """The limit or refusal that keeps these pods from starting together, if there is one."""
-    queues = state.queues
-    if queues.file is None:
-        if queues.tree.closed:
-            case.advise(f"correct the queue file at {queues.fault}")
-        return queues.tree.closed
-    asks = [(queues.account_of(pod), pod) for pod in pods]
-    with closing(Ledger(queues)) as ledger:
-        wait = limit_in_the_way(ledger, asks)
-        if wait is None:
-            return None
-        if any(account.refusal for account, _ in asks):
-            _advise_other_queue(case, state, pods[0])
-            return wait
-        asked: Amounts = {}
-        for pod in pods:
-            add_amounts(asked, pod.spec.requests)
-        raises: list[str] = []
-        suspects: dict[str, PodState] = {}
-        for meter in asks[0][0].limits:
-            for resource, needed in _exceeded(ledger, meter, asked, pods[0]).items():
-                holders = _tell_holders(case, state, ledger, meter, resource)
-                suspects |= {pod.fact.uid: pod for pod in holders}
-                raises.append(f"the limit of {_owner(meter)} to {amount(resource, needed)}")
-        gone = _fewest_to_end(state, ledger, pods, list(suspects.values()))
-    if gone:
-        names = f"the pod{'s' * (len(gone) > 1)} {pod_names(gone, most=8)}"
+def _explain_limits(case: Case, fitting: Fitting) -> None:
+    pods, quota = fitting.workload.pods, fitting.core.quota
+    raises: list[str] = []
+    suspects: dict[str, PodState] = {}
+    for limit in _too_low(case, fitting):
+        suspects |= {pod.fact.uid: pod for pod in _tell_holders(case, fitting, limit)}
+        meter, resource = limit.meter, limit.resource
+        most = meter.max_applications if resource == APPLICATIONS else meter.max[resource]
+        needed = most - headroom(quota.ledger, meter, resource) + limit.amount
+        raises.append(f"the limit of {_owner(meter)} to {amount(resource, needed)}")
+    if gone := fewest_to_remove(fitting, suspects.values(), lambda: not fitting.admit(pods)):
+        names = f"the {'pods' if gone[1:] else 'pod'} {pod_names(gone, most=8)}"
         case.advise(f"remove {names}. Its queue then admits it", *pod_things(gone))
     if raises:
-        case.advise(f"raise {listed(raises)}. Its queue then admits it")
-    return wait
+        case.advise(f"raise {listed(raises, len(raises))}. Its queue then admits it")
 
 
-def _exceeded(ledger: Ledger, meter: Meter, asked: Amounts, pod: Pod) -> Amounts:
-    """What each limit that is too low would have to be."""
-    tally = ledger.tally(meter.key)
-    needs = {name: tally.used.get(name, 0) + asked[name] for name in meter.max if asked.get(name)}
-    over = {name: needed for name, needed in needs.items() if needed > meter.max[name]}
-    running = tally.applications
-    if pod.application not in running and 0 < meter.max_applications <= len(running):
-        over[_APPLICATIONS] = len(running) + 1
-    return over
+def _too_low(case: Case, fitting: Fitting) -> list[Limit]:
+    """Each limit that is in the way, with all that must be left of it."""
+    pods, quota = fitting.workload.pods, fitting.core.quota
+    limits = limits_too_low(quota.ledger, [(quota.account_of(pod), pod) for pod in pods])
+    for hold in fitting.blocking.holds:
+        if hold.demand and (contested := quota.contested(pods, hold.demand)):
+            needed = hold.demand.spec.requests
+            held = amounts({each.resource: needed[each.resource] for each in contested})
+            queue = contested[0].meter.key[0]
+            text = f"queue {queue} holds {held} back for {hold.owner}, which comes first"
+            case.find(text, hold.owner)
+            limits += [
+                each._replace(amount=each.amount + needed[each.resource]) for each in contested
+            ]
+    largest: dict[tuple[MeterKey, str], Limit] = {}
+    for limit in limits:
+        known = largest.get(key := (limit.meter.key, limit.resource), limit)
+        largest[key] = max(known, limit, key=lambda each: each.amount)
+    return list(largest.values())
 
 
-def _tell_holders(
-    case: Case, state: State, ledger: Ledger, meter: Meter, resource: str
-) -> list[PodState]:
-    inside: dict[object, bool] = {}
-    members = []
-    for usage in state.cluster.usage.values():
-        for pod in usage.pods.values():
-            if pod.fact.spec.managed:
-                account = state.queues.account_of(pod.fact)
-                if account not in inside:
-                    inside[account] = any(each.key == meter.key for each in account.meters)
-                if inside[account]:
-                    members.append(pod)
-    tally = ledger.tally(meter.key)
-    if resource == _APPLICATIONS:
+def _tell_holders(case: Case, fitting: Fitting, limit: Limit) -> list[PodState]:
+    meter, resource, ledger = limit.meter, limit.resource, fitting.core.quota.ledger
+    uids = ledger.holders(meter.key, "pods" if resource == APPLICATIONS else resource)
+    members, tally = (
+        [fitting.cycle.state.cluster.pods[uid] for uid in uids],
+        ledger.tally(meter.key),
+    )
+    if resource == APPLICATIONS:
         # Those of one application stay together, and the smallest application comes first.
         sizes = tally.applications
-        holders = sorted(members, key=lambda p: (sizes[p.fact.application], p.fact.application))
-        uses = f"runs {counted(len(sizes), 'application')} of {meter.max_applications}"
-        who = pod_names(holders)
+        holders = sorted(
+            members, key=lambda p: (sizes[p.fact.application], p.fact.application, p.fact.name)
+        )
+        text = f"runs {counted(len(sizes), 'application')} of {meter.max_applications}"
     else:
-        holders = largest_holders(members, resource)
-        used = amount(resource, tally.used.get(resource, 0)).removesuffix(f" {resource}")
-        uses = f"uses {used} of its {amount(resource, meter.max[resource])}"
-        who = pod_names(holders, resource)
-    held = f". That is held by {who}" * bool(holders)
-    case.find(f"{_owner(meter)} {uses}{held}", queue_thing(meter.key[0]), *pod_things(holders))
+        holders, used = largest_holders(members, resource), tally.used.get(resource, 0)
+        text = f"uses {amount(resource, used).removesuffix(f' {resource}')}"
+        text += f" of its {amount(resource, meter.max[resource])}"
+        if kept := used - sum(each.fact.spec.requests[resource] for each in holders):
+            text += f", counting {amount(resource, kept)} reserved for pods that are to come"
+    if holders:
+        who = pod_names(holders, "" if resource == APPLICATIONS else resource)
+        text += f". That is held by {who}"
+    case.find(f"{_owner(meter)} {text}", queue_thing(meter.key[0]), *pod_things(holders))
     return holders
-
-
-def _fewest_to_end(
-    state: State, ledger: Ledger, pods: Sequence[Pod], suspects: list[PodState]
-) -> list[PodState]:
-    account_of = state.queues.account_of
-    asks = [(account_of(pod), pod) for pod in pods]
-
-    def count(pod: PodState, sign: int) -> bool:
-        ledger.count(account_of(pod.fact), pod.fact, sign)
-        return limit_in_the_way(ledger, asks) is None
-
-    enough = next((n for n, pod in enumerate(suspects[:2000], 1) if count(pod, -1)), 0)
-    needed = []
-    for pod in reversed(suspects[:enough]):
-        if not count(pod, 1):
-            count(pod, -1)
-            needed.append(pod)
-    return needed[::-1]
 
 
 def _advise_other_queue(case: Case, state: State, pod: Pod) -> None:
@@ -125,11 +106,10 @@ def _advise_other_queue(case: Case, state: State, pod: Pod) -> None:
         choices = ", ".join(open_to_it[:8])
         of_set = pod.owner is not None and pod.owner.kind == "WorkerSet"
         field = "its WorkerSet's spec.queue" if of_set else "its label wakeline.dev/queue"
-        case.advise(
-            f"set {field} to a queue that accepts it: {choices}"
-            + ". Then suspend and resume the set, since only new pods get the change" * of_set,
-            *map(queue_thing, open_to_it[:8]),
-        )
+        advice = f"set {field} to a queue that accepts it: {choices}"
+        if of_set:
+            advice += ". Then suspend and resume the set, since only new pods get the change"
+        case.advise(advice, *map(queue_thing, open_to_it[:8]))
     else:
         case.find("no queue in the file accepts it, so the queue file must change")
 

@@ -1,111 +1,73 @@
-"""For pods that wait for nodes: what turns them down, who holds the room, and what would help."""
-
-from collections import Counter
-from collections.abc import Collection, Sequence
+"""For work that waits for nodes: what turns it down, and who holds the room."""
 
 from wakeline.events.facts.nodes import Node
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
-from wakeline.events.words import amount, amounts, counted, listed, taint_text
-from wakeline.projections.pods import PodState
-from wakeline.projections.state import State
+from wakeline.events.words import amount, amounts, counted, listed
 from wakeline.services.common.query.why import plans
 from wakeline.services.common.query.why.case import Case
-from wakeline.services.common.query.why.plans import Plan
 from wakeline.services.common.query.why.pod_lists import largest_holders, pod_names, pod_things
-from wakeline.services.common.query.why.trial import HOSTNAME, Trial, trial_for, twin_of
-from wakeline.services.common.scheduling.fit import reasons
+from wakeline.services.common.query.why.remedies import advise_gang, advise_nodes, advise_pod
+from wakeline.services.common.query.why.trial import residents, try_placing
+from wakeline.services.common.scheduling.constraints.resources import INSUFFICIENT
+from wakeline.services.common.scheduling.fitting import Fitting
+from wakeline.services.common.scheduling.placement import no_room
+from wakeline.services.common.scheduling.reasons import NO_NODE_FITS, RESERVED
 
-_PLANS_SHOWN = 3
 _NODES_SHOWN = 2
-_MOST_GANG_PLANS = 32
-_MOST_NEW_NODES = 512
-_FOR_VOLUMES = {
-    reasons.NO_VOLUME: "create a PersistentVolume that matches, on a node that it may use",
-    reasons.NO_STORAGE: "give its storage class more capacity, or ask for less",
-    reasons.VOLUME_AFFINITY: "bring back or add a node that can reach its volumes",
-}
+_RESERVATIONS_SHOWN = 8
 
 
-def explain_room(case: Case, state: State, waiting: PodState, pods: Sequence[Pod]) -> str | Wait:
-    """`pods` must start together. Returns the node that the first fits, if all fit, or why not."""
-    with trial_for(state, waiting) as trial:
-        first_node, stuck = _place(trial, pods)
-        if not stuck:
-            return first_node
-        pod = stuck[0]
-        wait = trial.fitter.choose(pod)
-        assert isinstance(wait, Wait)
-        if wait.code != reasons.NO_NODE_FITS:
-            return wait
-        if len(pods) > 1:
-            case.find(
-                f"of the {len(pods):,} pods that must start together, {len(pods) - len(stuck):,} "
-                f"fit. The next is {pod.name}, which asks for {amounts(pod.spec.requests)}"
-            )
-        else:
-            case.find(f"it asks for {amounts(pod.spec.requests)}")
-        by_code = plans.refusals(trial, pod)
-        for code in sorted(by_code, key=lambda code: (-len(by_code[code]), code)):
-            _tell_refusal(case, trial, pod, code, by_code[code])
-        for owner in dict.fromkeys(owner for owner, _ in trial.kept):
-            nodes = sorted({room.node for each, room in trial.kept if each == owner})
-            case.find(f"room on {listed(nodes)} is kept for {owner}, which comes first", owner)
-        usable = trial.fitter.usable_nodes(pod)
-        if len(pods) > 1:
-            _advise_gang(case, trial, stuck)
-        else:
-            _advise_pod(case, trial, pod, by_code)
-    _advise_volumes(case, pod, by_code)
-    like = state.cluster.nodes[usable[0]].fact if usable else None
-    _advise_nodes(case, state, waiting, pods, like or _made_for(pod), len(stuck))
-    return wait
-
-
-def _place(trial: Trial, pods: Sequence[Pod]) -> tuple[str, list[Pod]]:
-    nodes, stuck, failed = [], [], set()
-    for pod in pods:
-        shape = trial.fitter.shape_of(pod)
-        choice = None if shape in failed else trial.fitter.choose(pod)
-        if choice is None or isinstance(choice, Wait):
-            failed.add(shape)
-            stuck.append(pod)
-        else:
-            trial.assume(pod, choice.node)
-            nodes.append(choice.node)
-    return "".join(nodes[:1]), stuck
-
-
-def _tell_refusal(case: Case, trial: Trial, pod: Pod, code: str, names: list[str]) -> None:
-    nodes = [trial.state.cluster.nodes[name].fact for name in names]
-    things = [node.thing() for node in nodes[:20]]
-    some = _some(names)
-    if code.startswith(reasons.INSUFFICIENT):
-        resource = code.removeprefix(reasons.INSUFFICIENT)
-        _tell_holders(case, trial, pod, resource, nodes)
-    elif code == reasons.CORDONED:
-        case.find(f"a cordon keeps it off {some}", *things)
-    elif code == reasons.TAINT:
-        taints = Counter(each for node in nodes for each in plans.untolerated(pod.spec, node))
-        texts = [taint_text(taint) for taint, _ in taints.most_common()]
-        case.find(f"it does not tolerate {listed(texts, 3)}, which keeps it off {some}", *things)
-    elif code == reasons.NODE_AFFINITY:
-        wants = [f"{key}={value}" for key, value in pod.spec.node_selector.items()]
-        rules = [f"node selector ({', '.join(wants)})"] * bool(wants)
-        rules += ["node affinity"] * (pod.spec.node_affinity is not None)
-        case.find(f"its {' or '.join(rules)} keeps it off {some}", *things)
-    elif code == reasons.NODE_FEATURES:
-        lacking = sorted(
-            {each for node in nodes for each in node.undeclared(pod.spec.node_features)}
-        )
+def explain_room(case: Case, fitting: Fitting) -> str | Wait:
+    """Returns the node that its first pod fits, if all fit, or else why not."""
+    placement, pods = try_placing(fitting), fitting.workload.pods
+    if not placement.stuck:
+        return placement.nodes[0][1]
+    pod, wait = placement.stuck
+    if wait.code != NO_NODE_FITS:
+        return wait
+    if len(pods) > 1:
         case.find(
-            f"it needs a kubelet that declares {listed(lacking)}, which keeps it off {some}",
-            *things,
+            f"of the {len(pods):,} pods that must start together, {len(placement.nodes):,} "
+            f"fit. The next is like {pod.name}, which asks for {amounts(pod.spec.requests)}"
         )
     else:
-        words = reasons.no_node_fits({code: 1}).message.partition(": 1 ")[2]
-        case.find(f"the rule {code} keeps it off {some}: {words}", *things)
-        plan = None if code in reasons.LASTING else plans.plan_for(trial, pod, names[0])
+        case.find(f"it asks for {amounts(pod.spec.requests)}")
+    with fitting.core.transaction.trial():
+        for member, node in placement.nodes:
+            fitting.core.transaction.assume(member, node)
+        by_code = plans.refusals(fitting, pod)
+        for code in sorted(by_code.keys() - {RESERVED}, key=lambda c: (-len(by_code[c]), c)):
+            _tell_refusal(case, fitting, pod, code, by_code[code])
+        _tell_reservations(case, fitting, pod)
+    if len(pods) > 1:
+        advise_gang(case, fitting)
+    else:
+        advise_pod(case, fitting, pod, by_code)
+    advise_nodes(case, fitting, pod, len(pods) - len(placement.nodes))
+    return no_room(fitting, placement).wait
+
+
+def _tell_reservations(case: Case, fitting: Fitting, pod: Pod) -> None:
+    ahead = {
+        each.owner: each for each in (*fitting.in_the_way(pod), *fitting.blocking.reservations)
+    }
+    for each in [each for each in ahead.values() if each.rooms][:_RESERVATIONS_SHOWN]:
+        nodes = listed(sorted({room.node for room in each.rooms}))
+        case.find(f"room on {nodes} is kept for {each.owner}, which comes first", each.owner)
+
+
+def _tell_refusal(case: Case, fitting: Fitting, pod: Pod, code: str, names: list[str]) -> None:
+    nodes = [fitting.cycle.state.cluster.nodes[name].fact for name in names]
+    things = [node.thing() for node in nodes[:20]]
+    constraint, reason = fitting.placer.constraint_of(code), fitting.placer.reason(code)
+    if code.startswith(INSUFFICIENT):
+        _tell_holders(case, fitting, pod, code.removeprefix(INSUFFICIENT), nodes)
+    elif constraint and (what := constraint.explain(pod, code, nodes)):
+        case.find(f"{what} keeps it off {_some(names)}", *things)
+    else:
+        case.find(f"the rule {code} keeps it off {_some(names)}: {reason.words}", *things)
+        plan = None if reason.lasting else plans.plan_for(fitting, pod, names[0])
         if plan and plan.removed and not plan.changes:
             who = pod_names(plan.removed)
             case.find(f"in its way on {plan.node}: {who}", *pod_things(plan.removed))
@@ -117,7 +79,7 @@ def _some(names: list[str]) -> str:
     return f"{counted(len(names), 'node')} ({listed(sorted(names), 3)})"
 
 
-def _tell_holders(case: Case, trial: Trial, pod: Pod, resource: str, nodes: list[Node]) -> None:
+def _tell_holders(case: Case, fitting: Fitting, pod: Pod, resource: str, nodes: list[Node]) -> None:
     asked = pod.spec.requests[resource]
     full = [node for node in nodes if node.allocatable.get(resource, 0) >= asked]
     if small := [node for node in nodes if node.allocatable.get(resource, 0) < asked]:
@@ -127,106 +89,15 @@ def _tell_holders(case: Case, trial: Trial, pod: Pod, resource: str, nodes: list
     if len(full) > _NODES_SHOWN:
         case.find(f"{len(full):,} nodes have too little {resource} free. The nearest follow")
     for node in full[:_NODES_SHOWN]:
-        holders = largest_holders(trial.residents(node.name), resource)
-        free = amount(resource, max(trial.free(node.name, resource), 0))
-        whole = amount(resource, node.allocatable[resource]).removesuffix(f" {resource}")
-        who = pod_names(holders, "" if resource == "pods" else resource)
-        left = "left" if trial.supposes_on(node.name) else "free"
-        case.find(
-            f"node {node.name} has {free} {left} of {whole}"
-            + f". Its room is held by {who}" * bool(holders),
-            node.thing(),
-            *pod_things(holders),
+        holders = largest_holders(residents(fitting, node.name), resource)
+        free, whole = fitting.free_on(node.name, resource), node.allocatable[resource]
+        held = sum(each.fact.spec.requests[resource] for each in holders)
+        text = (
+            f"node {node.name} has {amount(resource, max(free, 0))} "
+            f"{'free' if free == whole - held else 'left'} of "
+            f"{amount(resource, whole).removesuffix(f' {resource}')}"
         )
-
-
-def _advise_pod(case: Case, trial: Trial, pod: Pod, by_code: dict[str, list[str]]) -> None:
-    found = [plans.best_plan(trial, pod, names) for names in by_code.values()]
-    short = [names for code, names in by_code.items() if code.startswith(reasons.INSUFFICIENT)]
-    nearest = sorted(
-        (name for names in short for name in names[:50]), key=lambda n: trial.distance(pod, n)
-    )
-    found.append(plans.smaller_plan(trial, pod, nearest))
-    ranked = sorted(filter(None, found), key=lambda plan: plan.size)
-    told: dict[str, Plan] = {}
-    for plan in ranked:
-        if plan.size[0] <= ranked[0].size[0] + 2 or not plan.changes or plan.cut:
-            told.setdefault(_plan_text(plan), plan)
-    for text, plan in list(told.items())[:_PLANS_SHOWN]:
-        node = trial.state.cluster.nodes[plan.node].fact.thing()
-        case.advise(f"{text}. It then fits on {plan.node}", node, *pod_things(plan.removed))
-
-
-def _advise_volumes(case: Case, pod: Pod, codes: Collection[str]) -> None:
-    """Volumes cannot be made up for a trial, so these are not promised to be enough."""
-    claims = listed(pod.spec.claims)
-    for code, text in _FOR_VOLUMES.items():
-        if code in codes and not case.remedies:
-            case.advise(f"{text} (its claims: {claims}). This was not tried")
-
-
-def _plan_text(plan: Plan) -> str:
-    leaving = [pod for pod in plan.removed if pod.fact.terminating]
-    staying = [pod for pod in plan.removed if not pod.fact.terminating]
-    parts = list(plan.changes)
-    if staying:
-        parts.append(f"remove the pod{'s' * (len(staying) > 1)} {pod_names(staying, most=8)}")
-    if leaving:
-        parts.append(f"wait for {pod_names(leaving)} to go")
-    return ", and ".join(parts)
-
-
-def _advise_gang(case: Case, trial: Trial, stuck: list[Pod]) -> None:
-    removed: list[PodState] = []
-    plans_left = _MOST_GANG_PLANS
-    for pod in stuck:
-        choice = trial.fitter.choose(pod)
-        if not isinstance(choice, Wait):
-            trial.assume(pod, choice.node)
-            continue
-        usable = sorted(trial.fitter.usable_nodes(pod), key=lambda n: trial.distance(pod, n))
-        plan = plans.best_plan(trial, pod, usable) if plans_left else None
-        if plan is None or plan.changes:
-            return
-        plans_left -= 1
-        for each in plan.removed:
-            trial.remove(each)
-        trial.assume(pod, plan.node)
-        removed += plan.removed
-    if removed:
-        text = _plan_text(Plan("", stuck[0], removed=removed))
-        case.advise(f"{text}. All of the gang then fits", *pod_things(removed))
-
-
-def _advise_nodes(
-    case: Case, state: State, waiting: PodState, pods: Sequence[Pod], like: Node, most: int
-) -> None:
-    twins = [twin_of(like, number) for number in range(min(most, _MOST_NEW_NODES))]
-    with trial_for(state, waiting, twins) as trial:
-        # Each new node is opened only when a pod fits nowhere else.
-        closed = [twin.name for twin in twins]
-        for pod in pods:
-            choice = trial.fitter.choose(pod, avoid=frozenset(closed))
-            if isinstance(choice, Wait) and closed:
-                closed.pop()
-                choice = trial.fitter.choose(pod, avoid=frozenset(closed))
-            if isinstance(choice, Wait):
-                return
-            trial.assume(pod, choice.node)
-    count = len(twins) - len(closed)
-    nodes = "a node" if count == 1 else f"{count:,} nodes"
-    if like.uid:
-        case.advise(f"add {nodes} like {like.name}", like.thing())
-    else:
-        labels = [f"{key}={value}" for key, value in like.labels.items() if key != HOSTNAME]
-        marked = f", labelled {listed(labels)}" if labels else ""
-        if like.declared_features:
-            marked += f", declaring {listed(like.declared_features)}"
-        case.advise(f"add {nodes} with room for {amounts(like.allocatable)}{marked}")
-
-
-def _made_for(pod: Pod) -> Node:
-    labels = dict(pod.spec.node_selector)
-    for term in (pod.spec.node_affinity or ())[:1]:
-        labels |= {t.key: t.values[0] for t in term.labels if t.operator == "In" and t.values}
-    return Node("", "", pod.spec.requests, labels, declared_features=pod.spec.node_features)
+        if holders:
+            who = pod_names(holders, "" if resource == "pods" else resource)
+            text += f". Its room is held by {who}"
+        case.find(text, node.thing(), *pod_things(holders))

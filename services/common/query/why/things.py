@@ -20,8 +20,8 @@ from wakeline.services.common.query.why.endings import (
     is_removal,
     note_if_seen_late,
 )
+from wakeline.services.common.query.why.first_waiting import explain_first_waiting
 from wakeline.services.common.query.why.pod_lists import (
-    explain_first_waiting,
     largest_holders,
     pod_names,
     pod_things,

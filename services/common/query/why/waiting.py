@@ -13,11 +13,18 @@ from wakeline.services.common.query.status import blockers, is_recording
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.quota import explain_quota
 from wakeline.services.common.query.why.room import explain_room
-from wakeline.services.common.scheduling.gang_placing import largest_first
-from wakeline.services.common.scheduling.obstacles import BIND_IN_DOUBT, awaited_upgrade
-from wakeline.services.common.scheduling.roster import Roster, gang_id_of, group_of
-from wakeline.services.common.scheduling.unsynced import BUDGETS, NOT_IN_SYNC
+from wakeline.services.common.query.why.trial import cycle_on, fitting_for
+from wakeline.services.common.scheduling.core import Cycle
+from wakeline.services.common.scheduling.fitting import Fitting
+from wakeline.services.common.scheduling.gangs.gang import Gang, gang_id_of, group_of
+from wakeline.services.common.scheduling.gangs.starting import seat_members, started_record
+from wakeline.services.common.scheduling.pre_enqueue import awaited_upgrade, pre_enqueue
+from wakeline.services.common.scheduling.reasons import BIND_IN_DOUBT, NOT_IN_SYNC
+from wakeline.services.common.scheduling.unsynced import BUDGETS
+from wakeline.services.common.scheduling.work import finish
+from wakeline.services.common.scheduling.workload import Workload
 
+_MATES_SHOWN = 3
 _REMEDIES = {
     NOT_IN_SYNC: "let Wakeline list and watch {kind}. `wakeline status` shows the fault",
     BIND_IN_DOUBT: "mend what blocks writes to its status, such as a webhook, or delete it",
@@ -39,15 +46,17 @@ async def explain_wait(case: Case, state: State, pod: PodState) -> str:
         _explain_no_evictions(case, state, pod)
     if await _is_preempting(case, state, pod):
         return "other pods are being evicted for it"
-    pods = await _must_start_with(case, state, pod)
-    if not pods:
-        return "its gang is not complete"
-    pods = [_without_bars(case, state, each, tell=each is pods[0]) for each in pods]
-    bars = len(case.remedies)
-    limit = explain_quota(case, state, pods) if managed else None
+    with cycle_on(state) as cycle:
+        workload = await _workload_of(case, cycle, pod)
+        if workload is None:
+            return "its gang is not complete"
+        mates = _tell_barred_mates(case, cycle, workload, pod)
+        _set_bars_aside(case, state, workload, pod)
+        bars = len(case.remedies)
+        with fitting_for(cycle, workload) as fitting:
+            limit, room = _explain_verdict(case, fitting)
     if limit:
         await case.cite_at(state.queues.file_at or state.queues.fault_at)
-    room = explain_room(case, state, pod, pods)
     if isinstance(room, Wait):
         if bars:
             case.find("besides what bars it, no node would take it, so it needs two changes")
@@ -59,11 +68,12 @@ async def explain_wait(case: Case, state: State, pod: PodState) -> str:
             volume = Thing("persistentvolumeclaim", pod.fact.namespace, claim)
             await case.cite_at(*(await case.indexed.positions_of(volume, until=case.at))[-2:])
             case.advise(f"create or mend its PersistentVolumeClaim {claim}")
-        return (limit or room).message
+        return mates or (limit or room).message
     if limit:
         case.find(f"only its queue is in the way: it would fit on {room}")
-        return limit.message
-    return _explain_fit(case, state, pod, room, barred=bool(bars), stopped=bool(stopped))
+        return mates or limit.message
+    reason = _explain_fit(case, state, pod, room, barred=bool(bars), stopped=bool(stopped))
+    return mates or reason
 
 
 def _explain_no_evictions(case: Case, state: State, pod: PodState) -> None:
@@ -81,7 +91,8 @@ def _explain_fit(
     case: Case, state: State, pod: PodState, room: str, *, barred: bool, stopped: bool
 ) -> str:
     """It has room and quota, and waits all the same."""
-    case.find(f"{'with that changed, ' * barred}it fits on {room}, by Wakeline's rules")
+    fits = f"it fits on {room}, by Wakeline's rules"
+    case.find(f"with that changed, {fits}" if barred else fits)
     if not pod.fact.spec.managed:
         _doubt_scheduler(case, state, pod.fact)
     if pod.refusal:
@@ -108,53 +119,94 @@ async def _is_preempting(case: Case, state: State, pod: PodState) -> bool:
     return bool(left)
 
 
-async def _must_start_with(case: Case, state: State, pod: PodState) -> list[Pod]:
-    """The pod alone, or what its gang needs. Nothing, if too few of the gang exist."""
+async def _workload_of(case: Case, cycle: Cycle, pod: PodState) -> Workload | None:
+    """The pod alone, or what its gang needs. None, if too few of the gang exist."""
+    state = cycle.state
     id = gang_id_of(pod.fact) if pod.fact.spec.managed else ""
-    gang = Roster(state).get(id) if id else None
+    gang = cycle.core.gangs.get(id) if id else None
     if gang is None or group_of(pod.fact) not in gang.together:
-        return [pod.fact]
+        return Workload([pod], None, pod.fact.uid in state.evictions.orders)
     if record := state.gangs.by_id.get(id):
         await case.cite_at(record.position)
     if gang.problem:
         case.advise(f"mend the PodGroup {gang.thing.name}: {gang.problem}")
-        return []
-    if gang.lacks_pod_group:
+    elif gang.lacks_pod_group:
         case.advise(f"create the PodGroup {gang.thing.name}, which the pod names")
-        return []
-    members, reached = gang.pick(gang.waiting)
-    pods = [each.fact for each in members] or [pod.fact]
-    if gang.may_reserve:
-        pods += gang.stand_ins(reached, pods[0])
-    elif gang.is_short(reached):
-        short = sum(max(0, count - reached[group]) for group, count in gang.minimums.items())
-        short = max(short, gang.total - reached.total())
-        exist = reached.total()
-        case.find(f"{gang.thing} has {exist:,} of the {exist + short:,} pods it needs", gang.thing)
-        case.advise(f"create {counted(short, 'more pod')} of the gang, or lower its size")
-        return []
-    return largest_first(pods)
+    elif started_record(cycle, gang):
+        workload = Workload([pod], gang, urgent=True)
+        workload.pods, workload.spares = [pod.fact], ()
+        return workload
+    else:
+        ready = [p for p in gang.waiting if p is pod or not pre_enqueue(state, p, cycle.now_ms)]
+        for members in (ready, gang.waiting):
+            if (workload := Workload(members, gang, gang.urgent)).pods:
+                return workload
+        _tell_missing_members(case, gang)
+    return None
 
 
-def _without_bars(case: Case, state: State, pod: Pod, *, tell: bool) -> Pod:
+def _tell_missing_members(case: Case, gang: Gang) -> None:
+    reached = gang.pick(gang.waiting)[1]
+    short = sum(max(0, count - reached[group]) for group, count in gang.minimums.items())
+    short, exist = max(short, gang.total - reached.total()), reached.total()
+    case.find(f"{gang.thing} has {exist:,} of the {exist + short:,} pods it needs", gang.thing)
+    case.advise(f"create {counted(short, 'more pod')} of the gang, or lower its size")
+
+
+def _tell_barred_mates(case: Case, cycle: Cycle, workload: Workload, pod: PodState) -> str:
+    """Returns the reason in brief, if the gang lacks members that exist but cannot be placed."""
+    others = (each for each in workload.members if each is not pod)
+    barred = [(p.fact, bar) for p in others if (bar := pre_enqueue(cycle.state, p, cycle.now_ms))]
+    for fact, bar in barred[:_MATES_SHOWN]:
+        case.find(f"its gang waits for {fact.thing()}: {bar.wait.message}", fact.thing())
+    if barred:
+        names = listed([fact.name for fact, _ in barred])
+        case.advise(
+            f"clear what keeps {names} waiting", *(fact.thing() for fact, _ in barred[:100])
+        )
+    return "its gang is not complete" if barred else ""
+
+
+def _explain_verdict(case: Case, fitting: Fitting) -> tuple[Wait | None, str | Wait]:
+    """What its queue says; and the node that it fits, or else what the nodes say."""
+    gang = fitting.workload.gang
+    if gang and (record := started_record(fitting.cycle, gang)):
+        placed, _, refusal = finish(seat_members(fitting, gang, record))
+        if refusal is None:
+            return None, placed[0][1]
+        case.find(f"it does not fit the room that is reserved for it in {gang.thing}", gang.thing)
+        case.advise("make its requests and constraints those that its task group declares")
+        return None, refusal.wait
+    managed = fitting.workload.pods[0].spec.managed
+    return explain_quota(case, fitting) if managed else None, explain_room(case, fitting)
+
+
+def _set_bars_aside(case: Case, state: State, workload: Workload, pod: PodState) -> None:
     """What bars a pod from every node is said, and then set aside to see what lies behind it."""
-    spec = pod.spec
-    if tell and spec.gates:
+    spec, synced = pod.fact.spec, state.writers.syncs.get(RECORDER, {})
+    if spec.gates:
         case.advise(f"remove its scheduling gates, {listed(spec.gates)}")
-    if tell and spec.membership.problem and spec.managed:
+    if spec.managed and spec.membership.problem:
         case.advise(f"correct its annotations: {spec.membership.problem}")
-    if tell and spec.managed and unchecked(spec):
+    if spec.managed and unchecked(spec):
         case.advise(f"drop {listed(unchecked(spec))}, or give it to another scheduler")
-    if tell and spec.managed and (pause := awaited_upgrade(state, spec)):
-        case.advise(f"upgrade the {pause.wait.details['writer']}: {pause.wait.message}")
+    if spec.managed and (awaited := awaited_upgrade(state, spec)):
+        case.advise(f"upgrade the {awaited.wait.details['writer']}: {awaited.wait.message}")
     unknown = [] if spec.managed else unchecked(spec)
-    synced = state.writers.syncs.get(RECORDER, {})
-    if spec.claims and is_recording(state) and "persistentvolumeclaims" not in synced:
-        spec = replace(spec, claims=(), ephemeral_claims=())
+    lacks_volumes = is_recording(state) and "persistentvolumeclaims" not in synced
+    if spec.claims and lacks_volumes:
         unknown.append("volumes")
-    if tell and unknown:
+    if unknown:
         case.find(f"what follows leaves out its {listed(unknown)}, which cannot be checked here")
-    return replace(pod, spec=replace(spec, gates=(), unsupported=()))
+
+    def unbarred(fact: Pod) -> Pod:
+        spec = replace(fact.spec, gates=(), unsupported=())
+        if lacks_volumes:
+            spec = replace(spec, claims=(), ephemeral_claims=())
+        return fact if spec == fact.spec else replace(fact, spec=spec)
+
+    workload.pods = list(map(unbarred, workload.pods))
+    workload.spares = list(map(unbarred, workload.spares))
 
 
 def _doubt_scheduler(case: Case, state: State, pod: Pod) -> None:

@@ -15,6 +15,7 @@ from support.asking import explained, log_file, texts
 from support.nats import NatsServer
 from support.objects import namespace, node, pod
 from support.oversized import LONG_TEST, MANY_LABELS, MANY_NAMES, PLACEABLE, REQUIRED, populate
+from support.placing import Placing
 from support.programs import CHECKOUT, until
 from support.scene import KINDS, Scene
 from support.services import Services, run
@@ -36,7 +37,6 @@ from wakeline.services.common.kube.reading.watched import read_notice, read_watc
 from wakeline.services.common.kube.reading.worker_sets import read_worker_set
 from wakeline.services.common.kube.serving_kinds import SERVING_KINDS, ServingFeed
 from wakeline.services.common.query.status import status_of
-from wakeline.services.common.scheduling.fit.fitter import Fitter
 from wakeline.services.simulation import serving
 from wakeline.services.simulation.loop import run_virtual
 from wakeline.services.simulation.objects import apart_from, group, pod_spec, worker_set
@@ -188,13 +188,13 @@ def test_anti_affinity_takes_a_cut_down_namespace_to_have_any_label():
         "matchLabels": dict([max(MANY_LABELS.items())])
     }
     scene.add(pod("wary", affinity=wary, nodeName="a"))
-    fitter = Fitter(scene.state)
+    placer = Placing(scene.state)
     for name, labels, code in (
         ("large", {"app": "db"}, "ResidentAntiAffinity"),
         ("large", {"app": "web"}, ""),
         ("other", {"app": "db"}, ""),
     ):
-        assert fitter.why_not(cut(pod("p", namespace=name, labels=labels)), "a") == code
+        assert placer.filter_node(cut(pod("p", namespace=name, labels=labels)), "a") == code
 
 
 def test_thousands_of_anti_affinity_terms_still_cover_their_domains():
@@ -206,7 +206,7 @@ def test_thousands_of_anti_affinity_terms_still_cover_their_domains():
     loner = pod("loner", affinity={"podAntiAffinity": {REQUIRED: terms}}, nodeName="a1")
     scene.fold(KINDS["Pod"][1](cut(loner)))
     newcomer = cut(pod("p", labels={MANY_NAMES[5999]: MANY_NAMES[5999]}))
-    assert Fitter(scene.state).choose(newcomer) == ("b1", "the only node that fits")
+    assert Placing(scene.state).select_node(newcomer) == ("b1", "the only node that fits")
 
 
 @pytest.mark.parametrize(
@@ -227,7 +227,7 @@ def test_a_cut_down_limit_of_storage_allows_nothing(broken, code):
     if broken["kind"] == "CSIStorageCapacity":
         scene.add(storage.csi_driver())
     scene.fold(KINDS[broken["kind"]][1](cut(broken)))
-    assert Fitter(scene.state).why_not(cut(pod("p", volumes=storage.mounts("c"))), "a") == code
+    assert Placing(scene.state).filter_node(cut(pod("p", volumes=storage.mounts("c"))), "a") == code
 
 
 def paths_in(value, path=()):

@@ -59,7 +59,7 @@ async def test_an_era_starts_by_age_but_only_while_all_are_in_sync():
 async def test_services_keep_nothing_of_pods_that_have_gone(monkeypatch):
     # These two fill up to a bound, which a short run would take for a leak.
     monkeypatch.setattr("wakeline.projections.sharing._MOST_REMEMBERED", 10)
-    monkeypatch.setattr("wakeline.services.common.scheduling.fit.room._LONGEST_JOURNAL", 10)
+    monkeypatch.setattr("wakeline.services.common.scheduling.nodes.capacity._LONGEST_JOURNAL", 10)
 
     def held_by_services():
         for notice in world.api.items(EVENTS):

@@ -3,9 +3,11 @@
 import pytest
 
 from support.objects import namespace, node, pod
+from support.placing import Placing
 from support.random_cluster import GPU, HOST, PREFERRED, REQUIRED, ZONE
 from support.scene import Scene, fact_of
-from wakeline.services.common.scheduling.fit.fitter import PACK, SPREAD, Choice, Fitter, NodePolicy
+from wakeline.services.common.scheduling.nodes.placer import Choice
+from wakeline.services.common.scheduling.nodes.ranking import PACK, SPREAD, NodePolicy
 
 
 def term(app, key=HOST, **fields):
@@ -17,18 +19,18 @@ def spread(app, when="DoNotSchedule"):
 
 
 def burst(scene, count, policy=SPREAD, **fields):
-    fitter, nodes = Fitter(scene.state), []
+    placer, nodes = Placing(scene.state), []
     for number in range(count):
         fact = fact_of(pod(f"p{number}", **fields))
-        choice = fitter.choose(fact, policy)
+        choice = placer.select_node(fact, policy)
         if isinstance(choice, Choice):
-            fitter.assume(fact, choice.node)
+            placer.assume(fact, choice.node)
         nodes.append(choice.node if isinstance(choice, Choice) else "-")
     return "".join(nodes)
 
 
 def choose(scene, manifest, *arguments):
-    return Fitter(scene.state).choose(fact_of(manifest), *arguments)
+    return Placing(scene.state).select_node(fact_of(manifest), *arguments)
 
 
 @pytest.mark.parametrize("cpu", ["1", 0])
@@ -129,10 +131,10 @@ def test_a_wait_counts_each_node_under_its_first_failing_rule():
     ],
 )
 def test_a_wait_that_more_nodes_cannot_end_is_not_unschedulable(fields, code):
-    fitter, fact = Fitter(Scene(node("a")).state), fact_of(pod("p", **fields))
-    wait = fitter.choose(fact)
+    placer, fact = Placing(Scene(node("a")).state), fact_of(pod("p", **fields))
+    wait = placer.select_node(fact)
     assert (wait.code, wait.unschedulable) == (code, False)
-    assert (fitter.why_not(fact, "a"), fitter.usable_nodes(fact)) == (code, [])
+    assert (placer.filter_node(fact, "a"), placer.usable_nodes(fact)) == (code, [])
 
 
 @pytest.mark.parametrize("bytes_free", [3 * 10**9, 2**53 - 1, 2**53, 2**63, 40 * 10**18 + 1])
@@ -140,9 +142,9 @@ def test_fit_is_exact_at_any_size(bytes_free):
     scene = Scene(node("a", memory=bytes_free + 7), pod("resident", memory="7", nodeName="a"))
     assert choose(scene, pod("exact", memory=bytes_free)).node == "a"
     assert choose(scene, pod("over", memory=bytes_free + 1)).nodes == {"Insufficient:memory": 1}
-    fitter = Fitter(scene.state)
-    assert fitter.usable_nodes(fact_of(pod("whole", memory=bytes_free + 7))) == ["a"]
-    assert fitter.usable_nodes(fact_of(pod("more", memory=bytes_free + 8))) == []
+    placer = Placing(scene.state)
+    assert placer.usable_nodes(fact_of(pod("whole", memory=bytes_free + 7))) == ["a"]
+    assert placer.usable_nodes(fact_of(pod("more", memory=bytes_free + 8))) == []
 
 
 def test_usable_nodes_look_past_other_pods_only():
@@ -150,65 +152,62 @@ def test_usable_nodes_look_past_other_pods_only():
     scene.add(pod("big", "4", nodeName="full"))
     scene.add(pod("db", nodeName="rival", labels={"app": "db"}))
     fact = fact_of(pod("p", "2", affinity={"podAntiAffinity": {REQUIRED: [term("db")]}}))
-    fitter = Fitter(scene.state)
-    assert fitter.usable_nodes(fact) == ["full", "rival"]
-    assert fitter.why_not(fact, "nowhere") == "UnknownNode"
+    placer = Placing(scene.state)
+    assert placer.usable_nodes(fact) == ["full", "rival"]
+    assert placer.filter_node(fact, "nowhere") == "UnknownNode"
 
 
 def test_a_namespace_selector_follows_the_namespaces_labels():
     scene = Scene(node("a"), pod("db", namespace="shop", nodeName="a", labels={"app": "db"}))
     rule = term("db", namespaceSelector={"matchLabels": {"team": "ml"}})
     fact = fact_of(pod("p", affinity={"podAffinity": {REQUIRED: [rule]}}))
-    fitter = Fitter(scene.state)
-    assert fitter.choose(fact).nodes == {"PodAffinity": 1}
-    stamp = fitter.stamp(fact)
+    placer = Placing(scene.state)
+    assert placer.select_node(fact).nodes == {"PodAffinity": 1}
+    placer.try_pod(fact)
     scene.add(namespace("shop", {"team": "ml"}))
-    fitter.refresh()
-    assert fitter.stamp(fact) != stamp
-    assert fitter.choose(fact).node == "a"
+    placer.refresh()
+    assert placer.is_woken(fact)
+    assert placer.select_node(fact).node == "a"
 
 
 def test_a_label_is_part_of_the_shape_once_a_term_looks_at_it():
     scene = Scene(node("a"))
-    fitter = Fitter(scene.state)
+    placer = Placing(scene.state)
     one, other = (fact_of(pod(name, labels={"app": name})) for name in ("one", "other"))
-    assert fitter.shape_of(one) == fitter.shape_of(other)
-    revision = fitter.shapes_revision
+    assert placer.shape_of(one) == placer.shape_of(other)
+    revision = placer.placer.snapshot.watched_labels
     scene.add(pod("loner", nodeName="a", affinity={"podAntiAffinity": {REQUIRED: [term("one")]}}))
-    fitter.refresh()
-    assert fitter.shapes_revision != revision
-    assert fitter.shape_of(one) != fitter.shape_of(other)
+    placer.refresh()
+    assert placer.placer.snapshot.watched_labels != revision
+    assert placer.shape_of(one) != placer.shape_of(other)
 
 
-def test_only_what_could_help_moves_a_stamp():
-    scene = Scene(node("a"), node("b"))
+def test_only_what_could_help_wakes_a_pod():
+    scene = Scene(node("a"), node("b", 2))
     resident = scene.add(pod("resident", nodeName="a"))
-    big = fact_of(pod("big", "5"))
+    big = fact_of(pod("big", "4"))
     follower = fact_of(pod("follower", affinity={"podAffinity": {REQUIRED: [term("db")]}}))
-    fitter = Fitter(scene.state)
+    placer = Placing(scene.state)
+    assert all(map(placer.try_pod, (big, follower)))
 
-    def marks():
-        fitter.refresh()
-        fitter.choose(big), fitter.choose(follower)
-        return fitter.stamp(big), fitter.stamp(follower), fitter.relaxations
+    def woken():
+        placer.refresh()
+        return [placer.is_woken(big), placer.is_woken(follower)]
 
-    before = marks()
     stranger, partner = scene.add(pod("stranger")), scene.add(pod("db", labels={"app": "db"}))
-    fitter.assume(stranger, "b")
+    placer.assume(stranger, "b")
     scene.place(stranger, "b")
     scene.add(pod("resident", nodeName="a"), phase="Running", ready=True)
     scene.add(node("a"), ready=False)
-    assert marks() == before
+    assert woken() == [False, False]
 
-    fitter.assume(partner, "a")
-    fitter.hide(scene.state.cluster.pods[resident.uid])
-    assert fitter.choose(follower).node == "a"
-    fitter.unhide(scene.state.cluster.pods[resident.uid])
-    fitter.unassume(partner)
-    assert marks() == before
+    with placer.transaction.trial():
+        placer.assume(partner, "a")
+        placer.transaction.remove([resident.uid])
+        assert placer.select_node(follower).node == "a"
+    assert woken() == [False, False]
 
-    scene.place(partner, "a")
-    after = marks()
-    assert [old != new for old, new in zip(before, after, strict=True)] == [False, True, True]
+    scene.place(partner, "b")
+    assert woken() == [False, True]
     scene.remove(resident)
-    assert marks()[0] != after[0]
+    assert woken()[0]

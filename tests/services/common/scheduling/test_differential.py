@@ -14,20 +14,20 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from support.child import Child
+from support.placing import Placing
 from support.programs import require_program, until
 from support.random_cluster import RandomCluster
 from support.scene import Scene
-from wakeline.services.common.scheduling.fit import reasons
-from wakeline.services.common.scheduling.fit.fitter import Choice, Fitter
+from wakeline.services.common.scheduling.constraints.registry import CONSTRAINTS
+from wakeline.services.common.scheduling.nodes.placer import Choice
 
 CLUSTERS = int(os.environ.get("DIFFERENTIAL_CLUSTERS", "6"))
 RESIDENTS, PODS = 50, 350
 RULES = {
     # kube-scheduler 1.34 has no rule to compare these three with.
-    *reasons.LASTING - {reasons.OUTSIDE_POOL, reasons.CUT_DOWN, reasons.NODE_FEATURES},
-    *(reasons.INSUFFICIENT + name for name in ("cpu", "memory", "pods", "example.com/gpu")),
-    *(reasons.HOST_PORT, reasons.CLAIM_IN_USE, reasons.ATTACH_LIMIT, reasons.SPREAD_SKEW),
-    *(reasons.POD_ANTI_AFFINITY, reasons.RESIDENT_ANTI_AFFINITY),
+    *{code for each in CONSTRAINTS for code in each.reasons}
+    - {"OutsidePool", "NodeCutDown", "NodeDeclaredFeatures", "Insufficient"},
+    *(f"Insufficient:{name}" for name in ("cpu", "memory", "pods", "example.com/gpu")),
     *("ClaimMissing", "ClaimUnbound", "ClaimUnusable"),
 }
 
@@ -112,13 +112,13 @@ def test_agrees_with_kube_scheduler(real_cluster, extender, tmp_path):
         judged = judge_with_kube_scheduler(real_cluster, extender, tmp_path)
         said = {each["metadata"]["uid"]: each["status"]["conditions"][0] for each in judged}
 
-        fitter = Fitter(scene.state)
+        placer = Placing(scene.state)
         for pod, manifest in zip(pods, manifests, strict=True):
             theirs = extender.passed.get(pod.uid, set())
-            codes = {name: fitter.why_not(pod, name) for name in random.node_names}
+            codes = {name: placer.filter_node(pod, name) for name in random.node_names}
             verdicts.update(codes.values())
             wrong = {name: code for name, code in codes.items() if (name in theirs) == bool(code)}
-            choice = fitter.choose(pod)
+            choice = placer.select_node(pod)
             if wrong or (choice.node not in theirs if isinstance(choice, Choice) else theirs):
                 disagreements.append((seed, wrong, choice, said[pod.uid]["message"], manifest))
     print(f"{verdicts.total()} verdicts on {CLUSTERS * PODS} pods: {verdicts}")

@@ -102,7 +102,8 @@ def test_a_nominee_evens_out_no_spread():
 def test_a_round_pays_for_the_nominees_that_it_looks_at():
     stage = Stage(*[64] * 20, reviews=False)
     for number in range(1000):
-        stage.pod(f"theirs{number}", "1m", scheduler="other", fact={"nominated": "n0"})
+        marks = {"labels": {"index": str(number)}, "fact": {"nominated": "n0"}}
+        stage.pod(f"theirs{number}", "1m", scheduler="other", **marks)
     for number in range(100):
         stage.pod(f"p{number}", f"{number + 1}m", **rule("podAntiAffinity"))
     assert len(of_type(stage.planner.decide(stage.now_ms), "pod.placed")) < 10

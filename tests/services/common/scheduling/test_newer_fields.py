@@ -7,6 +7,7 @@ import yaml
 
 from support.asking import explained, played, texts
 from support.objects import container, node, pod
+from support.placing import Placing
 from support.programs import shared_path
 from support.scene import fact_of
 from support.services import ask, run
@@ -19,7 +20,6 @@ from wakeline.events.types.placements import PlacementRevoked
 from wakeline.projections.fold import Fold
 from wakeline.services.common.kube.interface import NODES, PODS, Unavailable
 from wakeline.services.common.query.export.redaction import Redactor
-from wakeline.services.common.scheduling.fit.fitter import Fitter
 from wakeline.services.simulation.world import World
 
 RESTART_ALL = "RestartAllContainersOnContainerExits"
@@ -224,7 +224,7 @@ def test_a_redacted_log_gets_the_same_verdicts(entries):
         fold.apply(redactor.entry(entry))
     [waiting] = fold.state.cluster.pending.values()
     verdicts = {"UntoleratedTaint": 1, "NodeDeclaredFeatures": 1}
-    assert Fitter(fold.state).choose(waiting.fact).nodes == waiting.wait.nodes == verdicts
+    assert Placing(fold.state).select_node(waiting.fact).nodes == waiting.wait.nodes == verdicts
     assert waiting.fact.spec.node_features == (RESTART_ALL,)
     assert fold.state.writers.terms.current["shim"].features == FEATURES
     assert waiting.fact.spec.unsupported == (NODE_FEATURES,)

@@ -6,11 +6,11 @@ from wakeline.events.types.cluster import PodRemoved
 from wakeline.events.types.placements import PlacementRevoked, PodPlaced
 from wakeline.projections.base import Projection
 from wakeline.projections.state import State
-from wakeline.services.common.scheduling.fit.fitter import Fitter
-from wakeline.services.common.scheduling.queues.policy import QueuePolicy
+from wakeline.services.common.scheduling.nodes.placer import Placer
+from wakeline.services.common.scheduling.quota.quota import Quota
 from wakeline.services.common.scheduling.review import decided_at, review
 
-NOT_ITS_OWN = (type, State, Projection, Fitter, QueuePolicy)
+NOT_ITS_OWN = (type, State, Projection, Placer, Quota)
 
 
 def near(labels, kind="podAffinity"):
@@ -142,8 +142,10 @@ def test_parked_pods_are_not_tried_again_for_a_new_pod(monkeypatch):
         stage.pods(f"big{number}-", 4, 5 + number)
     stage.pods("member", 3, 4, **in_gang("g", 3))
     stage.run(60)
-    asked, choose = [], Fitter.choose
-    monkeypatch.setattr(Fitter, "choose", lambda *args: asked.append(args[1].name) or choose(*args))
+    asked, choose = [], Placer.select_node
+    monkeypatch.setattr(
+        Placer, "select_node", lambda *args: asked.append(args[1].name) or choose(*args)
+    )
     stage.pod("new")
     stage.run(3600)
     assert asked == ["new"]
@@ -157,8 +159,10 @@ def test_a_pod_that_ends_wakes_only_the_shapes_that_its_node_now_has_room_for(mo
     for cpu in range(2, 50):
         stage.pod(f"wants{cpu}", cpu)
     stage.run()
-    asked, choose = [], Fitter.choose
-    monkeypatch.setattr(Fitter, "choose", lambda *args: asked.append(args[1].name) or choose(*args))
+    asked, choose = [], Placer.select_node
+    monkeypatch.setattr(
+        Placer, "select_node", lambda *args: asked.append(args[1].name) or choose(*args)
+    )
     for name in ("resident0", "resident1"):
         stage.remove(name)
         stage.run()
@@ -183,7 +187,7 @@ def test_rounds_are_short():
 
 
 def objects_held_by(planner):
-    """The fold and the fitter, whose caches have bounds of their own, are left out."""
+    """The fold and the placer, whose caches have bounds of their own, are left out."""
     seen, todo = set(), [planner]
     while todo:
         each = todo.pop()

@@ -11,7 +11,7 @@ from wakeline.events.types.cluster import ApplicationDeclared
 from wakeline.events.types.queues import QueueFileAccepted
 from wakeline.services.common.formats.queue_file.reading import read_queue_file
 from wakeline.services.common.scheduling.planner import Planner
-from wakeline.services.common.scheduling.queues import policy
+from wakeline.services.common.scheduling.quota import quota as policy
 
 AT_ONCE = {"properties": {"preemption.delay": "1ms"}}
 

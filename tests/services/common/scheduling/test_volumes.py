@@ -5,6 +5,7 @@ import pytest
 from support import storage_objects as storage
 from support.nats import NatsServer
 from support.objects import node, pod
+from support.placing import Placing
 from support.programs import until
 from support.scene import Scene, fact_of
 from support.services import Services
@@ -18,8 +19,7 @@ from wakeline.services.common.kube.reading.storage import (
     STORAGE_CLASSES,
     VOLUMES,
 )
-from wakeline.services.common.scheduling.fit.fitter import Fitter
-from wakeline.services.shim.volumes import BIND_TIMEOUT_S as PATIENCE_S
+from wakeline.services.shim.volumes import BIND_TIMEOUT_S
 from wakeline.services.simulation.cluster.volume_controller import VolumeController
 from wakeline.services.simulation.loop import run_virtual
 from wakeline.services.simulation.world import World
@@ -64,32 +64,32 @@ def test_a_static_volume_is_promised_once_and_the_promise_survives_a_restart():
             "y": "small",
             "x": "big",
         }
-        fitter = Fitter(state)
-        assert fitter.choose(fact_of(user_of("z"))).nodes == {"NoVolumeAvailable": 2}
-        assert fitter.choose(fact_of(user_of("x", name="sharer"))).node == "a"
+        placer = Placing(state)
+        assert placer.select_node(fact_of(user_of("z"))).nodes == {"NoVolumeAvailable": 2}
+        assert placer.select_node(fact_of(user_of("x", name="sharer"))).node == "a"
 
 
 def test_pods_that_share_an_unprovisioned_claim_follow_the_first():
-    fitter = Fitter(Scene(node("a"), node("b"), storage_class("csi"), claim("x", "csi")).state)
-    fitter.assume(fact_of(user_of("x")), "b")
-    assert fitter.choose(fact_of(user_of("x", name="sharer"))).node == "b"
+    placer = Placing(Scene(node("a"), node("b"), storage_class("csi"), claim("x", "csi")).state)
+    placer.assume(fact_of(user_of("x")), "b")
+    assert placer.select_node(fact_of(user_of("x", name="sharer"))).node == "b"
 
 
 def test_assumed_pods_count_toward_attach_limits_and_a_shared_disk_counts_once():
     claims = [claim(name, volume=name) for name in "xy"]
-    fitter = Fitter(Scene(node("a"), storage.csi_node("a", 1), *map(volume, "xy"), *claims).state)
-    fitter.assume(fact_of(user_of("x")), "a")
-    assert fitter.why_not(fact_of(user_of("y")), "a") == "AttachLimit"
-    assert fitter.why_not(fact_of(user_of("x", name="sharer")), "a") == ""
+    placer = Placing(Scene(node("a"), storage.csi_node("a", 1), *map(volume, "xy"), *claims).state)
+    placer.assume(fact_of(user_of("x")), "a")
+    assert placer.filter_node(fact_of(user_of("y")), "a") == "AttachLimit"
+    assert placer.filter_node(fact_of(user_of("x", name="sharer")), "a") == ""
 
 
 def test_an_ephemeral_claim_must_belong_to_its_pod():
     scene = Scene(node("a"), storage_class("csi"))
     fact = fact_of(pod("p", volumes=[{"name": "scratch", "ephemeral": {}}]))
     scene.add(claim("p-scratch", "csi"), owner_uid="an earlier pod")
-    assert Fitter(scene.state).choose(fact).code == "ClaimUnusable"
+    assert Placing(scene.state).select_node(fact).code == "ClaimUnusable"
     scene.add(claim("p-scratch", "csi"), owner_uid=fact.uid)
-    assert Fitter(scene.state).choose(fact).node == "a"
+    assert Placing(scene.state).select_node(fact).node == "a"
 
 
 @pytest.mark.parametrize("after", [False, True])
@@ -128,7 +128,7 @@ def test_a_pod_is_placed_again_when_its_provisioner_gives_up_or_never_answers():
         world.api.patch(CLAIMS, "default", "x", given_up)
         await world.settle()
         assert (selected(), revocations(world)) == ("a", 1)
-        await world.run_for(PATIENCE_S + 30)
+        await world.run_for(BIND_TIMEOUT_S + 30)
         assert (nodes_of(world), revocations(world)) == ({"x": None}, 2)
         VolumeController(world.cluster)
         await world.settle()

@@ -5,6 +5,7 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
+from support.placing import Placing
 from support.queues import queue, queue_file
 from support.transcript import Transcript, names, node_seen, pod_seen
 from wakeline.events.facts.applications import Application
@@ -21,7 +22,6 @@ from wakeline.projections.queue_ledger import Ledger
 from wakeline.projections.state import State
 from wakeline.services.common.formats.queue_file.reading import read_queue_file
 from wakeline.services.common.query.queue_report import queue_report
-from wakeline.services.common.scheduling.queues.policy import QueuePolicy
 
 A = queue("a", max={"vcore": 2}, guaranteed={"vcore": 1}, maxapplications=2)
 B = queue("b", properties={"application.sort.policy": "fair"})
@@ -41,7 +41,7 @@ def declared(id, path):
 
 def sums(ledger):
     tallies = [ledger.tally((path, "", "")) for path in PATHS]
-    return tallies, ledger.by_application, ledger.capacity, ledger.pods_past_guarantees
+    return tallies, ledger.by_application, ledger.capacity
 
 
 def cpu_by_queue(state):
@@ -103,17 +103,14 @@ def test_a_refresh_forgets_what_was_assumed_and_hidden():
     log.say("controller", FILE)
     log.say("shim", pod_in("running", "a", node="n1"))
     new, running = pod_in("new", "a").pod, log.state.cluster.pods["uid-running"]
-    with closing(QueuePolicy(log.state)) as policy:
-        before = policy.stamp(new)
-        policy.assume(new)
-        assert policy.admit([new]).code == "QuotaFull"
-        assert policy.stamp(new) != before
-        policy.hide(running)
-        assert policy.admit([new]) is None
-        policy.refresh()
-        assert policy.stamp(new) == before
-        assert policy.admit([new]) is None
-        assert policy.admit([new, new]).code == "QuotaFull"
+    with closing(Placing(log.state)) as core:
+        core.transaction.charge(new)
+        assert core.quota.admit([new]).wait.code == "QuotaFull"
+        core.transaction.remove([running.fact.uid])
+        assert core.quota.admit([new]) is None
+        core.refresh()
+        assert core.quota.admit([new]) is None
+        assert core.quota.admit([new, new]).wait.code == "QuotaFull"
 
 
 def test_a_snapshot_keeps_the_refusal_beside_the_last_good_file():
@@ -129,10 +126,12 @@ def test_a_waiting_pod_is_not_woken_while_its_answer_stands():
     log = Transcript()
     log.say("controller", FILE)
     log.say("shim", pod_in("running", "a", node="n1"))
-    waiting = pod_in("waiting", "a", cpu=500).pod
-    with closing(QueuePolicy(log.state)) as policy:
-        stamps = [policy.stamp(waiting)]
-        for name in "ab":
-            policy.assume(pod_in(name, "a", cpu=400).pod)
-            stamps.append(policy.stamp(waiting))
-        assert stamps[0] == stamps[1] != stamps[2]
+    waiting = pod_in("waiting", "a", cpu=1500).pod
+    with closing(Placing(log.state)) as core:
+        assert core.try_pod(waiting).wait.code == "QuotaFull"
+        log.say("shim", pod_in("more", "a", node="n1", cpu=400))
+        core.refresh()
+        assert not core.is_woken(waiting)
+        log.say("shim", PodRemoved("uid-running", "default", "running"))
+        core.refresh()
+        assert core.is_woken(waiting)

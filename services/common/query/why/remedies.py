@@ -1,0 +1,125 @@
+"""What would give waiting work its nodes. Each remedy is tried on the core before it is offered."""
+
+from bisect import bisect_left
+from functools import cache
+
+from wakeline.events.facts.nodes import Node
+from wakeline.events.facts.pods import Pod
+from wakeline.events.words import amounts, listed
+from wakeline.projections.pods import PodState
+from wakeline.services.common.query.why import plans
+from wakeline.services.common.query.why.case import Case
+from wakeline.services.common.query.why.plans import Plan
+from wakeline.services.common.query.why.pod_lists import pod_names, pod_things
+from wakeline.services.common.query.why.trial import (
+    HOSTNAME,
+    cycle_on,
+    distance,
+    fitting_for,
+    try_placing,
+    twin_of,
+)
+from wakeline.services.common.scheduling.constraints.resources import INSUFFICIENT
+from wakeline.services.common.scheduling.fitting import Fitting
+from wakeline.services.common.scheduling.preemption.victim_search import (
+    Cost,
+    Step,
+    VictimPolicy,
+    clear_room,
+)
+from wakeline.services.common.scheduling.reasons import RESERVED
+from wakeline.services.common.scheduling.work import finish
+
+_PLANS_SHOWN = 3
+_LARGEST_GANG_PLANNED = 256
+_MOST_NEW_NODES = 512
+
+
+class _AnyPods(VictimPolicy):
+    """A person may remove any pod, but one that is tied to its node comes straight back."""
+
+    def may_go(self, pod: PodState) -> bool:
+        return pod.fact.terminating or not pod.fact.tied_to_node
+
+    def preference(self, pod: PodState) -> Cost:
+        return (not pod.fact.terminating,)
+
+    def cost(self, steps: list[Step]) -> Cost:
+        return (len(steps), max(step.pods[0].fact.spec.priority for step in steps))
+
+
+def advise_pod(case: Case, fitting: Fitting, pod: Pod, by_code: dict[str, list[str]]) -> None:
+    found = [plans.best_plan(fitting, pod, names) for names in by_code.values()]
+    short = [names for code, names in by_code.items() if code.startswith((INSUFFICIENT, RESERVED))]
+    nearest = sorted(
+        (name for names in short for name in names[:50]), key=lambda n: distance(fitting, pod, n)
+    )
+    found.append(plans.smaller_plan(fitting, pod, nearest))
+    ranked = sorted(filter(None, found), key=lambda plan: plan.size)
+    told: dict[str, Plan] = {}
+    for plan in ranked:
+        if plan.size[0] <= ranked[0].size[0] + 2 or not plan.changes or plan.cut:
+            told.setdefault(_text(plan.changes, plan.removed), plan)
+    for text, plan in list(told.items())[:_PLANS_SHOWN]:
+        node = fitting.cycle.state.cluster.nodes[plan.node].fact.thing()
+        case.advise(f"{text}. It then fits on {plan.node}", node, *pod_things(plan.removed))
+    for code in by_code:
+        constraint = fitting.placer.constraint_of(code)
+        if constraint and not case.remedies and (hint := constraint.untried_remedy(pod, code)):
+            case.advise(f"{hint}. This was not tried")
+
+
+def advise_gang(case: Case, fitting: Fitting) -> None:
+    transaction, pods = fitting.core.transaction, fitting.cycle.state.cluster.pods
+    if len(fitting.workload.pods) > _LARGEST_GANG_PLANNED:
+        return
+    with transaction.trial():
+        if not (nodes := finish(clear_room(_AnyPods(fitting, None)))):
+            return
+        transaction.remove([pod.uid for pod, _ in nodes])
+        removed = [pods[uid] for uid in transaction.removed]
+        if removed and not try_placing(fitting).stuck:
+            case.advise(f"{_text([], removed)}. All of the gang then fits", *pod_things(removed))
+
+
+def advise_nodes(case: Case, fitting: Fitting, stuck: Pod, left_over: int) -> None:
+    state, usable = fitting.cycle.state, fitting.placer.usable(stuck)
+    like = fitting.placer.snapshot.grid.nodes[usable.argmax()] if usable.any() else _made_for(stuck)
+
+    @cache
+    def suffice(count: int) -> bool:
+        twins = [twin_of(like, number) for number in range(count)]
+        with cycle_on(state, twins) as cycle, fitting_for(cycle, fitting.workload) as larger:
+            return not try_placing(larger).stuck
+
+    most = min(left_over, _MOST_NEW_NODES)
+    if not suffice(most):
+        return
+    count = 1 + bisect_left(range(1, most), True, key=suffice)
+    nodes = "a node" if count == 1 else f"{count:,} nodes"
+    if like.uid:
+        case.advise(f"add {nodes} like {like.name}", like.thing())
+        return
+    labels = [f"{key}={value}" for key, value in like.labels.items() if key != HOSTNAME]
+    marked = f", labelled {listed(labels)}" if labels else ""
+    if like.declared_features:
+        marked += f", declaring {listed(like.declared_features)}"
+    case.advise(f"add {nodes} with room for {amounts(like.allocatable)}{marked}")
+
+
+def _text(changes: list[str], removed: list[PodState]) -> str:
+    leaving = [pod for pod in removed if pod.fact.terminating]
+    staying = [pod for pod in removed if not pod.fact.terminating]
+    parts = list(changes)
+    if staying:
+        parts.append(f"remove the {'pods' if staying[1:] else 'pod'} {pod_names(staying, most=8)}")
+    if leaving:
+        parts.append(f"wait for {pod_names(leaving)} to go")
+    return ", and ".join(parts)
+
+
+def _made_for(pod: Pod) -> Node:
+    labels = dict(pod.spec.node_selector)
+    for term in (pod.spec.node_affinity or ())[:1]:
+        labels |= {t.key: t.values[0] for t in term.labels if t.operator == "In" and t.values}
+    return Node("", "", pod.spec.requests, labels, declared_features=pod.spec.node_features)

@@ -1,0 +1,101 @@
+"""One attempt at one workload: start it, or say why it waits and do what could end the wait."""
+
+from wakeline.events.facts.pods import Pod
+from wakeline.events.position import START, causes, format_position
+from wakeline.events.types.placements import PodPlaced
+from wakeline.projections.pods import PodState
+from wakeline.services.common.scheduling.core import Cycle
+from wakeline.services.common.scheduling.fitting import Fitting
+from wakeline.services.common.scheduling.gangs import starting, waiting
+from wakeline.services.common.scheduling.gangs.holds import hold_back
+from wakeline.services.common.scheduling.placement import Placement, no_room, place
+from wakeline.services.common.scheduling.preemption.orders import await_victims, note_setback
+from wakeline.services.common.scheduling.preemption.preempt import preempt
+from wakeline.services.common.scheduling.reasons import Retry, Unschedulable, is_resolvable
+from wakeline.services.common.scheduling.work import Search
+from wakeline.services.common.scheduling.workload import Workload
+
+
+def attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
+    """With None it has started, or else it has closed the cycle and needs another attempt."""
+    if not workload.urgent:
+        return _attempt(cycle, workload)
+    return _attempt_urgent(cycle, workload)
+
+
+def _attempt_urgent(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
+    with cycle.core.quota.as_seen_by(workload):
+        return (yield from _attempt(cycle, workload))
+
+
+def _attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
+    fitting, gang = Fitting(cycle, workload), workload.gang
+    if cycle.unsynced.syncs:
+        pods = (pod.fact for pod in workload.members)
+        if refusal := cycle.unsynced.refusal(pods, fitting.placer):
+            # Which kinds a pod needs changes with its claims, and with the terms of residents.
+            refusal.restless |= Retry.PLACEMENT
+            return waiting.wait_for_sync(cycle, gang, refusal) if gang else refusal
+    if gang:
+        if started := starting.started_record(cycle, gang):
+            return (yield from starting.fill_reserved(fitting, gang, started))
+        if (refusal := waiting.not_assembled(cycle, gang, workload)) or cycle.closed:
+            return refusal
+    transaction, placement = cycle.core.transaction, None
+    if (refusal := fitting.admit(workload.pods)) is None:
+        placement = yield from place(fitting)
+        if placement.stuck:
+            refusal = no_room(fitting, placement)
+        elif gang is None:
+            _commit_pod(cycle, workload.members[0], placement)
+            return None
+        elif (refusal := (yield from starting.commit(fitting, gang, placement))) is None:
+            return None
+        else:
+            yield from transaction.unwind(placement.checkpoint, cycle.core.work)
+            refusal.restless, placement = Retry.PLACEMENT, None
+    if order := cycle.state.evictions.orders.get(workload.id):
+        return await_victims(cycle, order, refusal)
+    if is_resolvable(refusal.wait):
+        yield from preempt(fitting, refusal)
+    if gang and not cycle.closed:
+        logged = len(cycle.events)
+        waiting.keep_time(cycle, gang, refusal, some_fit=bool(placement and placement.nodes))
+        if len(cycle.events) == logged:
+            yield from hold_back(fitting, gang, refusal)
+    note_setback(cycle, workload.id, refusal)
+    return refusal
+
+
+def _commit_pod(cycle: Cycle, pod: PodState, placement: Placement) -> None:
+    fact, node = placement.nodes[0]
+    order = cycle.state.evictions.orders.get(fact.uid)
+    if order or pod.wait_at or pod.refusal:
+        why = causes(order.position if order else START, *_news_for(cycle, pod, fact, node))
+    else:
+        why = (format_position(pod.observed_at),)
+    cycle.events.append(
+        PodPlaced(
+            fact.uid,
+            fact.namespace,
+            fact.name,
+            node,
+            cycle.seen,
+            placement.why,
+            cycle.decided_ms,
+            causes=why,
+        )
+    )
+    cycle.core.transaction.charge(fact)
+    cycle.placed.append(fact.uid)
+    cycle.closed |= order is not None
+
+
+def _news_for(cycle: Cycle, pod: PodState, fact: Pod, node: str) -> list[int]:
+    """The events that made it wait, and those since then that may have let it start."""
+    found = [pod.observed_at, pod.wait_at, pod.refusal.position if pod.refusal else START]
+    if pod.wait_at:
+        declared_at = cycle.state.applications.declared_at.get(fact.application, START)
+        found += cycle.openings(node, pod.wait_at)
+        found += [each for each in (cycle.core.quota.cause, declared_at) if each > pod.wait_at]
+    return found

@@ -1,0 +1,109 @@
+"""One reservation, and the sum of those that a workload must respect."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from wakeline.events.base import Thing
+from wakeline.events.facts.gangs import Room
+from wakeline.events.facts.nodes import Amounts
+from wakeline.events.facts.pods import Pod
+from wakeline.events.position import Position
+from wakeline.projections.nodes import add_amounts
+from wakeline.services.common.scheduling.gangs.gang import group_of
+from wakeline.services.common.scheduling.nodes.grid import Floats, Grid
+from wakeline.services.common.scheduling.workload import Rank
+
+
+def rooms_of(nodes: Sequence[tuple[Pod, str]], *, by_group: bool = False) -> tuple[Room, ...]:
+    """How the log says that these pods are to go on these nodes."""
+    counts: dict[tuple[str, str, tuple[tuple[str, int], ...]], int] = {}
+    for pod, node in nodes:
+        key = (node, group_of(pod) if by_group else "", tuple(pod.spec.requests.items()))
+        counts[key] = counts.get(key, 0) + 1
+    return tuple(
+        Room(node, dict(requests), count, group)
+        for (node, group, requests), count in counts.items()
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    """`pods` has one of each kind that is to come. The room counts toward the limits of `payer`.
+
+    A waiting gang's hold has the gang's `rank`, and its `demand` if it holds quota too. A
+    preemptor's room may yield to a higher `priority`.
+    """
+
+    owner: Thing
+    position: Position
+    rooms: tuple[Room, ...]
+    pods: tuple[Pod, ...] = ()
+    payer: Pod | None = None
+    demand: Pod | None = None
+    rank: Rank | None = None
+    preempting: bool = False
+    priority: int | None = None
+
+    def keeps_out(self, id: str, rank: Rank, preempting_since: Position | None) -> bool:
+        if self.owner.uid == id:
+            return False
+        if self.rank:
+            return self.rank < rank
+        if self.preempting and preempting_since:
+            return self.position < preempting_since
+        return self.priority is None or -rank[1][0] <= self.priority
+
+    def total(self) -> Amounts:
+        total: Amounts = {}
+        for room in self.rooms:
+            add_amounts(total, _amounts_of(room))
+        return total
+
+    def nodes_of(self, pod: Pod) -> Iterator[str]:
+        """The log does not say which pod a room is for, so each that it would suit stands there."""
+        for room in self.rooms:
+            if room.requests == pod.spec.requests and room.group in ("", group_of(pod)):
+                yield from [room.node] * room.count
+
+
+class Blocking:
+    def __init__(self, reservations: list[Reservation]) -> None:
+        self.reservations = reservations
+        self.on_node: dict[str, Amounts] = {}
+        for reservation in reservations:
+            for room in reservation.rooms:
+                add_amounts(self.on_node.setdefault(room.node, {}), _amounts_of(room))
+        self.holds = [each for each in reservations if each.rank]
+        self._grid: Grid | None = None
+        self._kept: dict[str, Floats] = {}
+
+    @cached_property
+    def kinds(self) -> list[list[tuple[Pod, Reservation]]]:
+        """The pods that are to come, with those that no constraint can tell apart in one list."""
+        alike: dict[tuple[int, int, str], list[tuple[Pod, Reservation]]] = {}
+        for reservation in self.reservations:
+            for pod in reservation.pods:
+                key = (id(pod.spec), id(pod.labels), pod.namespace)
+                alike.setdefault(key, []).append((pod, reservation))
+        return list(alike.values())
+
+    def kept(self, grid: Grid, resource: str) -> Floats:
+        """How much is reserved on each node."""
+        if self._grid is not grid:
+            self._grid, self._kept = grid, {}
+        if resource not in self._kept:
+            kept = self._kept[resource] = np.zeros(grid.size)
+            for node, amounts in self.on_node.items():
+                if node in grid.rows:
+                    kept[grid.rows[node]] = amounts.get(resource, 0)
+        return self._kept[resource]
+
+
+NOTHING_RESERVED = Blocking([])
+
+
+def _amounts_of(room: Room) -> Amounts:
+    return {resource: amount * room.count for resource, amount in room.requests.items()}

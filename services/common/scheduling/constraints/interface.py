@@ -1,0 +1,142 @@
+"""What a constraint can say. Every method has a default that says nothing, so override a few."""
+
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from wakeline.events.facts.nodes import Node
+from wakeline.events.facts.pods import Pod, PodSpec
+from wakeline.events.facts.waits import Wait
+from wakeline.services.common.scheduling.nodes.grid import Floats, Mask, Rows, Verdicts
+from wakeline.services.common.scheduling.nodes.residents import Follower
+from wakeline.services.common.scheduling.nodes.snapshot import Snapshot
+from wakeline.services.common.scheduling.topics import Topic
+
+# The name of each preference that tells nodes apart, and its points. Free room is worth up to 100.
+Scores = Iterator[tuple[str, Floats]]
+
+
+class Reason(NamedTuple):
+    """`words` follow a count of nodes. One that is `lasting` stands even if other pods leave.
+
+    They stay close to kube-scheduler's, which people search for and alert on.
+    """
+
+    words: str
+    lasting: bool = False
+
+
+class Remedy(NamedTuple):
+    """Advice, with a spec that is judged as the pod would be once the advice is followed."""
+
+    advice: str
+    spec: PodSpec
+
+
+class NodeSets(NamedTuple):
+    """A gang goes whole onto the nodes with one value of this label. Others refuse it with `code`.
+
+    With no label, all nodes are one set.
+    """
+
+    code: str = ""
+    topology_key: str = ""
+
+
+class Constraint(Follower):
+    """To keep account of other pods, first call `snapshot.residents.follow(self)`."""
+
+    # The codes with which it refuses nodes.
+    reasons: ClassVar[Mapping[str, Reason]] = {}
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+
+    # What a node says by itself. It is worked out once for each key, until a node changes.
+
+    def node_key(self, spec: PodSpec, namespace: str) -> Hashable:
+        """All that the next two need to know of a pod. With None they are not asked."""
+        return None
+
+    def filter_nodes(self, key: Any) -> Iterable[tuple[str, Mask]]:
+        """Each code, with the nodes that it refuses."""
+        return ()
+
+    def score_nodes(self, key: Any, allowed: Mask) -> Iterable[tuple[str, Floats]]:
+        return ()
+
+    # What depends on other pods or objects. It is asked at every attempt.
+
+    def applies(self, pod: Pod) -> bool:
+        """Whether to ask the methods from here to `retry_on` about this pod. It must be quick.
+
+        Of the pod, it may look only at the spec, the labels and the namespace.
+        """
+        return False
+
+    def pre_filter(self, pod: Pod) -> Wait | None:
+        """What keeps the pod off every node."""
+        return None
+
+    def filter(self, pod: Pod, at: Rows) -> Verdicts:
+        """Each code, with whether it refuses each of the rows asked about."""
+        return iter(())
+
+    def score(self, pod: Pod, fits: Mask) -> Iterable[tuple[str, Floats]]:
+        return ()
+
+    def label_keys(self, pod: Pod) -> Collection[str]:
+        """Which of the pod's own labels its answers depend on."""
+        return ()
+
+    def kinds(self, pod: Pod) -> Iterable[str]:
+        """The Kubernetes kinds, besides pods and nodes, that must be in sync to judge it."""
+        return ()
+
+    def retry_on(self, pod: Pod, codes: Collection[str]) -> Iterable[Topic]:
+        """The changes that could help a pod that it refused with these codes, if any.
+
+        Free room and changes to a node's own verdicts are seen to already.
+        """
+        return ()
+
+    def concerns(self, pod: Pod, other: Pod) -> bool:
+        """Whether `other` could keep `pod` off a node. If so, room that is kept for it does too."""
+        return self.applies(pod) and self.tracks(other)
+
+    def labels_watched_by(self, other: Pod) -> Iterable[str]:
+        """Which labels of waiting pods decide whether `other` concerns them."""
+        return ()
+
+    def refresh(self) -> Iterable[Topic]:
+        """Catch up with the fold's other objects, and name the topics of what has changed."""
+        return ()
+
+    def node_sets(self, pods: Sequence[Pod]) -> Sequence[NodeSets]:
+        """Where to try a gang, narrowest first. With none, it may use any nodes."""
+        return ()
+
+    # For people.
+
+    def reason(self, code: str) -> Reason:
+        return self.reasons[code]
+
+    def explain(self, pod: Pod, code: str, nodes: Sequence[Node]) -> str:
+        """What keeps the pod off these nodes, if there is more to say than the reason's words."""
+        return ""
+
+    def remedy(self, pod: Pod, code: str, node: Node) -> Remedy | None:
+        """The least change to the pod or the node that lifts this refusal, with no pod leaving."""
+        return None
+
+    def untried_remedy(self, pod: Pod, code: str) -> str:
+        """Advice for when no remedy works, about something that cannot be made up for a trial."""
+        return ""
+
+
+def scaled(values: Any, fits: Mask, points: int) -> Floats | None:
+    """From none to all of the points among the nodes that fit, or None if they are all alike."""
+    among = values[fits]
+    least, most = among.min(), among.max()
+    return None if least == most else np.asarray((values - least) * (points / (most - least)))

@@ -1,0 +1,167 @@
+"""The caches that decisions rest on, and one cycle of decisions. Both come from the fold alone."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from wakeline.events.base import Event
+from wakeline.events.position import START, Position, format_position
+from wakeline.events.record import EventTooLarge, encode_event
+from wakeline.projections.state import State
+from wakeline.services.common.scheduling.gangs.gang import Gang
+from wakeline.services.common.scheduling.gangs.index import GangIndex
+from wakeline.services.common.scheduling.nodes.capacity import Openings
+from wakeline.services.common.scheduling.nodes.placer import Placer
+from wakeline.services.common.scheduling.preemption.budgets import Budgets
+from wakeline.services.common.scheduling.preemption.order_index import OrderIndex
+from wakeline.services.common.scheduling.preemption.victim_index import VictimIndex
+from wakeline.services.common.scheduling.quota.quota import Quota
+from wakeline.services.common.scheduling.reservations import Reservations
+from wakeline.services.common.scheduling.topics import (
+    ANYTHING,
+    NAMESPACES,
+    NODE,
+    OFFERED,
+    RESERVATIONS,
+    SYNCS,
+    TOPOLOGY,
+    Topic,
+)
+from wakeline.services.common.scheduling.transaction import Transaction
+from wakeline.services.common.scheduling.unsynced import BUDGETS, Unsynced
+from wakeline.services.common.scheduling.work import Work
+
+
+@dataclass(slots=True)
+class News:
+    """What has changed since the last cycle. Each of the `gangs` is as it was, if that is known."""
+
+    topics: dict[Topic, None]
+    openings: Openings
+    pods: list[str]
+    gangs: dict[str, Gang | None]
+
+
+class Core:
+    """It serves one queue file. Close it when done."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.work = Work()
+        self.placer = Placer(state, self.work)
+        self.quota = Quota(state)
+        self.gangs = GangIndex(state)
+        self.orders = OrderIndex(state)
+        self.victims = VictimIndex(state, self.quota, self.work)
+        self.reservations = Reservations(state, self.placer, self.quota, self.gangs, self.work)
+        self.transaction = Transaction(self.placer.snapshot, self.quota)
+        self._changes = state.cluster.track()
+        self._unsynced: set[str] = set()
+        self._permissions: object = None
+
+    def close(self) -> None:
+        self.state.cluster.untrack(self._changes)
+        self.placer.snapshot.close()
+        self.quota.ledger.close()
+
+    def refresh(self, now_ms: int) -> News:
+        """End the transaction, and catch up with the fold."""
+        changes, snapshot = self._changes, self.placer.snapshot
+        topics: dict[Topic, None] = {}
+        self.quota.publish(topics)
+        self.transaction.end()
+        self.quota.ledger.catch_up()
+        grid = snapshot.grid
+        openings = self.placer.refresh(topics)
+        topics.update({(NODE, name): None for name in changes.nodes})
+        if TOPOLOGY in topics and grid.resources != snapshot.grid.resources:
+            topics[OFFERED] = None
+        named, orders = self.orders.catch_up(changes.pods, topics)
+        gangs = self.gangs.catch_up(changes.pods, named)
+        self.victims.catch_up(changes, named, topics)
+        # On a node with reservations, who has how much room depends on who asks.
+        reserved = self.reservations.nodes
+        openings |= {name: {} for name in openings if name in reserved}
+        freed = self.reservations.catch_up(gangs, orders, changes.pods, changes.nodes)
+        if freed is not None or (reserved and NAMESPACES in topics):
+            topics[RESERVATIONS] = None
+            openings |= {name: {} for name in freed or ()}
+        self.quota.publish(topics)
+        unsynced, before = set(Unsynced(self.state).syncs), self._unsynced
+        if before - unsynced:
+            topics[SYNCS] = None
+        self._unsynced = unsynced
+        if self._permissions_changed(now_ms) or topics or openings or gangs or changes.usage:
+            topics[ANYTHING] = None
+        news = News(topics, openings, [*changes.pods, *named], gangs)
+        changes.clear()
+        return news
+
+    def next_permission_ms(self, now_ms: int) -> int | None:
+        """When time alone next allows an eviction that is not allowed now."""
+        evictions = self.state.evictions
+        times_ms = (evictions.paid_until_ms, *evictions.spared_until_ms.values())
+        return min((each for each in times_ms if each > now_ms), default=None)
+
+    def _permissions_changed(self, now_ms: int) -> bool:
+        evictions, before = self.state.evictions, self._permissions
+        self._permissions = (
+            evictions.revision,
+            evictions.budgets.revision,
+            self.state.writers.brake_at,
+            self.next_permission_ms(now_ms),
+        )
+        return before != self._permissions
+
+
+class Cycle:
+    """One record in the making. Each decision in it sees the earlier ones."""
+
+    def __init__(self, core: Core, now_ms: int) -> None:
+        self.core = core
+        self.state = core.state
+        self.now_ms = now_ms
+        self.unsynced = Unsynced(core.state)
+        self.seen = format_position(core.state.position)
+        self.events: list[Event] = []
+        self.placed: list[str] = []
+        # Set by a decision that the rest of the cycle would have to know of.
+        self.closed = False
+        # For answers that hold until the cycle ends.
+        self.memo: dict[Any, Any] = {}
+
+    @cached_property
+    def budgets(self) -> Budgets:
+        return Budgets(self.state)
+
+    @property
+    def may_evict(self) -> bool:
+        """Whether the brake, the shim's view of budgets and the cap on evictions allow an order."""
+        return (
+            self.state.writers.brake.stops == "none"
+            and BUDGETS not in self.unsynced.syncs
+            and self.state.evictions.paid_until_ms <= self.now_ms
+        )
+
+    @property
+    def decided_ms(self) -> int:
+        """The time to log with the next decision. One in a record is enough."""
+        return 0 if self.placed else self.now_ms
+
+    def conclude(self, event: Event) -> None:
+        self.events.append(event)
+        self.closed = True
+
+    def openings(self, node: str, since: Position) -> list[Position]:
+        """What has made room on a node for a pod that has waited since then."""
+        cluster = self.state.cluster
+        changes = (cluster.freed_at.get(node, START), cluster.nodes[node].observed_at)
+        return [position for position in changes if since and position > since]
+
+
+def fits_in_record(event: Event) -> bool:
+    try:
+        encode_event(event)
+    except EventTooLarge:
+        return False
+    return True

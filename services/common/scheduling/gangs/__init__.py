@@ -1,0 +1,1 @@
+"""Pods that start together: who they are, how they start, and what they hold meanwhile."""

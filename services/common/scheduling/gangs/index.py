@@ -1,0 +1,158 @@
+"""Who is in which gang, and how far each gang is from its minimum. All of it follows from pods."""
+
+from collections.abc import Iterable, Iterator
+
+from wakeline.events.base import Thing
+from wakeline.events.facts.gangs import CUT_DOWN_SUFFIX
+from wakeline.events.facts.membership import BY_LABEL, BY_TASK_GROUPS, BY_WORKER_SET
+from wakeline.events.facts.pods import Pod
+from wakeline.events.position import START
+from wakeline.projections.gangs import SOFT, STARTED
+from wakeline.projections.pods import PodState
+from wakeline.projections.state import State
+from wakeline.services.common.scheduling.gangs.gang import Gang, gang_id_of, group_of, mark_of
+from wakeline.services.common.scheduling.groups import add_to_group, remove_from_group
+from wakeline.services.common.scheduling.workload import sort_key
+
+
+class GangIndex:
+    """It reads all pods once, when a gang is first asked for, and then only those that change."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._indexed = False
+        self._members: dict[str, dict[str, PodState]] = {}
+        self._seen: dict[str, tuple[str, Pod, str]] = {}
+        self._gangs: dict[str, Gang] = {}
+        self._of_worker_sets: dict[str, Gang] = {}
+        self._revisions = self._current_revisions()
+
+    def get(self, id: str) -> Gang | None:
+        if not self._indexed:
+            self._indexed = True
+            for pod in self._state.cluster.pods.values():
+                if pod.fact.spec.membership.gang or mark_of(pod.fact):
+                    self._note(pod.fact.uid, {})
+        if id not in self._gangs and id in self._members:
+            gang = self._gangs[id] = self._assess(id)
+            if gang.source == BY_WORKER_SET:
+                self._of_worker_sets[id] = gang
+        return self._gangs.get(id)
+
+    def catch_up(self, pods: Iterable[str], in_orders: Iterable[str]) -> dict[str, Gang | None]:
+        """Returns the gangs that have changed, each as it was if it had been asked for.
+
+        `in_orders` are the pods and gangs that an eviction order has begun or ceased to name.
+        """
+        changed = dict.fromkeys(self._redefined())
+        self._revisions = self._current_revisions()
+        if self._indexed:
+            for uid in pods:
+                self._note(uid, changed)
+            for uid in in_orders:
+                if (id := self._seen[uid][0] if uid in self._seen else uid) in self._members:
+                    changed[id] = None
+        for id in changed:
+            self._of_worker_sets.pop(id, None)
+        return {id: self._gangs.pop(id, None) for id in changed}
+
+    def _current_revisions(self) -> dict[str, int]:
+        gangs = self._state.gangs
+        tables = {source: table.revision for source, table in gangs.pod_groups.items()}
+        return tables | {"": gangs.journal.revision, BY_WORKER_SET: self._state.workers.revision}
+
+    def _redefined(self) -> Iterator[str]:
+        """The gangs whose record, PodGroup or WorkerSet has changed."""
+        state, revisions = self._state, self._revisions
+        ids = state.gangs.journal.changed_since(revisions[""])
+        yield from (*self._gangs, *state.gangs.by_id) if ids is None else ids
+        for source, table in state.gangs.pod_groups.items():
+            names = table.changed_since(revisions[source])
+            if names is None:
+                yield from self._gangs
+            for namespace, name in names or ():
+                yield f"{source}:{namespace}/{name.removesuffix(CUT_DOWN_SUFFIX)}"
+        if revisions[BY_WORKER_SET] != state.workers.revision:
+            for id, gang in self._of_worker_sets.items():
+                if gang.minimums != state.workers.gang_minimums(id.partition(":")[2]):
+                    yield id
+
+    def _note(self, uid: str, changed: dict[str, None]) -> None:
+        pod, seen = self._state.cluster.pods.get(uid), self._seen.get(uid)
+        if seen:
+            if pod and seen[1] is pod.fact and seen[2] == pod.node:
+                return
+            changed[seen[0]] = None
+            del self._seen[uid]
+            remove_from_group(self._members, seen[0], uid)
+        if pod and (id := gang_id_of(pod.fact)):
+            add_to_group(self._members, id, uid, pod)
+            self._seen[uid] = (id, pod.fact, pod.node)
+            changed[id] = None
+
+    def _assess(self, id: str) -> Gang:
+        state = self._state
+        members = sorted(self._members[id].values(), key=sort_key)
+        gang = self._define(id, members)
+        for pod in members:
+            fact = pod.fact
+            leaving = fact.terminating or fact.uid in state.evictions.by_victim
+            if pod.takes_room and not leaving:
+                gang.running.append(pod)
+                gang.counted[group_of(fact)] += 1
+            elif fact.phase == "Succeeded":
+                gang.counted[group_of(fact)] += 1
+            elif fact.uid in state.cluster.pending and fact.spec.managed:
+                gang.waiting.append(pod)
+        if gang.may_reserve:
+            # A pod that defines the task groups and is in none starts with them.
+            gang.minimums[""] = sum(not group_of(pod.fact) for pod in gang.waiting)
+        gang.together = self._groups_together(gang)
+        record = state.gangs.by_id.get(id)
+        started = record is not None and record.phase == STARTED
+        gang.urgent = started or gang.partial or id in state.evictions.orders
+        return gang
+
+    def _define(self, id: str, members: list[PodState]) -> Gang:
+        state, first = self._state, members[0].fact
+        marks = [(mark, pod) for pod in members if (mark := mark_of(pod.fact))]
+        source, name = marks[0][0].source, marks[0][0].name
+        if not name:
+            name = first.application.partition("/")[2] or (first.owner or first).name
+        gang = Gang(Thing("gang", first.namespace, name, id), source)
+        # Members that have ended, perhaps in an earlier run under this name, define nothing.
+        marks = [each for each in marks if not each[1].fact.finished] or marks
+        if source == BY_WORKER_SET:
+            gang.minimums = dict(state.workers.gang_minimums(first.application))
+            gang.defined_at = state.workers.sets.observed_at.get(first.application, START)
+        elif source == BY_LABEL:
+            gang.total = max(mark.size for mark, _ in marks)
+            gang.timeout_ms = 1000 * max(mark.timeout_s for mark, _ in marks) or gang.timeout_ms
+        elif source == BY_TASK_GROUPS:
+            for mark, pod in [each for each in marks if each[0].task_groups][:1]:
+                gang.task_groups, gang.defined_at = mark.task_groups, pod.observed_at
+                gang.minimums = {group.name: group.size for group in mark.task_groups}
+                gang.timeout_ms, gang.hard = 1000 * mark.timeout_s or gang.timeout_ms, mark.hard
+        elif (table := state.gangs.pod_groups.get(source)) and (
+            group := table.named(first.namespace, name)
+        ):
+            gang.total, gang.minimums = group.min_member, dict(group.task_minimums)
+            gang.defined_at = table.observed_at[group.uid]
+        else:
+            gang.lacks_pod_group = True
+            if table and (group := table.named(first.namespace, name + CUT_DOWN_SUFFIX)):
+                gang.problem = group.problem
+        return gang
+
+    def _groups_together(self, gang: Gang) -> frozenset[str]:
+        record = self._state.gangs.by_id.get(gang.id)
+        if record and record.phase == SOFT:
+            return frozenset()
+        if record and record.phase == STARTED:
+            return frozenset(room.group for room in record.rooms)
+        if not gang.lacks_pod_group and not gang.is_short(gang.counted):
+            return frozenset()
+        if gang.task_groups and gang.counted and gang.is_short(gang.pick(gang.waiting)[1]):
+            # Its members come and go one by one, as executors do, and nothing is reserved now.
+            return frozenset()
+        return frozenset(group_of(pod.fact) for pod in gang.waiting)

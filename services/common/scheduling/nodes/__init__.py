@@ -1,0 +1,1 @@
+"""The nodes and their pods in arrays, and the choice of a node for one pod."""

@@ -1,0 +1,257 @@
+"""Asks the constraints which node takes a pod.
+
+An answer depends on the snapshot alone, never on how the caches came to be filled.
+"""
+
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.waits import Wait
+from wakeline.projections.state import State
+from wakeline.services.common.scheduling.bounded import Bounded
+from wakeline.services.common.scheduling.constraints import registry
+from wakeline.services.common.scheduling.constraints.interface import Constraint, NodeSets, Reason
+from wakeline.services.common.scheduling.constraints.resources import Resources
+from wakeline.services.common.scheduling.nodes.capacity import Openings
+from wakeline.services.common.scheduling.nodes.grid import ALL, Floats, Mask, Rows, Verdicts
+from wakeline.services.common.scheduling.nodes.node_rules import NodeKey, NodeRules
+from wakeline.services.common.scheduling.nodes.pod_info import PerSpec, PodInfo
+from wakeline.services.common.scheduling.nodes.ranking import (
+    SPREAD,
+    NodePolicy,
+    Ranking,
+    worth_of_room,
+)
+from wakeline.services.common.scheduling.nodes.snapshot import Snapshot
+from wakeline.services.common.scheduling.reasons import NO_NODE_FITS, RESERVED, UNKNOWN_NODE
+from wakeline.services.common.scheduling.topics import Topic
+from wakeline.services.common.scheduling.work import Work
+
+_NODES_PER_WORK = 2000
+_RESERVED = Reason("node(s) were reserved for a gang or a preemptor")
+
+
+class Choice(NamedTuple):
+    node: str
+    why: str
+
+
+class Confinement(NamedTuple):
+    code: str
+    nodes: Mask
+
+
+class Placer:
+    def __init__(self, state: State, work: Work | None = None) -> None:
+        self._work = work or Work()
+        self.snapshot = Snapshot(state)
+        self.constraints = [each(self.snapshot) for each in registry.CONSTRAINTS]
+        self._residents = self.snapshot.residents
+        self.info_of = PerSpec(PodInfo).of
+        # Set while a gang is tried on one set of nodes.
+        self.within: Confinement | None = None
+        # A ranking has already asked whether the resources are free.
+        self.unranked = [
+            each for each in self._overriding("applies") if not isinstance(each, Resources)
+        ]
+        self._ranked = [each for each in self.constraints if isinstance(each, Resources)]
+        self._with_node_sets = self._overriding("node_sets")
+        self._node_keys: Bounded[PodInfo, NodeRules] = Bounded(1024)
+        self._clear_caches()
+
+    def refresh(self, topics: dict[Topic, None]) -> Openings:
+        grid = self.snapshot.grid
+        openings = self.snapshot.refresh(topics)
+        for constraint in self.constraints:
+            topics.update(dict.fromkeys(constraint.refresh()))
+        if topics:
+            self._node_keys.clear()
+        if grid is not self.snapshot.grid:
+            self._clear_caches()
+        return openings
+
+    def applying_to(self, pod: Pod, info: PodInfo | None = None) -> list[Constraint]:
+        """Those that ask about other pods, for more than their resources."""
+        info, revision = info or self.info_of(pod), self._residents.revision
+        if info.applying[0] != revision or info.applying[1] is not pod.labels:
+            found = [each for each in self.unranked if each.applies(pod)]
+            info.applying = (revision, pod.labels, found)
+        return info.applying[2]
+
+    def shape_of(self, pod: Pod) -> Hashable:
+        """Pods of equal shape get equal answers, for as long as no more labels are watched."""
+        keys, info = self.snapshot.watched_labels, self.info_of(pod)
+        for constraint in self.applying_to(pod, info):
+            if not keys.issuperset(own := constraint.label_keys(pod)):
+                keys = keys.union(own)
+        shape = (info.key, pod.uid if pod.spec.ephemeral_claims else "")
+        return (*shape, *sorted(e for e in pod.labels.items() if e[0] in keys)) if keys else shape
+
+    def rules_for(self, pod: Pod) -> NodeRules:
+        info = self.info_of(pod)
+        if rules := self._node_keys.get(info):
+            return rules
+        key = tuple(each.node_key(pod.spec, pod.namespace) for each in self.constraints)
+        return self._node_keys.keep(info, self.rules(key))
+
+    def rules(self, key: NodeKey) -> NodeRules:
+        if rules := self._rules.get(key):
+            return rules
+        self._charge_pass()
+        return self._rules.keep(key, NodeRules(self.snapshot.grid, self.constraints, key))
+
+    def select_node(
+        self, pod: Pod, policy: NodePolicy = SPREAD, reserved: Mask | None = None
+    ) -> Choice | Wait:
+        """The best node that is not `reserved` for other pods, with ties broken by name."""
+        info = self.info_of(pod)
+        applying = self.applying_to(pod, info)
+        if wait := info.barred or (applying and self.pre_filter(pod, applying)):
+            return wait
+        ranking = self._ranking(info, self._node_keys.get(info) or self.rules_for(pod), policy)
+        ranking.catch_up()
+        scores, fits, count = ranking.scores, ranking.fits, ranking.count
+        asked = [*applying, *self._ranked] if info.exceeds_float_precision else applying
+        if count and (asked or self.within or reserved is not None):
+            verdicts = [each.filter(pod, ALL) for each in asked]
+            if self.within or reserved is not None:
+                verdicts.append(self._confinement(ALL, reserved))
+            for _, refused in chain(*verdicts):
+                fits = fits > refused  # "And not", in one pass.
+            count = int(np.count_nonzero(fits))
+        if not count:
+            return self._no_node_fits(pod, reserved)
+        names = self.snapshot.grid.names
+        if count == 1:
+            return Choice(names[fits.argmax()], "the only node that fits")
+        preferences = ranking.preferences
+        for constraint in reversed(applying):
+            for name, points in constraint.score(pod, fits):
+                scores, preferences = scores + points, [*preferences, name]
+        row = scores.argmax()
+        if count < ranking.count and not fits[row]:
+            rows = fits.nonzero()[0]
+            row = rows[scores.take(rows).argmax()]
+        basis = "packing" if policy.packing else "free room"
+        if preferences:
+            basis = " and ".join([*preferences, basis])
+        return Choice(names[row], f"the best of {count} nodes that fit, by {basis}")
+
+    def pre_filter(self, pod: Pod, applying: Sequence[Constraint] | None = None) -> Wait | None:
+        """What keeps the pod off every node."""
+        if applying is None:
+            return self.info_of(pod).barred or self.pre_filter(pod, self.applying_to(pod))
+        for constraint in applying:
+            if wait := constraint.pre_filter(pod):
+                return wait
+        return None
+
+    def filter_node(self, pod: Pod, node: str) -> str:
+        """The code of the first rule that fails on that node, or "" if the pod fits."""
+        if wait := self.pre_filter(pod):
+            return wait.code
+        row = self.snapshot.grid.rows.get(node)
+        if row is None:
+            return UNKNOWN_NODE
+        return next((code for code, refused in self._verdicts(pod, row, None) if refused), "")
+
+    def refusals(self, pod: Pod, reserved: Mask | None = None) -> dict[str, Mask]:
+        """Each node that refuses the pod, under the first rule that does."""
+        found: dict[str, Mask] = {}
+        left = self.snapshot.grid.everywhere(True)
+        for code, refused in self._verdicts(pod, ALL, reserved):
+            if np.count_nonzero(newly := left & refused):
+                found[code] = found[code] | newly if code in found else newly
+                left ^= newly
+                if not np.count_nonzero(left):
+                    break
+        return found
+
+    def usable(self, pod: Pod) -> Mask:
+        """The nodes that it would fit if other pods left."""
+        if self.pre_filter(pod):
+            return self.snapshot.grid.everywhere(False)
+        usable = self.snapshot.capacity.large_enough(self.info_of(pod).requests)
+        usable &= self.rules_for(pod).allowed
+        for code, refused in filter_with(self.applying_to(pod), pod, ALL):
+            if self.reason(code).lasting:
+                usable &= ~refused
+        return usable & self.within.nodes if self.within else usable
+
+    def node_sets(self, pods: Sequence[Pod]) -> Sequence[NodeSets]:
+        for constraint in self._with_node_sets:
+            if offered := constraint.node_sets(pods):
+                return offered
+        return ()
+
+    def retry_on(self, pod: Pod, codes: Collection[str] | None) -> Iterator[Topic]:
+        """`codes` are those for which nodes refused it. None means that any could be."""
+        for constraint in self.applying_to(pod):
+            own = [code for code in constraint.reasons if codes is None or code in codes]
+            yield from constraint.retry_on(pod, own)
+
+    def constraint_of(self, code: str) -> Constraint | None:
+        family = code.partition(":")[0]
+        return next((each for each in self.constraints if family in each.reasons), None)
+
+    def reason(self, code: str) -> Reason:
+        constraint = self.constraint_of(code)
+        return constraint.reason(code) if constraint else _RESERVED
+
+    def _overriding(self, method: str) -> list[Constraint]:
+        default = getattr(Constraint, method)
+        return [each for each in self.constraints if getattr(type(each), method) is not default]
+
+    def _charge_pass(self) -> None:
+        """For working something out over all nodes."""
+        self._work.spent += 1 + self.snapshot.grid.size / _NODES_PER_WORK
+
+    def _clear_caches(self) -> None:
+        self._rules: Bounded[NodeKey, NodeRules] = Bounded(1024)
+        self._rankings: Bounded[Hashable, Ranking] = Bounded(512)
+        self._worths: Bounded[NodePolicy, dict[str, Floats]] = Bounded(8)
+
+    def _ranking(self, info: PodInfo, rules: NodeRules, policy: NodePolicy) -> Ranking:
+        key = (info.requests, rules, policy.packing, policy.weights)
+        if ranking := self._rankings.get(key):
+            return ranking
+        self._charge_pass()
+        grid, capacity = self.snapshot.grid, self.snapshot.capacity
+        worth = self._worths.get(policy) or self._worths.keep(
+            policy, worth_of_room(grid, capacity, policy)
+        )
+        return self._rankings.keep(key, Ranking(grid, capacity, rules, info.requests, worth))
+
+    def _verdicts(self, pod: Pod, at: Rows, reserved: Mask | None) -> Verdicts:
+        of_nodes = self.rules_for(pod).refusals
+        for constraint in self.constraints:
+            for code, refused in of_nodes.get(constraint, ()):
+                yield code, refused[at]
+            if constraint.applies(pod):
+                yield from constraint.filter(pod, at)
+        yield from self._confinement(at, reserved)
+
+    def _confinement(self, at: Rows, reserved: Mask | None) -> Verdicts:
+        if self.within:
+            yield self.within.code, ~self.within.nodes[at]
+        if reserved is not None:
+            yield RESERVED, reserved[at]
+
+    def _no_node_fits(self, pod: Pod, reserved: Mask | None) -> Wait:
+        self._charge_pass()
+        refusals = self.refusals(pod, reserved)
+        counts = {code: int(np.count_nonzero(nodes)) for code, nodes in refusals.items()}
+        causes = ", ".join(f"{count} {self.reason(code).words}" for code, count in counts.items())
+        message = f"0/{sum(counts.values())} nodes are available: "
+        message += causes or "the cluster has no nodes"
+        return Wait(NO_NODE_FITS, message, counts, unschedulable=True)
+
+
+def filter_with(constraints: Sequence[Constraint], pod: Pod, at: Rows) -> Verdicts:
+    for constraint in constraints:
+        if constraint.applies(pod):
+            yield from constraint.filter(pod, at)

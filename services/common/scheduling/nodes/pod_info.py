@@ -1,0 +1,40 @@
+"""What follows from a pod's spec and namespace alone, worked out once for all that share them."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from wakeline.events.facts.pods import Pod, PodSpec
+from wakeline.services.common.scheduling.bounded import Bounded
+from wakeline.services.common.scheduling.nodes.capacity import EXACT_BELOW
+from wakeline.services.common.scheduling.reasons import barred
+
+T = TypeVar("T")
+encode = msgspec.json.Encoder(order="deterministic").encode
+
+
+class PerSpec(Generic[T]):
+    def __init__(self, prepare: Callable[[PodSpec, str], T]) -> None:
+        self._prepare = prepare
+        # An entry keeps its spec alive, so the id cannot pass to another object.
+        self._known: Bounded[tuple[int, str], tuple[T, PodSpec]] = Bounded(20_000)
+
+    def of(self, pod: Pod) -> T:
+        key = (id(pod.spec), pod.namespace)
+        found = self._known.get(key)
+        if found is None:
+            found = self._known.keep(key, (self._prepare(pod.spec, pod.namespace), pod.spec))
+        return found[0]
+
+
+class PodInfo:
+    __slots__ = ("applying", "barred", "exceeds_float_precision", "key", "requests")
+
+    def __init__(self, spec: PodSpec, namespace: str) -> None:
+        self.key = encode((namespace, spec))
+        # The placer's note of which constraints apply: at which revision, and with which labels.
+        self.applying: tuple[int, object, list[Any]] = (-1, None, [])
+        self.barred = barred(spec)
+        self.requests = tuple(sorted(item for item in spec.requests.items() if item[1]))
+        self.exceeds_float_precision = any(amount >= EXACT_BELOW for _, amount in self.requests)

@@ -1,0 +1,166 @@
+"""Each node's score for one size of pod, worked out again only where the room has changed."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wakeline.services.common.scheduling.nodes.capacity import FreeCapacity, Requests
+from wakeline.services.common.scheduling.nodes.grid import ALL, Floats, Grid, Rows, cells_of
+from wakeline.services.common.scheduling.nodes.node_rules import NodeRules
+
+_ROOM_POINTS = 100
+# Pods that ask for nothing must still spread or pack, so the pod count tips a tie.
+_POD_COUNT_POINTS = 1
+_STRANDING_POINTS = 300
+_ACCELERATOR = re.compile(r".+/(.*gpu|tpu|mig-.+|neuron|gaudi)")
+# Up to this many rows are quicker one at a time than as a vector.
+_FEW_ROWS = 16
+_UNFIT = -math.inf
+_DEFAULT_WEIGHTS = (("cpu", 1.0), ("memory", 1.0))
+
+
+@dataclass(frozen=True, init=False)
+class NodePolicy:
+    """YuniKorn's `nodesortpolicy`. `weights` say how much each resource counts in a node's use."""
+
+    packing: bool
+    weights: tuple[tuple[str, float], ...]
+
+    def __init__(
+        self,
+        packing: bool = False,
+        weights: Mapping[str, float] | tuple[tuple[str, float], ...] = (),
+    ) -> None:
+        named = {"cpu" if name == "vcore" else name: each for name, each in dict(weights).items()}
+        counted = sorted((name, float(each)) for name, each in named.items() if 0 < each < 1e100)
+        object.__setattr__(self, "packing", packing)
+        object.__setattr__(self, "weights", tuple(counted) or _DEFAULT_WEIGHTS)
+
+
+SPREAD = NodePolicy()
+PACK = NodePolicy(packing=True)
+
+
+def worth_of_room(grid: Grid, capacity: FreeCapacity, policy: NodePolicy) -> dict[str, Floats]:
+    """The points that each node gets for one free unit of each resource."""
+    sign = -1 if policy.packing else 1
+    total: Floats = np.zeros(grid.size)
+    for resource, weight in policy.weights:
+        total += weight * (capacity.column(resource).allocatable > 0)
+    total[total == 0] = 1
+    worth = {
+        resource: sign * _ROOM_POINTS * weight * capacity.column(resource).unit_share / total
+        for resource, weight in policy.weights
+    }
+    worth.setdefault("pods", sign * _POD_COUNT_POINTS * capacity.column("pods").unit_share)
+    return worth
+
+
+class _Formula:
+    """It scores one row over memory views, or many over arrays, and both round alike."""
+
+    def __init__(
+        self,
+        grid: Grid,
+        capacity: FreeCapacity,
+        points: Floats,
+        requests: Requests,
+        worth: dict[str, Floats],
+        through: Callable[[Floats], Any],
+    ) -> None:
+        asked = {resource: float(amount) for resource, amount in requests}
+
+        def terms(name: str, weights: Floats | None = None) -> tuple[Any, float, Any]:
+            column = capacity.column(name)
+            weights = column.unit_share if weights is None else weights
+            return through(column.free), asked.get(name, 0.0), through(weights)
+
+        self.asked = [terms(name)[:2] for name in asked]
+        self._points = through(points)
+        self._worth = [terms(name, each) for name, each in worth.items()]
+        self._accelerators = list(map(terms, filter(_ACCELERATOR.fullmatch, grid.resources)))
+        self._feeders = [terms("cpu"), terms("memory")]
+
+    def score(self, at: Rows) -> Any:
+        score = self._points[at]
+        for free, amount, worth in self._worth:
+            score = score + (free[at] - amount) * worth[at]
+        for free, amount, unit in self._accelerators:
+            score = score - _STRANDING_POINTS * self._stranding(free[at], amount, unit[at], at)
+        return score
+
+    def _stranding(self, idle: Any, taken: float, share: Any, at: Rows) -> Any:
+        """How much further the share of idle accelerators would outrun that of CPU or memory."""
+        idle_before, idle_after = idle * share, (idle - taken) * share
+        growth = 0.0
+        for frees, asked, units in self._feeders:
+            free, unit = frees[at], units[at]
+            after = _positive(idle_after - (free - asked) * unit)
+            growth = growth + after - _positive(idle_before - free * unit)
+        return growth
+
+
+class Ranking:
+    """A node that lacks room, or that the node rules turn down, scores minus infinity.
+
+    After `catch_up`, `scores` and `fits` are by row, and `count` nodes fit. Do not change them.
+    """
+
+    def __init__(
+        self,
+        grid: Grid,
+        capacity: FreeCapacity,
+        rules: NodeRules,
+        requests: Requests,
+        worth: dict[str, Floats],
+    ) -> None:
+        self.preferences = rules.preferences
+        self.scores: Floats = np.empty(grid.size)
+        self.fits = grid.everywhere(False)
+        self.count = 0
+        self._capacity = capacity
+        self._of_many = _Formula(grid, capacity, rules.points, requests, worth, np.asarray)
+        self._of_one = _Formula(grid, capacity, rules.points, requests, worth, cells_of)
+        self._score_cells, self._fit_cells = cells_of(self.scores), cells_of(self.fits)
+        self._score_many(ALL)
+        self._read_to = capacity.forgotten + len(capacity.journal)
+
+    def catch_up(self) -> None:
+        journal = self._capacity.journal
+        start = self._read_to - self._capacity.forgotten
+        behind = len(journal) - start
+        if start >= 0 and behind <= _FEW_ROWS:
+            self._score_each(journal[start:])
+        elif start >= 0 and behind <= len(self.scores) // 8:
+            self._score_many(np.array(journal[start:], dtype=np.intp))
+        else:
+            self._score_many(ALL)
+        self._read_to += behind
+
+    def _score_each(self, rows: list[int]) -> None:
+        formula, scores, fits = self._of_one, self._score_cells, self._fit_cells
+        for row in rows:
+            score = formula.score(row)
+            for free, amount in formula.asked:
+                if free[row] < amount:
+                    score = _UNFIT
+            scores[row] = score
+            if fits[row] is (score == _UNFIT):
+                fits[row] = not fits[row]
+                self.count += 1 if fits[row] else -1
+
+    def _score_many(self, at: Rows) -> None:
+        scores = self._of_many.score(at)
+        for free, amount in self._of_many.asked:
+            np.putmask(scores, free[at] < amount, _UNFIT)
+        self.scores[at] = scores
+        self.fits[at] = scores > _UNFIT
+        self.count = int(np.count_nonzero(self.fits))
+
+
+def _positive(value: Any) -> Any:
+    return (value + abs(value)) * 0.5

@@ -1,0 +1,176 @@
+"""Cheap bounds that rule out an attempt, for one class and for all that are no better off.
+
+Each returns the rows that are ruled out, or None if the class is worth an attempt. A bound only
+ever errs toward an attempt.
+"""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from wakeline.services.common.scheduling.core import Cycle
+from wakeline.services.common.scheduling.fitting import Fitting
+from wakeline.services.common.scheduling.gangs.gang import total_requests
+from wakeline.services.common.scheduling.gangs.holds import reach_of_holds
+from wakeline.services.common.scheduling.nodes.capacity import slots
+from wakeline.services.common.scheduling.nodes.grid import Integers, Mask
+from wakeline.services.common.scheduling.pending.pod_class import PodClass
+from wakeline.services.common.scheduling.pending.table import Table
+from wakeline.services.common.scheduling.pending.turns import RANK
+from wakeline.services.common.scheduling.preemption.preempt import can_preempt, reach_of_victims
+from wakeline.services.common.scheduling.preemption.victim_index import Reach
+from wakeline.services.common.scheduling.reasons import APPLICATIONS, Limit, Retry
+from wakeline.services.common.scheduling.work import Search
+
+# Of rows by nodes, in one comparison.
+_MOST_CELLS = 100_000
+
+
+class Bounds:
+    """`rows` are the candidates for one kind of retry, and the class is among them."""
+
+    def __init__(self, cycle: Cycle, table: Table, pods: PodClass, rows: Integers) -> None:
+        assert pods.workload and pods.row is not None
+        self._core, self._table, self._row = cycle.core, table, pods.row
+        self._workload, self._rows = pods.workload, rows
+        self._fitting = Fitting(cycle, pods.workload)
+        self._own = np.array([pods.row])
+
+    def rule_out(self, retry: int) -> Search[Integers | None]:
+        with self._core.quota.as_seen_by(self._workload):
+            if retry == Retry.VICTIMS:
+                return (yield from self._for_victims())
+            if retry == Retry.HOLD:
+                return self._beyond((yield from reach_of_holds(self._fitting)), self._peers())
+            return self._for_placement()
+
+    def _for_placement(self) -> Integers | None:
+        table, row = self._table, self._row
+        if not (table["pods"][row] or table["limit"][row]):
+            return None
+        if refusal := self._fitting.admit(self._workload.pods):
+            return self._short_of_quota(refusal.limit) if refusal.limit else None
+        if self._has_places(None):
+            return None
+        if table["limit"][row] and table["alone"][row]:
+            return None
+        rows = self._without_places(None, self._peers())
+        # The cluster may be too full for the others, whatever nodes they may use.
+        capacity = self._core.placer.snapshot.capacity
+        most = {name: capacity.column(name).free.max(initial=0) for name in table.resources}
+        others = self._rows[(table["pods"][self._rows] > 0) & (table["limit"][self._rows] == 0)]
+        rows = np.concatenate((rows, np.setdiff1d(others, table.fitting_in(most), True)))
+        # Their quota has come free, so what they lack now is nodes.
+        admitted = rows[table["limit"][rows] > 0]
+        table.set_limit(admitted, None)
+        table["stirred"][admitted] |= table["searches"][admitted] | Retry.RESTATE
+        return rows
+
+    def _short_of_quota(self, limit: Limit) -> Integers | None:
+        table, row, rows = self._table, self._row, self._rows
+        account: Hashable = self._core.quota.account_of(self._workload.pods[0]).key
+        number, left = table.limit_number(limit, account), self._fitting.quota_within(limit, None)
+        if table["limit"][row] == number:
+            if table["alone"][row]:
+                return self._own
+            if limit.holder:
+                rows, left = self._peers(), limit.amount - 1
+            rows = rows[(table["limit"][rows] == number) & (table["amount"][rows] > left)]
+            return np.append(rows[~table["alone"][rows]], row)
+        if table["limit"][row] or table["alone"][row] or limit.holder:
+            return None
+        # They waited for nodes, and their quota has gone meanwhile.
+        rows = rows[self._same(rows, "account", "limit", "alone")]
+        rows = rows[table.total(rows, limit.resource) > left]
+        if row not in rows or limit.resource == APPLICATIONS:
+            return None
+        table.set_limit(rows, limit)
+        table["stirred"][rows] |= Retry.RESTATE
+        return rows
+
+    def _for_victims(self) -> Search[Integers | None]:
+        table, pods = self._table, self._workload.pods
+        yield from self._core.victims.start()
+        if not self._fitting.cycle.may_evict:
+            table["restless"][self._rows] |= Retry.VICTIMS
+            return self._rows
+        rows = self._peers()
+        rows = rows[self._same(rows, "account", "least priority")]
+        if can_preempt(self._core, pods):
+            table["restless"][rows] |= Retry.VICTIMS
+            return self._beyond((yield from reach_of_victims(self._fitting)), rows)
+        # No guarantee that fails to cover this class covers one that asks for more.
+        asked, queues = total_requests(pods), self._core.quota.account_of(pods[0]).queues
+        for name in {name: None for queue in queues for name in queue.settings.guaranteed}:
+            total, amount = table.total(rows, name), asked.get(name, 0)
+            rows = rows[(total >= amount) & ((total > 0) == (amount > 0))]
+        rows = np.append(rows, self._row)
+        table["restless"][rows] &= np.uint8(0xFF ^ Retry.VICTIMS)
+        return rows
+
+    def _beyond(self, reach: Reach | None, rows: Integers) -> Integers | None:
+        """Those for which too little could be freed."""
+        if reach is None:
+            return rows
+        table, refusal = self._table, self._core.quota.admit(self._workload.pods)
+        limit = refusal and refusal.limit
+        if limit and (left := self._fitting.quota_within(limit, reach)) < limit.amount:
+            if table["limit"][self._row] != table.limit_number(limit, None):
+                return self._own
+            rows = rows[self._same(rows, "limit") & (table["amount"][rows] > left)]
+            return np.append(rows, self._row)
+        return None if self._has_places(reach) else self._without_places(reach, rows)
+
+    def _peers(self) -> Integers:
+        """The candidates that must respect every reservation that this class must."""
+        table, row = self._table, self._row
+        if table["alone"][row]:
+            return self._own
+        rows: Integers = self._rows[~table["alone"][self._rows]]
+        if not self._fitting.blocking.reservations:
+            return rows
+        behind = np.ones(len(rows), np.bool_)
+        for name in reversed(RANK[-3:]):
+            values, own = table[name][rows], table[name][row]
+            behind = (values > own) | (behind & (values == own))
+        return np.asarray(rows[behind])
+
+    def _same(self, rows: Integers, *columns: str) -> Mask:
+        table = self._table
+        same = [table[name][rows] == table[name][self._row] for name in columns]
+        return np.asarray(np.logical_and.reduce(same))
+
+    def _has_places(self, reach: Reach | None) -> bool:
+        table, row = self._table, self._row
+        if not table["pods"][row]:
+            return True
+        asked = {name: each for name in table.resources if (each := table[f"asks {name}"][row])}
+        key, topology_key = table.keys.values[table["node key"].item(row)]
+        places = slots(self._fitting.room(key, asked, reach), asked)
+        if topology_key and asked:
+            places = (
+                self._core.placer.snapshot.grid.domains(topology_key).sums(places).max(initial=0)
+            )
+        return bool(np.sum(places) >= table["pods"][row])
+
+    def _without_places(self, reach: Reach | None, rows: Integers) -> Integers:
+        """This class has too few, and so have the rows that are returned."""
+        table, row = self._table, self._row
+        rows = rows[self._same(rows, "node key")]
+        key, _ = table.keys.values[table["node key"].item(row)]
+        room, asked = self._fitting.room(key, table.resources, reach), table.asked(rows)
+        fewest = slots(room, {name: each.min() for name, each in asked.items()})
+        roomy, wanted = np.flatnonzero(fewest >= 1), table["pods"][rows]
+        if np.sum(fewest) < wanted.min():
+            return rows
+        short = wanted >= table["pods"][row]
+        for name, each in asked.items():
+            short &= each >= table[f"asks {name}"][row]
+        room = {name: free[roomy] for name, free in room.items()}
+        for name, each in asked.items():
+            short |= each > room[name].max(initial=0)
+        some = np.flatnonzero(~short)[: 1 + _MOST_CELLS // len(roomy)]
+        places = slots(room, {name: each[some, None] for name, each in asked.items()})
+        short[some] = places.sum(axis=1) < wanted[some]
+        self._core.work.spent += places.size / 10_000
+        return np.asarray(rows[short])

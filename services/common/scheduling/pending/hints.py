@@ -1,0 +1,138 @@
+"""What a failed attempt says about when to make another: what it lacks, and which changes help."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from wakeline.events.facts.pods import Pod
+from wakeline.projections.queue_tree import MeterKey
+from wakeline.services.common.scheduling.core import Core
+from wakeline.services.common.scheduling.fitting import Demand, demand_of, demands_of, least_of
+from wakeline.services.common.scheduling.preemption.preempt import may_preempt
+from wakeline.services.common.scheduling.reasons import (
+    APPLICATIONS,
+    NOT_IN_SYNC,
+    RESERVED,
+    Limit,
+    Retry,
+    Unschedulable,
+)
+from wakeline.services.common.scheduling.topics import (
+    LOWEST_PRIORITY,
+    OFFERED,
+    RELEASED,
+    RESERVATIONS,
+    STARTED,
+    SYNCS,
+    UNDER_GUARANTEE,
+    Topic,
+)
+from wakeline.services.common.scheduling.workload import Workload
+
+# Topics, each with the `Retry` bits that it calls for.
+Watch = tuple[tuple[Topic, int], ...]
+# A constraint's change may help, or may alter what the table holds of the pod.
+_FIT_OR_RESTATE = Retry.FIT | Retry.RESTATE
+
+
+class Hints(NamedTuple):
+    """Watches on queues are apart from its `own`, since many classes share them."""
+
+    demand: Demand | None
+    # The label within one of whose values all of the demand must be met, if any.
+    topology_key: str
+    limit: Limit | None
+    own: Watch
+    of_queues: Watch
+    restless: int
+    # The searches that it could make, if nodes were what it lacked.
+    searches: int
+    account: Hashable
+    least_priority: int
+    alone: bool
+
+
+def hints_for(core: Core, workload: Workload, refusal: Unschedulable) -> Hints:
+    quota, limit, restless = core.quota, refusal.limit, refusal.restless
+    pods = workload.pods or [workload.members[0].fact]
+    accounts = list(dict.fromkeys(map(quota.account_of, pods)))
+    own: dict[Topic, int] = {}
+    of_queues: dict[Topic, int] = {}
+    demand, topology_key = None, ""
+    if refusal.stuck or limit:
+        sets = core.placer.node_sets(pods) if len(pods) > 1 else ()
+        topology_key = sets[-1].topology_key if sets else ""
+        demand, is_exact = _demand(core, workload, refusal)
+        if not {name for name, _ in demand.requests}.issubset(core.placer.snapshot.grid.resources):
+            # Names without end would each take a column.
+            demand, own[OFFERED] = None, Retry.NOW
+        for name, _ in demand.requests if demand else ():
+            core.placer.snapshot.capacity.column(name)
+        if refusal.stuck and not is_exact:
+            restless |= Retry.PLACEMENT
+        own |= dict.fromkeys(_constraint_topics(core, workload, refusal), _FIT_OR_RESTATE)
+        of_queues |= dict.fromkeys(quota.watch_limits(pods), Retry.RESTATE)
+    guarantees = [meter.key for each in accounts for meter in each.meters if meter.guaranteed]
+    if limit and limit.holder:
+        # Held quota does not keep a queue from its guarantee.
+        of_queues |= {(UNDER_GUARANTEE, key): _FIT_OR_RESTATE for key in guarantees}
+    if limit and limit.resource == APPLICATIONS:
+        own |= {(STARTED, pod.application): Retry.NOW for pod in pods}
+    if refusal.preempts_from_ms is not None:
+        of_queues[LOWEST_PRIORITY] = Retry.VICTIMS
+        of_queues |= {(UNDER_GUARANTEE, key): Retry.VICTIMS for key in guarantees}
+    if refusal.wait.code == NOT_IN_SYNC:
+        own[SYNCS] = Retry.FIT
+    own |= dict.fromkeys(refusal.wake_on, Retry.NOW)
+    searches = Retry.VICTIMS if may_preempt(core, pods) else 0
+    searches |= Retry.HOLD if workload.gang else 0
+    return Hints(
+        demand,
+        topology_key,
+        limit,
+        tuple(own.items()),
+        tuple(of_queues.items()),
+        restless,
+        searches,
+        accounts[0].key,
+        min(pod.spec.priority for pod in pods),
+        workload.urgent or len(accounts) > 1 or core.reservations.has(workload.id),
+    )
+
+
+def limit_key(limit: Limit, account: Hashable) -> tuple[MeterKey, str, Hashable]:
+    """Whether quota that a gang holds is denied to a pod depends on the pod's account."""
+    return (limit.meter.key, limit.resource, (limit.holder, account) if limit.holder else None)
+
+
+def limit_watch(key: tuple[MeterKey, str, Hashable]) -> Watch:
+    released = ((RELEASED, key[0]), Retry.FIT)
+    return (released, (RESERVATIONS, _FIT_OR_RESTATE)) if key[2] else (released,)
+
+
+def _demand(core: Core, workload: Workload, refusal: Unschedulable) -> tuple[Demand, bool]:
+    """What it cannot start without, and whether only more of that could help it."""
+    placer, pod = core.placer, refusal.stuck or workload.pods[0]
+    demand = demand_of(placer, pod)
+    if workload.gang is None:
+        return demand, bool(demand.requests)
+    demands = demands_of(placer, workload)
+    if refusal.awaits_first_fit:
+        return least_of(placer, demands, 1), False
+    is_exact = len(demands) == 1 and not workload.spares and bool(demand.requests)
+    is_exact = is_exact and not any(map(placer.applying_to, _kinds(workload)))
+    demand = next((each for each in demands if each[:2] == demand[:2]), demands[0])
+    return demand, is_exact and not placer.node_sets(workload.pods)
+
+
+def _constraint_topics(core: Core, workload: Workload, refusal: Unschedulable) -> list[Topic]:
+    codes = refusal.codes or tuple(refusal.wait.nodes)
+    reserved, confined = RESERVED in codes, bool(core.placer.node_sets(workload.pods))
+    topics: list[Topic] = [RESERVATIONS] if reserved else []
+    for pod in _kinds(workload):
+        topics += core.placer.retry_on(pod, None if reserved or confined else codes)
+    return topics
+
+
+def _kinds(workload: Workload) -> list[Pod]:
+    pods = (*workload.pods, *workload.spares)
+    return list({(id(pod.spec), id(pod.labels)): pod for pod in pods}.values())

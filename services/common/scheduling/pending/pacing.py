@@ -1,0 +1,62 @@
+"""Budgets for retries that come to nothing, so that they cannot crowd out work that can start."""
+
+import math
+
+import numpy as np
+
+from wakeline.services.common.scheduling.nodes.grid import Integers
+
+# In units of work.
+_BURST = 2048
+_PER_SECOND = 200
+_RESUMES_WITH = 50
+_LONGEST_REST_MS = 60_000
+
+
+class Allowance:
+    """For one kind of retry. While it lasts, candidates are tried in exactly the fair order.
+
+    Once it has run out the kind is `behind`, until no candidate is left. Then every other retry
+    goes round all candidates in turn, so the last of them is reached whatever stirs the first.
+    """
+
+    def __init__(self, retry: int) -> None:
+        self.retry = retry
+        self.has_candidates = False
+        self.behind = False
+        self.left = float(_BURST)
+        self._filled_ms: int | None = None
+        self._cursor = -1
+        self._in_turn = False
+
+    @property
+    def resumes_ms(self) -> int | None:
+        if not self.has_candidates or self.left > 0 or self._filled_ms is None:
+            return None
+        return self._filled_ms + math.ceil((_RESUMES_WITH - self.left) * 1000 / _PER_SECOND)
+
+    def refill(self, now_ms: int) -> None:
+        passed_ms = max(0, now_ms - self._filled_ms) if self._filled_ms is not None else 0
+        self.left = min(_BURST, self.left + passed_ms * _PER_SECOND / 1000)
+        self._filled_ms = now_ms
+
+    def fill(self) -> None:
+        self.left = _BURST
+
+    def spend(self, work: float) -> None:
+        """Others wait a second at most for a long search. Its own class rests for the remainder."""
+        self.left = max(self.left - work, -_PER_SECOND)
+        self.behind |= self.left <= 0
+
+    def next_in_turn(self, rows: Integers, *, always: bool = False) -> int | None:
+        """None if the best candidate should go next."""
+        self._in_turn = always or (self.behind and not self._in_turn)
+        if not self._in_turn:
+            return None
+        self._cursor = int(rows[np.searchsorted(rows, self._cursor, "right") % len(rows)])
+        return self._cursor
+
+
+def rest_ms(work: float) -> int:
+    """How long a class makes no search, after one of this much work that came to nothing."""
+    return min(int(work * 1000 / _PER_SECOND), _LONGEST_REST_MS) if work > _BURST else 0

@@ -1,0 +1,163 @@
+"""Finds a node for each pod of a workload, or for none."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.waits import Wait
+from wakeline.services.common.scheduling.constraints.interface import NodeSets
+from wakeline.services.common.scheduling.fitting import Fitting, demands_of
+from wakeline.services.common.scheduling.gangs.gang import group_of
+from wakeline.services.common.scheduling.nodes.placer import Confinement
+from wakeline.services.common.scheduling.nodes.ranking import PACK, NodePolicy
+from wakeline.services.common.scheduling.preemption.victim_index import Reach
+from wakeline.services.common.scheduling.reasons import Unschedulable
+from wakeline.services.common.scheduling.transaction import Checkpoint
+from wakeline.services.common.scheduling.work import Search
+
+_MOST_SETS_TRIED = 32
+
+
+@dataclass(slots=True)
+class Placement:
+    """The pods that found a node, why the first chose its own, and the first that found none.
+
+    `checkpoint` is from before any of them was assumed.
+    """
+
+    checkpoint: Checkpoint
+    nodes: list[tuple[Pod, str]]
+    why: str = ""
+    stuck: tuple[Pod, Wait] | None = None
+
+
+def place(fitting: Fitting) -> Search[Placement]:
+    """If no pod is `stuck`, all stay assumed. Otherwise the transaction is as it was."""
+    pods = fitting.workload.pods
+    if len(pods) == 1:
+        return _place_within(fitting, None)
+    if fitting.placer.node_sets(pods):
+        return _place_in_a_set(fitting)
+    return _place_spread_or_packed(fitting)
+
+
+def node_sets_within(fitting: Fitting, reach: Reach | None) -> Iterator[None]:
+    """Confines the placer, in turn, to each set of nodes that has room enough, or could have.
+
+    With no `reach` the tightest set comes first, and otherwise the one that has the most free.
+    """
+    placer, pods = fitting.placer, fitting.workload.pods
+    demands, grid = demands_of(placer, fitting.workload), placer.snapshot.grid
+    places = [(fitting.places(each, reach), each.pods) for each in demands]
+    for code, key in (len(pods) > 1 and placer.node_sets(pods)) or [NodeSets()]:
+        if not key:
+            if all(each.sum() >= count for each, count in places):
+                yield
+            continue
+        domains = grid.domains(key)
+        roomy = np.flatnonzero(np.all([domains.sums(each) >= n for each, n in places], axis=0))
+        free = domains.sums(fitting.places(demands[0], None))[roomy]
+        for domain in roomy[np.argsort(-free if reach else free, kind="stable")][:_MOST_SETS_TRIED]:
+            placer.within = Confinement(code, domains.of_row == domain)
+            try:
+                yield
+            finally:
+                placer.within = None
+
+
+def no_room(fitting: Fitting, placement: Placement) -> Unschedulable:
+    assert placement.stuck
+    (pod, wait), gang = placement.stuck, fitting.workload.gang
+    if gang is None:
+        return Unschedulable(wait, stuck=pod)
+    message = (
+        f"{gang.thing} needs {len(fitting.workload.pods)} pods placed together, and "
+        f"{len(placement.nodes)} fit. For the next like {pod.name}: {wait.message}"
+    )
+    details = {"gang": gang.thing.name, "member": pod.name}
+    wait = Wait("GangDoesNotFit", message, wait.nodes, details, wait.unschedulable)
+    return Unschedulable(wait, gang.defined_at, stuck=pod)
+
+
+def _place_in_a_set(fitting: Fitting) -> Search[Placement]:
+    for _ in node_sets_within(fitting, None):
+        placement = yield from _place_spread_or_packed(fitting)
+        if not placement.stuck:
+            return placement
+    # The reason is that of the set which comes nearest.
+    placer = fitting.placer
+    code, key = placer.node_sets(fitting.workload.pods)[-1]
+    if key:
+        domains, demand = placer.snapshot.grid.domains(key), demands_of(placer, fitting.workload)[0]
+        free = domains.sums(fitting.places(demand, None))
+        nodes = domains.of_row == free.argmax() if len(free) else ~domains.missing
+        placer.within = Confinement(code, nodes)
+    placement = yield from _place_spread_or_packed(fitting)
+    placer.within = None
+    return placement
+
+
+def _place_spread_or_packed(fitting: Fitting) -> Search[Placement]:
+    placement = yield from _place_within(fitting, None)
+    if placement.stuck and _may_fit_if_packed(fitting, placement):
+        packed = yield from _place_within(fitting, PACK)
+        return placement if packed.stuck else packed
+    return placement
+
+
+def _may_fit_if_packed(fitting: Fitting, spread: Placement) -> bool:
+    """Spreading the first members can leave no node whole enough for the others."""
+    if not spread.nodes or fitting.core.quota.node_policy.packing:
+        return False
+    placer, workload = fitting.placer, fitting.workload
+    mixed = len(set(map(placer.shape_of, workload.pods))) > 1
+    return mixed and all(
+        fitting.places(each, None).sum() >= each.pods for each in demands_of(placer, workload)
+    )
+
+
+def _place_within(fitting: Fitting, policy: NodePolicy | None) -> Search[Placement]:
+    workload, transaction, work = fitting.workload, fitting.core.transaction, fitting.core.work
+    placement = Placement(transaction.checkpoint(), [])
+    nodes, pods, wanted = placement.nodes, workload.pods, len(workload.pods)
+    # Only with spares is there a choice of members, and so a need to count them by group.
+    gang = workload.gang if workload.spares else None
+    if gang:
+        pods, counted = [*pods, *workload.spares], gang.counted.copy()
+    # A second pass serves members whose affinity is to a member that comes later.
+    for _ in range(2):
+        failed: dict[Hashable, tuple[Pod, Wait]] = {}
+        left, placed_before = [], len(nodes)
+        for pod in pods:
+            if gang and not gang.needs(group_of(pod), counted):
+                continue
+            if nodes and work.ends_step(0.1):
+                yield
+            if failed and fitting.placer.shape_of(pod) in failed:
+                left.append(pod)
+            elif isinstance(choice := fitting.select_node(pod, policy), Wait):
+                failed[fitting.placer.shape_of(pod)] = (pod, choice)
+                left.append(pod)
+            else:
+                transaction.assume(pod, choice.node)
+                if not nodes:
+                    placement.why = f"{pod.name} got {choice.why}" if workload.gang else choice.why
+                nodes.append((pod, choice.node))
+                if gang:
+                    counted[group_of(pod)] += 1
+        short = gang.is_short(counted) if gang else len(nodes) < wanted
+        if not short:
+            placement.stuck = None
+            return placement
+        pods, placement.stuck = left, next(iter(failed.values()))
+        if len(nodes) == placed_before:
+            break
+    yield from transaction.unwind(placement.checkpoint, work)
+    # The first of its shape stands for it, so that the reason stays while the count drifts.
+    if nodes and placement.stuck:
+        shape_of, (stuck, wait) = fitting.placer.shape_of, placement.stuck
+        shape = shape_of(stuck)
+        placement.stuck = (next((pod for pod, _ in nodes if shape_of(pod) == shape), stuck), wait)
+    return placement

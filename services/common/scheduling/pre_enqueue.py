@@ -1,0 +1,62 @@
+"""What keeps a pod waiting before any queue or node is asked."""
+
+from wakeline.events.facts.evictions import GANG_TIMED_OUT
+from wakeline.events.facts.pods import PodSpec
+from wakeline.events.facts.waits import Wait
+from wakeline.events.features import missing_features
+from wakeline.projections.pods import PodState, Refusal
+from wakeline.projections.state import State
+from wakeline.services.common.scheduling.reasons import (
+    AWAITING_UPGRADE,
+    BIND_IN_DOUBT,
+    Unschedulable,
+    barred,
+)
+
+_FIRST_BACKOFF_MS = 1000
+_LONGEST_BACKOFF_MS = 60_000
+
+
+def _backoff_ms(count: int) -> int:
+    return min(_FIRST_BACKOFF_MS << min(count - 1, 16), _LONGEST_BACKOFF_MS)
+
+
+def retry_at_ms(refusal: Refusal) -> int:
+    return refusal.time_ms + _backoff_ms(refusal.count)
+
+
+def refused_for_ms(refusal: Refusal) -> int:
+    """How long its binds have failed at the least, once its latest backoff is over."""
+    return sum(map(_backoff_ms, range(1, refusal.count + 1)))
+
+
+def pre_enqueue(state: State, pod: PodState, now_ms: int) -> Unschedulable | None:
+    fact = pod.fact
+    if problem := fact.spec.membership.problem:
+        return Unschedulable(Wait("InvalidAnnotation", problem, details={"problem": problem}))
+    if hold := state.gate.held.get(fact.uid):
+        needs = " and ".join(f"{need.kind} {need.key}" for need in hold.missing)
+        details = {need.kind: need.key for need in hold.missing}
+        return Unschedulable(Wait("Held", f"its {needs} is not known yet", details=details))
+    for node, doubt in state.doubts.by_pod.get(fact.uid, {}).items():
+        message = f"an earlier bind to {node} could still land, and cannot be revoked yet"
+        return Unschedulable(Wait(BIND_IN_DOUBT, message, details={"node": node}), doubt.position)
+    if order := state.evictions.by_victim.get(fact.uid):
+        code = GANG_TIMED_OUT if order.event.reason == GANG_TIMED_OUT else "Evicted"
+        return Unschedulable(Wait(code, order.event.message), order.position)
+    if (refusal := pod.refusal) and now_ms < retry_at_ms(refusal):
+        message = f"Kubernetes refused to bind it, and it is tried again: {refusal.message}"
+        wait = Wait("BindRefused", message, details={"refusal": refusal.message})
+        return Unschedulable(wait, refusal.position, until_ms=retry_at_ms(refusal))
+    if bar := barred(fact.spec):
+        return Unschedulable(bar)
+    return awaited_upgrade(state, fact.spec) if fact.spec.unsupported else None
+
+
+def awaited_upgrade(state: State, spec: PodSpec) -> Unschedulable | None:
+    terms = state.writers.terms
+    for feature, writer in missing_features(terms, spec.unsupported):
+        message = f"it has {feature}, which the release of the {writer} does not support"
+        wait = Wait(AWAITING_UPGRADE, message, details={"feature": feature, "writer": writer})
+        return Unschedulable(wait, terms.current[writer].claimed_at)
+    return None

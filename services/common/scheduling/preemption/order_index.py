@@ -1,0 +1,65 @@
+"""Which eviction orders name which pods, so that a change to a pod looks at few orders."""
+
+from collections.abc import Iterable
+
+from wakeline.projections.evictions import Order
+from wakeline.projections.state import State
+from wakeline.services.common.scheduling.groups import add_to_group, remove_from_group
+from wakeline.services.common.scheduling.topics import VICTIMS, Topic
+
+ORDER_TIMEOUT_MS = 900_000
+
+
+class OrderIndex:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._revision = -1
+        self._known: dict[str, Order] = {}
+        self._naming: dict[str, dict[str, None]] = {}
+        # The orders that may be over, by their preemptor's UID, and when the oldest is overdue.
+        self.unchecked: dict[str, None] = {}
+        self.deadline_ms: int | None = None
+        self.catch_up((), {})
+
+    def catch_up(
+        self, pods: Iterable[str], topics: dict[Topic, None]
+    ) -> tuple[list[str], list[str]]:
+        """Returns whom orders have begun or ceased to name, and the orders that are concerned."""
+        orders, named = self._state.evictions.orders, []
+        concerned: dict[str, None] = {}
+        if self._revision != self._state.evictions.revision:
+            self._revision = self._state.evictions.revision
+            for ours, theirs, begun in ((self._known, orders, False), (orders, self._known, True)):
+                for id in [id for id, order in ours.items() if theirs.get(id) is not order]:
+                    concerned[id] = None
+                    named += [id, *self._file(id, ours[id], begun=begun)]
+            self._known = orders.copy()
+            oldest_ms = min((order.time_ms for order in orders.values()), default=None)
+            self.deadline_ms = None if oldest_ms is None else oldest_ms + ORDER_TIMEOUT_MS
+        if self._naming:
+            for uid in (*pods, *named):
+                concerned.update(self._naming.get(uid, {}))
+        for id in concerned:
+            if order := orders.get(id):
+                self.unchecked[id] = None
+                if is_cleared(self._state, order):
+                    topics[VICTIMS, id] = None
+        return named, list(concerned)
+
+    def _file(self, id: str, order: Order, *, begun: bool) -> list[str]:
+        uids = [*order.event.waiting, *_leavers(order)]
+        for uid in uids:
+            if begun:
+                add_to_group(self._naming, uid, id, None)
+            else:
+                remove_from_group(self._naming, uid, id)
+        return uids
+
+
+def is_cleared(state: State, order: Order) -> bool:
+    pods = state.cluster.pods
+    return not any((pod := pods.get(uid)) and pod.takes_room for uid in _leavers(order))
+
+
+def _leavers(order: Order) -> list[str]:
+    return [*(victim.uid for victim in order.event.victims), *order.event.awaited]

@@ -1,0 +1,106 @@
+"""Sees each eviction order to its end."""
+
+from msgspec.structs import replace
+
+from wakeline.events.facts.evictions import Victim
+from wakeline.events.facts.waits import Wait
+from wakeline.events.position import causes
+from wakeline.events.types.evictions import EvictionEnded
+from wakeline.projections.evictions import Order, Setback
+from wakeline.projections.pods import PodState
+from wakeline.projections.state import State
+from wakeline.services.common.scheduling.core import Cycle
+from wakeline.services.common.scheduling.preemption.order_index import ORDER_TIMEOUT_MS, is_cleared
+from wakeline.services.common.scheduling.reasons import PREEMPTING, Unschedulable, is_resolvable
+from wakeline.services.common.scheduling.topics import VICTIMS
+
+_OVERTAKEN = "another scheduler's pods took the room that came free"
+
+
+def victim_of(pod: PodState, gang: str = "") -> Victim:
+    return Victim(pod.fact.uid, pod.fact.namespace, pod.fact.name, pod.node, gang)
+
+
+def end_finished_orders(cycle: Cycle) -> None:
+    state, index = cycle.state, cycle.core.orders
+    if index.deadline_ms is not None and cycle.now_ms >= index.deadline_ms:
+        index.unchecked.update(dict.fromkeys(state.evictions.orders))
+    for id in list(index.unchecked):
+        order = state.evictions.orders.get(id)
+        if order and (outcome := _outcome(state, order)):
+            cycle.conclude(_ending(order, outcome))
+        elif order and cycle.now_ms >= order.time_ms + ORDER_TIMEOUT_MS:
+            cycle.conclude(_ending(order, "not all pods have left in time", overdue=True))
+        else:
+            del index.unchecked[id]
+
+
+def await_victims(cycle: Cycle, order: Order, refusal: Unschedulable) -> Unschedulable:
+    """What a preemptor does when it still cannot start."""
+    id = order.event.on_behalf_of.uid
+    if is_cleared(cycle.state, order):
+        if id in cycle.state.evictions.intruded:
+            cycle.conclude(replace(_ending(order, _OVERTAKEN), overtaken=True))
+        else:
+            cycle.conclude(_ending(order, "the room that came free is not enough any more"))
+        return refusal
+    nodes = list(dict.fromkeys(room.node for room in order.event.rooms))
+    where = nodes[0] if len(nodes) == 1 else f"{len(nodes)} nodes"
+    details = {"node": where} if len(nodes) == 1 else {}
+    refusal.codes = tuple(refusal.wait.nodes)
+    refusal.wait = Wait(
+        PREEMPTING, f"room is kept on {where}, which other pods must leave", {}, details
+    )
+    refusal.cause, refusal.wake_on = order.position, ((VICTIMS, id),)
+    return refusal
+
+
+def setback_of(cycle: Cycle, uid: str) -> Setback | None:
+    """What keeps a preemptor from ordering evictions now, if anything does."""
+    setback = cycle.state.evictions.setbacks.get(uid)
+    return setback if setback and setback.paused_until_ms > cycle.now_ms else None
+
+
+def note_setback(cycle: Cycle, uid: str, refusal: Unschedulable) -> None:
+    wait, setback = refusal.wait, setback_of(cycle, uid)
+    if setback is None or not is_resolvable(wait):
+        return
+    cause, detail = f"{setback.count} times, {_OVERTAKEN}", {"overtaken": str(setback.count)}
+    if setback.refusal:
+        cause, detail = (
+            f"its bind would be refused: {setback.refusal}",
+            {"refusal": setback.refusal},
+        )
+    message = f"{wait.message} (preemption is paused: {cause})"
+    refusal.wait = replace(wait, message=message, details=wait.details | detail)
+    refusal.retry_at(setback.paused_until_ms)
+
+
+def _ending(order: Order, outcome: str, *, overdue: bool = False) -> EvictionEnded:
+    return EvictionEnded(order.event.on_behalf_of, outcome, overdue, causes=causes(order.position))
+
+
+def _outcome(state: State, order: Order) -> str:
+    """Why the order is over, or the empty string."""
+    evictions, waiting = state.evictions, order.event.waiting
+    if not waiting:
+        return "" if evictions.still_to_evict(order) else "all its pods are leaving"
+    pods = [pod for uid in waiting if (pod := state.cluster.pods.get(uid))]
+    outcome = ""
+    if not evictions.is_needed(order):
+        outcome = "it was placed" if any(pod.node for pod in pods) else "it no longer waits whole"
+    elif any(_stays(state, uid) for uid in order.event.awaited):
+        outcome = "a pod that it counted on to leave is staying after all"
+    elif waits := [pod.wait for pod in pods if pod.wait_at > order.position]:
+        other = next((wait for wait in waits if wait and wait.code != PREEMPTING), None)
+        outcome = f"it now waits as {other.code}" if other else ""
+    broken = evictions.broken_gangs(order) if outcome else set()
+    unfinished = (each for each in order.event.victims if each.gang in broken)
+    return "" if any(map(evictions.is_staying, unfinished)) else outcome
+
+
+def _stays(state: State, uid: str) -> bool:
+    pod = state.cluster.pods.get(uid)
+    if pod is None or not pod.takes_room:
+        return False
+    return not pod.fact.terminating and uid not in state.evictions.by_victim

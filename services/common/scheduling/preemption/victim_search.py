@@ -1,0 +1,207 @@
+"""Finds the cheapest pods whose leaving would make room, for preemptors and for gangs that hold."""
+
+import heapq
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from wakeline.events.facts.nodes import Amounts
+from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.waits import Wait
+from wakeline.projections.pods import PodState
+from wakeline.services.common.scheduling.fitting import Fitting, demand_of
+from wakeline.services.common.scheduling.nodes.grid import Integers
+from wakeline.services.common.scheduling.preemption.victim_index import Reach
+from wakeline.services.common.scheduling.transaction import Transaction
+from wakeline.services.common.scheduling.work import Search
+
+Cost = tuple[float, ...]
+
+
+class Step(NamedTuple):
+    """Pods on one node that go together. `gang` is set if that whole gang must go with them."""
+
+    pods: tuple[PodState, ...]
+    gang: str = ""
+
+
+class VictimPolicy:
+    """Which pods may be supposed gone, and what that costs. No more than `reach` can go."""
+
+    # As in kube-scheduler, a large cluster is not searched whole. Promising nodes come first.
+    nodes_compared = 128
+
+    def __init__(self, fitting: Fitting, reach: Reach | None) -> None:
+        self.fitting, self.reach = fitting, reach
+        self.transaction = fitting.core.transaction
+        self.gone = self.transaction.removed
+
+    def promising(self, pod: Pod, rows: Integers) -> Integers:
+        """Those that lack the least of what the pod asks for come first."""
+        demand = demand_of(self.fitting.placer, pod)
+        room = self.fitting.room(demand.key, dict(demand.requests), None)
+        lacks = np.zeros(len(rows))
+        for name, amount in demand.requests:
+            lacks += np.maximum(1 - room[name][rows] / amount, 0)
+        return np.asarray(rows[np.argsort(lacks, kind="stable")])
+
+    def may_go(self, pod: PodState) -> bool:
+        raise NotImplementedError
+
+    def preference(self, pod: PodState) -> Cost:
+        """Lower goes first."""
+        raise NotImplementedError
+
+    def cost(self, steps: list[Step]) -> Cost:
+        raise NotImplementedError
+
+    def step_for(self, pod: PodState) -> Step | None:
+        """What must go from its node if this pod goes, or None if it may not go now."""
+        return Step((pod,))
+
+    def commit(self, steps: list[Step]) -> Search[bool]:
+        """Take these for good. A failure must keep the same steps from being offered again."""
+        yield from self.transaction.remove_many(
+            [pod.fact.uid for step in steps for pod in step.pods], self.fitting.core.work
+        )
+        return True
+
+    def take(self, pods: Sequence[PodState]) -> None:
+        self.transaction.remove([pod.fact.uid for pod in pods])
+
+
+def clear_room(policy: VictimPolicy) -> Search[list[tuple[Pod, str]] | None]:
+    """A node for every pod of the workload. They stay assumed, and the victims stay removed."""
+    fitting, nodes = policy.fitting, []
+    searches: dict[Hashable, _NodeSearch] = {}
+    for pod in fitting.workload.pods:
+        if fitting.core.work.ends_step():
+            yield
+        choice = fitting.select_node(pod)
+        if isinstance(choice, Wait):
+            shape = fitting.placer.shape_of(pod)
+            if shape not in searches:
+                searches[shape] = _NodeSearch(policy, pod)
+            if not (node := (yield from searches[shape].clear_best(pod))):
+                return None
+        else:
+            node = choice.node
+        policy.transaction.assume(pod, node)
+        nodes.append((pod, node))
+    return nodes
+
+
+def steps_on(policy: VictimPolicy, pod: Pod, node: str) -> list[Step]:
+    """Take pods until it fits, then give back each that need not go, the dearest first."""
+    fitting, transaction = policy.fitting, policy.transaction
+    short, steps = fitting.shortfall(pod, node), list[Step]()
+
+    def covers(some: list[Step]) -> bool:
+        """Quicker than asking the constraints, and it nearly always settles the matter."""
+        pods = [each.fact for step in some for each in step.pods]
+        return all(sum(e.spec.requests.get(r, 0) for e in pods) >= n for r, n in short.items())
+
+    with transaction.trial():
+        for resident in _candidates(policy, node, short):
+            if resident.fact.uid not in policy.gone and (step := policy.step_for(resident)):
+                step = _absorbing(policy, step, steps) if step.gang else step
+                policy.take(step.pods)
+                steps.append(step)
+                if covers(steps) and fitting.fits(pod, node):
+                    return spare_needless(
+                        transaction, steps, lambda: fitting.fits(pod, node), covers
+                    )
+    return []
+
+
+def spare_needless(
+    transaction: Transaction,
+    steps: list[Step],
+    enough: Callable[[], bool],
+    may_suffice: Callable[[list[Step]], bool] | None = None,
+) -> list[Step]:
+    """Give back each step that a later one has made needless. Returns those that stay taken."""
+    needed = steps.copy()
+    for index in reversed(range(len(steps) - 1)):
+        others = needed[:index] + needed[index + 1 :]
+        if may_suffice is None or may_suffice(others):
+            transaction.add_back(steps[index].pods)
+            if enough():
+                needed = others
+            else:
+                transaction.remove([pod.fact.uid for pod in steps[index].pods])
+    return needed
+
+
+class _NodeSearch:
+    """The nodes for one shape, by what it costs to clear each."""
+
+    def __init__(self, policy: VictimPolicy, pod: Pod) -> None:
+        self._policy = policy
+        fitting = policy.fitting
+        usable = fitting.placer.usable(pod)
+        if policy.reach:
+            usable &= fitting.places(demand_of(fitting.placer, pod), policy.reach) >= 1
+        rows = policy.promising(pod, np.flatnonzero(usable)).tolist()
+        self._unseen: Iterator[str] = map(fitting.placer.snapshot.grid.names.__getitem__, rows)
+        self._heap: list[tuple[Cost, str]] = []
+        self._compared = max(policy.nodes_compared, len(fitting.workload.pods))
+
+    def clear_best(self, pod: Pod) -> Search[str]:
+        heap, policy, work = self._heap, self._policy, self._policy.fitting.core.work
+        while True:
+            while len(heap) < self._compared and (node := next(self._unseen, "")):
+                if steps := steps_on(policy, pod, node):
+                    heapq.heappush(heap, (policy.cost(steps), node))
+                if work.ends_step():
+                    yield
+            if not heap:
+                return ""
+            # Earlier members' victims may have changed what this node costs.
+            known_cost, node = heapq.heappop(heap)
+            if steps := steps_on(policy, pod, node):
+                cost = policy.cost(steps)
+                heapq.heappush(heap, (cost, node))
+                if cost <= known_cost and (yield from policy.commit(steps)):
+                    return node
+            if work.ends_step():
+                yield
+
+
+def _candidates(policy: VictimPolicy, node: str, short: Amounts) -> list[PodState]:
+    fitting = policy.fitting
+    usage = fitting.cycle.state.cluster.usage.get(node)
+    residents = [
+        each
+        for uid, each in (usage.pods.items() if usage else ())
+        if uid not in policy.gone and policy.may_go(each)
+    ]
+    fitting.core.work.spent += 0.5 + len(residents) / 4 + len(residents) ** 2 / 200
+    for resource, amount in short.items():
+        if sum(each.fact.spec.requests.get(resource, 0) for each in residents) < amount:
+            return []
+    return sorted(
+        residents,
+        key=lambda each: (
+            policy.preference(each),
+            _misfit(each.fact.spec.requests, short),
+            -each.fact.created_ms,
+            each.fact.uid,
+        ),
+    )
+
+
+def _misfit(requests: Amounts, short: Amounts) -> tuple[float, float]:
+    """Those that cover most of what is short come first, and of these the smallest."""
+    shares = [requests.get(resource, 0) / amount for resource, amount in short.items()]
+    return -sum(min(share, 1) for share in shares), sum(shares)
+
+
+def _absorbing(policy: VictimPolicy, step: Step, steps: list[Step]) -> Step:
+    """Members that were taken singly join their gang's step, so that none is given back alone."""
+    uids = {pod.fact.uid for pod in step.pods}
+    for single in [each for each in steps if each.pods[0].fact.uid in uids]:
+        steps.remove(single)
+        policy.transaction.add_back(single.pods)
+    return Step(tuple(pod for pod in step.pods if pod.fact.uid not in policy.gone), step.gang)

@@ -1,0 +1,1 @@
+"""What the queue file allows: limits, guarantees and fair shares."""

@@ -1,0 +1,66 @@
+"""The unit of work: pods that start together or not at all. A lone pod is a gang of one."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from wakeline.events.base import Thing
+from wakeline.events.facts.pods import Pod
+from wakeline.events.position import Position
+from wakeline.projections.pods import PodState
+from wakeline.services.common.scheduling.gangs.gang import Gang
+
+# Lower goes first: the negated priority, the time of creation, the position seen at, the UID.
+SortKey = tuple[int, int, Position, str]
+# Urgent work comes before all other.
+Rank = tuple[bool, SortKey]
+
+
+def sort_key(pod: PodState) -> SortKey:
+    return (-pod.fact.spec.priority, pod.fact.created_ms, pod.observed_at, pod.fact.uid)
+
+
+class Workload:
+    """`members` are its waiting pods, in order. `pods` are the least that must be placed.
+
+    They include stand-ins for members that do not exist yet, and are none if too few do exist.
+    One of the `spares` may take the place of one of them. Work that is `urgent` goes ahead of all
+    queues' order: a preemptor, or a gang that is partly placed.
+    """
+
+    __slots__ = ("gang", "id", "members", "pods", "spares", "urgent")
+
+    def __init__(
+        self, members: list[PodState], gang: Gang | None = None, urgent: bool = False
+    ) -> None:
+        self.members, self.gang, self.urgent = members, gang, urgent
+        self.spares: Sequence[Pod] = ()
+        if gang is None:
+            self.id = members[0].fact.uid
+            self.pods = [members[0].fact]
+            return
+        self.id = gang.id
+        self.pods = _largest_first(gang.minimum_of(members))
+        if not gang.may_reserve:
+            picked = {pod.uid for pod in self.pods}
+            self.spares = [pod.fact for pod in members if pod.fact.uid not in picked]
+
+    @property
+    def thing(self) -> Thing:
+        return self.gang.thing if self.gang else self.members[0].fact.thing()
+
+    @property
+    def rank(self) -> Rank:
+        return (not self.urgent, sort_key(self.members[0]))
+
+
+def _largest_first(pods: Sequence[Pod]) -> list[Pod]:
+    """Large members have the fewest nodes to go to, so small ones must not take those."""
+    specs = {id(pod.spec): pod.spec for pod in pods}
+    totals: Counter[str] = Counter()
+    for key, count in Counter(id(pod.spec) for pod in pods).items():
+        totals.update({name: n * count for name, n in specs[key].requests.items()})
+    sizes = {
+        key: sum(n / totals[name] for name, n in spec.requests.items() if n)
+        for key, spec in specs.items()
+    }
+    return sorted(pods, key=lambda pod: -sizes[id(pod.spec)])

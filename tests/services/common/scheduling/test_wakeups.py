@@ -1,0 +1,58 @@
+"""A waiting workload is tried again whenever it could get on, however the cluster changes."""
+
+import os
+from contextlib import closing
+
+import pytest
+from msgspec.structs import replace
+
+from support.random_story import RandomStory
+from support.stage import Stage, of_type
+from wakeline.events.facts.evictions import DisruptionBudget
+from wakeline.events.facts.selectors import Requirement
+from wakeline.events.types.cluster import PodObserved
+from wakeline.events.types.evictions import BudgetObserved
+from wakeline.services.common.scheduling.pending.requeue import Requeue
+from wakeline.services.common.scheduling.planner import Planner
+
+SEEDS = range(int(os.environ.get("WAKEUP_SEEDS", "25")))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_new_planner_finds_nothing_that_the_running_one_missed(seed):
+    story = RandomStory(seed)
+    stage = story.stage
+    for step in range(50):
+        for _ in range(story.chance.choice([1, 1, 3])):
+            story.change()
+        stage.run(story.chance.choice([0, 0, 1, 12]))
+        with closing(Planner(stage.state)) as fresh:
+            assert fresh.decide_placements(stage.now_ms, 1) == [], step
+    stage.planner.retry_all()
+    stage.run()
+    assert stage.planner.missed_wakeups == 0
+
+
+def test_a_preemptor_is_woken_when_its_victim_loses_the_label_of_its_budget():
+    stage = Stage(1)
+    selector = (Requirement("app", "In", ("db",)),)
+    stage.fold(BudgetObserved(DisruptionBudget("b", "default", "b", selector, 0)))
+    stage.pod("low", on="n0", labels={"app": "db"})
+    stage.pod("high", priority=5)
+    assert of_type(stage.run(60), "eviction.ordered") == []
+    stage.fold(PodObserved(replace(stage.state.cluster.pods["low"].fact, labels={})))
+    stage.run()
+    assert stage.victims() == ["low"]
+
+
+def test_the_retry_of_everything_finds_and_counts_a_missed_wakeup(monkeypatch):
+    monkeypatch.setattr(Requeue, "_stir_by", lambda *_: None)
+    stage = Stage(1)
+    stage.pod("old", on="n0")
+    stage.pod("next")
+    stage.run()
+    stage.remove("old")
+    assert stage.run(60) == []
+    stage.planner.retry_all()
+    stage.run()
+    assert (stage.placed(), stage.planner.missed_wakeups) == (["next"], 1)
