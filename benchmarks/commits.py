@@ -98,9 +98,8 @@ def main():
         digits = 0 if "a second" in title else 2
         print(f"{title}: {spread(field[OURS], digits)}")
         for who in asked.commits:
-            print(
-                f"  {who}: {spread(field[who], digits)}; ours is {ratios(field[OURS], field[who])} times"
-            )
+            times = ratios(field[OURS], field[who])
+            print(f"  {who}: {spread(field[who], digits)}; ours is {times} times")
     save(asked.save, results)
 
 

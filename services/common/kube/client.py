@@ -7,10 +7,10 @@ from typing import TypeVar
 
 import msgspec
 import orjson
-from aiohttp import ClientResponse
 from msgspec import Raw, Struct, field
 
 from wakeline.services.common.kube.failures import check_name, failure_of
+from wakeline.services.common.kube.http.connection import Connection
 from wakeline.services.common.kube.http.session import Limits, Request, Session
 from wakeline.services.common.kube.interface import (
     EVERYTHING,
@@ -115,7 +115,7 @@ class Client:
             if unfinished.strip():
                 raise Unavailable(f"The watch on {self.address} ended in the middle of a change.")
         finally:
-            reply.release()
+            self._session.release(reply)
 
     async def get(self, resource: Resource, namespace: str, name: str) -> Json:
         return self._decode(
@@ -195,10 +195,13 @@ class Client:
             raise Refused(f"The object cannot be sent as JSON: {error}.") from None
         return await self._session.call(Request(method, path, data, content_type))
 
-    async def _next_chunk(self, reply: ClientResponse, ends_at: float) -> bytes:
+    async def _next_chunk(self, reply: Connection, ends_at: float) -> bytes:
         # A slow reader may come here late, with the rest of a healthy stream still to read.
         left_s = max(0, ends_at - asyncio.get_running_loop().time())
-        return await self._session.read_some(reply, left_s + self._limits.watch_overdue_s)
+        try:
+            return await reply.read_some(left_s + self._limits.watch_overdue_s)
+        except OSError as error:
+            raise self._session.route.broken(error) from None
 
     def _changes(self, lines: bytes) -> tuple[list[Change], bytes]:
         """The changes before the first error, and that error's status."""

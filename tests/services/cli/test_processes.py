@@ -157,7 +157,7 @@ def test_the_three_services_start_without_the_slowest_imports(services, real_clu
     for role, child in services.children.items():
         imported = {line.rpartition("|")[2].strip() for line in child.output().splitlines()}
         slow = {"aiohttp.client", "numpy", "opentelemetry.sdk", "rich.console"}
-        assert slow & imported == {"numpy" if role == "scheduler" else "aiohttp.client"}
+        assert slow & imported == ({"numpy"} if role == "scheduler" else set())
 
 
 def test_a_service_without_rights_says_so_once_and_keeps_trying(services, real_cluster):

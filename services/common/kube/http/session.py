@@ -2,30 +2,24 @@
 
 import asyncio
 import math
-from typing import Any
-from weakref import WeakSet
+import ssl
+from collections import deque
 
-import aiohttp
-from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
-from aiohttp.connector import Connection
 from msgspec import Struct
 
 from wakeline.events.errors import InputError
 from wakeline.services.common.kube.credentials import Auth, Credentials
 from wakeline.services.common.kube.failures import failure_of
 from wakeline.services.common.kube.fair_slots import FairSlots
-from wakeline.services.common.kube.http.faults import NETWORK_FAULTS, unreachable
+from wakeline.services.common.kube.http.connection import Connection
 from wakeline.services.common.kube.http.route import Route
 from wakeline.services.common.kube.interface import KubeError
 from wakeline.services.common.kube.kubeconfig import Access
 from wakeline.services.common.kube.paths import namespace_in
 
-_HEADERS = {"Accept": "application/json", "Accept-Encoding": "identity", "User-Agent": "wakeline"}
+_HEADERS = "Accept: application/json\r\nAccept-Encoding: identity\r\nUser-Agent: wakeline\r\n"
 # Load balancers drop a quiet connection without a word.
 _MAX_IDLE_S = 15
-# Above aiohttp's defaults, because each warning of an admission policy is a header.
-_MAX_HEADERS = 1024
-_MAX_HEADER_BYTES = 2**15
 
 
 class Limits(Struct, frozen=True):
@@ -50,16 +44,6 @@ class Request(Struct, frozen=True, gc=False):
     content_type: str = "application/json"
 
 
-class _Connector(aiohttp.TCPConnector):
-    async def connect(self, *args: Any, **options: Any) -> Connection:
-        connection = await super().connect(*args, **options)
-        # Bytes that came while it was idle would pass for the reply to this request.
-        if connection.protocol and connection.protocol.should_close:
-            connection.close()
-            raise aiohttp.ServerDisconnectedError
-        return connection
-
-
 class Session:
     """A reply with a status of 300 or more is raised as a KubeError."""
 
@@ -72,8 +56,9 @@ class Session:
         self._call_gap_s = 1 / rate_limit if rate_limit else 0
         self._next_call_at_s = -math.inf
         self._slots = FairSlots(limits.connections)
-        self._http: aiohttp.ClientSession | None = None
-        self._replies: WeakSet[ClientResponse] = WeakSet()
+        self._idle: deque[Connection] = deque()
+        # Each open connection, with the TLS context that holds its client certificate.
+        self._tls_of: dict[Connection, ssl.SSLContext] = {}
 
     async def call(self, request: Request) -> bytes:
         if self._call_gap_s:
@@ -82,99 +67,86 @@ class Session:
             return await self.call_at_once(request)
 
     async def call_at_once(self, request: Request) -> bytes:
-        return await self.read_all(await self.open(request))
+        return await self._read(await self.open(request))
 
-    async def open(self, request: Request) -> ClientResponse:
-        """A reply with its body unread, which waits for no call. Release it when done."""
+    async def open(self, request: Request) -> Connection:
+        """A reply with its body unread, which waits for no call. `release` it when done."""
         auth = await self._credentials.current()
-        reply = await self._send(request, auth)
-        if reply.status == 401:
-            refusal = await self._failure(reply)
+        connection = await self._send(request, auth)
+        if connection.status == 401:
+            refusal = await self._failure(connection)
             if not (renewed := await self._credentials.replace(auth)):
                 raise refusal
-            reply = await self._send(request, renewed)
-        if reply.status >= 300:
-            raise await self._failure(reply)
-        self._replies.add(reply)
-        return reply
+            connection = await self._send(request, renewed)
+        if connection.status >= 300:
+            raise await self._failure(connection)
+        return connection
 
-    async def read_some(self, reply: ClientResponse, timeout_s: float) -> bytes:
-        """All of the body that has come and is unread. It is empty only at the end."""
-        try:
-            # Most bodies come with their headers, and need no timer.
-            if piece := reply.content.read_nowait():
-                return piece
-            async with asyncio.timeout(timeout_s):
-                return await reply.content.readany()
-        except NETWORK_FAULTS as error:
-            raise unreachable(self.route, error) from None
-
-    async def read_all(self, reply: ClientResponse) -> bytes:
-        """It releases the reply. The timeout limits each silence, and not the whole."""
-        pieces = []
-        try:
-            while not reply.content.at_eof():
-                pieces.append(await self.read_some(reply, self._limits.answer_s))
-        finally:
-            reply.release()
-        return b"".join(pieces)
+    def release(self, connection: Connection) -> None:
+        if connection.reusable and connection in self._tls_of:
+            connection.idle_since_s = asyncio.get_running_loop().time()
+            self._idle.append(connection)
+        else:
+            self._drop(connection)
 
     async def close(self) -> None:
         await self._credentials.close()
-        # Closing aiohttp's session would not wake those who are reading a body.
-        for reply in list(self._replies):
-            reply.close()
-        if http := self._http:
-            self._http = None
-            await http.close()
+        self._idle.clear()
+        for connection in list(self._tls_of):
+            self._drop(connection)
+        await asyncio.sleep(0)  # The loop closes the sockets on its next turn.
 
-    def _pool(self) -> aiohttp.ClientSession:
-        """It is made on first use, since it needs a running loop."""
-        if self._http is None:
-            self._http = aiohttp.ClientSession(
-                # The slots limit calls, and a watch must not wait for one.
-                connector=_Connector(limit=0, keepalive_timeout=_MAX_IDLE_S),
-                timeout=aiohttp.ClientTimeout(connect=self._limits.connect_s),
-                headers=_HEADERS,
-                cookie_jar=aiohttp.DummyCookieJar(),
-                auto_decompress=False,
-                max_headers=_MAX_HEADERS,
-                max_field_size=_MAX_HEADER_BYTES,
-            )
-        return self._http
+    async def _send(self, request: Request, auth: Auth) -> Connection:
+        auth_headers = "".join([f"{name}: {value}\r\n" for name, value in auth.headers])
+        head = (
+            f"{request.method} {self.route.prefix}{request.path} HTTP/1.1\r\n"
+            f"{self.route.headers}{_HEADERS}{auth_headers}Content-Type: {request.content_type}\r\n"
+            f"Content-Length: {len(request.body)}\r\n\r\n"
+        )
+        reused = self._idle_connection(auth.tls)
+        while True:
+            connection = reused or await self.route.connect(auth.tls, self._limits.connect_s)
+            self._tls_of[connection] = auth.tls
+            try:
+                await connection.send(head.encode() + request.body, self._limits.answer_s)
+            except BaseException as error:
+                self._drop(connection)
+                if not isinstance(error, OSError):
+                    raise
+                # The server may have closed an idle connection just as it was taken.
+                was_closed = isinstance(error, ConnectionResetError | BrokenPipeError)
+                if not (reused and was_closed and request.method == "GET"):
+                    raise self.route.broken(error) from None
+                reused = None
+            else:
+                return connection
 
-    async def _send(self, request: Request, auth: Auth) -> ClientResponse:
-        route = self.route
+    async def _read(self, connection: Connection) -> bytes:
         try:
-            async with asyncio.timeout(self._limits.answer_s):
-                return await self._pool().request(
-                    request.method,
-                    route.url(request.path),
-                    data=request.body or None,
-                    headers=[*auth.headers, *route.headers, ("Content-Type", request.content_type)],
-                    ssl=auth.tls,
-                    server_hostname=route.tls_name,
-                    proxy=route.proxy,
-                    proxy_headers=route.tunnel_headers,
-                    allow_redirects=False,
-                    middlewares=() if request.method == "GET" else (self._send_once,),
-                )
-        except NETWORK_FAULTS as error:
-            raise unreachable(route, error) from None
+            return await connection.read_all(self._limits.answer_s)
+        except OSError as error:
+            raise self.route.broken(error) from None
+        finally:
+            self.release(connection)
 
-    async def _send_once(self, request: ClientRequest, send: ClientHandlerType) -> ClientResponse:
-        """Hides a broken connection from aiohttp, which would send a PUT or DELETE again.
+    async def _failure(self, connection: Connection) -> KubeError:
+        status, retry_after = connection.status, connection.retry_after
+        return failure_of(status, await self._read(connection), retry_after)
 
-        If the first had landed, the second would be refused, and look like a definite failure.
-        """
-        try:
-            return await send(request)
-        except NETWORK_FAULTS as error:
-            raise unreachable(self.route, error) from None
+    def _idle_connection(self, tls: ssl.SSLContext) -> Connection | None:
+        idle, too_old_s = self._idle, asyncio.get_running_loop().time() - _MAX_IDLE_S
+        while idle and idle[0].idle_since_s < too_old_s:
+            self._drop(idle.popleft())
+        while idle:
+            connection = idle.pop()
+            if connection.reusable and self._tls_of[connection] is tls:
+                return connection
+            self._drop(connection)
+        return None
 
-    async def _failure(self, reply: ClientResponse) -> KubeError:
-        body = await self.read_all(reply)
-        return failure_of(reply.status, body, reply.headers.get("Retry-After", ""))
+    def _drop(self, connection: Connection) -> None:
+        self._tls_of.pop(connection, None)
+        connection.close()
 
     async def _keep_to_rate(self) -> None:
         """Spaces calls evenly, after a burst of one second's worth."""

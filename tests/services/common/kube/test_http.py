@@ -157,8 +157,6 @@ def test_a_refusal_that_came_unasked_is_not_the_outcome_of_a_write(play):
         await session.call(POST)
         site.writers[0].write(b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n")
         await asyncio.sleep(0.05)
-        with pytest.raises(Unavailable):
-            await session.call(POST)
         assert await session.call(POST) == b"own"
         assert site.connections() == [0, 1]
 
@@ -181,8 +179,8 @@ def test_a_reply_that_has_come_whole_but_is_left_unread_reaches_no_other_call(pl
     async def _(site):
         session = site.session(await site.answering(ok(b"unread"), ok(b"own")))
         reply = await session.open(GET)
-        await until_async("the whole reply", reply.content.is_eof)
-        reply.release()
+        await until_async("the whole reply", lambda: reply.complete)
+        session.release(reply)
         assert await session.call(GET) == b"own"
 
 
@@ -195,9 +193,10 @@ def test_a_slow_reader_holds_the_server_back_and_loses_nothing(play, secure):
         session = site.session(await site.answering(ok(body), ok(b"next"), tls=tls))
         reply = await session.open(GET)
         await asyncio.sleep(0.3)
-        first = await session.read_some(reply, 30)
+        first = await reply.read_some(30)
         assert len(first) < len(body) / 4
-        assert first + await session.read_all(reply) == body
+        assert first + await reply.read_all(30) == body
+        session.release(reply)
         assert await session.call(GET) == b"next"
         assert site.connections() == [0, 0]
 
