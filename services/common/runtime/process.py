@@ -5,8 +5,9 @@ import importlib
 import os
 import sys
 
-# Modules and the state are long-lived and have few cycles, so the collector need seldom run.
-_COLLECTOR_THRESHOLDS = (50_000, 20, 100)
+# The state is long-lived and has few cycles, so the collector need seldom run. Still larger young
+# generations would make one collection take longer than a step of the scheduler.
+_COLLECTOR_THRESHOLDS = (10_000, 4, 100)
 
 
 def tune_process() -> None:
