@@ -143,11 +143,12 @@ def _reported(case: Case, end: Step) -> str:
     for seen in _statuses([end]):
         if not seen.terminating:
             how = "it ran to completion" if seen.phase == "Succeeded" else "it failed"
-            how += f" ({seen.reason})" * bool(seen.reason)
+            if seen.reason:
+                how += f" ({seen.reason})"
             deleted = case.last(DeleteExpected) or case.last(PodRemoved)
             if deleted and isinstance(deleted.event, DeleteExpected):
                 return f"{how}, and the controller then deleted it"
-            return how + ", and was deleted later" * bool(deleted)
+            return f"{how}, and was deleted later" if deleted else how
     return f"Kubernetes gave the reason {reasons[-1]}" if reasons else ""
 
 

@@ -62,7 +62,9 @@ async def explain_worker_set(case: Case) -> None:
     told = [await _explain_group(case, fact, group, progress, pods) for group in groups]
     troubles = [t for t in progress.troubles.values() if not only or t.group in ("", only)]
     case.cite(*(step for step in case.having(TroubleChanged) if step.event in troubles))
-    verdicts = [verdict for verdict, _ in told] + ["troubled"] * bool(troubles)
+    verdicts = [verdict for verdict, _ in told]
+    if troubles:
+        verdicts.append("troubled")
     parts = [
         text if only else f"{g.name} {text}" for g, (_, text) in zip(groups, told, strict=True)
     ]
@@ -91,8 +93,9 @@ async def _explain_group(
     await case.trace(*await case.cite_at(*decided))
     await case.cite_at(*(progress.expected_at[key] for key in [*creates[:2], *deletes[:2]]))
     if creates or deletes:
-        calls = [counted(len(creates), "create")] * bool(creates)
-        calls += [counted(len(deletes), "delete")] * bool(deletes)
+        calls = [counted(len(creates), "create")] if creates else []
+        if deletes:
+            calls.append(counted(len(deletes), "delete"))
         case.find(f"group {name} has {listed(calls)} logged and not yet seen done")
     asked_by = "the set's suspend" if fact.suspend else "its suspend"
     if progress.phase(name) == "Suspended":
@@ -108,7 +111,7 @@ async def _explain_group(
     desired = group.bounded(asked)
     if scaling or desired != asked:
         whose = "the autoscaler" if scaling else "its spec"
-        bounds = f", which its bounds make {desired:,}" * (desired != asked)
+        bounds = f", which its bounds make {desired:,}" if desired != asked else ""
         case.find(f"for group {name}, {whose} asks for {counted(asked, 'replica')}{bounds}")
     live = [pod for pod in pods if not pod.fact.terminating and not pod.fact.finished]
     ready, wanted = sum(pod.fact.ready for pod in live), desired * group.hosts
@@ -138,7 +141,9 @@ async def _explain_members(case: Case, state: State, pods: Sequence[PodState]) -
         "finished": sum(pod.fact.finished for pod in pods),
     }
     parts = [f"{count:,} {what}" for what, count in counts.items() if count]
-    summary = f"{case.thing} has {counted(len(pods), 'pod')}" + f": {listed(parts)}" * bool(parts)
+    summary = f"{case.thing} has {counted(len(pods), 'pod')}"
+    if parts:
+        summary += f": {listed(parts)}"
     if placed := [pod for pod in pods if pod.takes_room]:
         nodes = sorted({pod.node for pod in placed})
         case.find(f"placed on {listed(nodes)}: {pod_names(placed)}", *pod_things(placed))

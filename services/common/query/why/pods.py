@@ -99,7 +99,7 @@ async def _explain_place(case: Case, state: State, pod: PodState) -> None:
             if type(decision.event) is GangPlaced
             else ""
         )
-        why = f": {decision.event.why}" * bool(decision.event.why)
+        why = f": {decision.event.why}" if decision.event.why else ""
         case.conclude(verdict, f"{head}, where the scheduler put it{gang}{why}")
         for cause in await case.trace(decision):
             _note_freed_room(case, cause)
@@ -164,7 +164,7 @@ async def _judge_bind(case: Case, bound: Step, node: str) -> None:
     if isinstance(choice, Wait) and not choice.nodes:
         return
     fitting = sum(not code for code in codes.values())
-    had = f", and {node} had {free} free" * bool(free)
+    had = f", and {node} had {free} free" if free else ""
     case.find(
         f"just before the bind it fitted {fitting:,} of {counted(len(codes), 'node')}{had}",
         Thing("node", "", node),

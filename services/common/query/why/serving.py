@@ -101,11 +101,11 @@ async def _explain_model(case: Case, state: State, model: Model) -> None:
         case.advise(f"mend what makes the load of {model.storage_uri} fail. It is tried again")
         return
     needs = [f"the capability {each}" for each in model.requirements]
-    needs += [f"{amount('memory', model.memory_bytes)} free"] * bool(model.memory_bytes)
-    named = f" named {model.server}" * bool(model.server)
-    case.advise(
-        f"run another server{named} and its agent" + f", with {listed(needs)}" * bool(needs)
-    )
+    if model.memory_bytes:
+        needs.append(f"{amount('memory', model.memory_bytes)} free")
+    named = f" named {model.server}" if model.server else ""
+    having = f", with {listed(needs)}" if needs else ""
+    case.advise(f"run another server{named} and its agent{having}")
 
 
 def _objection(models: Models, model: Model, name: str) -> tuple[str, list[Thing]]:
@@ -123,7 +123,9 @@ def _objection(models: Models, model: Model, name: str) -> tuple[str, list[Thing
     held.sort(key=lambda version: -version.memory_bytes)
     free = max(server.memory_bytes - sum(version.memory_bytes for version in held), 0)
     who = listed([f"{v.model.name} ({amount('memory', v.memory_bytes)})" for v in held])
-    text = f"has {amount('memory', free)} free" + f". The rest is held by {who}" * bool(held)
+    text = f"has {amount('memory', free)} free"
+    if held:
+        text += f". The rest is held by {who}"
     return text, [version.model for version in held]
 
 

@@ -89,7 +89,7 @@ async def explain_queue(case: Case) -> None:
             add_amounts(used, pod.fact.spec.requests)
         settings = queue.settings
         full = [name for name, most in settings.max.items() if used.get(name, 0) >= most]
-        limit = f", and is at its limit of {listed(full)}" * bool(full)
+        limit = f", and is at its limit of {listed(full)}" if full else ""
         verdict = "full" if full else "waiting" if waiting else "open"
         case.conclude(verdict, f"{case.thing} has {counts}{limit}", derived=True)
         for resource, most in settings.max.items():
@@ -123,7 +123,8 @@ async def explain_other(case: Case) -> None:
 
 async def _explain_watched(case: Case, seen: WatchedObject) -> None:
     if seen.deleting and seen.finalizers:
-        waits = f"its finalizer{'s' * (len(seen.finalizers) > 1)} {listed(seen.finalizers)}"
+        noun = "finalizers" if len(seen.finalizers) > 1 else "finalizer"
+        waits = f"its {noun} {listed(seen.finalizers)}"
         case.conclude("terminating", f"{case.thing} is being deleted, and waits for {waits}")
     if unmet := [each for each in seen.conditions if each.status != "True" and each.reason]:
         case.find(f"it has {listed([f'{c.type}={c.status} ({c.reason})' for c in unmet])}")
@@ -191,8 +192,8 @@ def _tell_use(
 ) -> None:
     holders = largest_holders(pods, resource)
     share = f"{amount(resource, used).removesuffix(f' {resource}')} of {amount(resource, whole)}"
-    over = f", so it is {excess}" * (used > whole)
-    who = f". That is held by {pod_names(holders, resource, 3)}" * bool(holders)
+    over = f", so it is {excess}" if used > whole else ""
+    who = f". That is held by {pod_names(holders, resource, 3)}" if holders else ""
     case.find(f"it uses {share}{over}{who}", *pod_things(holders))
 
 
@@ -200,4 +201,5 @@ def _tell_reasons(case: Case, state: State, waiting: list[PodState]) -> None:
     if len(waiting) > 1:
         codes = Counter(reason_of(state, pod)[0] for pod in waiting)
         reasons = [f"{code} ({count:,})" for code, count in codes.most_common()]
-        case.find(f"its pods wait with the reason{'s' * (len(codes) > 1)} {listed(reasons)}")
+        noun = "reasons" if len(codes) > 1 else "reason"
+        case.find(f"its pods wait with the {noun} {listed(reasons)}")
