@@ -6,29 +6,41 @@ from msgspec.structs import replace
 
 from support.objects import container
 from support.queues import queue, queue_file
+from support.scene import fact_of
 from support.stage import Stage, in_gang, in_task_group
+from support.storage_objects import claim, mounts, volume
 from wakeline.events.facts.evictions import DisruptionBudget
 from wakeline.events.facts.selectors import Requirement
 from wakeline.events.types.cluster import NodeRemoved, PodObserved
 from wakeline.events.types.evictions import BudgetObserved
 from wakeline.events.types.lifecycle import BrakeSet
 from wakeline.events.types.queues import QueueFileAccepted
+from wakeline.events.types.storage import VolumeClaimObserved, VolumeObserved
 from wakeline.services.common.formats.queue_file.reading import read_queue_file
 
 HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+TAINT = {"key": "dedicated", "value": "batch", "effect": "NoSchedule"}
 APPS, QUEUES = ("db", "web", "etl"), ("p.a", "p.b", "c", "d")
 
 
 class RandomStory:
-    """Each seed uses some of the features, so that rare pairs of them meet."""
+    """Each seed uses some of the features, so that rare pairs of them meet.
+
+    With `extras` it may use some of those too, and a seed then tells another story.
+    """
 
     FEATURES = ("queues", "priorities", "gangs", "task groups", "rules", "nominees", "budgets")
+    EXTRAS = ("taints", "gates", "volumes")
 
-    def __init__(self, seed, **options):
+    def __init__(self, seed, *, extras=False, **options):
         self.chance = chance = random.Random(seed)
         self.features = chance.sample(self.FEATURES, chance.randint(2, len(self.FEATURES)))
+        if extras:
+            self.features += chance.sample(self.EXTRAS, chance.randint(0, len(self.EXTRAS)))
         self.stage, self._made = Stage(**options), 0
+        # The children of the root queue, as the queue file last had them.
+        self.queues = []
         for number in range(4):
             self._node(f"n{number}")
         if "queues" in self.features:
@@ -80,7 +92,10 @@ class RandomStory:
     def _node(self, name):
         chance = self.chance
         labels, cordoned = {ZONE: chance.choice("ab")}, chance.random() < 0.1
-        self.stage.node(name, chance.randint(3, 5), labels=labels, unschedulable=cordoned)
+        fields = {"labels": labels, "unschedulable": cordoned}
+        if "taints" in self.features and chance.random() < 0.3:
+            fields["taints"] = [TAINT]
+        self.stage.node(name, chance.randint(3, 5), **fields)
 
     def _gang(self, name, kind):
         chance, fields = self.chance, self._fields()
@@ -112,7 +127,21 @@ class RandomStory:
                 {"nodeSelector": {ZONE: chance.choice("ab")}},
             ]
             fields |= chance.choice(rules)
+        if "taints" in self.features and chance.random() < 0.3:
+            fields["tolerations"] = [TAINT]
+        if "gates" in self.features and chance.random() < 0.1:
+            fields["schedulingGates"] = [{"name": "example.com/approval"}]
+        if "volumes" in self.features and chance.random() < 0.2:
+            fields["volumes"] = mounts(self._claim_in(chance.choice("ab")))
         return fields
+
+    def _claim_in(self, zone):
+        name = f"disk{self._made}"
+        self.stage.fold(
+            VolumeObserved(fact_of(volume(name, on=[zone], key=ZONE))),
+            VolumeClaimObserved(fact_of(claim(name, volume=name))),
+        )
+        return name
 
     def _file(self):
         chance = self.chance
@@ -129,9 +158,8 @@ class RandomStory:
             )
 
         parent = queue("p", leaf("a"), leaf("b"), max={"vcore": 9})
-        self.stage.fold(
-            QueueFileAccepted(read_queue_file(queue_file(parent, leaf("c"), leaf("d"))))
-        )
+        self.queues = [parent, leaf("c"), leaf("d")]
+        self.stage.fold(QueueFileAccepted(read_queue_file(queue_file(*self.queues))))
 
 
 STYLES = ("Soft", "Hard")

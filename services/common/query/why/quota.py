@@ -9,10 +9,12 @@ from wakeline.projections.queue_tree import Meter, MeterKey
 from wakeline.projections.state import State
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.pod_lists import largest_holders, pod_names, pod_things
-from wakeline.services.common.query.why.trial import fewest_to_remove
+from wakeline.services.common.query.why.trial import fewest_to_remove, try_placing
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.quota.limits import headroom, limits_too_low
 from wakeline.services.common.scheduling.reasons import APPLICATIONS, Limit
+
+_MOST_TRIED_SINGLY = 32
 
 
 def explain_quota(case: Case, fitting: Fitting) -> Wait | None:
@@ -31,7 +33,7 @@ def explain_quota(case: Case, fitting: Fitting) -> Wait | None:
 
 
 def _explain_limits(case: Case, fitting: Fitting) -> None:
-    pods, quota = fitting.workload.pods, fitting.core.quota
+    quota = fitting.core.quota
     raises: list[str] = []
     suspects: dict[str, PodState] = {}
     for limit in _too_low(case, fitting):
@@ -40,11 +42,31 @@ def _explain_limits(case: Case, fitting: Fitting) -> None:
         most = meter.max_applications if resource == APPLICATIONS else meter.max[resource]
         needed = most - headroom(quota.ledger, meter, resource) + limit.amount
         raises.append(f"the limit of {_owner(meter)} to {amount(resource, needed)}")
-    if gone := fewest_to_remove(fitting, suspects.values(), lambda: not fitting.admit(pods)):
+    if gone := _who_must_go(fitting, list(suspects.values())):
         names = f"the {'pods' if gone[1:] else 'pod'} {pod_names(gone, most=8)}"
         case.advise(f"remove {names}. Its queue then admits it", *pod_things(gone))
     if raises:
         case.advise(f"raise {listed(raises, len(raises))}. Its queue then admits it")
+
+
+def _who_must_go(fitting: Fitting, suspects: list[PodState]) -> list[PodState]:
+    """Work that fits the nodes must still fit them afterwards, as one with affinity may not."""
+    transaction = fitting.core.transaction
+
+    def admitted() -> bool:
+        return not fitting.admit(fitting.workload.pods)
+
+    def fits_without(*pods: PodState) -> bool:
+        with transaction.trial():
+            transaction.remove([pod.fact.uid for pod in pods])
+            return not try_placing(fitting).stuck
+
+    gone = fewest_to_remove(fitting, suspects, admitted)
+    if not gone or fits_without(*gone) or not fits_without():
+        return gone
+    harmless = filter(fits_without, suspects[:_MOST_TRIED_SINGLY])
+    gone = fewest_to_remove(fitting, harmless, admitted)
+    return gone if fits_without(*gone) else []
 
 
 def _too_low(case: Case, fitting: Fitting) -> list[Limit]:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from wakeline.events.base import RECORDER, SHIM, Thing
-from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.facts.waits import Wait
 from wakeline.events.features import unchecked
 from wakeline.events.words import counted, listed
@@ -13,7 +13,7 @@ from wakeline.services.common.query.status import blockers, is_recording
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.quota import explain_quota
 from wakeline.services.common.query.why.room import explain_room
-from wakeline.services.common.query.why.trial import cycle_on, fitting_for
+from wakeline.services.common.query.why.trial import cycle_on, fitting_for, try_placing
 from wakeline.services.common.scheduling.core import Cycle
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs.gang import Gang, gang_id_of, group_of
@@ -33,6 +33,16 @@ _REMEDIES = {
 
 async def explain_wait(case: Case, state: State, pod: PodState) -> str:
     """Add what blocks the pod and what would help, and return the reason in brief."""
+    bar = pre_enqueue(state, pod, state.time_ms) if pod.fact.spec.managed else None
+    if bar and (order := state.evictions.by_victim.get(pod.fact.uid)):
+        await case.cite_at(order.position)
+        case.find("it is about to be evicted, so no change would let it start")
+        return bar.wait.message
+    behind_bar = await _explain_obstacles(case, state, pod)
+    return bar.wait.message if bar else behind_bar
+
+
+async def _explain_obstacles(case: Case, state: State, pod: PodState) -> str:
     managed = pod.fact.spec.managed
     stopped = blockers(state) if managed else []
     for blocker in stopped:
@@ -48,9 +58,10 @@ async def explain_wait(case: Case, state: State, pod: PodState) -> str:
         return "other pods are being evicted for it"
     with cycle_on(state) as cycle:
         workload = await _workload_of(case, cycle, pod)
+        _advise_on_bars(case, state, pod.fact.spec)
         if workload is None:
             return "its gang is not complete"
-        mates = _tell_barred_mates(case, cycle, workload, pod)
+        mates = _tell_barred_mates(case, cycle, workload.members, pod)
         _set_bars_aside(case, state, workload, pod)
         bars = len(case.remedies)
         with fitting_for(cycle, workload) as fitting:
@@ -142,6 +153,7 @@ async def _workload_of(case: Case, cycle: Cycle, pod: PodState) -> Workload | No
             if (workload := Workload(members, gang, gang.urgent)).pods:
                 return workload
         _tell_missing_members(case, gang)
+        _tell_barred_mates(case, cycle, gang.waiting, pod)
     return None
 
 
@@ -153,9 +165,9 @@ def _tell_missing_members(case: Case, gang: Gang) -> None:
     case.advise(f"create {counted(short, 'more pod')} of the gang, or lower its size")
 
 
-def _tell_barred_mates(case: Case, cycle: Cycle, workload: Workload, pod: PodState) -> str:
+def _tell_barred_mates(case: Case, cycle: Cycle, members: list[PodState], pod: PodState) -> str:
     """Returns the reason in brief, if the gang lacks members that exist but cannot be placed."""
-    others = (each for each in workload.members if each is not pod)
+    others = (each for each in members if each is not pod)
     barred = [(p.fact, bar) for p in others if (bar := pre_enqueue(cycle.state, p, cycle.now_ms))]
     for fact, bar in barred[:_MATES_SHOWN]:
         case.find(f"its gang waits for {fact.thing()}: {bar.wait.message}", fact.thing())
@@ -177,13 +189,17 @@ def _explain_verdict(case: Case, fitting: Fitting) -> tuple[Wait | None, str | W
         case.find(f"it does not fit the room that is reserved for it in {gang.thing}", gang.thing)
         case.advise("make its requests and constraints those that its task group declares")
         return None, refusal.wait
-    managed = fitting.workload.pods[0].spec.managed
+    workload = fitting.workload
+    if workload.spares and not fitting.admit(workload.pods):
+        # A spare that takes a member's place may ask for more, so the queue judges those placed.
+        placement = try_placing(fitting)
+        if not placement.stuck:
+            workload.pods, workload.spares = [pod for pod, _ in placement.nodes], ()
+    managed = workload.pods[0].spec.managed
     return explain_quota(case, fitting) if managed else None, explain_room(case, fitting)
 
 
-def _set_bars_aside(case: Case, state: State, workload: Workload, pod: PodState) -> None:
-    """What bars a pod from every node is said, and then set aside to see what lies behind it."""
-    spec, synced = pod.fact.spec, state.writers.syncs.get(RECORDER, {})
+def _advise_on_bars(case: Case, state: State, spec: PodSpec) -> None:
     if spec.gates:
         case.advise(f"remove its scheduling gates, {listed(spec.gates)}")
     if spec.managed and spec.membership.problem:
@@ -192,6 +208,11 @@ def _set_bars_aside(case: Case, state: State, workload: Workload, pod: PodState)
         case.advise(f"drop {listed(unchecked(spec))}, or give it to another scheduler")
     if spec.managed and (awaited := awaited_upgrade(state, spec)):
         case.advise(f"upgrade the {awaited.wait.details['writer']}: {awaited.wait.message}")
+
+
+def _set_bars_aside(case: Case, state: State, workload: Workload, pod: PodState) -> None:
+    """What bars a pod from every node is set aside, to see what lies behind it."""
+    spec, synced = pod.fact.spec, state.writers.syncs.get(RECORDER, {})
     unknown = [] if spec.managed else unchecked(spec)
     lacks_volumes = is_recording(state) and "persistentvolumeclaims" not in synced
     if spec.claims and lacks_volumes:

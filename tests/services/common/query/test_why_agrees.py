@@ -1,0 +1,192 @@
+"""`why` gives the scheduler's verdict on a waiting pod, and each of its remedies works.
+
+Set WHY_SEEDS to run more seeds, as a count or as a range such as 100-200.
+"""
+
+import asyncio
+import os
+import re
+from collections import Counter
+from contextlib import closing
+
+import pytest
+
+from support.asking import texts
+from support.following import PHRASES, User
+from support.queues import queue, queue_file
+from support.random_story import RandomStory
+from support.stage import Stage, in_gang
+from wakeline.events.types.queues import QueueFileAccepted
+from wakeline.services.common.formats.queue_file.reading import read_queue_file
+from wakeline.services.common.query.why.case import Case
+from wakeline.services.common.query.why.waiting import explain_wait
+from wakeline.services.common.scheduling.attempt import attempt
+from wakeline.services.common.scheduling.core import Core, Cycle
+from wakeline.services.common.scheduling.fitting import Fitting
+from wakeline.services.common.scheduling.review import workload_of
+from wakeline.services.common.scheduling.work import finish
+
+SEEDS = range(*map(int, os.environ.get("WHY_SEEDS", "20").split("-")))
+PODS_ASKED_AT_ONCE = 3
+# For each of the scheduler's codes, the words with which `why` must give its own verdict.
+VERDICTS = {
+    "QuotaFull": r"is limited to .*, and too little is left",
+    "QuotaTooSmall": r"is limited to .*, and it asks for",
+    "TooManyApplications": r"no more may start yet",
+    "QueueHeldForGang": r"is held back for",
+    "NoNodeFits": r"^0/\d+ nodes are available",
+    "GangDoesNotFit": r"needs \d+ pods placed together",
+    "GangIncomplete": r"its gang is not complete",
+    "Preempting": r"other pods are being evicted for it",
+    "SchedulingGated": r"it has the scheduling gates",
+}
+OF_QUOTA = ("QuotaFull", "QuotaTooSmall", "TooManyApplications", "QueueHeldForGang")
+STARTS = "starts"
+
+
+class NoHistory:
+    """A stage has a state, and no log to cite from."""
+
+    async def steps_at(self, _):
+        return []
+
+
+def ask(stage, name):
+    """The reason that `why` works out with no help from the logged one, and all that it says."""
+    pod = stage.state.cluster.pods[name]
+    case = Case(NoHistory(), pod.fact.thing(), stage.state.position, [])
+    return asyncio.run(explain_wait(case, stage.state, pod)), case
+
+
+def outcome(user, node=None):
+    """What the core says on the workload's turn, so that no other pod takes the room first."""
+    state = user.stage.state
+    with closing(Core(state)) as core:
+        cycle = Cycle(core, user.stage.now_ms)
+        workload = workload_of(cycle, user.name)
+        assert workload, "the scheduler still does not try it"
+        if node:
+            assert Fitting(cycle, workload).filter_node(workload.pods[0], node) == ""
+        refusal = finish(attempt(cycle, workload))
+        return STARTS if cycle.placed else refusal.wait.code if refusal else "is given up"
+
+
+def check_verdict(stage, name, reason, case, seen):
+    wait = stage.wait(name)
+    if wait.code in VERDICTS:
+        assert re.search(VERDICTS[wait.code], reason)
+    else:
+        assert reason == wait.message
+    assert not any(text.startswith("It fits") for text in texts(case.findings))
+    if "Reserved" in wait.nodes:
+        assert any("is kept for" in text for text in texts(case.findings))
+        seen["Reserved"] += 1
+    seen[wait.code] += 1
+
+
+def check_remedies(stage, name, case, seen, queues=()):
+    """What bars the pod, its queue and the nodes each need a change of their own."""
+    tried = [each for each in case.remedies if not each.text.endswith("This was not tried.")]
+    bars = [each for each in tried if each.text.startswith(("Remove its sched", "Clear what"))]
+    of_queue = [each for each in tried if each.text.endswith("Its queue then admits it.")]
+    others = [each for each in tried if each not in bars + of_queue]
+
+    def after(*remedies):
+        user = User(stage, name, queues)
+        for remedy in (*bars, *remedies):
+            user.follow(remedy)
+        seen.update(user.done)
+        return user
+
+    findings = " ".join(texts(case.findings))
+    if "With that changed, it fits" in findings:
+        assert outcome(after()) == STARTS
+    for remedy in of_queue:
+        result = outcome(after(remedy))
+        assert result not in OF_QUOTA, remedy.text
+        if "Only its queue is in the way" in findings:
+            assert result == STARTS, remedy.text
+    for remedy in others:
+        if remedy.text.startswith("Create"):
+            assert outcome(after(remedy)) != "GangIncomplete", remedy.text
+        elif "The room that is kept for it" in findings:
+            assert outcome(after(remedy)) != "Preempting", remedy.text
+        else:
+            node = re.search(r"It then fits on (\S+)\.$", remedy.text)
+            assert outcome(after(*of_queue[-1:], remedy), node and node[1]) == STARTS, remedy.text
+
+
+def play(seed, seen):
+    story = RandomStory(seed, extras=True, reviews=False)
+    stage, chance = story.stage, story.chance
+    for step in range(12):
+        for _ in range(4):
+            story.change()
+        stage.run(chance.choice([0, 1, 12]))
+        pending = stage.state.cluster.pending
+        names = sorted(name for name, pod in pending.items() if pod.fact.spec.managed)
+        for name in chance.sample(names, min(len(names), PODS_ASKED_AT_ONCE)):
+            digest = stage.state.digest()
+            reason, case = ask(stage, name)
+            try:
+                assert stage.state.digest() == digest
+                check_verdict(stage, name, reason, case, seen)
+                check_remedies(stage, name, case, seen, story.queues)
+            except Exception as error:
+                error.add_note(f"Seed {seed}, step {step}, pod {name}: {stage.wait(name)}")
+                error.add_note("\n".join([reason, *texts(case.findings + case.remedies)]))
+                raise
+
+
+@pytest.mark.timeout(0)
+def test_why_agrees_with_the_scheduler_and_its_remedies_work():
+    seen = Counter()
+    for seed in SEEDS:
+        play(seed, seen)
+    assert {*PHRASES, *VERDICTS, "Reserved"} - set(seen) == set()
+
+
+def test_a_pod_behind_a_gangs_held_quota_is_not_told_that_it_fits():
+    stage, queues = Stage(16), [queue("q", max={"vcore": 4})]
+    stage.fold(QueueFileAccepted(read_queue_file(queue_file(*queues))))
+    in_queue, marks = {"wakeline.dev/queue": "root.q"}, in_gang("g", 2)
+    marks["labels"] |= in_queue
+    stage.pod("old", 2, labels=in_queue)
+    stage.run(1)
+    stage.pods("member", 2, 2, **marks)
+    stage.run(11)
+    stage.pod("late", 1, labels=in_queue)
+    stage.run()
+    reason, case = ask(stage, "late")
+    assert (stage.wait("late").code, stage.wait("late").message) == ("QueueHeldForGang", reason)
+    held = "Queue root.q holds 4 cpu back for gang default/g, which comes first."
+    assert held in texts(case.findings)
+    assert texts(case.remedies) == [
+        "Raise the limit of queue root.q to 7 cpu. Its queue then admits it."
+    ]
+    check_remedies(stage, "late", case, Counter(), queues)
+
+
+def test_a_gang_whose_spare_member_exceeds_the_quota_is_not_told_that_it_fits():
+    stage, queues = Stage(16), [queue("q", max={"vcore": 3})]
+    stage.fold(QueueFileAccepted(read_queue_file(queue_file(*queues))))
+    marks = in_gang("g", 2)
+    marks["labels"]["wakeline.dev/queue"] = "root.q"
+    stage.pod("choosy", 1, nodeSelector={"disk": "ssd"}, **marks)
+    stage.pod("small", 1, **marks)
+    stage.pod("spare", 3, **marks)
+    stage.run()
+    reason, case = ask(stage, "small")
+    assert (stage.wait("small").code, stage.wait("small").message) == ("QuotaTooSmall", reason)
+    check_remedies(stage, "small", case, Counter(), queues)
+
+
+def test_a_gang_that_fits_only_if_packed_is_not_told_to_add_a_node():
+    stage = Stage(6, 6)
+    for number, cpu in enumerate((3, 3, 2, 2, 2)):
+        stage.pod(f"member{number}", cpu, **in_gang("g", 5))
+    _, case = ask(stage, "member4")
+    assert "It fits on n0, by Wakeline's rules." in texts(case.findings)
+    assert case.remedies == []
+    stage.run()
+    assert len(stage.placed()) == 5
