@@ -30,6 +30,19 @@ def delete(plane, manifest):
     plane.request("DELETE", path, options)
 
 
+def in_gang(name, size):
+    return {
+        "labels": {"wakeline.dev/gang": name},
+        "annotations": {"wakeline.dev/gang-size": str(size)},
+    }
+
+
+def delete_with_gang(witness, victim):
+    for each in list(witness.pods.values()):
+        if each is victim or (gang_of(victim) and gang_of(each) == gang_of(victim)):
+            delete(witness.plane, each)
+
+
 class Kubelet(Background):
     def __init__(self, witness):
         self.witness = witness
@@ -52,9 +65,12 @@ class Users(Background):
 
     def step(self):
         time.sleep(0.15)
-        crowded = len(self.witness.pods) > MOST_PODS
+        crowded = len(self.own_pods()) > MOST_PODS
         actions = (self.add_pod, self.add_gang, self.change_set, self.remove)
         self.chance.choices(actions, (0, 0, 1, 9) if crowded else (5, 1, 1, 4))[0]()
+
+    def own_pods(self):
+        return [each for each in list(self.witness.pods.values()) if not label(each, "backlog")]
 
     def add_pod(self):
         # Few names, so that they come back with new UIDs.
@@ -66,12 +82,8 @@ class Users(Background):
 
     def add_gang(self):
         name, size = f"gang-{next(self.numbers)}", self.chance.randint(2, 5)
-        marks = {
-            "labels": {"wakeline.dev/gang": name},
-            "annotations": {"wakeline.dev/gang-size": str(size)},
-        }
         for member in range(size):
-            self.plane.create(pod(f"{name}-{member}", 2, **marks))
+            self.plane.create(pod(f"{name}-{member}", 2, **in_gang(name, size)))
 
     def change_set(self):
         name = f"set-{self.chance.randrange(3)}"
@@ -90,8 +102,5 @@ class Users(Background):
         self.plane.apply(kind | {"metadata": names, "spec": {"groups": [group]}})
 
     def remove(self):
-        pods = list(self.witness.pods.values())
-        for victim in self.chance.sample(pods, min(1, len(pods))):
-            for each in pods:
-                if each is victim or (gang_of(victim) and gang_of(each) == gang_of(victim)):
-                    delete(self.plane, each)
+        if pods := self.own_pods():
+            delete_with_gang(self.witness, self.chance.choice(pods))

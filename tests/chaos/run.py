@@ -1,4 +1,4 @@
-"""Churns pods, gangs and WorkerSets on a real API server and three NATS servers, under faults."""
+"""Churns work beside a backlog, on a real API server and three NATS servers, under faults."""
 
 import argparse
 import random
@@ -7,9 +7,10 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+from chaos.backlog import GPUS_PER_NODE, Backlog
 from chaos.churn import SETS, Kubelet, Users, delete, gang_of
 from chaos.faults import Deployment, Faults
-from chaos.witness import NO_ANSWER, LogWitness, PodWitness, cores, label, node_of
+from chaos.witness import GPU, NO_ANSWER, LogWitness, PodWitness, asked_by, label, node_of
 from support.control_plane import ControlPlane
 from support.nats import NatsCluster
 from support.objects import node
@@ -21,7 +22,7 @@ PATIENCE_S = 180
 
 def waiting_units(witness):
     """The waiting pods that start together, each with whether there is room for them now."""
-    pods, free = list(witness.pods.values()), witness.free_cores()
+    pods, free = list(witness.pods.values()), witness.free_room()
     lonely = {node_of(pod) for pod in pods if label(pod, "loner")}
     members, units = Counter(map(gang_of, pods)), defaultdict(list)
     for pod in pods:
@@ -32,7 +33,9 @@ def waiting_units(witness):
         nodes = [name for name in free if not (label(first, "loner") and name in lonely)]
         size = int(first["metadata"].get("annotations", {}).get("wakeline.dev/gang-size", 0))
         complete = members[gang_of(first)] >= size
-        yield unit, complete and sum(free[name] // cores(first) for name in nodes) >= len(unit)
+        asked = asked_by(first).items()
+        places = sum(min(free[name][what] // count for what, count in asked) for name in nodes)
+        yield unit, complete and places >= len(unit)
 
 
 def nothing_is_stranded(witness):
@@ -63,21 +66,27 @@ def log_equals_kubernetes(services, witness):
 def chaos(plane, folder, *, seconds, seed, gap_s, tell):
     """Returns the counts of what was done. Raises AssertionError on a violation."""
     install_crds(plane)
-    node_cores = {f"n{number}": 8 for number in range(12)}
-    plane.create_all(node(name, cpu, "64Gi") for name, cpu in node_cores.items())
+    node_room = {f"n{number}": {"cpu": 8, GPU: GPUS_PER_NODE} for number in range(12)}
+    plane.create_all(
+        node(name, room["cpu"], "64Gi", resources={GPU: room[GPU]})
+        for name, room in node_room.items()
+    )
     plane.run_controller_manager()
     with (
         NatsCluster(folder / "nats") as nats,
         Deployment(folder, plane, nats) as deployment,
-        PodWitness(plane, node_cores) as witness,
+        PodWitness(plane, node_room) as witness,
         Kubelet(witness),
     ):
+        backlog = Backlog(witness, random.Random(seed))
+        backlog.fill()
         deployment.start()
         faults, services = Faults(deployment, random.Random(seed)), deployment.services
         with LogWitness(nats.url) as log:
-            with Users(witness, random.Random(seed)):
-                until("the first bind", lambda: witness.first_node)
+            with Users(witness, random.Random(seed)), backlog:
+                until("the first bind", lambda: witness.first_node.keys() - backlog.born_bound)
                 faults.run(seconds, gap_s, tell)
+            left_waiting = len(backlog.waiting())
             checks = {
                 "each WorkerSet to have its pods": lambda: sets_have_their_pods(witness),
                 "no pod that fits to be waiting": lambda: nothing_is_stranded(witness),
@@ -94,7 +103,9 @@ def chaos(plane, folder, *, seconds, seed, gap_s, tell):
         return {
             "faults": faults.counts.total(),
             **faults.counts,
-            "binds": len(witness.first_node),
+            "binds": len(witness.first_node.keys() - backlog.born_bound),
+            "binds from the backlog": len(witness.first_node.keys() & backlog.submitted),
+            "left in the backlog": left_waiting,
             "records": len(log.hashes),
         }
 

@@ -17,10 +17,13 @@ from support.control_plane import ApiError
 PODS = "/api/v1/namespaces/default/pods"
 NO_ANSWER = (OSError, http.client.HTTPException, ApiError)
 STREAM = "wakeline-default"
+GPU = "nvidia.com/gpu"
 
 
-def cores(pod):
-    return int(pod["spec"]["containers"][0]["resources"]["requests"]["cpu"])
+def asked_by(pod):
+    """Its whole cores and GPUs. The nodes have memory to spare."""
+    requests = pod["spec"]["containers"][0]["resources"]["requests"]
+    return {name: int(requests[name]) for name in ("cpu", GPU) if name in requests}
 
 
 def node_of(pod):
@@ -61,19 +64,19 @@ class Background:
 class PodWitness(Background):
     """Checks every state that the watch shows. After an API server restart it lists again."""
 
-    def __init__(self, plane, node_cores):
+    def __init__(self, plane, node_room):
         self.plane = plane
-        self.node_cores = node_cores
+        self.node_room = node_room
         self.pods = {}
         self.first_node = {}
         self.violations = []
         self._version = None
 
-    def free_cores(self):
-        free = Counter(self.node_cores)
+    def free_room(self):
+        free = {name: Counter(room) for name, room in self.node_room.items()}
         for pod in list(self.pods.values()):
             if node_of(pod):
-                free[node_of(pod)] -= cores(pod)
+                free[node_of(pod)].subtract(asked_by(pod))
         return free
 
     def see(self, change, pod):
@@ -84,7 +87,7 @@ class PodWitness(Background):
         self.pods[uid] = pod
         if node and self.first_node.setdefault(uid, node) != node:
             self.violations.append(f"{pod['metadata']['name']} was bound twice")
-        if node and self.free_cores()[node] < 0:
+        if node and min(self.free_room()[node].values()) < 0:
             self.violations.append(f"{node} is overbooked by {pod['metadata']['name']}")
         loners = [each for each in self.pods.values() if label(each, "loner")]
         if node and sum(node_of(each) == node for each in loners) > 1:
