@@ -16,6 +16,7 @@ from wakeline.services.common.query.why.trial import (
     cycle_on,
     distance,
     fitting_for,
+    is_of_own_gang,
     try_placing,
     twin_of,
 )
@@ -39,6 +40,8 @@ class _AnyPods(VictimPolicy):
     """A person may remove any pod, but one that is tied to its node comes straight back."""
 
     def may_go(self, pod: PodState) -> bool:
+        if is_of_own_gang(self.fitting, pod):
+            return False
         return pod.fact.terminating or not pod.fact.tied_to_node
 
     def preference(self, pod: PodState) -> Cost:

@@ -16,6 +16,7 @@ from wakeline.projections.state import State
 from wakeline.services.common.scheduling.blocking import NOTHING_RESERVED
 from wakeline.services.common.scheduling.core import Core, Cycle
 from wakeline.services.common.scheduling.fitting import Fitting
+from wakeline.services.common.scheduling.gangs.gang import gang_id_of
 from wakeline.services.common.scheduling.placement import Placement, place
 from wakeline.services.common.scheduling.preemption.victim_search import Step, spare_needless
 from wakeline.services.common.scheduling.work import finish
@@ -55,12 +56,19 @@ def fewest_to_remove(
     """Of these, in this order, some whose removal is enough and of which none can be spared."""
     transaction, steps = fitting.core.transaction, []
     with transaction.trial():
-        for pod in islice(suspects, _MOST_REMOVED):
+        others = (pod for pod in suspects if not is_of_own_gang(fitting, pod))
+        for pod in islice(others, _MOST_REMOVED):
             transaction.remove([pod.fact.uid])
             steps.append(Step((pod,)))
             if enough():
                 return [step.pods[0] for step in spare_needless(transaction, steps, enough)]
     return []
+
+
+def is_of_own_gang(fitting: Fitting, pod: PodState) -> bool:
+    """Removing such a pod is no remedy, since the gang may then be short of one more."""
+    id = gang_id_of(fitting.workload.members[0].fact)
+    return bool(id) and gang_id_of(pod.fact) == id and not pod.fact.terminating
 
 
 def residents(fitting: Fitting, node: str) -> list[PodState]:

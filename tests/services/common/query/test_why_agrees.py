@@ -146,6 +146,17 @@ def test_why_agrees_with_the_scheduler_and_its_remedies_work():
     assert {*PHRASES, *VERDICTS, "Reserved"} - set(seen) == set()
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(110, id="a reserved pod counts toward its spread"),
+        pytest.param(306, id="its own gang holds the room"),
+    ],
+)
+def test_rare_stories(seed):
+    play(seed, Counter())
+
+
 def test_a_pod_behind_a_gangs_held_quota_is_not_told_that_it_fits():
     stage, queues = Stage(16), [queue("q", max={"vcore": 4})]
     stage.fold(QueueFileAccepted(read_queue_file(queue_file(*queues))))
