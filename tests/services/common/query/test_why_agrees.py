@@ -84,7 +84,7 @@ def check_verdict(stage, name, reason, case, seen):
     seen[wait.code] += 1
 
 
-def check_remedies(stage, name, case, seen, queues=()):
+def check_remedies(stage, name, case, seen, queues):
     """What bars the pod, its queue and the nodes each need a change of their own."""
     tried = [each for each in case.remedies if not each.text.endswith("This was not tried.")]
     bars = [each for each in tried if each.text.startswith(("Remove its sched", "Clear what"))]
@@ -123,19 +123,18 @@ def play(seed, seen):
         for _ in range(4):
             story.change()
         stage.run(chance.choice([0, 1, 12]))
-        pending = stage.state.cluster.pending
+        pending, digest = stage.state.cluster.pending, stage.state.digest()
         names = sorted(name for name, pod in pending.items() if pod.fact.spec.managed)
         for name in chance.sample(names, min(len(names), PODS_ASKED_AT_ONCE)):
-            digest = stage.state.digest()
             reason, case = ask(stage, name)
             try:
-                assert stage.state.digest() == digest
                 check_verdict(stage, name, reason, case, seen)
                 check_remedies(stage, name, case, seen, story.queues)
             except Exception as error:
                 error.add_note(f"Seed {seed}, step {step}, pod {name}: {stage.wait(name)}")
                 error.add_note("\n".join([reason, *texts(case.findings + case.remedies)]))
                 raise
+        assert stage.state.digest() == digest
 
 
 @pytest.mark.timeout(0)
