@@ -40,14 +40,5 @@ class Node(ClusterObject, frozen=True):
             and self.excluded == other.excluded
         )
 
-    def fits_same_pods_as(self, other: "Node") -> bool:
-        """Whether the two differ in nothing that the scheduler looks at."""
-        return (
-            self.admits_same_pods_as(other)
-            and self.allocatable == other.allocatable
-            and self.declared_features == other.declared_features
-            and self.problem == other.problem
-        )
-
     def undeclared(self, features: tuple[str, ...]) -> list[str]:
         return [each for each in features if each not in self.declared_features]

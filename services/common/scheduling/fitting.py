@@ -177,7 +177,7 @@ class Fitting:
         """
         shape, transaction = self.placer.shape_of(pod), self.core.transaction
         known = self._conflicts.get(shape)
-        if known and known[0] == transaction.departures:
+        if known and known[0] == transaction.revision:
             return known[1]
         before, mask = self._refusals(pod), self.placer.snapshot.grid.everywhere(False)
         places = [(other, node) for other, its in self.rivals(pod) for node in its.nodes_of(other)]
@@ -187,7 +187,7 @@ class Fitting:
                 transaction.assume(replace(other, uid=f"reserved {number}"), node)
             for code, refused in self._refusals(pod).items():
                 mask |= refused & ~before[code] if code in before else refused
-        self._conflicts[shape] = (transaction.departures, mask)
+        self._conflicts[shape] = (transaction.revision, mask)
         return mask
 
     def _refusals(self, pod: Pod) -> dict[str, Mask]:

@@ -22,8 +22,8 @@ class Transaction:
         self.removed: dict[str, Pod] = {}
         # Told of each such pod with 1 as it goes, and with -1 as it comes back.
         self.on_removal: Callable[[Pod, int], None] | None = None
-        # Moves whenever a pod leaves a node.
-        self.departures = 0
+        # Moves with every change but a further assumed pod.
+        self.revision = 0
         self._snapshot = snapshot
         self._quota = quota
         self._moves: list[tuple[str, Resident | None]] = []
@@ -86,11 +86,10 @@ class Transaction:
 
     def _move(self, uid: str, resident: Resident | None) -> Resident | None:
         before = self._snapshot.put(uid, resident)
-        if before:
-            self.departures += 1
-            if not before.assumed:
-                self.removed[uid] = before.pod
-                self._count_removal(before.pod, 1)
+        self.revision += 1
+        if before and not before.assumed:
+            self.removed[uid] = before.pod
+            self._count_removal(before.pod, 1)
         if resident and not resident.assumed:
             self._count_removal(self.removed.pop(uid), -1)
         return before

@@ -120,11 +120,7 @@ def _who_must_go(fitting: Fitting, pod: Pod, node: str, spare_daemons: bool) -> 
         if not spare_daemons or each.fact.terminating or not each.fact.tied_to_node
     )
 
-    def fits() -> bool:
-        # A Fitting remembers conflicts with reserved pods, which a pod that is put back can change.
-        return Fitting(fitting.cycle, fitting.workload, fitting.blocking).fits(pod, node)
-
-    return fewest_to_remove(fitting, suspects, fits)
+    return fewest_to_remove(fitting, suspects, lambda: fitting.fits(pod, node))
 
 
 def _rivals_elsewhere(fitting: Fitting, pod: Pod, node: str) -> Iterator[PodState]:

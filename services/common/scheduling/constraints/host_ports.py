@@ -26,6 +26,7 @@ HOST_PORT = "HostPortInUse"
 
 
 class HostPorts(Constraint):
+    ignores_requests = True
     reasons = {HOST_PORT: Reason("node(s) didn't have free ports for the requested pod ports")}
 
     def __init__(self, snapshot: Snapshot) -> None:

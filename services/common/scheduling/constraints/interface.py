@@ -15,6 +15,8 @@ from wakeline.services.common.scheduling.topics import Topic
 
 # The name of each preference that tells nodes apart, and its points. Free room is worth up to 100.
 Scores = Iterator[tuple[str, Floats]]
+# Labels with their values, of which a node must have one.
+Pin = tuple[tuple[str, str], ...]
 
 
 class Reason(NamedTuple):
@@ -49,6 +51,8 @@ class Constraint(Follower):
 
     # The codes with which it refuses nodes.
     reasons: ClassVar[Mapping[str, Reason]] = {}
+    # Whether `filter` answers the same whatever the pod asks for. Then one answer serves all sizes.
+    ignores_requests: ClassVar[bool] = False
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
@@ -64,6 +68,10 @@ class Constraint(Follower):
         return ()
 
     def score_nodes(self, key: Any, allowed: Mask) -> Iterable[tuple[str, Floats]]:
+        return ()
+
+    def pins(self, key: Any) -> Iterable[Pin]:
+        """A short cut: room on a node that fails one of these is not offered to the pod."""
         return ()
 
     # What depends on other pods or objects. It is asked at every attempt.

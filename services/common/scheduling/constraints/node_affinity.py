@@ -12,11 +12,12 @@ from wakeline.events.facts.selectors import NodeTerm, Requirement
 from wakeline.events.words import listed
 from wakeline.services.common.scheduling.constraints.interface import (
     Constraint,
+    Pin,
     Reason,
     Remedy,
     Scores,
 )
-from wakeline.services.common.scheduling.nodes.grid import Grid, Mask
+from wakeline.services.common.scheduling.nodes.grid import NAME, Grid, Mask
 
 NODE_AFFINITY = "NodeAffinity"
 # Against 100 points for room, as with kube-scheduler's default weights.
@@ -38,6 +39,21 @@ def selected_nodes(grid: Grid, wishes: Wishes) -> Mask:
     return mask if wishes.required is None else mask & grid.matching(wishes.required)
 
 
+def pins_of(grid: Grid, terms: Sequence[NodeTerm] | None) -> Iterator[Pin]:
+    """From each term, the values of the label that tells most nodes apart."""
+    pin: list[tuple[str, str]] = []
+    for term in terms or ():
+        tests = [(each.key, each) for each in term.labels]
+        tests += [(NAME, each) for each in term.fields if each.key == "metadata.name"]
+        tests = [each for each in tests if each[1].operator == "In"]
+        if not tests:
+            return
+        key, test = max(tests, key=lambda each: grid.domains(each[0]).slots)
+        pin += [(key, value) for value in test.values]
+    if pin:
+        yield tuple(pin)
+
+
 class NodeAffinity(Constraint):
     reasons = {NODE_AFFINITY: Reason("node(s) didn't match Pod's node affinity/selector", True)}
 
@@ -54,6 +70,10 @@ class NodeAffinity(Constraint):
             liked += term.weight * (self.snapshot.grid.matching((term,)) & allowed)
         if liked.any():
             yield "preferred node affinity", _PREFERRED_NODE_POINTS * (liked / liked.max(initial=1))
+
+    def pins(self, key: Wishes) -> Iterator[Pin]:
+        yield from ((label,) for label in key.selector)
+        yield from pins_of(self.snapshot.grid, key.required)
 
     def explain(self, pod: Pod, code: str, nodes: Sequence[Node]) -> str:
         wants = [f"{key}={value}" for key, value in pod.spec.node_selector.items()]

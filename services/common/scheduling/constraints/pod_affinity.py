@@ -52,6 +52,7 @@ class _Terms:
 
 
 class PodAffinity(Constraint):
+    ignores_requests = True
     reasons = {
         POD_AFFINITY: Reason("node(s) didn't match pod affinity rules", True),
         POD_ANTI_AFFINITY: Reason("node(s) didn't match pod anti-affinity rules"),

@@ -57,6 +57,7 @@ class _Rules:
 
 
 class TopologySpread(Constraint):
+    ignores_requests = True
     reasons = {
         SPREAD_LABEL: Reason(f"{_WORDS} (missing required label)", True),
         SPREAD_SKEW: Reason(_WORDS),

@@ -17,7 +17,8 @@ from wakeline.projections.volume_plans import (
     volume_kinds,
 )
 from wakeline.projections.volume_stock import Affinity, Shelf
-from wakeline.services.common.scheduling.constraints.interface import Constraint, Reason
+from wakeline.services.common.scheduling.constraints.interface import Constraint, Pin, Reason
+from wakeline.services.common.scheduling.constraints.node_affinity import pins_of
 from wakeline.services.common.scheduling.groups import add_to_group, remove_from_group
 from wakeline.services.common.scheduling.nodes.grid import (
     Mask,
@@ -82,6 +83,10 @@ class Volumes(Constraint):
             for label, value in zone_labels:
                 if all(zones := tuple(zone.strip() for zone in value.split("__"))):
                     yield VOLUME_AFFINITY, ~self._in_zones(label, zones)
+
+    def pins(self, key: tuple[_Reach, ...]) -> Iterator[Pin]:
+        for affinity, _ in key:
+            yield from pins_of(self.snapshot.grid, affinity)
 
     def applies(self, pod: Pod) -> bool:
         return bool(pod.spec.claims)

@@ -8,18 +8,24 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.bounded import Bounded
 from wakeline.services.common.scheduling.constraints import registry
-from wakeline.services.common.scheduling.constraints.interface import Constraint, NodeSets, Reason
+from wakeline.services.common.scheduling.constraints.interface import (
+    Constraint,
+    NodeSets,
+    Pin,
+    Reason,
+)
 from wakeline.services.common.scheduling.constraints.resources import Resources
 from wakeline.services.common.scheduling.nodes.capacity import Openings
 from wakeline.services.common.scheduling.nodes.grid import ALL, Floats, Mask, Rows, Verdicts
 from wakeline.services.common.scheduling.nodes.node_rules import NodeKey, NodeRules
-from wakeline.services.common.scheduling.nodes.pod_info import PerSpec, PodInfo
+from wakeline.services.common.scheduling.nodes.pod_info import PerSpec, PodInfo, encode
 from wakeline.services.common.scheduling.nodes.ranking import (
     SPREAD,
     NodePolicy,
@@ -43,6 +49,13 @@ class Choice(NamedTuple):
 class Confinement(NamedTuple):
     code: str
     nodes: Mask
+
+
+class Likeness(NamedTuple):
+    codes: tuple[str, ...]
+    spec: bytes
+    watched_labels: frozenset[str]
+    labels: tuple[tuple[str, str], ...]
 
 
 class Placer:
@@ -84,12 +97,9 @@ class Placer:
 
     def shape_of(self, pod: Pod) -> Hashable:
         """Pods of equal shape get equal answers, for as long as no more labels are watched."""
-        keys, info = self.snapshot.watched_labels, self.info_of(pod)
-        for constraint in self.applying_to(pod, info):
-            if not keys.issuperset(own := constraint.label_keys(pod)):
-                keys = keys.union(own)
-        shape = (info.key, pod.uid if pod.spec.ephemeral_claims else "")
-        return (*shape, *sorted(e for e in pod.labels.items() if e[0] in keys)) if keys else shape
+        uid = pod.uid if pod.spec.ephemeral_claims else ""
+        info = self.info_of(pod)
+        return (info.key, uid, *self._labels_of(pod, info))
 
     def rules_for(self, pod: Pod) -> NodeRules:
         info = self.info_of(pod)
@@ -183,10 +193,33 @@ class Placer:
         return usable & self.within.nodes if self.within else usable
 
     def node_sets(self, pods: Sequence[Pod]) -> Sequence[NodeSets]:
-        for constraint in self._with_node_sets:
-            if offered := constraint.node_sets(pods):
-                return offered
-        return ()
+        """If several constraints confine a gang, the one with the smallest sets chooses."""
+        offers = [found for each in self._with_node_sets if (found := each.node_sets(pods))]
+        domains = self.snapshot.grid.domains
+        return max(offers, key=lambda offer: domains(offer[-1].topology_key).slots, default=())
+
+    def pin_of(self, key: NodeKey) -> Pin:
+        """The narrowest of the pins of such pods, or none."""
+        asked = (each for each in zip(self.constraints, key, strict=True) if each[1] is not None)
+        pins = [pin for constraint, its_key in asked for pin in constraint.pins(its_key)]
+        domains = self.snapshot.grid.domains
+        return min(pins, key=lambda pin: sum(1 / domains(k).slots for k, _ in pin), default=())
+
+    def likeness(self, pod: Pod) -> Likeness | None:
+        """Equal for pods of any size that other pods keep off the same nodes, if they keep any."""
+        asked = (each for each in self.applying_to(pod) if each.ignores_requests)
+        if not (codes := tuple(code for each in asked for code in each.reasons)):
+            return None
+        sizeless = encode((pod.namespace, replace(pod.spec, requests={})))
+        return Likeness(codes, sizeless, self.snapshot.watched_labels, tuple(self._labels_of(pod)))
+
+    def passing(self, pod: Pod, codes: Collection[str]) -> Mask:
+        """The nodes that refuse the pod with none of these codes."""
+        mask = self.snapshot.grid.everywhere(True)
+        for code, refused in filter_with(self.applying_to(pod), pod, ALL):
+            if code in codes:
+                mask &= ~refused
+        return mask
 
     def retry_on(self, pod: Pod, codes: Collection[str] | None) -> Iterator[Topic]:
         """`codes` are those for which nodes refused it. None means that any could be."""
@@ -201,6 +234,14 @@ class Placer:
     def reason(self, code: str) -> Reason:
         constraint = self.constraint_of(code)
         return constraint.reason(code) if constraint else _RESERVED
+
+    def _labels_of(self, pod: Pod, info: PodInfo | None = None) -> Sequence[tuple[str, str]]:
+        """Those that any answer depends on."""
+        keys = self.snapshot.watched_labels
+        for constraint in self.applying_to(pod, info):
+            if not keys.issuperset(own := constraint.label_keys(pod)):
+                keys = keys.union(own)
+        return sorted(each for each in pod.labels.items() if each[0] in keys) if keys else ()
 
     def _overriding(self, method: str) -> list[Constraint]:
         default = getattr(Constraint, method)

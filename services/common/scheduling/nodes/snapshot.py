@@ -66,4 +66,4 @@ class Snapshot:
         row, node = self.grid.rows.get(name), self.state.cluster.nodes.get(name)
         if row is None or node is None:
             return row is not None or node is not None
-        return not self.grid.nodes[row].fits_same_pods_as(node.fact)
+        return self.grid.nodes[row] != node.fact

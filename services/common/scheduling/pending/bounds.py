@@ -14,6 +14,7 @@ from wakeline.services.common.scheduling.gangs.gang import total_requests
 from wakeline.services.common.scheduling.gangs.holds import reach_of_holds
 from wakeline.services.common.scheduling.nodes.capacity import slots
 from wakeline.services.common.scheduling.nodes.grid import Integers, Mask
+from wakeline.services.common.scheduling.nodes.placer import Confinement
 from wakeline.services.common.scheduling.pending.pod_class import PodClass
 from wakeline.services.common.scheduling.pending.table import Table
 from wakeline.services.common.scheduling.pending.turns import RANK
@@ -51,7 +52,7 @@ class Bounds:
         if refusal := self._fitting.admit(self._workload.pods):
             return self._short_of_quota(refusal.limit) if refusal.limit else None
         if self._has_places(None):
-            return None
+            return self._kept_out_by_other_pods()
         if table["limit"][row] and table["alone"][row]:
             return None
         rows = self._without_places(None, self._peers())
@@ -64,6 +65,29 @@ class Bounds:
         admitted = rows[table["limit"][rows] > 0]
         table.set_limit(admitted, None)
         table["stirred"][admitted] |= table["searches"][admitted] | Retry.RESTATE
+        return rows
+
+    def _kept_out_by_other_pods(self) -> Integers | None:
+        """There is room, but perhaps only where a port or a rule still refuses it and its like."""
+        table, placer = self._table, self._core.placer
+        filed = table.likenesses.values.get(table["likeness"].item(self._row))
+        if filed is None or table["limit"][self._row]:
+            return None
+        pod = self._workload.pods[0]
+        if placer.pre_filter(pod):
+            return None
+        nodes = placer.passing(pod, filed.codes)
+        if filed != placer.likeness(pod):
+            return None
+        placer.within = Confinement("", nodes)
+        try:
+            if self._has_places(None):
+                return None
+            rows = self._peers()
+            rows = self._without_places(None, rows[self._same(rows, "likeness", "limit")])
+        finally:
+            placer.within = None
+        table["stirred"][rows[table["unaware"][rows]]] |= Retry.RESTATE
         return rows
 
     def _short_of_quota(self, limit: Limit) -> Integers | None:

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.queue_tree import MeterKey
+from wakeline.services.common.scheduling.constraints.interface import Pin
 from wakeline.services.common.scheduling.core import Core
 from wakeline.services.common.scheduling.fitting import Demand, demand_of, demands_of, least_of
+from wakeline.services.common.scheduling.nodes.placer import Likeness
 from wakeline.services.common.scheduling.preemption.preempt import may_preempt
 from wakeline.services.common.scheduling.reasons import (
     APPLICATIONS,
@@ -49,6 +51,11 @@ class Hints(NamedTuple):
     account: Hashable
     least_priority: int
     alone: bool
+    pin: Pin
+    # For a lone pod that other pods keep off nodes by more than their size.
+    likeness: Likeness | None
+    # Its reason names none of those rules, since it lacked room first.
+    unaware: bool
 
 
 def hints_for(core: Core, workload: Workload, refusal: Unschedulable) -> Hints:
@@ -57,7 +64,7 @@ def hints_for(core: Core, workload: Workload, refusal: Unschedulable) -> Hints:
     accounts = list(dict.fromkeys(map(quota.account_of, pods)))
     own: dict[Topic, int] = {}
     of_queues: dict[Topic, int] = {}
-    demand, topology_key = None, ""
+    demand, topology_key, likeness = None, "", None
     if refusal.stuck or limit:
         sets = core.placer.node_sets(pods) if len(pods) > 1 else ()
         topology_key = sets[-1].topology_key if sets else ""
@@ -69,6 +76,8 @@ def hints_for(core: Core, workload: Workload, refusal: Unschedulable) -> Hints:
             core.placer.snapshot.capacity.column(name)
         if refusal.stuck and not is_exact:
             restless |= Retry.PLACEMENT
+        if demand and not workload.gang and (likeness := core.placer.likeness(pods[0])):
+            own |= dict.fromkeys(core.placer.retry_on(pods[0], likeness.codes), Retry.FIT)
         own |= dict.fromkeys(_constraint_topics(core, workload, refusal), _FIT_OR_RESTATE)
         of_queues |= dict.fromkeys(quota.watch_limits(pods), Retry.RESTATE)
     guarantees = [meter.key for each in accounts for meter in each.meters if meter.guaranteed]
@@ -96,6 +105,9 @@ def hints_for(core: Core, workload: Workload, refusal: Unschedulable) -> Hints:
         accounts[0].key,
         min(pod.spec.priority for pod in pods),
         workload.urgent or len(accounts) > 1 or core.reservations.has(workload.id),
+        core.placer.pin_of(demand.key) if demand and not restless & Retry.PLACEMENT else (),
+        likeness,
+        bool(likeness and refusal.wait.nodes.keys().isdisjoint(likeness.codes)),
     )
 
 

@@ -5,12 +5,15 @@ import math
 import numpy as np
 
 from wakeline.services.common.scheduling.nodes.grid import Integers
+from wakeline.services.common.scheduling.reasons import Retry
 
 # In units of work.
 _BURST = 2048
 _PER_SECOND = 200
 _RESUMES_WITH = 50
 _LONGEST_REST_MS = 60_000
+# Room that comes free goes to the best candidate, unless the planner cannot keep up for this long.
+_FREE_ROOM_IN_ORDER_MS = 10_000
 
 
 class Allowance:
@@ -26,6 +29,7 @@ class Allowance:
         self.behind = False
         self.left = float(_BURST)
         self._filled_ms: int | None = None
+        self._in_order_until_ms = 0
         self._cursor = -1
         self._in_turn = False
 
@@ -46,11 +50,14 @@ class Allowance:
     def spend(self, work: float) -> None:
         """Others wait a second at most for a long search. Its own class rests for the remainder."""
         self.left = max(self.left - work, -_PER_SECOND)
-        self.behind |= self.left <= 0
+        if self.left <= 0 and not self.behind:
+            patience_ms = _FREE_ROOM_IN_ORDER_MS if self.retry == Retry.FIT else 0
+            self.behind, self._in_order_until_ms = True, (self._filled_ms or 0) + patience_ms
 
     def next_in_turn(self, rows: Integers, *, always: bool = False) -> int | None:
         """None if the best candidate should go next."""
-        self._in_turn = always or (self.behind and not self._in_turn)
+        overdue = self.behind and (self._filled_ms or 0) >= self._in_order_until_ms
+        self._in_turn = always or (overdue and not self._in_turn)
         if not self._in_turn:
             return None
         self._cursor = int(rows[np.searchsorted(rows, self._cursor, "right") % len(rows)])

@@ -215,11 +215,13 @@ class Requeue:
         free = {name: snapshot.capacity.column(name).free for name in table.resources}
         if len(rows) > _NODES_COMPARED_SINGLY:
             most = {name: each[list(rows)].max() for name, each in free.items()}
-            table["stirred"][table.fitting_in(most)] |= Retry.FIT
+            nodes = (snapshot.grid.nodes[row] for row in rows)
+            table["stirred"][table.not_pinned_elsewhere(table.fitting_in(most), nodes)] |= Retry.FIT
             return
         for row, had in rows.items():
             now = {name: each.item(row) for name, each in free.items()}
-            table["stirred"][table.served_better(had, now)] |= Retry.FIT
+            served, node = table.served_better(had, now), snapshot.grid.nodes[row]
+            table["stirred"][table.not_pinned_elsewhere(served, [node])] |= Retry.FIT
 
     def _restate_after_node_changes(self) -> None:
         """One more node like the others changes counts, but nobody's reason."""

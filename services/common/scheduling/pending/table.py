@@ -5,12 +5,15 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from wakeline.events.facts.nodes import Node
 from wakeline.projections.queue_tree import MeterKey
 from wakeline.services.common.scheduling.columns import Columns, Numbering
+from wakeline.services.common.scheduling.constraints.interface import Pin
 from wakeline.services.common.scheduling.groups import add_to_group, remove_from_group
 from wakeline.services.common.scheduling.nodes.capacity import slots
-from wakeline.services.common.scheduling.nodes.grid import Floats, Integers
+from wakeline.services.common.scheduling.nodes.grid import NAME, Floats, Integers
 from wakeline.services.common.scheduling.nodes.node_rules import NodeKey
+from wakeline.services.common.scheduling.nodes.placer import Likeness
 from wakeline.services.common.scheduling.pending.hints import Hints, Watch, limit_key, limit_watch
 from wakeline.services.common.scheduling.pending.pod_class import PodClass
 from wakeline.services.common.scheduling.pending.turns import RANK
@@ -60,14 +63,23 @@ class Table(Columns):
             "queue watch": _Watches[Watch](lambda watch: watch),
             "limit": _Watches[tuple[MeterKey, str, Hashable]](limit_watch),
         }
+        self._pins = _Watches[Pin](lambda pin: tuple((label, 1) for label in dict.fromkeys(pin)))
+        self.likenesses: Numbering[Likeness] = Numbering()
         self._numberings: dict[str, Numbering[Any]] = {
+            "pin": self._pins,
+            "likeness": self.likenesses,
             **self._watches,
             "node key": self.keys,
             "account": self._accounts,
         }
         whole = dict.fromkeys((*RANK, *self._numberings, "branch", "least priority"), np.int64)
         super().__init__(
-            stirred=np.uint8, restless=np.uint8, searches=np.uint8, alone=np.bool_, **whole
+            stirred=np.uint8,
+            restless=np.uint8,
+            searches=np.uint8,
+            alone=np.bool_,
+            unaware=np.bool_,
+            **whole,
         )
         self.classes: dict[int, PodClass] = {}
         self.resources: dict[str, None] = {}
@@ -80,8 +92,9 @@ class Table(Columns):
         values: dict[str, float] = dict(zip(RANK, pods.rank, strict=True))
         values |= {"branch": pods.branch.row, "restless": hints.restless, "alone": hints.alone}
         values |= {"least priority": hints.least_priority, "searches": hints.searches}
+        values["unaware"] = hints.unaware
         numbered: dict[str, Any] = {"own watch": hints.own, "queue watch": hints.of_queues}
-        numbered["account"] = hints.account
+        numbered |= {"account": hints.account, "pin": hints.pin, "likeness": hints.likeness}
         if hints.limit:
             values["amount"], numbered["limit"] = (
                 hints.limit.amount,
@@ -138,6 +151,13 @@ class Table(Columns):
         asked = self.asked(rows)
         had = slots({name: before.get(name, 0) for name in asked}, asked)
         return np.asarray(rows[had < np.minimum(slots(free, asked), self["pods"][rows])])
+
+    def not_pinned_elsewhere(self, rows: Integers, nodes: Iterable[Node]) -> Integers:
+        if not self._pins.numbers:
+            return rows
+        labels = (label for node in nodes for label in (*node.labels.items(), (NAME, node.name)))
+        pins, met = self["pin"][rows], self._pins.bits(labels)
+        return np.asarray(rows[pins == 0 if met is None else (pins == 0) | (met.take(pins) > 0)])
 
     def stir(self, topics: Iterable[Topic]) -> bool:
         """Returns whether any row awaited one of these."""

@@ -1,6 +1,7 @@
 """Finds the cheapest pods whose leaving would make room, for preemptors and for gangs that hold."""
 
 import heapq
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from wakeline.services.common.scheduling.transaction import Transaction
 from wakeline.services.common.scheduling.work import Search
 
 Cost = tuple[float, ...]
+_FEWEST_NODES_COMPARED = 4
 
 
 class Step(NamedTuple):
@@ -75,6 +77,7 @@ def clear_room(policy: VictimPolicy) -> Search[list[tuple[Pod, str]] | None]:
     """A node for every pod of the workload. They stay assumed, and the victims stay removed."""
     fitting, nodes = policy.fitting, []
     searches: dict[Hashable, _NodeSearch] = {}
+    breadth = _breadth(policy)
     for pod in fitting.workload.pods:
         if fitting.core.work.ends_step():
             yield
@@ -82,7 +85,7 @@ def clear_room(policy: VictimPolicy) -> Search[list[tuple[Pod, str]] | None]:
         if isinstance(choice, Wait):
             shape = fitting.placer.shape_of(pod)
             if shape not in searches:
-                searches[shape] = _NodeSearch(policy, pod)
+                searches[shape] = _NodeSearch(policy, pod, breadth[id(pod.spec)])
             if not (node := (yield from searches[shape].clear_best(pod))):
                 return None
         else:
@@ -134,11 +137,21 @@ def spare_needless(
     return needed
 
 
+def _breadth(policy: VictimPolicy) -> dict[int, int]:
+    """How many nodes to compare, by the id of a spec. Unlike members share the effort."""
+    pods, info_of = policy.fitting.workload.pods, policy.fitting.placer.info_of
+    keys = {id(pod.spec): pod for pod in pods}
+    kinds = {spec: info_of(pod).key for spec, pod in keys.items()}
+    counts = Counter(kinds[id(pod.spec)] for pod in pods)
+    share = max(policy.nodes_compared // len(counts), _FEWEST_NODES_COMPARED)
+    return {spec: max(share, counts[kind]) for spec, kind in kinds.items()}
+
+
 class _NodeSearch:
     """The nodes for one shape, by what it costs to clear each."""
 
-    def __init__(self, policy: VictimPolicy, pod: Pod) -> None:
-        self._policy = policy
+    def __init__(self, policy: VictimPolicy, pod: Pod, compared: int) -> None:
+        self._policy, self._compared = policy, compared
         fitting = policy.fitting
         usable = fitting.placer.usable(pod)
         if policy.reach:
@@ -146,7 +159,6 @@ class _NodeSearch:
         rows = policy.promising(pod, np.flatnonzero(usable)).tolist()
         self._unseen: Iterator[str] = map(fitting.placer.snapshot.grid.names.__getitem__, rows)
         self._heap: list[tuple[Cost, str]] = []
-        self._compared = max(policy.nodes_compared, len(fitting.workload.pods))
 
     def clear_best(self, pod: Pod) -> Search[str]:
         heap, policy, work = self._heap, self._policy, self._policy.fitting.core.work

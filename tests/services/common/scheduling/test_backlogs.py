@@ -1,0 +1,120 @@
+"""What waits in vain costs little work, and does not upset the order of what can start."""
+
+import pytest
+from msgspec.structs import replace
+
+from support.stage import Stage, in_gang, of_type
+from wakeline.events.types.cluster import NodeObserved
+from wakeline.services.common.scheduling import planner
+from wakeline.services.common.scheduling.constraints import registry
+from wakeline.services.common.scheduling.constraints.interface import Constraint, NodeSets, Reason
+from wakeline.services.common.scheduling.pending.bounds import Bounds
+from wakeline.services.common.scheduling.preemption import victim_search
+
+HOST = "kubernetes.io/hostname"
+
+
+def counted(monkeypatch, module, name):
+    calls, real = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *args: calls.append(args) or real(*args))
+    return calls
+
+
+def avoiding(app):
+    term = {"topologyKey": HOST, "labelSelector": {"matchLabels": {"app": app}}}
+    return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+
+def full(nodes):
+    stage = Stage(reviews=False)
+    for number in range(nodes):
+        stage.node(f"n{number}", 2, labels={HOST: f"n{number}"})
+        stage.pod(f"old{number}", 2, on=f"n{number}")
+    return stage
+
+
+def test_pods_of_many_sizes_that_one_rule_refuses_are_ruled_out_together(monkeypatch):
+    stage, never = full(1), {"preemptionPolicy": "Never"}
+    stage.pod("avoided", 0, on="n0", labels={"app": "x"})
+    for number in range(600):
+        stage.pod(
+            f"blocked{number}", f"{1000 + number}m", priority=9, affinity=avoiding("x"), **never
+        )
+    stage.pod("low", 2)
+    stage.pod("high", 2, priority=5, **never)
+    stage.run(60)
+    attempts = counted(monkeypatch, planner, "attempt")
+    stage.remove("old0")
+    while not of_type(events := stage.planner.decide(stage.now_ms), "pod.placed"):
+        stage.fold(*events)
+    stage.fold(*events)
+    names = [workload.pods[0].name for _, workload in attempts]
+    assert names[0] == "high"
+    stage.remove("high", "low", "avoided")
+    stage.run()
+    assert stage.placed() == ["blocked0"]
+
+
+def test_room_on_one_node_wakes_no_pod_that_is_pinned_to_another(monkeypatch):
+    stage = full(50)
+    for number in range(50):
+        stage.pod(f"pinned{number}", 2, nodeSelector={HOST: f"n{number}"})
+    stage.run(60)
+    bounds = counted(monkeypatch, Bounds, "_for_placement")
+    stage.remove("old37")
+    stage.run()
+    assert (stage.placed("pinned"), len(bounds)) == (["pinned37"], 1)
+
+
+def test_unlike_members_share_the_search_for_victims(monkeypatch):
+    stage = full(100)
+    for number in range(64):
+        stage.pod(f"member{number}", f"{1500 + number}m", priority=5, **in_gang("g", 64))
+    trials = counted(monkeypatch, victim_search, "spare_needless")
+    stage.run()
+    assert len(stage.victims()) == 64
+    assert len(trials) < 64 * 10
+
+
+class ReadyNodes(Constraint):
+    reasons = {"NotReady": Reason("node(s) were not ready", lasting=True)}
+
+    def node_key(self, spec, namespace):
+        return True
+
+    def filter_nodes(self, key):
+        yield "NotReady", self.snapshot.grid.where(lambda node: not node.ready)
+
+
+def test_a_constraint_may_read_any_field_of_a_node(monkeypatch):
+    monkeypatch.setattr(registry, "CONSTRAINTS", (*registry.CONSTRAINTS, ReadyNodes))
+    stage = Stage(1)
+    node = stage.state.cluster.nodes["n0"].fact
+    stage.run()
+    stage.fold(NodeObserved(replace(node, ready=False)))
+    stage.pod("pod")
+    stage.run()
+    assert stage.wait("pod").nodes == {"NotReady": 1}
+    stage.fold(NodeObserved(replace(node, ready=True)))
+    stage.run()
+    assert stage.placed() == ["pod"]
+
+
+@pytest.mark.parametrize("labels", [("zone", "rack"), ("rack", "zone")])
+def test_of_two_confinements_the_narrower_chooses(monkeypatch, labels):
+    def confining(label):
+        class Confining(Constraint):
+            reasons = {label: Reason(f"node(s) were in another {label}")}
+
+            def node_sets(self, pods):
+                return [NodeSets(label, label)]
+
+        return Confining
+
+    monkeypatch.setattr(registry, "CONSTRAINTS", (*registry.CONSTRAINTS, *map(confining, labels)))
+    stage = Stage()
+    for name, rack in zip("abcd", "1233", strict=True):
+        stage.node(name, 1, labels={"zone": "z", "rack": rack})
+    stage.pods("member", 2, **in_gang("g", 2))
+    stage.run()
+    assert {stage.node_of(name) for name in stage.placed()} == {"c", "d"}
