@@ -45,6 +45,8 @@ class Projection:
     A snapshot holds the attributes that are annotated in the class's body.
     """
 
+    folds_first = False
+
     def save(self) -> bytes:
         """Everything that `restore` needs. What can be derived from earlier folds is left out."""
         values = {name: getattr(self, name) for name in _saved_types(type(self))}

@@ -170,6 +170,8 @@ class Cluster(ClusterTables):
             ready=event.ready,
             terminating=event.terminating,
             reason=event.reason,
+            grace_ends_ms=event.grace_ends_ms,
+            started_ms=event.started_ms,
         )
         finished = event.phase in FINISHED_PHASES
         if finished and pod.node in self.nodes:

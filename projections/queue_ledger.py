@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import FINISHED_PHASES, Pod
 from wakeline.projections.changes import Changes
+from wakeline.projections.membership import counted_application
 from wakeline.projections.nodes import add_amounts, subtract_amounts
 from wakeline.projections.queue_tree import Account, MeterKey
 from wakeline.projections.queues import Queues
@@ -127,9 +128,9 @@ class Ledger:
     def _count_application(self, account: Account, pod: Pod, sign: int) -> None:
         for meter in account.limits:
             if meter.max_applications and (tally := self._tallies.get(meter.key)):
-                _add_times(tally.applications, {pod.application: 1}, sign)
+                _add_times(tally.applications, {counted_application(pod): 1}, sign)
         if account.leaf.settings.fair:
-            key = (account.leaf.path, pod.application)
+            key = (account.leaf.path, counted_application(pod))
             _add_times(self.by_application.setdefault(key, {}), pod.spec.requests, sign)
             if not self.by_application[key]:
                 del self.by_application[key]

@@ -7,6 +7,7 @@ from wakeline.events.facts.queues import QueueFile
 from wakeline.events.position import Position
 from wakeline.events.terms import Term
 from wakeline.projections.evictions import Order
+from wakeline.projections.gang_runs import Run
 from wakeline.projections.gangs import GangState
 from wakeline.projections.state import State
 from wakeline.projections.workers import Progress
@@ -22,6 +23,8 @@ class Remnant(Struct, frozen=True):
     orders: list[Order]
     queue_file: QueueFile | None
     worker_sets: list[Progress]
+    gang_runs: dict[str, Run]
+    backfilled: list[str]
 
     @classmethod
     def of(cls, state: State) -> "Remnant":
@@ -33,4 +36,6 @@ class Remnant(Struct, frozen=True):
             list(state.evictions.orders.values()),
             state.queues.file,
             list(state.workers.progress.values()),
+            {id: run for id, run in state.gang_runs.by_id.items() if run.grown or run.listed()},
+            list(state.run_times.backfilled),
         )

@@ -17,12 +17,14 @@ from wakeline.projections.base import Handler, Projection, handlers_of
 from wakeline.projections.cluster import Cluster
 from wakeline.projections.doubts import Doubts
 from wakeline.projections.evictions import Evictions
+from wakeline.projections.gang_runs import GangRuns
 from wakeline.projections.gangs import Gangs
 from wakeline.projections.holds import Holds
 from wakeline.projections.models import Models
 from wakeline.projections.namespaces import Namespaces
 from wakeline.projections.queues import Queues
 from wakeline.projections.rivals import Rivals
+from wakeline.projections.run_times import RunTimes
 from wakeline.projections.scopes import Scope
 from wakeline.projections.storage import Storage
 from wakeline.projections.watched import Watched
@@ -49,6 +51,8 @@ class State:
         self.workers = Workers(self.cluster)
         self.queues = Queues(self.cluster, self.applications)
         self.gangs = Gangs(self.cluster)
+        self.gang_runs = GangRuns(self.cluster, self.gangs, self.workers)
+        self.run_times = RunTimes(self.cluster)
         self.evictions = Evictions(self.cluster)
         self.models = Models(self.gate)
         self.watched = Watched()
@@ -59,7 +63,7 @@ class State:
             name: value for name, value in vars(self).items() if isinstance(value, Projection)
         }
         self.handlers: dict[type[Event], list[Handler]] = {}
-        for projection in self._in_scope():
+        for projection in sorted(self._in_scope(), key=lambda each: not each.folds_first):
             for event_type, handler in handlers_of(projection):
                 self.handlers.setdefault(event_type, []).append(handler)
         if scope is Scope.WORKERS:

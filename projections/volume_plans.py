@@ -10,6 +10,7 @@ from wakeline.events.facts.nodes import Node
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.storage import Volume, VolumeClaim
 from wakeline.events.facts.waits import Wait
+from wakeline.projections.membership import mark_of
 from wakeline.projections.storage import Storage
 from wakeline.projections.volume_stock import Shelf
 
@@ -65,6 +66,13 @@ def unbound_claims(storage: Storage, pod: Pod) -> list[VolumeClaim]:
     """The smallest first, which is the order in which they choose."""
     unbound = [claim for claim in claims_of(storage, pod) if not claim.bound]
     return sorted(unbound, key=lambda claim: claim.size_bytes)
+
+
+def is_shared_by_gang(claim: VolumeClaim, pod: Pod) -> bool:
+    """Its members need not wait for the volume on the one node for which it is being made."""
+    return bool(mark_of(pod)) and not {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(
+        claim.access_modes
+    )
 
 
 class VolumePlan:

@@ -6,6 +6,7 @@ from wakeline.events.facts.selectors import Selector
 # Why pods are evicted.
 FOR_PRIORITY = "Priority"
 FOR_GUARANTEE = "QueueGuarantee"
+FOR_OVERSTAY = "Overstay"
 GANG_INCOMPLETE = "GangIncomplete"
 GANG_TIMED_OUT = "GangTimedOut"
 
@@ -18,10 +19,12 @@ class DisruptionBudget(NamespacedObject, frozen=True):
     selector: Selector | None = None
     allowed: int = 0
     problem: str = ""
+    # The eviction API lets pods that are not ready go, whatever is allowed.
+    waives_unready: bool = False
 
 
 class Victim(NamespacedObject, frozen=True):
-    """`gang` is set if its whole gang goes with it."""
+    """`gang` is set if its whole gang, or its whole replica, goes with it."""
 
     kind = "pod"
 

@@ -17,6 +17,8 @@ class PodGroup(Fact, frozen=True):
     min_member: int = 0
     task_minimums: dict[str, int] = {}
     problem: str = ""
+    min_resources: Amounts = {}
+    timeout_s: int = 0
 
     def thing(self) -> Thing:
         return Thing("podgroup", self.namespace, self.name.removesuffix(CUT_DOWN_SUFFIX), self.uid)
@@ -37,3 +39,11 @@ class Room(Fact, frozen=True):
     requests: Amounts
     count: int = 1
     group: str = ""
+
+
+class Finished(Fact, frozen=True):
+    """This many members of one `group` and one `owner`, by UID, have finished their work."""
+
+    owner: str
+    group: str
+    count: int

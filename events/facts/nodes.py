@@ -1,9 +1,12 @@
 """What the log knows of a node."""
 
+import re
+
 from wakeline.events.base import ClusterObject, Fact
 
 # By resource name. `cpu` is in thousandths of a core, and all else in whole units or bytes.
 Amounts = dict[str, int]
+is_accelerator = re.compile(r".+/(.*gpu|tpu|mig-.+|neuron|gaudi)").fullmatch
 
 
 class Taint(Fact, frozen=True):

@@ -93,6 +93,10 @@ class PodSpec(Fact, frozen=True):
     membership: Membership = always_written(Membership())
     node_features: tuple[str, ...] = ()
     problem: str = ""
+    # It has opted out of preemption, so it goes only after its equals.
+    evicted_last: bool = False
+    # It has declared that it ends within this time.
+    run_time_s: int = 0
 
     @property
     def depends_on_other_pods(self) -> bool:
@@ -129,6 +133,10 @@ class Pod(NamespacedObject, frozen=True):
     reason: str = ""
     traceparent: str = ""
     nominated: str = ""
+    # When its grace period ends, if it is terminating and that is known.
+    grace_ends_ms: int = 0
+    # When its kubelet took it. Only a pod with a run time has this.
+    started_ms: int = 0
 
     @property
     def finished(self) -> bool:

@@ -35,6 +35,8 @@ class Settings(Fact, frozen=True):
     priority_fence: bool = False
     preemption: str = always_written("default")
     preemption_delay_ms: int = always_written(30_000)
+    # Its pods are safe from a reclaim by pods of lower priority.
+    respects_priority: bool = False
 
 
 class Queue(Fact, frozen=True):
@@ -82,6 +84,8 @@ class QueueFile(Fact, frozen=True):
     resource_weights: dict[str, float] = {}
     preempts: bool = True
     warnings: tuple[str, ...] = ()
+    # The file asks for spreading by name, so not even accelerators are packed.
+    spreads: bool = False
 
 
 class QueueFileFault(Fact, frozen=True):

@@ -102,6 +102,8 @@ class PodStatusChanged(PodEvent, frozen=True, tag="pod.status_changed"):
     ready: bool = False
     terminating: bool = False
     reason: str = ""
+    grace_ends_ms: int = 0
+    started_ms: int = 0
 
     def describe(self) -> str:
         ready = ", ready" if self.ready else ""

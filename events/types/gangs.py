@@ -1,7 +1,8 @@
 """Facts about PodGroups, and the scheduler's decisions about a gang as a whole."""
 
 from wakeline.events.base import OBSERVERS, SCHEDULER, Event, PositionText, Thing
-from wakeline.events.facts.gangs import Member, PodGroup, Room
+from wakeline.events.facts.gangs import Finished, Member, PodGroup, Room
+from wakeline.events.words import counted
 
 
 class PodGroupObserved(Event, frozen=True, tag="podgroup.observed"):
@@ -35,7 +36,7 @@ class PodGroupRemoved(Event, frozen=True, tag="podgroup.removed"):
 
 
 class GangEvent(Event, frozen=True):
-    """A decision about one gang. The `uid` of `gang` is its id."""
+    """A decision about one gang. The `uid` of `gang` is its id. A lone pod is a gang of one."""
 
     writers = frozenset({SCHEDULER})
 
@@ -49,7 +50,7 @@ class GangPlaced(GangEvent, frozen=True, tag="gang.placed"):
     """All these members take their room from here on, or none does.
 
     `reserved` is kept until `until_ms` for members that do not exist yet. `filled` is room that
-    was reserved earlier, and that these members now take. `decided_ms` is as in `pod.placed`.
+    was reserved earlier, and that these members now take. The last two are as in `pod.placed`.
     """
 
     members: tuple[Member, ...]
@@ -59,6 +60,7 @@ class GangPlaced(GangEvent, frozen=True, tag="gang.placed"):
     until_ms: int = 0
     filled: tuple[Room, ...] = ()
     decided_ms: int = 0
+    backfilled: bool = False
 
     def about(self) -> tuple[Thing, ...]:
         pods = (Thing("pod", self.gang.namespace, each.name, each.uid) for each in self.members)
@@ -67,11 +69,10 @@ class GangPlaced(GangEvent, frozen=True, tag="gang.placed"):
 
     def describe(self) -> str:
         later = sum(room.count for room in self.reserved)
-        return (
-            f"{self.gang} had {len(self.members)} of its pods placed together"
-            + f", and room reserved for {later} more" * bool(later)
-            + f": {self.why}" * bool(self.why)
-        )
+        text = f"{self.gang} had {len(self.members)} of its pods placed together"
+        if later:
+            text += f", and room reserved for {later} more"
+        return f"{text}: {self.why}" if self.why else text
 
 
 class GangStalled(GangEvent, frozen=True, tag="gang.stalled"):
@@ -86,7 +87,7 @@ class GangStalled(GangEvent, frozen=True, tag="gang.stalled"):
     deadline_ms: int = 0
 
     def describe(self) -> str:
-        return f"{self.gang} waits" + ", with its timeout running" * bool(self.deadline_ms)
+        return f"{self.gang} waits{', with its timeout running' if self.deadline_ms else ''}"
 
 
 class GangReserved(GangEvent, frozen=True, tag="gang.reserved"):
@@ -103,8 +104,8 @@ class GangReserved(GangEvent, frozen=True, tag="gang.reserved"):
 
     def describe(self) -> str:
         nodes = len({room.node for room in self.rooms})
-        kept = [f"room on {nodes} node{'s' * (nodes != 1)}"] * bool(nodes)
-        kept += [f"the quota of {self.queue}"] * bool(self.queue)
+        kept = [f"room on {counted(nodes, 'node')}"] if nodes else []
+        kept += [f"the quota of {self.queue}"] if self.queue else []
         return f"{self.gang} holds back {' and '.join(kept)}"
 
 
@@ -116,3 +117,17 @@ class GangReleased(GangEvent, frozen=True, tag="gang.released"):
 
     def describe(self) -> str:
         return f"{self.gang} keeps nothing any more: {self.reason}"
+
+
+class GangRunRestated(GangEvent, frozen=True, tag="info.gang_run_restated"):
+    """What an earlier era or log knew of the gang's run, which its pods may no longer show.
+
+    It has `grown` if its minimum was raised while it ran.
+    """
+
+    finished: tuple[Finished, ...] = ()
+    grown: bool = False
+
+    def describe(self) -> str:
+        done = counted(sum(each.count for each in self.finished), "member")
+        return f"{self.gang} goes on with its run, in which {done} finished"

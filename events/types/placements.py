@@ -1,8 +1,9 @@
 """The scheduler's decisions about one pod, and the shim's word that one came to nothing."""
 
-from wakeline.events.base import SCHEDULER, SHIM, PositionText
+from wakeline.events.base import SCHEDULER, SHIM, Event, PositionText
 from wakeline.events.facts.waits import Wait
 from wakeline.events.types.cluster import PodEvent, PodNodeEvent
+from wakeline.events.words import counted
 
 
 class PodPlaced(PodNodeEvent, frozen=True, tag="pod.placed"):
@@ -10,6 +11,7 @@ class PodPlaced(PodNodeEvent, frozen=True, tag="pod.placed"):
 
     `seen` is the last position that the decision knew of, and `why` says why that node.
     `decided_ms` is the time that the decision used. Only a record's first decision has it.
+    A pod that is `backfilled` uses held room, since it will end before that is due.
     """
 
     writers = frozenset({SCHEDULER})
@@ -17,9 +19,10 @@ class PodPlaced(PodNodeEvent, frozen=True, tag="pod.placed"):
     seen: str
     why: str = ""
     decided_ms: int = 0
+    backfilled: bool = False
 
     def describe(self) -> str:
-        return f"{self.thing()} was placed on {self.node}" + (f": {self.why}" * bool(self.why))
+        return f"{self.thing()} was placed on {self.node}" + (f": {self.why}" if self.why else "")
 
 
 class PodDeferred(PodEvent, frozen=True, tag="pod.deferred"):
@@ -47,6 +50,17 @@ class PlacementRevoked(PodNodeEvent, frozen=True, tag="placement.revoked"):
 
     def describe(self) -> str:
         return f"the placement of {self.thing()} on {self.node} was revoked: {self.reason}"
+
+
+class BackfillsRestated(Event, frozen=True, tag="info.backfills_restated"):
+    """These pods were backfilled in an earlier era or log, and are evicted if they overstay."""
+
+    writers = frozenset({SCHEDULER})
+
+    uids: tuple[str, ...]
+
+    def describe(self) -> str:
+        return f"{counted(len(self.uids), 'pod')} of an earlier era used held room"
 
 
 class BindInDoubt(PodNodeEvent, frozen=True, tag="info.bind_in_doubt"):

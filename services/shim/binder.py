@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from wakeline.events.backoff import Backoff
 from wakeline.events.facts.pods import Pod
@@ -39,10 +39,19 @@ _BUSY_FOR_S = 0.25
 
 
 @dataclass(slots=True)
+class _Start:
+    """The pods of one placement. None is bound until the volumes of all are ready."""
+
+    unready: set[str] = field(default_factory=set)
+    objection: str = ""
+
+
+@dataclass(slots=True)
 class _Job:
     pod: PodState
     node: str
     placed_at: Position
+    start: _Start
     # Whether a bind for this placement, ours or an earlier shim's, could still land.
     in_doubt: bool
     objection: str = ""
@@ -93,14 +102,15 @@ class Binder:
             async with asyncio.TaskGroup() as tasks:
                 while True:
                     await self._writer.until(lambda: changes.pods or changes.nodes)
+                    starts: dict[Position, _Start] = {}
                     for uid in changes.pods:
-                        if job := self._new_job(uid):
+                        if job := self._new_job(uid, starts):
                             tasks.create_task(self._carry_out(job))
                     changes.clear()
         finally:
             self._cluster.untrack(changes)
 
-    def _new_job(self, uid: str) -> _Job | None:
+    def _new_job(self, uid: str, starts: dict[Position, _Start]) -> _Job | None:
         pod, job = self._cluster.placed.get(uid), self._jobs.get(uid)
         if pod is None:
             if job:
@@ -110,7 +120,10 @@ class Binder:
         if job and job.placed_at == pod.placed_at:
             return None
         inherited = pod.placed_at < self._writer.term.claimed_at
-        job = self._jobs[uid] = _Job(pod, pod.node, pod.placed_at, in_doubt=inherited)
+        start = starts.setdefault(pod.placed_at, _Start())
+        job = self._jobs[uid] = _Job(pod, pod.node, pod.placed_at, start, in_doubt=inherited)
+        if pod.fact.spec.claims:
+            start.unready.add(uid)
         if inherited:
             self._unsettled[uid] = (pod.fact.thing(), pod.node)
         return job
@@ -123,15 +136,35 @@ class Binder:
         return self._writer.current and self._writer.state.writers.sees(self._writer.name)
 
     async def _carry_out(self, job: _Job) -> None:
-        backoff = Backoff(longest_s=5)
-        volumes_ready = not job.pod.fact.spec.claims
+        try:
+            await self._see_through(job)
+        finally:
+            self._volumes_settled(job, "it was withdrawn")
+
+    def _volumes_settled(self, job: _Job, objection: str) -> None:
+        start, pod = job.start, job.pod.fact
+        if pod.uid in start.unready:
+            start.unready.remove(pod.uid)
+            if objection and not start.objection:
+                start.objection = f"its gang's member {pod.name} cannot start: {objection}"
+            if start.objection or not start.unready:
+                self._writer.wake()
+
+    async def _see_through(self, job: _Job) -> None:
+        backoff, start = Backoff(longest_s=5), job.start
         loop = asyncio.get_running_loop()
         retry_until_s = loop.time() + (0 if job.pod.refusal else _WEBHOOK_TIMEOUT_S)
         while self._is_current(job):
             try:
-                if not volumes_ready and await self._is_still_valid(job):
-                    job.objection = await self._volumes.prepare(job.pod)
-                    volumes_ready = True
+                if job.pod.fact.uid in start.unready:
+                    if await self._is_still_valid(job):
+                        job.objection = await self._volumes.prepare(
+                            job.pod, lambda: start.objection
+                        )
+                    self._volumes_settled(job, job.objection)
+                if start.unready and not job.objection:
+                    await self._writer.until(lambda: start.objection or not start.unready)
+                job.objection = job.objection or start.objection
                 if await self._attempt(job):
                     return
             except KubeError as fault:

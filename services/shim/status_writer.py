@@ -34,6 +34,9 @@ _MOST_QUEUED_EVENTS = 50_000
 _PAUSE_FOR_BINDS_S = 1.0
 _LOOK_AGAIN_S = 0.05
 _GATED = "SchedulingGated"
+_FAILED = "FailedScheduling"
+# A gang's pods are made one by one, so this is no cause for a warning.
+_ASSEMBLING = "GangIncomplete"
 
 
 @dataclass(slots=True)
@@ -197,7 +200,8 @@ class StatusWriter:
             self._unbound.doubt(uid, unbound)
         self._warning.clear()
         if wait and "conditions" in status:
-            await self._post(fact, "FailedScheduling", wait.message, now_ms, unbound.version)
+            reason = _ASSEMBLING if wait.code == _ASSEMBLING else _FAILED
+            await self._post(fact, reason, wait.message, now_ms, unbound.version)
 
     async def _post(self, pod: Pod, reason: str, message: str, time_ms: int, occasion: str) -> None:
         try:
@@ -207,7 +211,7 @@ class StatusWriter:
                 pod.thing(),
                 reason=reason,
                 message=message,
-                warning=reason != "Scheduled",
+                warning=reason == _FAILED,
                 source=pod.spec.scheduler,
                 time_ms=time_ms,
                 occasion=occasion,

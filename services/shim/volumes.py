@@ -14,6 +14,7 @@ from wakeline.projections.volume_plans import (
     VolumePlan,
     claim_obstacle,
     claims_of,
+    is_shared_by_gang,
     unbound_claims,
     volume_kinds,
 )
@@ -37,12 +38,12 @@ class VolumeBinder:
         self._writer = writer
         self._planned: tuple[Position, VolumePlan] | None = None
 
-    async def prepare(self, pod: PodState) -> str:
+    async def prepare(self, pod: PodState, mates_objection: Callable[[], str]) -> str:
         """Return "" once every claim is bound, or why the placement must be revoked.
 
         It may raise KubeError, and can be called again at any point.
         """
-        return await _Preparation(self._kube, self._writer, pod, self._plan).run()
+        return await _Preparation(self._kube, self._writer, pod, self._plan, mates_objection).run()
 
     def _plan(self) -> VolumePlan:
         """The pods of one record share one plan, which costs a pass over all that are placed."""
@@ -54,8 +55,14 @@ class VolumeBinder:
 
 class _Preparation:
     def __init__(
-        self, kube: Kube, writer: Writer, pod: PodState, plan: Callable[[], VolumePlan]
+        self,
+        kube: Kube,
+        writer: Writer,
+        pod: PodState,
+        plan: Callable[[], VolumePlan],
+        mates_objection: Callable[[], str],
     ) -> None:
+        self._mates_objection = mates_objection
         self._kube = kube
         self._plan = plan
         self._writer = writer
@@ -97,7 +104,8 @@ class _Preparation:
 
     def _watched(self) -> object:
         claims = claims_of(self._storage, self._pod.fact)
-        return self._is_current(), [self._storage.claims.observed_at[claim.uid] for claim in claims]
+        seen_at = [self._storage.claims.observed_at[claim.uid] for claim in claims]
+        return self._is_current(), self._mates_objection(), seen_at
 
     def _volumes_are_known(self) -> bool:
         """A claim can be seen bound before its new volume is seen at all."""
@@ -120,7 +128,7 @@ class _Preparation:
             volume = storage.volumes.named("", claim.volume)
             if volume and not reaches(volume.node_affinity, node):
                 return f"claim {claim.name} is bound to {volume.name}, which the node cannot reach"
-        return ""
+        return self._mates_objection()
 
     def _is_under_way(self, claim: VolumeClaim) -> bool:
         """Whether the log shows our write for this claim, so that we need only wait."""
@@ -169,6 +177,8 @@ class _Preparation:
             return ""
         selected = (live["metadata"].get("annotations") or {}).get(SELECTED_NODE)
         if (other := selected or planned_node) != self._node:
+            if is_shared_by_gang(claim, self._pod.fact):
+                return ""
             return f"claim {claim.name} is being provisioned for node {other}"
         if not selected and claim.uid in self._asked:
             # A provisioner removes the annotation when it gives up on the node.

@@ -12,7 +12,7 @@ from wakeline.services.common.scheduling.workload import Workload
 
 class Placing(Core):
     def __init__(self, state):
-        super().__init__(state)
+        super().__init__(state, 0)
         self.filter_node, self.shape_of = self.placer.filter_node, self.placer.shape_of
         self.assume = self.transaction.assume
         self._queue = SchedulingQueue(self.quota)

@@ -77,13 +77,15 @@ class Stage:
         manifest["metadata"]["uid"] = name
         self.fold(NodeObserved(read_node(orjson.dumps(manifest))))
 
-    def pod(self, name, cpu=1, *, on="", declared=True, fact=None, **fields):
+    def pod(self, name, cpu=1, *, on="", phase="", declared=True, fact=None, **fields):
         manifest = objects.pod(name, cpu, **fields)
         manifest["metadata"]["uid"] = name
         pod = replace(self._read(orjson.dumps(manifest)), created_ms=self.now_ms, **(fact or {}))
         if declared:
             self.declare(pod.application)
-        self.fold(PodObserved(replace(pod, node=on, phase="Running" if on else "Pending")))
+        self.fold(
+            PodObserved(replace(pod, node=on, phase=phase or ("Running" if on else "Pending")))
+        )
 
     def pods(self, prefix, count, cpu=1, **fields):
         for number in range(count):
@@ -136,7 +138,11 @@ class Stage:
         state, logged = State.restore(self.state.save()), decisions_in(events)
         assert review(state, events, self.now_ms) == []
         pods = sum(len(getattr(each, "members", [each])) for each in logged)
-        again = decisions_in(Planner(state).decide_placements(self.now_ms, pods))
+        fresh = Planner(state).decide_placements(self.now_ms, pods)
+        again = decisions_in(fresh)
+        if of_type(fresh[-1:], "gang.reserved"):
+            # A hold ends the cycle, and a running planner looks for holds in its spare time.
+            logged = logged[: len(again)]
         assert list(map(substance, again[: len(logged)])) == list(map(substance, logged))
 
     def node_of(self, name):

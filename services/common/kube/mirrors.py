@@ -59,6 +59,9 @@ class PodMirror(Mirror[Pod]):
             self._left[before.application] = None
         if after is None:
             return [PodRemoved(before.uid, before.namespace, before.name)] if before else []
+        if before and before.grace_ends_ms:
+            # The kubelet's last delete cuts the grace period to nothing, which is no news.
+            after = replace(after, grace_ends_ms=before.grace_ends_ms)
         if before and _differs_in_status_alone(before, after):
             return self._status_events(before, after)
         return [*self._declaration(after), PodObserved(after)]
@@ -112,8 +115,8 @@ class PodMirror(Mirror[Pod]):
         return self._no_controller or source != FROM_WORKER_SET
 
 
-def _status(pod: Pod) -> tuple[str, bool, bool, str]:
-    return pod.phase, pod.ready, pod.terminating, pod.reason
+def _status(pod: Pod) -> tuple[str, bool, bool, str, int, int]:
+    return pod.phase, pod.ready, pod.terminating, pod.reason, pod.grace_ends_ms, pod.started_ms
 
 
 def _differs_in_status_alone(before: Pod, after: Pod) -> bool:
@@ -124,4 +127,6 @@ def _differs_in_status_alone(before: Pod, after: Pod) -> bool:
         ready=after.ready,
         terminating=after.terminating,
         reason=after.reason,
+        grace_ends_ms=after.grace_ends_ms,
+        started_ms=after.started_ms,
     )

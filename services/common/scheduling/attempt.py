@@ -7,7 +7,7 @@ from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.core import Cycle
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs import starting, waiting
-from wakeline.services.common.scheduling.gangs.holds import hold_back
+from wakeline.services.common.scheduling.holds import hold_back
 from wakeline.services.common.scheduling.placement import Placement, no_room, place
 from wakeline.services.common.scheduling.preemption.orders import await_victims, note_setback
 from wakeline.services.common.scheduling.preemption.preempt import preempt
@@ -35,7 +35,7 @@ def _attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
         if refusal := cycle.unsynced.refusal(pods, fitting.placer):
             # Which kinds a pod needs changes with its claims, and with the terms of residents.
             refusal.restless |= Retry.PLACEMENT
-            return waiting.wait_for_sync(cycle, gang, refusal) if gang else refusal
+            return waiting.wait_for_sync(cycle, workload, refusal)
     if gang:
         if started := starting.started_record(cycle, gang):
             return (yield from starting.fill_reserved(fitting, gang, started))
@@ -47,7 +47,7 @@ def _attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
         if placement.stuck:
             refusal = no_room(fitting, placement)
         elif gang is None:
-            _commit_pod(cycle, workload.members[0], placement)
+            _commit_pod(fitting, placement)
             return None
         elif (refusal := (yield from starting.commit(fitting, gang, placement))) is None:
             return None
@@ -55,19 +55,20 @@ def _attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
             yield from transaction.unwind(placement.checkpoint, cycle.core.work)
             refusal.restless, placement = Retry.PLACEMENT, None
     if order := cycle.state.evictions.orders.get(workload.id):
-        return await_victims(cycle, order, refusal)
+        return await_victims(fitting, order, refusal)
     if is_resolvable(refusal.wait):
         yield from preempt(fitting, refusal)
+    logged = len(cycle.events)
     if gang and not cycle.closed:
-        logged = len(cycle.events)
         waiting.keep_time(cycle, gang, refusal, some_fit=bool(placement and placement.nodes))
-        if len(cycle.events) == logged:
-            yield from hold_back(fitting, gang, refusal)
+    if not cycle.closed and len(cycle.events) == logged:
+        yield from hold_back(fitting, refusal)
     note_setback(cycle, workload.id, refusal)
     return refusal
 
 
-def _commit_pod(cycle: Cycle, pod: PodState, placement: Placement) -> None:
+def _commit_pod(fitting: Fitting, placement: Placement) -> None:
+    cycle, pod = fitting.cycle, fitting.workload.members[0]
     fact, node = placement.nodes[0]
     order = cycle.state.evictions.orders.get(fact.uid)
     if order or pod.wait_at or pod.refusal:
@@ -83,12 +84,13 @@ def _commit_pod(cycle: Cycle, pod: PodState, placement: Placement) -> None:
             cycle.seen,
             placement.why,
             cycle.decided_ms,
+            fitting.is_backfill(placement.nodes),
             causes=why,
         )
     )
     cycle.core.transaction.charge(fact)
     cycle.placed.append(fact.uid)
-    cycle.closed |= order is not None
+    cycle.closed |= order is not None or fact.uid in cycle.state.gangs.by_id
 
 
 def _news_for(cycle: Cycle, pod: PodState, fact: Pod, node: str) -> list[int]:

@@ -1,6 +1,6 @@
 """One reservation, and the sum of those that a workload must respect."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,8 +11,9 @@ from wakeline.events.facts.gangs import Room
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import Position
+from wakeline.projections.membership import group_of
 from wakeline.projections.nodes import add_amounts
-from wakeline.services.common.scheduling.gangs.gang import group_of
+from wakeline.projections.queue_tree import Account
 from wakeline.services.common.scheduling.nodes.grid import Floats, Grid
 from wakeline.services.common.scheduling.workload import Rank
 
@@ -46,6 +47,11 @@ class Reservation:
     rank: Rank | None = None
     preempting: bool = False
     priority: int | None = None
+    # For a hold: the gang's account, and its queues whose guarantee covers the gang.
+    account: Account | None = None
+    covered_by: frozenset[str] = frozenset()
+    # Work that ends by then may use a hold's room.
+    due_ms: int = 0
 
     def keeps_out(self, id: str, rank: Rank, preempting_since: Position | None) -> bool:
         if self.owner.uid == id:
@@ -70,12 +76,14 @@ class Reservation:
 
 
 class Blocking:
-    def __init__(self, reservations: list[Reservation]) -> None:
+    """`lent` has the room of the holds that the workload may use, since it will end in time."""
+
+    def __init__(self, reservations: list[Reservation], lent: Sequence[Reservation] = ()) -> None:
         self.reservations = reservations
-        self.on_node: dict[str, Amounts] = {}
-        for reservation in reservations:
-            for room in reservation.rooms:
-                add_amounts(self.on_node.setdefault(room.node, {}), _amounts_of(room))
+        self.lent = _by_node(lent)
+        # A workload that may use a hold's room still has that hold ahead of it.
+        self.holds_ahead = sum(1 for each in (*reservations, *lent) if each.rank)
+        self.on_node = _by_node(reservations)
         self.holds = [each for each in reservations if each.rank]
         self._grid: Grid | None = None
         self._kept: dict[str, Floats] = {}
@@ -102,8 +110,16 @@ class Blocking:
         return self._kept[resource]
 
 
-NOTHING_RESERVED = Blocking([])
+def _by_node(reservations: Iterable[Reservation]) -> dict[str, Amounts]:
+    found: dict[str, Amounts] = {}
+    for reservation in reservations:
+        for room in reservation.rooms:
+            add_amounts(found.setdefault(room.node, {}), _amounts_of(room))
+    return found
 
 
 def _amounts_of(room: Room) -> Amounts:
     return {resource: amount * room.count for resource, amount in room.requests.items()}
+
+
+NOTHING_RESERVED = Blocking([])

@@ -1,5 +1,7 @@
 """The caches that decisions rest on, and one cycle of decisions. Both come from the fold alone."""
 
+import math
+from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,6 +10,7 @@ from wakeline.events.base import Event
 from wakeline.events.position import START, Position, format_position
 from wakeline.events.record import EventTooLarge, encode_event
 from wakeline.projections.state import State
+from wakeline.services.common.scheduling.backfill import backfilled_pods
 from wakeline.services.common.scheduling.gangs.gang import Gang
 from wakeline.services.common.scheduling.gangs.index import GangIndex
 from wakeline.services.common.scheduling.nodes.capacity import Openings
@@ -22,6 +25,7 @@ from wakeline.services.common.scheduling.topics import (
     NAMESPACES,
     NODE,
     OFFERED,
+    OVERSTAY,
     RESERVATIONS,
     SYNCS,
     TOPOLOGY,
@@ -45,7 +49,7 @@ class News:
 class Core:
     """It serves one queue file. Close it when done."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, now_ms: int) -> None:
         self.state = state
         self.work = Work()
         self.placer = Placer(state, self.work)
@@ -53,11 +57,16 @@ class Core:
         self.gangs = GangIndex(state)
         self.orders = OrderIndex(state)
         self.victims = VictimIndex(state, self.quota, self.work)
-        self.reservations = Reservations(state, self.placer, self.quota, self.gangs, self.work)
+        self.reservations = Reservations(
+            state, self.placer, self.quota, self.gangs, self.work, now_ms
+        )
         self.transaction = Transaction(self.placer.snapshot, self.quota)
         self._changes = state.cluster.track()
         self._unsynced: set[str] = set()
         self._permissions: object = None
+        # When each backfilled pod must have ended, in order.
+        self._backfilled = 0
+        self._overstays_ms: list[int] | None = None
 
     def close(self) -> None:
         self.state.cluster.untrack(self._changes)
@@ -70,6 +79,10 @@ class Core:
         topics: dict[Topic, None] = {}
         self.quota.publish(topics)
         self.transaction.end()
+        backfilled = self.state.run_times.backfilled
+        if self._backfilled != len(backfilled) or not backfilled.keys().isdisjoint(changes.pods):
+            self._backfilled = len(backfilled)
+            self._overstays_ms = None
         self.quota.ledger.catch_up()
         grid = snapshot.grid
         openings = self.placer.refresh(topics)
@@ -82,7 +95,7 @@ class Core:
         # On a node with reservations, who has how much room depends on who asks.
         reserved = self.reservations.nodes
         openings |= {name: {} for name in openings if name in reserved}
-        freed = self.reservations.catch_up(gangs, orders, changes.pods, changes.nodes)
+        freed = self.reservations.catch_up([*gangs, *orders], orders, changes, now_ms)
         if freed is not None or (reserved and NAMESPACES in topics):
             topics[RESERVATIONS] = None
             openings |= {name: {} for name in freed or ()}
@@ -93,6 +106,8 @@ class Core:
         self._unsynced = unsynced
         if self._permissions_changed(now_ms) or topics or openings or gangs or changes.usage:
             topics[ANYTHING] = None
+            if self._first_overstay_ms(0) <= now_ms:
+                topics[OVERSTAY] = None
         news = News(topics, openings, [*changes.pods, *named], gangs)
         changes.clear()
         return news
@@ -101,7 +116,15 @@ class Core:
         """When time alone next allows an eviction that is not allowed now."""
         evictions = self.state.evictions
         times_ms = (evictions.paid_until_ms, *evictions.spared_until_ms.values())
-        return min((each for each in times_ms if each > now_ms), default=None)
+        first_ms = min((each for each in times_ms if each > now_ms), default=math.inf)
+        first_ms = min(first_ms, self._first_overstay_ms(now_ms))
+        return None if first_ms == math.inf else int(first_ms)
+
+    def _first_overstay_ms(self, after_ms: int) -> float:
+        if self._overstays_ms is None:
+            self._overstays_ms = sorted(ms for _, ms in backfilled_pods(self.state))
+        index = bisect_right(self._overstays_ms, after_ms) if after_ms else 0
+        return self._overstays_ms[index] if index < len(self._overstays_ms) else math.inf
 
     def _permissions_changed(self, now_ms: int) -> bool:
         evictions, before = self.state.evictions, self._permissions

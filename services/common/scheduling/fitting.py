@@ -17,7 +17,7 @@ from wakeline.services.common.scheduling.nodes.grid import ALL, Floats, Mask
 from wakeline.services.common.scheduling.nodes.node_rules import NodeKey
 from wakeline.services.common.scheduling.nodes.placer import Choice, Placer, filter_with
 from wakeline.services.common.scheduling.nodes.ranking import NodePolicy
-from wakeline.services.common.scheduling.preemption.victim_index import Reach
+from wakeline.services.common.scheduling.preemption.victim_index import Reach, is_evictable
 from wakeline.services.common.scheduling.quota.limits import headroom
 from wakeline.services.common.scheduling.reasons import QUEUE_HELD, RESERVED, Limit, Unschedulable
 from wakeline.services.common.scheduling.workload import Workload
@@ -41,7 +41,7 @@ class Fitting:
         self.cycle, self.workload = cycle, workload
         self.core = core = cycle.core
         self.placer = core.placer
-        self.blocking = blocking or core.reservations.against(workload)
+        self.blocking = blocking or core.reservations.against(workload, self.can_be_evicted)
         self._conflicts: dict[Hashable, tuple[int, Mask]] = {}
 
     def admit(self, pods: Sequence[Pod]) -> Unschedulable | None:
@@ -61,7 +61,7 @@ class Fitting:
 
     def select_node(self, pod: Pod, policy: NodePolicy | None = None) -> Choice | Wait:
         self.core.work.spent += 1
-        policy = policy or self.core.quota.node_policy
+        policy = policy or self.core.quota.node_policy_for(self.placer.info_of(pod))
         if not self.blocking.on_node:
             return self.placer.select_node(pod, policy)
         # Reservations are summed only once they are in the way, since most pods go elsewhere.
@@ -75,6 +75,18 @@ class Fitting:
             for each in self.in_the_way(pod)[:1]:
                 return replace(choice, message=f"{choice.message} (room is kept for {each.owner})")
         return choice
+
+    def is_backfill(self, nodes: Iterable[tuple[Pod, str]]) -> bool:
+        """Whether these pods, which are assumed, use held room. What fits beside it does not."""
+        lent = self.blocking.lent
+        return bool(lent) and any(
+            self.placer.applying_to(pod)
+            or any(
+                self.free_on(node, r) < n for r, n in lent[node].items() if pod.spec.requests.get(r)
+            )
+            for pod, node in nodes
+            if node in lent
+        )
 
     def fits(self, pod: Pod, node: str) -> bool:
         return not self.filter_node(pod, node)
@@ -166,6 +178,16 @@ class Fitting:
         """The most that could be left of a limit."""
         left = headroom(self.core.quota.ledger, limit.meter, limit.resource)
         return left + (reach.total(limit.resource) if reach else 0)
+
+    def can_be_evicted(self) -> bool:
+        """Only such work is backfilled, or a false run time would gain it something lasting."""
+        quota = self.core.quota
+        return quota.preempts and all(
+            is_evictable(pod)
+            and not self.cycle.budgets.selecting(pod)
+            and quota.account_of(pod).leaf.settings.preemption != "disabled"
+            for pod in self.workload.pods
+        )
 
     def _is_reserved(self, pod: Pod, node: str) -> bool:
         return node in self.blocking.on_node and bool(self.shortfall(pod, node))

@@ -9,7 +9,8 @@ from wakeline.events.base import Event
 from wakeline.events.facts.gangs import Room
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.position import format_position
-from wakeline.events.types.gangs import GangReleased, GangReserved, GangStalled
+from wakeline.events.types.gangs import GangReleased, GangReserved, GangRunRestated, GangStalled
+from wakeline.events.types.placements import BackfillsRestated
 from wakeline.projections.evictions import Order
 from wakeline.projections.gangs import HOLDING, SOFT, STARTED, GangState
 from wakeline.projections.nodes import add_amounts, lacking
@@ -23,13 +24,25 @@ from wakeline.services.common.scheduling.preemption.order_index import ORDER_TIM
 class Handover:
     def __init__(self, previous: Remnant | None) -> None:
         self._gangs = previous.gangs if previous else []
+        self._runs = previous.gang_runs if previous else {}
+        self._backfilled = previous.backfilled if previous else []
         self._orders = previous.orders if previous else []
 
     def events(self, state: State, now_ms: int) -> list[Event]:
         """Call it once the shim has synced. What has been decided in this era stands."""
         gangs = GangIndex(state)
         events: list[Event] = []
+        for id, run in self._runs.items():
+            if gang := gangs.get(id):
+                events.append(GangRunRestated(gang.thing, run.listed(), run.grown))
+        uids = [uid for uid in self._backfilled if uid in state.cluster.pods]
+        events += (BackfillsRestated(tuple(uids[n : n + 1000])) for n in range(0, len(uids), 1000))
         for record in self._gangs:
+            if (
+                record.gang.uid in state.cluster.pending
+                and record.gang.uid not in state.gangs.by_id
+            ):
+                events += _restate_wait(state, record, now_ms)
             if record.gang.uid not in state.gangs.by_id and (gang := gangs.get(record.gang.uid)):
                 events += _restate_gang(state, record, gang, now_ms)
         for order in self._orders:
@@ -50,15 +63,21 @@ def _restate_gang(state: State, record: GangState, gang: Gang, now_ms: int) -> I
     elif gang.waiting and record.phase == SOFT:
         yield GangReleased(record.gang, "it had timed out, and is Soft", soft=True)
     elif gang.waiting:
-        holding = record.phase == HOLDING
-        hold_from_ms = now_ms if holding else record.until_ms
-        yield GangStalled(record.gang, record.since_ms, hold_from_ms, record.deadline_ms)
-        if holding and all(room.node in state.cluster.nodes for room in record.rooms):
-            yield GangReserved(record.gang, record.rooms, record.until_ms, record.queue)
+        yield from _restate_wait(state, record, now_ms)
+
+
+def _restate_wait(state: State, record: GangState, now_ms: int) -> Iterator[Event]:
+    holding = record.phase == HOLDING
+    hold_from_ms = now_ms if holding else record.until_ms
+    yield GangStalled(record.gang, record.since_ms, hold_from_ms, record.deadline_ms)
+    if holding and all(room.node in state.cluster.nodes for room in record.rooms):
+        yield GangReserved(record.gang, record.rooms, record.until_ms, record.queue)
 
 
 def _still_free(state: State, record: GangState, gang: Gang) -> tuple[Room, ...]:
     wanted = Counter(gang.minimums) - gang.counted
+    if gang.min_resources:
+        wanted[""] = sum(room.count for room in record.rooms)
     taken: dict[str, Amounts] = {}
     rooms = []
     for room in record.rooms:

@@ -7,9 +7,10 @@ import numpy as np
 
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
+from wakeline.projections.membership import group_of
+from wakeline.services.common.scheduling.backtracking import arrange
 from wakeline.services.common.scheduling.constraints.interface import NodeSets
 from wakeline.services.common.scheduling.fitting import Fitting, demands_of
-from wakeline.services.common.scheduling.gangs.gang import group_of
 from wakeline.services.common.scheduling.nodes.placer import Confinement
 from wakeline.services.common.scheduling.nodes.ranking import PACK, NodePolicy
 from wakeline.services.common.scheduling.preemption.victim_index import Reach
@@ -40,7 +41,7 @@ def place(fitting: Fitting) -> Search[Placement]:
         return _place_within(fitting, None)
     if fitting.placer.node_sets(pods):
         return _place_in_a_set(fitting)
-    return _place_spread_or_packed(fitting)
+    return _place_together(fitting)
 
 
 def node_sets_within(fitting: Fitting, reach: Reach | None) -> Iterator[None]:
@@ -83,7 +84,7 @@ def no_room(fitting: Fitting, placement: Placement) -> Unschedulable:
 
 def _place_in_a_set(fitting: Fitting) -> Search[Placement]:
     for _ in node_sets_within(fitting, None):
-        placement = yield from _place_spread_or_packed(fitting)
+        placement = yield from _place_together(fitting)
         if not placement.stuck:
             return placement
     # The reason is that of the set which comes nearest.
@@ -94,28 +95,32 @@ def _place_in_a_set(fitting: Fitting) -> Search[Placement]:
         free = domains.sums(fitting.places(demand, None))
         nodes = domains.of_row == free.argmax() if len(free) else ~domains.missing
         placer.within = Confinement(code, nodes)
-    placement = yield from _place_spread_or_packed(fitting)
+    placement = yield from _place_together(fitting)
     placer.within = None
     return placement
 
 
-def _place_spread_or_packed(fitting: Fitting) -> Search[Placement]:
+def _place_together(fitting: Fitting) -> Search[Placement]:
     placement = yield from _place_within(fitting, None)
-    if placement.stuck and _may_fit_if_packed(fitting, placement):
-        packed = yield from _place_within(fitting, PACK)
-        return placement if packed.stuck else packed
+    if not placement.stuck or not _may_fit_otherwise(fitting, placement):
+        return placement
+    # Spreading the first members can leave no node whole enough for the others.
+    packed = yield from _place_within(fitting, PACK)
+    if not packed.stuck:
+        return packed
+    if nodes := (yield from arrange(fitting)):
+        return Placement(placement.checkpoint, nodes, "this arrangement was the first that fits")
     return placement
 
 
-def _may_fit_if_packed(fitting: Fitting, spread: Placement) -> bool:
-    """Spreading the first members can leave no node whole enough for the others."""
-    if not spread.nodes or fitting.core.quota.node_policy.packing:
-        return False
+def _may_fit_otherwise(fitting: Fitting, failed: Placement) -> bool:
+    """Like members with no rules about other pods fit in any order, or else in none."""
     placer, workload = fitting.placer, fitting.workload
-    mixed = len(set(map(placer.shape_of, workload.pods))) > 1
-    return mixed and all(
-        fitting.places(each, None).sum() >= each.pods for each in demands_of(placer, workload)
-    )
+    kinds = {placer.shape_of(pod): pod for pod in workload.pods}.values()
+    if not failed.nodes or (len(kinds) == 1 and not any(map(placer.applying_to, kinds))):
+        return False
+    demands = demands_of(placer, workload)
+    return all(fitting.places(each, None).sum() >= each.pods for each in demands)
 
 
 def _place_within(fitting: Fitting, policy: NodePolicy | None) -> Search[Placement]:

@@ -63,7 +63,10 @@ class Planner:
         """When time alone can next change a decision."""
         core = self._core
         return earliest(
-            self._requeue.next_deadline_ms(), core.orders.deadline_ms, *self._started.values()
+            self._requeue.next_deadline_ms(),
+            *core.orders.deadlines_ms.values(),
+            *core.reservations.lapses_ms.values(),
+            *self._started.values(),
         )
 
     def retry_all(self) -> None:
@@ -92,7 +95,7 @@ class Planner:
         return finish(cycle)
 
     def _start(self) -> None:
-        self._core = core = Core(self._state)
+        self._core = core = Core(self._state, self._state.time_ms)
         self._queue = queue = SchedulingQueue(core.quota)
         self._intake, self._requeue = Intake(core, queue), Requeue(core, queue)
         self._reporter = Reporter()
@@ -113,7 +116,8 @@ class Planner:
         if self.retries_all:
             self.retries_all = False
             requeue.retry_all()
-        self._unchecked.update(dict.fromkeys(news.gangs))
+        holders = (uid for uid in news.pods if uid in self._state.gangs.by_id)
+        self._unchecked.update(dict.fromkeys((*news.gangs, *holders)))
         yield from self._intake.catch_up(news, now_ms)
         yield from self._intake.wake(requeue.take_woken(), now_ms)
         cycle = Cycle(core, now_ms)
@@ -132,7 +136,7 @@ class Planner:
         self._queue.left_gangs.clear()
         unchecked.update({id: None for id, ms in self._started.items() if ms <= cycle.now_ms})
         for id in list(unchecked):
-            record, is_queued = records.get(id), id in self._queue.of_gang
+            record, is_queued = records.get(id), self._queue.has_turn(id)
             self._started.pop(id, None)
             if record and (reason := why_wait_is_over(cycle, record, is_queued=is_queued)):
                 cycle.conclude(GangReleased(record.gang, reason, causes=causes(record.position)))

@@ -5,25 +5,36 @@ All of it follows from the folded state, so `why` sees the same reservations as 
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 
 from wakeline.events.facts.evictions import FOR_PRIORITY
 from wakeline.events.facts.gangs import Room
+from wakeline.events.facts.nodes import Amounts, is_accelerator
 from wakeline.events.facts.pods import Pod
+from wakeline.projections.changes import Changes
 from wakeline.projections.gangs import HOLDING, STARTED
+from wakeline.projections.membership import group_of
 from wakeline.projections.nodes import NodeState, lacking
 from wakeline.projections.pods import PodState
+from wakeline.projections.queue_tree import Account
 from wakeline.projections.state import State
-from wakeline.services.common.scheduling.blocking import NOTHING_RESERVED, Blocking, Reservation
+from wakeline.services.common.scheduling.backfill import due_ms, run_time_ms
+from wakeline.services.common.scheduling.blocking import (
+    NOTHING_RESERVED,
+    Blocking,
+    Reservation,
+    rooms_of,
+)
 from wakeline.services.common.scheduling.bounded import Bounded
-from wakeline.services.common.scheduling.gangs.gang import as_one, with_requests
+from wakeline.services.common.scheduling.gangs.gang import as_one, total_requests, with_requests
 from wakeline.services.common.scheduling.gangs.index import GangIndex
 from wakeline.services.common.scheduling.nodes.placer import Placer
 from wakeline.services.common.scheduling.quota.quota import Quota
+from wakeline.services.common.scheduling.quota.reclaim import covering
 from wakeline.services.common.scheduling.work import Work
 from wakeline.services.common.scheduling.workload import Rank, Workload, sort_key
 
-_GANG, _ORDER, _EXPECTED = "gang", "order", "expected"
+_GANG, _VACANT, _ORDER, _EXPECTED = "gang", "vacant", "order", "expected"
 _Key = tuple[str, str]
 _ROOMS_PER_WORK = 20
 
@@ -32,17 +43,23 @@ class Reservations:
     """They stand still during a cycle: a decision that changes one ends the cycle."""
 
     def __init__(
-        self, state: State, placer: Placer, quota: Quota, gangs: GangIndex, work: Work
+        self, state: State, placer: Placer, quota: Quota, gangs: GangIndex, work: Work, now_ms: int
     ) -> None:
         self._state, self._placer, self._quota, self._gangs = state, placer, quota, gangs
         self._work = work
         self._by_key: dict[_Key, Reservation] = {}
         self._nominated: dict[str, str] = {}
+        # What each gang that holds room asks for in all.
+        self._asked: dict[str, Amounts] = {}
+        # For each gang that keeps a failed member's room, when it next gives one up.
+        self.lapses_ms: dict[str, int] = {}
         # How many rooms each node has.
         self.nodes: Counter[str] = Counter()
         self._index()
-        self.catch_up(state.gangs.by_id, state.evictions.orders, state.cluster.pending, ())
-        self.catch_up((), (), state.doubts.by_pod, ())
+        vacant = [id for id, run in state.gang_runs.by_id.items() if run.vacancies]
+        everything = Changes()
+        everything.pods = dict.fromkeys((*state.cluster.pending, *state.doubts.by_pod))
+        self.catch_up([*state.gangs.by_id, *vacant], state.evictions.orders, everything, now_ms)
 
     def __iter__(self) -> Iterator[Reservation]:
         return iter(self._sorted)
@@ -51,33 +68,28 @@ class Reservations:
         return owner in self._owners
 
     def catch_up(
-        self, gangs: Iterable[str], orders: Iterable[str], pods: Iterable[str], nodes: Iterable[str]
+        self, gangs: Collection[str], orders: Iterable[str], changes: Changes, now_ms: int
     ) -> dict[str, None] | None:
         """Look again at these. If any reservation has changed, returns the nodes that it had."""
-        pending, doubts, nominated = (
-            self._state.cluster.pending,
-            self._state.doubts,
-            self._nominated,
-        )
-        keys = [(_GANG, id) for id in gangs] + [(_ORDER, id) for id in orders]
-        if nominated and (names := set(nodes)):
-            keys += [(_EXPECTED, uid) for uid, node in nominated.items() if node in names]
-        for uid in pods:
+        self._now_ms, pending, nominated = now_ms, self._state.cluster.pending, self._nominated
+        keys = [(kind, id) for id in gangs for kind in (_GANG, _VACANT)]
+        keys += [(_ORDER, id) for id in orders]
+        keys += [(_VACANT, id) for id, ms in self.lapses_ms.items() if ms <= now_ms]
+        keys += [(_GANG, hold.owner.uid) for hold in self._holds if self._is_stale(hold, changes)]
+        if nominated and changes.nodes:
+            keys += [(_EXPECTED, uid) for uid, node in nominated.items() if node in changes.nodes]
+        for uid in changes.pods:
             keys += self._of_payers.get(uid, ())
-            if (
-                uid in doubts.by_pod
-                or ((pod := pending.get(uid)) and pod.fact.nominated)
-                or uid in nominated
-                or uid in self._owners
-            ):
-                keys.append((_EXPECTED, uid))
+            known = uid in nominated or uid in self._owners or uid in self._state.doubts.by_pod
+            if known or ((pod := pending.get(uid)) and pod.fact.nominated):
+                keys += [(_EXPECTED, uid), (_GANG, uid)]
         changed = [self._update(key) for key in dict.fromkeys(keys)]
         if all(each is None for each in changed):
             return None
         self._index()
         return dict.fromkeys(room.node for rooms in changed for room in rooms or ())
 
-    def against(self, workload: Workload) -> Blocking:
+    def against(self, workload: Workload, may_backfill: Callable[[], bool]) -> Blocking:
         """Those that this workload must respect."""
         if not self._by_key:
             return NOTHING_RESERVED
@@ -86,16 +98,26 @@ class Reservations:
         order = self._state.evictions.orders.get(workload.id)
         if order or workload.id in self._owners:
             key = (key, workload.id, order and order.position)
+        yielding, ends_ms = self._yielding_to(workload), self._now_ms + run_time_ms(workload.pods)
+        lent = [hold for hold in self._holds if ends_ms <= hold.due_ms and hold not in yielding]
+        lent = [
+            hold for hold in lent if not hold.demand and hold.keeps_out(workload.id, rank, None)
+        ]
+        lent = lent if lent and may_backfill() else []
+        passed = [hold.position for hold in (*yielding, *lent)]
+        key = (key, len(lent), *passed) if passed else key
         if blocking := self._blockings.get(key):
             return blocking
         self._work.spent += self.nodes.total() / _ROOMS_PER_WORK
         since = order.position if order else None
         found = [each for each in self._sorted if each.keeps_out(workload.id, rank, since)]
-        return self._blockings.keep(key, Blocking(found))
+        found = [each for each in found if not (each.rank and each.position in passed)]
+        return self._blockings.keep(key, Blocking(found, lent))
 
     def _index(self) -> None:
         self._sorted = sorted(self._by_key.values(), key=lambda each: each.position)
         self._owners = {each.owner.uid for each in self._sorted}
+        self._holds = [each for each in self._sorted if each.rank]
         self._ranks: list[Rank] = sorted(each.rank for each in self._sorted if each.rank)
         self._priorities = sorted({e.priority for e in self._sorted if e.priority is not None})
         self._blockings: Bounded[Hashable, Blocking] = Bounded(64)
@@ -105,7 +127,12 @@ class Reservations:
                 self._of_payers.setdefault(each.payer.uid, []).append(key)
 
     def _update(self, key: _Key) -> tuple[Room, ...] | None:
-        read = {_GANG: self._of_gang, _ORDER: self._of_order, _EXPECTED: self._of_pod}[key[0]]
+        read = {
+            _GANG: self._of_gang,
+            _VACANT: self._of_vacancies,
+            _ORDER: self._of_order,
+            _EXPECTED: self._of_pod,
+        }[key[0]]
         before, after = self._by_key.pop(key, None), read(key[1])
         if after is None:
             self._quota.reserve(key, None)
@@ -127,20 +154,89 @@ class Reservations:
 
     def _of_gang(self, id: str) -> Reservation | None:
         record = self._state.gangs.by_id.get(id)
+        self._asked.pop(id, None)
         if record is None or record.phase not in (STARTED, HOLDING):
             return None
-        gang, kept = self._gangs.get(id), (record.gang, record.position, record.rooms)
-        if gang is None or not (gang.running or gang.waiting):
-            return None
-        if record.phase == STARTED:
+        kept, lone = (
+            (record.gang, record.position, record.rooms),
+            self._state.cluster.pending.get(id),
+        )
+        gang = None if lone else self._gangs.get(id)
+        if record.phase == STARTED and gang and (gang.running or gang.waiting):
             stand_ins = gang.stand_ins(gang.counted, gang.payer)
             return Reservation(*kept, _kinds(stand_ins), payer=gang.payer)
-        if not gang.waiting:
+        if lone:
+            first, pods, urgent = lone, [lone.fact], id in self._state.evictions.orders
+        elif gang and gang.waiting and record.phase == HOLDING:
+            first, pods, urgent = gang.waiting[0], gang.minimum_of(gang.waiting), gang.urgent
+        else:
             return None
-        pods = gang.minimum_of(gang.waiting)
-        demand = as_one(pods) if record.queue and pods else None
-        rank = (not gang.urgent, sort_key(gang.waiting[0]))
-        return Reservation(*kept, _kinds(pods), demand=demand, rank=rank)
+        account, self._asked[id] = self._quota.account_of(first.fact), total_requests(pods)
+        return Reservation(
+            *kept,
+            _kinds(pods),
+            demand=as_one(pods) if record.queue and pods else None,
+            rank=(not urgent, sort_key(first)),
+            account=account,
+            covered_by=self._covered_by(account, self._asked[id]),
+            due_ms=due_ms(self._state, record.rooms),
+        )
+
+    def _of_vacancies(self, id: str) -> Reservation | None:
+        """The room of members that have failed is kept a while, if the gang needs them replaced."""
+        self.lapses_ms.pop(id, None)
+        run = self._state.gang_runs.by_id.get(id)
+        gang = self._gangs.get(id) if run and run.vacancies else None
+        if run is None or gang is None:
+            return None
+        counted, kept = gang.counted.copy(), []
+        for each in reversed(run.vacancies):
+            group = group_of(each.pod)
+            if (
+                each.until_ms > self._now_ms
+                and each.pod.spec.managed
+                and gang.needs(group, counted)
+            ):
+                counted[group] += 1
+                kept.append(each)
+        if not kept:
+            return None
+        self.lapses_ms[id] = kept[-1].until_ms
+        rooms = rooms_of([(each.pod, each.node) for each in kept])
+        return Reservation(gang.thing, kept[0].position, rooms, _kinds([e.pod for e in kept]))
+
+    def _is_stale(self, hold: Reservation, changes: Changes) -> bool:
+        """Its guarantees or its due time may have changed."""
+        assert hold.account
+        if hold.covered_by != self._covered_by(hold.account, self._asked[hold.owner.uid]):
+            return True
+        touched = bool(changes.usage) and any(room.node in changes.usage for room in hold.rooms)
+        return touched and hold.due_ms != due_ms(self._state, hold.rooms)
+
+    def _covered_by(self, account: Account, asked: Amounts) -> frozenset[str]:
+        return frozenset(covering(self._quota.ledger, account.queues, asked))
+
+    def _yielding_to(self, workload: Workload) -> list[Reservation]:
+        """The holds that borrow what a guarantee gives this workload."""
+        if not self._holds or not workload.pods or not self._quota.file:
+            return []
+        quota, asked = self._quota, total_requests(workload.pods)
+        ours, priority = quota.account_of(workload.pods[0]), -workload.rank[1][0]
+
+        def yields(hold: Reservation) -> bool:
+            assert hold.account and hold.rank
+            sides = quota.sides(ours, hold.account)
+            claimed = {
+                n for named in covering(quota.ledger, sides.ours, asked).values() for n in named
+            }
+            return (
+                bool(claimed)
+                and claimed.issuperset(n for n, v in asked.items() if v and is_accelerator(n))
+                and (sides.closed or sides.reclaims_from(priority, -hold.rank[1][0]))
+                and not any(queue.path in hold.covered_by for queue in sides.theirs)
+            )
+
+        return list(filter(yields, self._holds))
 
     def _of_order(self, id: str) -> Reservation | None:
         order, pending = self._state.evictions.orders.get(id), self._state.cluster.pending

@@ -11,7 +11,6 @@ from wakeline.events.types.placements import PodPlaced
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.attempt import attempt
 from wakeline.services.common.scheduling.core import Core, Cycle
-from wakeline.services.common.scheduling.gangs.gang import gang_id_of, group_of
 from wakeline.services.common.scheduling.pre_enqueue import pre_enqueue
 from wakeline.services.common.scheduling.work import finish
 from wakeline.services.common.scheduling.workload import Workload
@@ -45,8 +44,9 @@ def review(state: State, events: Sequence[Event], appended_ms: int) -> list[str]
     logged = decisions_in(events)
     if not logged:
         return []
-    with closing(Core(state)) as core:
-        cycle = Cycle(core, logged[0].decided_ms or appended_ms)
+    now_ms = logged[0].decided_ms or appended_ms
+    with closing(Core(state, now_ms)) as core:
+        cycle = Cycle(core, now_ms)
         for event in logged:
             before = len(cycle.events)
             if not cycle.closed and (workload := workload_of(cycle, _subject(event))):
@@ -68,15 +68,13 @@ def workload_of(cycle: Cycle, id: str) -> Workload | None:
         id in cycle.placed or not pod.fact.spec.managed or pre_enqueue(state, pod, cycle.now_ms)
     ):
         return None
-    gang_id = gang_id_of(pod.fact) if pod else id
-    gang = cycle.core.gangs.get(gang_id) if gang_id else None
-    if pod and not (gang and group_of(pod.fact) in gang.together):
+    gang = cycle.core.gangs.deciding(pod.fact) if pod else cycle.core.gangs.get(id)
+    if pod and not gang:
         return Workload([pod], None, id in state.evictions.orders)
     ready = [
         each
         for each in (gang.waiting if gang else ())
-        if gang
-        and group_of(each.fact) in gang.together
+        if cycle.core.gangs.deciding(each.fact) is gang
         and not pre_enqueue(state, each, cycle.now_ms)
     ]
     return Workload(ready, gang, gang.urgent) if gang and ready else None

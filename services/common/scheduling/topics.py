@@ -15,10 +15,13 @@ OFFERED = "offered"
 LOWEST_PRIORITY = "lowest priority"
 # Paired with a preemptor's UID: a pod that it waits for has changed.
 VICTIMS = "victims"
+# Something has changed while a backfilled pod runs past its time.
+OVERSTAY = "overstay"
 NAMESPACES = "namespaces"
 RESERVATIONS = "reservations"
 SYNCS = "syncs"
-# These are paired with a meter's key. Its use fell; fell under a guarantee; or nears its limit.
+# Paired with a meter's key. Its use changed, fell, fell under a guarantee, or is near a limit.
+USED = "used"
 RELEASED = "released"
 UNDER_GUARANTEE = "under guarantee"
 NEAR_LIMIT = "near limit"

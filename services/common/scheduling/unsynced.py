@@ -7,9 +7,9 @@ from wakeline.events.facts.membership import BY_COSCHEDULING, BY_VOLCANO, BY_WOR
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.events.position import START
+from wakeline.projections.membership import mark_of
 from wakeline.projections.state import State
 from wakeline.projections.writers import NEW_TERM, QUEUES, WORKER_SETS, Sync
-from wakeline.services.common.scheduling.gangs.gang import mark_of
 from wakeline.services.common.scheduling.nodes.placer import Placer
 from wakeline.services.common.scheduling.reasons import NOT_IN_SYNC, Unschedulable
 

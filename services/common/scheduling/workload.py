@@ -40,7 +40,7 @@ class Workload:
             return
         self.id = gang.id
         self.pods = _largest_first(gang.minimum_of(members))
-        if not gang.may_reserve:
+        if not gang.reserves and not gang.replicas:
             picked = {pod.uid for pod in self.pods}
             self.spares = [pod.fact for pod in members if pod.fact.uid not in picked]
 

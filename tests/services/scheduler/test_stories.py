@@ -134,6 +134,17 @@ async def test_a_gang_that_is_half_evicted_is_finished_off_once_its_budget_allow
 
 
 @story
+async def test_a_gang_that_is_assembling_raises_no_warning():
+    world = world_of(2)
+    add(world, "first", **in_gang("g", 2))
+    world.start_all()
+    await world.run_for(5)
+    assert [(e["type"], e["reason"]) for e in world.api.items(EVENTS)] == [
+        ("Normal", "GangIncomplete")
+    ]
+
+
+@story
 async def test_a_gang_of_4096_starts_in_one_event():
     world = world_of(*[64] * 64, stand_ins=False)
     world.snapshot_every_s = 0
@@ -148,8 +159,8 @@ async def test_a_gang_of_4096_starts_in_one_event():
 @pytest.mark.parametrize(
     ("rule", "target", "fault"),
     [
-        (GangsStartWhole, "pending.intake.gang_id_of", lambda pod: ""),
-        (Evictions, "preemption.victims.Victims._gang_broken_by", lambda self, pod: None),
+        (GangsStartWhole, "gangs.index.GangIndex.deciding", lambda self, pod: None),
+        (Evictions, "preemption.victims.Victims._broken_by", lambda self, pod: None),
     ],
 )
 @story

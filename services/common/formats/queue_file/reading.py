@@ -137,12 +137,13 @@ def _read_partition(partition: Value, version: str, warn: Warn) -> QueueFile:
     ):
         if value.content is not None:
             warn(value, f"{value.key} is not enforced")
-    packs, weights = _read_node_policy(partition["nodesortpolicy"])
+    kind, weights = _read_node_policy(partition["nodesortpolicy"])
     preempts = preemption["enabled"].flag(default=True)
-    return QueueFile(version, tuple(queues.values()), rules, packs, weights, preempts)
+    packs, spreads = kind == "binpacking", kind == "fair"
+    return QueueFile(version, tuple(queues.values()), rules, packs, weights, preempts, (), spreads)
 
 
-def _read_node_policy(policy: Value) -> tuple[bool, dict[str, float]]:
+def _read_node_policy(policy: Value) -> tuple[str, dict[str, float]]:
     kind = policy.only(("type", "resourceweights"))["type"].text()
     if kind not in ("", "fair", "binpacking"):
         raise policy["type"].invalid(f"nodesortpolicy is fair or binpacking, not {quoted(kind)}")
@@ -155,4 +156,4 @@ def _read_node_policy(policy: Value) -> tuple[bool, dict[str, float]]:
         if not 0 <= weight <= 1e9:
             raise entry.invalid(f"the weight of {quoted(name)} must be a number from 0 to 1e9")
         weights[read_resource_name(name, entry)] = weight
-    return kind == "binpacking", dict(sorted(weights.items()))
+    return kind, dict(sorted(weights.items()))

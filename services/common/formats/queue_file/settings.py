@@ -6,7 +6,12 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from wakeline.events.facts.nodes import Amounts
-from wakeline.events.facts.quantities import format_amount, parse_thousandths, to_amount
+from wakeline.events.facts.quantities import (
+    format_amount,
+    parse_duration_ms,
+    parse_thousandths,
+    to_amount,
+)
 from wakeline.events.facts.queues import Settings
 from wakeline.services.common.formats.yaml_values import Value, quoted
 
@@ -14,13 +19,12 @@ Warn = Callable[[Value, str], None]
 
 _RESOURCE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,316}")
 _LARGEST_AMOUNT = 2**63 - 1
-_DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]{0,9})?)(ns|us|µs|ms|s|m|h)"
-_UNIT_MS = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1, "s": 1e3, "m": 6e4, "h": 3.6e6}
 # For each property with a fixed choice of values: its field, and what each value means.
 _CHOICES: dict[str, tuple[str, dict[str, object]]] = {
     "application.sort.policy": ("fair", {"fifo": False, "fair": True}),
     "application.sort.priority": ("priority_first", {"enabled": True, "disabled": False}),
     "priority.policy": ("priority_fence", {"default": False, "fence": True}),
+    "preemption.priority": ("respects_priority", {"ignore": False, "respect": True}),
     "preemption.policy": ("preemption", {name: name for name in ("default", "fence", "disabled")}),
 }
 
@@ -60,6 +64,7 @@ def inherited(parent: Settings) -> Settings:
         priority_first=parent.priority_first,
         preemption="disabled" if parent.preemption == "disabled" else "default",
         preemption_delay_ms=parent.preemption_delay_ms,
+        respects_priority=parent.respects_priority,
     )
 
 
@@ -93,10 +98,8 @@ def _property(key: str, text: str) -> dict[str, object]:
             return {"priority_offset": int(text)}
         expected = "a 32-bit integer"
     elif key == "preemption.delay":
-        if re.fullmatch(f"(?:{_DURATION_PART}){{1,6}}", text):
-            parts = re.findall(_DURATION_PART, text)
-            total_ms = sum(float(number) * _UNIT_MS[unit] for number, unit in parts)
-            return {"preemption_delay_ms": round(total_ms)}
+        if (delay_ms := parse_duration_ms(text)) is not None:
+            return {"preemption_delay_ms": delay_ms}
         expected = "a duration such as 30s"
     else:
         raise ValueError("")

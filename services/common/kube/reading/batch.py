@@ -6,6 +6,7 @@ from msgspec import Raw, field
 from wakeline.events.facts.evictions import DisruptionBudget
 from wakeline.events.facts.gangs import PodGroup
 from wakeline.events.facts.membership import BY_COSCHEDULING, BY_VOLCANO
+from wakeline.events.facts.quantities import Quantity, parse_amounts
 from wakeline.services.common.kube.interface import Resource
 from wakeline.services.common.kube.reading.common import (
     ApiObject,
@@ -13,17 +14,21 @@ from wakeline.services.common.kube.reading.common import (
     Metadata,
     read_selector,
 )
+from wakeline.services.common.kube.reading.membership import LONGEST_TIMEOUT_S
 
 POD_GROUPS = {
     BY_COSCHEDULING: Resource("scheduling.x-k8s.io", "v1alpha1", "podgroups", "PodGroup"),
     BY_VOLCANO: Resource("scheduling.volcano.sh", "v1beta1", "podgroups", "PodGroup"),
 }
 DISRUPTION_BUDGETS = Resource("policy", "v1", "poddisruptionbudgets", "PodDisruptionBudget")
+_QUOTA_PREFIXES = ("requests.", "limits.", "count/")
 
 
 class _GroupSpec(ApiObject):
     min_member: int | None = None
     min_task_member: dict[str, int] | None = None
+    min_resources: dict[str, Quantity] | None = None
+    schedule_timeout_seconds: int | None = None
 
 
 class _Group(ApiObject):
@@ -33,11 +38,14 @@ class _Group(ApiObject):
 
 class _BudgetSpec(ApiObject):
     selector: LabelSelector | None = None
+    unhealthy_pod_eviction_policy: str | None = None
 
 
 class _BudgetStatus(ApiObject):
     disruptions_allowed: int = 0
     observed_generation: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
 
 
 class _Budget(ApiObject):
@@ -52,7 +60,11 @@ def read_pod_group(raw: Raw | bytes, source: str) -> PodGroup:
     tasks = {name: n for name, n in sorted((group.spec.min_task_member or {}).items()) if n > 0}
     # Volcano heeds the tasks' minimums only if the group's own covers them all.
     tasks = tasks if sum(tasks.values()) <= total else {}
-    return PodGroup(meta.uid, meta.namespace, meta.name, source, total, tasks)
+    # Volcano's controllers also write these in the form of a ResourceQuota, with a prefix.
+    asked = parse_amounts(group.spec.min_resources or {})
+    asked = {name: n for name, n in asked.items() if n > 0 and not name.startswith(_QUOTA_PREFIXES)}
+    timeout_s = max(0, min(group.spec.schedule_timeout_seconds or 0, LONGEST_TIMEOUT_S))
+    return PodGroup(meta.uid, meta.namespace, meta.name, source, total, tasks, "", asked, timeout_s)
 
 
 def read_budget(raw: Raw | bytes) -> DisruptionBudget:
@@ -61,4 +73,8 @@ def read_budget(raw: Raw | bytes) -> DisruptionBudget:
     # The eviction API allows nothing until the status has caught up with the spec.
     allowed = status.disruptions_allowed if status.observed_generation >= meta.generation else 0
     selector = read_selector(budget.spec.selector)
-    return DisruptionBudget(meta.uid, meta.namespace, meta.name, selector, max(0, allowed))
+    waives = budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+    waives = waives or 0 < status.desired_healthy <= status.current_healthy
+    return DisruptionBudget(
+        meta.uid, meta.namespace, meta.name, selector, max(0, allowed), waives_unready=waives
+    )

@@ -4,6 +4,7 @@ Anyone who can make a pod writes this text, so a fault in it becomes a `problem`
 """
 
 import functools
+import math
 import re
 from collections.abc import Mapping
 from typing import Annotated
@@ -21,7 +22,7 @@ from wakeline.events.facts.membership import (
     TaskGroup,
 )
 from wakeline.events.facts.pods import PodSpec
-from wakeline.events.facts.quantities import Quantity, parse_amounts
+from wakeline.events.facts.quantities import Quantity, parse_amounts, parse_duration_ms
 from wakeline.services.common.kube.reading.common import UNREADABLE
 from wakeline.services.common.kube.reading.constraints import read_constraints
 from wakeline.services.common.kube.reading.pod_shape import Spec
@@ -29,13 +30,14 @@ from wakeline.services.common.kube.reading.pod_shape import Spec
 Texts = Mapping[str, str]
 
 LARGEST_GANG = 100_000
-# One pod's annotation makes the scheduler fit this many members, and it cannot pause meanwhile.
+# One pod's annotation makes the scheduler fit this many members.
 _MOST_TASK_MEMBERS = 5000
 _LONGEST_NAME = 253
 _LONGEST_JSON = 64 * 1024
-_LONGEST_TIMEOUT_S = 365 * 24 * 3600
+LONGEST_TIMEOUT_S = 365 * 24 * 3600
 _GANG, _GANG_SIZE = "wakeline.dev/gang", "wakeline.dev/gang-size"
 _GANG_TIMEOUT = "wakeline.dev/gang-timeout-seconds"
+_RUN_TIME = "wakeline.dev/run-time"
 _TASK_GROUPS = "yunikorn.apache.org/task-groups"
 _TASK_GROUP = "yunikorn.apache.org/task-group-name"
 _PARAMETERS = "yunikorn.apache.org/schedulingPolicyParameters"
@@ -55,7 +57,7 @@ class _UserInfo(Struct):
 
 class _TaskGroup(Struct, rename="camel"):
     name: Annotated[str, Meta(min_length=1, max_length=_LONGEST_NAME)]
-    min_member: Annotated[int, Meta(ge=1, le=LARGEST_GANG)]
+    min_member: Annotated[int, Meta(ge=0, le=LARGEST_GANG)]
     min_resource: dict[str, Quantity]
     labels: dict[str, str] | None = None
     node_selector: msgspec.Raw = msgspec.Raw(b"null")
@@ -96,6 +98,18 @@ def read_membership(labels: Texts, annotations: Texts) -> Membership:
         return Membership(queue, user, groups, problem=str(fault))
 
 
+def read_run_time_s(annotations: Texts, deadline_s: int | None) -> tuple[int, str]:
+    """The longest that the pod says it runs, or 0; and what is wrong with that, if anything."""
+    text = annotations.get(_RUN_TIME)
+    if text is None:
+        return max(0, min(deadline_s or 0, LONGEST_TIMEOUT_S)), ""
+    run_time_ms = parse_duration_ms(text.strip()[:100])
+    if run_time_ms and run_time_ms <= 1000 * LONGEST_TIMEOUT_S:
+        return math.ceil(run_time_ms / 1000), ""
+    fault = f"it is {text[:60]!r}, and must be a duration such as 2h or 90m, of up to a year"
+    return 0, str(_Malformed(_RUN_TIME, fault))
+
+
 def _user(text: str) -> tuple[str, tuple[str, ...]]:
     try:
         info = msgspec.json.decode(_bounded(text), type=_UserInfo)
@@ -108,7 +122,7 @@ def _gang(labels: Texts, annotations: Texts) -> GangMark | None:
     if name := labels.get(_GANG):
         size = _whole(_GANG_SIZE, annotations.get(_GANG_SIZE), LARGEST_GANG)
         timeout = annotations.get(_GANG_TIMEOUT)
-        timeout_s = 0 if timeout is None else _whole(_GANG_TIMEOUT, timeout, _LONGEST_TIMEOUT_S)
+        timeout_s = 0 if timeout is None else _whole(_GANG_TIMEOUT, timeout, LONGEST_TIMEOUT_S)
         return GangMark(BY_LABEL, name, size=size, timeout_s=timeout_s)
     if _GANG_SIZE in annotations:
         raise _Malformed(_GANG_SIZE, f"it needs the label {_GANG}, which names the gang")
@@ -136,7 +150,7 @@ def _yunikorn_gang(annotations: Texts) -> GangMark:
     words = annotations.get(_PARAMETERS, "").split()
     parameters = {key: value for key, _, value in (word.partition("=") for word in words)}
     timeout = parameters.get("placeholderTimeoutInSeconds", "0")
-    timeout_s = 0 if timeout == "0" else _whole(_PARAMETERS, timeout, _LONGEST_TIMEOUT_S)
+    timeout_s = 0 if timeout == "0" else _whole(_PARAMETERS, timeout, LONGEST_TIMEOUT_S)
     style = parameters.get("gangSchedulingStyle", "Soft")
     if style not in ("Soft", "Hard"):
         raise _Malformed(_PARAMETERS, f"gangSchedulingStyle is {style[:60]!r}, not Soft or Hard")

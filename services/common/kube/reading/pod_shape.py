@@ -126,6 +126,7 @@ class Spec(ApiObject):
     node_name: str = ""
     scheduler_name: str = ""
     priority: int | None = None
+    active_deadline_seconds: int | None = None
     preemption_policy: str | None = None
     scheduling_gates: list[Named] | None = None
     node_selector: dict[str, str] | None = None
@@ -160,6 +161,7 @@ class Status(ApiObject):
     phase: str = ""
     reason: str = ""
     nominated_node_name: str = ""
+    start_time: str | None = None
     conditions: list[Condition] | None = None
     container_statuses: list[ContainerStatus] | None = None
     init_container_statuses: list[ContainerStatus] | None = None

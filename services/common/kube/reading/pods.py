@@ -2,15 +2,22 @@
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from wakeline.events.facts.applications import FROM_WORKER_SET
+from wakeline.events.facts.membership import Membership
 from wakeline.events.facts.pods import Owner, Pod, PodSpec
 from wakeline.services.common.kube.reading.common import read_time_ms
 from wakeline.services.common.kube.reading.constraints import read_constraints
-from wakeline.services.common.kube.reading.membership import read_application_name, read_membership
+from wakeline.services.common.kube.reading.membership import (
+    read_application_name,
+    read_membership,
+    read_run_time_s,
+)
 from wakeline.services.common.kube.reading.pod_shape import ApiPod, Status
 from wakeline.services.common.kube.reading.requests import read_requests
 
+_ALLOW_PREEMPTION = "yunikorn.apache.org/allow-preemption"
 decode_pod = msgspec.json.Decoder(ApiPod).decode
 
 
@@ -53,11 +60,15 @@ class PodReader:
             traceparent=meta.traceparent(),
             # What the shim writes on Wakeline's own pods, the log has said already.
             nominated="" if spec.managed or pod.spec.node_name else status.nominated_node_name,
+            grace_ends_ms=read_time_ms(meta.deletion_timestamp),
+            started_ms=read_time_ms(status.start_time) if spec.run_time_s else 0,
         )
 
     def _spec(self, pod: ApiPod, labels: dict[str, str]) -> PodSpec:
-        spec = pod.spec
+        spec, annotations = pod.spec, pod.metadata.annotations or {}
         scheduler = spec.scheduler_name or "default-scheduler"
+        membership = read_membership(labels, annotations)
+        run_time_s, problem = read_run_time_s(annotations, spec.active_deadline_seconds)
         return PodSpec(
             scheduler=scheduler,
             managed=self.scheduler_name in (None, scheduler),
@@ -65,7 +76,9 @@ class PodReader:
             priority=spec.priority or 0,
             preempts=spec.preemption_policy != "Never",
             gates=tuple([gate.name for gate in gates]) if (gates := spec.scheduling_gates) else (),
-            membership=read_membership(labels, pod.metadata.annotations or {}),
+            membership=_with_problem(membership, problem) if problem else membership,
+            run_time_s=run_time_s,
+            evicted_last=annotations.get(_ALLOW_PREEMPTION, "").lower() == "false",
             **read_constraints(spec, pod.metadata.name, labels),
         )
 
@@ -87,3 +100,7 @@ def _application_id(pod: ApiPod, owner: Owner | None) -> str:
     if name := read_application_name(meta.labels or {}, meta.annotations or {}):
         return f"{meta.namespace}/{name}"
     return owner.uid if owner else meta.uid
+
+
+def _with_problem(membership: Membership, problem: str) -> Membership:
+    return replace(membership, problem="; ".join(filter(None, (membership.problem, problem))))

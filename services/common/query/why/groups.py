@@ -6,6 +6,7 @@ from wakeline.events.facts.workers import GROUP_LABEL, WHOLE_SET, WorkerGroup, W
 from wakeline.events.types.cluster import ApplicationRemoved
 from wakeline.events.types.workers import TroubleChanged, WorkerSetRemoved
 from wakeline.events.words import counted, listed
+from wakeline.projections.membership import gang_id_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.projections.workers import Progress
@@ -36,8 +37,6 @@ async def explain_application(case: Case) -> None:
 
 
 async def explain_gang(case: Case) -> None:
-    from wakeline.services.common.scheduling.gangs.gang import gang_id_of
-
     state = await case.state()
     case.cite(*case.steps[-_CITED:])
     await case.trace(case.steps[-1])

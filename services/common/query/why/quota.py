@@ -4,6 +4,7 @@ from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.events.words import amount, amounts, counted, listed
 from wakeline.projections.history import queue_thing
+from wakeline.projections.membership import counted_application
 from wakeline.projections.pods import PodState
 from wakeline.projections.queue_tree import Meter, MeterKey
 from wakeline.projections.state import State
@@ -101,7 +102,7 @@ def _tell_holders(case: Case, fitting: Fitting, limit: Limit) -> list[PodState]:
         # Those of one application stay together, and the smallest application comes first.
         sizes = tally.applications
         holders = sorted(
-            members, key=lambda p: (sizes[p.fact.application], p.fact.application, p.fact.name)
+            members, key=lambda p: (sizes[id := counted_application(p.fact)], id, p.fact.name)
         )
         text = f"runs {counted(len(sizes), 'application')} of {meter.max_applications}"
     else:

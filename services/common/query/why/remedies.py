@@ -1,6 +1,7 @@
 """What would give waiting work its nodes. Each remedy is tried on the core before it is offered."""
 
 from bisect import bisect_left
+from collections.abc import Collection
 from functools import cache
 
 from wakeline.events.facts.nodes import Node
@@ -16,7 +17,7 @@ from wakeline.services.common.query.why.trial import (
     cycle_on,
     distance,
     fitting_for,
-    is_of_own_gang,
+    may_be_asked_to_go,
     try_placing,
     twin_of,
 )
@@ -40,11 +41,11 @@ class _AnyPods(VictimPolicy):
     """A person may remove any pod, but one that is tied to its node comes straight back."""
 
     def may_go(self, pod: PodState) -> bool:
-        if is_of_own_gang(self.fitting, pod):
+        if not may_be_asked_to_go(self.fitting, pod):
             return False
         return pod.fact.terminating or not pod.fact.tied_to_node
 
-    def preference(self, pod: PodState) -> Cost:
+    def preference(self, pod: PodState, lacking: Collection[str]) -> Cost:
         return (not pod.fact.terminating,)
 
     def cost(self, steps: list[Step]) -> Cost:

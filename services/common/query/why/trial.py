@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from wakeline.events.facts.nodes import Node
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import START
+from wakeline.projections.membership import gang_id_of
 from wakeline.projections.nodes import NodeState
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
+from wakeline.services.common.query.why.guarantees import is_guaranteed
 from wakeline.services.common.scheduling.blocking import NOTHING_RESERVED
 from wakeline.services.common.scheduling.core import Core, Cycle
 from wakeline.services.common.scheduling.fitting import Fitting
-from wakeline.services.common.scheduling.gangs.gang import gang_id_of
 from wakeline.services.common.scheduling.placement import Placement, place
 from wakeline.services.common.scheduling.preemption.victim_search import Step, spare_needless
 from wakeline.services.common.scheduling.work import finish
@@ -33,7 +34,7 @@ def cycle_on(state: State, new_nodes: Sequence[Node] = ()) -> Iterator[Cycle]:
         state.cluster = copy.copy(state.cluster)
         added = {node.name: NodeState(node, START, START) for node in new_nodes}
         state.cluster.nodes = state.cluster.nodes | added
-    with closing(Core(state)) as core:
+    with closing(Core(state, state.time_ms)) as core:
         yield Cycle(core, state.time_ms)
 
 
@@ -56,7 +57,7 @@ def fewest_to_remove(
     """Of these, in this order, some whose removal is enough and of which none can be spared."""
     transaction, steps = fitting.core.transaction, []
     with transaction.trial():
-        others = (pod for pod in suspects if not is_of_own_gang(fitting, pod))
+        others = (pod for pod in suspects if may_be_asked_to_go(fitting, pod))
         for pod in islice(others, _MOST_REMOVED):
             transaction.remove([pod.fact.uid])
             steps.append(Step((pod,)))
@@ -65,10 +66,11 @@ def fewest_to_remove(
     return []
 
 
-def is_of_own_gang(fitting: Fitting, pod: PodState) -> bool:
-    """Removing such a pod is no remedy, since the gang may then be short of one more."""
+def may_be_asked_to_go(fitting: Fitting, pod: PodState) -> bool:
+    """Not one of its own gang, which may then be short of one more, or within a guarantee."""
     id = gang_id_of(fitting.workload.members[0].fact)
-    return bool(id) and gang_id_of(pod.fact) == id and not pod.fact.terminating
+    is_own = bool(id) and gang_id_of(pod.fact) == id and not pod.fact.terminating
+    return not is_own and not is_guaranteed(fitting, pod.fact)
 
 
 def residents(fitting: Fitting, node: str) -> list[PodState]:

@@ -7,19 +7,21 @@ from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.facts.waits import Wait
 from wakeline.events.features import unchecked
 from wakeline.events.words import counted, listed
+from wakeline.projections.membership import gang_id_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.services.common.query.status import blockers, is_recording
 from wakeline.services.common.query.why.case import Case
+from wakeline.services.common.query.why.guarantees import explain_guarantee
 from wakeline.services.common.query.why.quota import explain_quota
 from wakeline.services.common.query.why.room import explain_room
 from wakeline.services.common.query.why.trial import cycle_on, fitting_for, try_placing
 from wakeline.services.common.scheduling.core import Cycle
 from wakeline.services.common.scheduling.fitting import Fitting
-from wakeline.services.common.scheduling.gangs.gang import Gang, gang_id_of, group_of
+from wakeline.services.common.scheduling.gangs.gang import Gang
 from wakeline.services.common.scheduling.gangs.starting import seat_members, started_record
 from wakeline.services.common.scheduling.pre_enqueue import awaited_upgrade, pre_enqueue
-from wakeline.services.common.scheduling.reasons import BIND_IN_DOUBT, NOT_IN_SYNC
+from wakeline.services.common.scheduling.reasons import BIND_IN_DOUBT, NOT_IN_SYNC, is_resolvable
 from wakeline.services.common.scheduling.unsynced import BUDGETS
 from wakeline.services.common.scheduling.work import finish
 from wakeline.services.common.scheduling.workload import Workload
@@ -133,11 +135,10 @@ async def _is_preempting(case: Case, state: State, pod: PodState) -> bool:
 async def _workload_of(case: Case, cycle: Cycle, pod: PodState) -> Workload | None:
     """The pod alone, or what its gang needs. None, if too few of the gang exist."""
     state = cycle.state
-    id = gang_id_of(pod.fact) if pod.fact.spec.managed else ""
-    gang = cycle.core.gangs.get(id) if id else None
-    if gang is None or group_of(pod.fact) not in gang.together:
+    gang = cycle.core.gangs.deciding(pod.fact) if pod.fact.spec.managed else None
+    if gang is None:
         return Workload([pod], None, pod.fact.uid in state.evictions.orders)
-    if record := state.gangs.by_id.get(id):
+    if record := state.gangs.by_id.get(gang.id):
         await case.cite_at(record.position)
     if gang.problem:
         case.advise(f"mend the PodGroup {gang.thing.name}: {gang.problem}")
@@ -196,7 +197,10 @@ def _explain_verdict(case: Case, fitting: Fitting) -> tuple[Wait | None, str | W
         if not placement.stuck:
             workload.pods, workload.spares = [pod for pod, _ in placement.nodes], ()
     managed = workload.pods[0].spec.managed
-    return explain_quota(case, fitting) if managed else None, explain_room(case, fitting)
+    limit, room = explain_quota(case, fitting) if managed else None, explain_room(case, fitting)
+    if managed and isinstance(room, Wait) and is_resolvable(room):
+        explain_guarantee(case, fitting)
+    return limit, room
 
 
 def _advise_on_bars(case: Case, state: State, spec: PodSpec) -> None:

@@ -140,15 +140,21 @@ class PodAffinity(Constraint):
 
     def node_sets(self, pods: Sequence[Pod]) -> Sequence[NodeSets]:
         """Members that must be near each other follow the first, so its domain must hold all."""
-        if not pods[0].spec.affinity:
+        kinds = list({(id(pod.spec), id(pod.labels)): pod for pod in pods}.values())
+        followers = [pod for pod in kinds if pod.spec.affinity]
+        terms = [self._terms_of(pod) for pod in followers]
+        if not followers or any(map(self._has_partners, terms)):
             return ()
-        own = self._terms_of(pods[0])
-        kinds = {(id(pod.spec), id(pod.labels)): pod for pod in pods}.values()
-        alike = all(self._terms_of(pod).affinity == own.affinity for pod in kinds)
-        if not (alike and all(self._is_first(pod, own) for pod in kinds)):
-            return ()
-        keys, grid = [term.topology_key for term in own.affinity], self.snapshot.grid
-        return [NodeSets(POD_AFFINITY, max(keys, key=lambda key: grid.domains(key).slots))]
+        keys, grid = (
+            [term.topology_key for own in terms for term in own.affinity],
+            self.snapshot.grid,
+        )
+        narrowest = NodeSets(POD_AFFINITY, max(keys, key=lambda key: grid.domains(key).slots))
+        alike = len(followers) == len(kinds) and all(e.affinity == terms[0].affinity for e in terms)
+        if alike and all(self._is_first(pod, terms[0]) for pod in kinds):
+            return [narrowest]
+        # Some follow others, which often needs one domain, but need not.
+        return [narrowest, NodeSets()]
 
     def concerns(self, pod: Pod, other: Pod) -> bool:
         return any(
@@ -171,10 +177,13 @@ class PodAffinity(Constraint):
 
     def _is_first(self, pod: Pod, own: _Terms) -> bool:
         """The first of pods that must be near each other may go anywhere."""
+        return not self._has_partners(own) and all(
+            matcher.matches(pod, self._labels_of) for matcher in own.partners
+        )
+
+    def _has_partners(self, own: _Terms) -> bool:
         partners, sums = self.snapshot.pods.matching(own.partners), self.snapshot.sums
-        if any(sums.of(partners, term.topology_key).total for term in own.affinity):
-            return False
-        return all(matcher.matches(pod, self._labels_of) for matcher in own.partners)
+        return any(sums.of(partners, term.topology_key).total for term in own.affinity)
 
     def _affinity_verdicts(self, pod: Pod, own: _Terms, at: Rows) -> Verdicts:
         partners, sums = self.snapshot.pods.matching(own.partners), self.snapshot.sums

@@ -13,6 +13,7 @@ from wakeline.projections.volume_plans import (
     VolumePlan,
     claim_obstacle,
     claims_of,
+    is_shared_by_gang,
     unbound_claims,
     volume_kinds,
 )
@@ -99,7 +100,7 @@ class Volumes(Constraint):
     def filter(self, pod: Pod, at: Rows) -> Verdicts:
         self.snapshot.residents.follow(self)
         if unbound := unbound_claims(self._storage, pod):
-            yield from self._unbound_verdicts(unbound, at)
+            yield from self._unbound_verdicts(pod, unbound, at)
         for claim in claims_of(self._storage, pod):
             users = self._users.get((_CLAIM, claim.namespace, claim.name), ())
             if "ReadWriteOncePod" in claim.access_modes and any(uid != pod.uid for uid in users):
@@ -145,13 +146,14 @@ class Volumes(Constraint):
         advice = _ADVICE.get(code)
         return f"{advice} (its claims: {listed(pod.spec.claims)})" if advice else ""
 
-    def _unbound_verdicts(self, claims: list[VolumeClaim], at: Rows) -> Verdicts:
+    def _unbound_verdicts(self, pod: Pod, claims: list[VolumeClaim], at: Rows) -> Verdicts:
         plan, grid = self._current_plan(), self.snapshot.grid
         spent: dict[str, list[tuple[str, ...]]] = {}
         for claim in claims:
             found = grid.everywhere(False)
             if node := plan.node_for(claim):
-                yield NO_VOLUME, ~grid.named((node,))[at]
+                if not is_shared_by_gang(claim, pod):
+                    yield NO_VOLUME, ~grid.named((node,))[at]
             elif volume := plan.volume_for(claim):
                 # Kubernetes will bind the two wherever the pod goes.
                 yield NO_VOLUME, ~self._reaching(volume.node_affinity)[at]

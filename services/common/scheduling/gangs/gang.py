@@ -1,8 +1,9 @@
 """A gang, whichever of the known marks defines it, and the arithmetic of its minimums."""
 
 import functools
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -11,41 +12,18 @@ from msgspec.structs import replace
 from wakeline.events.base import Thing
 from wakeline.events.facts.membership import (
     BY_TASK_GROUPS,
-    BY_WORKER_SET,
     GANG_TIMEOUT_S,
     GangMark,
     TaskGroup,
 )
-from wakeline.events.facts.nodes import Amounts
-from wakeline.events.facts.pods import Pod, PodSpec
-from wakeline.events.facts.workers import GROUP_LABEL
+from wakeline.events.facts.nodes import Amounts, is_accelerator
+from wakeline.events.facts.pods import Pod, PodSpec, Toleration
 from wakeline.events.position import START, Position
+from wakeline.projections.membership import group_of
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.pods import PodState
 
-_OF_WORKER_SET = GangMark(BY_WORKER_SET)
-
-
-def mark_of(pod: Pod) -> GangMark | None:
-    if pod.owner and pod.owner.kind == BY_WORKER_SET:
-        return _OF_WORKER_SET
-    return pod.spec.membership.gang
-
-
-def gang_id_of(pod: Pod) -> str:
-    mark = mark_of(pod)
-    if mark is None:
-        return ""
-    if mark.name:
-        return f"{mark.source}:{pod.namespace}/{mark.name}"
-    return f"{mark.source}:{pod.application}"
-
-
-def group_of(pod: Pod) -> str:
-    mark = mark_of(pod)
-    if mark is _OF_WORKER_SET:
-        return pod.labels.get(GROUP_LABEL, "")
-    return mark.group if mark else ""
+_MOST_STAND_INS = 1000
 
 
 def with_requests(pod: Pod, requests: Amounts) -> Pod:
@@ -64,7 +42,7 @@ def as_one(pods: Sequence[Pod]) -> Pod:
     return with_requests(pods[0], total_requests(pods))
 
 
-@dataclass(slots=True)
+@dataclass
 class Gang:
     """A gang as the fold has it now. It needs `minimums` of each group, and `total` in all."""
 
@@ -79,13 +57,24 @@ class Gang:
     task_groups: tuple[TaskGroup, ...] = ()
     timeout_ms: int = GANG_TIMEOUT_S * 1000
     hard: bool = False
-    # Members that take room and are not leaving. With those that succeeded, they are `counted`.
+    # What all of its pods will ask for, if its PodGroup says so.
+    min_resources: Amounts = field(default_factory=dict)
+    # It is short only because its minimum has risen.
+    growing: bool = False
+    # Members that take room and are not leaving. With those that finished, they are `counted`.
     running: list[PodState] = field(default_factory=list)
     counted: Counter[str] = field(default_factory=Counter)
     waiting: list[PodState] = field(default_factory=list)
     # The groups whose waiting members are decided by the gang, and not one by one.
     together: frozenset[str] = frozenset()
     urgent: bool = False
+    # A replica of several hosts is a gang within the gang. These are by a host's UID, and by id.
+    replica_of: dict[str, "Gang"] = field(default_factory=dict)
+    replicas: dict[str, "Gang"] = field(default_factory=dict)
+
+    @functools.cached_property
+    def running_uids(self) -> set[str]:
+        return {pod.fact.uid for pod in self.running}
 
     @property
     def id(self) -> str:
@@ -93,12 +82,17 @@ class Gang:
 
     @property
     def partial(self) -> bool:
-        return bool(self.running) and self.is_short(self.counted)
+        return bool(self.running) and not self.growing and self.is_short(self.counted)
 
     @property
     def may_reserve(self) -> bool:
         """Whether made-up members stand in for those that do not exist yet."""
         return bool(self.task_groups) and not self.counted
+
+    @property
+    def reserves(self) -> bool:
+        """Whether its start may reserve room for pods that are yet to come."""
+        return bool(self.task_groups or self.min_resources) and not self.counted
 
     @property
     def payer(self) -> Pod:
@@ -116,16 +110,32 @@ class Gang:
     def pick(self, ready: list[PodState]) -> tuple[list[PodState], Counter[str]]:
         """The first of these that bring it to its minimum, and what would be counted then."""
         counted, picked = self.counted.copy(), {}
-        for pod in ready:
-            group = group_of(pod.fact)
+        for pods in self._in_whole_replicas(ready):
+            group = group_of(pods[0].fact)
             if counted[group] < self.minimums.get(group, 0):
-                counted[group] += 1
-                picked[pod.fact.uid] = pod
+                counted[group] += len(pods)
+                for pod in pods:
+                    picked[pod.fact.uid] = pod
         lacking = self.total - counted.total()
         for pod in [pod for pod in ready if pod.fact.uid not in picked][: max(0, lacking)]:
             counted[group_of(pod.fact)] += 1
             picked[pod.fact.uid] = pod
         return list(picked.values()), counted
+
+    def _in_whole_replicas(self, ready: list[PodState]) -> Iterable[Sequence[PodState]]:
+        """Those that complete a replica, first the replicas that partly run already."""
+        if not self.replicas:
+            return zip(ready)
+        singles: list[Sequence[PodState]] = []
+        hosts: dict[str, list[PodState]] = {}
+        for pod in ready:
+            if replica := self.replica_of.get(pod.fact.uid):
+                hosts.setdefault(replica.id, []).append(pod)
+            else:
+                singles.append((pod,))
+        whole = [id for id, pods in hosts.items() if self.replicas[id].minimum_of(pods)]
+        whole.sort(key=lambda id: not self.replicas[id].running)
+        return [*singles, *map(hosts.__getitem__, whole)]
 
     def minimum_of(self, ready: list[PodState]) -> list[Pod]:
         """What must be placed for it to start, stand-ins included. Nothing, if too few exist."""
@@ -135,7 +145,53 @@ class Gang:
         if short or not members:
             return []
         pods = [pod.fact for pod in members]
-        return pods + self.stand_ins(counted, pods[0]) if self.may_reserve else pods
+        if self.may_reserve:
+            return pods + self.stand_ins(counted, pods[0])
+        return pods + self._rest_of_resources(pods) if self.reserves else pods
+
+    def _rest_of_resources(self, pods: list[Pod]) -> list[Pod]:
+        """Stand-ins for what `min_resources` has beyond these pods, each about like the last.
+
+        The pods to come are taken to use its nodes, unless they need an accelerator and it none.
+        """
+        like, asked = pods[-1], total_requests(pods)
+        rest = {
+            n: left for n, all in self.min_resources.items() if (left := all - asked.get(n, 0)) > 0
+        }
+        rest.pop("pods", None)
+        sizes = {n: like.spec.requests.get(n) or (1 if is_accelerator(n) else 0) for n in rest}
+        counts = [math.ceil(rest[name] / size) for name, size in sizes.items() if size]
+        count = min(max(counts, default=1 if rest else 0), _MOST_STAND_INS)
+        tolerations = (*like.spec.tolerations, *(Toleration(name, "Exists") for name in rest))
+        elsewhere = any(is_accelerator(name) and name not in like.spec.requests for name in rest)
+        specs: dict[Hashable, PodSpec] = {}
+        stand_ins = []
+        for number in range(count):
+            shares = {
+                n: share
+                for n, all in rest.items()
+                if (share := (all + count - 1 - number) // count)
+            }
+            spec = PodSpec(
+                managed=True,
+                requests=shares | {"pods": 1},
+                priority=like.spec.priority,
+                preempts=like.spec.preempts,
+                node_selector={} if elsewhere else like.spec.node_selector,
+                node_affinity=None if elsewhere else like.spec.node_affinity,
+                tolerations=tolerations,
+                membership=replace(
+                    like.spec.membership, gang=GangMark(self.source, self.thing.name)
+                ),
+            )
+            name, spec = (
+                f"minResources #{number + 1}",
+                specs.setdefault(tuple(shares.items()), spec),
+            )
+            stand_ins.append(
+                replace(like, uid=f"{self.id} {name}", name=name, spec=spec, labels={})
+            )
+        return stand_ins
 
     def stand_ins(self, counted: Counter[str], like: Pod) -> list[Pod]:
         pods = []

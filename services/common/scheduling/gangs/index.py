@@ -8,11 +8,16 @@ from wakeline.events.facts.membership import BY_LABEL, BY_TASK_GROUPS, BY_WORKER
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import START
 from wakeline.projections.gangs import SOFT, STARTED
+from wakeline.projections.membership import gang_id_of, group_of, mark_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
-from wakeline.services.common.scheduling.gangs.gang import Gang, gang_id_of, group_of, mark_of
+from wakeline.projections.worker_survey import slot_of
+from wakeline.services.common.scheduling.gangs.gang import Gang
 from wakeline.services.common.scheduling.groups import add_to_group, remove_from_group
 from wakeline.services.common.scheduling.workload import sort_key
+
+# Parts the id of a replica from that of its WorkerSet's gang.
+_PART = "#"
 
 
 class GangIndex:
@@ -28,6 +33,9 @@ class GangIndex:
         self._revisions = self._current_revisions()
 
     def get(self, id: str) -> Gang | None:
+        if (whole := _whole_of(id)) != id:
+            gang = self.get(whole)
+            return gang.replicas.get(id) if gang else None
         if not self._indexed:
             self._indexed = True
             for pod in self._state.cluster.pods.values():
@@ -38,6 +46,15 @@ class GangIndex:
             if gang.source == BY_WORKER_SET:
                 self._of_worker_sets[id] = gang
         return self._gangs.get(id)
+
+    def deciding(self, pod: Pod) -> Gang | None:
+        """The gang or replica with which a waiting pod must start, if it is not decided alone."""
+        id = gang_id_of(pod)
+        gang = self.get(id) if id else None
+        if gang is None or group_of(pod) in gang.together:
+            return gang
+        replica = gang.replica_of.get(pod.uid)
+        return replica if replica and replica.together else None
 
     def catch_up(self, pods: Iterable[str], in_orders: Iterable[str]) -> dict[str, Gang | None]:
         """Returns the gangs that have changed, each as it was if it had been asked for.
@@ -50,11 +67,22 @@ class GangIndex:
             for uid in pods:
                 self._note(uid, changed)
             for uid in in_orders:
-                if (id := self._seen[uid][0] if uid in self._seen else uid) in self._members:
+                id = self._seen[uid][0] if uid in self._seen else uid
+                if _whole_of(id) in self._members:
                     changed[id] = None
-        for id in changed:
+        elif self._state.gang_runs.by_id:
+            # Nobody has asked for a gang yet, but a failed member's room is kept all the same.
+            known = filter(None, map(self._state.cluster.pods.get, pods))
+            changed |= {id: None for p in known if p.fact.finished and (id := gang_id_of(p.fact))}
+        found: dict[str, Gang | None] = dict.fromkeys(changed)
+        for id in dict.fromkeys(map(_whole_of, changed)):
             self._of_worker_sets.pop(id, None)
-        return {id: self._gangs.pop(id, None) for id in changed}
+            before = found[id] = self._gangs.pop(id, None)
+            if before and before.replicas:
+                gang = self.get(id)
+                now = gang.replicas if gang else {}
+                found |= {k: v for k, v in before.replicas.items() if k in found or v != now.get(k)}
+        return found
 
     def _current_revisions(self) -> dict[str, int]:
         gangs = self._state.gangs
@@ -74,7 +102,9 @@ class GangIndex:
                 yield f"{source}:{namespace}/{name.removesuffix(CUT_DOWN_SUFFIX)}"
         if revisions[BY_WORKER_SET] != state.workers.revision:
             for id, gang in self._of_worker_sets.items():
-                if gang.minimums != state.workers.gang_minimums(id.partition(":")[2]):
+                uid = id.partition(":")[2]
+                redefined = gang.defined_at != state.workers.sets.observed_at.get(uid, START)
+                if redefined or gang.minimums != state.workers.gang_minimums(uid):
                     yield id
 
     def _note(self, uid: str, changed: dict[str, None]) -> None:
@@ -91,19 +121,53 @@ class GangIndex:
             changed[id] = None
 
     def _assess(self, id: str) -> Gang:
-        state = self._state
         members = sorted(self._members[id].values(), key=sort_key)
         gang = self._define(id, members)
+        self._count(gang, members)
+        for replica, hosts in self._replicas_of(gang, members):
+            self._count(replica, hosts)
+            if group_of(hosts[0].fact) in gang.together:
+                replica.together = frozenset()
+            gang.replicas[replica.id] = replica
+            gang.replica_of |= {pod.fact.uid: replica for pod in hosts}
+        return gang
+
+    def _replicas_of(
+        self, gang: Gang, members: list[PodState]
+    ) -> Iterable[tuple[Gang, list[PodState]]]:
+        owner = self._state.workers.sets.by_uid.get(members[0].fact.application)
+        hosts = {each.name: each.hosts for each in owner.groups if each.hosts > 1} if owner else {}
+        found: dict[tuple[str, int], tuple[Gang, list[PodState]]] = {}
+        for pod in members if owner and hosts else ():
+            if owner and (slot := slot_of(owner, pod.fact.name)) and slot.group in hosts:
+                if slot[:2] not in found:
+                    part = f"{slot.group}-{slot.replica}"
+                    name, id = f"{owner.name}-{part}", f"{gang.id}{_PART}{part}"
+                    thing, needs = (
+                        Thing("gang", owner.namespace, name, id),
+                        {slot.group: hosts[slot.group]},
+                    )
+                    found[slot[:2]] = (
+                        Gang(thing, gang.source, needs, defined_at=gang.defined_at),
+                        [],
+                    )
+                found[slot[:2]][1].append(pod)
+        return found.values()
+
+    def _count(self, gang: Gang, members: list[PodState]) -> None:
+        state, id = self._state, gang.id
         for pod in members:
             fact = pod.fact
             leaving = fact.terminating or fact.uid in state.evictions.by_victim
             if pod.takes_room and not leaving:
                 gang.running.append(pod)
                 gang.counted[group_of(fact)] += 1
-            elif fact.phase == "Succeeded":
-                gang.counted[group_of(fact)] += 1
             elif fact.uid in state.cluster.pending and fact.spec.managed:
                 gang.waiting.append(pod)
+        if run := state.gang_runs.by_id.get(id):
+            alive = [pod.fact for pod in members if not pod.fact.finished]
+            gang.counted += run.done(alive, running=bool(gang.running))
+            gang.growing = run.grown or _has_outgrown_its_start(gang)
         if gang.may_reserve:
             # A pod that defines the task groups and is in none starts with them.
             gang.minimums[""] = sum(not group_of(pod.fact) for pod in gang.waiting)
@@ -111,7 +175,6 @@ class GangIndex:
         record = state.gangs.by_id.get(id)
         started = record is not None and record.phase == STARTED
         gang.urgent = started or gang.partial or id in state.evictions.orders
-        return gang
 
     def _define(self, id: str, members: list[PodState]) -> Gang:
         state, first = self._state, members[0].fact
@@ -137,7 +200,8 @@ class GangIndex:
             group := table.named(first.namespace, name)
         ):
             gang.total, gang.minimums = group.min_member, dict(group.task_minimums)
-            gang.defined_at = table.observed_at[group.uid]
+            gang.defined_at, gang.min_resources = table.observed_at[group.uid], group.min_resources
+            gang.timeout_ms = 1000 * group.timeout_s or gang.timeout_ms
         else:
             gang.lacks_pod_group = True
             if table and (group := table.named(first.namespace, name + CUT_DOWN_SUFFIX)):
@@ -149,10 +213,29 @@ class GangIndex:
         if record and record.phase == SOFT:
             return frozenset()
         if record and record.phase == STARTED:
-            return frozenset(room.group for room in record.rooms)
+            groups = frozenset(room.group for room in record.rooms)
+            return (
+                frozenset(map(group_of, (p.fact for p in gang.waiting)))
+                if gang.min_resources
+                else groups
+            )
         if not gang.lacks_pod_group and not gang.is_short(gang.counted):
             return frozenset()
         if gang.task_groups and gang.counted and gang.is_short(gang.pick(gang.waiting)[1]):
             # Its members come and go one by one, as executors do, and nothing is reserved now.
             return frozenset()
         return frozenset(group_of(pod.fact) for pod in gang.waiting)
+
+
+def _whole_of(id: str) -> str:
+    return id.partition(_PART)[0] if id.startswith(BY_WORKER_SET) else id
+
+
+def _has_outgrown_its_start(gang: Gang) -> bool:
+    """Whether all that runs is as whole as it began, and the rest is new."""
+    if gang.source == BY_LABEL:
+        sizes = (mark.size for pod in gang.running if (mark := mark_of(pod.fact)))
+        return gang.counted.total() >= max(sizes, default=0)
+    return gang.source == BY_WORKER_SET and not any(
+        0 < gang.counted[group] < minimum for group, minimum in gang.minimums.items()
+    )

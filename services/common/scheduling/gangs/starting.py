@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from itertools import islice
 
 from msgspec.structs import replace
 
 from wakeline.events.facts.gangs import Member, Room
+from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.events.position import START, causes
 from wakeline.events.types.gangs import GangPlaced
 from wakeline.projections.gangs import STALLED, STARTED, GangState
+from wakeline.projections.membership import group_of
 from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.blocking import (
     NOTHING_RESERVED,
@@ -20,7 +23,7 @@ from wakeline.services.common.scheduling.blocking import (
 )
 from wakeline.services.common.scheduling.core import Cycle, fits_in_record
 from wakeline.services.common.scheduling.fitting import Fitting
-from wakeline.services.common.scheduling.gangs.gang import Gang, group_of, with_requests
+from wakeline.services.common.scheduling.gangs.gang import Gang, with_requests
 from wakeline.services.common.scheduling.gangs.waiting import too_large
 from wakeline.services.common.scheduling.placement import Placement
 from wakeline.services.common.scheduling.reasons import Retry, Unschedulable
@@ -53,6 +56,7 @@ def commit(fitting: Fitting, gang: Gang, placement: Placement) -> Search[Unsched
         rooms_of(absent, by_group=True),
         cycle.now_ms + gang.timeout_ms if absent else 0,
         decided_ms=cycle.decided_ms,
+        backfilled=fitting.is_backfill(placement.nodes),
         causes=causes(
             max(pod.observed_at for pod, _ in present),
             max(openings, default=START),
@@ -114,7 +118,8 @@ def seat_members(
     for pod in fitting.workload.members:
         fact, group, account = pod.fact, group_of(pod.fact), quota.account_of(pod.fact)
         shape = (fitting.placer.shape_of(fact), account.key)
-        own = [key for key in rooms if key[1] == group] if shape not in refusals else []
+        own = [key for key in rooms if key[1] == group or gang.min_resources]
+        own = [] if shape in refusals else own
         if not own:
             continue
         paid = account.key == quota.account_of(gang.payer).key
@@ -123,15 +128,16 @@ def seat_members(
         if isinstance(found, Unschedulable):
             refusals[shape] = found
             continue
-        key, node = found
+        used, node = found
         transaction.assume(fact, node)
         if not paid:
             transaction.charge(fact)
         placed.append((pod, node))
-        filled[key] += 1
-        rooms[key] = replace(rooms[key], count=rooms[key].count - 1)
-        if not rooms[key].count:
-            del rooms[key]
+        filled += used
+        for key, count in used.items():
+            rooms[key] = replace(rooms[key], count=rooms[key].count - count)
+            if not rooms[key].count:
+                del rooms[key]
         if len(placed) == _FILLED_AT_ONCE:
             break
         if fitting.core.work.ends_step(len(rooms) / 200):
@@ -141,24 +147,45 @@ def seat_members(
 
 def _seat(
     fitting: Fitting, record: GangState, pod: Pod, rooms: dict[_Place, Room], own: list[_Place]
-) -> tuple[_Place, str] | Unschedulable:
-    cycle, reserved = fitting.cycle, rooms[own[0]].requests
-    excess = {name: n - reserved.get(name, 0) for name, n in pod.spec.requests.items()}
-    excess = {name: amount for name, amount in excess.items() if amount > 0}
-    beyond = with_requests(pod, excess)
-    if excess and (refusal := cycle.core.quota.admit([beyond])):
-        return refusal
-    unhindered = Fitting(cycle, fitting.workload, NOTHING_RESERVED)
-    for key in () if excess else own:
-        if unhindered.fits(pod, key[0]):
-            return key, key[0]
-    others = tuple(replace(room, count=room.count - (key == own[0])) for key, room in rooms.items())
+) -> tuple[Counter[_Place], str] | Unschedulable:
+    """The places that it uses up, and its node. If it has outgrown one, it may take several."""
+    cycle, unhindered = fitting.cycle, Fitting(fitting.cycle, fitting.workload, NOTHING_RESERVED)
+    for key in own:
+        if not _beyond(pod, rooms[key], 1) and unhindered.fits(pod, key[0]):
+            return Counter([key]), key[0]
     firm = [each for each in fitting.blocking.reservations if not each.rank]
-    cycle.core.work.spent += (len(firm) + len(others)) / 20
-    blocking = Blocking([*firm, Reservation(record.gang, record.position, others)])
-    choice = Fitting(cycle, fitting.workload, blocking).select_node(pod)
-    if isinstance(choice, Wait):
-        return Unschedulable(choice, record.position, stuck=pod)
-    if excess:
-        cycle.core.transaction.charge(beyond)
-    return own[0], choice.node
+    cycle.core.work.spent += (len(firm) + len(rooms)) / 10
+
+    def beside(used: Counter[_Place]) -> Fitting:
+        left = tuple(replace(room, count=room.count - used[key]) for key, room in rooms.items())
+        kept = Blocking([*firm, Reservation(record.gang, record.position, left)])
+        return Fitting(cycle, fitting.workload, kept)
+
+    gang = fitting.workload.gang
+    used = _covering(pod, rooms, own) if gang and gang.min_resources else Counter(own[:1])
+    if isinstance(choice := beside(used).select_node(pod), Wait):
+        choice = beside(Counter({key: rooms[key].count for key in own})).select_node(pod)
+        if isinstance(choice, Wait):
+            return Unschedulable(choice, record.position, stuck=pod)
+        used = Counter()
+        for key in (key for key in own if key[0] == choice.node):
+            while used[key] < rooms[key].count and not beside(used).fits(pod, choice.node):
+                used[key] += 1
+    if excess := _beyond(pod, rooms[next(iter(used or own))], used.total()):
+        if refusal := cycle.core.quota.admit([with_requests(pod, excess)]):
+            return refusal
+        cycle.core.transaction.charge(with_requests(pod, excess))
+    return +used, choice.node
+
+
+def _covering(pod: Pod, rooms: dict[_Place, Room], own: list[_Place]) -> Counter[_Place]:
+    """Places that stand for an amount, and not for a pod each, are used up by the amount."""
+    each = rooms[own[0]].requests
+    counts = (-(-pod.spec.requests.get(name, 0) // n) for name, n in each.items() if n)
+    places = (key for key in own for _ in range(rooms[key].count))
+    return Counter(islice(places, max(counts, default=1) or 1))
+
+
+def _beyond(pod: Pod, room: Room, count: int) -> Amounts:
+    excess = {name: n - count * room.requests.get(name, 0) for name, n in pod.spec.requests.items()}
+    return {name: amount for name, amount in excess.items() if amount > 0}

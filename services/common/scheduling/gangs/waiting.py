@@ -55,6 +55,8 @@ def too_large(gang: Gang, pods: Sequence[Pod]) -> Unschedulable:
 
 def why_wait_is_over(cycle: Cycle, record: GangState, *, is_queued: bool) -> str:
     """Why a gang's record should be released, or the empty string."""
+    if record.gang.kind == "pod":
+        return "" if is_queued else "it no longer waits for room"
     gang = cycle.core.gangs.get(record.gang.uid)
     if gang is None or not (gang.running or gang.waiting):
         return "its pods have gone"
@@ -85,17 +87,18 @@ def keep_time(cycle: Cycle, gang: Gang, refusal: Unschedulable, *, some_fit: boo
         refusal.restless |= Retry.RESTATE
 
 
-def wait_for_sync(cycle: Cycle, gang: Gang, refusal: Unschedulable) -> Unschedulable:
-    """A gang that cannot be judged holds no room back. If it is partly placed, its time runs."""
-    end_hold(cycle, gang)
-    if not cycle.closed and gang.partial and not cycle.unsynced.lacks_gang_of(gang.payer):
+def wait_for_sync(cycle: Cycle, workload: Workload, refusal: Unschedulable) -> Unschedulable:
+    """Work that cannot be judged holds no room back. If it is partly placed, its time runs."""
+    end_hold(cycle, workload.id)
+    gang = workload.gang
+    if gang and gang.partial and not cycle.closed and not cycle.unsynced.lacks_gang_of(gang.payer):
         keep_time(cycle, gang, refusal)
     return refusal
 
 
-def end_hold(cycle: Cycle, gang: Gang) -> None:
+def end_hold(cycle: Cycle, id: str) -> None:
     """It keeps its timers."""
-    if (record := cycle.state.gangs.by_id.get(gang.id)) and record.phase == HOLDING:
+    if (record := cycle.state.gangs.by_id.get(id)) and record.phase == HOLDING:
         times = (record.since_ms, cycle.now_ms + HOLD_AFTER_MS, record.deadline_ms)
         cycle.conclude(GangStalled(record.gang, *times, causes=causes(record.position)))
 
@@ -109,7 +112,7 @@ def _await_members(cycle: Cycle, gang: Gang) -> Unschedulable:
     if not gang.partial:
         _release(cycle, gang, "some of its pods have gone")
         return refusal
-    end_hold(cycle, gang)
+    end_hold(cycle, gang.id)
     if not cycle.closed:
         keep_time(cycle, gang, refusal)
     return refusal

@@ -21,7 +21,7 @@ from wakeline.services.common.scheduling.constraints.interface import (
     Pin,
     Reason,
 )
-from wakeline.services.common.scheduling.constraints.resources import Resources
+from wakeline.services.common.scheduling.constraints.resources import INSUFFICIENT, Resources
 from wakeline.services.common.scheduling.nodes.capacity import Openings
 from wakeline.services.common.scheduling.nodes.grid import ALL, Floats, Mask, Rows, Verdicts
 from wakeline.services.common.scheduling.nodes.node_rules import NodeKey, NodeRules
@@ -54,7 +54,8 @@ class Confinement(NamedTuple):
 class Likeness(NamedTuple):
     codes: tuple[str, ...]
     spec: bytes
-    watched_labels: frozenset[str]
+    # If one more of these comes to be watched, `labels` changes for every such pod.
+    label_keys: frozenset[str]
     labels: tuple[tuple[str, str], ...]
 
 
@@ -211,7 +212,7 @@ class Placer:
         if not (codes := tuple(code for each in asked for code in each.reasons)):
             return None
         sizeless = encode((pod.namespace, replace(pod.spec, requests={})))
-        return Likeness(codes, sizeless, self.snapshot.watched_labels, tuple(self._labels_of(pod)))
+        return Likeness(codes, sizeless, frozenset(pod.labels), tuple(self._labels_of(pod)))
 
     def passing(self, pod: Pod, codes: Collection[str]) -> Mask:
         """The nodes that refuse the pod with none of these codes."""
@@ -282,11 +283,22 @@ class Placer:
         if reserved is not None:
             yield RESERVED, reserved[at]
 
+    def _shortages(self, pod: Pod, refusals: dict[str, Mask]) -> dict[str, int]:
+        """A message counts a node for each resource that it lacks, as kube-scheduler's does."""
+        short = [nodes for code, nodes in refusals.items() if code.startswith(INSUFFICIENT)]
+        if not short:
+            return {}
+        any_short = np.logical_or.reduce(short)
+        lacking = filter_with(self._ranked, pod, ALL)
+        counts = {code: int(np.count_nonzero(nodes & any_short)) for code, nodes in lacking}
+        return {code: count for code, count in counts.items() if count}
+
     def _no_node_fits(self, pod: Pod, reserved: Mask | None) -> Wait:
         self._charge_pass()
         refusals = self.refusals(pod, reserved)
         counts = {code: int(np.count_nonzero(nodes)) for code, nodes in refusals.items()}
-        causes = ", ".join(f"{count} {self.reason(code).words}" for code, count in counts.items())
+        told = counts | self._shortages(pod, refusals)
+        causes = ", ".join(f"{count} {self.reason(code).words}" for code, count in told.items())
         message = f"0/{sum(counts.values())} nodes are available: "
         message += causes or "the cluster has no nodes"
         return Wait(NO_NODE_FITS, message, counts, unschedulable=True)

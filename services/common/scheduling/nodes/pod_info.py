@@ -5,9 +5,11 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from wakeline.events.facts.nodes import is_accelerator
 from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.services.common.scheduling.bounded import Bounded
 from wakeline.services.common.scheduling.nodes.capacity import EXACT_BELOW
+from wakeline.services.common.scheduling.nodes.ranking import NodePolicy
 from wakeline.services.common.scheduling.reasons import barred
 
 T = TypeVar("T")
@@ -29,7 +31,7 @@ class PerSpec(Generic[T]):
 
 
 class PodInfo:
-    __slots__ = ("applying", "barred", "exceeds_float_precision", "key", "requests")
+    __slots__ = ("applying", "barred", "exceeds_float_precision", "key", "packed", "requests")
 
     def __init__(self, spec: PodSpec, namespace: str) -> None:
         self.key = encode((namespace, spec))
@@ -38,3 +40,6 @@ class PodInfo:
         self.barred = barred(spec)
         self.requests = tuple(sorted(item for item in spec.requests.items() if item[1]))
         self.exceeds_float_precision = any(amount >= EXACT_BELOW for _, amount in self.requests)
+        # How to pack it by its accelerators, if it asks for any.
+        weights = {name: 1.0 for name, _ in self.requests if is_accelerator(name)}
+        self.packed = NodePolicy(True, weights) if weights else None

@@ -1,13 +1,13 @@
 """Each node's score for one size of pod, worked out again only where the room has changed."""
 
 import math
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from wakeline.events.facts.nodes import is_accelerator
 from wakeline.services.common.scheduling.nodes.capacity import FreeCapacity, Requests
 from wakeline.services.common.scheduling.nodes.grid import ALL, Floats, Grid, Rows, cells_of
 from wakeline.services.common.scheduling.nodes.node_rules import NodeRules
@@ -16,7 +16,6 @@ _ROOM_POINTS = 100
 # Pods that ask for nothing must still spread or pack, so the pod count tips a tie.
 _POD_COUNT_POINTS = 1
 _STRANDING_POINTS = 300
-_ACCELERATOR = re.compile(r".+/(.*gpu|tpu|mig-.+|neuron|gaudi)")
 # Up to this many rows are quicker one at a time than as a vector.
 _FEW_ROWS = 16
 _UNFIT = -math.inf
@@ -82,7 +81,7 @@ class _Formula:
         self.asked = [terms(name)[:2] for name in asked]
         self._points = through(points)
         self._worth = [terms(name, each) for name, each in worth.items()]
-        self._accelerators = list(map(terms, filter(_ACCELERATOR.fullmatch, grid.resources)))
+        self._accelerators = list(map(terms, filter(is_accelerator, grid.resources)))
         self._feeders = [terms("cpu"), terms("memory")]
 
     def score(self, at: Rows) -> Any:

@@ -4,14 +4,13 @@ Each returns the rows that are ruled out, or None if the class is worth an attem
 ever errs toward an attempt.
 """
 
-from collections.abc import Hashable
-
 import numpy as np
 
+from wakeline.events.facts.nodes import is_accelerator
 from wakeline.services.common.scheduling.core import Cycle
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs.gang import total_requests
-from wakeline.services.common.scheduling.gangs.holds import reach_of_holds
+from wakeline.services.common.scheduling.holds import is_large, reach_of_holds
 from wakeline.services.common.scheduling.nodes.capacity import slots
 from wakeline.services.common.scheduling.nodes.grid import Integers, Mask
 from wakeline.services.common.scheduling.nodes.placer import Confinement
@@ -20,6 +19,7 @@ from wakeline.services.common.scheduling.pending.table import Table
 from wakeline.services.common.scheduling.pending.turns import RANK
 from wakeline.services.common.scheduling.preemption.preempt import can_preempt, reach_of_victims
 from wakeline.services.common.scheduling.preemption.victim_index import Reach
+from wakeline.services.common.scheduling.quota.reclaim import has_slack
 from wakeline.services.common.scheduling.reasons import APPLICATIONS, Limit, Retry
 from wakeline.services.common.scheduling.work import Search
 
@@ -42,7 +42,7 @@ class Bounds:
             if retry == Retry.VICTIMS:
                 return (yield from self._for_victims())
             if retry == Retry.HOLD:
-                return self._beyond((yield from reach_of_holds(self._fitting)), self._peers())
+                return (yield from self._for_hold())
             return self._for_placement()
 
     def _for_placement(self) -> Integers | None:
@@ -92,7 +92,7 @@ class Bounds:
 
     def _short_of_quota(self, limit: Limit) -> Integers | None:
         table, row, rows = self._table, self._row, self._rows
-        account: Hashable = self._core.quota.account_of(self._workload.pods[0]).key
+        account = self._core.quota.account_of(self._workload.pods[0])
         number, left = table.limit_number(limit, account), self._fitting.quota_within(limit, None)
         if table["limit"][row] == number:
             if table["alone"][row]:
@@ -123,14 +123,25 @@ class Bounds:
         if can_preempt(self._core, pods):
             table["restless"][rows] |= Retry.VICTIMS
             return self._beyond((yield from reach_of_victims(self._fitting)), rows)
-        # No guarantee that fails to cover this class covers one that asks for more.
-        asked, queues = total_requests(pods), self._core.quota.account_of(pods[0]).queues
-        for name in {name: None for queue in queues for name in queue.settings.guaranteed}:
-            total, amount = table.total(rows, name), asked.get(name, 0)
-            rows = rows[(total >= amount) & ((total > 0) == (amount > 0))]
-        rows = np.append(rows, self._row)
+        rows = np.append(rows[self._no_better_covered(rows)], self._row)
         table["restless"][rows] &= np.uint8(0xFF ^ Retry.VICTIMS)
         return rows
+
+    def _for_hold(self) -> Search[Integers | None]:
+        table, row, reach = self._table, self._row, (yield from reach_of_holds(self._fitting))
+        rows = self._peers(holding=True)
+        if reach and table["pods"][row] and not table["gang"][row]:
+            refusal = self._core.quota.admit(self._workload.pods)
+            key, _ = table.keys.values[table["node key"].item(row)]
+            limit = refusal.limit if refusal else None
+            if bool(limit) != bool(table["limit"][row]):
+                return None
+            if not np.any(is_large(self._fitting, table.asked(self._own), key, limit, reach)):
+                rows = rows[self._same(rows, "node key", "limit", "gang")]
+                large = is_large(self._fitting, table.asked(rows), key, limit, reach)
+                return np.asarray(rows[~np.broadcast_to(large, len(rows))])
+        table["restless"][rows] |= Retry.HOLD
+        return self._beyond(reach, rows)
 
     def _beyond(self, reach: Reach | None, rows: Integers) -> Integers | None:
         """Those for which too little could be freed."""
@@ -145,19 +156,46 @@ class Bounds:
             return np.append(rows, self._row)
         return None if self._has_places(reach) else self._without_places(reach, rows)
 
-    def _peers(self) -> Integers:
+    def _peers(self, *, holding: bool = False) -> Integers:
         """The candidates that must respect every reservation that this class must."""
         table, row = self._table, self._row
         if table["alone"][row]:
             return self._own
         rows: Integers = self._rows[~table["alone"][self._rows]]
-        if not self._fitting.blocking.reservations:
+        if not (self._fitting.blocking.reservations or self._fitting.blocking.lent):
             return rows
         behind = np.ones(len(rows), np.bool_)
         for name in reversed(RANK[-3:]):
             values, own = table[name][rows], table[name][row]
             behind = (values > own) | (behind & (values == own))
-        return np.asarray(rows[behind])
+        rows = rows[behind]
+        holds = self._fitting.blocking.holds
+        if not holding and (due_ms := max((hold.due_ms for hold in holds), default=0)):
+            # Shorter work may use room that is held.
+            run_ms, own_ms = table["run time"][rows], table["run time"][row]
+            slack_ms = due_ms - self._fitting.cycle.now_ms
+            shorter = run_ms < own_ms if self._fitting.can_be_evicted() else rows != row
+            rows = rows[~shorter | (run_ms > slack_ms)]
+        if holds and self._core.quota.file:
+            # A hold may yield to the guarantee of another.
+            slack, ledger = np.zeros(table.accounts.size, np.bool_), self._core.quota.ledger
+            for number, account in table.accounts.values.items():
+                slack[number] = has_slack(ledger, account.queues)
+            self._core.work.spent += len(slack) / 50
+            alike = self._same(rows, "account") & self._no_better_covered(rows)
+            rows = rows[~slack.take(table["account"][rows]) | alike | (rows == row)]
+        return rows
+
+    def _no_better_covered(self, rows: Integers) -> Mask:
+        """Of one account, no guarantee that fails to cover this class covers one that asks more."""
+        pods, found = self._workload.pods, np.ones(len(rows), np.bool_)
+        asked, queues = total_requests(pods), self._core.quota.account_of(pods[0]).queues
+        for name in {name: None for queue in queues for name in queue.settings.guaranteed}:
+            total, amount = self._table.total(rows, name), asked.get(name, 0)
+            found &= (total >= amount) & ((total > 0) == (amount > 0))
+        for name in (name for name, amount in asked.items() if amount and is_accelerator(name)):
+            found &= self._table.total(rows, name) > 0
+        return found
 
     def _same(self, rows: Integers, *columns: str) -> Mask:
         table = self._table

@@ -4,7 +4,9 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from wakeline.events.facts.pods import Pod
-from wakeline.projections.queue_tree import MeterKey
+from wakeline.projections.membership import counted_application
+from wakeline.projections.queue_tree import Account, MeterKey
+from wakeline.services.common.scheduling.backfill import run_time_ms
 from wakeline.services.common.scheduling.constraints.interface import Pin
 from wakeline.services.common.scheduling.core import Core
 from wakeline.services.common.scheduling.fitting import Demand, demand_of, demands_of, least_of
@@ -21,11 +23,13 @@ from wakeline.services.common.scheduling.reasons import (
 from wakeline.services.common.scheduling.topics import (
     LOWEST_PRIORITY,
     OFFERED,
+    OVERSTAY,
     RELEASED,
     RESERVATIONS,
     STARTED,
     SYNCS,
     UNDER_GUARANTEE,
+    USED,
     Topic,
 )
 from wakeline.services.common.scheduling.workload import Workload
@@ -48,8 +52,10 @@ class Hints(NamedTuple):
     restless: int
     # The searches that it could make, if nodes were what it lacked.
     searches: int
-    account: Hashable
+    account: Account
     least_priority: int
+    run_time_ms: float
+    is_gang: bool
     alone: bool
     pin: Pin
     # For a lone pod that other pods keep off nodes by more than their size.
@@ -81,19 +87,29 @@ def hints_for(core: Core, workload: Workload, refusal: Unschedulable) -> Hints:
         own |= dict.fromkeys(_constraint_topics(core, workload, refusal), _FIT_OR_RESTATE)
         of_queues |= dict.fromkeys(quota.watch_limits(pods), Retry.RESTATE)
     guarantees = [meter.key for each in accounts for meter in each.meters if meter.guaranteed]
-    if limit and limit.holder:
-        # Held quota does not keep a queue from its guarantee.
-        of_queues |= {(UNDER_GUARANTEE, key): _FIT_OR_RESTATE for key in guarantees}
+    if refusal.stuck or limit:
+        # What is held for a borrower does not keep a queue from its guarantee.
+        held = (limit and limit.holder) or RESERVED in refusal.wait.nodes
+        bits = _FIT_OR_RESTATE if held else Retry.FIT
+        bits |= Retry.VICTIMS if refusal.preempts_from_ms is not None else 0
+        of_queues |= {(UNDER_GUARANTEE, key): bits for key in guarantees}
     if limit and limit.resource == APPLICATIONS:
-        own |= {(STARTED, pod.application): Retry.NOW for pod in pods}
+        own |= {(STARTED, counted_application(pod)): Retry.NOW for pod in pods}
     if refusal.preempts_from_ms is not None:
         of_queues[LOWEST_PRIORITY] = Retry.VICTIMS
-        of_queues |= {(UNDER_GUARANTEE, key): Retry.VICTIMS for key in guarantees}
     if refusal.wait.code == NOT_IN_SYNC:
         own[SYNCS] = Retry.FIT
+    if limit and (refusal.too_small_to_hold or refusal.holds_from_ms):
+        # Until it is found to be large, only the pods under that limit matter.
+        restless &= ~Retry.HOLD
+        of_queues |= {(USED, limit.meter.key): Retry.HOLD}
+    elif refusal.holds_from_ms:
+        restless |= Retry.HOLD
+    if refusal.holding:
+        own[OVERSTAY] = Retry.RESTATE
     own |= dict.fromkeys(refusal.wake_on, Retry.NOW)
     searches = Retry.VICTIMS if may_preempt(core, pods) else 0
-    searches |= Retry.HOLD if workload.gang else 0
+    searches |= Retry.HOLD
     return Hints(
         demand,
         topology_key,
@@ -102,8 +118,10 @@ def hints_for(core: Core, workload: Workload, refusal: Unschedulable) -> Hints:
         tuple(of_queues.items()),
         restless,
         searches,
-        accounts[0].key,
+        accounts[0],
         min(pod.spec.priority for pod in pods),
+        run_time_ms(pods),
+        workload.gang is not None,
         workload.urgent or len(accounts) > 1 or core.reservations.has(workload.id),
         core.placer.pin_of(demand.key) if demand and not restless & Retry.PLACEMENT else (),
         likeness,

@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Iterable
 
 from wakeline.events.features import missing_features
+from wakeline.projections.membership import gang_id_of
 from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.core import Core, News
-from wakeline.services.common.scheduling.gangs.gang import gang_id_of, group_of
 from wakeline.services.common.scheduling.pending.pod_class import PodClass
 from wakeline.services.common.scheduling.pending.queue import SchedulingQueue
 from wakeline.services.common.scheduling.pre_enqueue import pre_enqueue
@@ -28,6 +28,9 @@ class Intake:
         core, queue = self._core, self._queue
         self.look_again(news.pods)
         for id, before in news.gangs.items():
+            if id in queue.filed:
+                self.look_again([id])
+                queue.activate(queue.filed[id][0])
             pods = queue.of_gang.get(id)
             if (pods or (before and before.waiting)) and (gang := core.gangs.get(id)):
                 if pods:
@@ -74,14 +77,17 @@ class Intake:
     def _file(self, pod: PodState, now_ms: int) -> None:
         core, fact, queue = self._core, pod.fact, self._queue
         # Asked first, so that the index follows every gang that has a waiting pod.
-        id = gang_id_of(fact)
-        gang = core.gangs.get(id) if id else None
+        gang = core.gangs.deciding(fact)
         if obstacle := pre_enqueue(core.state, pod, now_ms):
             key = ("obstacle", obstacle.wait.message, obstacle.cause, obstacle.until_ms)
             queue.file(pod, key, obstacle=obstacle)
-        elif gang and group_of(fact) in gang.together:
-            queue.file(pod, ("gang", id), id, gang.urgent)
+        elif gang:
+            queue.file(pod, ("gang", gang.id), gang.id, gang.urgent)
         elif fact.uid in core.state.evictions.orders:
             queue.file(pod, ("preemptor", fact.uid), urgent=True)
+        elif fact.uid in core.state.gangs.by_id:
+            queue.file(pod, ("holder", fact.uid))
         else:
-            queue.file(pod, (core.placer.shape_of(fact), core.quota.lane_of(fact), id))
+            queue.file(
+                pod, (core.placer.shape_of(fact), core.quota.lane_of(fact), gang_id_of(fact))
+            )

@@ -77,6 +77,10 @@ class SchedulingQueue:
         elif pods.gang or not index:
             self.activate(pods)
 
+    def has_turn(self, id: str) -> bool:
+        """Whether a gang, or a pod, is here with no obstacle."""
+        return id in self.of_gang or (id in self.filed and not self.filed[id][0].obstacle)
+
     def activate(self, pods: PodClass, retry: int = 0) -> None:
         if pods.row is not None:
             self.unschedulable.discard(pods)

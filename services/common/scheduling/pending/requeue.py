@@ -19,7 +19,7 @@ from wakeline.services.common.scheduling.pending.pacing import Allowance, rest_m
 from wakeline.services.common.scheduling.pending.pod_class import PodClass
 from wakeline.services.common.scheduling.pending.queue import SchedulingQueue
 from wakeline.services.common.scheduling.reasons import Retry, Unschedulable, earliest
-from wakeline.services.common.scheduling.topics import ANYTHING, TOPOLOGY, Topic
+from wakeline.services.common.scheduling.topics import ANYTHING, TOPOLOGY, USED, Topic
 from wakeline.services.common.scheduling.work import Search
 from wakeline.services.common.scheduling.workload import Workload
 
@@ -41,6 +41,7 @@ class Requeue:
         self._tickets = itertools.count(1)
         self._now_ms = 0
         self._node_kinds: dict[Hashable, Hashable] = {}
+        self._once_folded: dict[Topic, None] = {}
 
     @property
     def busy(self) -> bool:
@@ -57,6 +58,7 @@ class Requeue:
         while self._timers and not self._counts(self._timers[0]):
             heapq.heappop(self._timers)
         evicts = (self._table["restless"] & (Retry.VICTIMS | Retry.RESTATE)).any()
+        evicts = evicts or self._core.state.run_times.backfilled
         return earliest(
             self._timers[0][0] if self._timers else None,
             self._core.next_permission_ms(self._now_ms) if evicts else None,
@@ -75,11 +77,13 @@ class Requeue:
         row, timers = pods.row, [(refusal.until_ms, Retry.NOW)]
         if (refusal.preempts_from_ms or 0) > self._now_ms:
             timers.append((refusal.preempts_from_ms, Retry.VICTIMS))
+        timers.append((refusal.holds_from_ms, Retry.HOLD))
         if retry & _SEARCHES and (resting_ms := rest_ms(work)):
-            timers.append((self._now_ms + resting_ms, table["restless"].item(row)))
+            timers.append((self._now_ms + resting_ms, table["restless"].item(row) | Retry.RESTATE))
             table["restless"][row] = 0
         table["filed"][row] = next(self._tickets)
-        table["preempts from"][row] = refusal.preempts_from_ms or 0
+        table[f"from {Retry.VICTIMS}"][row] = refusal.preempts_from_ms or 0
+        table[f"from {Retry.HOLD}"][row] = refusal.holds_from_ms or 0
         for time_ms, bits in timers:
             if time_ms is not None:
                 heapq.heappush(self._timers, (time_ms, next(self._tickets), row, bits))
@@ -96,6 +100,7 @@ class Requeue:
         core = self._core
         topics: dict[Topic, None] = {}
         core.quota.publish(topics)
+        self._once_folded |= {t: None for t in topics if isinstance(t, tuple) and t[0] == USED}
         residents = core.placer.snapshot.residents
         for uid in uids:
             if resident := residents.find(uid):
@@ -112,17 +117,18 @@ class Requeue:
             allowance.refill(now_ms)
         if TOPOLOGY in news.topics:
             self._restate_after_node_changes()
+        used, self._once_folded = self._once_folded, {}
         if not table.classes:
             return
         stirred = table["stirred"]
-        table.stir(news.topics)
+        table.stir(news.topics | used)
         if ANYTHING in news.topics:
             stirred |= table["restless"]
         self._stir_by(news.openings)
         while self._timers and self._timers[0][0] <= now_ms:
             if self._counts(timer := heapq.heappop(self._timers)):
                 stirred[timer[2]] |= timer[3]
-                if timer[3] != Retry.VICTIMS:
+                if timer[3] & Retry.RESTATE:
                     table["restless"][timer[2]] |= timer[3] & _SEARCHES
         self._note_candidates()
 
@@ -159,8 +165,8 @@ class Requeue:
         # Room that has come free is never left unused, so that kind only gives way.
         while allowance.left > 0 or (idle and retry == Retry.FIT):
             rows = np.flatnonzero(table["stirred"] & retry != 0)
-            if retry == Retry.VICTIMS:
-                early = table["preempts from"][rows] > self._now_ms
+            if retry in (Retry.VICTIMS, Retry.HOLD):
+                early = table[f"from {retry}"][rows] > self._now_ms
                 table["stirred"][rows[early]] &= np.uint8(0xFF ^ retry)
                 rows = rows[~early]
             if not len(rows):
@@ -221,7 +227,10 @@ class Requeue:
         for row, had in rows.items():
             now = {name: each.item(row) for name, each in free.items()}
             served, node = table.served_better(had, now), snapshot.grid.nodes[row]
-            table["stirred"][table.not_pinned_elsewhere(served, [node])] |= Retry.FIT
+            # Room that came free and is kept for others gives them a new reason to wait.
+            is_kept = node.name in self._core.reservations.nodes
+            bits = Retry.FIT | Retry.RESTATE if is_kept else Retry.FIT
+            table["stirred"][table.not_pinned_elsewhere(served, [node])] |= bits
 
     def _restate_after_node_changes(self) -> None:
         """One more node like the others changes counts, but nobody's reason."""

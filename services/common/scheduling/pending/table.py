@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from wakeline.events.facts.nodes import Node
-from wakeline.projections.queue_tree import MeterKey
+from wakeline.projections.queue_tree import Account, MeterKey
 from wakeline.services.common.scheduling.columns import Columns, Numbering
 from wakeline.services.common.scheduling.constraints.interface import Pin
 from wakeline.services.common.scheduling.groups import add_to_group, remove_from_group
@@ -57,7 +57,7 @@ class Table(Columns):
 
     def __init__(self) -> None:
         self.keys: Numbering[tuple[NodeKey, str]] = Numbering()
-        self._accounts: Numbering[Hashable] = Numbering()
+        self.accounts: Numbering[Account] = Numbering()
         self._watches: dict[str, _Watches[Any]] = {
             "own watch": _Watches[Watch](lambda watch: watch),
             "queue watch": _Watches[Watch](lambda watch: watch),
@@ -70,7 +70,7 @@ class Table(Columns):
             "likeness": self.likenesses,
             **self._watches,
             "node key": self.keys,
-            "account": self._accounts,
+            "account": self.accounts,
         }
         whole = dict.fromkeys((*RANK, *self._numberings, "branch", "least priority"), np.int64)
         super().__init__(
@@ -91,6 +91,7 @@ class Table(Columns):
             return
         values: dict[str, float] = dict(zip(RANK, pods.rank, strict=True))
         values |= {"branch": pods.branch.row, "restless": hints.restless, "alone": hints.alone}
+        values |= {"run time": hints.run_time_ms, "gang": hints.is_gang}
         values |= {"least priority": hints.least_priority, "searches": hints.searches}
         values["unaware"] = hints.unaware
         numbered: dict[str, Any] = {"own watch": hints.own, "queue watch": hints.of_queues}

@@ -14,6 +14,7 @@ import numpy as np
 
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.queues import Queue
+from wakeline.projections.membership import counted_application
 from wakeline.services.common.scheduling.columns import Columns
 from wakeline.services.common.scheduling.nodes.grid import Integers
 from wakeline.services.common.scheduling.pending.pod_class import PodClass
@@ -91,7 +92,9 @@ class Turns:
             pod = pods.head
             if not (account := self._quota.account_of(pod)).refusal:
                 settings = account.leaf.settings
-                branch = self._branch(account.queues, pod.application if settings.fair else "")
+                branch = self._branch(
+                    account.queues, counted_application(pod) if settings.fair else ""
+                )
                 lead = negated if settings.fair or settings.priority_first else 0
                 started = 0 if settings.fair else self._quota.started_ms(pod)
         if pods.branch is not branch:

@@ -15,6 +15,7 @@ class Budgets:
     def __init__(self, state: State) -> None:
         self._by_namespace: dict[str, list[DisruptionBudget]] = {}
         self._found: dict[tuple[str, int], tuple[str, ...]] = {}
+        self._budgets = state.evictions.budgets.by_uid
         # By UID.
         self._left: dict[str, int] = {}
         for budget in state.evictions.budgets.by_uid.values():
@@ -27,9 +28,14 @@ class Budgets:
 
     def of(self, pod: Pod) -> tuple[str, ...]:
         """The UIDs of the budgets that the eviction API would ask about this pod."""
-        nearby = self._by_namespace.get(pod.namespace)
         # It asks none about a pod that has not started.
-        if not nearby or pod.phase == "Pending" or pod.terminating:
+        found = () if pod.phase == "Pending" or pod.terminating else self.selecting(pod)
+        waived = len(found) == 1 and not pod.ready and self._budgets[found[0]].waives_unready
+        return () if waived else found
+
+    def selecting(self, pod: Pod) -> tuple[str, ...]:
+        nearby = self._by_namespace.get(pod.namespace)
+        if not nearby:
             return ()
         key = (pod.namespace, id(pod.labels))
         if key not in self._found:

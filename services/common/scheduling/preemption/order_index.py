@@ -2,12 +2,17 @@
 
 from collections.abc import Iterable
 
+from wakeline.events.facts.pods import Pod
 from wakeline.projections.evictions import Order
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.groups import add_to_group, remove_from_group
 from wakeline.services.common.scheduling.topics import VICTIMS, Topic
 
 ORDER_TIMEOUT_MS = 900_000
+# How long after its grace period a pod counts as stuck. An order is more patient with its own
+# victims, or finalizers that hang would have it evict on one node after another.
+_STUCK_AFTER_MS = 10_000
+_VICTIM_STUCK_AFTER_MS = 60_000
 
 
 class OrderIndex:
@@ -16,9 +21,9 @@ class OrderIndex:
         self._revision = -1
         self._known: dict[str, Order] = {}
         self._naming: dict[str, dict[str, None]] = {}
-        # The orders that may be over, by their preemptor's UID, and when the oldest is overdue.
+        # By their preemptor's UID: the orders that may be over, and when time could end each.
         self.unchecked: dict[str, None] = {}
-        self.deadline_ms: int | None = None
+        self.deadlines_ms: dict[str, int] = {}
         self.catch_up((), {})
 
     def catch_up(
@@ -34,15 +39,14 @@ class OrderIndex:
                     concerned[id] = None
                     named += [id, *self._file(id, ours[id], begun=begun)]
             self._known = orders.copy()
-            oldest_ms = min((order.time_ms for order in orders.values()), default=None)
-            self.deadline_ms = None if oldest_ms is None else oldest_ms + ORDER_TIMEOUT_MS
         if self._naming:
             for uid in (*pods, *named):
                 concerned.update(self._naming.get(uid, {}))
         for id in concerned:
+            self.deadlines_ms.pop(id, None)
             if order := orders.get(id):
                 self.unchecked[id] = None
-                if is_cleared(self._state, order):
+                if is_cleared(self._state, order) or self._state.evictions.broken_gangs(order):
                     topics[VICTIMS, id] = None
         return named, list(concerned)
 
@@ -54,6 +58,23 @@ class OrderIndex:
             else:
                 remove_from_group(self._naming, uid, id)
         return uids
+
+
+def is_stuck(pod: Pod, now_ms: int) -> bool:
+    return 0 < pod.grace_ends_ms <= now_ms - _STUCK_AFTER_MS
+
+
+def stuck_at_ms(state: State, order: Order) -> int | None:
+    """When the first of the pods that it waits for counts as stuck, if it is still there."""
+    pods, event = state.cluster.pods, order.event
+    slack_ms = {victim.uid: _VICTIM_STUCK_AFTER_MS for victim in event.victims}
+    slack_ms |= dict.fromkeys(event.awaited, _STUCK_AFTER_MS)
+    times_ms = (
+        pod.fact.grace_ends_ms + ms
+        for uid, ms in slack_ms.items()
+        if (pod := pods.get(uid)) and pod.takes_room and pod.fact.grace_ends_ms
+    )
+    return min(times_ms, default=None)
 
 
 def is_cleared(state: State, order: Order) -> bool:

@@ -1,5 +1,7 @@
 """Sees each eviction order to its end."""
 
+import math
+
 from msgspec.structs import replace
 
 from wakeline.events.facts.evictions import Victim
@@ -10,9 +12,16 @@ from wakeline.projections.evictions import Order, Setback
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.core import Cycle
-from wakeline.services.common.scheduling.preemption.order_index import ORDER_TIMEOUT_MS, is_cleared
+from wakeline.services.common.scheduling.fitting import Fitting
+from wakeline.services.common.scheduling.nodes.capacity import Requests
+from wakeline.services.common.scheduling.nodes.grid import Mask
+from wakeline.services.common.scheduling.preemption.order_index import (
+    ORDER_TIMEOUT_MS,
+    is_cleared,
+    stuck_at_ms,
+)
 from wakeline.services.common.scheduling.reasons import PREEMPTING, Unschedulable, is_resolvable
-from wakeline.services.common.scheduling.topics import VICTIMS
+from wakeline.services.common.scheduling.topics import NODE, VICTIMS
 
 _OVERTAKEN = "another scheduler's pods took the room that came free"
 
@@ -23,26 +32,33 @@ def victim_of(pod: PodState, gang: str = "") -> Victim:
 
 def end_finished_orders(cycle: Cycle) -> None:
     state, index = cycle.state, cycle.core.orders
-    if index.deadline_ms is not None and cycle.now_ms >= index.deadline_ms:
-        index.unchecked.update(dict.fromkeys(state.evictions.orders))
+    index.unchecked.update(
+        {id: None for id, ms in index.deadlines_ms.items() if ms <= cycle.now_ms}
+    )
     for id in list(index.unchecked):
         order = state.evictions.orders.get(id)
-        if order and (outcome := _outcome(state, order)):
+        if order and (outcome := _outcome(state, order, cycle.now_ms)):
             cycle.conclude(_ending(order, outcome))
         elif order and cycle.now_ms >= order.time_ms + ORDER_TIMEOUT_MS:
             cycle.conclude(_ending(order, "not all pods have left in time", overdue=True))
         else:
             del index.unchecked[id]
+            if order:
+                times_ms = (stuck_at_ms(state, order) or 0, order.time_ms + ORDER_TIMEOUT_MS)
+                index.deadlines_ms[id] = min(each for each in times_ms if each > cycle.now_ms)
 
 
-def await_victims(cycle: Cycle, order: Order, refusal: Unschedulable) -> Unschedulable:
+def await_victims(fitting: Fitting, order: Order, refusal: Unschedulable) -> Unschedulable:
     """What a preemptor does when it still cannot start."""
-    id = order.event.on_behalf_of.uid
+    cycle, id = fitting.cycle, order.event.on_behalf_of.uid
     if is_cleared(cycle.state, order):
         if id in cycle.state.evictions.intruded:
             cycle.conclude(replace(_ending(order, _OVERTAKEN), overtaken=True))
         else:
             cycle.conclude(_ending(order, "the room that came free is not enough any more"))
+        return refusal
+    if (lost := _lost_node(fitting, order)) and not _is_breaking_a_gang(cycle.state, order):
+        cycle.conclude(_ending(order, f"node {lost} no longer takes it"))
         return refusal
     nodes = list(dict.fromkeys(room.node for room in order.event.rooms))
     where = nodes[0] if len(nodes) == 1 else f"{len(nodes)} nodes"
@@ -51,7 +67,7 @@ def await_victims(cycle: Cycle, order: Order, refusal: Unschedulable) -> Unsched
     refusal.wait = Wait(
         PREEMPTING, f"room is kept on {where}, which other pods must leave", {}, details
     )
-    refusal.cause, refusal.wake_on = order.position, ((VICTIMS, id),)
+    refusal.cause, refusal.wake_on = order.position, ((VICTIMS, id), *((NODE, n) for n in nodes))
     return refusal
 
 
@@ -80,7 +96,7 @@ def _ending(order: Order, outcome: str, *, overdue: bool = False) -> EvictionEnd
     return EvictionEnded(order.event.on_behalf_of, outcome, overdue, causes=causes(order.position))
 
 
-def _outcome(state: State, order: Order) -> str:
+def _outcome(state: State, order: Order, now_ms: int) -> str:
     """Why the order is over, or the empty string."""
     evictions, waiting = state.evictions, order.event.waiting
     if not waiting:
@@ -91,12 +107,35 @@ def _outcome(state: State, order: Order) -> str:
         outcome = "it was placed" if any(pod.node for pod in pods) else "it no longer waits whole"
     elif any(_stays(state, uid) for uid in order.event.awaited):
         outcome = "a pod that it counted on to leave is staying after all"
+    elif (stuck_at_ms(state, order) or math.inf) <= now_ms:
+        outcome = "a pod that it counted on to leave is stuck"
     elif waits := [pod.wait for pod in pods if pod.wait_at > order.position]:
         other = next((wait for wait in waits if wait and wait.code != PREEMPTING), None)
         outcome = f"it now waits as {other.code}" if other else ""
-    broken = evictions.broken_gangs(order) if outcome else set()
+    return outcome if outcome and not _is_breaking_a_gang(state, order) else ""
+
+
+def _is_breaking_a_gang(state: State, order: Order) -> bool:
+    broken = state.evictions.broken_gangs(order)
     unfinished = (each for each in order.event.victims if each.gang in broken)
-    return "" if any(map(evictions.is_staying, unfinished)) else outcome
+    return any(map(state.evictions.is_staying, unfinished))
+
+
+def _lost_node(fitting: Fitting, order: Order) -> str:
+    """A node of the order's that would refuse its pod even if it were empty."""
+    placer = fitting.placer
+    kinds = {id(pod.spec): pod for pod in fitting.workload.pods}.values()
+    suited: dict[Requests, Mask] = {}
+    for pod in kinds:
+        requests = placer.info_of(pod).requests
+        nodes = placer.rules_for(pod).allowed & placer.snapshot.capacity.large_enough(requests)
+        suited[requests] = suited[requests] | nodes if requests in suited else nodes
+    for room in order.event.rooms:
+        fitting_nodes = suited.get(tuple(sorted(each for each in room.requests.items() if each[1])))
+        row = placer.snapshot.grid.rows.get(room.node)
+        if row is None or (fitting_nodes is not None and not fitting_nodes[row]):
+            return room.node
+    return ""
 
 
 def _stays(state: State, uid: str) -> bool:

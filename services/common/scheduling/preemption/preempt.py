@@ -2,21 +2,26 @@
 
 from collections.abc import Sequence
 
-from wakeline.events.facts.evictions import FOR_GUARANTEE, FOR_PRIORITY
+from wakeline.events.facts.evictions import FOR_GUARANTEE, FOR_OVERSTAY, FOR_PRIORITY
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import START, causes
 from wakeline.events.types.evictions import EvictionOrdered
+from wakeline.services.common.scheduling.backfill import backfilled_pods
 from wakeline.services.common.scheduling.blocking import rooms_of
-from wakeline.services.common.scheduling.core import Core, fits_in_record
+from wakeline.services.common.scheduling.core import Core, Cycle, fits_in_record
 from wakeline.services.common.scheduling.fitting import Fitting
-from wakeline.services.common.scheduling.gangs.gang import gang_id_of
 from wakeline.services.common.scheduling.placement import node_sets_within
+from wakeline.services.common.scheduling.preemption.loss import Loss, loss_of
 from wakeline.services.common.scheduling.preemption.orders import setback_of, victim_of
-from wakeline.services.common.scheduling.preemption.quota_victims import Nodes, clear_quota_and_room
+from wakeline.services.common.scheduling.preemption.quota_victims import clear_quota, summed
+from wakeline.services.common.scheduling.preemption.sparing import Nodes, spare_victims
 from wakeline.services.common.scheduling.preemption.victim_index import Reach
-from wakeline.services.common.scheduling.preemption.victims import Victims
+from wakeline.services.common.scheduling.preemption.victim_search import clear_room
+from wakeline.services.common.scheduling.preemption.victims import LastResort, Overstayers, Victims
 from wakeline.services.common.scheduling.reasons import Retry, Unschedulable
 from wakeline.services.common.scheduling.work import Search
+
+_PLANS_COMPARED = 8
 
 
 def preempt(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
@@ -33,16 +38,21 @@ def preempt(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
     reach, limit = (yield from reach_of_victims(fitting)), refusal.limit
     if reach is None or (limit and fitting.quota_within(limit, reach) < limit.amount):
         return
-    checkpoint, order = core.transaction.checkpoint(), None
-    for _ in node_sets_within(fitting, reach):
-        policy = Victims(fitting, reach)
-        yield from policy.remove_leaving()
-        if nodes := (yield from clear_quota_and_room(policy)):
-            order = _order(policy, nodes, refusal)
-        core.transaction.on_removal = None
-        yield from core.transaction.unwind(checkpoint, core.work)
-        if order:
-            break
+    _conclude(cycle, (yield from _cheapest_order(fitting, Victims, reach, refusal)))
+
+
+def evict_overstayers(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
+    """For work that holds room, once backfilled pods that are late are all that is in its way."""
+    cycle = fitting.cycle
+    if not cycle.may_evict or setback_of(cycle, fitting.workload.id):
+        return
+    if any(ms <= cycle.now_ms for _, ms in backfilled_pods(cycle.state)):
+        reach = yield from fitting.core.victims.of_ending_pods(fitting.placer.snapshot.grid)
+        order = yield from _cheapest_order(fitting, Overstayers, reach, refusal)
+        _conclude(cycle, order if order and order.victims else None)
+
+
+def _conclude(cycle: Cycle, order: EvictionOrdered | None) -> None:
     if order and cycle.placed:
         # Who must go depends on this cycle's placements, so it is settled once they are folded.
         cycle.closed = True
@@ -57,9 +67,7 @@ def may_preempt(core: Core, pods: Sequence[Pod]) -> bool:
 def can_preempt(core: Core, pods: Sequence[Pod]) -> bool:
     """Whether any running pod ranks low enough. The victim index must have started."""
     lowest, priority = core.victims.lowest, min(pod.spec.priority for pod in pods)
-    if lowest is None or priority < lowest:
-        return False
-    return priority > lowest or core.quota.may_reclaim(pods)
+    return lowest is not None and (priority > lowest or core.quota.may_reclaim(pods))
 
 
 def reach_of_victims(fitting: Fitting) -> Search[Reach | None]:
@@ -77,6 +85,42 @@ def reach_of_victims(fitting: Fitting) -> Search[Reach | None]:
     return reach
 
 
+def _cheapest_order(
+    fitting: Fitting, kind: type[Victims], reach: Reach, refusal: Unschedulable
+) -> Search[EvictionOrdered | None]:
+    """Among the sets of nodes that a gang may use, a few that work are compared."""
+    core, checkpoint = fitting.core, fitting.core.transaction.checkpoint()
+    for last_resort in LastResort:
+        found: list[tuple[Loss, EvictionOrdered]] = []
+        has_last_resort = False
+        for _ in node_sets_within(fitting, reach):
+            policy = kind(fitting, reach, last_resort)
+            if (nodes := (yield from _plan(policy))) and (order := _order(policy, nodes, refusal)):
+                victims = [core.state.cluster.pods[each.uid].fact for each in order.victims]
+                found.append((loss_of(victims, core.victims.owned) if victims else Loss(), order))
+            has_last_resort |= policy.has_last_resort
+            core.transaction.on_removal = None
+            yield from core.transaction.unwind(checkpoint, core.work)
+            if len(found) == _PLANS_COMPARED:
+                break
+        if found:
+            return min(found, key=lambda each: each[0])[1]
+        if last_resort is LastResort.NO and not has_last_resort:
+            break
+    return None
+
+
+def _plan(policy: Victims) -> Search[Nodes | None]:
+    quota, pods = policy.fitting.core.quota, policy.fitting.workload.pods
+    sums = summed(quota, pods)
+    yield from policy.remove_leaving()
+    if not (yield from clear_quota(policy, sums)) or not (nodes := (yield from clear_room(policy))):
+        return None
+    nodes = yield from spare_victims(policy, sums, nodes)
+    # A sum hides how many applications the pods are.
+    return None if len(sums) < len(pods) and quota.admit(pods) else nodes
+
+
 def _order(policy: Victims, nodes: Nodes, refusal: Unschedulable) -> EvictionOrdered | None:
     cycle, workload, limit = policy.fitting.cycle, policy.fitting.workload, refusal.limit
     cluster, quota, who = cycle.state.cluster, cycle.core.quota, workload.thing
@@ -87,18 +131,18 @@ def _order(policy: Victims, nodes: Nodes, refusal: Unschedulable) -> EvictionOrd
     awaited = [uid for uid, pod in policy.leaving.items() if pod.node in names or uid in holders]
     waiting = [pod.uid for pod in workload.pods if pod.uid in cluster.pending]
     reason, grounds = FOR_PRIORITY, f"has the higher priority {policy.priority}"
-    if policy.by_guarantee(victims):
+    if any(policy.reasons[pod.fact.uid] == FOR_GUARANTEE for pod in victims) or (
+        not victims and quota.may_reclaim(workload.pods)
+    ):
         reason = FOR_GUARANTEE
         grounds = f"queue {quota.queue_of(workload.pods[0])} is below its guarantee"
-    gangs = (gang_id_of(pod.fact) for pod in victims)
+    if isinstance(policy, Overstayers):
+        reason, grounds = FOR_OVERSTAY, "it was lent only for a run time that has passed"
     event = EvictionOrdered(
         who,
         reason,
         f"{who} needs the room, and {grounds}",
-        tuple(
-            victim_of(pod, id if id in policy.whole_gangs else "")
-            for pod, id in zip(victims, gangs, strict=True)
-        ),
+        tuple(victim_of(pod, policy.goes_with.get(pod.fact.uid, "")) for pod in victims),
         cycle.seen,
         tuple(waiting),
         tuple(awaited),

@@ -3,6 +3,7 @@
 It costs nothing until a workload first fails to start.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -10,16 +11,19 @@ from typing import NamedTuple
 import numpy as np
 
 from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.selectors import Selector
 from wakeline.projections.changes import Changes
-from wakeline.projections.queue_tree import Account
+from wakeline.projections.membership import mark_of
+from wakeline.projections.queue_tree import Account, Meter
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.columns import Columns, Numbering
 from wakeline.services.common.scheduling.gangs.gang import total_requests
+from wakeline.services.common.scheduling.groups import add_to_group, remove_from_group
 from wakeline.services.common.scheduling.nodes.capacity import Requests
-from wakeline.services.common.scheduling.nodes.grid import Floats, Grid, Integers
+from wakeline.services.common.scheduling.nodes.grid import Floats, Grid, Integers, Mask
 from wakeline.services.common.scheduling.preemption.budgets import Budgets
 from wakeline.services.common.scheduling.quota.quota import Quota
-from wakeline.services.common.scheduling.quota.reclaim import spare_pods
+from wakeline.services.common.scheduling.quota.reclaim import has_slack
 from wakeline.services.common.scheduling.topics import LOWEST_PRIORITY, Topic
 from wakeline.services.common.scheduling.work import Search, Work
 
@@ -34,7 +38,8 @@ def is_evictable(pod: Pod) -> bool:
 
 def will_end(pod: Pod) -> bool:
     kind = pod.owner.kind if pod.owner else ""
-    return pod.terminating or kind == "Job" or (is_evictable(pod) and kind not in _KEEP_RUNNING)
+    declared = pod.terminating or bool(pod.spec.run_time_s)
+    return declared or kind == "Job" or (is_evictable(pod) and kind not in _KEEP_RUNNING)
 
 
 class _Kind(NamedTuple):
@@ -47,13 +52,14 @@ class _Kind(NamedTuple):
     budgets: tuple[str, ...] = ()
     # What each asks for of the resources that its queues guarantee.
     guaranteed: Requests = ()
+    in_gang: bool = False
 
 
 class Reach:
     """At least as much as could be freed, if at most `counts` pods of each entry may go."""
 
     def __init__(self, entries: Columns, counts: Floats, rows: Integers, nodes: int) -> None:
-        self._entries = entries
+        self._entries, self._all = entries, (counts, rows)
         self._at = np.flatnonzero(counts > 0)
         self._counts, self._rows, self._nodes = counts[self._at], rows[self._at], nodes
         self._sums: dict[str, Floats] = {}
@@ -63,6 +69,20 @@ class Reach:
 
     def total(self, resource: str) -> float:
         return float(self._summed(resource).sum())
+
+    def smallest(self, resource: str) -> float:
+        """The least that any of these pods holds of it, among those that hold some."""
+        amounts = self._entries.read(f"min {resource}")[self._at]
+        return float(amounts[amounts > 0].min(initial=np.inf))
+
+    def only(self, entries: Mask) -> "Reach":
+        return Reach(self._entries, self._all[0] * entries, self._all[1], self._nodes)
+
+    def least(self, by_entry: Floats) -> Floats:
+        """For each node, among the entries of which some pod may go."""
+        least = np.full(self._nodes + 1, np.inf)
+        np.minimum.at(least, self._rows, by_entry[self._at])
+        return least[: self._nodes]
 
     def _summed(self, resource: str) -> Floats:
         """The last place is for pods whose node has gone, which still count toward quota."""
@@ -82,6 +102,9 @@ class VictimIndex:
         # The lowest priority among the pods that can be evicted, and the pods that are going.
         self.lowest: int | None = None
         self.terminating: dict[str, None] = {}
+        # By an owner's UID, the pods that it owns and that would go with it.
+        self.owned: dict[str, dict[str, Pod]] = {}
+        self._owner_of: dict[str, str] = {}
         self._priority_of: dict[str, int] = {}
         self._levels: Counter[int] = Counter()
         # There is one entry for each kind of resident on each node.
@@ -90,7 +113,7 @@ class VictimIndex:
         self._nodes: Numbering[str] = Numbering()
         self._entries_on: dict[str, list[int]] = {}
         self._stale: dict[str, None] = {}
-        self._selectors: dict[str, object] = {}
+        self._scopes: dict[str, tuple[str, Selector | None, bool]] = {}
         self._budgets_revision = -1
         self._rows: tuple[Grid, Integers] | None = None
 
@@ -126,29 +149,43 @@ class VictimIndex:
         """What evictions for this pod could free, with the pods that are leaving anyway."""
         yield from self._update(budgets)
         quota, ours, priority = self._quota, self._quota.account_of(pod), pod.spec.priority
+        # Its own queue's victims can bring it under its guarantee too.
+        reclaims = has_slack(quota.ledger, ours.queues) or priority > (self.lowest or 0)
 
         def may_go(kind: _Kind) -> float:
             if kind.leaving:
                 return np.inf
-            if kind.account is None or kind.priority > priority:
+            if kind.account is None or (kind.priority >= priority and not reclaims):
                 return 0
-            sides = quota.sides(ours, kind.account)
-            if not sides.outranks(priority, kind.priority, reclaiming=False) and not (
-                any(queue.settings.guaranteed for queue in sides.ours)
-                and sides.outranks(priority, kind.priority, reclaiming=True)
-            ):
-                return 0
-            spare = spare_pods(quota.ledger, sides.theirs, dict(kind.guaranteed))
-            return min(spare, budgets.left(kind.budgets))
+            sides, requests = quota.sides(ours, kind.account), dict(kind.guaranteed)
+            most = sides.spare_pods(requests) if sides.outranks(priority, kind.priority) else 0
+            if reclaims and sides.reclaims_from(priority, kind.priority):
+                for name in {name for queue in sides.ours for name in queue.settings.guaranteed}:
+                    if (borrowed := sides.borrowed(name)) > 0:
+                        each = 0 if kind.in_gang else requests.get(name)
+                        most = max(most, math.ceil(borrowed / each) if each else np.inf)
+            return min(most, budgets.left(kind.budgets))
 
         return self._reach(grid, may_go)
 
-    def lowest_by_node(self, grid: Grid) -> Floats:
-        """Infinite where nothing can be evicted. Ask for a reach first."""
-        priorities = self._by_kind(lambda kind: kind.priority if kind.account else np.inf, np.inf)
-        lowest = np.full(grid.size + 1, np.inf)
-        np.minimum.at(lowest, self._rows_in(grid), priorities)
-        return lowest[: grid.size]
+    def lowest_by_node(self, reach: Reach) -> Floats:
+        """Infinite where no pod can be evicted."""
+        return reach.least(self._by_kind(lambda k: np.inf if k.leaving else k.priority, np.inf))
+
+    def last_end_by_node(self, grid: Grid) -> Floats:
+        """When the pods that will end will all have. It is infinite if any has not said."""
+        last = np.zeros(grid.size + 1)
+        np.maximum.at(last, self._rows_in(grid), self._entries["ends"])
+        return last[: grid.size]
+
+    def under(self, reach: Reach, meter: Meter) -> Reach:
+        def counts(kind: _Kind) -> bool:
+            return bool(kind.account and any(each.key == meter.key for each in kind.account.limits))
+
+        return reach.only(self._by_kind(counts, 0) > 0)
+
+    def without_gangs(self, reach: Reach) -> Reach:
+        return reach.only(self._by_kind(lambda kind: not kind.in_gang or kind.leaving, 0) > 0)
 
     def _reach(self, grid: Grid, may_go: Callable[[_Kind], float]) -> Reach:
         counts = np.minimum(self._by_kind(may_go, 0), self._entries["pods"])
@@ -178,22 +215,32 @@ class VictimIndex:
                 if not levels[before]:
                     del levels[before]
             self.terminating.pop(uid, None)
+            if owner := self._owner_of.pop(uid, ""):
+                remove_from_group(self.owned, owner, uid)
             if (pod := pods.get(uid)) and pod.takes_room:
                 if is_evictable(pod.fact):
                     self._priority_of[uid] = pod.fact.spec.priority
                     levels[pod.fact.spec.priority] += 1
                 if pod.fact.terminating:
                     self.terminating[uid] = None
+                elif pod.fact.owner and pod.fact.owner.kind == "Pod":
+                    self._owner_of[uid] = pod.fact.owner.uid
+                    add_to_group(self.owned, pod.fact.owner.uid, uid, pod.fact)
 
     def _update(self, budgets: Budgets | None) -> Search[None]:
         yield from self.start()
         table = self._state.evictions.budgets
         if self._budgets_revision != table.revision:
             self._budgets_revision = table.revision
-            selectors = {uid: (e.namespace, e.selector) for uid, e in table.by_uid.items()}
-            if self._selectors != selectors:
-                self._selectors = dict(selectors)
-                self._stale.update(dict.fromkeys(self._entries_on))
+            scopes = {
+                uid: (each.namespace, each.selector, each.waives_unready)
+                for uid, each in table.by_uid.items()
+            }
+            changed = {scope[0] for _, scope in scopes.items() ^ self._scopes.items()}
+            self._scopes = scopes
+            for node, usage in self._state.cluster.usage.items() if changed else ():
+                if any(pod.fact.namespace in changed for pod in usage.pods.values()):
+                    self._stale[node] = None
         while self._stale:
             budgets = budgets or Budgets(self._state)
             if self._work.ends_step(self._sum_up(self._stale.popitem()[0], budgets)):
@@ -215,9 +262,14 @@ class VictimIndex:
                 self._nodes.take(node),
             )
             entries["pods"][row] = len(pods)
+            ends_ms = self._state.run_times.ends_ms
+            entries["ends"][row] = max(ends_ms(pod) or np.inf for pod in pods) if kind.ends else 0
             for name, total in total_requests(pods).items():
                 entries[f"sum {name}"][row] = total
                 entries[f"max {name}"][row] = max(pod.spec.requests.get(name, 0) for pod in pods)
+                entries[f"min {name}"][row] = min(
+                    filter(None, (p.spec.requests.get(name) for p in pods)), default=0
+                )
         for row in old:
             self._kinds.give_back(entries["kind"].item(row))
             self._nodes.give_back(entries["node"].item(row))
@@ -234,5 +286,11 @@ class VictimIndex:
         names = {name for queue in account.queues for name in queue.settings.guaranteed}
         guaranteed = tuple(each for each in pod.spec.requests.items() if each[0] in names)
         return _Kind(
-            will_end(pod), leaving, account, pod.spec.priority, budgets.of(pod), guaranteed
+            will_end(pod),
+            leaving,
+            account,
+            pod.spec.priority,
+            budgets.of(pod),
+            guaranteed,
+            bool(mark_of(pod)),
         )

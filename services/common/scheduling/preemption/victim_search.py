@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ _FEWEST_NODES_COMPARED = 4
 
 
 class Step(NamedTuple):
-    """Pods on one node that go together. `gang` is set if that whole gang must go with them."""
+    """Pods on one node that go together. `gang` is set if that gang or replica goes whole."""
 
     pods: tuple[PodState, ...]
     gang: str = ""
@@ -51,47 +51,58 @@ class VictimPolicy:
     def may_go(self, pod: PodState) -> bool:
         raise NotImplementedError
 
-    def preference(self, pod: PodState) -> Cost:
+    def preference(self, pod: PodState, lacking: Collection[str]) -> Cost:
         """Lower goes first."""
         raise NotImplementedError
 
     def cost(self, steps: list[Step]) -> Cost:
         raise NotImplementedError
 
-    def step_for(self, pod: PodState) -> Step | None:
+    def step_for(self, pod: PodState, lacking: Collection[str]) -> Step | None:
         """What must go from its node if this pod goes, or None if it may not go now."""
         return Step((pod,))
 
-    def commit(self, steps: list[Step]) -> Search[bool]:
+    def commit(self, steps: list[Step], lacking: Collection[str]) -> Search[bool]:
         """Take these for good. A failure must keep the same steps from being offered again."""
         yield from self.transaction.remove_many(
             [pod.fact.uid for step in steps for pod in step.pods], self.fitting.core.work
         )
         return True
 
-    def take(self, pods: Sequence[PodState]) -> None:
-        self.transaction.remove([pod.fact.uid for pod in pods])
+    def take(self, step: Step) -> None:
+        """For a trial on one node."""
+        self.transaction.remove([pod.fact.uid for pod in step.pods])
 
 
 def clear_room(policy: VictimPolicy) -> Search[list[tuple[Pod, str]] | None]:
     """A node for every pod of the workload. They stay assumed, and the victims stay removed."""
-    fitting, nodes = policy.fitting, []
-    searches: dict[Hashable, _NodeSearch] = {}
+    fitting, nodes, pods = policy.fitting, [], policy.fitting.workload.pods
     breadth = _breadth(policy)
-    for pod in fitting.workload.pods:
-        if fitting.core.work.ends_step():
-            yield
-        choice = fitting.select_node(pod)
-        if isinstance(choice, Wait):
-            shape = fitting.placer.shape_of(pod)
-            if shape not in searches:
-                searches[shape] = _NodeSearch(policy, pod, breadth[id(pod.spec)])
-            if not (node := (yield from searches[shape].clear_best(pod))):
+    # A further pass serves members whose affinity is to a member that comes later.
+    while pods:
+        searches: dict[Hashable, _NodeSearch] = {}
+        left = []
+        for pod in pods:
+            if fitting.core.work.ends_step():
+                yield
+            choice = fitting.select_node(pod)
+            if isinstance(choice, Wait):
+                shape = fitting.placer.shape_of(pod)
+                if shape not in searches:
+                    searches[shape] = _NodeSearch(policy, pod, breadth[id(pod.spec)])
+                node = yield from searches[shape].clear_best(pod)
+            else:
+                node = choice.node
+            if node:
+                policy.transaction.assume(pod, node)
+                nodes.append((pod, node))
+            elif fitting.placer.applying_to(pod):
+                left.append(pod)
+            else:
                 return None
-        else:
-            node = choice.node
-        policy.transaction.assume(pod, node)
-        nodes.append((pod, node))
+        if len(left) == len(pods):
+            return None
+        pods = left
     return nodes
 
 
@@ -107,9 +118,9 @@ def steps_on(policy: VictimPolicy, pod: Pod, node: str) -> list[Step]:
 
     with transaction.trial():
         for resident in _candidates(policy, node, short):
-            if resident.fact.uid not in policy.gone and (step := policy.step_for(resident)):
+            if resident.fact.uid not in policy.gone and (step := policy.step_for(resident, short)):
                 step = _absorbing(policy, step, steps) if step.gang else step
-                policy.take(step.pods)
+                policy.take(step)
                 steps.append(step)
                 if covers(steps) and fitting.fits(pod, node):
                     return spare_needless(
@@ -175,7 +186,8 @@ class _NodeSearch:
             if steps := steps_on(policy, pod, node):
                 cost = policy.cost(steps)
                 heapq.heappush(heap, (cost, node))
-                if cost <= known_cost and (yield from policy.commit(steps)):
+                lacking = policy.fitting.shortfall(pod, node)
+                if cost <= known_cost and (yield from policy.commit(steps, lacking)):
                     return node
             if work.ends_step():
                 yield
@@ -196,7 +208,7 @@ def _candidates(policy: VictimPolicy, node: str, short: Amounts) -> list[PodStat
     return sorted(
         residents,
         key=lambda each: (
-            policy.preference(each),
+            policy.preference(each, short),
             _misfit(each.fact.spec.requests, short),
             -each.fact.created_ms,
             each.fact.uid,

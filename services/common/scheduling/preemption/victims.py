@@ -1,44 +1,81 @@
 """Who may be evicted for a preemptor: priorities, queues, disruption budgets and whole gangs."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Collection
+from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
 
+from wakeline.events.facts.evictions import FOR_GUARANTEE, FOR_OVERSTAY, FOR_PRIORITY
+from wakeline.events.facts.nodes import Amounts, is_accelerator
 from wakeline.events.facts.pods import Pod
+from wakeline.projections.membership import gang_id_of, group_of
 from wakeline.projections.pods import PodState
-from wakeline.services.common.scheduling.fitting import Fitting
-from wakeline.services.common.scheduling.gangs.gang import Gang, gang_id_of, group_of
+from wakeline.projections.queue_tree import Account
+from wakeline.services.common.scheduling.backfill import backfilled_pods
+from wakeline.services.common.scheduling.fitting import Fitting, demand_of
+from wakeline.services.common.scheduling.gangs.gang import Gang, total_requests, with_requests
 from wakeline.services.common.scheduling.nodes.grid import Integers
+from wakeline.services.common.scheduling.preemption.loss import Loss, loss_of, total_loss
+from wakeline.services.common.scheduling.preemption.order_index import is_stuck
 from wakeline.services.common.scheduling.preemption.victim_index import Reach, is_evictable
 from wakeline.services.common.scheduling.preemption.victim_search import Cost, Step, VictimPolicy
-from wakeline.services.common.scheduling.quota.reclaim import spare_pods
 from wakeline.services.common.scheduling.work import Search
+
+
+class LastResort(Enum):
+    """Whether partly borrowed work may go, though its queue then falls under its guarantee."""
+
+    NO = auto()
+    YES = auto()
+    # Taking lesser victims first can leave its queue with nothing borrowed.
+    FIRST = auto()
+
+
+class _Unit(NamedTuple):
+    """What is left of a pod, a replica or a gang. For each account: a pod, and their requests."""
+
+    pods: list[PodState]
+    loss: Loss
+    parts: dict[Account, tuple[Pod, Amounts]]
+    budgets: Counter[tuple[str, ...]]
+    may_go: bool
 
 
 class Victims(VictimPolicy):
     """It serves one search, which begins with `remove_leaving`."""
 
-    def __init__(self, fitting: Fitting, reach: Reach) -> None:
+    reach: Reach
+
+    def __init__(self, fitting: Fitting, reach: Reach, last_resort: LastResort) -> None:
         super().__init__(fitting, reach)
-        self._cycle, self._core = fitting.cycle, fitting.core
+        self._cycle, self._core, self._last_resort = fitting.cycle, fitting.core, last_resort
         state = self._cycle.state
         self._pod = min(fitting.workload.pods, key=lambda pod: pod.spec.priority)
+        self._asked = total_requests(fitting.workload.pods)
         self.priority = self._pod.spec.priority
-        self.whole_gangs: set[str] = set()
+        # For each victim: why it may go, and the gang or replica that goes with it.
+        self.reasons: dict[str, str] = {}
+        self.goes_with: dict[str, str] = {}
+        # Whether a victim was passed over that could go as a last resort.
+        self.has_last_resort = False
         # Pods whose room comes free anyway, so that nobody else need be evicted for it.
         uids = sorted({*self._core.victims.terminating, *state.evictions.by_victim})
         pods = (state.cluster.pods.get(uid) for uid in uids if not self._is_spared(uid))
-        self.leaving = {pod.fact.uid: pod for pod in pods if pod and pod.takes_room}
+        self.leaving = {
+            pod.fact.uid: pod
+            for pod in pods
+            if pod and pod.takes_room and not is_stuck(pod.fact, self._cycle.now_ms)
+        }
         # Breaking a gang that is itself preempting would undo that order, and this one with it.
         pending, orders = state.cluster.pending, state.evictions.orders.values()
         first = (uid for order in orders for uid in order.event.waiting[:1] if uid in pending)
-        self._indivisible = {gang_id_of(pending[uid].fact) for uid in first}
+        self._barred = {gang_id_of(pending[uid].fact) for uid in first} - {""}
         self._spent: Counter[tuple[str, ...]] = Counter()
         self._gone_of: dict[str, Counter[str]] = {}
-        self._highest_of: dict[str, int] = {}
-        self._by_guarantee: set[str] = set()
+        self._units: dict[tuple[str, int], _Unit] = {}
         self._reclaims = False
 
     def remove_leaving(self) -> Search[None]:
@@ -46,18 +83,18 @@ class Victims(VictimPolicy):
         yield from self.transaction.remove_many(list(self.leaving), self._core.work)
         self._reclaims = self._core.quota.may_reclaim(self.fitting.workload.pods)
 
-    def by_guarantee(self, victims: Iterable[PodState]) -> bool:
-        return any(victim.fact.uid in self._by_guarantee for victim in victims)
-
     def promising(self, pod: Pod, rows: Integers) -> Integers:
-        lowest = self._core.victims.lowest_by_node(self.fitting.placer.snapshot.grid)
-        rows = rows[self._ranks_below(lowest[rows])]
-        return np.asarray(rows[np.argsort(lowest[rows], kind="stable")])
+        """By their lowest priority, and then those on which no gang need be broken."""
+        index, demand = self._core.victims, demand_of(self.fitting.placer, pod)
+        lowest = index.lowest_by_node(self.reach)
+        rows = super().promising(pod, rows[lowest[rows] < math.inf])
+        breaks_gang = self.fitting.places(demand, index.without_gangs(self.reach))[rows] < 1
+        return np.asarray(rows[np.lexsort((breaks_gang, lowest[rows]))])
 
     def may_go(self, pod: PodState) -> bool:
         fact = pod.fact
         return (
-            self._ranks_below(fact.spec.priority)
+            (self._reclaims or fact.spec.priority < self.priority)
             and is_evictable(fact)
             and not fact.terminating
             and fact.uid not in self.leaving
@@ -65,54 +102,146 @@ class Victims(VictimPolicy):
             and not self._cycle.unsynced.lacks_gang_of(fact)
         )
 
-    def preference(self, pod: PodState) -> Cost:
-        gang = self._gang_broken_by(pod)
-        return (self._highest(gang), len(gang.running)) if gang else (pod.fact.spec.priority, 1)
+    def preference(self, pod: PodState, lacking: Collection[str]) -> Cost:
+        """What the pod itself holds is left out, since some such pod must go anyway."""
+        unit, own = self._unit(pod, self._broken_by(pod)), loss_of([pod.fact], {})
+        loss = unit.loss
+        # Accelerators that the preemptor does not lack would be lost for nothing.
+        needed = own.accelerators if any(map(is_accelerator, lacking)) else 0
+        first = self._last_resort is LastResort.FIRST and not self._is_wholly_spare(unit, lacking)
+        beyond = (loss.accelerators - needed, loss.cpu - own.cpu, loss.pods)
+        return (not first, loss.highest_priority, loss.shielded > 0, *beyond)
 
     def cost(self, steps: list[Step]) -> Cost:
-        gangs = self._gangs_of(steps)
-        singles = [pod.fact for step in steps if not step.gang for pod in step.pods]
-        priorities = [*(pod.spec.priority for pod in singles), *map(self._highest, gangs)]
-        count = len(singles) + sum(len(gang.running) for gang in gangs)
-        oldest_ms = min(pod.fact.created_ms for step in steps for pod in step.pods)
-        return (max(priorities), count, sum(priorities), -oldest_ms)
+        units = [self._unit_of(step) for step in steps]
+        loss = total_loss(unit.loss for unit in units)
+        first = self._last_resort is LastResort.FIRST and not all(
+            self._is_wholly_spare(unit, self._asked) for unit in units
+        )
+        return (not first, *loss)
 
-    def step_for(self, pod: PodState) -> Step | None:
-        id = gang_id_of(pod.fact)
-        if (id and id == gang_id_of(self._pod)) or not self._is_allowed(pod.fact):
+    def step_for(self, pod: PodState, lacking: Collection[str]) -> Step | None:
+        id, gang = gang_id_of(pod.fact), self._broken_by(pod)
+        if (id and id == gang_id_of(self._pod)) or (
+            gang.id if gang else pod.fact.uid
+        ) in self._barred:
             return None
-        gang = self._gang_broken_by(pod)
+        unit = self._unit(pod, gang)
+        if not self._reason_for(unit, lacking):
+            return None
         if gang is None:
             return Step((pod,))
-        if gang.id in self._indivisible:
-            return None
-        neighbours = self._cycle.state.cluster.usage[pod.node].pods.values()
-        members = [each for each in neighbours if gang_id_of(each.fact) == gang.id]
-        members = [each for each in members if each.fact.uid not in self.leaving]
-        return Step(tuple(members), gang.id) if all(map(self.may_go, members)) else None
+        members, here = gang.running_uids, self._cycle.state.cluster.usage[pod.node].pods
+        return Step(tuple(each for uid, each in here.items() if uid in members), gang.id)
 
-    def commit(self, steps: list[Step]) -> Search[bool]:
-        checkpoint, gangs = self.transaction.checkpoint(), self._gangs_of(steps)
-        self.take([pod for step in steps if not step.gang for pod in step.pods])
-        for gang in gangs:
-            for member in gang.running:
-                if member.fact.uid in self.gone:
-                    continue
-                if not (self.may_go(member) and self._is_allowed(member.fact)):
-                    self._indivisible.add(gang.id)
-                    yield from self.transaction.unwind(checkpoint, self._core.work)
-                    return False
-                self.take([member])
-                if self._core.work.ends_step(0.5):
-                    yield
-        self.whole_gangs.update(gang.id for gang in gangs)
+    def take(self, step: Step) -> None:
+        """Members on other nodes give up only their quota, which is quicker."""
+        if step.gang:
+            here = self._parts(list(step.pods))
+            for account, (pod, amounts) in self._unit_of(step).parts.items():
+                own = here[account][1] if account in here else {}
+                refund = {name: own.get(name, 0) - n for name, n in amounts.items()}
+                self.transaction.charge(with_requests(pod, refund))
+        super().take(step)
+
+    def commit(self, steps: list[Step], lacking: Collection[str]) -> Search[bool]:
+        checkpoint, taken = self.transaction.checkpoint(), []
+        for step in steps:
+            unit = self._unit_of(step)
+            if not (reason := self._reason_for(unit, lacking)):
+                self._barred.add(step.gang or step.pods[0].fact.uid)
+                yield from self.transaction.unwind(checkpoint, self._core.work)
+                return False
+            uids = [pod.fact.uid for pod in unit.pods]
+            yield from self.transaction.remove_many(uids, self._core.work)
+            taken.append((step.gang, uids, reason))
+        for id, uids, reason in taken:
+            self.reasons |= dict.fromkeys(uids, reason)
+            if gang := self._core.gangs.get(id) if id else None:
+                self.goes_with |= {pod.fact.uid: id for pod in gang.running}
         return True
 
-    def _ranks_below(self, priority: Any) -> Any:
-        return priority <= self.priority if self._reclaims else priority < self.priority
+    def taken(self) -> list[list[PodState]]:
+        """The victims, in the groups that go or stay together, the dearest first."""
+        pods, groups = self._cycle.state.cluster.pods, dict[str, list[PodState]]()
+        for uid in self.gone:
+            if uid not in self.leaving:
+                groups.setdefault(self.goes_with.get(uid, uid), []).append(pods[uid])
+        owned = self._core.victims.owned
+        return sorted(
+            groups.values(), key=lambda g: loss_of((p.fact for p in g), owned), reverse=True
+        )
 
-    def _gangs_of(self, steps: list[Step]) -> list[Gang]:
-        return [gang for step in steps if step.gang and (gang := self._core.gangs.get(step.gang))]
+    def _reason_for(self, unit: _Unit, lacking: Collection[str]) -> str:
+        """Why all of it may go now, or the empty string."""
+        quota, reason = self._core.quota, FOR_PRIORITY
+        if not self._may_all_go(unit):
+            return ""
+        for account, (pod, freed) in unit.parts.items():
+            sides, priority = quota.sides(quota.account_of(self._pod), account), pod.spec.priority
+            share = 0.0
+            if self._reclaims and sides.reclaims_from(self.priority, priority):
+                share = sides.share_borrowed(self._asked, freed, lacking)
+            if share >= 1 or (share > 0 and self._last_resort is not LastResort.NO):
+                reason = FOR_GUARANTEE
+            elif not (
+                sides.outranks(self.priority, priority) and sides.yields_to_priority(freed, lacking)
+            ):
+                self.has_last_resort |= share > 0
+                return ""
+        return reason
+
+    def _may_all_go(self, unit: _Unit) -> bool:
+        left = self._cycle.budgets.left
+        return unit.may_go and all(n + self._spent[b] <= left(b) for b, n in unit.budgets.items())
+
+    def _is_wholly_spare(self, unit: _Unit, lacking: Collection[str]) -> bool:
+        quota = self._core.quota
+        ours = quota.account_of(self._pod)
+        return not any(
+            0 < quota.sides(ours, account).share_borrowed(self._asked, freed, lacking) < 1
+            for account, (_, freed) in unit.parts.items()
+        )
+
+    def _unit_of(self, step: Step) -> _Unit:
+        return self._unit(step.pods[0], self._core.gangs.get(step.gang) if step.gang else None)
+
+    def _unit(self, pod: PodState, gang: Gang | None) -> _Unit:
+        gone = self._gone_of.get(gang_id_of(pod.fact)) if gang else None
+        key = (gang.id, gone.total() if gone else 0) if gang else (pod.fact.uid, -1)
+        # Only with none of it gone does the key say which pods are left.
+        if key[1] > 0 or key not in self._units:
+            pods = [p for p in gang.running if p.fact.uid not in self.gone] if gang else [pod]
+            self._core.work.spent += len(pods) / 8
+            facts = [each.fact for each in pods]
+            self._units[key] = _Unit(
+                pods,
+                loss_of(facts or [pod.fact], self._core.victims.owned),
+                self._parts(pods),
+                Counter(map(self._cycle.budgets.of, facts)),
+                all(map(self.may_go, pods)),
+            )
+        return self._units[key]
+
+    def _parts(self, pods: list[PodState]) -> dict[Account, tuple[Pod, Amounts]]:
+        by_account: dict[Account, list[Pod]] = {}
+        for pod in pods:
+            by_account.setdefault(self._core.quota.account_of(pod.fact), []).append(pod.fact)
+        return {
+            account: (max(facts, key=lambda each: each.spec.priority), total_requests(facts))
+            for account, facts in by_account.items()
+        }
+
+    def _broken_by(self, pod: PodState) -> Gang | None:
+        """The gang or the replica that cannot do without this pod."""
+        id = gang_id_of(pod.fact)
+        gang = self._core.gangs.get(id) if id else None
+        if gang is None:
+            return None
+        replica = gang.replica_of.get(pod.fact.uid)
+        going = Counter({group_of(pod.fact): len(replica.running) if replica else 1})
+        left = gang.counted - self._gone_of.get(id, Counter()) - going
+        return gang if gang.is_short(left) else replica
 
     def _count(self, pod: Pod, count: int) -> None:
         if pod.uid not in self.leaving:
@@ -120,35 +249,29 @@ class Victims(VictimPolicy):
             if id := gang_id_of(pod):
                 self._gone_of.setdefault(id, Counter())[group_of(pod)] += count
 
-    def _is_allowed(self, victim: Pod) -> bool:
-        budgets, quota = self._cycle.budgets, self._core.quota
-        if self._spent[covering := budgets.of(victim)] >= budgets.left(covering):
-            return False
-        sides = quota.sides(quota.account_of(self._pod), quota.account_of(victim))
-        if spare_pods(quota.ledger, sides.theirs, victim.spec.requests) < 1:
-            return False
-        if sides.outranks(self.priority, victim.spec.priority, reclaiming=False):
-            self._by_guarantee.discard(victim.uid)
-            return True
-        self._by_guarantee.add(victim.uid)
-        return (
-            self._reclaims
-            and sides.outranks(self.priority, victim.spec.priority, reclaiming=True)
-            and sides.is_owed(quota.ledger, self._pod.spec.requests)
-        )
-
-    def _gang_broken_by(self, pod: PodState) -> Gang | None:
-        id = gang_id_of(pod.fact)
-        gang = self._core.gangs.get(id) if id else None
-        if gang is None:
-            return None
-        left = gang.counted - self._gone_of.get(id, Counter()) - Counter([group_of(pod.fact)])
-        return gang if gang.is_short(left) else None
-
-    def _highest(self, gang: Gang) -> int:
-        if gang.id not in self._highest_of:
-            self._highest_of[gang.id] = max(pod.fact.spec.priority for pod in gang.running)
-        return self._highest_of[gang.id]
-
     def _is_spared(self, uid: str) -> bool:
         return self._cycle.state.evictions.spared_until_ms.get(uid, 0) > self._cycle.now_ms
+
+
+class Overstayers(Victims):
+    """Backfilled pods that run past their time. They go whatever their priority or their queue."""
+
+    def __init__(self, fitting: Fitting, reach: Reach, last_resort: LastResort) -> None:
+        super().__init__(fitting, reach, last_resort)
+        now_ms, pods = fitting.cycle.now_ms, backfilled_pods(fitting.cycle.state)
+        self._late = {pod.fact.uid: pod.node for pod, ends_ms in pods if ends_ms <= now_ms}
+
+    def promising(self, pod: Pod, rows: Integers) -> Integers:
+        return np.asarray(rows[self.fitting.placer.snapshot.grid.named(self._late.values())[rows]])
+
+    def may_go(self, pod: PodState) -> bool:
+        """The members of a gang that came after its start go with it too."""
+        fact = pod.fact
+        staying = not (fact.terminating or fact.uid in self.leaving)
+        return staying and is_evictable(fact) and not self._is_spared(fact.uid)
+
+    def step_for(self, pod: PodState, lacking: Collection[str]) -> Step | None:
+        return super().step_for(pod, lacking) if pod.fact.uid in self._late else None
+
+    def _reason_for(self, unit: _Unit, lacking: Collection[str]) -> str:
+        return FOR_OVERSTAY if self._may_all_go(unit) else ""

@@ -6,6 +6,7 @@ from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.quantities import format_amount
 from wakeline.events.facts.waits import Wait
+from wakeline.projections.membership import counted_application
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.queue_ledger import Ledger
 from wakeline.projections.queue_tree import Account, Meter, MeterKey
@@ -78,7 +79,7 @@ def _sums(asks: Iterable[tuple[Account, Pod]], paid: Container[MeterKey]) -> lis
             if meter.key not in paid:
                 _, asked, applications = sums.setdefault(meter.key, (meter, {}, set()))
                 add_amounts(asked, pod.spec.requests)
-                applications.add(pod.application)
+                applications.add(counted_application(pod))
     return list(sums.values())
 
 

@@ -5,20 +5,23 @@ from contextlib import contextmanager
 
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
+from wakeline.projections.membership import counted_application
 from wakeline.projections.queue_ledger import Ledger, counts_applications
 from wakeline.projections.queue_tree import Account, Meter, MeterKey
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.bounded import Bounded
 from wakeline.services.common.scheduling.gangs.gang import total_requests
+from wakeline.services.common.scheduling.nodes.pod_info import PodInfo
 from wakeline.services.common.scheduling.nodes.ranking import SPREAD, NodePolicy
 from wakeline.services.common.scheduling.quota.limits import limit_in_the_way, limits_contested
-from wakeline.services.common.scheduling.quota.reclaim import Sides, is_owed
+from wakeline.services.common.scheduling.quota.reclaim import Sides, covering
 from wakeline.services.common.scheduling.reasons import APPLICATIONS, Limit, Unschedulable
 from wakeline.services.common.scheduling.topics import (
     NEAR_LIMIT,
     RELEASED,
     STARTED,
     UNDER_GUARANTEE,
+    USED,
     Topic,
 )
 from wakeline.services.common.scheduling.workload import Workload
@@ -33,6 +36,7 @@ class Quota:
         self.ledger = Ledger(queues, sums=file is not None)
         self.ledger.before_count = self._note
         self.node_policy = NodePolicy(file.packs, file.resource_weights) if file else SPREAD
+        self._packs_accelerators = not (file and (file.packs or file.spreads))
         self.preempts = file.preempts if file else not self.tree.closed
         # The accounts and applications whose use has changed. The fair order empties it.
         self.moved: dict[tuple[Account, str], None] = {}
@@ -57,15 +61,20 @@ class Quota:
             return None
         account, started_ms = self.account_of(pod), self.started_ms(pod)
         # A pod that is its own application, or is as old as it, needs no lane for that.
-        if pod.application == pod.uid or account.refusal:
+        application = counted_application(pod)
+        if application == pod.uid or account.refusal:
             return account.key
         if started_ms != pod.created_ms:
-            return (account.key, pod.application, started_ms)
-        return (account.key, pod.application) if counts_applications(account) else account.key
+            return (account.key, application, started_ms)
+        return (account.key, application) if counts_applications(account) else account.key
 
     def started_ms(self, pod: Pod) -> int:
         application = self._applications.get(pod.application)
         return min(pod.created_ms, application.created_ms) if application else pod.created_ms
+
+    def node_policy_for(self, info: PodInfo) -> NodePolicy:
+        """Unless the file says otherwise, accelerators are packed, to keep whole nodes free."""
+        return (self._packs_accelerators and info.packed) or self.node_policy
 
     def queue_of(self, pod: Pod) -> str:
         return self.account_of(pod).leaf.path if self.file else ""
@@ -88,18 +97,19 @@ class Quota:
         """The limits under which these pods would take quota that `demand` needs."""
         ours, theirs = self.account_of(pods[0]), self.account_of(demand)
         asked = total_requests(pods)
-        if is_owed(self.ledger, self.sides(ours, theirs).ours, asked):
+        if covering(self.ledger, self.sides(ours, theirs).ours, asked):
             return []
         return limits_contested(self.ledger, ours, asked, theirs, demand.spec.requests)
 
     def may_reclaim(self, pods: Sequence[Pod]) -> bool:
         """Whether these pods may evict others to reach their queue's guarantee."""
         account = self.account_of(pods[0])
-        return not account.refusal and is_owed(self.ledger, account.queues, total_requests(pods))
+        asked = total_requests(pods)
+        return not account.refusal and bool(covering(self.ledger, account.queues, asked))
 
     def sides(self, ours: Account, theirs: Account) -> Sides:
         return self._sides.get((ours, theirs)) or self._sides.keep(
-            (ours, theirs), Sides(ours, theirs)
+            (ours, theirs), Sides(self.ledger, ours, theirs)
         )
 
     def count(self, pod: Pod, sign: int) -> None:
@@ -153,6 +163,7 @@ class Quota:
             used = self._used(meter)
             if used == before:
                 continue
+            topics[USED, key] = None
             if fallen := [name for name, amount in before.items() if used.get(name, 0) < amount]:
                 topics[RELEASED, key] = None
             if any(used.get(name, 0) < meter.guaranteed.get(name, 0) for name in fallen):
@@ -180,11 +191,12 @@ class Quota:
         return tally.used | {APPLICATIONS: len(tally.applications)}
 
     def _note(self, account: Account, pod: Pod) -> None:
-        self.moved[account, pod.application if account.leaf.settings.fair else ""] = None
+        application = counted_application(pod)
+        self.moved[account, application if account.leaf.settings.fair else ""] = None
         for meter in account.meters:
             if meter.max_applications:
-                running = pod.application in self.ledger.tally(meter.key).applications
-                self._ran_before.setdefault((meter.key, pod.application), running)
+                running = application in self.ledger.tally(meter.key).applications
+                self._ran_before.setdefault((meter.key, application), running)
             if (meter.max or meter.guaranteed or meter.max_applications) and (
                 meter.key not in self._used_before
             ):

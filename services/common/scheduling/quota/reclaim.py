@@ -1,11 +1,11 @@
 """What guarantees, fences and offsets allow preemption to do.
 
-A queue reclaims only up to its guarantee, and loses pods only down to it, so two queues can never
-take the same room from each other in turn.
+Work reclaims only while a guarantee covers it, and only from work that no guarantee covers. So what
+has reclaimed room cannot lose it to a reclaim, and nothing is evicted back and forth.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.queues import Queue
@@ -13,57 +13,100 @@ from wakeline.projections.queue_ledger import Ledger
 from wakeline.projections.queue_tree import Account
 from wakeline.services.common.scheduling.quota.shares import priority_outside
 
+# Kubernetes keeps all priorities above this for its system classes.
+_HIGHEST_USER_PRIORITY = 1_000_000_000
 
-def is_owed(ledger: Ledger, queues: Sequence[Queue], asked: Amounts) -> bool:
-    """Whether the nearest guarantee, from the leaf up, covers what is asked on top of its use."""
+
+def covering(
+    ledger: Ledger, queues: Iterable[Queue], amounts: Amounts, *, counted: bool = False
+) -> dict[str, list[str]]:
+    """The queues that are within their guarantee with these amounts, if not `counted` already.
+
+    Each comes with the resources among these that its guarantee names.
+    """
+    found = {}
     for queue in queues:
-        guaranteed, used = queue.settings.guaranteed, ledger.tally((queue.path, "", "")).used
-        if wanted := [resource for resource in guaranteed if asked.get(resource)]:
-            return all(used.get(r, 0) + asked[r] <= guaranteed[r] for r in wanted)
-    return False
+        guaranteed = queue.settings.guaranteed
+        if named := [name for name in guaranteed if amounts.get(name)]:
+            over = (
+                _surplus(ledger, queue, name) + (0 if counted else amounts[name]) for name in named
+            )
+            if max(over) <= 0:
+                found[queue.path] = named
+    return found
 
 
-def spare_pods(ledger: Ledger, queues: Sequence[Queue], requests: Amounts) -> float:
-    """How many pods with these requests the queues can lose, and still keep their guarantees."""
-    fewest = math.inf
-    for queue in queues:
-        guaranteed, used = queue.settings.guaranteed, ledger.tally((queue.path, "", "")).used
-        counts = (
-            (used.get(r, 0) - due) // requests[r]
-            for r, due in guaranteed.items()
-            if requests.get(r)
-        )
-        fewest = min(fewest, max(counts, default=math.inf))
-    return max(fewest, 0)
+def has_slack(ledger: Ledger, queues: Iterable[Queue]) -> bool:
+    """Whether a guarantee of these queues could cover any more work."""
+    return any(_surplus(ledger, q, name) < 0 for q in queues for name in q.settings.guaranteed)
 
 
 class Sides:
     """A preemptor's queues and a victim's, each from its leaf up to where the two meet."""
 
-    def __init__(self, ours: Account, theirs: Account) -> None:
+    def __init__(self, ledger: Ledger, ours: Account, theirs: Account) -> None:
+        self._ledger = ledger
         shared = {queue.path for queue in ours.queues} & {queue.path for queue in theirs.queues}
         self.ours = [queue for queue in ours.queues if queue.path not in shared]
         self.theirs = [queue for queue in theirs.queues if queue.path not in shared]
+        self._respects_priority = theirs.leaf.settings.respects_priority
         # A victim with a refusal is one whose queue was removed, and that must evict nothing.
-        self._closed = bool(
+        self.closed = bool(
             ours.refusal
             or theirs.refusal
             or theirs.leaf.settings.preemption == "disabled"
             or any(queue.settings.preemption == "fence" for queue in self.ours)
         )
 
-    def outranks(self, priority: int, victim_priority: int, *, reclaiming: bool) -> bool:
-        """Whether the queue file lets the one evict the other, whatever the queues use."""
-        if self._closed or (reclaiming and not self.ours):
-            return False
-        lead = _priority(priority, self.ours) - _priority(victim_priority, self.theirs)
-        least = min(lead, priority - victim_priority)
-        return least >= 0 if reclaiming else least > 0
+    def outranks(self, priority: int, victim_priority: int) -> bool:
+        return not self.closed and self._lead(priority, victim_priority) > 0
 
-    def is_owed(self, ledger: Ledger, asked: Amounts) -> bool:
-        """A parent at its guarantee cannot grow at its siblings' cost for one child's sake."""
-        promised = [queue for queue in self.ours if any(map(asked.get, queue.settings.guaranteed))]
-        return bool(promised) and all(is_owed(ledger, (queue,), asked) for queue in promised)
+    def reclaims_from(self, priority: int, victim_priority: int) -> bool:
+        """Whether the file and the priorities allow a reclaim, whatever the queues use."""
+        if self.closed or not self.ours:
+            return False
+        if self._respects_priority:
+            return self._lead(priority, victim_priority) >= 0
+        return victim_priority <= max(priority, _HIGHEST_USER_PRIORITY)
+
+    def borrowed(self, resource: str) -> float:
+        """How much of it the victim's side uses beyond every guarantee on that side."""
+        return min((_surplus(self._ledger, q, resource) for q in self.theirs), default=math.inf)
+
+    def spare_pods(self, requests: Amounts) -> float:
+        """How many such pods the victim's side can lose, and keep each guarantee in something."""
+        fewest = math.inf
+        for queue in self.theirs:
+            named = (name for name in queue.settings.guaranteed if requests.get(name))
+            counts = (_surplus(self._ledger, queue, name) // requests[name] for name in named)
+            fewest = min(fewest, max(counts, default=math.inf))
+        return max(fewest, 0)
+
+    def yields_to_priority(self, freed: Amounts, lacking: Collection[str]) -> bool:
+        """Priority takes from another queue only what it can spare."""
+        contested = [name for name in lacking if freed.get(name)]
+        return self.spare_pods(freed) >= 1 and (
+            not contested or any(self.borrowed(name) >= freed[name] for name in contested)
+        )
+
+    def share_borrowed(self, asked: Amounts, freed: Amounts, lacking: Collection[str]) -> float:
+        """How much of a victim a guarantee may reclaim: none up to 0, and all of it from 1."""
+        claimed = {n for named in covering(self._ledger, self.ours, asked).values() for n in named}
+        contested = [name for name in lacking if freed.get(name)]
+        guaranteed = covering(self._ledger, self.theirs, freed, counted=True).values()
+        if any(name in named for named in guaranteed for name in contested):
+            return 0
+        return max((self.borrowed(n) / freed[n] for n in contested if n in claimed), default=0)
+
+    def _lead(self, priority: int, victim_priority: int) -> int:
+        """An offset can protect a victim, but never lets a pod evict one of higher priority."""
+        lead = _priority(priority, self.ours) - _priority(victim_priority, self.theirs)
+        return min(lead, priority - victim_priority)
+
+
+def _surplus(ledger: Ledger, queue: Queue, resource: str) -> int:
+    used = ledger.tally((queue.path, "", "")).used
+    return used.get(resource, 0) - queue.settings.guaranteed.get(resource, 0)
 
 
 def _priority(priority: int, side: Sequence[Queue]) -> int:

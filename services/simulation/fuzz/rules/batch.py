@@ -126,7 +126,7 @@ class GangsStartWhole(_BatchRule):
 
 
 class Evictions(_BatchRule):
-    """Only ordered pods are evicted. They are ours, rank no higher, and leave no gang broken."""
+    """Only ordered pods are evicted. They are ours, rank lower if need be, and break no gang."""
 
     def __init__(self, checker: Checker) -> None:
         super().__init__(checker)
@@ -168,7 +168,9 @@ class Evictions(_BatchRule):
         for preemptor in map(self.pods.__getitem__, event.get("waiting", ())):
             lead = preemptor["spec"].get("priority", 0) - victim["spec"].get("priority", 0)
             never = preemptor["spec"].get("preemptionPolicy") == "Never"
-            if never or lead < (event["reason"] == "Priority"):
+            if event["reason"] != "Overstay" and (
+                never or (event["reason"] == "Priority" and lead < 1)
+            ):
                 raise Violation(f"pod {name_of(preemptor)} may not preempt {name_of(victim)}")
 
     def _check_gang(self, event: Json, victim: Json) -> None:

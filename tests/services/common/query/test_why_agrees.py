@@ -16,6 +16,7 @@ from support.following import PHRASES, User
 from support.queues import queue, queue_file
 from support.random_story import RandomStory
 from support.stage import Stage, in_gang
+from support.teams import asks, gpu_nodes, team, write
 from wakeline.events.types.queues import QueueFileAccepted
 from wakeline.services.common.formats.queue_file.reading import read_queue_file
 from wakeline.services.common.query.why.case import Case
@@ -61,7 +62,7 @@ def ask(stage, name):
 def outcome(user, node=None):
     """What the core says on the workload's turn, so that no other pod takes the room first."""
     state = user.stage.state
-    with closing(Core(state)) as core:
+    with closing(Core(state, state.time_ms)) as core:
         cycle = Cycle(core, user.stage.now_ms)
         workload = workload_of(cycle, user.name)
         assert workload, "the scheduler still does not try it"
@@ -200,3 +201,33 @@ def test_a_gang_that_fits_only_if_packed_is_not_told_to_add_a_node():
     assert case.remedies == []
     stage.run()
     assert len(stage.placed()) == 5
+
+
+@pytest.mark.parametrize(
+    ("gpus", "properties", "waited_s", "told"),
+    [
+        (8, {}, 1, "covers this work. It may reclaim once it is 30 s old"),
+        (8, {"preemption.policy": "disabled"}, 60, "borrows 8 nvidia.com/gpu: 2 pods behind a"),
+        (8, {"preemption.priority": "respect"}, 60, "2 pods of a priority that is respected"),
+        (4, {}, 60, "is asked for 8 nvidia.com/gpu more, so its guarantee does not cover"),
+    ],
+)
+def test_why_says_what_keeps_a_guarantee_from_being_reclaimed(gpus, properties, waited_s, told):
+    stage = gpu_nodes(Stage(), 2)
+    write(stage, team("a", gpus=8, properties=properties), team("b", gpus=gpus))
+    stage.pods("borrower", 2, priority=5, **asks(8, "a"))
+    stage.run()
+    stage.pod("claimant", **asks(8, "b"))
+    stage.run(waited_s)
+    assert told in " ".join(texts(ask(stage, "claimant")[1].findings))
+
+
+def test_why_never_advises_removing_work_that_is_within_its_guarantee():
+    stage = gpu_nodes(Stage(), 2)
+    write(stage, team("a", gpus=8), team("b"), team("c"))
+    stage.pod("promised", on="n0", **asks(8, "a"))
+    stage.pods("borrower", 2, on="n1", **asks(4, "b"))
+    stage.pod("asker", **asks(8, "c"))
+    stage.run(5)
+    advice = " ".join(texts(ask(stage, "asker")[1].remedies))
+    assert ("borrower0" in advice, "promised" in advice) == (True, False)

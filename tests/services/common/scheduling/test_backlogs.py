@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from support.stage import Stage, in_gang, of_type
+from support.stage import Stage, in_gang
+from wakeline.events.facts.pods import Owner
 from wakeline.events.types.cluster import NodeObserved
-from wakeline.services.common.scheduling import planner
 from wakeline.services.common.scheduling.constraints import registry
 from wakeline.services.common.scheduling.constraints.interface import Constraint, NodeSets, Reason
 from wakeline.services.common.scheduling.pending.bounds import Bounds
@@ -35,7 +35,9 @@ def full(nodes):
 
 def test_pods_of_many_sizes_that_one_rule_refuses_are_ruled_out_together(monkeypatch):
     stage, never = full(1), {"preemptionPolicy": "Never"}
-    stage.pod("avoided", 0, on="n0", labels={"app": "x"})
+    stage.pod(
+        "avoided", 0, on="n0", labels={"app": "x"}, fact={"owner": Owner("DaemonSet", "d", "d")}
+    )
     for number in range(600):
         stage.pod(
             f"blocked{number}", f"{1000 + number}m", priority=9, affinity=avoiding("x"), **never
@@ -43,13 +45,10 @@ def test_pods_of_many_sizes_that_one_rule_refuses_are_ruled_out_together(monkeyp
     stage.pod("low", 2)
     stage.pod("high", 2, priority=5, **never)
     stage.run(60)
-    attempts = counted(monkeypatch, planner, "attempt")
+    bounds = counted(monkeypatch, Bounds, "_for_placement")
     stage.remove("old0")
-    while not of_type(events := stage.planner.decide(stage.now_ms), "pod.placed"):
-        stage.fold(*events)
-    stage.fold(*events)
-    names = [workload.pods[0].name for _, workload in attempts]
-    assert names[0] == "high"
+    stage.run()
+    assert (stage.placed(), len(bounds) < 10) == (["avoided", "high"], True)
     stage.remove("high", "low", "avoided")
     stage.run()
     assert stage.placed() == ["blocked0"]

@@ -116,7 +116,7 @@ def test_a_wait_counts_each_node_under_its_first_failing_rule():
     assert wait.message == (
         "0/5 nodes are available: 1 node(s) were unschedulable, "
         "1 node(s) had untolerated taint(s), 2 Insufficient cpu, "
-        "1 node(s) were reserved for a gang or a preemptor"
+        "1 node(s) were reserved for a gang or a preemptor, 1 Insufficient memory"
     )
     assert choose(Scene(), pod("p")).unschedulable
 

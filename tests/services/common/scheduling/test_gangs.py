@@ -338,7 +338,7 @@ def group(fields):
     ("key", "text"),
     [
         *((TASK_GROUPS, text) for text in ("", "{", "{}", "[1]", '[{"name": "a"}]', "[" * 60_000)),
-        (TASK_GROUPS, group('"minMember": 0')),
+        (TASK_GROUPS, group('"minMember": -1')),
         (TASK_GROUPS, group('"minMember": 1000000000')),
         (TASK_GROUPS, group('"minResource": {"cpu": "lots"}')),
         (TASK_GROUPS, group('"minResource": {"cpu": -1}')),

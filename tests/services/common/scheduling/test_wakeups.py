@@ -46,11 +46,11 @@ def test_a_preemptor_is_woken_when_its_victim_loses_the_label_of_its_budget():
 
 
 def test_the_retry_of_everything_finds_and_counts_a_missed_wakeup(monkeypatch):
-    monkeypatch.setattr(Requeue, "_stir_by", lambda *_: None)
     stage = Stage(1)
     stage.pod("old", on="n0")
     stage.pod("next")
-    stage.run()
+    stage.run(60)
+    monkeypatch.setattr(Requeue, "catch_up", lambda *_: None)
     stage.remove("old")
     assert stage.run(60) == []
     stage.planner.retry_all()

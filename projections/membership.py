@@ -1,0 +1,37 @@
+"""Which gang, and which application, a pod counts in. It follows from the pod alone."""
+
+from wakeline.events.facts.membership import BY_WORKER_SET, GangMark
+from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.workers import GROUP_LABEL
+
+_OF_WORKER_SET = GangMark(BY_WORKER_SET)
+
+
+def mark_of(pod: Pod) -> GangMark | None:
+    if pod.owner and pod.owner.kind == BY_WORKER_SET:
+        return _OF_WORKER_SET
+    return pod.spec.membership.gang
+
+
+def gang_id_of(pod: Pod) -> str:
+    mark = mark_of(pod)
+    if mark is None:
+        return ""
+    if mark.name:
+        return f"{mark.source}:{pod.namespace}/{mark.name}"
+    return f"{mark.source}:{pod.application}"
+
+
+def group_of(pod: Pod) -> str:
+    mark = mark_of(pod)
+    if mark is _OF_WORKER_SET:
+        return pod.labels.get(GROUP_LABEL, "")
+    return mark.group if mark else ""
+
+
+def counted_application(pod: Pod) -> str:
+    """What queues take for its application. A named gang is one, whatever owns its members."""
+    mark = pod.spec.membership.gang
+    if mark and mark.name and pod.application == (pod.owner or pod).uid:
+        return gang_id_of(pod)
+    return pod.application

@@ -1,0 +1,47 @@
+"""When held room is due, and which work may use it until then."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from wakeline.events.facts.gangs import Room
+from wakeline.events.facts.nodes import Amounts
+from wakeline.events.facts.pods import Pod
+from wakeline.projections.nodes import add_amounts, lacking, subtract_amounts
+from wakeline.projections.pods import PodState
+from wakeline.projections.state import State
+from wakeline.services.common.scheduling.preemption.victim_index import will_end
+
+
+def due_ms(state: State, rooms: Iterable[Room]) -> int:
+    """The room cannot all be free before then, even if pods of unknown length end at once."""
+    wanted: dict[str, Amounts] = {}
+    for room in rooms:
+        asked = {name: amount * room.count for name, amount in room.requests.items()}
+        add_amounts(wanted.setdefault(room.node, {}), asked)
+    latest_ms = 0
+    for name, asked in wanted.items():
+        node, usage = state.cluster.nodes.get(name), state.cluster.usage.get(name)
+        if node and usage:
+            used = dict(usage.used)
+            ending = (pod.fact for pod in usage.pods.values() if will_end(pod.fact))
+            for ends_ms, _, pod in sorted(
+                (state.run_times.ends_ms(p) or 0, p.uid, p) for p in ending
+            ):
+                if not lacking(node.fact.allocatable, used, asked):
+                    break
+                subtract_amounts(used, pod.spec.requests)
+                latest_ms = max(latest_ms, ends_ms)
+    return latest_ms
+
+
+def run_time_ms(pods: Sequence[Pod]) -> float:
+    """Infinite unless every pod has declared one."""
+    return 1000 * max((pod.spec.run_time_s or math.inf for pod in pods), default=math.inf)
+
+
+def backfilled_pods(state: State) -> Iterable[tuple[PodState, int]]:
+    """Each that still runs, with the time by which it must have ended."""
+    for uid in state.run_times.backfilled:
+        pod = state.cluster.pods[uid]
+        if pod.takes_room and not pod.fact.terminating:
+            yield pod, state.run_times.ends_ms(pod.fact) or 0

@@ -1,0 +1,192 @@
+"""Large work that has waited a while keeps later pods out of what it needs, as that comes free."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from wakeline.events.facts.pods import Pod
+from wakeline.events.position import causes
+from wakeline.events.types.gangs import GangReserved
+from wakeline.projections.gangs import HOLDING, STALLED, GangState
+from wakeline.projections.pods import PodState
+from wakeline.services.common.scheduling.backfill import due_ms
+from wakeline.services.common.scheduling.blocking import rooms_of
+from wakeline.services.common.scheduling.core import fits_in_record
+from wakeline.services.common.scheduling.fitting import Fitting, demand_of
+from wakeline.services.common.scheduling.gangs.waiting import HOLD_AFTER_MS, end_hold
+from wakeline.services.common.scheduling.nodes.grid import Integers
+from wakeline.services.common.scheduling.nodes.node_rules import NodeKey
+from wakeline.services.common.scheduling.placement import node_sets_within
+from wakeline.services.common.scheduling.preemption.preempt import evict_overstayers
+from wakeline.services.common.scheduling.preemption.victim_index import Reach, will_end
+from wakeline.services.common.scheduling.preemption.victim_search import (
+    Cost,
+    Step,
+    VictimPolicy,
+    clear_room,
+)
+from wakeline.services.common.scheduling.reasons import (
+    QUOTA_FULL,
+    Limit,
+    Retry,
+    Unschedulable,
+    is_resolvable,
+)
+from wakeline.services.common.scheduling.topics import NODE
+from wakeline.services.common.scheduling.work import Search
+
+SHORTEST_HOLD_MS = 900_000
+# Work with this many holders ahead of it will not be next, whatever it holds.
+_MOST_HOLDERS_AHEAD = 4
+
+
+class _Departures(VictimPolicy):
+    """Pods that end by themselves: first those that have said when, and then the youngest.
+
+    One that has run for long will likely run for long yet.
+    """
+
+    # The most promising nodes come first, so a wider search would buy little.
+    nodes_compared = 24
+
+    def promising(self, pod: Pod, rows: Integers) -> Integers:
+        rows, grid = super().promising(pod, rows), self.fitting.placer.snapshot.grid
+        empty_ms = self.fitting.core.victims.last_end_by_node(grid)[rows]
+        return np.asarray(rows[np.argsort(empty_ms, kind="stable")])
+
+    def may_go(self, pod: PodState) -> bool:
+        return will_end(pod.fact)
+
+    def preference(self, pod: PodState, lacking: Collection[str]) -> Cost:
+        fact, cycle = pod.fact, self.fitting.cycle
+        ends_ms = cycle.state.run_times.ends_ms(fact) or math.inf
+        # A pod that is past its time says nothing by it.
+        known_ms = ends_ms if ends_ms > cycle.now_ms else math.inf
+        return (0 if fact.terminating and ends_ms == math.inf else known_ms, -fact.created_ms)
+
+    def cost(self, steps: list[Step]) -> Cost:
+        return (*max(self.preference(step.pods[0], ()) for step in steps), len(steps))
+
+
+def hold_back(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
+    """A hold lapses, so that it can never deadlock with pods that wait on those it keeps out.
+
+    Each lasts as long as the work has waited, so that in the end one outlasts any pod.
+    """
+    cycle, workload = fitting.cycle, fitting.workload
+    record = cycle.state.gangs.by_id.get(workload.id)
+    if record is None:
+        # A lone pod has no record until it holds, since most never need to.
+        fact = workload.pods[0]
+        until_ms = fact.created_ms + HOLD_AFTER_MS
+        if cycle.now_ms < until_ms:
+            refusal.holds_from_ms = until_ms if is_resolvable(refusal.wait) else None
+            return
+        record = GangState(workload.thing, STALLED, workload.members[0].wait_at, cycle.now_ms)
+    holding, is_due = record.phase == HOLDING, cycle.now_ms >= record.until_ms
+    if not is_resolvable(refusal.wait) or (holding and is_due):
+        end_hold(cycle, workload.id)
+    elif not is_due and (not holding or _serves(fitting, record, refusal)):
+        refusal.retry_at(record.until_ms)
+        refusal.wake_on += tuple((NODE, room.node) for room in record.rooms)
+        if record.rooms:
+            refusal.holding = True
+            yield from evict_overstayers(fitting, refusal)
+    elif event := (yield from _plan(fitting, record, refusal)):
+        cycle.conclude(event)
+    elif holding and cycle.placed:
+        # Pods that this cycle has placed can be supposed gone only once they are folded.
+        refusal.retry_at(cycle.now_ms)
+    else:
+        end_hold(cycle, workload.id)
+        refusal.restless |= Retry.HOLD
+
+
+def reach_of_holds(fitting: Fitting) -> Search[Reach | None]:
+    """None if this workload may hold nothing now."""
+    cycle = fitting.cycle
+    if fitting.blocking.holds_ahead >= _MOST_HOLDERS_AHEAD:
+        return None
+    if _Departures not in cycle.memo:
+        grid = fitting.placer.snapshot.grid
+        cycle.memo[_Departures] = yield from fitting.core.victims.of_ending_pods(grid)
+    reach: Reach = cycle.memo[_Departures]
+    return reach
+
+
+def is_large(
+    fitting: Fitting, asked: Mapping[str, Any], key: NodeKey, limit: Limit | None, reach: Reach
+) -> Any:
+    """Whether smaller work could keep taking what one pod lacks. The amounts may be arrays.
+
+    Otherwise the next pod to end makes room for it, and it needs no hold.
+    """
+    if limit:
+        reach = fitting.core.victims.under(reach, limit.meter)
+        return asked.get(limit.resource, 0) > reach.smallest(limit.resource)
+    scarce: Any = False
+    large: Any = False
+    for name, free in fitting.room(key, asked, None).items():
+        lacks = asked[name] > free.max(initial=0)
+        scarce, large = scarce | lacks, large | (lacks & (asked[name] > reach.smallest(name)))
+    return large | np.logical_not(scarce)
+
+
+def _serves(fitting: Fitting, record: GangState, refusal: Unschedulable) -> bool:
+    if not refusal.stuck:
+        return bool(record.queue)
+    nodes = (fitting.cycle.state.cluster.nodes.get(room.node) for room in record.rooms)
+    return bool(record.rooms) and all(node and node.changed_at < record.position for node in nodes)
+
+
+def _plan(
+    fitting: Fitting, record: GangState, refusal: Unschedulable
+) -> Search[GangReserved | None]:
+    cycle, core, reach = fitting.cycle, fitting.core, (yield from reach_of_holds(fitting))
+    if reach is None:
+        return None
+    if fitting.workload.gang is None:
+        demand = demand_of(fitting.placer, fitting.workload.pods[0])
+        if not is_large(fitting, dict(demand.requests), demand.key, refusal.limit, reach):
+            refusal.too_small_to_hold = True
+            return None
+    if refusal.limit and not (yield from _quota_will_suffice(fitting, reach)):
+        return None
+    checkpoint, nodes = core.transaction.checkpoint(), None
+    for _ in node_sets_within(fitting, reach):
+        nodes = yield from clear_room(_Departures(fitting, reach))
+        yield from core.transaction.unwind(checkpoint, core.work)
+        if nodes:
+            break
+    if not nodes:
+        return None
+    lasting_ms = max(SHORTEST_HOLD_MS, cycle.now_ms - record.since_ms)
+    rooms = rooms_of(nodes) if refusal.stuck else ()
+    # It would be pointless to let a hold lapse just before its room is due.
+    until_ms = max(cycle.now_ms + lasting_ms, due_ms(cycle.state, rooms) + SHORTEST_HOLD_MS)
+    event = GangReserved(
+        record.gang,
+        rooms,
+        record.until_ms if record.phase == HOLDING else until_ms,
+        record.queue if refusal.stuck else core.quota.queue_of(fitting.workload.pods[0]),
+        causes=causes(record.position),
+    )
+    return event if (event.rooms or event.queue) and fits_in_record(event) else None
+
+
+def _quota_will_suffice(fitting: Fitting, reach: Reach) -> Search[bool]:
+    core, known = fitting.core, fitting.cycle.state.cluster.pods
+    transaction, checkpoint = core.transaction, core.transaction.checkpoint()
+    while refusal := core.quota.admit(fitting.workload.pods):
+        limit = refusal.limit if refusal.wait.code == QUOTA_FULL else None
+        if limit is None or fitting.quota_within(limit, reach) < limit.amount:
+            break
+        holders = core.quota.ledger.holders(limit.meter.key, limit.resource)
+        ending = [u for u in holders if u not in transaction.removed and will_end(known[u].fact)]
+        if not ending:
+            break
+        yield from transaction.remove_many(ending, core.work)
+    yield from transaction.unwind(checkpoint, core.work)
+    return refusal is None

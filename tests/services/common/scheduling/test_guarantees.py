@@ -1,0 +1,148 @@
+"""A guarantee is kept, at every level of the tree, and nothing is evicted back and forth."""
+
+import pytest
+
+from support.stage import in_gang, of_type
+from support.teams import asks, gpu_nodes, team, write
+
+
+@pytest.mark.parametrize(
+    ("priority", "properties", "reclaimed"),
+    [
+        (1000, {}, True),
+        (2_000_000_000, {}, False),
+        (1000, {"preemption.priority": "respect"}, False),
+        (0, {"preemption.priority": "respect"}, True),
+    ],
+)
+def test_a_borrowers_priority_does_not_keep_it(stage_of, priority, properties, reclaimed):
+    stage = gpu_nodes(stage_of(), 2)
+    write(stage, team("a", gpus=8), team("b", gpus=8), root={"properties": properties})
+    stage.pods("borrower", 2, priority=priority, **asks(8, "a"))
+    stage.run()
+    stage.pod("claimant", **asks(8, "b"))
+    stage.run(29)
+    assert stage.victims() == []
+    stage.run(1)
+    assert len(stage.victims()) == reclaimed
+
+
+def test_a_remade_borrower_of_high_priority_takes_nothing_back(stage_of):
+    stage = gpu_nodes(stage_of(), 1)
+    write(stage, team("a"), team("b", gpus=8))
+    stage.pod("borrower", on="n0", priority=1000, **asks(8, "a"))
+    stage.pod("claimant", **asks(8, "b"))
+    stage.run(30)
+    stage.remove("borrower")
+    stage.pod("remade", priority=1000, **asks(8, "a"))
+    stage.run(3600)
+    assert (stage.placed(), stage.victims()) == (["claimant"], [])
+
+
+@pytest.mark.parametrize("cpu_guarantee", [0, 32])
+def test_a_team_at_its_gpu_guarantee_loses_nothing_for_borrowed_cpu(stage_of, cpu_guarantee):
+    stage = gpu_nodes(stage_of(), 1)
+    write(stage, team("a", gpus=8, cpu=cpu_guarantee), team("b", gpus=4, cpu=32))
+    stage.pods("kept", 8, 10, on="n0", **asks(1, "a"))
+    stage.pod("claimant", 4, **asks(1, "b"))
+    stage.run(60)
+    assert stage.victims() == []
+
+
+def test_only_what_a_guarantee_names_is_reclaimed(stage_of):
+    stage = gpu_nodes(stage_of(), 1, cpu=8)
+    write(stage, team("a"), team("gpus", gpus=8), team("cpus", cpu=8))
+    stage.pod("hog", 8, on="n0", **asks(0, "a"))
+    stage.pod("lacks-cpu", 1, **asks(1, "gpus"))
+    stage.run(60)
+    assert stage.victims() == []
+    stage.pod("claimant", 1, **asks(0, "cpus"))
+    stage.run(60)
+    assert stage.victims() == ["hog"]
+
+
+def test_guarantees_of_different_resources_do_not_evict_each_other(stage_of):
+    stage = gpu_nodes(stage_of(), 1, cpu=8)
+    write(stage, team("gpus", gpus=8), team("cpus", cpu=8))
+    stage.pod("first", 8, on="n0", **asks(8, "cpus"))
+    stage.pod("second", 8, **asks(8, "gpus"))
+    stage.run(60)
+    assert stage.victims() == []
+
+
+def test_a_borrowing_gang_goes_whole_but_only_as_a_last_resort(stage_of):
+    stage = gpu_nodes(stage_of(), 3)
+    write(stage, team("a", gpus=8), team("b", gpus=16), team("guest"))
+    for number in range(2):
+        stage.pod(f"member{number}", on=f"n{number}", priority=-1, **asks(8, "a", in_gang("g", 2)))
+    stage.pod("guest", on="n2", priority=5, **asks(8, "guest"))
+    stage.pod("first", **asks(8, "b"))
+    stage.run(30)
+    assert stage.victims() == ["guest"]
+    stage.pod("second", **asks(8, "b"))
+    stage.run(30)
+    assert stage.victims() == ["guest", "member0", "member1"]
+
+
+def test_lesser_victims_do_not_hide_the_gang_that_must_go(stage_of):
+    stage = gpu_nodes(stage_of(), 3)
+    write(stage, team("a", gpus=16), team("b", gpus=16))
+    for number in range(2):
+        stage.pod(f"member{number}", on=f"n{number}", **asks(8, "a", in_gang("g", 2)))
+    stage.pod("lone", on="n2", **asks(8, "a"))
+    stage.pods("claimant", 2, **asks(8, "b", in_gang("c", 2)))
+    stage.run(30)
+    assert stage.victims() == ["member0", "member1"]
+
+
+@pytest.mark.parametrize(
+    "tree",
+    [
+        team("org", team("x"), team("y"), gpus=8),
+        team("org", team("x", gpus=8), team("y")),
+        team("org", team("x", gpus=4), team("y", gpus=4), gpus=8),
+    ],
+    ids=["the parent's", "the leaf's", "the parent's beyond the leaf's"],
+)
+def test_any_guarantee_on_the_way_up_is_reclaimed(stage_of, tree):
+    stage = gpu_nodes(stage_of(), 1)
+    write(stage, tree, team("guest"))
+    stage.pod("guest", on="n0", **asks(8, "guest"))
+    stage.pod("claimant", **asks(8, "org.x"))
+    stage.run(30)
+    assert stage.victims() == ["guest"]
+
+
+def test_a_parents_guarantee_shields_its_leaves_from_outsiders_but_not_from_each_other(stage_of):
+    stage = gpu_nodes(stage_of(), 1)
+    write(stage, team("org", team("x"), team("y", gpus=8), gpus=8), team("other", gpus=8))
+    stage.pod("inside", on="n0", **asks(8, "org.x"))
+    stage.pod("outsider", **asks(8, "other"))
+    stage.run(60)
+    assert stage.victims() == []
+    stage.pod("sibling", **asks(8, "org.y"))
+    stage.run(30)
+    assert stage.victims() == ["inside"]
+
+
+def test_room_held_for_a_borrower_goes_to_a_guarantee_and_to_nobody_else(stage_of):
+    stage = gpu_nodes(stage_of(), 3)
+    write(stage, team("a", gpus=8), team("b", gpus=4), team("c", gpus=8))
+    stage.pod("notebook", on="n0", **asks(1, "c"))
+    stage.pods("big", 3, **asks(8, "a", in_gang("g", 3)))
+    assert of_type(stage.run(14), "gang.reserved")
+    stage.pods("due", 2, **asks(4, "b"))
+    stage.run()
+    assert stage.placed("due") == ["due0"]
+    stage.remove("due0")
+    stage.run()
+    assert stage.placed("due") == ["due1"]
+
+
+@pytest.mark.parametrize(("policy", "nodes"), [({}, 1), ({"type": "fair"}, 4)])
+def test_accelerators_are_packed_unless_the_file_says_otherwise(stage_of, policy, nodes):
+    stage = gpu_nodes(stage_of(), 4)
+    write(stage, team("default"), nodesortpolicy=policy)
+    stage.pods("notebook", 8, 4, **asks(1))
+    stage.run()
+    assert len(set(map(stage.node_of, stage.placed()))) == nodes
