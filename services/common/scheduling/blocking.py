@@ -82,7 +82,7 @@ class Blocking:
         self.reservations = reservations
         self.lent = _by_node(lent)
         # A workload that may use a hold's room still has that hold ahead of it.
-        self.holds_ahead = sum(1 for each in (*reservations, *lent) if each.rank)
+        self.holds_ahead = [each for each in (*reservations, *lent) if each.rank]
         self.on_node = _by_node(reservations)
         self.holds = [each for each in reservations if each.rank]
         self._grid: Grid | None = None

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -38,8 +39,20 @@ from wakeline.services.common.scheduling.topics import NODE
 from wakeline.services.common.scheduling.work import Search
 
 SHORTEST_HOLD_MS = 900_000
-# Work with this many holders ahead of it will not be next, whatever it holds.
+# Work with this many holders ahead of it on its nodes, or in its queue, will not be next anyway.
 _MOST_HOLDERS_AHEAD = 4
+# Every hold is a cost to each decision.
+_MOST_HOLDERS = 64
+
+
+class Crowd(Enum):
+    """Where the holders are."""
+
+    CLUSTER = auto()
+    NODES = auto()
+    # On the nodes of members that differ in where they may run.
+    UNLIKE_NODES = auto()
+    QUEUE = auto()
 
 
 class _Departures(VictimPolicy):
@@ -104,10 +117,27 @@ def hold_back(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
         refusal.restless |= Retry.HOLD
 
 
+def crowded_by(fitting: Fitting) -> Crowd | None:
+    """Which holders are too many for this workload to hold as well, if any are."""
+    ahead, placer, pods = fitting.blocking.holds_ahead, fitting.placer, fitting.workload.pods
+    if len(ahead) < _MOST_HOLDERS_AHEAD:
+        return None
+    if len(ahead) >= _MOST_HOLDERS:
+        return Crowd.CLUSTER
+    rules, rows = dict.fromkeys(map(placer.rules_for, pods)), placer.snapshot.grid.rows
+    allowed = np.logical_or.reduce([each.allowed for each in rules])
+    near = [h for h in ahead if any(r.node in rows and allowed[rows[r.node]] for r in h.rooms)]
+    if len(near) >= _MOST_HOLDERS_AHEAD:
+        return Crowd.NODES if len(rules) == 1 else Crowd.UNLIKE_NODES
+    account = fitting.core.quota.account_of(pods[0])
+    rivals = sum(1 for hold in ahead if hold.demand and hold.account == account)
+    return Crowd.QUEUE if rivals >= _MOST_HOLDERS_AHEAD else None
+
+
 def reach_of_holds(fitting: Fitting) -> Search[Reach | None]:
     """None if this workload may hold nothing now."""
     cycle = fitting.cycle
-    if fitting.blocking.holds_ahead >= _MOST_HOLDERS_AHEAD:
+    if crowded_by(fitting) is not None:
         return None
     if _Departures not in cycle.memo:
         grid = fitting.placer.snapshot.grid

@@ -10,7 +10,7 @@ from wakeline.events.facts.nodes import is_accelerator
 from wakeline.services.common.scheduling.core import Cycle
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs.gang import total_requests
-from wakeline.services.common.scheduling.holds import is_large, reach_of_holds
+from wakeline.services.common.scheduling.holds import Crowd, crowded_by, is_large, reach_of_holds
 from wakeline.services.common.scheduling.nodes.capacity import slots
 from wakeline.services.common.scheduling.nodes.grid import Integers, Mask
 from wakeline.services.common.scheduling.nodes.placer import Confinement
@@ -130,6 +130,10 @@ class Bounds:
     def _for_hold(self) -> Search[Integers | None]:
         table, row, reach = self._table, self._row, (yield from reach_of_holds(self._fitting))
         rows = self._peers(holding=True)
+        if (crowd := crowded_by(self._fitting)) == Crowd.UNLIKE_NODES:
+            rows = self._own
+        elif crowd in (Crowd.NODES, Crowd.QUEUE):
+            rows = rows[self._same(rows, "node key" if crowd == Crowd.NODES else "account")]
         if reach and table["pods"][row] and not table["gang"][row]:
             refusal = self._core.quota.admit(self._workload.pods)
             key, _ = table.keys.values[table["node key"].item(row)]

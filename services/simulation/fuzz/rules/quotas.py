@@ -4,7 +4,7 @@ It follows `max` and `maxapplications` in files that have no placement rules.
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -51,6 +51,8 @@ class Quotas(Rule):
         self._in_force: list[tuple[Place, str]] = [((0, 0), _NO_FILE)]
         # The queue and application of each pod of ours that there ever was.
         self._marks: dict[str, tuple[str, str]] = {}
+        # When an earlier bind of each of these pods ceased to be in doubt, if it has.
+        self._in_doubt: dict[str, Place | None] = {}
 
     def on_write(self, write: Write, call: Call | None) -> None:
         found = write.after or write.before or {}
@@ -66,6 +68,7 @@ class Quotas(Rule):
             self._marks[uid_of(found)] = (queue, application)
 
     def on_forgetting(self) -> None:
+        self._in_doubt.clear()
         queues = self.checker.fold.state.queues
         lacking = _ONLY_INVALID if queues.fault else _NO_FILE
         self._in_force = [((0, 0), queues.file.version if queues.file else lacking)]
@@ -79,6 +82,10 @@ class Quotas(Rule):
                 self._in_force.append((at, _NO_FILE))
             elif event["type"] == "queue_file.refused" and self._in_force[-1][1] == _NO_FILE:
                 self._in_force.append((at, _ONLY_INVALID))
+            elif event["type"] == "info.bind_in_doubt":
+                self._in_doubt[event["uid"]] = None
+            elif event["type"] == "info.bind_settled":
+                self._in_doubt[event["uid"]] = at
             elif choices := choices_in(event):
                 self._check_placement([uid for uid, _ in choices], place_of(event["seen"]), at)
 
@@ -107,10 +114,15 @@ class Quotas(Rule):
             if uid in self._marks and not pod.finished and uid not in uids
             if pod.bound_at <= seen or (pod.placement and pod.placement.at < at)
         ]
-        if obstacle := self._obstacle(version, uids, residents):
+        # An application keeps its place while a bind that began it could still land.
+        doubted = (uid for uid, until in self._in_doubt.items() if until is None or seen < until)
+        begun = [uid for uid in doubted if uid in self._marks]
+        if obstacle := self._obstacle(version, uids, residents, begun):
             raise Violation(f"the placement at {at[0]}.{at[1]} was made although {obstacle}")
 
-    def _obstacle(self, version: str, uids: list[str], residents: list[str]) -> str:
+    def _obstacle(
+        self, version: str, uids: list[str], residents: list[str], begun: Sequence[str] = ()
+    ) -> str:
         if version == _ONLY_INVALID:
             return "the only queue file is invalid"
         tree = self._tree(version)
@@ -124,7 +136,8 @@ class Quotas(Rule):
                     return f"{path} uses {used} and has no {asked} left under its max"
             before = {self._marks[uid][1] for uid in self._under(path, residents)}
             after = before | {self._marks[uid][1] for uid in self._under(path, uids)}
-            if after != before and 0 < quota.max_applications < len(after):
+            kept = {self._marks[uid][1] for uid in self._under(path, begun)}
+            if after - before - kept and 0 < quota.max_applications < len(after):
                 return f"{path} runs {len(before)} applications already"
         return ""
 

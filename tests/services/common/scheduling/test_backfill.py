@@ -143,3 +143,12 @@ def test_a_malformed_run_time_makes_only_its_pod_wait(text):
     assert stage.placed() == ["good"]
     assert stage.wait("bad").code == "InvalidAnnotation"
     assert "wakeline.dev/run-time" in stage.wait("bad").message
+
+
+def test_holders_in_other_pools_do_not_keep_work_from_holding(stage_of):
+    stage = stage_of()
+    for pool in "abcdef":
+        stage.node(pool, 2, labels={"pool": pool})
+        stage.pods(f"small-{pool}", 2, on=pool)
+        stage.pod(f"large-{pool}", 2, nodeSelector={"pool": pool})
+    assert len(of_type(stage.run(10), "gang.reserved")) == 6
