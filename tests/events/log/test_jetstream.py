@@ -192,7 +192,7 @@ async def test_a_limit_on_the_size_of_a_pull_is_kept(tmp_path):
 async def test_a_client_closed_by_a_server_error_is_replaced(server):
     async with opened(server.url) as log:
         await fill(log, 1)
-        client = (await log._link.connection())._client
+        client = (await log._reconnector.connection())._client
         await client.publish("a", b"x" * client.max_payload, headers={"over": "the limit"})
         await until_async("nats-py to give up", lambda: client.is_closed)
         assert (await retried(log.bounds)).last == 1

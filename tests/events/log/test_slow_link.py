@@ -145,7 +145,7 @@ async def test_a_request_that_arrives_and_gets_no_answer_times_out(server):
         await mute.subscribe("mute")
         await mute.flush()
         with pytest.raises(NoAnswer, match=r"within 0\.1 s"):
-            await (await log._link.connection()).request("mute", b"", 0.1)
+            await (await log._reconnector.connection()).request("mute", b"", 0.1)
 
 
 @pytest.mark.parametrize(

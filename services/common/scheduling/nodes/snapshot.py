@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.nodes.capacity import FreeCapacity, Openings
 from wakeline.services.common.scheduling.nodes.grid import Grid
@@ -66,4 +68,5 @@ class Snapshot:
         row, node = self.grid.rows.get(name), self.state.cluster.nodes.get(name)
         if row is None or node is None:
             return row is not None or node is not None
-        return self.grid.nodes[row] != node.fact
+        # Readiness reaches the scheduler as a taint, so its flapping alone need cost nothing.
+        return replace(self.grid.nodes[row], ready=node.fact.ready) != node.fact

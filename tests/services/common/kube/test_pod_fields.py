@@ -16,7 +16,7 @@ from wakeline.services.common.kube.reading import pod_shape
 # Types that have the rows of another.
 ALIASES = {"EphemeralContainer": "Container", "PodAntiAffinity": "PodAffinity"}
 # Their insides say nothing about where a pod may go, or matter only by being there.
-OPAQUE = {"ContainerState", "EphemeralVolumeSource", "PodCondition", "Quantity"}
+OPAQUE = {"ContainerState", "EphemeralVolumeSource", "PodCondition", "Quantity", "Time"}
 # A volume is decoded as a plain map, and these of its sources one by one.
 VOLUME_SOURCES = {
     "PersistentVolumeClaimVolumeSource": pod_shape.ClaimSource,

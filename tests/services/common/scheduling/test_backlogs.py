@@ -1,11 +1,9 @@
 """What waits in vain costs little work, and does not upset the order of what can start."""
 
 import pytest
-from msgspec.structs import replace
 
 from support.stage import Stage, in_gang
 from wakeline.events.facts.pods import Owner
-from wakeline.events.types.cluster import NodeObserved
 from wakeline.services.common.scheduling.constraints import registry
 from wakeline.services.common.scheduling.constraints.interface import Constraint, NodeSets, Reason
 from wakeline.services.common.scheduling.pending.bounds import Bounds
@@ -73,30 +71,6 @@ def test_unlike_members_share_the_search_for_victims(monkeypatch):
     stage.run()
     assert len(stage.victims()) == 64
     assert len(trials) < 64 * 10
-
-
-class ReadyNodes(Constraint):
-    reasons = {"NotReady": Reason("node(s) were not ready", lasting=True)}
-
-    def node_key(self, spec, namespace):
-        return True
-
-    def filter_nodes(self, key):
-        yield "NotReady", self.snapshot.grid.where(lambda node: not node.ready)
-
-
-def test_a_constraint_may_read_any_field_of_a_node(monkeypatch):
-    monkeypatch.setattr(registry, "CONSTRAINTS", (*registry.CONSTRAINTS, ReadyNodes))
-    stage = Stage(1)
-    node = stage.state.cluster.nodes["n0"].fact
-    stage.run()
-    stage.fold(NodeObserved(replace(node, ready=False)))
-    stage.pod("pod")
-    stage.run()
-    assert stage.wait("pod").nodes == {"NotReady": 1}
-    stage.fold(NodeObserved(replace(node, ready=True)))
-    stage.run()
-    assert stage.placed() == ["pod"]
 
 
 @pytest.mark.parametrize("labels", [("zone", "rack"), ("rack", "zone")])
