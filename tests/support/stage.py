@@ -140,8 +140,8 @@ class Stage:
         pods = sum(len(getattr(each, "members", [each])) for each in logged)
         fresh = Planner(state).decide_placements(self.now_ms, pods)
         again = decisions_in(fresh)
-        if of_type(fresh[-1:], "gang.reserved") or of_type(fresh[-1:], "gang.stalled"):
-            # A hold, or its end, ends the cycle, and a running planner looks for holds in its spare time.
+        if fresh and fresh[-1].wire_name() in ("gang.reserved", "gang.stalled"):
+            # A change to a hold ends the cycle. A running planner sees to those in spare time.
             logged = logged[: len(again)]
         assert list(map(substance, again[: len(logged)])) == list(map(substance, logged))
 

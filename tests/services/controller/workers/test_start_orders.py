@@ -17,6 +17,12 @@ from wakeline.projections.fold import Fold
 
 pytestmark = pytest.mark.real
 ROLES = ("controller", "shim", "scheduler")
+LAST = {
+    "apiVersion": "scheduling.k8s.io/v1",
+    "kind": "PriorityClass",
+    "metadata": {"name": "last"},
+    "value": -1,
+}
 
 
 def state_in(address):
@@ -49,7 +55,11 @@ def test_all_six_start_orders(real_cluster, tmp_path):
     with running(plane, tmp_path / "first"):
         plane.create(worker_set(*groups(0)))
         pods = start_pods(plane, "train", 4)
-        plane.create(worker_set(group("big", 1, cpu="20"), name="waiting"))
+        # It ranks last, or else it would hold the room that the new pods need.
+        big = group("big", 1, cpu="20")
+        big["template"]["spec"]["priorityClassName"] = "last"
+        plane.create(LAST)
+        plane.create(worker_set(big, name="waiting"))
         until_condition(plane, "train", "Ready", "Ready")
         until("the waiting pod", lambda: len(plane.pods()) == 5)
     version = plane.get(PODS)["metadata"]["resourceVersion"]
