@@ -9,13 +9,16 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from support.transcript import Transcript, node_seen
+from support.transcript import Transcript, application_declared, names, node_seen, pod_seen
 from wakeline.events.base import Thing
+from wakeline.events.facts.gangs import Finished
 from wakeline.events.facts.watched import Notice, WatchedObject
 from wakeline.events.log.sqlite import write_log_file
 from wakeline.events.record import FORMAT_VERSION
 from wakeline.events.types import watched
+from wakeline.events.types.gangs import GangRunRestated
 from wakeline.events.types.lifecycle import BrakeSet
+from wakeline.events.types.placements import BackfillsRestated, BindInDoubt, BindSettled, PodPlaced
 from wakeline.projections.fold import Fold
 from wakeline.services.simulation.fuzz.seeds import run_seed
 
@@ -47,6 +50,19 @@ def recording():
     return log.entries
 
 
+def handover():
+    """What a new era is told of the last one, and the fields that gangs and backfill added."""
+    log, gang = Transcript(), Thing("gang", "default", "g", "label:default/g")
+    log.say("controller", application_declared())
+    log.say("shim", node_seen("n"), pod_seen("p", node="n", started_ms=1), pod_seen("q"))
+    log.say("shim", BindInDoubt(*names("q"), "n"), BindSettled(*names("q")))
+    log.say(
+        "scheduler", BackfillsRestated(("uid-p",)), GangRunRestated(gang, (Finished("", "", 1),))
+    )
+    log.say("scheduler", PodPlaced(*names("q"), "n", log.position, decided_ms=1, backfilled=True))
+    return log.entries
+
+
 def widest(seeds):
     """A few seeds that between them have every type that any has."""
     logs = {seed: run_seed(seed).entries for seed in seeds}
@@ -62,7 +78,10 @@ def widest(seeds):
 
 
 if __name__ == "__main__":
-    FOLDER.mkdir()
-    for name, entries in [("recording", recording()), *widest(range(1, 101))]:
+    seeds = () if FOLDER.exists() else widest(range(1, 101))
+    FOLDER.mkdir(exist_ok=True)
+    for name, entries in [("recording", recording()), ("handover", handover()), *seeds]:
+        if (FOLDER / f"{name}.db").exists():
+            continue
         asyncio.run(write_log_file(FOLDER / f"{name}.db", name, entries, cluster="default"))
         (FOLDER / f"{name}.json").write_text(json.dumps(meaning(entries), indent=1) + "\n")
