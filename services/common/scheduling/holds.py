@@ -62,7 +62,7 @@ class _Departures(VictimPolicy):
     """
 
     # The most promising nodes come first, so a wider search would buy little.
-    nodes_compared = 24
+    nodes_compared = 8
 
     def promising(self, pod: Pod, rows: Integers) -> Integers:
         rows, grid = super().promising(pod, rows), self.fitting.placer.snapshot.grid

@@ -172,6 +172,8 @@ class Planner:
             refusal = (yield from attempt(cycle, workload)) if workload else pods.obstacle
             if retry == Retry.AUDIT and (cycle.closed or not refusal):
                 self.missed_wakeups += 1
+            if refusal and cycle.closed and retry == Retry.HOLD:
+                requeue.held(work.spent - spent)
             if refusal and not cycle.closed:
                 self._set_aside(cycle, pods, workload, refusal, work.spent - spent)
                 continue

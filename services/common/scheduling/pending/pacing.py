@@ -9,6 +9,8 @@ from wakeline.services.common.scheduling.reasons import Retry
 
 # In units of work.
 _BURST = 2048
+# A hold is in no hurry: it takes effect as pods end.
+_BURST_FOR_HOLDS = 512
 _PER_SECOND = 200
 _RESUMES_WITH = 50
 _LONGEST_REST_MS = 60_000
@@ -27,7 +29,8 @@ class Allowance:
         self.retry = retry
         self.has_candidates = False
         self.behind = False
-        self.left = float(_BURST)
+        self._burst = _BURST_FOR_HOLDS if retry == Retry.HOLD else _BURST
+        self.left = float(self._burst)
         self._filled_ms: int | None = None
         self._in_order_until_ms = 0
         self._cursor = -1
@@ -41,11 +44,11 @@ class Allowance:
 
     def refill(self, now_ms: int) -> None:
         passed_ms = max(0, now_ms - self._filled_ms) if self._filled_ms is not None else 0
-        self.left = min(_BURST, self.left + passed_ms * _PER_SECOND / 1000)
+        self.left = min(self._burst, self.left + passed_ms * _PER_SECOND / 1000)
         self._filled_ms = now_ms
 
     def fill(self) -> None:
-        self.left = _BURST
+        self.left = self._burst
 
     def spend(self, work: float) -> None:
         """Others wait a second at most for a long search. Its own class rests for the remainder."""

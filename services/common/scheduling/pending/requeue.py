@@ -26,6 +26,8 @@ from wakeline.services.common.scheduling.workload import Workload
 _NODES_COMPARED_SINGLY = 8
 _MOST_KEYS_COMPARED = 64
 _ROWS_PER_WORK = 5000
+# A hold ends its cycle, and has those behind it looked at again.
+_WORK_AFTER_HOLD = 40
 _SEARCHES = Retry.PLACEMENT | Retry.VICTIMS | Retry.HOLD
 
 
@@ -94,6 +96,10 @@ class Requeue:
             self.due = True
         if workload and refusal.stuck:
             self._note_node_kinds(table["node key"].item(row))
+
+    def held(self, work: float) -> None:
+        """A hold starts nothing, so even a search for one that succeeds is rationed."""
+        self._allowances[Retry.HOLD].spend(work + _WORK_AFTER_HOLD)
 
     def placed(self, retry: int, uids: list[str]) -> None:
         """These pods were just placed, by a class that was tried again for `retry`."""
