@@ -35,8 +35,9 @@ def install(release):
         notes = release.install()
     release.wait_until_scheduling()
 
+    # An upgrade can set the limit only once every NATS server has restarted with room for it.
+    until("the log's size limit", lambda: release.stream()["config"]["max_bytes"] > 0)
     config = release.stream()["config"]
-    assert config["max_bytes"] > 0, config
     assert config["num_replicas"] == release.values()["log"]["replicas"], config
     if release.older_chart:
         assert config["description"] == older_stream["config"]["description"], "The log is new."
