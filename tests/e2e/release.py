@@ -45,9 +45,9 @@ class Release:
     def wakeline(self, *arguments):
         return json.loads(self.run_in("shim", "wakeline", *arguments, "--output=json"))
 
-    def stream(self):
-        """The log's stream with its `config`, as the first server has it. None before it exists."""
-        path = f"/api/v1/namespaces/{NAMESPACE}/pods/{NAME}-nats-0:8222/proxy/jsz"
+    def stream(self, server=f"{NAME}-nats-0"):
+        """The log's stream with its `config`, as that server has it. None before it exists."""
+        path = f"/api/v1/namespaces/{NAMESPACE}/pods/{server}:8222/proxy/jsz"
         report = json.loads(self.cluster.kubectl("get", "--raw", f"{path}?streams=1&config=1"))
         accounts = report.get("account_details") or ()
         streams = [each for account in accounts for each in account.get("stream_detail", ())]

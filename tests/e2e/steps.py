@@ -35,9 +35,13 @@ def install(release):
         notes = release.install()
     release.wait_until_scheduling()
 
-    # An upgrade can set the limit only once every NATS server has restarted with room for it.
-    until("the log's size limit", lambda: release.stream()["config"]["max_bytes"] > 0)
-    config = release.stream()["config"]
+    def limited():
+        # A replica that restarted while an upgrade set the limit can still show the old one.
+        leader = release.stream().get("cluster", {}).get("leader")
+        config = leader and release.stream(leader)["config"]
+        return config and config["max_bytes"] > 0 and config
+
+    config = until("the log's size limit", limited)
     assert config["num_replicas"] == release.values()["log"]["replicas"], config
     if release.older_chart:
         assert config["description"] == older_stream["config"]["description"], "The log is new."
