@@ -157,11 +157,11 @@ def _could_drop_records(old_limit: int, new_limit: int, stored_bytes: int) -> bo
 
 async def _other_clusters(stream: Stream) -> str:
     try:
-        names = (await stream.call("STREAM.NAMES", {"subject": "wakeline.*.log.>"}))["streams"]
+        names = await stream.names()
     except LogUnavailable:
         return "Check --cluster."
     clusters = sorted(
-        name.removeprefix(STREAM_PREFIX) for name in names or () if name.startswith(STREAM_PREFIX)
+        name.removeprefix(STREAM_PREFIX) for name in names if name.startswith(STREAM_PREFIX)
     )
     if not clusters:
         return "It has none for any other cluster either."

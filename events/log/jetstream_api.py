@@ -19,6 +19,7 @@ _ELECTION_SECONDS = 1.0
 _NO_MESSAGE = 10037
 _NAME_IN_USE = 10058
 NO_STREAM = 10059
+_SUBJECTS_OVERLAP = 10065
 _STORE_FAILED = 10077
 _OUT_OF_RESOURCES = (10002, 10023, 10028, 10047)
 
@@ -98,8 +99,14 @@ class Stream:
         try:
             await self._call_twice(f"STREAM.CREATE.{self.name}", config)
         except Refused as refusal:
-            if refusal.code != _NAME_IN_USE:
+            # The loser of a race to create it may be told that the winner's subjects overlap.
+            lost_race = refusal.code == _SUBJECTS_OVERLAP and self.name in await self.names()
+            if refusal.code != _NAME_IN_USE and not lost_race:
                 raise
+
+    async def names(self) -> list[str]:
+        """Of the streams that take the records of any cluster."""
+        return (await self.call("STREAM.NAMES", {"subject": "wakeline.*.log.>"}))["streams"] or []
 
     async def publish(self, writer: str, data: bytes) -> None:
         try:

@@ -40,12 +40,13 @@ def waiting_units(witness):
 
 def nothing_is_stranded(witness):
     units = list(waiting_units(witness))
-    # A gang that cannot start may hold nodes back, which is no fault. So it is withdrawn.
-    blocked = [pod for unit, fits in units if not fits for pod in unit if gang_of(pod)]
-    for pod in blocked:
+    if not any(fits for _, fits in units):
+        return True
+    # Work that cannot start may hold nodes back, which is no fault. So it is withdrawn.
+    for pod in (pod for unit, fits in units if not fits for pod in unit):
         with suppress(*NO_ANSWER):
             delete(witness.plane, pod)
-    return not blocked and not any(fits for _, fits in units)
+    return False
 
 
 def sets_have_their_pods(witness):

@@ -258,3 +258,22 @@ async def test_three_servers_lose_the_streams_leader_and_no_acked_record(tmp_pat
             await follower
     assert [entry.sequence for entry in seen] == list(range(1, len(seen) + 1))
     assert list(dict.fromkeys(entry.data for entry in seen)) == sent
+
+
+async def test_both_services_that_race_to_create_a_log_get_it(server):
+    # nats-server 2.9 tells the loser that subjects overlap in about one race of thirty.
+    for number in range(200):
+        cluster = f"race-{number}"
+        async with (
+            opened(server.url, cluster=cluster) as a,
+            opened(server.url, cluster=cluster) as b,
+        ):
+            first, second = await asyncio.gather(a.bounds(), b.bounds())
+            assert first == second
+
+
+async def test_another_stream_on_the_logs_subjects_is_named_as_the_cause(server):
+    async with await nats.connect(server.url) as client, opened(server.url) as log:
+        await client.jetstream().add_stream(name="other", subjects=["wakeline.>"])
+        with pytest.raises(LogUnavailable, match="subjects overlap"):
+            await log.bounds()
