@@ -39,11 +39,14 @@ def waiting_units(witness):
 
 
 def nothing_is_stranded(witness):
-    units = list(waiting_units(witness))
-    if not any(fits for _, fits in units):
+    return not any(fits for _, fits in waiting_units(witness))
+
+
+def settled(witness):
+    """Work that cannot start may hold nodes back, which is no fault. So it is withdrawn."""
+    if nothing_is_stranded(witness):
         return True
-    # Work that cannot start may hold nodes back, which is no fault. So it is withdrawn.
-    for pod in (pod for unit, fits in units if not fits for pod in unit):
+    for pod in [pod for unit, fits in waiting_units(witness) if not fits for pod in unit]:
         with suppress(*NO_ANSWER):
             delete(witness.plane, pod)
     return False
@@ -90,7 +93,7 @@ def chaos(plane, folder, *, seconds, seed, gap_s, tell):
             left_waiting = len(backlog.waiting())
             checks = {
                 "each WorkerSet to have its pods": lambda: sets_have_their_pods(witness),
-                "no pod that fits to be waiting": lambda: nothing_is_stranded(witness),
+                "no pod that fits to be waiting": lambda: settled(witness),
                 "the log to equal Kubernetes": lambda: log_equals_kubernetes(services, witness),
             }
             for what, holds in checks.items():
