@@ -38,7 +38,7 @@ _BOOLEANS = {
     for spell in (str.lower, str.title, str.upper)
 }
 _INTEGER = re.compile(r"[-+]?(?:0x[0-9a-fA-F]{1,15}|0o[0-7]{1,20}|[0-9][0-9_]{0,17})")
-_OCTAL = re.compile(r"[-+]?0[0-7]+")
+_OCTAL = re.compile(r"[-+]?0o?[0-7]+")
 _FLOAT = re.compile(r"[-+]?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][-+]?[0-9]{1,2})?")
 
 
@@ -76,5 +76,6 @@ def _typed(text: str) -> Any:
         return _BOOLEANS.get(text, text)
     if _INTEGER.fullmatch(text):
         digits = text.replace("_", "")
-        return int(digits, 8 if _OCTAL.fullmatch(digits) else 0 if digits.islower() else 10)
+        base = 16 if "x" in digits else 8 if _OCTAL.fullmatch(digits) else 10
+        return int(digits, base)
     return float(text) if _FLOAT.fullmatch(text) else text

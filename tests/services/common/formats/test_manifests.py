@@ -129,6 +129,12 @@ spec:
     assert priority.body["value"] == 1000
 
 
+@pytest.mark.parametrize("typed", ["0xff", "0xFF", "0xFf", "0o377", "0377", "2_55"])
+def test_a_whole_number_is_read_in_any_base_and_case(read, typed):
+    (priority,) = read(f"kind: PriorityClass\nvalue: {typed}")
+    assert priority.body["value"] == 255
+
+
 def test_json_numbers_become_text_in_the_same_places(read):
     given_body = {"kind": "Pod", "metadata": {"name": 7, "labels": {"a": True}, "uid": None}}
     (pod,) = read(json.dumps(given_body | {"spec": {"priority": 3, "overhead": {"cpu": 2}}}))
