@@ -32,7 +32,7 @@ from wakeline.services.agent.service import Agent
 from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.follower import Follower
 from wakeline.services.common.runtime.host import Host
-from wakeline.services.controller.models.status import condition_in
+from wakeline.services.controller.conditions import condition_in
 from wakeline.services.simulation.model_server import SimulatedModelServer
 from wakeline.services.simulation.serving import model
 

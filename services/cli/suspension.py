@@ -19,7 +19,7 @@ from wakeline.services.common.kube.interface import (
     Unavailable,
 )
 from wakeline.services.common.runtime.terminal import notice, say
-from wakeline.services.controller.models.status import condition_in
+from wakeline.services.controller.conditions import condition_in
 from wakeline.services.controller.workers.status import parts_of, phases_in
 
 _KINDS = ("workerset", "workersets", "workerset.wakeline.dev", "workersets.wakeline.dev")

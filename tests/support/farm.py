@@ -10,7 +10,7 @@ from support.mlserver import CLASSES, REQUEST, MLServer, call, train
 from support.nats import NatsServer
 from support.programs import CHECKOUT, free_port, until
 from support.services import Services
-from wakeline.services.controller.models.status import condition_in
+from wakeline.services.controller.conditions import condition_in
 from wakeline.services.simulation.serving import experiment, model, pipeline
 
 API = "/apis/wakeline.dev/v1alpha1/namespaces/default"

@@ -130,7 +130,7 @@ class _Notices(logging.Handler):
 
 
 def _schedule(scene: "Scene") -> "Outcome":
-    from wakeline.services.controller.models.status import condition_in
+    from wakeline.services.controller.conditions import condition_in
     from wakeline.services.simulation.what_if import schedule
 
     logging.basicConfig(handlers=[_Notices()], level=logging.WARNING)

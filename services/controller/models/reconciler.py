@@ -16,7 +16,8 @@ from wakeline.services.common.kube.interface import Conflict, Json, Kube, KubeEr
 from wakeline.services.common.kube.serving_kinds import MODELS, ServingFeed, Stored
 from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
-from wakeline.services.controller.models.status import condition_in, status_in_doubt, status_of
+from wakeline.services.controller.conditions import condition_in
+from wakeline.services.controller.models.status import status_in_doubt, status_of
 
 logger = logging.getLogger(__name__)
 
@@ -166,14 +167,14 @@ class StatusReconciler:
             return None
         finalizers = metadata.finalizers or []
         if not deleting and FINALIZER not in finalizers:
-            # If Kubernetes keeps refusing the finalizer, the status still gets its turn.
-            status = self._status_patch(spec, stored) if retry else None
-            return status or _Patch({"metadata": {"finalizers": [*finalizers, FINALIZER]}})
-        if deleting and FINALIZER in finalizers and self._is_unloaded(spec):
-            others = [each for each in finalizers if each != FINALIZER]
-            status = self._status_patch(spec, stored) if retry else None
-            return status or _Patch({"metadata": {"finalizers": others or None}})
-        return self._status_patch(spec, stored)
+            wanted = [*finalizers, FINALIZER]
+        elif deleting and FINALIZER in finalizers and self._is_unloaded(spec):
+            wanted = [each for each in finalizers if each != FINALIZER]
+        else:
+            return self._status_patch(spec, stored)
+        # If Kubernetes keeps refusing the finalizer, the status still gets its turn.
+        status = self._status_patch(spec, stored) if retry else None
+        return status or _Patch({"metadata": {"finalizers": wanted or None}})
 
     def _doubt_patch(self, stored: Stored) -> _Patch | None:
         """While it cannot read the log, the controller only turns True conditions to Unknown."""

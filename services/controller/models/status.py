@@ -4,29 +4,18 @@ from wakeline.events.facts.models import Declared, Model
 from wakeline.projections.readiness import Readiness
 from wakeline.services.common.kube.interface import Json
 from wakeline.services.common.kube.notices import timestamp
+from wakeline.services.controller.conditions import condition, stamp_conditions
 
 
 def status_of(spec: Declared, found: Readiness, before: Json, now_ms: int) -> Json:
-    def condition(type: str, holds: bool, reason: str, message: str) -> Json:
-        old = condition_in(before, type)
-        since = old.get("lastTransitionTime") if old.get("status") == str(holds) else None
-        return {
-            "type": type,
-            "status": str(holds),
-            "reason": reason,
-            "message": message,
-            "observedGeneration": spec.generation,
-            "lastTransitionTime": since or timestamp(now_ms),
-        }
-
-    serves = ("Serving", "It answers requests") if found.available else None
-    status: Json = {
-        "observedGeneration": spec.generation,
-        "conditions": [
-            condition("Ready", found.ready, found.reason, found.message),
-            condition("Available", found.available, *(serves or (found.reason, found.message))),
-        ],
-    }
+    why = (found.reason, found.message)
+    serves = ("Serving", "It answers requests") if found.available else why
+    conditions = [
+        condition("Ready", found.ready, *why),
+        condition("Available", found.available, *serves),
+    ]
+    status: Json = {"observedGeneration": spec.generation, "conditions": conditions}
+    stamp_conditions(status, before, spec.generation, now_ms)
     if isinstance(spec, Model):
         status |= {"replicas": len(found.servers), "servers": list(found.servers)}
     return status
@@ -44,7 +33,3 @@ def status_in_doubt(before: Json, now_ms: int) -> Json | None:
         "lastTransitionTime": timestamp(now_ms),
     }
     return {"conditions": [c | doubt if c.get("status") == "True" else c for c in conditions]}
-
-
-def condition_in(status: Json, type: str) -> Json:
-    return next((each for each in status.get("conditions") or () if each.get("type") == type), {})

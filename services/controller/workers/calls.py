@@ -153,10 +153,8 @@ class Calls:
                 await self._settle_delete(call)
 
     async def _create(self, call: _Call) -> None:
-        start, backoff = (
-            self._slow_starts[call.expected.group],
-            Backoff(_FIRST_RETRY_S, LONGEST_RETRY_S),
-        )
+        start = self._slow_starts[call.expected.group]
+        backoff = Backoff(_FIRST_RETRY_S, LONGEST_RETRY_S)
 
         def due() -> bool:
             expected = call.expected.key in self._progress.expected_at

@@ -11,7 +11,6 @@ from wakeline.events.position import START, causes
 from wakeline.events.types.workers import PhaseChanged, TroubleChanged
 from wakeline.projections.worker_survey import Survey
 from wakeline.services.common.kube.interface import Conflict, Json, KubeError
-from wakeline.services.common.kube.notices import timestamp
 from wakeline.services.common.kube.reading.worker_sets import Wanted
 from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.controller.workers.autoscaling.autoscaler import Autoscaler, Autoscaling
@@ -30,7 +29,6 @@ from wakeline.services.controller.workers.status import (
     outline,
     parts_of,
     phases_in,
-    stamped,
 )
 from wakeline.services.controller.workers.stored_status import StoredStatus
 
@@ -133,10 +131,8 @@ class WorkerSetReconciler:
         # Pods may be going because the set has gone, and its own watch may be late in saying so.
         if plan.creates:
             latched = phases_in(stored.value)
-            if (
-                not await stored.agrees_with(wanted, read=True)
-                or phases_in(stored.value) != latched
-            ):
+            agrees = await stored.agrees_with(wanted, read=True)
+            if not agrees or phases_in(stored.value) != latched:
                 return
         self._indexes = plan.indexes
         dropped = self._calls.drop(fact.generation, plan.withdrawn, survey.names)
@@ -217,8 +213,8 @@ class WorkerSetReconciler:
     def _status(
         self, fact: WorkerSet, survey: Survey, phases: dict[str, Phase], troubles: Troubles
     ) -> Json:
-        status = make_status(fact, survey, phases, self._desired(fact, phases), troubles)
-        return stamped(status, self._stored.value, timestamp(self._context.writer.clock.now_ms()))
+        desired, now_ms = self._desired(fact, phases), self._context.writer.clock.now_ms()
+        return make_status(fact, survey, phases, desired, troubles, self._stored.value, now_ms)
 
     def _desired(self, fact: WorkerSet, phases: dict[str, Phase]) -> dict[str, int]:
         def count(group: WorkerGroup) -> int:

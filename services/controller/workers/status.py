@@ -6,7 +6,7 @@ from typing import NamedTuple
 from wakeline.events.facts.workers import WHOLE_SET, Phase, WorkerGroup, WorkerSet
 from wakeline.projections.worker_survey import Survey
 from wakeline.services.common.kube.interface import Json
-from wakeline.services.controller.models.status import condition_in
+from wakeline.services.controller.conditions import condition, condition_in, stamp_conditions
 
 PODS, AUTOSCALING, SERVICE = "pods", "autoscaling", "service"
 _COUNTS = ("desired", "current", "ready")
@@ -55,8 +55,9 @@ def make_status(
     phases: Mapping[str, Phase],
     desired: Mapping[str, int],
     troubles: Troubles,
+    before: Json,
+    now_ms: int,
 ) -> Json:
-    """Its conditions have no times yet: `stamped` adds them."""
     groups = [
         _group_status(group, survey, phases[group.name], desired.get(group.name, 0), troubles)
         for group in fact.groups
@@ -68,33 +69,25 @@ def make_status(
     active = [part for part, group in zip(groups, fact.groups, strict=True) if not group.suspend]
     unready = [group for group in active if condition_in(group, "Ready")["status"] != "True"]
     if whole != "Active" or not active:
-        ready = _condition("Ready", False, "Suspending" if survey.left[WHOLE_SET] else "Suspended")
+        ready = condition("Ready", False, "Suspending" if survey.left[WHOLE_SET] else "Suspended")
     elif unready:
         first = condition_in(unready[0], "Ready")
         message = f"Group {unready[0]['name']}: {first['message'] or 'It has yet to resume.'}"
-        ready = _condition("Ready", False, first["reason"], message)
+        ready = condition("Ready", False, first["reason"], message)
     else:
-        ready = _condition("Ready", True, "Ready")
+        ready = condition("Ready", True, "Ready")
     conditions = [ready, *_suspension(whole, survey.left[WHOLE_SET], trouble)]
     if blocked := troubles.get((SERVICE, WHOLE_SET)):
-        conditions.append(_condition("ServiceReady", False, *blocked.in_full()))
-    return {
+        conditions.append(condition("ServiceReady", False, *blocked.in_full()))
+    status = {
         "observedGeneration": fact.generation,
         **{count: sum(group[count] for group in groups) for count in _COUNTS},
         "conditions": conditions,
         "groups": groups,
     }
-
-
-def stamped(status: Json, before: Json, now: str) -> Json:
-    """Fills in, in place, when each condition last changed and which generation it is of."""
     earlier = parts_of(before)
     for name, part in parts_of(status).items():
-        for condition in part["conditions"]:
-            was = condition_in(earlier.get(name, {}), condition["type"])
-            same = was.get("status") == condition["status"]
-            condition["lastTransitionTime"] = was.get("lastTransitionTime", now) if same else now
-            condition["observedGeneration"] = status["observedGeneration"]
+        stamp_conditions(part, earlier.get(name, {}), fact.generation, now_ms)
     return status
 
 
@@ -107,20 +100,20 @@ def _group_status(
     trouble = troubles.get((PODS, group.name))
     progress = f"{ready} of {desired} replicas are ready."
     if phase != "Active":
-        readiness = _condition("Ready", False, phase)
+        readiness = condition("Ready", False, phase)
     elif ready == len(current) == desired:
-        readiness = _condition("Ready", True, "Ready", progress)
+        readiness = condition("Ready", True, "Ready", progress)
     elif trouble:
-        readiness = _condition("Ready", False, *trouble.in_full())
+        readiness = condition("Ready", False, *trouble.in_full())
     elif any(replica.finished() for replica in replicas):
-        readiness = _condition("Ready", False, "ReplacingPods", progress)
+        readiness = condition("Ready", False, "ReplacingPods", progress)
     else:
-        readiness = _condition("Ready", False, "Progressing", progress)
+        readiness = condition("Ready", False, "Progressing", progress)
     conditions = [readiness, *_suspension(phase, survey.left[group.name], trouble)]
     if group.autoscaled:
         held = troubles.get((AUTOSCALING, group.name))
         why = held.in_full() if held else ("Active", "")
-        conditions.append(_condition("Autoscaling", not held, *why))
+        conditions.append(condition("Autoscaling", not held, *why))
     return {
         "name": group.name,
         "desired": desired,
@@ -132,12 +125,8 @@ def _group_status(
 
 
 def _suspension(phase: Phase, left: int, trouble: Trouble | None) -> list[Json]:
-    suspending = _condition("Suspending", False, phase)
+    suspending = condition("Suspending", False, phase)
     if phase == "Suspending":
         why = trouble or Trouble("DeletingPods", f"Pods left, or still being created: {left}.")
-        suspending = _condition("Suspending", True, *why.in_full())
-    return [suspending, _condition("Suspended", phase == "Suspended", phase)]
-
-
-def _condition(kind: str, holds: bool, reason: str, message: str = "") -> Json:
-    return {"type": kind, "status": str(holds), "reason": reason, "message": message}
+        suspending = condition("Suspending", True, *why.in_full())
+    return [suspending, condition("Suspended", phase == "Suspended", phase)]

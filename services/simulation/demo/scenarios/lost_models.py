@@ -4,7 +4,7 @@ from wakeline.events.base import SCHEDULER
 from wakeline.events.facts.models import agent_of
 from wakeline.events.types.models import ModelRemoved, ReplicaObserved, ReplicaRemoved
 from wakeline.services.common.kube.serving_kinds import MODELS
-from wakeline.services.controller.models.status import condition_in
+from wakeline.services.controller.conditions import condition_in
 from wakeline.services.simulation.demo.stage import Stage
 from wakeline.services.simulation.serving import add_server, model
 

@@ -8,7 +8,7 @@ from wakeline.events.facts.quantities import parse_thousandths
 from wakeline.services.agent.service import DRAIN_S
 from wakeline.services.common.kube.interface import Json
 from wakeline.services.common.kube.serving_kinds import EXPERIMENTS, MODELS, PIPELINES
-from wakeline.services.controller.models.status import condition_in
+from wakeline.services.controller.conditions import condition_in
 from wakeline.services.simulation.arithmetic import name_of, uid_of
 from wakeline.services.simulation.fuzz.checker import Appended, Checker, Rule, Violation
 from wakeline.services.simulation.model_server import SimulatedModelServer
