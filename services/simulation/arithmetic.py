@@ -86,6 +86,10 @@ def is_finished(pod: Json) -> bool:
     return pod["status"].get("phase") in ("Succeeded", "Failed")
 
 
+def takes_room(pod: Json) -> bool:
+    return bool(node_of(pod)) and not is_finished(pod)
+
+
 def is_terminating(found: Json) -> bool:
     return "deletionTimestamp" in found["metadata"]
 

@@ -16,12 +16,10 @@ from wakeline.services.common.kube.interface import (
     Resource,
     Scope,
     Throttled,
-    Unavailable,
     WebhookFailed,
 )
 from wakeline.services.simulation.cluster.api_server import copy_of
 from wakeline.services.simulation.cluster.cluster import SimulatedCluster
-from wakeline.services.simulation.loop import refuse_if_crashed
 from wakeline.services.simulation.network import Call, Connection
 
 Result = TypeVar("Result")
@@ -40,7 +38,7 @@ class KubePort:
         await self._reach_kind(resource)
         async with aclosing(self._cluster.list_pages(resource, scope)) as pages:
             async for page in pages:
-                await self._connection.reach("kube", _no_answer)
+                await self._connection.reach("kube")
                 yield page
 
     async def watch(
@@ -49,17 +47,13 @@ class KubePort:
         await self._reach_kind(resource)
         async with aclosing(self._cluster.watch(resource, version, scope)) as batches:
             async for changes in batches:
-                if delay_s := self._network.travel_s(self._network.kube):
-                    await asyncio.sleep(delay_s)
-                refuse_if_crashed()
-                if "kube" in self._connection.cut or self._network.happens(self._network.kube.drop):
-                    raise _no_answer()
+                await self._connection.deliver("kube")
                 yield changes
 
     async def get(self, resource: Resource, namespace: str, name: str) -> Json:
         await self._reach()
         found = await self._cluster.get(resource, namespace, name)
-        await self._connection.reach("kube", _no_answer)
+        await self._connection.reach("kube")
         return found
 
     async def create(self, resource: Resource, namespace: str, body: Json) -> Json:
@@ -132,7 +126,7 @@ class KubePort:
         )
 
     async def _reach(self) -> None:
-        await self._connection.reach("kube", _no_answer)
+        await self._connection.reach("kube")
         self._throttle()
 
     async def _reach_kind(self, resource: Resource) -> None:
@@ -155,12 +149,8 @@ class KubePort:
             self._throttle()
             return effect()
 
-        return await self._connection.write("kube", call, counted, _no_answer)
+        return await self._connection.write("kube", call, counted)
 
     def _throttle(self) -> None:
         if self._network.happens(self._network.kube.throttle):
             raise Throttled("Too many requests, please try again later.", 429, "TooManyRequests", 1)
-
-
-def _no_answer() -> Unavailable:
-    return Unavailable("The API server did not answer.")

@@ -1,10 +1,9 @@
 """The log as one simulated process sees it, through an unreliable network."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
-from wakeline.events.log.interface import Batch, BeatListener, Bounds, Entry, LogUnavailable
+from wakeline.events.log.interface import Batch, BeatListener, Bounds, Entry
 from wakeline.events.log.memory import MemoryLog
 from wakeline.services.simulation.loop import refuse_if_crashed
 from wakeline.services.simulation.network import Call, Connection
@@ -47,37 +46,32 @@ class LogPort:
         log.ports = [port for port in log.ports if port._connection.process.alive] + [self]
 
     async def bounds(self) -> Bounds:
-        await self._connection.reach("log", _no_answer)
+        await self._connection.reach("log")
         return await self._log.bounds()
 
     async def append(self, writer: str, data: bytes) -> None:
         call = Call(
             self._connection.process, self._connection.network.loop.time(), "append", writer
         )
-        await self._connection.write("log", call, lambda: self._log.store(writer, data), _no_answer)
+        await self._connection.write("log", call, lambda: self._log.store(writer, data))
 
     async def get(self, sequence: int) -> Entry | None:
-        await self._connection.reach("log", _no_answer)
+        await self._connection.reach("log")
         return await self._log.get(sequence)
 
     async def last_from(self, writer: str) -> Entry | None:
-        await self._connection.reach("log", _no_answer)
+        await self._connection.reach("log")
         return await self._log.last_from(writer)
 
     async def read(self, log_id: str, after: Entry | int) -> AsyncGenerator[Batch, None]:
-        connection, network = self._connection, self._connection.network
-        await connection.reach("log", _no_answer)
+        await self._connection.reach("log")
         async with aclosing(self._log.read(log_id, after)) as batches:
             async for batch in batches:
-                if delay_s := network.travel_s(network.log):
-                    await asyncio.sleep(delay_s)
-                refuse_if_crashed()
-                if "log" in connection.cut or network.happens(network.log.drop):
-                    raise _no_answer()
+                await self._connection.deliver("log")
                 yield batch
 
     async def trim(self, before: int) -> None:
-        await self._connection.reach("log", _no_answer)
+        await self._connection.reach("log")
         await self._log.trim(before)
 
     async def beat(self, writer: str, token: str) -> None:
@@ -103,7 +97,3 @@ class LogPort:
                     for listener in self._listeners:
                         listener(*beat)
                 self._unheard.clear()
-
-
-def _no_answer() -> LogUnavailable:
-    return LogUnavailable("The log did not answer.")

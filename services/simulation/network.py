@@ -7,6 +7,8 @@ from contextvars import Context
 from dataclasses import dataclass
 from typing import TypeVar
 
+from wakeline.events.log.interface import LogUnavailable
+from wakeline.services.common.kube.interface import Unavailable
 from wakeline.services.simulation.loop import Process, refuse_if_crashed
 
 Result = TypeVar("Result")
@@ -63,7 +65,7 @@ class Network:
         self.writes: list[Call] = []
         self.in_flight = 0
         # Says for how long a write is held back, if at all. Its sender gives up meanwhile.
-        self.hold_s: Callable[[Call], float] = _never
+        self.hold_s: Callable[[Call], float] | None = None
         # Each `namespace` or `namespace/name` whose binds, evictions and patches meet a dead
         # webhook, with how long they take to fail. And the plurals that nobody may list or watch.
         self.dead_webhooks: dict[str, float] = {}
@@ -73,7 +75,7 @@ class Network:
     def calm(self) -> None:
         self.log = FaultRates(self.log.latency_s)
         self.kube = FaultRates(self.kube.latency_s)
-        self.hold_s = _never
+        self.hold_s = None
 
     def happens(self, rate: float) -> bool:
         return rate > 0 and self.chance.random() < rate
@@ -97,36 +99,38 @@ class Connection:
         # Holds "log" and "kube" while the process is cut off from them.
         self.cut: set[str] = set()
         # Called just before a write leaves, and just after it has taken effect.
-        self.before_write: Callable[[Call], None] = _nothing
-        self.after_write: Callable[[Call], None] = _nothing
+        self.before_write: Callable[[Call], None] = lambda call: None
+        self.after_write: Callable[[Call], None] = lambda call: None
 
     def fault_rates(self, server: str) -> FaultRates:
         return self.network.log if server == "log" else self.network.kube
 
-    async def reach(self, server: str, no_answer: Callable[[], Exception]) -> None:
+    async def reach(self, server: str) -> None:
         """Delay or drop a read on its way to the server."""
         refuse_if_crashed()
         fault_rates = self.fault_rates(server)
         if server in self.cut or self.network.happens(fault_rates.drop):
             await asyncio.sleep(_TIMEOUT_S)
-            raise no_answer()
+            raise _no_answer(server)
         await asyncio.sleep(self.network.travel_s(fault_rates))
         refuse_if_crashed()
 
-    async def write(
-        self,
-        server: str,
-        call: Call,
-        effect: Callable[[], Result],
-        no_answer: Callable[[], Exception],
-    ) -> Result:
+    async def deliver(self, server: str) -> None:
+        """Delay a batch of a stream on its way from the server, or break the stream."""
+        if delay_s := self.network.travel_s(self.fault_rates(server)):
+            await asyncio.sleep(delay_s)
+        refuse_if_crashed()
+        if server in self.cut or self.network.happens(self.fault_rates(server).drop):
+            raise _no_answer(server)
+
+    async def write(self, server: str, call: Call, effect: Callable[[], Result]) -> Result:
         """Once it has left, a write lands whether or not its sender still lives."""
         refuse_if_crashed()
         self.before_write(call)
         refuse_if_crashed()
         network, fault_rates = self.network, self.fault_rates(server)
         if server not in self.cut and not network.happens(fault_rates.drop):
-            if held_s := network.hold_s(call):
+            if network.hold_s and (held_s := network.hold_s(call)):
                 self._send(call, effect, held_s)
             elif network.happens(fault_rates.late):
                 self._send(call, effect, _TIMEOUT_S + network.long_delay_s(fault_rates))
@@ -140,7 +144,7 @@ class Connection:
                         raise outcome
                     return outcome
         await asyncio.sleep(_TIMEOUT_S)
-        raise no_answer()
+        raise _no_answer(server)
 
     def _send(
         self, call: Call, effect: Callable[[], Result], delay_s: float
@@ -171,9 +175,7 @@ class Connection:
         return answer
 
 
-def _never(call: Call) -> float:
-    return 0
-
-
-def _nothing(call: Call) -> None:
-    pass
+def _no_answer(server: str) -> Exception:
+    if server == "log":
+        return LogUnavailable("The log did not answer.")
+    return Unavailable("The API server did not answer.")

@@ -22,10 +22,13 @@ from wakeline.projections.fold import Fold
 from wakeline.projections.scopes import Scope
 from wakeline.projections.snapshots import MemorySnapshots
 from wakeline.projections.state import State
-from wakeline.services.common.kube.interface import Kube
+from wakeline.services.common.kube.interface import Json, Kube
 from wakeline.services.common.runtime.eras import start_era
 from wakeline.services.common.runtime.host import Host
 from wakeline.services.common.runtime.leadership import Role
+from wakeline.services.controller.service import Controller
+from wakeline.services.scheduler.service import Scheduler
+from wakeline.services.shim.service import Shim
 from wakeline.services.simulation.cluster.cluster import SimulatedCluster
 from wakeline.services.simulation.cluster.stand_ins import (
     DisruptionController,
@@ -93,9 +96,9 @@ class World:
         self.network = Network(self.chance("network"))
         self.instances: dict[str, Instance] = {}
         self.roles: dict[str, Callable[[Kube], Role]] = {
-            CONTROLLER: self._controller,
-            SHIM: self._shim,
-            SCHEDULER: self._scheduler,
+            CONTROLLER: lambda kube: Controller(kube, scheduler_name=scheduler_name or "wakeline"),
+            SHIM: lambda kube: Shim(kube, scheduler_name=scheduler_name),
+            SCHEDULER: lambda _: Scheduler(),
         }
         self.snapshot_every_s = 1.0
         self.failure: BaseException | None = None
@@ -125,6 +128,9 @@ class World:
         for entry in self.log.entries:
             fold.apply(entry)
         return fold.state
+
+    def is_ours(self, pod: Json) -> bool:
+        return self.scheduler_name in (None, pod["spec"]["schedulerName"])
 
     def chance(self, purpose: str) -> random.Random:
         """Randomness for one purpose, so that one part's draws do not shift another's."""
@@ -277,22 +283,6 @@ class World:
     def _forget_fold(self) -> None:
         self._fold = None
         self._stir()
-
-    # Each service is imported when it is first started, so a story pays only for its own.
-    def _controller(self, kube: Kube) -> Role:
-        from wakeline.services.controller.service import Controller
-
-        return Controller(kube, scheduler_name=self.scheduler_name or "wakeline")
-
-    def _shim(self, kube: Kube) -> Role:
-        from wakeline.services.shim.service import Shim
-
-        return Shim(kube, scheduler_name=self.scheduler_name)
-
-    def _scheduler(self, _: Kube) -> Role:
-        from wakeline.services.scheduler.service import Scheduler
-
-        return Scheduler()
 
 
 def _before_write(instance: Instance, call: Call) -> None:

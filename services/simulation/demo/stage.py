@@ -33,7 +33,6 @@ class Stage:
         self._fold = Fold(world.log.log_id)
         self._unshown: list[Step] = []
         world.log.on_entry.append(self._take)
-        world.log.on_loss.append(self._refold)
 
     def act(self, title: str) -> None:
         self.lines.append(Line("act", title))
@@ -63,11 +62,6 @@ class Stage:
 
     def _take(self, entry: Entry) -> None:
         self._unshown += self._fold.steps(entry)
-
-    def _refold(self) -> None:
-        self._fold = Fold(self.world.log.log_id)
-        for entry in self.world.log.entries:
-            self._fold.apply(entry)
 
 
 Scenario = Callable[[Stage], Awaitable[None]]

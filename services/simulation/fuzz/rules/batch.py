@@ -163,7 +163,7 @@ class Evictions(_BatchRule):
         return bool(self.checker.fold.state.evictions.orders)
 
     def _check_victim(self, event: Json, victim: Json) -> None:
-        if self.world.scheduler_name not in (None, victim["spec"]["schedulerName"]):
+        if not self.world.is_ours(victim):
             raise Violation(f"pod {name_of(victim)} is a victim, but is another scheduler's")
         for preemptor in map(self.pods.__getitem__, event.get("waiting", ())):
             lead = preemptor["spec"].get("priority", 0) - victim["spec"].get("priority", 0)

@@ -13,10 +13,10 @@ from wakeline.services.common.kube.interface import NODES, PODS, Json
 from wakeline.services.simulation.arithmetic import (
     allocatable,
     exceeded,
-    is_finished,
     must_be_apart,
     name_of,
     node_of,
+    takes_room,
     total,
     uid_of,
 )
@@ -83,7 +83,7 @@ class Binds(Rule):
         return [
             other
             for uid, other in self.checker.pods.items()
-            if node_of(other) and not is_finished(other) and uid != uid_of(pod)
+            if takes_room(other) and uid != uid_of(pod)
             if uid in self._bound_by_placement
             or self._landed_in_doubt.get(uid, NEVER) <= known_by
             or (uid in logged and logged[uid].bound_at <= known_by)
@@ -127,14 +127,12 @@ class Reservation(Rule):
                 continue
             current = (uid_of(pod), event["node"], pod["metadata"]["resourceVersion"])
             for call in self.world.network.writes:
-                if (call.uid, call.node, call.version) == current and not self._is_stray(call):
+                is_stray = (call.uid, call.node) in self.checker.forgotten
+                if (call.uid, call.node, call.version) == current and not is_stray:
                     raise Violation(
                         f"the room of pod {name_of(pod)} on {call.node} was given up while a bind "
                         f"from {call.sender.name} could still land"
                     )
-
-    def _is_stray(self, call: Call) -> bool:
-        return (call.uid, call.node) in self.checker.forgotten
 
 
 class Identity(Rule):

@@ -1,6 +1,8 @@
 """What must hold once faults have stopped."""
 
+from wakeline.events.facts.nodes import Node
 from wakeline.projections.fold import Fold
+from wakeline.projections.pods import PodState
 from wakeline.projections.scopes import Scope
 from wakeline.projections.snapshots import open_snapshot, take_snapshot
 from wakeline.projections.state import State
@@ -44,35 +46,10 @@ class Agreement(Rule):
                     raise Violation(f"no running process leads as the {role}")
         if not checker.ledger.era.in_sync("shim"):
             raise Violation("the shim is not in sync")
-        require_equal(
-            "node",
-            {
-                name: (
-                    node.fact.uid,
-                    node.fact.labels,
-                    node.fact.allocatable,
-                    node.fact.unschedulable,
-                    len(node.fact.taints),
-                )
-                for name, node in state.cluster.nodes.items()
-            },
-            {name: _node_summary(node) for name, node in checker.nodes.items()},
-        )
-        require_equal(
-            "pod",
-            {
-                uid: (
-                    pod.fact.name,
-                    pod.fact.labels,
-                    pod.node,
-                    pod.fact.node,
-                    pod.fact.phase,
-                    pod.fact.terminating,
-                )
-                for uid, pod in state.cluster.pods.items()
-            },
-            {uid: _pod_summary(pod) for uid, pod in checker.pods.items()},
-        )
+        nodes = {name: _logged_node(node.fact) for name, node in state.cluster.nodes.items()}
+        require_equal("node", nodes, {name: _live_node(n) for name, n in checker.nodes.items()})
+        pods = {uid: _logged_pod(pod) for uid, pod in state.cluster.pods.items()}
+        require_equal("pod", pods, {uid: _live_pod(pod) for uid, pod in checker.pods.items()})
         named = {pod.application for pod in checker.ledger.era.pods.values()}
         for id, application in state.applications.declared.items():
             if id not in named and application.source != "WorkerSet":
@@ -91,8 +68,7 @@ class NothingStranded(Rule):
         living = [pod for pod in checker.pods.values() if not is_finished(pod)]
         bound = [pod for pod in living if node_of(pod)]
         for pod in living:
-            ours = self.world.scheduler_name in (None, pod["spec"]["schedulerName"])
-            if not ours or node_of(pod) or is_terminating(pod):
+            if not self.world.is_ours(pod) or node_of(pod) or is_terminating(pod):
                 continue
             logged = state.cluster.pods.get(uid_of(pod))
             if not (logged and logged.wait) and uid_of(pod) not in state.gate.held:
@@ -168,13 +144,22 @@ def _used_of(state: State, scope: Scope) -> list[object]:
     return used
 
 
-def _node_summary(node: Json) -> tuple[object, ...]:
+def _logged_node(node: Node) -> tuple[object, ...]:
+    return (node.uid, node.labels, node.allocatable, node.unschedulable, len(node.taints))
+
+
+def _live_node(node: Json) -> tuple[object, ...]:
     spec = node.get("spec", {})
     marks = (spec.get("unschedulable", False), len(spec.get("taints", ())))
     return (uid_of(node), labels_of(node), dict(allocatable(node)), *marks)
 
 
-def _pod_summary(pod: Json) -> tuple[object, ...]:
+def _logged_pod(pod: PodState) -> tuple[object, ...]:
+    fact = pod.fact
+    return (fact.name, fact.labels, pod.node, fact.node, fact.phase, fact.terminating)
+
+
+def _live_pod(pod: Json) -> tuple[object, ...]:
     node, phase = node_of(pod), pod["status"]["phase"]
     return (name_of(pod), labels_of(pod), node, node, phase, is_terminating(pod))
 

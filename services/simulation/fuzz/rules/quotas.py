@@ -15,10 +15,9 @@ from wakeline.services.common.kube.interface import CONFIG_MAPS, PODS, Json
 from wakeline.services.simulation.arithmetic import (
     Amounts,
     amount,
-    is_finished,
     labels_of,
     name_of,
-    node_of,
+    takes_room,
     total,
     uid_of,
 )
@@ -61,7 +60,7 @@ class Quotas(Rule):
             version = hashlib.sha256(text.encode()).hexdigest()[:12]
             self._texts[version] = text
             self._in_cluster = version if write.after else _NO_FILE
-        elif write.resource == PODS and self._is_ours(found):
+        elif write.resource == PODS and self.world.is_ours(found):
             labels = labels_of(found)
             application = labels.get("wakeline.dev/application", uid_of(found))
             queue = labels.get("wakeline.dev/queue", "root.default")
@@ -141,14 +140,9 @@ class Quotas(Rule):
                 return f"{path} runs {len(before)} applications already"
         return ""
 
-    def _is_ours(self, pod: Json) -> bool:
-        return self.world.scheduler_name in (None, pod["spec"]["schedulerName"])
-
     def _running(self) -> list[str]:
         pods = self.checker.pods.items()
-        return [
-            uid for uid, pod in pods if self._is_ours(pod) and node_of(pod) and not is_finished(pod)
-        ]
+        return [uid for uid, pod in pods if self.world.is_ours(pod) and takes_room(pod)]
 
     def _under(self, path: str, uids: Iterable[str]) -> list[str]:
         return [uid for uid in uids if f"{self._marks[uid][0]}.".startswith(f"{path}.")]

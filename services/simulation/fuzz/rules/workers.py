@@ -66,13 +66,9 @@ class Suspension(Rule):
                 logged = self.checker.ledger.era.pods
                 self._found[uid, group] = [uid_of(pod) for pod in pods if uid_of(pod) in logged]
             elif (before, phase) == ("Suspending", "Suspended"):
-                left = [each for each in self._found.pop((uid, group), ()) if each in self._pods]
-                if left:
-                    raise Violation(f"{subject} is Suspended with {name_of(self._pods[left[0]])}")
-
-    @property
-    def _pods(self) -> dict[str, Json]:
-        return self.checker.pods
+                for pod_uid in self._found.pop((uid, group), ()):
+                    if left := self.checker.pods.get(pod_uid):
+                        raise Violation(f"{subject} is Suspended with {name_of(left)}")
 
 
 class WorkerCounts(Rule):

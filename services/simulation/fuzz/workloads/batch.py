@@ -5,7 +5,7 @@ import json
 from wakeline.services.common.kube.interface import PODS, PRIORITY_CLASSES, Json
 from wakeline.services.common.kube.reading.batch import DISRUPTION_BUDGETS, POD_GROUPS
 from wakeline.services.simulation import objects
-from wakeline.services.simulation.arithmetic import is_finished, name_of, node_of
+from wakeline.services.simulation.arithmetic import name_of, takes_room
 from wakeline.services.simulation.fuzz.workload import Workload
 
 _BATCH = "batch"
@@ -36,7 +36,7 @@ class _Batch(Workload):
             self.make()
         elif action == "delete":
             self.api.delete(PODS, "default", name_of(pod))
-        elif node_of(pod) and not is_finished(pod):
+        elif takes_room(pod):
             self.api.set_phase("default", name_of(pod), self.chance.choice(["Succeeded", "Failed"]))
 
     def add(self, name: str, cpu: str, rank: str, labels: Json, annotations: Json) -> None:

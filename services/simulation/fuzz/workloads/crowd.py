@@ -8,7 +8,7 @@ from wakeline.services.common.kube.interface import CONFIG_MAPS, NODES, PODS, Js
 from wakeline.services.common.kube.reading.batch import DISRUPTION_BUDGETS
 from wakeline.services.controller.queues import queue_config_map
 from wakeline.services.simulation import objects
-from wakeline.services.simulation.arithmetic import is_finished, name_of, node_of
+from wakeline.services.simulation.arithmetic import name_of, takes_room
 from wakeline.services.simulation.fuzz.workload import Workload
 
 _TEAMS = ("a", "b", "c")
@@ -36,7 +36,7 @@ class Crowd(Workload):
 
     def step(self) -> None:
         chance = self.chance
-        running = [pod for pod in self.api.items(PODS) if node_of(pod) and not is_finished(pod)]
+        running = [pod for pod in self.api.items(PODS) if takes_room(pod)]
         action = chance.choice(["end", "end", "end", "relabel", "join"])
         if action == "join" or not running:
             name, zone = f"new{next(self._numbers)}", {objects.ZONE: chance.choice("ab")}

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from wakeline.services.common.kube.interface import NODES, PODS, Json
 from wakeline.services.simulation import objects
-from wakeline.services.simulation.arithmetic import is_finished, name_of, node_of
+from wakeline.services.simulation.arithmetic import name_of, takes_room
 from wakeline.services.simulation.fuzz.workload import CHURN, Workload
 
 _APPLICATION = "wakeline.dev/application"
@@ -33,7 +33,7 @@ class _Churn(Workload):
             self._make(name_of(pod))
         elif action == "delete":
             self.api.delete(PODS, "default", name_of(pod))
-        elif node_of(pod) and not is_finished(pod):
+        elif takes_room(pod):
             self.api.set_phase("default", name_of(pod), self.chance.choice(["Succeeded", "Failed"]))
 
     def _any_name(self) -> str:

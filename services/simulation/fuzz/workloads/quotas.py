@@ -6,7 +6,7 @@ import json
 from wakeline.services.common.kube.interface import CONFIG_MAPS, PODS, Json
 from wakeline.services.controller.queues import queue_config_map
 from wakeline.services.simulation import objects
-from wakeline.services.simulation.arithmetic import is_finished, name_of, node_of
+from wakeline.services.simulation.arithmetic import name_of, takes_room
 from wakeline.services.simulation.fuzz.workload import Workload
 
 _QUEUES = ("root.team.a", "root.team.a", "root.team.b", "root.team.b", "root.default", "root.typo")
@@ -31,7 +31,7 @@ class Quotas(Workload):
             self._submit_gang()
         elif action == "submit" or pod is None:
             self._submit()
-        elif node_of(pod) and not is_finished(pod) and self.chance.random() < 0.5:
+        elif takes_room(pod) and self.chance.random() < 0.5:
             self.api.set_phase("default", name_of(pod), "Succeeded")
         else:
             self.api.delete(PODS, "default", name_of(pod))

@@ -2,7 +2,7 @@
 
 from wakeline.services.common.kube.interface import PODS, WORKER_SETS, Json
 from wakeline.services.simulation import objects
-from wakeline.services.simulation.arithmetic import is_finished, name_of, node_of
+from wakeline.services.simulation.arithmetic import name_of, takes_room
 from wakeline.services.simulation.cluster.api_server import copy_of
 from wakeline.services.simulation.fuzz.workload import Workload
 
@@ -48,7 +48,7 @@ class WorkerSets(Workload):
         pod = self.pick(PODS, _MINE)
         if pod and action == "delete pod":
             self.api.delete(PODS, "default", name_of(pod))
-        elif pod and node_of(pod) and not is_finished(pod):
+        elif pod and takes_room(pod):
             self.api.set_phase("default", name_of(pod), "Failed")
 
     def _make(self, name: str) -> None:
