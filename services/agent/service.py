@@ -45,8 +45,8 @@ class _Loader:
     ) -> None:
         self._agent, self._writer, self._inventory, self._tasks = agent, writer, inventory, tasks
         self._models = writer.state.models
-        self._turns = asyncio.Semaphore(_LOADS_AT_ONCE)
-        self._fetch_turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._load_slots = asyncio.Semaphore(_LOADS_AT_ONCE)
+        self._fetch_slots: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._warning = ThrottledWarning(logger, "Unloading")
         self._acted_on = (-1, -1)
 
@@ -99,9 +99,9 @@ class _Loader:
         await self._writer.until(lambda: self._logged_state(version.id) == "loading")
         try:
             if version.id not in self._inventory.stored:
-                async with self._turn_to_fetch(version.storage_uri):
+                async with self._fetch_slots_for(version.storage_uri):
                     await self._agent.store.fetch(version)
-            async with self._turns:
+            async with self._load_slots:
                 index = self._inventory.index
                 if self._is_wanted(version.id) and index is not None and version.id not in index:
                     job.called = True
@@ -115,10 +115,10 @@ class _Loader:
         if job.failure:
             logger.warning("Cannot load %s: %s.", version.model, loggable(job.failure))
 
-    def _turn_to_fetch(self, uri: str) -> asyncio.Semaphore:
-        """Each host has its own turns, so one that never answers holds up only its own models."""
+    def _fetch_slots_for(self, uri: str) -> asyncio.Semaphore:
+        """Each host has its own limit, so one that never answers holds up only its own models."""
         host = "" if uri.startswith("/") else uri.partition("://")[2].partition("/")[0]
-        return self._fetch_turns.setdefault(host, asyncio.Semaphore(_FETCHES_AT_ONCE_PER_HOST))
+        return self._fetch_slots.setdefault(host, asyncio.Semaphore(_FETCHES_AT_ONCE_PER_HOST))
 
     async def _unload(self, job: Job) -> None:
         id = job.version.id

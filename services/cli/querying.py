@@ -8,10 +8,7 @@ import typer
 from wakeline.events.log.interface import LogDamaged
 from wakeline.services.cli.process import run
 from wakeline.services.common.query.indexed import IndexedLog, index_of_log
-from wakeline.services.common.runtime.location import (
-    LogOptions,
-    log_for_reading,
-)
+from wakeline.services.common.runtime.location import LogOptions, log_for_reading
 from wakeline.services.common.runtime.moments import Moment
 from wakeline.services.common.runtime.terminal import notice, progress
 

@@ -5,15 +5,13 @@ from typing import Any
 
 from wakeline.events.words import counted, with_detail
 from wakeline.services.cli.render.reports import state_report, usage_of
-from wakeline.services.common.query.queue_report import queue_report
 from wakeline.services.common.query.views import NodeView, PodView, view_state
 from wakeline.services.common.runtime.terminal import print_table, say
 from wakeline.services.simulation.what_if import Outcome
 
 
 def outcome_report(outcome: Outcome) -> dict[str, Any]:
-    more = {"queues": queue_report(outcome.state), "evicted": _evicted(outcome)}
-    return state_report(outcome.state) | more
+    return state_report(outcome.state) | {"evicted": _evicted(outcome)}
 
 
 def print_outcome(outcome: Outcome) -> None:

@@ -6,14 +6,7 @@ import itertools
 import orjson
 
 from wakeline.events.facts.models import Model
-from wakeline.services.gateway.calls import (
-    BINARY_HEADER,
-    Answer,
-    NoAnswer,
-    Rejected,
-    Request,
-    Send,
-)
+from wakeline.services.gateway.calls import BINARY_HEADER, Answer, NoAnswer, Rejected, Request, Send
 from wakeline.services.gateway.routes import Route, Routes
 
 MOST_ATTEMPTS = 4

@@ -42,7 +42,7 @@ class Budget:
     def _add(self, hold: "Hold", size_bytes: int) -> None:
         group = self._groups.get(hold.group) or self._groups.setdefault(hold.group, _Group())
         if hold.group == CLIENTS:
-            group.holds.pop(hold, None)  # To the end of the line, since it has moved.
+            group.holds.pop(hold, None)  # It is no longer the client that has been idle longest.
         group.holds[hold] = None
         group.held_bytes += size_bytes
         hold.held_bytes += size_bytes

@@ -3,6 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
 from importlib.metadata import version
 
 import aiohttp
@@ -111,17 +112,13 @@ def listening(
     )
 
 
+@dataclass(frozen=True)
 class _Handlers:
-    def __init__(
-        self,
-        gateway: Gateway,
-        namespace: str,
-        most_bytes: int,
-        client_timeout_s: float,
-        times: Histogram,
-    ) -> None:
-        self._gateway, self._namespace, self._most_bytes = gateway, namespace, most_bytes
-        self._client_timeout_s, self._times = client_timeout_s, times
+    gateway: Gateway
+    namespace: str
+    most_bytes: int
+    client_timeout_s: float
+    times: Histogram
 
     def add_to(self, router: web.UrlDispatcher) -> None:
         router.add_get("/healthz", self._live)
@@ -137,7 +134,7 @@ class _Handlers:
     async def _infer(self, request: web.Request) -> web.StreamResponse:
         began_s = time.monotonic()
         answer = await self._answer(request)
-        self._times.labels(answer.status).observe(time.monotonic() - began_s)
+        self.times.labels(answer.status).observe(time.monotonic() - began_s)
         return await self._respond(request, answer)
 
     async def _answer(self, request: web.Request) -> Answer:
@@ -147,11 +144,11 @@ class _Handlers:
             # curl labels a body as a form unless it is told otherwise.
             headers["Content-Type"] = JSON
         try:
-            self._gateway.check_route(namespace, name)
-            async with self._gateway.budget.hold(CLIENTS) as hold:
+            self.gateway.check_route(namespace, name)
+            async with self.gateway.budget.hold(CLIENTS) as hold:
                 body = await self._body(request, hold)
                 hold.wait_for(f"{namespace}/{name}")
-                return await self._gateway.infer(namespace, name, Request(body, headers, hold.take))
+                return await self.gateway.infer(namespace, name, Request(body, headers, hold.take))
         except Rejected as rejected:
             return rejected.answer()
 
@@ -161,14 +158,14 @@ class _Handlers:
             note_progress(size_bytes)
 
         try:
-            if (request.content_length or 0) > self._most_bytes:
+            if (request.content_length or 0) > self.most_bytes:
                 raise TooLarge
-            async with paced(self._client_timeout_s) as note_progress:
-                return await read_body(request.content, self._most_bytes, count)
+            async with paced(self.client_timeout_s) as note_progress:
+                return await read_body(request.content, self.most_bytes, count)
         except TooLarge:
-            raise Rejected(413, f"The request is {_over(self._most_bytes)}.") from None
+            raise Rejected(413, f"The request is {_over(self.most_bytes)}.") from None
         except TimeoutError:
-            pace = f"{format_amount('memory', PIECE_BYTES)} in {self._client_timeout_s:g} s"
+            pace = f"{format_amount('memory', PIECE_BYTES)} in {self.client_timeout_s:g} s"
             raise Rejected(408, f"The body stopped, or came at less than {pace}.") from None
         except web.RequestPayloadError:
             raise Rejected(400, "The body is cut short, or not encoded as it says.") from None
@@ -181,8 +178,8 @@ class _Handlers:
         response.content_length = len(answer.body)
         try:
             async with (
-                self._gateway.budget.hold(CLIENTS) as hold,
-                paced(self._client_timeout_s) as note_progress,
+                self.gateway.budget.hold(CLIENTS) as hold,
+                paced(self.client_timeout_s) as note_progress,
             ):
                 hold.take(len(answer.body))
                 await response.prepare(request)
@@ -200,16 +197,16 @@ class _Handlers:
     async def _metadata(self, request: web.Request) -> web.StreamResponse:
         namespace, name = self._named(request)
         try:
-            async with self._gateway.budget.hold(f"{namespace}/{name}") as hold:
+            async with self.gateway.budget.hold(f"{namespace}/{name}") as hold:
                 asked = Request(None, _picked(request.headers, _PASSED_ON), hold.take)
-                answer = await self._gateway.metadata(namespace, name, asked)
+                answer = await self.gateway.metadata(namespace, name, asked)
         except Rejected as rejected:
             answer = rejected.answer()
         return await self._respond(request, answer)
 
     async def _model_ready(self, request: web.Request) -> web.Response:
         try:
-            self._gateway.check_ready(*self._named(request))
+            self.gateway.check_ready(*self._named(request))
         except Rejected as rejected:
             return _response(rejected.answer())
         return web.Response()
@@ -218,14 +215,14 @@ class _Handlers:
         return web.Response()
 
     async def _ready(self, _: web.Request) -> web.Response:
-        return web.Response(status=200 if self._gateway.routes.known else 503)
+        return web.Response(status=200 if self.gateway.routes.known else 503)
 
     async def _about(self, _: web.Request) -> web.Response:
         about = {"name": "wakeline", "version": version("wakeline"), "extensions": []}
         return web.json_response(about)
 
     def _named(self, request: web.Request) -> tuple[str, str]:
-        return request.match_info.get("namespace", self._namespace), request.match_info["name"]
+        return request.match_info.get("namespace", self.namespace), request.match_info["name"]
 
 
 def _picked(headers: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:

@@ -8,17 +8,11 @@ import typer
 from wakeline.events.log.interface import Log
 from wakeline.events.position import format_position
 from wakeline.services.cli.options import Format, KubeOptions, Output
-from wakeline.services.cli.process import run
 from wakeline.services.cli.retention import duration_s
 from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.query.newest import newest_state
 from wakeline.services.common.runtime.clock import Clock
-from wakeline.services.common.runtime.location import (
-    LogOptions,
-    index_dir,
-    log_for_reading,
-    saved_snapshots,
-)
+from wakeline.services.common.runtime.location import LogOptions, log_for_reading
 from wakeline.services.common.runtime.terminal import notice, print_json, print_table, progress, say
 
 if TYPE_CHECKING:
@@ -26,7 +20,7 @@ if TYPE_CHECKING:
     from wakeline.services.common.query.audit import Finding
 
 
-def command(
+async def command(
     where: LogOptions,
     access: KubeOptions,
     stuck_after: Annotated[
@@ -47,23 +41,14 @@ def command(
 
     stuck_after_ms = int(duration_s("--stuck-after", stuck_after) * 1000)
     recheck_s = duration_s("--recheck-after", recheck_after)
-
-    async def main() -> tuple[str, "list[Finding]", list[str]]:
-        async with log_for_reading(where) as log, kubernetes(access) as kube:
-            position, first, unchecked = await _look(log, kube, where, stuck_after_ms)
-            if not first or not recheck_s:
-                return position, first, unchecked
+    async with log_for_reading(where) as log, kubernetes(access) as kube:
+        position, findings, unchecked = await _look(log, kube, where, stuck_after_ms)
+        if findings and recheck_s:
             # A busy cluster is always a moment ahead of its log.
             await asyncio.sleep(recheck_s)
-            position, second, unchecked = await _look(log, kube, where, stuck_after_ms)
-            before = {(each.check, each.thing) for each in first}
-            return (
-                position,
-                [each for each in second if (each.check, each.thing) in before],
-                unchecked,
-            )
-
-    position, findings, unchecked = run(main())
+            before = {(each.check, each.thing) for each in findings}
+            position, findings, unchecked = await _look(log, kube, where, stuck_after_ms)
+            findings = [each for each in findings if (each.check, each.thing) in before]
     for each in unchecked:
         notice(f"Not checked: {each}")
     if output is Format.JSON:
@@ -83,9 +68,8 @@ async def _look(
     from wakeline.services.common.query.survey import survey
 
     listener = Listener(log)
-    snapshots = saved_snapshots(where)
     with progress("Replaying records") as update:
-        state, damage = await newest_state(log, snapshots, index_dir(where), update)
+        state, damage = await newest_state(log, update, where)
     if damage:
         raise damage
     live = await survey(kube, kube.discover, sorted(state.watched.objects))

@@ -9,7 +9,6 @@ from typing import Annotated
 import typer
 
 from wakeline.events.errors import InputError, WakelineError
-from wakeline.services.cli.process import run
 from wakeline.services.common.runtime.location import (
     DEFAULT_DATA_DIR,
     LogOptions,
@@ -28,7 +27,7 @@ _ALWAYS_SUGGESTED = [
 ]
 
 
-def command(
+async def command(
     where: LogOptions,
     name: Annotated[str, typer.Argument(help="Which incident to stage.")] = "recovery",
     list_names: Annotated[bool, typer.Option("--list", help="List the incidents.")] = False,
@@ -50,30 +49,26 @@ def command(
     own = dataclasses.replace(where, data_dir=demo_options(where.data_dir).data_dir)
     # The services would warn of the very faults that are staged.
     logging.getLogger("wakeline.services").setLevel(logging.ERROR)
-
-    async def main() -> None:
-        with locked_home(own, "demo") as lock:
-            if lock is None:
-                raise WakelineError(f"Another demo is running in {where.data_dir}. Let it end.")
-            # Only a demo that has run to its end leaves its log to be found.
-            memory = cluster_dir(own) / "log"
+    with locked_home(own, "demo") as lock:
+        if lock is None:
+            raise WakelineError(f"Another demo is running in {where.data_dir}. Let it end.")
+        # Only a demo that has run to its end leaves its log to be found.
+        memory = cluster_dir(own) / "log"
+        memory.unlink(missing_ok=True)
+        try:
+            async with log_for_writing(own, may_choose=True) as log:
+                demo_run = await perform(scenario, log, memory.with_name("demo.snapshot"))
+        except BaseException:
             memory.unlink(missing_ok=True)
-            try:
-                async with log_for_writing(own, may_choose=True) as log:
-                    demo_run = await perform(scenario, log, memory.with_name("demo.snapshot"))
-            except BaseException:
-                memory.unlink(missing_ok=True)
-                raise
-        program, flags = os.environ.get("WAKELINE_COMMAND", "wakeline"), _flags(where, own)
-        commands = [
-            (f"{program} {words}{flags}", shows)
-            for words, shows in [*demo_run.suggestions, *_ALWAYS_SUGGESTED]
-        ]
-        await Narrator().tell(title, demo_run, commands)
-        if len(set(demo_run.digests.values())) > 1:
-            raise WakelineError("The digests differ, which is a fault in Wakeline.")
-
-    run(main())
+            raise
+    program, flags = os.environ.get("WAKELINE_COMMAND", "wakeline"), _flags(where, own)
+    commands = [
+        (f"{program} {words}{flags}", shows)
+        for words, shows in [*demo_run.suggestions, *_ALWAYS_SUGGESTED]
+    ]
+    await Narrator().tell(title, demo_run, commands)
+    if len(set(demo_run.digests.values())) > 1:
+        raise WakelineError("The digests differ, which is a fault in Wakeline.")
 
 
 def _flags(where: LogOptions, own: LogOptions) -> str:

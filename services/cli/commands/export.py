@@ -14,7 +14,6 @@ from wakeline.events.log.interface import Log, LogDamaged
 from wakeline.events.log.sqlite import SqliteLog
 from wakeline.events.words import counted
 from wakeline.services.cli.options import Format, Output
-from wakeline.services.cli.process import run
 from wakeline.services.cli.querying import MOMENT_HELP
 from wakeline.services.common.query.export.copying import Export, Summary
 from wakeline.services.common.runtime.location import LogOptions, log_for_reading
@@ -26,7 +25,7 @@ _LINE_SUFFIXES = (".jsonl", ".ndjson")
 _BESIDE_A_DATABASE = ("-wal", "-shm", "-journal")
 
 
-def command(
+async def command(
     where: LogOptions,
     file: Annotated[
         str,
@@ -44,23 +43,19 @@ def command(
     start, end, path = moment_from(since, bare_index=0), moment_from(until), Path(file)
     piped = file == _STANDARD_OUTPUT
     lines = piped or path.suffix.lower() in _LINE_SUFFIXES
-
-    async def main() -> Summary:
-        async with log_for_reading(where) as log:
-            if not piped:
-                _check_target(path, log, force=force)
-            with progress("Reading records") as update:
-                export = Export(log, await log.bounds(), redact=redact, progress=update)
-                await export.choose(start, end)
-                if piped:
-                    await export.write_lines(sys.stdout.buffer)
-                elif lines:
-                    await _write_lines(export, path)
-                else:
-                    await export.write_log(path, where.cluster, overwrite=force)
-            return export.summary
-
-    summary = run(main())
+    async with log_for_reading(where) as log:
+        if not piped:
+            _check_target(path, log, force=force)
+        with progress("Reading records") as update:
+            export = Export(log, await log.bounds(), redact=redact, progress=update)
+            await export.choose(start, end)
+            if piped:
+                await export.write_lines(sys.stdout.buffer)
+            elif lines:
+                await _write_lines(export, path)
+            else:
+                await export.write_log(path, where.cluster, overwrite=force)
+    summary = export.summary
     if summary.reaches_back:
         notice(
             f"The export reaches back before --since, to record {summary.first}, "

@@ -55,7 +55,7 @@ def command(
     async def from_the_log_alone() -> Newest:
         async with log_for_reading(where) as log:
             with progress("Replaying records") as update:
-                return await newest_state(log, progress=update)
+                return await newest_state(log, update)
 
     if thing is not None:
         ask(where, one_object, print_json if output is Format.JSON else _print_object, up_to=moment)

@@ -13,18 +13,8 @@ from wakeline.services.cli.render.sections import print_sections, sections_of
 from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.query.newest import newest_state
 from wakeline.services.common.query.status import Status, WriterView, describe_open_syncs, status_of
-from wakeline.services.common.runtime.location import (
-    LogOptions,
-    index_dir,
-    log_for_reading,
-    saved_snapshots,
-)
-from wakeline.services.common.runtime.terminal import (
-    print_json,
-    print_section,
-    progress,
-    say,
-)
+from wakeline.services.common.runtime.location import LogOptions, log_for_reading
+from wakeline.services.common.runtime.terminal import print_json, print_section, progress, say
 
 _HELD_SHOWN = 20
 
@@ -36,9 +26,7 @@ def command(where: LogOptions, output: Output = Format.TEXT) -> None:
         async with log_for_reading(where) as log:
             listener = Listener(log)
             with progress("Replaying records") as update:
-                state, damage = await newest_state(
-                    log, saved_snapshots(where), index_dir(where), update
-                )
+                state, damage = await newest_state(log, update, where)
             await listener.wait_for_writers(state)
             status = status_of(state, listener.terms, log_full=listener.log_full)
             return status, sections_of(state), damage

@@ -7,18 +7,12 @@ import typer
 from wakeline.events.words import counted
 from wakeline.projections.snapshots import SqliteSnapshots, open_snapshot
 from wakeline.services.cli.options import Format, Output
-from wakeline.services.cli.process import run
 from wakeline.services.common.query.verification import Verification, verify
 from wakeline.services.common.runtime.location import LogOptions, log_for_reading, saved_snapshots
-from wakeline.services.common.runtime.terminal import (
-    print_json,
-    print_section,
-    progress,
-    say,
-)
+from wakeline.services.common.runtime.terminal import print_json, print_section, progress, say
 
 
-def command(
+async def command(
     where: LogOptions,
     decisions: Annotated[
         bool,
@@ -30,18 +24,12 @@ def command(
 
     It exits with status 1 on a finding.
     """
-
-    async def main() -> Verification:
-        paths = saved_snapshots(where)
-        opened = {
-            str(path): open_snapshot(await SqliteSnapshots(path).read(), None) for path in paths
-        }
-        snapshots = {name: fold for name, fold in opened.items() if fold}
-        async with log_for_reading(where) as log:
-            with progress("Verifying records") as update:
-                return await verify(log, snapshots, decisions=decisions, progress=update)
-
-    result = run(main())
+    paths = saved_snapshots(where)
+    opened = {str(path): open_snapshot(await SqliteSnapshots(path).read(), None) for path in paths}
+    snapshots = {name: fold for name, fold in opened.items() if fold}
+    async with log_for_reading(where) as log:
+        with progress("Verifying records") as update:
+            result = await verify(log, snapshots, decisions=decisions, progress=update)
     if output is Format.JSON:
         print_json(result)
     else:

@@ -47,14 +47,12 @@ def print_why(answer: Why) -> None:
         say("What was logged:")
         places = max(len(each.position or "") for each in answer.chain)
         writers = max(len(each.writer or "") for each in answer.chain)
+        # The date is shown only where it differs from the one above.
+        same_day = all((each.time or "")[:10] == answer.time[:10] for each in answer.chain)
         for each in answer.chain:
-            time = each.time or ""
-            # The date is shown only where it differs from the one above.
-            shown = (
-                time[11:] if all(_day(s.time) == _day(answer.time) for s in answer.chain) else time
-            )
+            time = (each.time or "")[11 if same_day else 0 :]
             _paragraph(
-                f"  {each.position:<{places}}  {shown}  {each.writer:<{writers}}  ", each.text
+                f"  {each.position:<{places}}  {time}  {each.writer:<{writers}}  ", each.text
             )
     for heading, sentences in (
         ("Worked out afterwards:", answer.findings),
@@ -65,10 +63,6 @@ def print_why(answer: Why) -> None:
             say(heading)
             for each in sentences:
                 _paragraph("  - ", each.text)
-
-
-def _day(time: str | None) -> str:
-    return (time or "")[:10]
 
 
 def _paragraph(lead: str, text: str) -> None:

@@ -20,8 +20,7 @@ from wakeline.projections.traces.tracer import Tracer
 from wakeline.services.common.query.steps import void_reason
 from wakeline.services.common.query.subscription import CausalOrder, entries_from
 from wakeline.services.common.query.views import StateView, view_state
-from wakeline.services.common.runtime.clock import Clock
-from wakeline.services.common.runtime.moments import Moment, parse_moment
+from wakeline.services.common.runtime.moments import Moment, moment_from
 from wakeline.services.common.runtime.replay import check_inside, replay, start_for
 
 
@@ -50,8 +49,7 @@ class Reader:
 
     async def state(self, at: str | None = None) -> StateView:
         """The state just after a position or a time, or else the newest."""
-        moment = None if at is None else parse_moment(at, Clock().now_ms())
-        return view_state((await replay(self._log, moment)).state)
+        return view_state((await replay(self._log, moment_from(at))).state)
 
     async def events(
         self,

@@ -85,8 +85,7 @@ class IndexedLog(ManagedIndex):
         sequence, index = sequence_of(at.position), index_of(at.position)
         record = await self.record(sequence)
         if record is None:
-            asked = format_position(at.position).removesuffix(f".{LAST_INDEX}")
-            raise await self._outside(asked, sequence)
+            raise await self._outside(at)
         if index >= max(record.events, 1) and index != LAST_INDEX:
             raise InputError(
                 f"There is no position {format_position(at.position)}: "
@@ -142,12 +141,10 @@ class IndexedLog(ManagedIndex):
         return RecordRow(*rows[0]) if rows else None
 
     @healing
-    async def positions_of(
-        self, thing: Thing, since: Position = START, until: Position | None = None
-    ) -> list[Position]:
+    async def positions_of(self, thing: Thing, until: Position | None = None) -> list[Position]:
         """Where events mention things of this kind and name, whatever their UID."""
         last = self.last if until is None else min(until, self.last)
-        return await self.store.positions(thing, max(since, position_at(self.bounds.first)), last)
+        return await self.store.positions(thing, position_at(self.bounds.first), last)
 
     @healing
     async def uids_of(self, thing: Thing, until: Position) -> list[str]:
@@ -208,7 +205,7 @@ class IndexedLog(ManagedIndex):
 
     async def _position_at_time(self, time_ms: int) -> Position:
         if time_ms < await self._first_ms():
-            raise await self._outside(format_time(time_ms), 0)
+            raise await self._outside(Moment(time_ms=time_ms))
         sql = "SELECT max(position) FROM marks WHERE type = 'era.started' AND time_ms <= ?"
         [(era_at,)] = await self.store.rows(sql, time_ms)
         start = await self.record(sequence_of(era_at) if era_at else self.bounds.first)
@@ -218,7 +215,7 @@ class IndexedLog(ManagedIndex):
             *(start.era if start else 0, time_ms),
         )
         if not rows:
-            raise await self._outside(format_time(time_ms), 0)
+            raise await self._outside(Moment(time_ms=time_ms))
         return min(position_at(rows[0][0], LAST_INDEX), self.last)
 
     async def _first_ms(self) -> int:
@@ -226,10 +223,10 @@ class IndexedLog(ManagedIndex):
         rows = await self.store.rows(sql)
         return int(rows[0][0]) if rows else 0
 
-    async def _outside(self, asked: str, sequence: int) -> InputError:
+    async def _outside(self, asked: Moment) -> InputError:
         extent = await self.extent()
         for gap in extent.gaps:
-            if gap.first <= sequence < gap.resumes:
+            if gap.first <= sequence_of(asked.position or START) < gap.resumes:
                 return InputError(
                     f"{asked} cannot be replayed, nor can any record from {gap.first} until the "
                     f"era that starts at {gap.resumes}. {gap.cause}"

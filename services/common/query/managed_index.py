@@ -9,20 +9,10 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from wakeline.events.errors import WakelineError
 from wakeline.events.log.interface import Bounds, Log
-from wakeline.events.position import (
-    LAST_INDEX,
-    START,
-    Position,
-    position_at,
-)
+from wakeline.events.position import LAST_INDEX, START, Position, position_at
 from wakeline.projections.fold import Cursor
 from wakeline.projections.history_samples import Sample
-from wakeline.projections.history_store import (
-    HistoryStore,
-    IndexBroken,
-    index_path,
-    remove_index,
-)
+from wakeline.projections.history_store import HistoryStore, IndexBroken, index_path, remove_index
 from wakeline.projections.state import State
 from wakeline.services.common.query.indexing import Indexing
 from wakeline.services.common.runtime.replay import Progress

@@ -1,8 +1,6 @@
 """The newest state, with no wait for an index: from a service's snapshot, or from the last era."""
 
-from collections.abc import Iterable
 from contextlib import aclosing, suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from wakeline.events.errors import WakelineError
@@ -12,6 +10,7 @@ from wakeline.projections.history_store import HistoryStore, IndexBroken
 from wakeline.projections.snapshots import SqliteSnapshots, open_snapshot
 from wakeline.projections.state import State
 from wakeline.services.common.query.managed_index import path_of_index
+from wakeline.services.common.runtime.location import LogOptions, index_dir, saved_snapshots
 from wakeline.services.common.runtime.replay import Progress, start_for, stored_entries
 
 
@@ -22,16 +21,11 @@ class Newest(NamedTuple):
     damage: WakelineError | None
 
 
-async def newest_state(
-    log: Log,
-    snapshots: Iterable[Path] = (),
-    index_dir: Path | None = None,
-    progress: Progress | None = None,
-) -> Newest:
-    """It starts from the first of `snapshots` that is of this log, or else from its index."""
+async def newest_state(log: Log, progress: Progress, caches_of: LogOptions | None = None) -> Newest:
+    """It starts from a snapshot or the index in that data directory, if one is of this log."""
     bounds = await log.bounds()
     first = await start_for(log, bounds, None)
-    fold = await _head_start(log, bounds, first, snapshots, index_dir) or Fold(bounds.log_id)
+    fold = (caches_of and await _head_start(log, bounds, first, caches_of)) or Fold(bounds.log_id)
     entries = stored_entries(log, bounds, max(first, fold.sequence + 1), progress)
     try:
         async with aclosing(entries):
@@ -44,9 +38,7 @@ async def newest_state(
     return Newest(fold.state, None)
 
 
-async def _head_start(
-    log: Log, bounds: Bounds, first: int, snapshots: Iterable[Path], index_dir: Path | None
-) -> Fold | None:
+async def _head_start(log: Log, bounds: Bounds, first: int, where: LogOptions) -> Fold | None:
     async def belongs(fold: Fold | None) -> bool:
         cursor = fold.cursor if fold else None
         if cursor is None or cursor.log_id != bounds.log_id or cursor.sequence < first:
@@ -54,10 +46,10 @@ async def _head_start(
         return await cursor.find_in(log) is not None
 
     with suppress(LogDamaged, IndexBroken, OSError):
-        for path in snapshots:
+        for path in saved_snapshots(where):
             if await belongs(fold := open_snapshot(await SqliteSnapshots(path).read())):
                 return fold
-        if index_dir and (path := path_of_index(log, bounds.log_id, index_dir)).exists():
+        if (path := path_of_index(log, bounds.log_id, index_dir(where))).exists():
             store = await HistoryStore.open(path)
             try:
                 fold = await store.checkpoint(first, bounds.last)

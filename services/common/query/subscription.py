@@ -67,8 +67,9 @@ class CausalOrder:
         if step.event is None or step.ignored:
             return
         if isinstance(step.event, EraStarted):
-            kept, self._kept = self._kept, {}
-            yield from sorted((s for steps in kept.values() for s in steps), key=_position)
+            kept = [each for steps in self._kept.values() for each in steps]
+            self._kept = {}
+            yield from sorted(kept, key=lambda each: each.position)
         id = step.event.gate_id()
         if id in self._fold.state.gate.held:
             self._kept.setdefault(id, []).append(step)
@@ -78,7 +79,3 @@ class CausalOrder:
         for remark in step.remarks:
             if isinstance(remark, Admitted):
                 yield from self._kept.pop(remark.id, ())
-
-
-def _position(step: Step) -> int:
-    return step.position

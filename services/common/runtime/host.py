@@ -3,8 +3,9 @@
 import asyncio
 import gc
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from wakeline.events.log.interface import Log
@@ -20,7 +21,7 @@ from wakeline.services.common.runtime.leadership import Leadership, Role
 logger = logging.getLogger(__name__)
 
 # Work that runs beside the roles for as long as the process does, whether or not it leads.
-Runnable = Callable[["Host"], Awaitable[None]]
+Runnable = Callable[["Host"], Coroutine[Any, Any, None]]
 
 _FEWEST_EVENTS_FOR_SNAPSHOT = 2000
 
@@ -66,11 +67,9 @@ class Host:
     async def run(self) -> None:
         await self._restore()
         async with asyncio.TaskGroup() as tasks:
-            background = [tasks.create_task(self.follower.run())]
-            background.append(tasks.create_task(self._save_now_and_then()))
-            background += [
-                tasks.create_task(self._run_beside_roles(each)) for each in self._runnables
-            ]
+            duties = [self.follower.run(), self._save_now_and_then()]
+            duties += [runnable(self) for runnable in self._runnables]
+            background = [tasks.create_task(duty) for duty in duties]
             leading = [tasks.create_task(each.run()) for each in self.leaderships]
             await self._stopping.wait()
             for leadership in self.leaderships:
@@ -80,9 +79,6 @@ class Host:
                 task.cancel()
         if self._unsaved_events():
             await self._save()
-
-    async def _run_beside_roles(self, runnable: Runnable) -> None:
-        await runnable(self)
 
     async def _restore(self) -> None:
         sections = await self._snapshots.read() if self._snapshots else {}

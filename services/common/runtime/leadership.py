@@ -16,7 +16,7 @@ from wakeline.services.common.runtime.connectivity import Connectivity
 from wakeline.services.common.runtime.follower import Follower
 from wakeline.services.common.runtime.heartbeats import BEAT_EVERY_S, STANDING_BY, Heartbeats
 from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
-from wakeline.services.common.runtime.writer import Writer, send_until
+from wakeline.services.common.runtime.writer import Sending, Writer
 
 logger = logging.getLogger(__name__)
 _RELEASE_TIMEOUT_S = 2
@@ -73,16 +73,11 @@ class Leadership:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            background = [tasks.create_task(self._beat())]
-            if self._connectivity:
-                background.append(
-                    tasks.create_task(self._connectivity.watch_leader(lambda: not self.writer))
-                )
-                background.append(
-                    tasks.create_task(
-                        self._connectivity.await_first_answer(lambda: self._other_leader)
-                    )
-                )
+            duties = [self._beat()]
+            if connectivity := self._connectivity:
+                duties.append(connectivity.watch_leader(lambda: not self.writer))
+                duties.append(connectivity.await_first_answer(lambda: self._other_leader))
+            background = [tasks.create_task(duty) for duty in duties]
             while True:
                 await self._follower.until(lambda: self._stopping or self._vacancy())
                 if self._stopping:
@@ -149,7 +144,7 @@ class Leadership:
             return self._stopping or follower.state is not state or terms.id_of(name) != replaces
 
         self._claiming = term
-        await send_until(follower, name, data, decided, self.warning)
+        await Sending(follower, decided).send(name, data, self.warning)
         self._claiming = STANDING_BY
         if won := follower.state is state and terms.id_of(name) == term:
             self._other_leader = ""

@@ -6,7 +6,13 @@ from datetime import UTC, datetime, time
 from msgspec import Struct
 
 from wakeline.events.errors import InputError
-from wakeline.events.position import LAST_INDEX, Position, is_position, parse_position
+from wakeline.events.position import (
+    LAST_INDEX,
+    Position,
+    format_position,
+    is_position,
+    parse_position,
+)
 from wakeline.services.common.runtime.clock import Clock
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -21,6 +27,11 @@ class Moment(Struct, frozen=True):
 
     position: Position | None = None
     time_ms: int | None = None
+
+    def __str__(self) -> str:
+        if self.position is None:
+            return format_time(self.time_ms or 0)
+        return format_position(self.position).removesuffix(f".{LAST_INDEX}")
 
 
 def parse_moment(text: str, now_ms: int, *, bare_index: int = LAST_INDEX) -> Moment:

@@ -91,11 +91,8 @@ async def check_inside(log: Log, bounds: Bounds, at: Moment) -> None:
     first_ms = await _time_of(log, bounds.first)
     if at.time_ms is not None and at.time_ms >= first_ms:
         return
-    asked = format_time(at.time_ms or 0)
-    if at.position is not None:
-        asked = format_position(at.position).removesuffix(f".{LAST_INDEX}")
     raise InputError(
-        f"{asked} is outside the log, which runs from record {bounds.first} "
+        f"{at} is outside the log, which runs from record {bounds.first} "
         f"({format_time(first_ms)}) to record {bounds.last} "
         f"({format_time(await _time_of(log, bounds.last))})."
     )

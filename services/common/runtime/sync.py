@@ -1,7 +1,6 @@
 """The one sync procedure, for every kind and every writer.
 
 Settle the calls in flight. Log that a sync has started. List the source, and log how it differs
-from collections.abc import Mapping, Mapping
 from the fold. Log that the sync is complete, then follow changes until the source is lost.
 """
 

@@ -49,7 +49,7 @@ class Writer:
         self._heartbeats = heartbeats
         self._queue: deque[_EventGroup] = deque()
         self._wanted = asyncio.Event()
-        self._sending: _Sending | None = None
+        self._sending: Sending | None = None
 
     @property
     def current(self) -> bool:
@@ -144,12 +144,12 @@ class Writer:
     async def _send(self, events: list[bytes]) -> None:
         count = self.term.count + 1
         data = encode_record(self.name, self.term.id, count, self.clock.now_ms(), events)
-        self._sending = _Sending(self.follower, lambda: self.term.count >= count)
+        self._sending = Sending(self.follower, lambda: self.term.count >= count)
         await self._sending.send(self.name, data, self.warning)
         self._sending = None
 
 
-class _Sending:
+class Sending:
     """Sends one record until it is read back from the log. Fencing makes repeats harmless."""
 
     def __init__(self, follower: Follower, landed: Callable[[], bool]) -> None:
@@ -190,16 +190,6 @@ class _Sending:
             last = (await follower.log.bounds()).last
             if await follower.until(partial(has_read, last), _ASK_AGAIN_S):
                 return
-
-
-async def send_until(
-    follower: Follower,
-    writer: str,
-    data: bytes,
-    landed: Callable[[], bool],
-    warning: ThrottledWarning,
-) -> None:
-    await _Sending(follower, landed).send(writer, data, warning)
 
 
 def _groups(events: list[bytes], most_bytes: int) -> Iterator[_EventGroup]:

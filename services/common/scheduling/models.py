@@ -10,12 +10,7 @@ from wakeline.events.facts.models import Model, Server, Version
 from wakeline.events.facts.quantities import format_amount
 from wakeline.events.facts.waits import Wait
 from wakeline.events.position import START, causes
-from wakeline.events.types.models import (
-    ModelDeferred,
-    ModelSettled,
-    ReplicaDrained,
-    ReplicaPlaced,
-)
+from wakeline.events.types.models import ModelDeferred, ModelSettled, ReplicaDrained, ReplicaPlaced
 from wakeline.projections.models import Failure, Models, Slot
 
 FIRST_RETRY_MS = 2_000

@@ -5,9 +5,9 @@ import contextlib
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from wakeline.events.backoff import Backoff
 from wakeline.events.errors import WakelineError
@@ -16,28 +16,23 @@ from wakeline.events.position import format_position
 from wakeline.projections.fold import Fold, Step
 from wakeline.projections.traces.spans import Span
 from wakeline.projections.traces.tracer import Tracer
-from wakeline.projections.traces.views import SpanView, view_span
+from wakeline.projections.traces.views import view_span
 from wakeline.services.common.runtime.host import Host
 from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.telemetry.recall import recall_starts
 from wakeline.services.common.telemetry.settings import ExportSettings
 
+if TYPE_CHECKING:
+    from wakeline.services.common.telemetry.otlp import Sender
+
 logger = logging.getLogger(__name__)
 _LAST_SEND_TIMEOUT_S = 1
-
-
-class SpanSender(Protocol):
-    def samples(self, span: SpanView) -> bool: ...
-
-    def send(self, spans: Sequence[SpanView]) -> None: ...
-
-    def close(self) -> None: ...
 
 
 class LiveTraces:
     """Runs beside the roles. It starts at the log's end, so history is not exported again."""
 
-    def __init__(self, make_sender: Callable[[Log], SpanSender], settings: ExportSettings) -> None:
+    def __init__(self, make_sender: Callable[[Log], "Sender"], settings: ExportSettings) -> None:
         self.exported = 0
         self.dropped = 0
         self._make_sender = make_sender

@@ -6,11 +6,7 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from wakeline.events.log.interface import (
-    Log,
-    LogFull,
-    LogUnavailable,
-)
+from wakeline.events.log.interface import Log, LogFull, LogUnavailable
 
 _BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 # Longer than any writer waits to try again. One that has stopped trying, as a standby does once

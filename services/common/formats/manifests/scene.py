@@ -48,9 +48,8 @@ class Scene:
 
     def put(self, resource: Resource, body: Json, source: Manifest | None = None) -> None:
         """Add an object as it is, in place of any other of that name."""
-        self.objects.setdefault(resource, {})[_key(body, resource.namespaced)] = Staged(
-            body, source
-        )
+        key = _key(body, resource.namespaced)
+        self.objects.setdefault(resource, {})[key] = Staged(body, source)
 
     def apply(self, manifests: Iterable[Manifest]) -> None:
         """Add these, and the pods of their workloads. Raises InputError."""
