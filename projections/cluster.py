@@ -164,15 +164,7 @@ class Cluster(ClusterTables):
         pod = self.pods.get(event.uid)
         if pod is None:
             return
-        fact = replace(
-            pod.fact,
-            phase=event.phase,
-            ready=event.ready,
-            terminating=event.terminating,
-            reason=event.reason,
-            grace_ends_ms=event.grace_ends_ms,
-            started_ms=event.started_ms,
-        )
+        fact = event.applied_to(pod.fact)
         finished = event.phase in FINISHED_PHASES
         if finished and pod.node in self.nodes:
             self.freed_at[pod.node] = at.position

@@ -1,5 +1,9 @@
 """Facts about nodes, pods and applications."""
 
+from operator import attrgetter
+
+from msgspec.structs import replace
+
 from wakeline.events.base import CONTROLLER, OBSERVERS, Event, Thing
 from wakeline.events.facts.applications import Application
 from wakeline.events.facts.nodes import Node
@@ -105,10 +109,31 @@ class PodStatusChanged(PodEvent, frozen=True, tag="pod.status_changed"):
     grace_ends_ms: int = 0
     started_ms: int = 0
 
+    @classmethod
+    def of(cls, pod: Pod) -> "PodStatusChanged":
+        return cls(*_identity_and_status(pod))
+
+    def applied_to(self, pod: Pod) -> Pod:
+        # Written out, since the fold does this for most events.
+        return replace(
+            pod,
+            phase=self.phase,
+            ready=self.ready,
+            terminating=self.terminating,
+            reason=self.reason,
+            grace_ends_ms=self.grace_ends_ms,
+            started_ms=self.started_ms,
+        )
+
     def describe(self) -> str:
         ready = ", ready" if self.ready else ""
         terminating = ", terminating" if self.terminating else ""
         return with_aside(f"{self.thing()} is {self.phase}{ready}{terminating}", self.reason)
+
+
+_identity_and_status = attrgetter(
+    *(name for name in PodStatusChanged.__struct_fields__ if name in Pod.__struct_fields__)
+)
 
 
 class PodRemoved(PodEvent, frozen=True, tag="pod.removed"):

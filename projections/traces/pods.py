@@ -145,14 +145,7 @@ class PodTraces:
     @folds(cluster.PodStatusChanged)
     def _status_changed(self, event: cluster.PodStatusChanged, step: Step) -> None:
         if pod := self.pods.get(event.uid):
-            fact = replace(
-                pod.fact,
-                phase=event.phase,
-                ready=event.ready,
-                terminating=event.terminating,
-                reason=event.reason,
-            )
-            self._advance(pod, pod.fact, fact, step)
+            self._advance(pod, pod.fact, event.applied_to(pod.fact), step)
 
     @folds(cluster.PodRemoved)
     def _removed(self, event: cluster.PodRemoved, step: Step) -> None:

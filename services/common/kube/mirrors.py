@@ -62,8 +62,12 @@ class PodMirror(Mirror[Pod]):
         if before and before.grace_ends_ms:
             # The kubelet's last delete cuts the grace period to nothing, which is no news.
             after = replace(after, grace_ends_ms=before.grace_ends_ms)
-        if before and _differs_in_status_alone(before, after):
-            return self._status_events(before, after)
+        if before:
+            status = PodStatusChanged.of(after)
+            updated = status.applied_to(before)
+            if after == replace(updated, node=before.node or after.node):
+                bound = [self._bind_of(after)] if after.node != before.node else []
+                return bound if updated == before else [*bound, status]
         return [*self._declaration(after), PodObserved(after)]
 
     def leftovers(self, *, thorough: bool) -> Iterable[Event]:
@@ -78,14 +82,10 @@ class PodMirror(Mirror[Pod]):
             if self._is_ours(each.source)
         ]
 
-    def _status_events(self, before: Pod, after: Pod) -> Iterable[Event]:
-        uid, namespace, name = after.uid, after.namespace, after.name
-        if after.node != before.node:
-            known = self._cluster.pods.get(after.uid)
-            placed_at = known.placed_at if known and known.node == after.node else 0
-            yield PodBound(uid, namespace, name, after.node, causes=causes(placed_at))
-        if _status(after) != _status(before):
-            yield PodStatusChanged(uid, namespace, name, *_status(after))
+    def _bind_of(self, pod: Pod) -> PodBound:
+        known = self._cluster.pods.get(pod.uid)
+        placed_at = known.placed_at if known and known.node == pod.node else 0
+        return PodBound(pod.uid, pod.namespace, pod.name, pod.node, causes=causes(placed_at))
 
     def _declaration(self, pod: Pod) -> Iterable[Event]:
         if pod.application in self._applications.declared or pod.application in self._declaring:
@@ -113,20 +113,3 @@ class PodMirror(Mirror[Pod]):
 
     def _is_ours(self, source: str) -> bool:
         return self._no_controller or source != FROM_WORKER_SET
-
-
-def _status(pod: Pod) -> tuple[str, bool, bool, str, int, int]:
-    return pod.phase, pod.ready, pod.terminating, pod.reason, pod.grace_ends_ms, pod.started_ms
-
-
-def _differs_in_status_alone(before: Pod, after: Pod) -> bool:
-    return after == replace(
-        before,
-        node=before.node or after.node,
-        phase=after.phase,
-        ready=after.ready,
-        terminating=after.terminating,
-        reason=after.reason,
-        grace_ends_ms=after.grace_ends_ms,
-        started_ms=after.started_ms,
-    )
