@@ -19,7 +19,7 @@ from wakeline.events.types.workers import WorkerSetObserved
 from wakeline.projections.base import Projection, folds
 from wakeline.projections.cluster import Cluster
 from wakeline.projections.gangs import Gangs
-from wakeline.projections.membership import gang_id_of, group_of
+from wakeline.projections.membership import gang_defined_by, gang_id_of, group_of
 from wakeline.projections.workers import Workers
 
 # A Job's first retries come after 10, 20 and 40 s.
@@ -117,7 +117,7 @@ class GangRuns(Projection):
         group, table = event.group, self._gangs.pod_groups.get(event.group.source)
         before = table.by_uid.get(group.uid) if table else None
         if before and before.min_member < group.min_member:
-            self._grow(f"{group.source}:{group.namespace}/{group.name}")
+            self._grow(gang_defined_by(group).uid)
 
     @folds(WorkerSetObserved)
     def _set_observed(self, event: WorkerSetObserved, at: Stamp) -> None:

@@ -13,6 +13,8 @@ from wakeline.events.log.interface import Entry
 from wakeline.events.position import Position
 from wakeline.events.stamp import Voided
 from wakeline.events.terms import Ignored
+from wakeline.events.types.cluster import PodObserved
+from wakeline.events.types.gangs import PodGroupObserved
 from wakeline.events.types.lifecycle import (
     BrakeSet,
     EraStarted,
@@ -26,6 +28,7 @@ from wakeline.events.types.queues import QueueFileAccepted
 from wakeline.events.types.workers import GroupEvent, WorkerSetObserved
 from wakeline.projections.fold import Cursor, Fold, Step
 from wakeline.projections.history_samples import Sample, Sampler
+from wakeline.projections.membership import gang_defined_by, gang_of
 
 MARKED = frozenset({EraStarted, TermClaimed, TermReleased, SyncStarted, SyncCompleted, BrakeSet})
 
@@ -92,11 +95,15 @@ def queue_thing(path: str) -> Thing:
 def things_of(step: Step) -> tuple[Thing, ...]:
     """What the event is about, and what it made the gate hold or admit.
 
-    Queues and worker groups are no objects of their own, but people ask about them all the same.
+    Queues, gangs and worker groups are no objects of their own, but people ask about them too.
     """
     event = step.event
     things = event.about() if event else ()
-    if type(event) is PodDeferred and "queue" in event.wait.details:
+    if type(event) is PodObserved and (gang := gang_of(event.pod)):
+        things += (gang,)
+    elif type(event) is PodGroupObserved:
+        things += (gang_defined_by(event.group),)
+    elif type(event) is PodDeferred and "queue" in event.wait.details:
         things += (queue_thing(event.wait.details["queue"]),)
     elif type(event) is QueueFileAccepted:
         things += tuple(queue_thing(queue.path) for queue in event.file.queues)

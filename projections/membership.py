@@ -1,5 +1,7 @@
 """Which gang, and which application, a pod counts in. It follows from the pod alone."""
 
+from wakeline.events.base import Thing
+from wakeline.events.facts.gangs import PodGroup
 from wakeline.events.facts.membership import BY_WORKER_SET, GangMark
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.workers import GROUP_LABEL
@@ -20,6 +22,19 @@ def gang_id_of(pod: Pod) -> str:
     if mark.name:
         return f"{mark.source}:{pod.namespace}/{mark.name}"
     return f"{mark.source}:{pod.application}"
+
+
+def gang_of(pod: Pod) -> Thing | None:
+    mark = mark_of(pod)
+    if mark is None:
+        return None
+    name = mark.name or pod.application.partition("/")[2] or (pod.owner or pod).name
+    return Thing("gang", pod.namespace, name, gang_id_of(pod))
+
+
+def gang_defined_by(group: PodGroup) -> Thing:
+    name = group.thing().name
+    return Thing("gang", group.namespace, name, f"{group.source}:{group.namespace}/{name}")
 
 
 def group_of(pod: Pod) -> str:

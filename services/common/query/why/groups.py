@@ -6,7 +6,7 @@ from wakeline.events.facts.workers import GROUP_LABEL, WHOLE_SET, WorkerGroup, W
 from wakeline.events.types.cluster import ApplicationRemoved
 from wakeline.events.types.workers import TroubleChanged, WorkerSetRemoved
 from wakeline.events.words import counted, listed
-from wakeline.projections.membership import gang_id_of
+from wakeline.projections.membership import gang_defined_by, gang_id_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.projections.workers import Progress
@@ -41,7 +41,14 @@ async def explain_gang(case: Case) -> None:
     case.cite(*case.steps[-_CITED:])
     await case.trace(case.steps[-1])
     pods = [pod for pod in state.cluster.pods.values() if gang_id_of(pod.fact) == case.thing.uid]
-    await _explain_members(case, state, pods)
+    groups = (group for table in state.gangs.pod_groups.values() for group in table)
+    group = next((each for each in groups if gang_defined_by(each) == case.thing), None)
+    if pods or group is None:
+        await _explain_members(case, state, pods)
+        return
+    asked = f"its {group.source} PodGroup asks for {group.min_member:,}"
+    case.conclude("idle", f"{case.thing} has no pods, and {asked}", derived=True)
+    case.advise("create its pods, or see why its controller does not make them", group.thing())
 
 
 async def explain_worker_set(case: Case) -> None:

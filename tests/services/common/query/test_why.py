@@ -13,6 +13,7 @@ from wakeline.events.types.cluster import ApplicationRemoved, PodRemoved
 from wakeline.events.types.lifecycle import EraStarted
 from wakeline.events.types.workers import DeleteExpected
 from wakeline.services.common.kube.interface import CONFIG_MAPS, NODES, PODS, WORKER_SETS
+from wakeline.services.common.kube.reading.batch import POD_GROUPS
 from wakeline.services.common.kube.serving_kinds import MODELS
 from wakeline.services.common.query.why.explain import why
 from wakeline.services.controller.queues import queue_config_map
@@ -145,6 +146,23 @@ def test_a_gang_is_advised_as_a_whole():
 def test_a_gang_that_lacks_members_says_how_many():
     answer = explained(staged([node("n")], [in_gang("g-0", "1", 3)]), "pod/g-0")
     assert texts(answer.remedies) == ["Create 2 more pods of the gang, or lower its size."]
+
+
+def test_a_gang_is_known_while_it_assembles():
+    answer = explained(staged([node("n")], [in_gang("g-0", "1", 3)]), "gang/g")
+    assert answer.verdict == "waiting"
+    assert "Gang default/g has 1 of the 3 pods it needs." in texts(answer.findings)
+
+
+def test_a_gang_is_known_by_its_pod_group_alone():
+    async def story(world):
+        world.api.add(POD_GROUPS["volcano"], {"metadata": {"name": "g"}, "spec": {"minMember": 4}})
+        world.start_all()
+
+    entries = played(story)
+    summary = "Gang default/g has no pods, and its volcano PodGroup asks for 4."
+    assert explained(entries, "gang/g").summary == summary
+    assert explained(entries, "g").thing.kind == "podgroup"
 
 
 def test_a_full_queue_names_its_users_and_the_limit_that_would_do():
