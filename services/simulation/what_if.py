@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 
 from wakeline.events.base import SCHEDULER, SHIM
@@ -19,21 +20,24 @@ from wakeline.services.common.kube.interface import (
     Scope,
 )
 from wakeline.services.common.kube.reading.batch import DISRUPTION_BUDGETS
+from wakeline.services.common.kube.reading.common import read_time_ms
 from wakeline.services.common.runtime.leadership import Role
 from wakeline.services.common.runtime.writer import Writer
+from wakeline.services.common.scheduling.core import Core
 from wakeline.services.simulation.arithmetic import is_finished, node_of, uid_of
 from wakeline.services.simulation.cluster.api_server import is_ready
 from wakeline.services.simulation.cluster.selectors import selects
 from wakeline.services.simulation.cluster.stand_ins import Kubelet, budget_status
 from wakeline.services.simulation.cluster.store import Write, key_of
 from wakeline.services.simulation.cluster.volume_controller import VolumeController
-from wakeline.services.simulation.loop import Stuck, run_virtual
+from wakeline.services.simulation.loop import EPOCH_MS, Stuck, run_virtual
 from wakeline.services.simulation.world import World
 
 _INSTANCE = "simulation"
 # Longer than the pauses between evictions, and far shorter than a gang's deadline.
 _QUIET_S = 15
 _LIMIT_S = 600
+_LONGEST_DELAY_S = 3600
 _KEPT_FROM_DUMPS = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
 _RUNNING = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 
@@ -77,7 +81,10 @@ class _Deferred:
 
 
 async def _play(scene: Scene, progress: Callable[[int, int], None]) -> Outcome:
-    world = World(scheduler_name=None, stand_ins=False)
+    # The clock starts after the dump was taken, or its pods would never be old enough to preempt.
+    made = (each.body["metadata"].get("creationTimestamp") for each in scene.objects[PODS].values())
+    skew_ms = max([EPOCH_MS, *map(read_time_ms, made)]) - EPOCH_MS
+    world = World(scheduler_name=None, stand_ins=False, skew_ms=skew_ms)
     world.snapshot_every_s = 0
     populate(world, scene)
     had_node = {uid_of(pod) for pod in world.api.items(PODS) if node_of(pod)}
@@ -103,7 +110,18 @@ async def _play(scene: Scene, progress: Callable[[int, int], None]) -> Outcome:
     scheduler.cue.set()
     await world.run_for(_QUIET_S)
     at_rest = await _settle(world, _QUIET_S)
+    left_s = (_last_delay_ends_ms(host.follower.state) - world.clock.now_ms()) / 1000
+    if at_rest and left_s > -1:
+        await world.run_for(min(left_s, _LONGEST_DELAY_S) + _QUIET_S)
+        at_rest = await _settle(world, _QUIET_S)
     return Outcome(host.follower.state, had_node, evicted, at_rest, world.api.items(WORKER_SETS))
+
+
+def _last_delay_ends_ms(state: State) -> int:
+    """When every pod that waits is old enough to preempt."""
+    pods = [pod.fact for pod in state.cluster.pending.values()]
+    with closing(Core(state, state.time_ms)) as core:
+        return max((p.created_ms + core.quota.preemption_delay_ms(p) for p in pods), default=0)
 
 
 async def _settle(world: World, quiet_s: float) -> bool:

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from support.objects import node, pod
+from support.queues import queue, queue_file
 from support.services import run
 from wakeline.events.errors import InputError
 from wakeline.services.cli.commands.simulate import command
@@ -204,6 +205,19 @@ def test_a_queue_file_limits_its_pods(simulate):
     assert sum(map(bool, simulate(*NODES, *pods, queues=QUEUES).values())) == 2
     with pytest.raises(InputError, match="queues"):
         simulate(*NODES, queues=QUEUES.replace("max", "most"))
+
+
+@pytest.mark.parametrize(
+    ("delay", "created"), [("30s", None), ("20m", None), ("30s", "2031-05-01T00:00:00Z")]
+)
+def test_it_plays_past_the_preemption_delay(simulate, delay, created):
+    owed = queue("owed", guaranteed={"vcore": "4"}, properties={"preemption.delay": delay})
+    borrower = dumped(pod("borrower", 4, labels={"wakeline.dev/queue": "root.other"}), "n1")
+    claimant = pod("claimant", 4, labels={"wakeline.dev/queue": "root.owed"})
+    if created:
+        claimant["metadata"] |= {"uid": "from-a-dump", "creationTimestamp": created}
+    placed = simulate(NODES[0], borrower, claimant, queues=queue_file(owed, queue("other")))
+    assert placed == {"claimant": "n1"}
 
 
 def test_a_later_manifest_replaces_an_earlier_one(simulate):
