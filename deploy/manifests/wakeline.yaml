@@ -282,8 +282,13 @@ rules:
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities]
     verbs: [list, watch]
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   # Needed even where these kinds are not installed: the refusal would come before the 404.
   - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups/status], verbs: [patch]}
+  # Volcano's PodGroup has no status subresource, so its phase is written on the object.
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
 ---
 # Source: wakeline/templates/services.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,6 +1,5 @@
 """The syncs that gangs and preemption need."""
 
-import functools
 from typing import Any
 
 from wakeline.events.facts.evictions import DisruptionBudget
@@ -10,25 +9,19 @@ from wakeline.events.types.gangs import PodGroupObserved, PodGroupRemoved
 from wakeline.projections.state import State
 from wakeline.services.common.kube.feed import KubeFeed
 from wakeline.services.common.kube.interface import Kube
-from wakeline.services.common.kube.reading.batch import (
-    DISRUPTION_BUDGETS,
-    POD_GROUPS,
-    read_budget,
-    read_pod_group,
-)
+from wakeline.services.common.kube.reading.batch import DISRUPTION_BUDGETS, read_budget
 from wakeline.services.common.runtime.sync import Kind, TableMirror
+from wakeline.services.shim.pod_groups import PodGroupFeed
 
 
-def batch_kinds(kube: Kube, state: State) -> list[Kind[Any]]:
+def batch_kinds(kube: Kube, state: State, group_feeds: list[PodGroupFeed]) -> list[Kind[Any]]:
     budgets = TableMirror(state.evictions.budgets, BudgetObserved, _budget_removed)
     kinds: list[Kind[Any]] = [
         Kind(DISRUPTION_BUDGETS.plural, KubeFeed(kube, DISRUPTION_BUDGETS, read_budget), budgets)
     ]
-    for source, resource in POD_GROUPS.items():
-        read = functools.partial(read_pod_group, source=source)
-        feed = KubeFeed(kube, resource, read, optional=True)
-        mirror = TableMirror(state.gangs.pod_groups[source], PodGroupObserved, _group_removed)
-        kinds.append(Kind(f"{resource.plural}.{resource.group}", feed, mirror))
+    for feed in group_feeds:
+        mirror = TableMirror(state.gangs.pod_groups[feed.source], PodGroupObserved, _group_removed)
+        kinds.append(Kind(feed.kind, feed, mirror))
     return kinds
 
 

@@ -20,6 +20,7 @@ from wakeline.services.common.kube.interface import (
 from wakeline.services.common.kube.reading.common import read_identity
 from wakeline.services.common.kube.reading.pods import PodReader, decode_pod
 from wakeline.services.common.runtime.sync import Observations
+from wakeline.services.shim.pod_defaults import DefaultsWatcher
 from wakeline.services.shim.unbound import Unbound, UnboundPods
 
 logger = logging.getLogger(__name__)
@@ -38,12 +39,14 @@ class PodFeed(KubeFeed[Pod]):
         kube: Kube,
         reader: PodReader,
         unbound: UnboundPods,
+        defaults: DefaultsWatcher,
         settle: Callable[[], Awaitable[None]],
         scope: str,
     ) -> None:
         super().__init__(kube, PODS, self._read_and_note)
         self._reader = reader
         self._unbound = unbound
+        self._defaults = defaults
         self._settle = settle
         self._cursor_scope = scope
 
@@ -54,6 +57,7 @@ class PodFeed(KubeFeed[Pod]):
         self._unbound.seen.pop(uid, None)
 
     async def list_in_parts(self) -> AsyncGenerator[dict[str, Pod | None], None]:
+        await self._defaults.first_lists()
         self._unbound.seen.clear()
         async with aclosing(self.kube.list_pages(PODS)) as pages:
             async for page in pages:
@@ -67,6 +71,7 @@ class PodFeed(KubeFeed[Pod]):
         """A watch never says that its backlog is over, so we write to a pod and await the echo."""
         if scope != self._cursor_scope:
             return None
+        await self._defaults.first_lists()
         try:
             probe = await self._find_probe()
             async with asyncio.timeout(_PROBE_TIMEOUT_S):
@@ -106,7 +111,7 @@ class PodFeed(KubeFeed[Pod]):
 
     def _read_and_note(self, raw: Raw) -> Pod:
         decoded = decode_pod(raw)
-        pod = self._reader.read(decoded)
+        pod = self._defaults.with_logged_defaults(self._reader.read(decoded))
         if pod.spec.managed and not pod.node:
             self._unbound.seen[pod.uid] = Unbound.of(decoded)
         else:

@@ -6,11 +6,13 @@ import logging
 from typing import Any
 
 from wakeline.events.base import SHIM
+from wakeline.events.facts.membership import BY_VOLCANO
 from wakeline.events.facts.selectors import Selector
 from wakeline.services.common.kube.feed import KubeFeed
 from wakeline.services.common.kube.interface import NODES, NOTHING, Kube
 from wakeline.services.common.kube.mirrors import NodeMirror, PodMirror
 from wakeline.services.common.kube.placement_kinds import placement_kinds
+from wakeline.services.common.kube.reading.batch import POD_GROUPS
 from wakeline.services.common.kube.reading.nodes import read_node
 from wakeline.services.common.kube.reading.pods import PodReader
 from wakeline.services.common.runtime.sync import Kind, synchronize
@@ -18,7 +20,9 @@ from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.shim.batch import batch_kinds
 from wakeline.services.shim.binder import Binder
 from wakeline.services.shim.evictor import carry_out_evictions
+from wakeline.services.shim.pod_defaults import DefaultsWatcher
 from wakeline.services.shim.pod_feed import PodFeed
+from wakeline.services.shim.pod_groups import PhaseWriter, PodGroupFeed
 from wakeline.services.shim.stale_binds import StaleBindRevoker, Unsettled
 from wakeline.services.shim.status_writer import StatusWriter
 from wakeline.services.shim.unbound import UnboundPods
@@ -42,10 +46,13 @@ class Shim:
         scheduler_name: str | None = "wakeline",
         pool: Selector = (),
         resume_scope: str = "any",
+        *,
+        writes_phases: bool = True,
     ) -> None:
         self._kube = kube
         self._reader = PodReader(scheduler_name)
         self._pool = pool
+        self._writes_phases = writes_phases
         self._scope = resume_scope and f"{resume_scope} {scheduler_name}"
         self._unsettled: Unsettled = {}
         self._last_term = ""
@@ -59,16 +66,19 @@ class Shim:
         revoker = StaleBindRevoker(writer, unbound, self._unsettled, self._last_term)
         self._last_term = writer.term.id
         nodes = KubeFeed(kube, NODES, functools.partial(read_node, pool=self._pool))
-        pods = PodFeed(kube, self._reader, unbound, revoker.revoke_or_log, self._scope)
+        defaults = DefaultsWatcher(kube, writer, unbound, self._reader.defaults)
+        pods = PodFeed(kube, self._reader, unbound, defaults, revoker.revoke_or_log, self._scope)
+        groups = [PodGroupFeed(kube, source, writer) for source in POD_GROUPS]
         kinds: list[Kind[Any]] = [
             Kind("nodes", nodes, NodeMirror(state)),
             Kind("pods", pods, PodMirror(state)),
             *placement_kinds(kube, state),
-            *batch_kinds(kube, state),
+            *batch_kinds(kube, state, groups),
         ]
         status_writer = StatusWriter(kube, writer, unbound)
         binder = Binder(kube, writer, unbound, self._unsettled, status_writer.bound)
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(defaults.run())
             tasks.create_task(synchronize(writer, kinds))
             await writer.until(lambda: state.writers.sees(SHIM))
             tasks.create_task(binder.run())
@@ -76,6 +86,9 @@ class Shim:
             tasks.create_task(carry_out_evictions(kube, writer))
             tasks.create_task(revoker.run())
             tasks.create_task(_warn_of_rivals(writer))
+            for feed in groups if self._writes_phases else ():
+                stands_in = self._reader.scheduler_name == feed.source == BY_VOLCANO
+                tasks.create_task(PhaseWriter(writer, feed, stands_in=stands_in).run())
 
 
 async def _warn_of_rivals(writer: Writer) -> None:

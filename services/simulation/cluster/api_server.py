@@ -4,8 +4,11 @@ from collections.abc import Collection
 
 import orjson
 
+from wakeline.events.facts.membership import BY_VOLCANO
 from wakeline.services.common.kube.failures import DISRUPTION_BUDGET, check_name
 from wakeline.services.common.kube.interface import (
+    CONFIG_MAPS,
+    EVENTS,
     EVERYTHING,
     NAMESPACES,
     NODES,
@@ -21,7 +24,7 @@ from wakeline.services.common.kube.interface import (
     Unavailable,
 )
 from wakeline.services.common.kube.notices import timestamp
-from wakeline.services.common.kube.reading.batch import DISRUPTION_BUDGETS
+from wakeline.services.common.kube.reading.batch import DISRUPTION_BUDGETS, POD_GROUPS
 from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.simulation.cluster.admission import (
     admit_pod,
@@ -36,6 +39,7 @@ from wakeline.services.simulation.cluster.store import Store, Table
 FINISHED = ("Succeeded", "Failed")
 
 _BUILT_IN_GROUPS = ("", "apps", "batch", "policy", "autoscaling")
+_NO_STATUS_SUBRESOURCE = (CONFIG_MAPS, EVENTS, POD_GROUPS[BY_VOLCANO])
 _SET_BY_SERVER = (
     *("namespace", "uid", "resourceVersion", "generation", "creationTimestamp"),
     *("deletionTimestamp", "deletionGracePeriodSeconds"),
@@ -118,7 +122,7 @@ class ApiServer:
             message = "a custom resource takes no strategic merge patch"
             raise Refused(message, 415, "UnsupportedMediaType")
         old = self.get(resource, namespace, name)
-        if subresource and (subresource != "status" or resource.plural in ("configmaps", "events")):
+        if subresource and (subresource != "status" or resource in _NO_STATUS_SUBRESOURCE):
             raise NotFound("the server could not find the requested resource", 404, "NotFound")
         return self._replace(resource, old, merged(old, copy_of(body), strategic), subresource)
 
@@ -195,7 +199,7 @@ class ApiServer:
             metadata["name"] = metadata["generateName"][:58] + suffix
         check_metadata(resource, metadata)
         name = metadata["name"]
-        if resource != NODES:
+        if resource != NODES and resource not in _NO_STATUS_SUBRESOURCE:
             new.pop("status", None)
         if resource == PODS:
             admit_pod(resource, new, self._store.table(PRIORITY_CLASSES).objects.values())
@@ -225,6 +229,8 @@ class ApiServer:
         metadata = _without(given, _SET_BY_SERVER) | {k: was[k] for k in _SET_BY_SERVER if k in was}
         check_metadata(resource, metadata)
         body_from, status_from = (old, wanted) if subresource else (wanted, old)
+        if resource in _NO_STATUS_SUBRESOURCE:
+            status_from = wanted
         new = resource.typed(_without(body_from, ("status",))) | {"metadata": metadata}
         if "status" in status_from:
             new["status"] = status_from["status"]

@@ -7,7 +7,9 @@ from support.objects import node, pod
 from support.programs import until
 from support.services import Services
 from support.stage import in_task_group
+from wakeline.services.common.kube.interface import JOBS, PRIORITY_CLASSES
 from wakeline.services.common.kube.reading.batch import POD_GROUPS
+from wakeline.services.common.kube.reading.defaults import RUN_TIME
 
 pytestmark = pytest.mark.real
 PATH = "/api/v1/namespaces/default/pods/"
@@ -25,6 +27,8 @@ def services(real_cluster, tmp_path):
 def definition(resource):
     schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     version = {"name": resource.version, "served": True, "storage": True}
+    # As upstream defines them.
+    version["subresources"] = {} if "volcano" in resource.group else {"status": {}}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -89,6 +93,55 @@ def test_pod_groups_and_task_groups(real_cluster, services):
     hard = "placeholderTimeoutInSeconds=1 gangSchedulingStyle=Hard"
     plane.create(pod("doomed", 1, **in_task_group("job", "all", {"all": (9, "1")}, hard)))
     until("the gang to fail", lambda: plane.get(PATH + "doomed")["status"]["phase"] == "Failed")
+
+
+def test_pod_groups_get_their_phases(real_cluster, services):
+    plane = real_cluster
+    plane.install_crds([definition(resource) for resource in POD_GROUPS.values()])
+    plane.create(node("n0"))
+    services.start_all()
+    paths = []
+    for resource in POD_GROUPS.values():
+        group = {"metadata": {"name": "g", "namespace": "default"}, "spec": {"minMember": 1}}
+        plane.create(resource.typed(group))
+        paths.append(plane.path_of(resource.typed(group)))
+
+    def await_phases(*wanted):
+        until(
+            wanted,
+            lambda: wanted == tuple(plane.get(p).get("status", {}).get("phase") for p in paths),
+        )
+
+    await_phases("Pending", "Inqueue")
+    plane.create(pod("c", labels={"scheduling.x-k8s.io/pod-group": "g"}))
+    plane.create(pod("v", annotations={"scheduling.k8s.io/group-name": "g"}))
+    await_phases("Scheduling", "Running")
+    await_bound(plane, "c", "v")
+    for name in "cv":
+        plane.set_phase(name, "Succeeded")
+    await_phases("Finished", "Completed")
+
+
+def test_pods_take_defaults_from_their_job_and_their_class(real_cluster, services):
+    plane = real_cluster
+    plane.create(node("n0"))
+    metadata = {"name": "kept", "annotations": {"yunikorn.apache.org/allow-preemption": "false"}}
+    plane.create(PRIORITY_CLASSES.typed({"metadata": metadata, "value": 1}))
+    template = {"spec": pod("", restartPolicy="Never")["spec"]}
+    metadata = {"name": "j", "namespace": "default", "annotations": {RUN_TIME: "soon"}}
+    job = JOBS.typed({"metadata": metadata, "spec": {"template": template}})
+    plane.create(job)
+    member = pod("member", priorityClassName="kept")
+    uid = plane.get(plane.path_of(job))["metadata"]["uid"]
+    member["metadata"]["ownerReferences"] = [JOBS.typed({"name": "j", "uid": uid})]
+    plane.create(member)
+    services.start_all()
+    assert await_wait(plane, "member", "of its Job is malformed")["reason"] == "InvalidAnnotation"
+    plane.patch(plane.path_of(job), {"metadata": {"annotations": {RUN_TIME: "2h"}}})
+    await_bound(plane, "member")
+    logged = services.run("events", "-o", "json").stdout.replace(" ", "")
+    assert '"run_time_s":7200' in logged
+    assert '"evicted_last":true' in logged
 
 
 def test_preemption_goes_through_the_eviction_api_and_its_budget(real_cluster, services):

@@ -1,5 +1,7 @@
 """Reads PodGroups and disruption budgets into the facts that are logged."""
 
+from typing import NamedTuple
+
 import msgspec
 from msgspec import Raw, field
 
@@ -10,8 +12,10 @@ from wakeline.events.facts.quantities import Quantity, parse_amounts
 from wakeline.services.common.kube.interface import Resource
 from wakeline.services.common.kube.reading.common import (
     ApiObject,
+    Identity,
     LabelSelector,
     Metadata,
+    Unread,
     read_selector,
 )
 from wakeline.services.common.kube.reading.membership import LONGEST_TIMEOUT_S
@@ -34,6 +38,22 @@ class _GroupSpec(ApiObject):
 class _Group(ApiObject):
     metadata: Metadata
     spec: _GroupSpec = field(default_factory=_GroupSpec)
+
+
+class _GroupStatus(ApiObject):
+    phase: str | None = None
+    conditions: list[Unread] | None = None
+
+
+class _GroupWithStatus(ApiObject):
+    metadata: Identity
+    status: _GroupStatus | None = None
+
+
+class GroupStatus(NamedTuple):
+    version: str
+    phase: str
+    has_conditions: bool
 
 
 class _BudgetSpec(ApiObject):
@@ -65,6 +85,12 @@ def read_pod_group(raw: Raw | bytes, source: str) -> PodGroup:
     asked = {name: n for name, n in asked.items() if n > 0 and not name.startswith(_QUOTA_PREFIXES)}
     timeout_s = max(0, min(group.spec.schedule_timeout_seconds or 0, LONGEST_TIMEOUT_S))
     return PodGroup(meta.uid, meta.namespace, meta.name, source, total, tasks, "", asked, timeout_s)
+
+
+def read_group_status(raw: Raw) -> GroupStatus:
+    group = msgspec.json.decode(raw, type=_GroupWithStatus)
+    status = group.status or _GroupStatus()
+    return GroupStatus(group.metadata.resource_version, status.phase or "", bool(status.conditions))
 
 
 def read_budget(raw: Raw | bytes) -> DisruptionBudget:

@@ -25,6 +25,7 @@ from wakeline.events.facts.pods import PodSpec
 from wakeline.events.facts.quantities import Quantity, parse_amounts, parse_duration_ms
 from wakeline.services.common.kube.reading.common import UNREADABLE
 from wakeline.services.common.kube.reading.constraints import read_constraints
+from wakeline.services.common.kube.reading.defaults import RUN_TIME, Default
 from wakeline.services.common.kube.reading.pod_shape import Spec
 
 Texts = Mapping[str, str]
@@ -37,7 +38,6 @@ _LONGEST_JSON = 64 * 1024
 LONGEST_TIMEOUT_S = 365 * 24 * 3600
 _GANG, _GANG_SIZE = "wakeline.dev/gang", "wakeline.dev/gang-size"
 _GANG_TIMEOUT = "wakeline.dev/gang-timeout-seconds"
-_RUN_TIME = "wakeline.dev/run-time"
 _TASK_GROUPS = "yunikorn.apache.org/task-groups"
 _TASK_GROUP = "yunikorn.apache.org/task-group-name"
 _PARAMETERS = "yunikorn.apache.org/schedulingPolicyParameters"
@@ -98,16 +98,22 @@ def read_membership(labels: Texts, annotations: Texts) -> Membership:
         return Membership(queue, user, groups, problem=str(fault))
 
 
-def read_run_time_s(annotations: Texts, deadline_s: int | None) -> tuple[int, str]:
-    """The longest that the pod says it runs, or 0; and what is wrong with that, if anything."""
-    text = annotations.get(_RUN_TIME)
+def read_run_time_s(annotations: Texts, deadline_s: int | None, job: Default) -> tuple[int, str]:
+    """The longest that the pod or its Job says it runs, or 0; and what is wrong with that.
+
+    A Job's deadline runs from before its pods start, so none of them outlasts it.
+    """
+    text = annotations.get(RUN_TIME, job.run_time)
     if text is None:
-        return max(0, min(deadline_s or 0, LONGEST_TIMEOUT_S)), ""
+        if deadline_s and job.deadline_s:
+            deadline_s = min(deadline_s, job.deadline_s)
+        return max(0, min(deadline_s or job.deadline_s or 0, LONGEST_TIMEOUT_S)), ""
     run_time_ms = parse_duration_ms(text.strip()[:100])
     if run_time_ms and run_time_ms <= 1000 * LONGEST_TIMEOUT_S:
         return math.ceil(run_time_ms / 1000), ""
     fault = f"it is {text[:60]!r}, and must be a duration such as 2h or 90m, of up to a year"
-    return 0, str(_Malformed(_RUN_TIME, fault))
+    whose = RUN_TIME if RUN_TIME in annotations else f"{RUN_TIME} of its Job"
+    return 0, str(_Malformed(whose, fault))
 
 
 def _user(text: str) -> tuple[str, tuple[str, ...]]:

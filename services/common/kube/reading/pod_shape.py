@@ -126,6 +126,7 @@ class Spec(ApiObject):
     node_name: str = ""
     scheduler_name: str = ""
     priority: int | None = None
+    priority_class_name: str = ""
     active_deadline_seconds: int | None = None
     preemption_policy: str | None = None
     scheduling_gates: list[Named] | None = None

@@ -9,6 +9,7 @@ from wakeline.events.facts.membership import Membership
 from wakeline.events.facts.pods import Owner, Pod, PodSpec
 from wakeline.services.common.kube.reading.common import read_time_ms
 from wakeline.services.common.kube.reading.constraints import read_constraints
+from wakeline.services.common.kube.reading.defaults import ALLOW_PREEMPTION, Default, Defaults
 from wakeline.services.common.kube.reading.membership import (
     read_application_name,
     read_membership,
@@ -17,7 +18,7 @@ from wakeline.services.common.kube.reading.membership import (
 from wakeline.services.common.kube.reading.pod_shape import ApiPod, Status
 from wakeline.services.common.kube.reading.requests import read_requests
 
-_ALLOW_PREEMPTION = "yunikorn.apache.org/allow-preemption"
+_NO_DEFAULT = Default()
 decode_pod = msgspec.json.Decoder(ApiPod).decode
 
 
@@ -26,6 +27,7 @@ class PodReader:
 
     def __init__(self, scheduler_name: str | None) -> None:
         self.scheduler_name = scheduler_name
+        self.defaults = Defaults()
 
     def __call__(self, raw: Raw | bytes) -> Pod:
         return self.read(decode_pod(raw))
@@ -42,7 +44,7 @@ class PodReader:
             )
         ready, disruption = status.condition("Ready"), status.condition("DisruptionTarget")
         disrupted = disruption.reason if disruption and disruption.status == "True" else ""
-        spec = self._spec(pod, labels)
+        spec = self._spec(pod, labels, owner)
         return Pod(
             uid=meta.uid,
             namespace=meta.namespace,
@@ -64,11 +66,16 @@ class PodReader:
             started_ms=read_time_ms(status.start_time) if spec.run_time_s else 0,
         )
 
-    def _spec(self, pod: ApiPod, labels: dict[str, str]) -> PodSpec:
+    def _spec(self, pod: ApiPod, labels: dict[str, str], owner: Owner | None) -> PodSpec:
         spec, annotations = pod.spec, pod.metadata.annotations or {}
         scheduler = spec.scheduler_name or "default-scheduler"
         membership = read_membership(labels, annotations)
-        run_time_s, problem = read_run_time_s(annotations, spec.active_deadline_seconds)
+        job = self.defaults.jobs.by_uid.get(owner.uid, _NO_DEFAULT) if owner else _NO_DEFAULT
+        run_time_s, problem = read_run_time_s(annotations, spec.active_deadline_seconds, job)
+        allows = annotations.get(ALLOW_PREEMPTION, "").lower()
+        if spec.priority_class_name and allows not in ("true", "false"):
+            its_class = self.defaults.classes.named("", spec.priority_class_name) or _NO_DEFAULT
+            allows = (its_class.allow_preemption or "").lower()
         return PodSpec(
             scheduler=scheduler,
             managed=self.scheduler_name in (None, scheduler),
@@ -78,7 +85,7 @@ class PodReader:
             gates=tuple([gate.name for gate in gates]) if (gates := spec.scheduling_gates) else (),
             membership=_with_problem(membership, problem) if problem else membership,
             run_time_s=run_time_s,
-            evicted_last=annotations.get(_ALLOW_PREEMPTION, "").lower() == "false",
+            evicted_last=allows == "false",
             **read_constraints(spec, pod.metadata.name, labels),
         )
 
