@@ -43,18 +43,15 @@ class DefaultsWatcher:
         self._unlisted = set(self._tables)
         # By a Job's UID: whether it had said something else before.
         self._news: dict[str, bool] = {}
-        self._asked, self._has_news = asyncio.Event(), asyncio.Event()
+        self._has_news = asyncio.Event()
 
     async def run(self) -> None:
-        await self._asked.wait()
         async with asyncio.TaskGroup() as tasks:
             for kind, table in self._tables.items():
                 tasks.create_task(self._follow(kind, table))
             tasks.create_task(self._refresh_waiting_pods())
 
     async def first_lists(self) -> None:
-        """The lists begin with the first call, which comes just before pods are read."""
-        self._asked.set()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_LISTS_TIMEOUT_S):
                 for tried in self._tried.values():

@@ -320,8 +320,8 @@ async def test_what_an_exec_plugin_printed_reaches_neither_the_log_nor_a_pod(cap
         raise fault
 
     def list_pages(real, *args):
-        lists.append(args)
-        if len(lists) == 1:
+        lists.append(args[0])
+        if args[0] == NODES and lists.count(NODES) == 1:
             raise fault
         return real(*args)
 
