@@ -6,6 +6,7 @@ planner runs each case too.
 """
 
 import argparse
+import gc
 import itertools
 import json
 import os
@@ -49,6 +50,15 @@ class Busy:
         self.state, self.now_ms = State(), 1_000_000
         self.cpu_s = self.longest_step_s = 0.0
         self.planner, self._sequences = None, itertools.count(1)
+        self.full_collections_s = []
+        gc.callbacks[:] = [self._time_collection]
+
+    def _time_collection(self, phase, info):
+        """A full pass of Python's collector can fall into any step, so it is reported by itself."""
+        if info["generation"] == 2 and phase == "start":
+            self.full_collections_s.append(-time.process_time())
+        elif info["generation"] == 2:
+            self.full_collections_s[-1] += time.process_time()
 
     def fold(self, *events):
         at, sequence = Stamp(), next(self._sequences)
@@ -95,13 +105,14 @@ class Busy:
     def run(self, span_ms):
         self.planner, end_ms = self.planner or Planner(self.state), self.now_ms + span_ms
         while True:
-            began = time.process_time()
+            began, collections = time.process_time(), len(self.full_collections_s)
             events = self.planner.decide(self.now_ms)
             resting = not events and not self.planner.busy
             due_ms = self.planner.next_deadline_ms() if resting else None
             spent_s = time.process_time() - began
             self.cpu_s += spent_s
-            self.longest_step_s = max(self.longest_step_s, spent_s)
+            step_s = spent_s - sum(self.full_collections_s[collections:])
+            self.longest_step_s = max(self.longest_step_s, step_s)
             if events:
                 self.fold(*events)
             for uid, pod in list(self.state.cluster.placed.items()):
@@ -211,6 +222,7 @@ def churn(case, times, changes):
             busy.run(BETWEEN_CHANGES_MS)
             costs.append(1000 * busy.cpu_s)
         figures[name] = statistics.mean(costs)
+    figures["longest_full_gc_ms"] = 1000 * max(busy.full_collections_s, default=0)
     return figures | {"longest_step_ms": 1000 * busy.longest_step_s}
 
 

@@ -2,6 +2,7 @@
 
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import START, causes, format_position
+from wakeline.events.types.gangs import GangReleased
 from wakeline.events.types.placements import PodPlaced
 from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.core import Cycle
@@ -90,7 +91,9 @@ def _commit_pod(fitting: Fitting, placement: Placement) -> None:
     )
     cycle.core.transaction.charge(fact)
     cycle.placed.append(fact.uid)
-    cycle.closed |= order is not None or fact.uid in cycle.state.gangs.by_id
+    cycle.closed |= order is not None
+    if hold := cycle.state.gangs.by_id.get(fact.uid):
+        cycle.conclude(GangReleased(hold.gang, "it was placed", causes=causes(hold.position)))
 
 
 def _news_for(cycle: Cycle, pod: PodState, fact: Pod, node: str) -> list[int]:

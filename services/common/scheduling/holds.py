@@ -107,6 +107,8 @@ def hold_back(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
         if record.rooms:
             refusal.holding = True
             yield from evict_overstayers(fitting, refusal)
+    elif not holding and cycle.now_ms < cycle.holds_from_ms:
+        refusal.holds_from_ms = cycle.holds_from_ms
     elif event := (yield from _plan(fitting, record, refusal)):
         cycle.conclude(event)
     elif holding and cycle.placed:
@@ -134,11 +136,8 @@ def crowded_by(fitting: Fitting) -> Crowd | None:
     return Crowd.QUEUE if rivals >= _MOST_HOLDERS_AHEAD else None
 
 
-def reach_of_holds(fitting: Fitting) -> Search[Reach | None]:
-    """None if this workload may hold nothing now."""
+def reach_of_holds(fitting: Fitting) -> Search[Reach]:
     cycle = fitting.cycle
-    if crowded_by(fitting) is not None:
-        return None
     if _Departures not in cycle.memo:
         grid = fitting.placer.snapshot.grid
         cycle.memo[_Departures] = yield from fitting.core.victims.of_ending_pods(grid)
@@ -174,9 +173,9 @@ def _serves(fitting: Fitting, record: GangState, refusal: Unschedulable) -> bool
 def _plan(
     fitting: Fitting, record: GangState, refusal: Unschedulable
 ) -> Search[GangReserved | None]:
-    cycle, core, reach = fitting.cycle, fitting.core, (yield from reach_of_holds(fitting))
-    if reach is None:
+    if crowded_by(fitting):
         return None
+    cycle, core, reach = fitting.cycle, fitting.core, (yield from reach_of_holds(fitting))
     if fitting.workload.gang is None:
         demand = demand_of(fitting.placer, fitting.workload.pods[0])
         if not is_large(fitting, dict(demand.requests), demand.key, refusal.limit, reach):

@@ -8,7 +8,7 @@ import math
 
 from wakeline.events.base import Event
 from wakeline.events.position import causes
-from wakeline.events.types.gangs import GangReleased
+from wakeline.events.types.gangs import GangReleased, GangReserved
 from wakeline.projections.gangs import STARTED
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.attempt import attempt
@@ -112,7 +112,7 @@ class Planner:
     def _run(self, now_ms: int, pods: float) -> Search[list[Event]]:
         core, requeue = self._core, self._requeue
         news = core.refresh(now_ms)
-        requeue.catch_up(news, now_ms)
+        yield from requeue.catch_up(news, now_ms)
         if self.retries_all:
             self.retries_all = False
             requeue.retry_all()
@@ -169,10 +169,11 @@ class Planner:
                 return
             spent, placed, retry = work.spent, len(cycle.placed), pods.retried_for
             workload = None if pods.obstacle else self._workload_of(pods)
+            cycle.holds_from_ms = cycle.now_ms if retry == Retry.HOLD else requeue.holds_from_ms
             refusal = (yield from attempt(cycle, workload)) if workload else pods.obstacle
             if retry == Retry.AUDIT and (cycle.closed or not refusal):
                 self.missed_wakeups += 1
-            if refusal and cycle.closed and retry == Retry.HOLD:
+            if refusal and cycle.closed and cycle.events and type(cycle.events[-1]) is GangReserved:
                 requeue.held(work.spent - spent)
             if refusal and not cycle.closed:
                 self._set_aside(cycle, pods, workload, refusal, work.spent - spent)

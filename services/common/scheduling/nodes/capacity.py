@@ -96,7 +96,7 @@ class FreeCapacity:
         """For a new grid, in which only the `changed` nodes differ. It needs an empty overlay."""
         moved = FreeCapacity(self._cluster, grid)
         if self._grid.size:
-            old_rows = np.array([self._grid.rows.get(name, 0) for name in grid.names], np.intp)
+            old_rows = self._grid.rows_of(grid.names, 0)
             rows = [grid.rows[name] for name in changed if name in grid.rows]
             for resource, old in self._columns.items():
                 allocatable, free = old.allocatable[old_rows], old.free[old_rows]

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
+from itertools import repeat
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeline.events.facts.nodes import Node, Taint
+from wakeline.events.facts.nodes import Amounts, Node, Taint
 from wakeline.events.facts.selectors import NodeTerm, Requirement, Selector
 from wakeline.services.common.scheduling.bounded import Bounded
 
@@ -24,6 +26,7 @@ Verdicts = Iterator[tuple[str, Any]]
 # Stands for the node's name where a label key is expected. No label can be called this.
 NAME = "<name>"
 MISSING = -1
+_name_of: Callable[[Node], str] = attrgetter("name")
 
 
 def cells_of(array: NDArray[Any]) -> Any:
@@ -73,10 +76,10 @@ class Grid:
     """It never changes. When a node does, a new grid is made, and fills its caches as asked."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
-        self.nodes = sorted(nodes, key=lambda node: node.name)
-        self.names = [node.name for node in self.nodes]
-        self.rows = {name: row for row, name in enumerate(self.names)}
+        self.nodes = sorted(nodes, key=_name_of)
+        self.names = list(map(_name_of, self.nodes))
         self.size = len(self.nodes)
+        self.rows = dict(zip(self.names, range(self.size), strict=True))
         self._domains: Bounded[str, Domains] = Bounded(256)
         self._cached: Bounded[Hashable, Any] = Bounded(1024)
 
@@ -87,6 +90,9 @@ class Grid:
             found = (revision, make())
             self._cached.keep(key, found)
         return found[1]
+
+    def rows_of(self, names: Iterable[str], missing: int) -> Integers:
+        return np.fromiter(map(self.rows.get, names, repeat(missing)), np.intp)
 
     def everywhere(self, value: bool) -> Mask:
         return np.full(self.size, value)
@@ -139,13 +145,13 @@ class Grid:
         return {taint: np.array(each, dtype=np.intp) for taint, each in rows.items()}
 
     @cached_property
-    def sizes(self) -> Domains:
-        """Nodes that offer the same amounts share a domain."""
-        alike = {id(node.allocatable): node.allocatable for node in self.nodes}
-        texts = {key: str(sorted(amounts.items())) for key, amounts in alike.items()}
-        return Domains(texts[id(node.allocatable)] for node in self.nodes)
+    def offers(self) -> tuple[list[Amounts], Integers]:
+        """What nodes offer, and which of those each does. Like nodes mostly share one object."""
+        offered = [node.allocatable for node in self.nodes]
+        ids = np.fromiter(map(id, offered), np.intp, self.size)
+        _, first, of_row = np.unique(ids, return_index=True, return_inverse=True)
+        return [offered[row] for row in first.tolist()], of_row
 
     @cached_property
     def resources(self) -> list[str]:
-        alike = {id(node.allocatable): node.allocatable for node in self.nodes}
-        return sorted(set().union(*alike.values()))
+        return sorted(set().union(*self.offers[0]))

@@ -55,7 +55,13 @@ class Snapshot:
         self.pods.forget_tallies(namespaces_changed=NAMESPACES in topics)
         openings = self.capacity.catch_up(changes.usage)
         if changed := list(filter(self._differs, changes.nodes)):
-            self.grid = Grid(node.fact for node in state.cluster.nodes.values())
+            # The old order makes the sort quick.
+            facts = dict(zip(self.grid.names, self.grid.nodes, strict=True))
+            for name in changed:
+                facts.pop(name, None)
+                if node := state.cluster.nodes.get(name):
+                    facts[name] = node.fact
+            self.grid = Grid(facts.values())
             self.capacity = self.capacity.moved_to(self.grid, changed)
             self.sums.move_to(self.grid)
             openings |= {name: {} for name in changed}

@@ -60,7 +60,7 @@ class Bounds:
         capacity = self._core.placer.snapshot.capacity
         most = {name: capacity.column(name).free.max(initial=0) for name in table.resources}
         others = self._rows[(table["pods"][self._rows] > 0) & (table["limit"][self._rows] == 0)]
-        rows = np.concatenate((rows, np.setdiff1d(others, table.fitting_in(most), True)))
+        rows = np.concatenate((rows, others[~table.fitting_in(most)[others]]))
         # Their quota has come free, so what they lack now is nodes.
         admitted = rows[table["limit"][rows] > 0]
         table.set_limit(admitted, None)
@@ -128,9 +128,10 @@ class Bounds:
         return rows
 
     def _for_hold(self) -> Search[Integers | None]:
-        table, row, reach = self._table, self._row, (yield from reach_of_holds(self._fitting))
+        table, row, crowd = self._table, self._row, crowded_by(self._fitting)
+        reach = None if crowd else (yield from reach_of_holds(self._fitting))
         rows = self._peers(holding=True)
-        if (crowd := crowded_by(self._fitting)) == Crowd.UNLIKE_NODES:
+        if crowd == Crowd.UNLIKE_NODES:
             rows = self._own
         elif crowd in (Crowd.NODES, Crowd.QUEUE):
             rows = rows[self._same(rows, "node key" if crowd == Crowd.NODES else "account")]

@@ -12,7 +12,7 @@ from wakeline.services.common.scheduling.pre_enqueue import pre_enqueue
 from wakeline.services.common.scheduling.work import Search
 
 _PODS_AT_ONCE = 64
-_WORK_PER_POD = 0.25
+_WORK_PER_POD = 0.375
 
 
 class Intake:

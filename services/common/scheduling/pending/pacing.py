@@ -25,11 +25,11 @@ class Allowance:
     goes round all candidates in turn, so the last of them is reached whatever stirs the first.
     """
 
-    def __init__(self, retry: int) -> None:
+    def __init__(self, retry: int, burst: int = _BURST, patience_ms: int = 0) -> None:
         self.retry = retry
         self.has_candidates = False
         self.behind = False
-        self._burst = _BURST_FOR_HOLDS if retry == Retry.HOLD else _BURST
+        self._burst, self._patience_ms = burst, patience_ms
         self.left = float(self._burst)
         self._filled_ms: int | None = None
         self._in_order_until_ms = 0
@@ -37,8 +37,8 @@ class Allowance:
         self._in_turn = False
 
     @property
-    def resumes_ms(self) -> int | None:
-        if not self.has_candidates or self.left > 0 or self._filled_ms is None:
+    def exhausted_until_ms(self) -> int | None:
+        if self.left > 0 or self._filled_ms is None:
             return None
         return self._filled_ms + math.ceil((_RESUMES_WITH - self.left) * 1000 / _PER_SECOND)
 
@@ -54,8 +54,7 @@ class Allowance:
         """Others wait a second at most for a long search. Its own class rests for the remainder."""
         self.left = max(self.left - work, -_PER_SECOND)
         if self.left <= 0 and not self.behind:
-            patience_ms = _FREE_ROOM_IN_ORDER_MS if self.retry == Retry.FIT else 0
-            self.behind, self._in_order_until_ms = True, (self._filled_ms or 0) + patience_ms
+            self.behind, self._in_order_until_ms = True, (self._filled_ms or 0) + self._patience_ms
 
     def next_in_turn(self, rows: Integers, *, always: bool = False) -> int | None:
         """None if the best candidate should go next."""
@@ -65,6 +64,17 @@ class Allowance:
             return None
         self._cursor = int(rows[np.searchsorted(rows, self._cursor, "right") % len(rows)])
         return self._cursor
+
+
+def allowances() -> list[Allowance]:
+    """One for each kind of retry, the most pressing first."""
+    return [
+        Allowance(Retry.FIT, patience_ms=_FREE_ROOM_IN_ORDER_MS),
+        Allowance(Retry.PLACEMENT),
+        Allowance(Retry.VICTIMS),
+        Allowance(Retry.HOLD, _BURST_FOR_HOLDS),
+        Allowance(Retry.RESTATE),
+    ]
 
 
 def rest_ms(work: float) -> int:

@@ -15,7 +15,7 @@ from wakeline.services.common.scheduling.core import Core, Cycle, News
 from wakeline.services.common.scheduling.nodes.capacity import Openings
 from wakeline.services.common.scheduling.pending.bounds import Bounds
 from wakeline.services.common.scheduling.pending.hints import hints_for
-from wakeline.services.common.scheduling.pending.pacing import Allowance, rest_ms
+from wakeline.services.common.scheduling.pending.pacing import Allowance, allowances, rest_ms
 from wakeline.services.common.scheduling.pending.pod_class import PodClass
 from wakeline.services.common.scheduling.pending.queue import SchedulingQueue
 from wakeline.services.common.scheduling.reasons import Retry, Unschedulable, earliest
@@ -26,6 +26,7 @@ from wakeline.services.common.scheduling.workload import Workload
 _NODES_COMPARED_SINGLY = 8
 _MOST_KEYS_COMPARED = 64
 _ROWS_PER_WORK = 5000
+_WORK_PER_TIMER = 0.05
 # A hold ends its cycle, and has those behind it looked at again.
 _WORK_AFTER_HOLD = 40
 _SEARCHES = Retry.PLACEMENT | Retry.VICTIMS | Retry.HOLD
@@ -34,15 +35,14 @@ _SEARCHES = Retry.PLACEMENT | Retry.VICTIMS | Retry.HOLD
 class Requeue:
     def __init__(self, core: Core, queue: SchedulingQueue) -> None:
         self._core, self._queue, self._table = core, queue, queue.unschedulable
-        kinds = (Retry.FIT, Retry.PLACEMENT, Retry.VICTIMS, Retry.HOLD, Retry.RESTATE)
-        self._allowances = {each: Allowance(each) for each in kinds}
+        self._allowances = {each.retry: each for each in allowances()}
         # Whether `pull` must be called before the next turn.
         self.due = False
         # Of (time, ticket, row, bits). One counts if its row has not been filed again since.
         self._timers: list[tuple[int, int, int, int]] = []
         self._tickets = itertools.count(1)
         self._now_ms = 0
-        self._node_kinds: dict[Hashable, Hashable] = {}
+        self._node_kinds: dict[Hashable, object] = {}
         self._once_folded: dict[Topic, None] = {}
 
     @property
@@ -56,6 +56,10 @@ class Requeue:
     def at_rest(self) -> bool:
         return not any(each.has_candidates for each in self._allowances.values())
 
+    @property
+    def holds_from_ms(self) -> int:
+        return self._allowances[Retry.HOLD].exhausted_until_ms or self._now_ms
+
     def next_deadline_ms(self) -> int | None:
         while self._timers and not self._counts(self._timers[0]):
             heapq.heappop(self._timers)
@@ -64,7 +68,7 @@ class Requeue:
         return earliest(
             self._timers[0][0] if self._timers else None,
             self._core.next_permission_ms(self._now_ms) if evicts else None,
-            *(each.resumes_ms for each in self._allowances.values()),
+            *(each.exhausted_until_ms for each in self._allowances.values() if each.has_candidates),
         )
 
     def file(
@@ -117,7 +121,7 @@ class Requeue:
         # Under queues every placement can change which candidate is the best.
         self.due |= bool(retry or core.quota.file) and not self.at_rest
 
-    def catch_up(self, news: News, now_ms: int) -> None:
+    def catch_up(self, news: News, now_ms: int) -> Search[None]:
         table, self._now_ms = self._table, now_ms
         for allowance in self._allowances.values():
             allowance.refill(now_ms)
@@ -136,6 +140,8 @@ class Requeue:
                 stirred[timer[2]] |= timer[3]
                 if timer[3] & Retry.RESTATE:
                     table["restless"][timer[2]] |= timer[3] & _SEARCHES
+            if self._core.work.ends_step(_WORK_PER_TIMER):
+                yield
         self._note_candidates()
 
     def retry_all(self) -> None:
@@ -180,8 +186,14 @@ class Requeue:
                 if retry == Retry.FIT:
                     allowance.fill()
                 return True
+            if retry != Retry.FIT:
+                # One that may simply fit needs no search yet. All ahead of it have had their turn.
+                rows = rows[table["stirred"][rows] & Retry.FIT == 0]
+                if not len(rows):
+                    return True
             spent, row = work.spent, allowance.next_in_turn(rows)
-            pods = table.classes[self._queue.turns.best(table, rows) if row is None else row]
+            row = self._queue.turns.best(table, rows, table.deciding) if row is None else row
+            pods = table.classes[row]
             work.spent += 2 + len(rows) / _ROWS_PER_WORK
             ruled_out = yield from Bounds(cycle, table, pods, rows).rule_out(retry)
             if ruled_out is None:
@@ -228,7 +240,8 @@ class Requeue:
         if len(rows) > _NODES_COMPARED_SINGLY:
             most = {name: each[list(rows)].max() for name, each in free.items()}
             nodes = (snapshot.grid.nodes[row] for row in rows)
-            table["stirred"][table.not_pinned_elsewhere(table.fitting_in(most), nodes)] |= Retry.FIT
+            served = np.flatnonzero(table.fitting_in(most))
+            table["stirred"][table.not_pinned_elsewhere(served, nodes)] |= Retry.FIT
             return
         for row, had in rows.items():
             now = {name: each.item(row) for name, each in free.items()}
@@ -252,8 +265,8 @@ class Requeue:
         """The rules that refuse nodes to pods of this key, and the sizes of the other nodes."""
         key, placer = self._table.keys.values.get(number), self._core.placer
         if key and key not in self._node_kinds and len(self._node_kinds) < _MOST_KEYS_COMPARED:
-            rules, sizes = placer.rules(key[0]), placer.snapshot.grid.sizes
+            rules, (offers, of_row) = placer.rules(key[0]), placer.snapshot.grid.offers
             codes = [code for refusals in rules.refusals.values() for code, _ in refusals]
-            present = set(sizes.of_row[rules.allowed].tolist())
-            kinds = frozenset(size for size, n in sizes.numbers.items() if n in present)
+            present = np.flatnonzero(np.bincount(of_row[rules.allowed])).tolist()
+            kinds = {frozenset(offers[each].items()) for each in present}
             self._node_kinds[key] = (tuple(codes), kinds)

@@ -11,7 +11,7 @@ from wakeline.services.common.scheduling.columns import Columns, Numbering
 from wakeline.services.common.scheduling.constraints.interface import Pin
 from wakeline.services.common.scheduling.groups import add_to_group, remove_from_group
 from wakeline.services.common.scheduling.nodes.capacity import slots
-from wakeline.services.common.scheduling.nodes.grid import NAME, Floats, Integers
+from wakeline.services.common.scheduling.nodes.grid import NAME, Floats, Integers, Mask
 from wakeline.services.common.scheduling.nodes.node_rules import NodeKey
 from wakeline.services.common.scheduling.nodes.placer import Likeness
 from wakeline.services.common.scheduling.pending.hints import Hints, Watch, limit_key, limit_watch
@@ -83,6 +83,9 @@ class Table(Columns):
         )
         self.classes: dict[int, PodClass] = {}
         self.resources: dict[str, None] = {}
+        # The parts of a rank in which rows have differed. Only those need comparing.
+        self.deciding: tuple[str, ...] = ()
+        self._first_rank: tuple[int, ...] = ()
 
     def file(self, pods: PodClass, hints: Hints | None) -> None:
         row = pods.row = self.add()
@@ -90,6 +93,9 @@ class Table(Columns):
         if hints is None:
             return
         values: dict[str, float] = dict(zip(RANK, pods.rank, strict=True))
+        self._first_rank = self._first_rank or pods.rank
+        first = zip(RANK, self._first_rank, strict=True)
+        self.deciding = tuple(k for k, v in first if k in self.deciding or values[k] != v)
         values |= {"branch": pods.branch.row, "restless": hints.restless, "alone": hints.alone}
         values |= {"run time": hints.run_time_ms, "gang": hints.is_gang}
         values |= {"least priority": hints.least_priority, "searches": hints.searches}
@@ -135,23 +141,23 @@ class Table(Columns):
         return np.asarray(self.read(f"asks {resource}")[rows] * self["pods"][rows])
 
     def asked(self, rows: Integers) -> dict[str, Floats]:
-        return {name: self[f"asks {name}"][rows] for name in self.resources}
+        return {name: self[f"asks {name}"].take(rows) for name in self.resources}
 
-    def fitting_in(self, free: Mapping[str, float]) -> Integers:
-        """The rows that wait for nodes, and have room for one pod in these amounts."""
-        fits = (self["pods"] > 0) & (self["limit"] == 0)
+    def fitting_in(self, free: Mapping[str, float]) -> Mask:
+        """Which rows wait for nodes, and have room for one pod in these amounts."""
+        fits: Mask = (self["pods"] > 0) & (self["limit"] == 0)
         for name in self.resources:
-            fits &= self[f"asks {name}"] <= max(free[name], 0)
-        return np.flatnonzero(fits)
+            fits &= self[f"asks {name}"] <= max(free.get(name, 0), 0)
+        return fits
 
     def served_better(self, before: Mapping[str, float], free: Mapping[str, float]) -> Integers:
         """The rows of whose pods a node can take more than it could."""
-        rows = self.fitting_in(free)
-        if not before or not len(rows):
-            return rows
-        asked = self.asked(rows)
-        had = slots({name: before.get(name, 0) for name in asked}, asked)
-        return np.asarray(rows[had < np.minimum(slots(free, asked), self["pods"][rows])])
+        better = self.fitting_in(free)
+        if before and len(rows := np.flatnonzero(better & self.fitting_in(before))):
+            asked = self.asked(rows)
+            had = slots({name: before.get(name, 0) for name in asked}, asked)
+            better[rows] = had < np.minimum(slots(free, asked), self["pods"][rows])
+        return np.flatnonzero(better)
 
     def not_pinned_elsewhere(self, rows: Integers, nodes: Iterable[Node]) -> Integers:
         if not self._pins.numbers:

@@ -20,11 +20,11 @@ from wakeline.services.common.scheduling.nodes.grid import Integers
 from wakeline.services.common.scheduling.pending.pod_class import PodClass
 from wakeline.services.common.scheduling.quota.quota import Quota
 from wakeline.services.common.scheduling.quota.shares import (
-    dominant_share,
     guarantees_under,
     lightest,
     priority_outside,
-    standing,
+    share_of_guarantee,
+    weighted_share,
 )
 
 # A class's rank in its branch, by the names of the table's columns. Lower goes first.
@@ -75,7 +75,6 @@ class Turns:
         self._unqueued = _Branch(Queue(""), None)
         self._root: _Branch | None = None
         self._branches: dict[tuple[str, str], _Branch] = {}
-        self._of_queues: dict[tuple[str, str], None] = {}
         self._columns = Columns(parent=np.intp, depth=np.intp)
         self._columns.add()
         self._moved: dict[_Branch, None] = {}
@@ -114,7 +113,6 @@ class Turns:
             if branch.children or branch.parent is None:
                 return
             del self._branches[branch.queue.path, branch.application]
-            self._of_queues.pop((branch.queue.path, branch.application), None)
             self._moved.pop(branch, None)
             self._columns.remove(branch.row)
             branch.ticket, branch = 0, branch.parent
@@ -137,17 +135,17 @@ class Turns:
             self._mark(pods.branch)
         return pods
 
-    def best(self, table: Columns, rows: Integers) -> int:
+    def best(self, table: Columns, rows: Integers, deciding: Sequence[str]) -> int:
         """Which of these rows would go first. The table has each class's rank and `branch` row."""
         if len(rows) == 1:
             return int(rows[0])
-        branches = table["branch"][rows]
-        if not branches.all():
-            rows = rows[branches == 0]
-            return int(_winners(rows, None, (table[name] for name in RANK))[0])
+        keys = [table[name] for name in deciding]
+        unqueued = rows[table["branch"].take(rows) == 0] if self._root else rows
+        if len(unqueued):
+            return int(_winners(unqueued, None, keys)[0])
         self._catch_up()
         columns = self._columns
-        rows = _winners(rows, table["branch"], (table[name] for name in RANK))
+        rows = _winners(rows, table["branch"], keys)
         # For each branch with a candidate under it: that candidate, and the end of its rank.
         at, best = table["branch"][rows], [table[name][rows] for name in RANK[-3:]]
         for depth in range(int(columns["depth"][at].max()), 0, -1):
@@ -170,8 +168,7 @@ class Turns:
         parent = self._branch(above, "") if above else None
         branch = _Branch(queue, parent, application, row=self._columns.add())
         self._branches[queue.path, application] = branch
-        if not application:
-            self._of_queues[queue.path, ""] = None
+        self._columns["lightest child"][branch.row] = self._lightest.get(queue.path, 1.0)
         if parent is None:
             self._root = branch
             return branch
@@ -196,12 +193,9 @@ class Turns:
 
     def _catch_up(self) -> None:
         """Work out again the shares of the branches whose use has changed."""
-        quota, ledger = self._quota, self._quota.ledger
-        keys: dict[tuple[str, str], None] = {}
-        if self._capacity != ledger.capacity:
-            self._capacity = dict(ledger.capacity)
-            self._lightest = {p: lightest(g, ledger.capacity) for p, g in self._guarantees.items()}
-            keys = dict.fromkeys((*ledger.by_application, *self._of_queues))
+        quota, keys = self._quota, dict[tuple[str, str], None]()
+        if self._capacity != quota.ledger.capacity:
+            self._weigh_all()
         for account, application in quota.moved:
             keys[account.leaf.path, application] = None
             for queue in account.queues:
@@ -214,16 +208,41 @@ class Turns:
                     self._mark(branch)
 
     def _weigh(self, branch: _Branch) -> None:
-        ledger, queue = self._quota.ledger, branch.queue
+        ledger, columns, path = self._quota.ledger, self._columns, branch.queue.path
         assert branch.parent
         if branch.application:
-            used = ledger.by_application.get((queue.path, branch.application), {})
-            tier, share = 1, dominant_share(used, self._capacity)
+            used, guaranteed = ledger.by_application.get((path, branch.application), {}), {}
         else:
-            used = ledger.tally((queue.path, "", "")).used
-            weight = self._lightest.get(branch.parent.queue.path, 1.0)
-            tier, share = standing(queue, used, self._capacity, weight)
-        self._columns["tier"][branch.row], self._columns["share"][branch.row] = tier, share
+            used, guaranteed = ledger.tally((path, "", "")).used, branch.queue.settings.guaranteed
+        for name in self._capacity:
+            columns[f"used {name}"][branch.row] = used.get(name, 0)
+            columns[f"guaranteed {name}"][branch.row] = guaranteed.get(name, 0)
+        tier, share = 0, share_of_guarantee(used, guaranteed)
+        if share is None:
+            weight = columns["lightest child"].item(branch.parent.row)
+            tier, share = 1, weighted_share(used, guaranteed, self._capacity, weight)
+        columns["tier"][branch.row], columns["share"][branch.row] = tier, share
+
+    def _weigh_all(self) -> None:
+        """The size of the cluster has changed, and every share with it."""
+        columns, known = self._columns, self._capacity.keys()
+        capacity = self._capacity = dict(self._quota.ledger.capacity)
+        self._lightest = {path: lightest(each, capacity) for path, each in self._guarantees.items()}
+        for path, weight in self._lightest.items():
+            if parent := self._branches.get((path, "")):
+                columns["lightest child"][parent.row] = weight
+        for branch in self._branches.values() if capacity.keys() - known else ():
+            if branch.parent:
+                self._weigh(branch)
+        rows = np.flatnonzero(columns["tier"])
+        used = {name: columns[f"used {name}"][rows] for name in capacity}
+        guaranteed = {name: columns[f"guaranteed {name}"][rows] for name in capacity}
+        weights = columns["lightest child"][columns["parent"][rows]]
+        columns["share"][rows] = weighted_share(used, guaranteed, capacity, weights, np.maximum)
+        ranked = [self._root] if self._root else []
+        for branch in ranked:
+            self._mark(branch)
+            ranked += (c for _, t, c in branch.heap if t == c.ticket and isinstance(c, _Branch))
 
     def _rank(self, branch: _Branch) -> None:
         branch.ticket = 0
@@ -235,14 +254,14 @@ class Turns:
 def _winners(rows: Integers, groups: Integers | None, keys: Iterable[Any]) -> Integers:
     """The row with the lowest keys in each group. `groups` and the keys are by row."""
     for key in keys:
-        values = key[rows]
+        values = key.take(rows)
         least = values.min()
         if least == values.max():
             continue
         if groups is not None:
-            of_row = groups[rows]
+            of_row = groups.take(rows)
             by_group = np.full(of_row.max() + 1, values.max())
             np.minimum.at(by_group, of_row, values)
-            least = by_group[of_row]
+            least = by_group.take(of_row)
         rows = rows[values == least]
     return rows

@@ -63,6 +63,7 @@ class Reach:
         self._at = np.flatnonzero(counts > 0)
         self._counts, self._rows, self._nodes = counts[self._at], rows[self._at], nodes
         self._sums: dict[str, Floats] = {}
+        self._smallest: dict[str, float] = {}
 
     def by_node(self, resource: str) -> Floats:
         return self._summed(resource)[: self._nodes]
@@ -72,8 +73,10 @@ class Reach:
 
     def smallest(self, resource: str) -> float:
         """The least that any of these pods holds of it, among those that hold some."""
-        amounts = self._entries.read(f"min {resource}")[self._at]
-        return float(amounts[amounts > 0].min(initial=np.inf))
+        if resource not in self._smallest:
+            amounts = self._entries.read(f"min {resource}")[self._at]
+            self._smallest[resource] = float(amounts[amounts > 0].min(initial=np.inf))
+        return self._smallest[resource]
 
     def only(self, entries: Mask) -> "Reach":
         return Reach(self._entries, self._all[0] * entries, self._all[1], self._nodes)
@@ -202,8 +205,8 @@ class VictimIndex:
         """Each entry's row in the grid."""
         if self._rows is None or self._rows[0] is not grid:
             rows = np.full(self._nodes.size, grid.size, dtype=np.intp)
-            for number, name in self._nodes.values.items():
-                rows[number] = grid.rows.get(name, grid.size)
+            numbers = self._nodes.numbers
+            rows[np.fromiter(numbers.values(), np.intp)] = grid.rows_of(numbers, grid.size)
             self._rows = (grid, rows)
         return self._rows[1].take(self._entries["node"])
 

@@ -1,10 +1,13 @@
 """Weighted dominant-resource fairness: how much of its due a queue has. Less goes first."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.queues import Queue
+
+# `max`, or `np.maximum` to work out the shares of many queues at once.
+Larger = Callable[[Any, Any], Any]
 
 
 def priority_outside(offset: Any, unfenced: Any, priority: Any) -> Any:
@@ -12,12 +15,12 @@ def priority_outside(offset: Any, unfenced: Any, priority: Any) -> Any:
     return offset + priority * unfenced
 
 
-def dominant_share(amounts: Amounts, whole: Amounts) -> float:
+def dominant_share(amounts: Mapping[str, Any], whole: Amounts, larger: Larger = max) -> Any:
     """The largest fraction of any one resource. Those that `whole` lacks are left out."""
     largest = 0.0
     for resource, amount in amounts.items():
-        if (total := whole.get(resource)) and amount > largest * total:
-            largest = amount / total
+        if total := whole.get(resource):
+            largest = larger(largest, amount / float(total))
     return largest
 
 
@@ -37,12 +40,21 @@ def lightest(guarantees: Iterable[Amounts], capacity: Amounts) -> float:
     return min(filter(None, (dominant_share(each, capacity) for each in guarantees)), default=1.0)
 
 
-def standing(queue: Queue, used: Amounts, capacity: Amounts, lightest: float) -> tuple[int, float]:
-    """Queues under their guarantee come first. The rest share in proportion to their guarantees.
+def share_of_guarantee(used: Amounts, guaranteed: Amounts) -> float | None:
+    """None unless the queue is under its guarantee. Such queues come before all others."""
+    return share if guaranteed and (share := dominant_share(used, guaranteed)) < 1 else None
+
+
+def weighted_share(
+    used: Mapping[str, Any],
+    guaranteed: Mapping[str, Any],
+    capacity: Amounts,
+    lightest: Any,
+    larger: Larger = max,
+) -> Any:
+    """Queues share what is left in proportion to their guarantees.
 
     One with no guarantee weighs as much as its `lightest` sibling, so a guarantee never hurts.
     """
-    guaranteed = queue.settings.guaranteed
-    if guaranteed and (fraction := dominant_share(used, guaranteed)) < 1:
-        return 0, fraction
-    return 1, dominant_share(used, capacity) / (dominant_share(guaranteed, capacity) or lightest)
+    weight = dominant_share(guaranteed, capacity, larger)
+    return dominant_share(used, capacity, larger) / (weight + (weight == 0) * lightest)
