@@ -36,6 +36,7 @@ class GangState(Struct, frozen=True, gc=False):
     deadline_ms: int = 0
     rooms: tuple[Room, ...] = ()
     queue: str = ""
+    shortfall: int = 0
 
 
 class Gangs(Projection):
@@ -80,7 +81,7 @@ class Gangs(Projection):
         before = self.by_id.get(event.gang.uid)
         since_ms, deadline_ms = (before.since_ms, before.deadline_ms) if before else (at.time_ms, 0)
         phase = STARTED if event.started else HOLDING
-        kept = (event.until_ms, deadline_ms, event.rooms, event.queue)
+        kept = (event.until_ms, deadline_ms, event.rooms, event.queue, event.shortfall)
         self._put(GangState(event.gang, phase, at.position, since_ms, *kept))
 
     @folds(GangReleased)

@@ -94,13 +94,15 @@ class GangReserved(GangEvent, frozen=True, tag="gang.reserved"):
     """Room, or the quota of `queue`, is kept for the gang until `until_ms`.
 
     For a gang that waits, later pods may not take it as it comes free. For one that has `started`,
-    it is free already and awaits members that do not exist yet.
+    it is free already and awaits members that do not exist yet. `shortfall` is how many millionths
+    of what is held had yet to come free when the hold began or was renewed.
     """
 
     rooms: tuple[Room, ...]
     until_ms: int
     queue: str = ""
     started: bool = False
+    shortfall: int = 0
 
     def describe(self) -> str:
         nodes = len({room.node for room in self.rooms})

@@ -7,6 +7,7 @@ from wakeline.services.common.scheduling.nodes.ranking import SPREAD
 from wakeline.services.common.scheduling.pending.queue import SchedulingQueue
 from wakeline.services.common.scheduling.pending.requeue import Requeue
 from wakeline.services.common.scheduling.reasons import Retry, Unschedulable
+from wakeline.services.common.scheduling.work import finish
 from wakeline.services.common.scheduling.workload import Workload
 
 
@@ -31,7 +32,7 @@ class Placing(Core):
         return [name for name, usable in zip(names, self.placer.usable(pod), strict=True) if usable]
 
     def refresh(self):
-        self._requeue.catch_up(super().refresh(0), 0)
+        finish(self._requeue.catch_up(super().refresh(0), 0))
 
     def try_pod(self, pod):
         """If no node or queue takes it, it waits as the scheduler would have it wait."""

@@ -12,14 +12,18 @@ from wakeline.projections.state import State
 from wakeline.services.common.scheduling.preemption.victim_index import will_end
 
 
-def due_ms(state: State, rooms: Iterable[Room]) -> int:
-    """The room cannot all be free before then, even if pods of unknown length end at once."""
-    wanted: dict[str, Amounts] = {}
+def by_node(rooms: Iterable[Room]) -> dict[str, Amounts]:
+    found: dict[str, Amounts] = {}
     for room in rooms:
         asked = {name: amount * room.count for name, amount in room.requests.items()}
-        add_amounts(wanted.setdefault(room.node, {}), asked)
+        add_amounts(found.setdefault(room.node, {}), asked)
+    return found
+
+
+def due_ms(state: State, rooms: Iterable[Room]) -> int:
+    """The room cannot all be free before then, even if pods of unknown length end at once."""
     latest_ms = 0
-    for name, asked in wanted.items():
+    for name, asked in by_node(rooms).items():
         node, usage = state.cluster.nodes.get(name), state.cluster.usage.get(name)
         if node and usage:
             used = dict(usage.used)

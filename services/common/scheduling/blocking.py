@@ -1,6 +1,6 @@
 """One reservation, and the sum of those that a workload must respect."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from wakeline.events.position import Position
 from wakeline.projections.membership import group_of
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.queue_tree import Account
+from wakeline.services.common.scheduling.backfill import by_node
 from wakeline.services.common.scheduling.nodes.grid import Floats, Grid
 from wakeline.services.common.scheduling.workload import Rank
 
@@ -64,8 +65,8 @@ class Reservation:
 
     def total(self) -> Amounts:
         total: Amounts = {}
-        for room in self.rooms:
-            add_amounts(total, _amounts_of(room))
+        for amounts in by_node(self.rooms).values():
+            add_amounts(total, amounts)
         return total
 
     def nodes_of(self, pod: Pod) -> Iterator[str]:
@@ -76,14 +77,23 @@ class Reservation:
 
 
 class Blocking:
-    """`lent` has the room of the holds that the workload may use, since it will end in time."""
+    """`lent` has the room of the holds that the workload may use, since it will end in time.
 
-    def __init__(self, reservations: list[Reservation], lent: Sequence[Reservation] = ()) -> None:
+    Holds that are `yielding` to its guarantee keep it out only while it has room elsewhere.
+    """
+
+    def __init__(
+        self,
+        reservations: list[Reservation],
+        lent: Sequence[Reservation] = (),
+        yielding: Sequence[Reservation] = (),
+    ) -> None:
         self.reservations = reservations
-        self.lent = _by_node(lent)
+        self.preferred = Blocking([*reservations, *yielding]) if yielding else None
+        self.lent = by_node(room for each in lent for room in each.rooms)
         # A workload that may use a hold's room still has that hold ahead of it.
         self.holds_ahead = [each for each in (*reservations, *lent) if each.rank]
-        self.on_node = _by_node(reservations)
+        self.on_node = by_node(room for each in reservations for room in each.rooms)
         self.holds = [each for each in reservations if each.rank]
         self._grid: Grid | None = None
         self._kept: dict[str, Floats] = {}
@@ -108,18 +118,6 @@ class Blocking:
                 if node in grid.rows:
                     kept[grid.rows[node]] = amounts.get(resource, 0)
         return self._kept[resource]
-
-
-def _by_node(reservations: Iterable[Reservation]) -> dict[str, Amounts]:
-    found: dict[str, Amounts] = {}
-    for reservation in reservations:
-        for room in reservation.rooms:
-            add_amounts(found.setdefault(room.node, {}), _amounts_of(room))
-    return found
-
-
-def _amounts_of(room: Room) -> Amounts:
-    return {resource: amount * room.count for resource, amount in room.requests.items()}
 
 
 NOTHING_RESERVED = Blocking([])

@@ -19,7 +19,13 @@ from wakeline.services.common.scheduling.nodes.placer import Choice, Placer, fil
 from wakeline.services.common.scheduling.nodes.ranking import NodePolicy
 from wakeline.services.common.scheduling.preemption.victim_index import Reach, is_evictable
 from wakeline.services.common.scheduling.quota.limits import headroom
-from wakeline.services.common.scheduling.reasons import QUEUE_HELD, RESERVED, Limit, Unschedulable
+from wakeline.services.common.scheduling.reasons import (
+    HOLDER,
+    QUEUE_HELD,
+    RESERVED,
+    Limit,
+    Unschedulable,
+)
 from wakeline.services.common.scheduling.workload import Workload
 
 _KINDS_PER_WORK = 20
@@ -53,7 +59,7 @@ class Fitting:
                 limit = limits[0]
                 queue = limit.meter.key[0]
                 message = f"the quota of queue {queue} is held back for {hold.owner}"
-                wait = Wait(QUEUE_HELD, message, details={"queue": queue})
+                wait = Wait(QUEUE_HELD, message, details={"queue": queue, HOLDER: str(hold.owner)})
                 return Unschedulable(
                     wait, hold.position, limit=limit._replace(holder=hold.owner.uid)
                 )
@@ -62,6 +68,10 @@ class Fitting:
     def select_node(self, pod: Pod, policy: NodePolicy | None = None) -> Choice | Wait:
         self.core.work.spent += 1
         policy = policy or self.core.quota.node_policy_for(self.placer.info_of(pod))
+        if preferred := self.blocking.preferred:
+            choice = Fitting(self.cycle, self.workload, preferred).select_node(pod, policy)
+            if isinstance(choice, Choice):
+                return choice
         if not self.blocking.on_node:
             return self.placer.select_node(pod, policy)
         # Reservations are summed only once they are in the way, since most pods go elsewhere.
@@ -73,7 +83,8 @@ class Fitting:
         choice = self.placer.select_node(pod, policy, self.reserved(pod))
         if isinstance(choice, Wait) and RESERVED in choice.nodes:
             for each in self.in_the_way(pod)[:1]:
-                return replace(choice, message=f"{choice.message} (room is kept for {each.owner})")
+                message = f"{choice.message} (room is kept for {each.owner})"
+                return replace(choice, message=message, details={HOLDER: str(each.owner)})
         return choice
 
     def is_backfill(self, nodes: Iterable[tuple[Pod, str]]) -> bool:

@@ -71,7 +71,8 @@ def _restate_wait(state: State, record: GangState, now_ms: int) -> Iterator[Even
     hold_from_ms = now_ms if holding else record.until_ms
     yield GangStalled(record.gang, record.since_ms, hold_from_ms, record.deadline_ms)
     if holding and all(room.node in state.cluster.nodes for room in record.rooms):
-        yield GangReserved(record.gang, record.rooms, record.until_ms, record.queue)
+        kept = (record.rooms, record.until_ms, record.queue)
+        yield GangReserved(record.gang, *kept, shortfall=record.shortfall)
 
 
 def _still_free(state: State, record: GangState, gang: Gang) -> tuple[Room, ...]:

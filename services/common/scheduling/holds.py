@@ -6,13 +6,15 @@ from enum import Enum, auto
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
+from wakeline.events.facts.gangs import Room
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import causes
 from wakeline.events.types.gangs import GangReserved
 from wakeline.projections.gangs import HOLDING, STALLED, GangState
 from wakeline.projections.pods import PodState
-from wakeline.services.common.scheduling.backfill import due_ms
+from wakeline.services.common.scheduling.backfill import by_node, due_ms
 from wakeline.services.common.scheduling.blocking import rooms_of
 from wakeline.services.common.scheduling.core import fits_in_record
 from wakeline.services.common.scheduling.fitting import Fitting, demand_of
@@ -86,7 +88,8 @@ class _Departures(VictimPolicy):
 def hold_back(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
     """A hold lapses, so that it can never deadlock with pods that wait on those it keeps out.
 
-    Each lasts as long as the work has waited, so that in the end one outlasts any pod.
+    Each lasts as long as the work has waited, so that in the end one outlasts any pod. One that
+    has come nearer to its goal is in no deadlock, and is renewed with all that it has gathered.
     """
     cycle, workload = fitting.cycle, fitting.workload
     record = cycle.state.gangs.by_id.get(workload.id)
@@ -99,8 +102,14 @@ def hold_back(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
             return
         record = GangState(workload.thing, STALLED, workload.members[0].wait_at, cycle.now_ms)
     holding, is_due = record.phase == HOLDING, cycle.now_ms >= record.until_ms
-    if not is_resolvable(refusal.wait) or (holding and is_due):
+    if not is_resolvable(refusal.wait):
         end_hold(cycle, workload.id)
+    elif holding and is_due:
+        renewal = _hold(fitting, record, refusal, record.rooms)
+        if renewal.shortfall < record.shortfall and _serves(fitting, record, refusal):
+            cycle.conclude(renewal)
+        else:
+            end_hold(cycle, workload.id)
     elif not is_due and (not holding or _serves(fitting, record, refusal)):
         refusal.retry_at(record.until_ms)
         refusal.wake_on += tuple((NODE, room.node) for room in record.rooms)
@@ -175,7 +184,7 @@ def _plan(
 ) -> Search[GangReserved | None]:
     if crowded_by(fitting):
         return None
-    cycle, core, reach = fitting.cycle, fitting.core, (yield from reach_of_holds(fitting))
+    core, reach = fitting.core, (yield from reach_of_holds(fitting))
     if fitting.workload.gang is None:
         demand = demand_of(fitting.placer, fitting.workload.pods[0])
         if not is_large(fitting, dict(demand.requests), demand.key, refusal.limit, reach):
@@ -191,18 +200,33 @@ def _plan(
             break
     if not nodes:
         return None
+    rooms = rooms_of(nodes) if refusal.stuck or record.rooms else ()
+    event = _hold(fitting, record, refusal, rooms)
+    if record.phase == HOLDING:
+        # A change of plan wins no time.
+        event = replace(event, until_ms=record.until_ms, shortfall=record.shortfall)
+    return event if (event.rooms or event.queue) and fits_in_record(event) else None
+
+
+def _hold(
+    fitting: Fitting, record: GangState, refusal: Unschedulable, rooms: tuple[Room, ...]
+) -> GangReserved:
+    cycle, limit = fitting.cycle, refusal.limit
     lasting_ms = max(SHORTEST_HOLD_MS, cycle.now_ms - record.since_ms)
-    rooms = rooms_of(nodes) if refusal.stuck else ()
     # It would be pointless to let a hold lapse just before its room is due.
     until_ms = max(cycle.now_ms + lasting_ms, due_ms(cycle.state, rooms) + SHORTEST_HOLD_MS)
-    event = GangReserved(
-        record.gang,
-        rooms,
-        record.until_ms if record.phase == HOLDING else until_ms,
-        record.queue if refusal.stuck else core.quota.queue_of(fitting.workload.pods[0]),
-        causes=causes(record.position),
-    )
-    return event if (event.rooms or event.queue) and fits_in_record(event) else None
+    queue = record.queue if refusal.stuck else fitting.core.quota.queue_of(fitting.workload.pods[0])
+    free_on, nodes = fitting.placer.snapshot.capacity.free_on, cycle.state.cluster.nodes
+    shares = [
+        free_on(node, name) / amount if node in nodes else 0
+        for node, amounts in by_node(rooms).items()
+        for name, amount in amounts.items()
+        if amount
+    ]
+    shares += [fitting.quota_within(limit, None) / limit.amount] if limit else []
+    shortfall = int(1e6 * sum(max(1 - share, 0) for share in shares) / max(len(shares), 1))
+    why = causes(record.position)
+    return GangReserved(record.gang, rooms, until_ms, queue, shortfall=shortfall, causes=why)
 
 
 def _quota_will_suffice(fitting: Fitting, reach: Reach) -> Search[bool]:

@@ -26,6 +26,8 @@ APPLICATIONS = "applications"
 # Of one node, and by no constraint.
 UNKNOWN_NODE = "UnknownNode"
 RESERVED = "Reserved"
+# Among a wait's details: whose reservation is in the way.
+HOLDER = "holder"
 
 
 class Retry:

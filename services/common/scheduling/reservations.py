@@ -12,7 +12,7 @@ from wakeline.events.facts.gangs import Room
 from wakeline.events.facts.nodes import Amounts, is_accelerator
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.changes import Changes
-from wakeline.projections.gangs import HOLDING, STARTED
+from wakeline.projections.gangs import HOLDING, STALLED, STARTED, GangState
 from wakeline.projections.membership import group_of
 from wakeline.projections.nodes import NodeState, lacking
 from wakeline.projections.pods import PodState
@@ -37,6 +37,8 @@ from wakeline.services.common.scheduling.workload import Rank, Workload, sort_ke
 _GANG, _VACANT, _ORDER, _EXPECTED = "gang", "vacant", "order", "expected"
 _Key = tuple[str, str]
 _ROOMS_PER_WORK = 20
+EARMARK_AFTER_MS = 900_000
+_RENEWAL_MS = 10_000
 
 
 class Reservations:
@@ -51,8 +53,8 @@ class Reservations:
         self._nominated: dict[str, str] = {}
         # What each gang that holds room asks for in all.
         self._asked: dict[str, Amounts] = {}
-        # For each gang that keeps a failed member's room, when it next gives one up.
-        self.lapses_ms: dict[str, int] = {}
+        # When time alone next changes each.
+        self.lapses_ms: dict[_Key, int] = {}
         # How many rooms each node has.
         self.nodes: Counter[str] = Counter()
         self._index()
@@ -74,7 +76,7 @@ class Reservations:
         self._now_ms, pending, nominated = now_ms, self._state.cluster.pending, self._nominated
         keys = [(kind, id) for id in gangs for kind in (_GANG, _VACANT)]
         keys += [(_ORDER, id) for id in orders]
-        keys += [(_VACANT, id) for id, ms in self.lapses_ms.items() if ms <= now_ms]
+        keys += [key for key, ms in self.lapses_ms.items() if ms <= now_ms]
         keys += [(_GANG, hold.owner.uid) for hold in self._holds if self._is_stale(hold, changes)]
         if nominated and changes.nodes:
             keys += [(_EXPECTED, uid) for uid, node in nominated.items() if node in changes.nodes]
@@ -111,8 +113,9 @@ class Reservations:
         self._work.spent += self.nodes.total() / _ROOMS_PER_WORK
         since = order.position if order else None
         found = [each for each in self._sorted if each.keeps_out(workload.id, rank, since)]
+        yielding = [each for each in yielding if each.keeps_out(workload.id, rank, None)]
         found = [each for each in found if not (each.rank and each.position in passed)]
-        return self._blockings.keep(key, Blocking(found, lent))
+        return self._blockings.keep(key, Blocking(found, lent, yielding))
 
     def _index(self) -> None:
         self._sorted = sorted(self._by_key.values(), key=lambda each: each.position)
@@ -133,6 +136,7 @@ class Reservations:
             _ORDER: self._of_order,
             _EXPECTED: self._of_pod,
         }[key[0]]
+        self.lapses_ms.pop(key, None)
         before, after = self._by_key.pop(key, None), read(key[1])
         if after is None:
             self._quota.reserve(key, None)
@@ -155,7 +159,10 @@ class Reservations:
     def _of_gang(self, id: str) -> Reservation | None:
         record = self._state.gangs.by_id.get(id)
         self._asked.pop(id, None)
-        if record is None or record.phase not in (STARTED, HOLDING):
+        earmarks = record is not None and self._earmarks(record)
+        if not earmarks:
+            self._quota.earmark(id, ())
+        if record is None or not (earmarks or record.phase in (STARTED, HOLDING)):
             return None
         kept, lone = (
             (record.gang, record.position, record.rooms),
@@ -167,9 +174,13 @@ class Reservations:
             return Reservation(*kept, _kinds(stand_ins), payer=gang.payer)
         if lone:
             first, pods, urgent = lone, [lone.fact], id in self._state.evictions.orders
-        elif gang and gang.waiting and record.phase == HOLDING:
+        elif gang and gang.waiting and record.phase != STARTED:
             first, pods, urgent = gang.waiting[0], gang.minimum_of(gang.waiting), gang.urgent
         else:
+            self._quota.earmark(id, ())
+            return None
+        self._quota.earmark(id, pods if earmarks and not urgent else ())
+        if record.phase != HOLDING:
             return None
         account, self._asked[id] = self._quota.account_of(first.fact), total_requests(pods)
         return Reservation(
@@ -182,9 +193,18 @@ class Reservations:
             due_ms=due_ms(self._state, record.rooms),
         )
 
+    def _earmarks(self, record: GangState) -> bool:
+        """It goes on through the pause between two holds, or each pause would bring evictions."""
+        from_ms, paused = record.since_ms + EARMARK_AFTER_MS, record.phase == STALLED
+        if not (record.phase == HOLDING or (paused and record.until_ms > from_ms)):
+            return False
+        until_ms = record.until_ms + _RENEWAL_MS if paused else 0
+        if self._now_ms < (next_ms := from_ms if self._now_ms < from_ms else until_ms):
+            self.lapses_ms[_GANG, record.gang.uid] = next_ms
+        return from_ms <= self._now_ms and (not paused or self._now_ms < until_ms)
+
     def _of_vacancies(self, id: str) -> Reservation | None:
         """The room of members that have failed is kept a while, if the gang needs them replaced."""
-        self.lapses_ms.pop(id, None)
         run = self._state.gang_runs.by_id.get(id)
         gang = self._gangs.get(id) if run and run.vacancies else None
         if run is None or gang is None:
@@ -201,7 +221,7 @@ class Reservations:
                 kept.append(each)
         if not kept:
             return None
-        self.lapses_ms[id] = kept[-1].until_ms
+        self.lapses_ms[_VACANT, id] = kept[-1].until_ms
         rooms = rooms_of([(each.pod, each.node) for each in kept])
         return Reservation(gang.thing, kept[0].position, rooms, _kinds([e.pod for e in kept]))
 
@@ -220,7 +240,7 @@ class Reservations:
         """The holds that borrow what a guarantee gives this workload."""
         if not self._holds or not workload.pods or not self._quota.file:
             return []
-        quota, asked = self._quota, total_requests(workload.pods)
+        quota, asked = self._quota, self._quota.claim_of(workload.pods)
         ours, priority = quota.account_of(workload.pods[0]), -workload.rank[1][0]
 
         def yields(hold: Reservation) -> bool:

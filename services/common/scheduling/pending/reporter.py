@@ -8,28 +8,36 @@ from wakeline.events.position import causes
 from wakeline.events.types.placements import PodDeferred
 from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.pending.pod_class import PodClass
-from wakeline.services.common.scheduling.reasons import Unschedulable
+from wakeline.services.common.scheduling.reasons import HOLDER, Unschedulable
 
 _TOLD_IN_ONE_TURN = 32
 # Which rules turn nodes down can change with every pod that ends. A large class would then fill the
 # log, so it hears of such changes at about this pace.
 _RESTATE_MS_PER_POD = 10
 _ALWAYS_RESTATED_PODS = 50
+# On a busy cluster one holder follows another all the time.
+_RESTATE_HOLDER_MS = 10_000
 
 
 def same_reason(logged: Wait | None, wait: Wait) -> bool:
     """Counts of nodes, and the figures in a message, may drift without being news."""
     if logged is None or not _same_kind(logged, wait):
         return False
-    return logged.nodes.keys() == wait.nodes.keys()
+    return logged.nodes.keys() == wait.nodes.keys() and logged.details == wait.details
 
 
 def _same_kind(logged: Wait, wait: Wait) -> bool:
     return (
         logged.code == wait.code
-        and logged.details == wait.details
+        and logged.details | {HOLDER: ""} == wait.details | {HOLDER: ""}
         and logged.unschedulable == wait.unschedulable
     )
+
+
+def _restate_ms(pods: PodClass, wait: Wait) -> int:
+    count = len(pods.entries)
+    pace_ms = _RESTATE_MS_PER_POD * count if count > _ALWAYS_RESTATED_PODS else 0
+    return max(pace_ms, _RESTATE_HOLDER_MS) if HOLDER in wait.details else pace_ms
 
 
 class Reporter:
@@ -49,8 +57,7 @@ class Reporter:
         else:
             pods.wait, pods.cause = wait, refusal.cause
             pods.untold = {order[-1]: None for order, _ in reversed(pods.entries)}
-            if len(pods.entries) > _ALWAYS_RESTATED_PODS:
-                pods.restate_after_ms = now_ms + _RESTATE_MS_PER_POD * len(pods.entries)
+            pods.restate_after_ms = now_ms + _restate_ms(pods, wait)
         if pods.untold:
             self._untold[pods] = None
         return again_ms

@@ -18,6 +18,7 @@ from wakeline.projections.membership import counted_application
 from wakeline.services.common.scheduling.columns import Columns
 from wakeline.services.common.scheduling.nodes.grid import Integers
 from wakeline.services.common.scheduling.pending.pod_class import PodClass
+from wakeline.services.common.scheduling.quota.earmarks import with_earmark
 from wakeline.services.common.scheduling.quota.quota import Quota
 from wakeline.services.common.scheduling.quota.shares import (
     guarantees_under,
@@ -214,10 +215,14 @@ class Turns:
             used, guaranteed = ledger.by_application.get((path, branch.application), {}), {}
         else:
             used, guaranteed = ledger.tally((path, "", "")).used, branch.queue.settings.guaranteed
+        earmarked = {} if branch.application else self._quota.earmarks.in_queue(path)
+        tier, share = 0, share_of_guarantee(with_earmark(used, earmarked, 1), guaranteed)
+        # Counted twice here, it leaves the others some way over their guarantees. Otherwise each
+        # of their pods that ends would entitle them to the room that is held.
+        used = with_earmark(used, earmarked, 2)
         for name in self._capacity:
             columns[f"used {name}"][branch.row] = used.get(name, 0)
             columns[f"guaranteed {name}"][branch.row] = guaranteed.get(name, 0)
-        tier, share = 0, share_of_guarantee(used, guaranteed)
         if share is None:
             weight = columns["lightest child"].item(branch.parent.row)
             tier, share = 1, weighted_share(used, guaranteed, self._capacity, weight)

@@ -54,7 +54,7 @@ class Victims(VictimPolicy):
         self._cycle, self._core, self._last_resort = fitting.cycle, fitting.core, last_resort
         state = self._cycle.state
         self._pod = min(fitting.workload.pods, key=lambda pod: pod.spec.priority)
-        self._asked = total_requests(fitting.workload.pods)
+        self._asked = fitting.core.quota.claim_of(fitting.workload.pods)
         self.priority = self._pod.spec.priority
         # For each victim: why it may go, and the gang or replica that goes with it.
         self.reasons: dict[str, str] = {}

@@ -13,6 +13,7 @@ from wakeline.services.common.scheduling.bounded import Bounded
 from wakeline.services.common.scheduling.gangs.gang import total_requests
 from wakeline.services.common.scheduling.nodes.pod_info import PodInfo
 from wakeline.services.common.scheduling.nodes.ranking import SPREAD, NodePolicy
+from wakeline.services.common.scheduling.quota.earmarks import Earmarks
 from wakeline.services.common.scheduling.quota.limits import limit_in_the_way, limits_contested
 from wakeline.services.common.scheduling.quota.reclaim import Sides, covering
 from wakeline.services.common.scheduling.reasons import APPLICATIONS, Limit, Unschedulable
@@ -40,10 +41,11 @@ class Quota:
         self.preempts = file.preempts if file else not self.tree.closed
         # The accounts and applications whose use has changed. The fair order empties it.
         self.moved: dict[tuple[Account, str], None] = {}
+        self.earmarks = Earmarks()
         self._applications = state.applications.declared
         self._reserved: dict[Hashable, tuple[Account, Pod, bool]] = {}
         self._held: dict[Hashable, Amounts] = {}
-        self._newly_held: list[MeterKey] = []
+        self._unpublished: list[Topic] = []
         self._sides: Bounded[tuple[Account, Account], Sides] = Bounded(16_384)
         # As they were when topics were last published.
         self._used_before: dict[MeterKey, tuple[Meter, Amounts]] = {}
@@ -97,15 +99,27 @@ class Quota:
         """The limits under which these pods would take quota that `demand` needs."""
         ours, theirs = self.account_of(pods[0]), self.account_of(demand)
         asked = total_requests(pods)
-        if covering(self.ledger, self.sides(ours, theirs).ours, asked):
+        if covering(self.ledger, self.sides(ours, theirs).ours, self.claim_of(pods)):
             return []
         return limits_contested(self.ledger, ours, asked, theirs, demand.spec.requests)
 
     def may_reclaim(self, pods: Sequence[Pod]) -> bool:
         """Whether these pods may evict others to reach their queue's guarantee."""
-        account = self.account_of(pods[0])
+        account, claim = self.account_of(pods[0]), self.claim_of(pods)
+        return not account.refusal and bool(covering(self.ledger, account.queues, claim))
+
+    def claim_of(self, pods: Sequence[Pod]) -> Amounts:
+        """What must be left of a guarantee for it to cover these pods."""
         asked = total_requests(pods)
-        return not account.refusal and bool(covering(self.ledger, account.queues, asked))
+        if ahead := self.earmarks.ahead_of(self.account_of(pods[0]), pods):
+            return {name: n + ahead.amounts.get(name, 0) for name, n in asked.items() if n}
+        return asked
+
+    def earmark(self, id: str, pods: Sequence[Pod]) -> None:
+        """With no pods it ends."""
+        for account in self.earmarks.set(id, self.account_of(pods[0]) if pods else None, pods):
+            self.moved[account, ""] = None
+            self._unpublished += ((UNDER_GUARANTEE, each.key) for each in account.meters)
 
     def sides(self, ours: Account, theirs: Account) -> Sides:
         return self._sides.get((ours, theirs)) or self._sides.keep(
@@ -130,7 +144,7 @@ class Quota:
         self._held.pop(key, None)
         if demand:
             self._held[key] = demand.spec.requests
-            self._newly_held += (meter.key for meter in self.account_of(demand).limits)
+            self._unpublished += ((NEAR_LIMIT, each.key) for each in self.account_of(demand).limits)
 
     @contextmanager
     def as_seen_by(self, workload: Workload) -> Iterator[None]:
@@ -174,8 +188,8 @@ class Quota:
                 used[name] + self._most_wanted(key, name) > meter.max[name] for name in risen
             ):
                 topics[NEAR_LIMIT, key] = None
-        while self._newly_held:
-            topics[NEAR_LIMIT, self._newly_held.pop()] = None
+        while self._unpublished:
+            topics[self._unpublished.pop()] = None
         for (key, application), ran in self._ran_before.items():
             if not ran and application in self.ledger.tally(key).applications:
                 topics[STARTED, application] = None

@@ -139,6 +139,87 @@ def test_room_held_for_a_borrower_goes_to_a_guarantee_and_to_nobody_else(stage_o
     assert stage.placed("due") == ["due1"]
 
 
+def test_a_guarantee_takes_held_room_only_if_there_is_no_other(stage_of):
+    stage = gpu_nodes(stage_of(), 3)
+    write(stage, team("a", gpus=8), team("b", gpus=4), team("c", gpus=8))
+    stage.pod("on0", on="n0", **asks(5, "c", run_time="1h"))
+    stage.pod("on1", on="n1", **asks(5, "c", run_time="1h"))
+    stage.pod("on2", on="n2", **asks(4, "c"))
+    stage.pods("big", 2, **asks(8, "a", in_gang("g", 2)))
+    [hold] = of_type(stage.run(14), "gang.reserved")
+    [other] = {"n0", "n1", "n2"} - {room.node for room in hold.rooms}
+    stage.remove(f"on{other[1]}")
+    stage.pod("lodger", on=other, **asks(1, "c"))
+    stage.pod("due", **asks(2, "b"))
+    stage.run()
+    assert stage.node_of("due") == other
+
+
+def test_large_work_gets_its_queues_guarantee_though_later_work_would_use_it_all(stage_of):
+    """The guarantees add up to the cluster, and both teams always have small pods waiting."""
+    stage = gpu_nodes(stage_of(), 4)
+    write(stage, team("a", gpus=16), team("b", gpus=16))
+    for number in range(16):
+        stage.pod(f"{'ab'[number % 2]}-{number}", on=f"n{number // 4}", **asks(2, "ab"[number % 2]))
+    stage.run(1)
+    stage.pods("big", 2, **asks(8, "a", in_gang("g", 2)))
+    stage.run(1)
+    for number in range(16, 40):
+        for queue in "ab":
+            stage.pod(f"{queue}-{number}", **asks(2, queue))
+        stage.run(300)
+        stage.remove(*stage.victims())
+        stage.run()
+        if stage.placed("big"):
+            break
+        running = stage.placed("a-") + stage.placed("b-")
+        stage.remove(min(running, key=lambda name: int(name[2:])))
+    assert stage.placed("big") == ["big0", "big1"]
+
+
+def test_later_work_borrows_what_is_earmarked_but_reclaims_nothing(stage_of):
+    stage = gpu_nodes(stage_of(), 3)
+    write(stage, team("a", gpus=16), team("b", gpus=4))
+    stage.pod("own", on="n0", **asks(1, "a"))
+    stage.pod("theirs", on="n1", **asks(8, "b"))
+    stage.pod("small", on="n2", **asks(4, "b"))
+    stage.pod("rest", on="n0", **asks(7, "b"))
+    stage.pods("big", 2, **asks(8, "a", in_gang("g", 2)))
+    stage.run(900)
+    stage.pod("later", **asks(8, "a"))
+    # The hold lapses and is renewed twice.
+    assert not of_type(stage.run(3000), "eviction.ordered")
+    stage.remove("big0", "big1")
+    stage.run()
+    assert stage.victims() == ["small"]
+
+
+def test_a_hold_keeps_what_it_has_gathered_for_as_long_as_it_gains(stage_of):
+    stage = gpu_nodes(stage_of(), 1)
+    stage.pods("old", 4, on="n0", **asks(2))
+    stage.pod("large", **asks(8))
+    stage.run(11)
+    stage.pod("small", **asks(1))
+    for name, seconds in (("old0", 1000), ("old1", 1500)):
+        stage.remove(name)
+        assert not of_type(stage.run(seconds), "gang.stalled")
+    assert not stage.placed("small")
+    assert of_type(stage.run(2000), "gang.stalled")
+    assert stage.placed("small")
+
+
+def test_a_waiting_pod_is_told_when_another_holder_is_in_its_way(stage_of):
+    stage = gpu_nodes(stage_of(), 1)
+    stage.pod("running", on="n0", **asks(1))
+    for name, gpus in (("first", 8), ("second", 8), ("small", 1)):
+        stage.pod(name, **asks(gpus))
+        stage.run(11)
+    assert "kept for pod default/first" in stage.wait("small").message
+    stage.remove("first")
+    stage.run(11)
+    assert "kept for pod default/second" in stage.wait("small").message
+
+
 @pytest.mark.parametrize(("policy", "nodes"), [({}, 1), ({"type": "fair"}, 4)])
 def test_accelerators_are_packed_unless_the_file_says_otherwise(stage_of, policy, nodes):
     stage = gpu_nodes(stage_of(), 4)

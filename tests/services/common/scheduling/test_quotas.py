@@ -55,7 +55,10 @@ def test_siblings_do_not_starve_a_gang_by_keeping_their_parent_full(stage_of):
         stage.remove(name)
         stage.run(1)
     wait = stage.wait("young0")
-    assert (wait.code, wait.details) == ("QueueHeldForGang", {"queue": "root.p"})
+    assert (wait.code, wait.details) == (
+        "QueueHeldForGang",
+        {"queue": "root.p", "holder": "gang default/g"},
+    )
     stage.remove("old2")
     stage.run(1)
     assert stage.placed() == ["g0", "g1", "g2", "old3", "outsider"]

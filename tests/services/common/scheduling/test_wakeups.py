@@ -50,7 +50,7 @@ def test_the_retry_of_everything_finds_and_counts_a_missed_wakeup(monkeypatch):
     stage.pod("old", on="n0")
     stage.pod("next")
     stage.run(60)
-    monkeypatch.setattr(Requeue, "catch_up", lambda *_: None)
+    monkeypatch.setattr(Requeue, "catch_up", lambda *_: ())
     stage.remove("old")
     assert stage.run(60) == []
     stage.planner.retry_all()
