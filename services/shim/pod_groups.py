@@ -1,7 +1,7 @@
 """Writes each PodGroup's phase, since some controllers make no pod while it is empty or Pending.
 
 A PodGroup names no scheduler. It is Wakeline's if its pods are. With no pods yet, it is Wakeline's
-once Volcano has had time to mark it and has not: Volcano gives every PodGroup a condition.
+once Volcano has had time to mark it and has not: Volcano gives every PodGroup a phase.
 """
 
 import asyncio
@@ -127,7 +127,7 @@ class PhaseWriter:
                     # The feed is ahead of the log, so a new one may have to wait for its event.
                     for uid in [uid for uid in feed.changed if uid in self._table.by_uid]:
                         del feed.changed[uid]
-                        self._volcano_seen |= feed.seen[uid].status.has_conditions
+                        self._volcano_seen |= feed.seen[uid].status.marked
                         if uid not in self._busy and self._phase_to_write(uid):
                             self._busy.add(uid)
                             tasks.create_task(self._keep_up(uid))
@@ -163,7 +163,9 @@ class PhaseWriter:
         if pods:
             ours = all(pod.spec.managed for pod in [p for p in pods if not p.finished] or pods)
         else:
-            ours = shown.phase not in _ENDED and (self._stands_in or not shown.has_conditions)
+            # Volcano holds back one that was made as Pending without writing to it.
+            theirs = shown.marked or (self._volcano_seen and shown.phase == "Pending")
+            ours = shown.phase not in _ENDED and (self._stands_in or not theirs)
         phase = phase_of(group, pods, self._writer.state.gang_runs.by_id.get(id)) if ours else ""
         return "" if phase == shown.phase else phase
 

@@ -1,5 +1,7 @@
 """Gangs and preemption with separate processes, a real API server and a real NATS server."""
 
+import time
+
 import pytest
 
 from support.nats import NatsServer
@@ -120,6 +122,21 @@ def test_pod_groups_get_their_phases(real_cluster, services):
     for name in "cv":
         plane.set_phase(name, "Succeeded")
     await_phases("Finished", "Completed")
+
+
+def test_a_pod_group_that_volcano_holds_back_is_left_pending(real_cluster, services):
+    plane, resource = real_cluster, POD_GROUPS["volcano"]
+    plane.install_crds([definition(resource)])
+    group = resource.typed({"metadata": {"name": "g", "namespace": "default"}, "spec": {}})
+    plane.create(group)
+    plane.patch(
+        f"{plane.path_of(group)}?fieldManager=vc-scheduler", {"status": {"phase": "Pending"}}
+    )
+    plane.create_all([node("n0"), pod("p")])
+    services.start_all()
+    await_bound(plane, "p")
+    time.sleep(5)
+    assert plane.get(plane.path_of(group))["status"] == {"phase": "Pending"}
 
 
 def test_pods_take_defaults_from_their_job_and_their_class(real_cluster, services):

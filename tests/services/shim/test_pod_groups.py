@@ -73,14 +73,17 @@ async def test_groups_of_another_scheduler_are_left_alone():
     world.api.add(PODS, pod("theirs", scheduler="volcano", **MARKS["volcano"]))
     add_group(world, "held", status=HELD_BY_VOLCANO)
     add_group(world, "marked-late")
+    add_group(world, "made-pending", status={"phase": "Pending"})
     add_group(world, "forgotten")
     world.start_all()
     await world.run_for(30)
     world.api.patch(POD_GROUPS["volcano"], "default", "marked-late", {"status": HELD_BY_VOLCANO})
     assert writes(world) == 0
     await world.run_for(60)
-    phases = [phase(world, name) for name in ("g", "held", "marked-late", "forgotten")]
-    assert phases == [None, "Pending", "Pending", "Inqueue"]
+    phases = [
+        phase(world, name) for name in ("g", "held", "marked-late", "made-pending", "forgotten")
+    ]
+    assert phases == [None, "Pending", "Pending", "Pending", "Inqueue"]
 
 
 @story
@@ -105,7 +108,7 @@ async def test_it_can_be_turned_off():
 @story
 async def test_a_writer_that_objects_is_answered_ever_more_slowly():
     world = World()
-    add_group(world)
+    add_group(world, status={"phase": "Pending"})
     world.start_all()
     for _ in range(600):
         world.api.patch(POD_GROUPS["volcano"], "default", "g", {"status": {"phase": "Pending"}})

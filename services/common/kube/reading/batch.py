@@ -45,15 +45,25 @@ class _GroupStatus(ApiObject):
     conditions: list[Unread] | None = None
 
 
+class _Writer(ApiObject):
+    manager: str = ""
+
+
+class _Written(Identity):
+    managed_fields: list[_Writer] | None = None
+
+
 class _GroupWithStatus(ApiObject):
-    metadata: Identity
+    metadata: _Written
     status: _GroupStatus | None = None
 
 
 class GroupStatus(NamedTuple):
+    """It is `marked` if another scheduler has written to it, as Volcano's vc-scheduler does."""
+
     version: str
     phase: str
-    has_conditions: bool
+    marked: bool
 
 
 class _BudgetSpec(ApiObject):
@@ -89,8 +99,9 @@ def read_pod_group(raw: Raw | bytes, source: str) -> PodGroup:
 
 def read_group_status(raw: Raw) -> GroupStatus:
     group = msgspec.json.decode(raw, type=_GroupWithStatus)
-    status = group.status or _GroupStatus()
-    return GroupStatus(group.metadata.resource_version, status.phase or "", bool(status.conditions))
+    meta, status = group.metadata, group.status or _GroupStatus()
+    marked = any(each.manager.endswith("-scheduler") for each in meta.managed_fields or ())
+    return GroupStatus(meta.resource_version, status.phase or "", marked or bool(status.conditions))
 
 
 def read_budget(raw: Raw | bytes) -> DisruptionBudget:
