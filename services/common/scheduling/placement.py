@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
@@ -11,10 +12,11 @@ from wakeline.projections.membership import group_of
 from wakeline.services.common.scheduling.backtracking import arrange
 from wakeline.services.common.scheduling.constraints.interface import NodeSets
 from wakeline.services.common.scheduling.fitting import Fitting, demands_of
+from wakeline.services.common.scheduling.never_fits import never_fits
 from wakeline.services.common.scheduling.nodes.placer import Confinement
 from wakeline.services.common.scheduling.nodes.ranking import PACK, NodePolicy
 from wakeline.services.common.scheduling.preemption.victim_index import Reach
-from wakeline.services.common.scheduling.reasons import Unschedulable
+from wakeline.services.common.scheduling.reasons import NO_NODE_FITS, Unschedulable
 from wakeline.services.common.scheduling.transaction import Checkpoint
 from wakeline.services.common.scheduling.work import Search
 
@@ -71,6 +73,9 @@ def node_sets_within(fitting: Fitting, reach: Reach | None) -> Iterator[None]:
 def no_room(fitting: Fitting, placement: Placement) -> Unschedulable:
     assert placement.stuck
     (pod, wait), gang = placement.stuck, fitting.workload.gang
+    if wait.code == NO_NODE_FITS and (large := never_fits(fitting)):
+        message, details = f"{wait.message}. {large.words}", {"larger_than": large.than}
+        wait = replace(wait, message=message, details=details)
     if gang is None:
         return Unschedulable(wait, stuck=pod)
     message = (
@@ -78,6 +83,8 @@ def no_room(fitting: Fitting, placement: Placement) -> Unschedulable:
         f"{len(placement.nodes)} fit. For the next like {pod.name}: {wait.message}"
     )
     details = {"gang": gang.thing.name, "member": pod.name}
+    if wait.code == NO_NODE_FITS:
+        details |= wait.details
     wait = Wait("GangDoesNotFit", message, wait.nodes, details, wait.unschedulable)
     return Unschedulable(wait, gang.defined_at, stuck=pod)
 

@@ -11,6 +11,7 @@ from wakeline.services.common.query.why.remedies import advise_gang, advise_node
 from wakeline.services.common.query.why.trial import residents, try_placing
 from wakeline.services.common.scheduling.constraints.resources import INSUFFICIENT
 from wakeline.services.common.scheduling.fitting import Fitting
+from wakeline.services.common.scheduling.never_fits import never_fits
 from wakeline.services.common.scheduling.placement import no_room
 from wakeline.services.common.scheduling.reasons import NO_NODE_FITS, RESERVED
 
@@ -33,6 +34,8 @@ def explain_room(case: Case, fitting: Fitting) -> str | Wait:
         )
     else:
         case.find(f"it asks for {amounts(pod.spec.requests)}")
+    if large := never_fits(fitting):
+        case.find(large.words)
     with fitting.core.transaction.trial():
         for member, node in placement.nodes:
             fitting.core.transaction.assume(member, node)

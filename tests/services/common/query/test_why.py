@@ -148,6 +148,15 @@ def test_a_gang_that_lacks_members_says_how_many():
     assert texts(answer.remedies) == ["Create 2 more pods of the gang, or lower its size."]
 
 
+def test_a_gang_larger_than_the_cluster_is_told_that_it_can_never_fit():
+    entries = staged([node("n")], [in_gang(f"g-{n}", "3", 2) for n in range(2)])
+    answer = explained(entries, "gang/g")
+    never = "can never fit as the nodes are now: it is larger than all the nodes that it may use."
+    assert answer.summary.endswith(never)
+    assert f"It {never}" in texts(answer.findings)
+    assert "Add a node like n." in texts(answer.remedies)
+
+
 def test_a_gang_is_known_while_it_assembles():
     answer = explained(staged([node("n")], [in_gang("g-0", "1", 3)]), "gang/g")
     assert answer.verdict == "waiting"
