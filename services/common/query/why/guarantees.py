@@ -6,13 +6,16 @@ from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.queues import Queue
 from wakeline.events.words import amount, counted, listed
 from wakeline.projections.history import queue_thing
+from wakeline.projections.pods import PodState
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs.gang import total_requests
-from wakeline.services.common.scheduling.preemption.victim_index import is_evictable
+from wakeline.services.common.scheduling.preemption.preempt import shields_of, why_not_preempt
 from wakeline.services.common.scheduling.quota.reclaim import Sides, covering
+from wakeline.services.common.scheduling.work import finish
 
 _QUEUES_SHOWN = 3
+_PODS_JUDGED = 1000
 
 
 def explain_guarantee(case: Case, fitting: Fitting) -> None:
@@ -27,7 +30,7 @@ def explain_guarantee(case: Case, fitting: Fitting) -> None:
         return
     queue = next(each for each in promised if each.path in covered)
     text = f"{_standing(fitting, queue)}, so its guarantee covers this work"
-    if obstacle := _obstacle(fitting):
+    if obstacle := why_not_preempt(fitting.core, pods):
         case.find(f"{text}. Nothing is reclaimed, since {obstacle}", queue_thing(queue.path))
         return
     delay_s = quota.preemption_delay_ms(pods[0]) // 1000
@@ -56,42 +59,27 @@ def _standing(fitting: Fitting, queue: Queue) -> str:
     return f"queue {queue.path} {'; it '.join(parts)}"
 
 
-def _obstacle(fitting: Fitting) -> str:
-    pods, quota = fitting.workload.pods, fitting.core.quota
-    if not quota.preempts:
-        return "the queue file turns preemption off"
-    if not all(pod.spec.preempts for pod in pods):
-        return "its preemptionPolicy is Never"
-    return ""
-
-
 def _tell_borrowers(case: Case, fitting: Fitting, resources: list[str]) -> None:
-    shields: dict[str, Counter[str]] = {}
+    borrowers: dict[str, list[PodState]] = {}
     borrowed: dict[str, str] = {}
     for usage in fitting.cycle.state.cluster.usage.values():
-        for pod in (each.fact for each in usage.pods.values() if each.fact.spec.managed):
-            sides = _sides(fitting, pod)
-            held = [name for name in resources if pod.spec.requests.get(name)]
+        for pod in (each for each in usage.pods.values() if each.fact.spec.managed):
+            sides = _sides(fitting, pod.fact)
+            held = [name for name in resources if pod.fact.spec.requests.get(name)]
             if sides.theirs and (over := [name for name in held if sides.borrowed(name) > 0]):
                 path = sides.theirs[0].path
                 borrowed[path] = listed([amount(name, int(sides.borrowed(name))) for name in over])
-                shields.setdefault(path, Counter())[_shield(fitting, sides, pod)] += 1
-    if not shields:
+                borrowers.setdefault(path, []).append(pod)
+    if not borrowers:
         case.find(f"no other queue uses more {listed(resources)} than it is guaranteed")
-    for path in sorted(shields, key=lambda each: -shields[each].total())[:_QUEUES_SHOWN]:
-        parts = [f"{counted(count, 'pod')} {why}" for why, count in shields[path].most_common()]
-        case.find(f"queue {path} borrows {borrowed[path]}: {listed(parts)}", queue_thing(path))
-
-
-def _shield(fitting: Fitting, sides: Sides, pod: Pod) -> str:
-    priority, budgets = min(p.spec.priority for p in fitting.workload.pods), fitting.cycle.budgets
-    if sides.closed:
-        return "behind a preemption policy"
-    if not is_evictable(pod):
-        return "that Wakeline never evicts"
-    if not sides.reclaims_from(priority, pod.spec.priority):
-        return "of a priority that is respected"
-    return "that could go" if budgets.allow([pod]) else "under a disruption budget"
+    for path in sorted(borrowers, key=lambda each: -len(borrowers[each]))[:_QUEUES_SHOWN]:
+        pods = borrowers[path]
+        shields = Counter(finish(shields_of(fitting, pods[:_PODS_JUDGED], resources)))
+        parts = [
+            f"{counted(n, 'pod')} {why or 'that could go'}" for why, n in shields.most_common()
+        ]
+        some = f", and of its first {_PODS_JUDGED:,} pods has" if pods[_PODS_JUDGED:] else ":"
+        case.find(f"queue {path} borrows {borrowed[path]}{some} {listed(parts)}", queue_thing(path))
 
 
 def _sides(fitting: Fitting, other: Pod) -> Sides:

@@ -6,6 +6,7 @@ from wakeline.events.facts.evictions import FOR_GUARANTEE, FOR_OVERSTAY, FOR_PRI
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import START, causes
 from wakeline.events.types.evictions import EvictionOrdered
+from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.backfill import backfilled_pods
 from wakeline.services.common.scheduling.blocking import rooms_of
 from wakeline.services.common.scheduling.core import Core, Cycle, fits_in_record
@@ -61,7 +62,27 @@ def _conclude(cycle: Cycle, order: EvictionOrdered | None) -> None:
 
 
 def may_preempt(core: Core, pods: Sequence[Pod]) -> bool:
-    return core.quota.preempts and all(pod.spec.preempts for pod in pods)
+    return not why_not_preempt(core, pods)
+
+
+def why_not_preempt(core: Core, pods: Sequence[Pod]) -> str:
+    if not core.quota.preempts:
+        return "the queue file turns preemption off"
+    return "" if all(pod.spec.preempts for pod in pods) else "its preemptionPolicy is Never"
+
+
+def shields_of(fitting: Fitting, pods: list[PodState], lacking: list[str]) -> Search[list[str]]:
+    """For each of these, what keeps it from being the workload's victim, or the empty string."""
+    core = fitting.core
+    yield from core.victims.start()
+    if (reach := (yield from reach_of_victims(fitting))) is None:
+        return ["that must stay while all evictions are paused"] * len(pods)
+    policy, checkpoint = Victims(fitting, reach, LastResort.YES), core.transaction.checkpoint()
+    yield from policy.remove_leaving()
+    shields = [policy.shield_of(pod, lacking) for pod in pods]
+    core.transaction.on_removal = None
+    yield from core.transaction.unwind(checkpoint, core.work)
+    return shields
 
 
 def can_preempt(core: Core, pods: Sequence[Pod]) -> bool:

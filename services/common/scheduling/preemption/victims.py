@@ -134,6 +134,20 @@ class Victims(VictimPolicy):
         members, here = gang.running_uids, self._cycle.state.cluster.usage[pod.node].pods
         return Step(tuple(each for uid, each in here.items() if uid in members), gang.id)
 
+    def shield_of(self, pod: PodState, lacking: Collection[str]) -> str:
+        """Words for the verdict of `step_for`: why the pod must stay, or the empty string."""
+        if pod.fact.uid in self.leaving or self.step_for(pod, lacking):
+            return ""
+        unit, quota = self._unit(pod, self._broken_by(pod)), self._core.quota
+        sides = quota.sides(quota.account_of(self._pod), quota.account_of(pod.fact))
+        if sides.closed:
+            return "behind a preemption policy"
+        if not self._may_all_go(unit):
+            return "under a disruption budget" if unit.may_go else "that Wakeline cannot evict"
+        if not sides.reclaims_from(self.priority, pod.fact.spec.priority):
+            return "of a priority that is respected"
+        return "that must stay with other pods"
+
     def take(self, step: Step) -> None:
         """Members on other nodes give up only their quota, which is quicker."""
         if step.gang:

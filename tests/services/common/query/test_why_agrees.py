@@ -17,6 +17,8 @@ from support.queues import queue, queue_file
 from support.random_story import RandomStory
 from support.stage import Stage, in_gang
 from support.teams import asks, gpu_nodes, team, write
+from wakeline.events.facts.evictions import DisruptionBudget
+from wakeline.events.types.evictions import BudgetObserved
 from wakeline.events.types.queues import QueueFileAccepted
 from wakeline.services.common.formats.queue_file.reading import read_queue_file
 from wakeline.services.common.query.why.case import Case
@@ -207,6 +209,7 @@ def test_a_gang_that_fits_only_if_packed_is_not_told_to_add_a_node():
     ("gpus", "properties", "waited_s", "told"),
     [
         (8, {}, 1, "covers this work. It may reclaim once it is 30 s old"),
+        (8, {}, 1, "borrows 8 nvidia.com/gpu: 2 pods that could go"),
         (8, {"preemption.policy": "disabled"}, 60, "borrows 8 nvidia.com/gpu: 2 pods behind a"),
         (8, {"preemption.priority": "respect"}, 60, "2 pods of a priority that is respected"),
         (4, {}, 60, "is asked for 8 nvidia.com/gpu more, so its guarantee does not cover"),
@@ -220,6 +223,20 @@ def test_why_says_what_keeps_a_guarantee_from_being_reclaimed(gpus, properties, 
     stage.pod("claimant", **asks(8, "b"))
     stage.run(waited_s)
     assert told in " ".join(texts(ask(stage, "claimant")[1].findings))
+
+
+def test_a_borrower_is_judged_with_the_gang_that_would_fall_with_it():
+    stage = gpu_nodes(Stage(), 2)
+    write(stage, team("a", gpus=8), team("b", gpus=8))
+    for number in range(2):
+        stage.pod(
+            f"member{number}", on=f"n{number}", phase="Running", **asks(8, "a", in_gang("g", 2))
+        )
+    stage.fold(BudgetObserved(DisruptionBudget("uid", "default", "one-at-a-time", (), allowed=1)))
+    stage.pod("claimant", **asks(8, "b"))
+    stage.run(60)
+    assert not stage.victims()
+    assert "2 pods under a disruption budget" in " ".join(texts(ask(stage, "claimant")[1].findings))
 
 
 def test_why_never_advises_removing_work_that_is_within_its_guarantee():
