@@ -25,7 +25,9 @@ async def kubernetes(options: KubeOptions) -> AsyncIterator[Client]:
         await client.close()
 
 
-def make_shim(kube: Client, scheduler_name: str, node_selector: str) -> "Shim":
+def make_shim(
+    kube: Client, scheduler_name: str, node_selector: str, no_phases: bool = False
+) -> "Shim":
     from wakeline.services.common.kube.reading.label_query import parse_label_query
     from wakeline.services.shim.service import Shim
 
@@ -34,4 +36,5 @@ def make_shim(kube: Client, scheduler_name: str, node_selector: str) -> "Shim":
     code = [path for each in (reading, facts) for path in Path(each.__path__[0]).glob("*.py")]
     for path in [*sorted(code), Path(features.__file__)]:
         scope.update(path.read_bytes())
-    return Shim(kube, scheduler_name, parse_label_query(node_selector), scope.hexdigest()[:16])
+    pool, resume_scope = parse_label_query(node_selector), scope.hexdigest()[:16]
+    return Shim(kube, scheduler_name, pool, resume_scope, writes_phases=not no_phases)

@@ -36,6 +36,7 @@ Namespace = Annotated[
 ]
 SchedulerName = Annotated[str, Flag("The spec.schedulerName of the pods that Wakeline places.")]
 NodeSelector = Annotated[str, Flag("Place pods only on these nodes, such as pool=batch.")]
+NoPodGroupPhases = Annotated[bool, Flag("Do not write the phases of PodGroups.")]
 PrometheusUrl = Annotated[str | None, Flag("Where autoscalers send their PromQL queries.")]
 
 _KUBERNETES = "Kubernetes"

@@ -1,6 +1,12 @@
 """`wakeline shim`."""
 
-from wakeline.services.cli.options import KubeOptions, NodeSelector, SchedulerName, ServiceOptions
+from wakeline.services.cli.options import (
+    KubeOptions,
+    NodeSelector,
+    NoPodGroupPhases,
+    SchedulerName,
+    ServiceOptions,
+)
 from wakeline.services.cli.process import serve
 from wakeline.services.common.runtime.location import LogOptions
 
@@ -11,6 +17,7 @@ async def command(
     service: ServiceOptions,
     scheduler_name: SchedulerName = "wakeline",
     node_selector: NodeSelector = "",
+    no_pod_group_phases: NoPodGroupPhases = False,
 ) -> None:
     """Log the cluster's nodes and pods, and bind and evict as the scheduler decides.
 
@@ -19,4 +26,6 @@ async def command(
     from wakeline.services.cli.kubernetes import kubernetes, make_shim
 
     async with kubernetes(access) as kube:
-        await serve([make_shim(kube, scheduler_name, node_selector)], where, service)
+        await serve(
+            [make_shim(kube, scheduler_name, node_selector, no_pod_group_phases)], where, service
+        )

@@ -3,6 +3,7 @@
 from wakeline.services.cli.options import (
     KubeOptions,
     NodeSelector,
+    NoPodGroupPhases,
     PrometheusUrl,
     SchedulerName,
     ServiceOptions,
@@ -25,6 +26,7 @@ async def command(
     scheduler_name: SchedulerName = "wakeline",
     node_selector: NodeSelector = "",
     prometheus_url: PrometheusUrl = None,
+    no_pod_group_phases: NoPodGroupPhases = False,
 ) -> None:
     """Run the controller, the shim and the scheduler in one process, against a cluster.
 
@@ -44,7 +46,7 @@ async def command(
     async with kubernetes(access) as kube:
         roles: list[Role] = [
             Controller(kube, scheduler_name=scheduler_name, prometheus_url=prometheus_url),
-            make_shim(kube, scheduler_name, node_selector),
+            make_shim(kube, scheduler_name, node_selector, no_pod_group_phases),
             Scheduler(),
         ]
         await serve(roles, where, service, runnables=runnables, routes=routes, may_choose_log=True)

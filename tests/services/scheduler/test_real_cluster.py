@@ -123,6 +123,13 @@ def test_pod_groups_get_their_phases(real_cluster, services):
         plane.set_phase(name, "Succeeded")
     await_phases("Finished", "Completed")
 
+    services["shim"].terminate()
+    services.start("shim", env={"WAKELINE_NO_POD_GROUP_PHASES": "true"})
+    plane.create(pod("again", annotations={"scheduling.k8s.io/group-name": "g"}))
+    await_bound(plane, "again")
+    time.sleep(2)
+    assert plane.get(paths[1])["status"]["phase"] == "Completed"
+
 
 def test_a_pod_group_that_volcano_holds_back_is_left_pending(real_cluster, services):
     plane, resource = real_cluster, POD_GROUPS["volcano"]
