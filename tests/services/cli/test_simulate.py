@@ -220,6 +220,23 @@ def test_it_plays_past_the_preemption_delay(simulate, delay, created):
     assert placed == {"claimant": "n1"}
 
 
+def test_a_jobs_malformed_run_time_holds_only_its_pods(simulate):
+    bad = workload("Job", "bad", metadata={"annotations": {"wakeline.dev/run-time": "soon"}})
+    assert simulate(NODES[0], bad, workload("Job", "good")) == {"bad-0": None, "good-0": "n1"}
+
+
+@pytest.mark.parametrize(("spared", "other"), ["ab", "ba"])
+def test_a_dumped_pod_keeps_the_opt_out_of_its_class(simulate, spared, other):
+    marks = {"annotations": {"yunikorn.apache.org/allow-preemption": "false"}}
+    kept = thing("scheduling.k8s.io/v1", "PriorityClass", "kept", value=0, metadata=marks)
+    pods = [pod(spared, 2, priority=0, priorityClassName="kept"), pod(other, 2)]
+    running = [dumped(each, "n1") for each in pods]
+    assert simulate(NODES[0], kept, *running, pod("urgent", 2, priority=9)).keys() == {
+        spared,
+        "urgent",
+    }
+
+
 def test_a_later_manifest_replaces_an_earlier_one(simulate):
     assert simulate(node("n1"), pod("p", 9), pod("p", 1)) == {"p": "n1"}
     assert "replaces the one at" in simulate.notices

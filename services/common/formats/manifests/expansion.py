@@ -80,6 +80,11 @@ class Workload:
             claims = list(self._claims(name))
             yield {"metadata": metadata, "spec": self._with_claims(template["spec"], name)}, claims
 
+    def as_owner(self) -> Json:
+        """The object itself, with the name and UID by which its pods know it."""
+        body, identity = self.manifest.body, {"name": self._name, "uid": self._reference()["uid"]}
+        return body | {"metadata": body["metadata"] | identity}
+
     def _job_size(self) -> int:
         spec, status = self._spec, self._status
         ended = any(

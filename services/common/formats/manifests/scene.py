@@ -11,6 +11,7 @@ from wakeline.services.common.formats.manifests.expansion import GROUPS, TEMPLAT
 from wakeline.services.common.formats.manifests.kinds import RUNTIME_CLASSES, TAKEN
 from wakeline.services.common.formats.manifests.reading import FieldPath, Manifest, Notice
 from wakeline.services.common.kube.interface import (
+    JOBS,
     NODES,
     PODS,
     PRIORITY_CLASSES,
@@ -153,7 +154,8 @@ class Scene:
         spec, from_dump = dict(pod["spec"]), not path and "uid" in pod["metadata"]
         name = spec.get("priorityClassName")
         if name and "priority" in spec:
-            del spec["priorityClassName"]
+            if ("", name) not in self.objects[PRIORITY_CLASSES]:
+                del spec["priorityClassName"]
         elif name and name not in _BUILT_IN_PRIORITIES:
             self._class(manifest, (*path, "spec", "priorityClassName"), PRIORITY_CLASSES, name)
         if (name := spec.get("runtimeClassName")) and not from_dump:
@@ -190,6 +192,8 @@ class Scene:
         for key, workload in workloads.items():
             manifest, namespace = workload.manifest, key[1]
             template = self._admit_pod(manifest, ("spec", "template"), workload.template)
+            if manifest.kind == JOBS.kind:
+                self.put(JOBS, workload.as_owner(), manifest)
             if any(owner in workloads for owner in _owners(manifest.body)):
                 continue
             lacking = max(0, workload.wanted - living[key])
