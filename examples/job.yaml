@@ -4,6 +4,11 @@ kind: Job
 metadata: {name: train}
 spec:
   parallelism: 3
+  # Without this, each preempted pod counts toward the Job's backoffLimit.
+  podFailurePolicy:
+    rules:
+    - action: Ignore
+      onPodConditions: [{type: DisruptionTarget, status: "True"}]
   template:
     spec:
       schedulerName: wakeline
