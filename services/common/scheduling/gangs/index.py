@@ -8,7 +8,7 @@ from wakeline.events.facts.membership import BY_LABEL, BY_TASK_GROUPS, BY_WORKER
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import START
 from wakeline.projections.gangs import SOFT, STARTED
-from wakeline.projections.membership import gang_id_of, group_of, mark_of
+from wakeline.projections.membership import gang_id_of, gang_of, group_of, mark_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.projections.worker_survey import slot_of
@@ -179,10 +179,10 @@ class GangIndex:
     def _define(self, id: str, members: list[PodState]) -> Gang:
         state, first = self._state, members[0].fact
         marks = [(mark, pod) for pod in members if (mark := mark_of(pod.fact))]
-        source, name = marks[0][0].source, marks[0][0].name
-        if not name:
-            name = first.application.partition("/")[2] or (first.owner or first).name
-        gang = Gang(Thing("gang", first.namespace, name, id), source)
+        thing = gang_of(first)
+        assert thing
+        source, name = marks[0][0].source, thing.name
+        gang = Gang(thing, source)
         # Members that have ended, perhaps in an earlier run under this name, define nothing.
         marks = [each for each in marks if not each[1].fact.finished] or marks
         if source == BY_WORKER_SET:
