@@ -191,6 +191,14 @@ def many_gangs(busy, times):
         busy.gang(f"g{number}", 2, 8)
 
 
+def gangs_of_one_for_each_host(busy, times):
+    busy.fill()
+    for number in range(300 * times):
+        labels = {"job": f"g{number}"}
+        term = PodTerm(HOST, (Requirement("job", "In", (f"g{number}",)),))
+        busy.gang(f"g{number}", 4, 2, anti_affinity=(term,), fact={"labels": labels})
+
+
 CASES = {
     "guarantees": behind_guarantees,
     "budgets": behind_budgets,
@@ -201,6 +209,7 @@ CASES = {
     "shapes": many_shapes,
     "claims": many_claims,
     "gangs": many_gangs,
+    "one-per-host": gangs_of_one_for_each_host,
 }
 
 

@@ -62,7 +62,7 @@ class BeatFile:
             except (ValueError, TypeError):
                 continue
             if sender != self._sender:
-                self._tell(writer, token)
+                self._tell(str(writer), str(token))
 
     def _new_lines(self) -> list[bytes]:
         text = self._unfinished

@@ -33,4 +33,4 @@ class HeartbeatMonitor:
         return sorted(before & self._suspects)
 
     def _on_beat(self, _writer: str, token: str) -> None:
-        self._heard_s[str(token).partition(" ")[0]] = self._now_s()
+        self._heard_s[token.partition(" ")[0]] = self._now_s()

@@ -35,6 +35,6 @@ class Listener:
                     await self._heard.wait()
 
     def _on_beat(self, writer: str, token: str) -> None:
-        self.terms.add(str(token).partition(" ")[0])
-        self.log_full |= str(token).endswith(LOG_FULL)
+        self.terms.add(token.partition(" ")[0])
+        self.log_full |= token.endswith(LOG_FULL)
         self._heard.set()

@@ -230,12 +230,11 @@ class Fitting:
         return found
 
 
-def demand_of(placer: Placer, pod: Pod, count: int = 1) -> Demand:
+def demand_of(placer: Placer, pod: Pod) -> Demand:
     """Amounts that floats cannot hold are left out, so that the bound stays a bound."""
     info = placer.info_of(pod)
-    return Demand(
-        () if info.exceeds_float_precision else info.requests, placer.rules_for(pod).key, count
-    )
+    requests = () if info.exceeds_float_precision else info.requests
+    return Demand(requests, placer.rules_for(pod).key, 1)
 
 
 def demands_of(placer: Placer, workload: Workload) -> list[Demand]:

@@ -29,6 +29,7 @@ from wakeline.services.common.scheduling.bounded import Bounded
 from wakeline.services.common.scheduling.gangs.gang import as_one, total_requests, with_requests
 from wakeline.services.common.scheduling.gangs.index import GangIndex
 from wakeline.services.common.scheduling.nodes.placer import Placer
+from wakeline.services.common.scheduling.quota.earmarks import earmark_for
 from wakeline.services.common.scheduling.quota.quota import Quota
 from wakeline.services.common.scheduling.quota.reclaim import covering
 from wakeline.services.common.scheduling.work import Work
@@ -160,38 +161,39 @@ class Reservations:
         record = self._state.gangs.by_id.get(id)
         self._asked.pop(id, None)
         earmarks = record is not None and self._earmarks(record)
-        if not earmarks:
-            self._quota.earmark(id, ())
-        if record is None or not (earmarks or record.phase in (STARTED, HOLDING)):
+        waits = record is not None and (earmarks or record.phase == HOLDING)
+        first, pods, urgent = self._waiting(id) if waits else (None, [], False)
+        account, earmark = first and self._quota.account_of(first.fact), None
+        if record and account and earmarks and not urgent:
+            earmark = earmark_for(record.gang, account, pods)
+        self._quota.earmark(id, earmark)
+        if record is None or record.phase not in (STARTED, HOLDING):
             return None
-        kept, lone = (
-            (record.gang, record.position, record.rooms),
-            self._state.cluster.pending.get(id),
-        )
-        gang = None if lone else self._gangs.get(id)
-        if record.phase == STARTED and gang and (gang.running or gang.waiting):
+        kept = (record.gang, record.position, record.rooms)
+        if first and account:
+            self._asked[id] = total_requests(pods)
+            return Reservation(
+                *kept,
+                _kinds(pods),
+                demand=as_one(pods) if record.queue and pods else None,
+                rank=(not urgent, sort_key(first)),
+                account=account,
+                covered_by=self._covered_by(account, self._asked[id]),
+                due_ms=due_ms(self._state, record.rooms),
+            )
+        gang = self._gangs.get(id) if record.phase == STARTED else None
+        if gang and (gang.running or gang.waiting):
             stand_ins = gang.stand_ins(gang.counted, gang.payer)
             return Reservation(*kept, _kinds(stand_ins), payer=gang.payer)
-        if lone:
-            first, pods, urgent = lone, [lone.fact], id in self._state.evictions.orders
-        elif gang and gang.waiting and record.phase != STARTED:
-            first, pods, urgent = gang.waiting[0], gang.minimum_of(gang.waiting), gang.urgent
-        else:
-            self._quota.earmark(id, ())
-            return None
-        self._quota.earmark(id, pods if earmarks and not urgent else ())
-        if record.phase != HOLDING:
-            return None
-        account, self._asked[id] = self._quota.account_of(first.fact), total_requests(pods)
-        return Reservation(
-            *kept,
-            _kinds(pods),
-            demand=as_one(pods) if record.queue and pods else None,
-            rank=(not urgent, sort_key(first)),
-            account=account,
-            covered_by=self._covered_by(account, self._asked[id]),
-            due_ms=due_ms(self._state, record.rooms),
-        )
+        return None
+
+    def _waiting(self, id: str) -> tuple[PodState | None, list[Pod], bool]:
+        """Of a pod or a gang: its first waiting pod, the least it needs, and if it is urgent."""
+        if lone := self._state.cluster.pending.get(id):
+            return lone, [lone.fact], id in self._state.evictions.orders
+        if (gang := self._gangs.get(id)) and gang.waiting:
+            return gang.waiting[0], gang.minimum_of(gang.waiting), gang.urgent
+        return None, [], False
 
     def _earmarks(self, record: GangState) -> bool:
         """It goes on through the pause between two holds, or each pause would bring evictions."""

@@ -4,7 +4,7 @@ from collections import Counter
 
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.queues import Queue
-from wakeline.events.words import amount, counted, listed
+from wakeline.events.words import amount, amounts, counted, listed
 from wakeline.projections.history import queue_thing
 from wakeline.projections.pods import PodState
 from wakeline.services.common.query.why.case import Case
@@ -22,7 +22,7 @@ def explain_guarantee(case: Case, fitting: Fitting) -> None:
     pods, quota = fitting.workload.pods, fitting.core.quota
     asked, queues = total_requests(pods), quota.account_of(pods[0]).queues
     promised = [each for each in queues if asked.keys() & each.settings.guaranteed.keys()]
-    covered = covering(quota.ledger, promised, asked)
+    covered = covering(quota.ledger, promised, quota.claim_of(pods))
     if not covered:
         for queue in promised[:1]:
             text = f"{_standing(fitting, queue)}, so its guarantee does not cover this work"
@@ -56,6 +56,10 @@ def _standing(fitting: Fitting, queue: Queue) -> str:
         for name, most in queue.settings.guaranteed.items()
         if asked.get(name)
     ]
+    quota, pods = fitting.core.quota, fitting.workload.pods
+    if ahead := quota.earmarks.ahead_of(quota.account_of(pods[0]), pods):
+        kept = {name: n for name, n in ahead.amounts.items() if name in queue.settings.guaranteed}
+        parts.append(f"has earmarked {amounts(kept)} for {ahead.owner}, which has waited longer")
     return f"queue {queue.path} {'; it '.join(parts)}"
 
 

@@ -1,6 +1,6 @@
 """No two pods on a node may have the same host port."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -62,6 +62,10 @@ class HostPorts(Constraint):
 
     def retry_on(self, pod: Pod, codes: Collection[str]) -> Iterable[Topic]:
         return map(_number, pod.spec.host_ports) if codes else ()
+
+    def keeps_apart(self, pods: Sequence[Pod]) -> str:
+        shared = set(pods[0].spec.host_ports).intersection(*(pod.spec.host_ports for pod in pods))
+        return NAME if shared else ""
 
     def remedy(self, pod: Pod, code: str, node: Node) -> Remedy:
         return Remedy("drop its host ports", replace(pod.spec, host_ports=()))

@@ -125,6 +125,10 @@ class Constraint(Follower):
         """Where to try a gang, narrowest first. With none, it may use any nodes."""
         return ()
 
+    def keeps_apart(self, pods: Sequence[Pod]) -> str:
+        """A short cut: no two of these members may share a node that has this label."""
+        return ""
+
     # For people.
 
     def reason(self, code: str) -> Reason:

@@ -156,6 +156,17 @@ class PodAffinity(Constraint):
         # Some follow others, which often needs one domain, but need not.
         return [narrowest, NodeSets()]
 
+    def keeps_apart(self, pods: Sequence[Pod]) -> str:
+        shared = [self._terms_of(pod).anti_affinity for pod in pods]
+        for term in shared[0]:
+            # Which namespaces a selector matches can change while the gang waits.
+            matcher = replace(term.matcher, namespace_selector=None)
+            if all(term in each for each in shared) and all(
+                matcher.matches(pod, self._labels_of) for pod in pods
+            ):
+                return term.topology_key
+        return ""
+
     def concerns(self, pod: Pod, other: Pod) -> bool:
         return any(
             term.matcher.matches(repelled, self._labels_of)

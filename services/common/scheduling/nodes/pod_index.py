@@ -57,6 +57,9 @@ class PodIndex(Follower):
     def tracks(self, pod: Pod) -> bool:
         return True
 
+    def start(self, residents: Iterable[Resident]) -> None:
+        """It has no tally or index yet."""
+
     def reserve(self, resident: Resident) -> None:
         for key, by_value in self._by_label.items():
             if (value := _label(resident.pod, key)) is not None:

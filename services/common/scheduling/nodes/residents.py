@@ -34,6 +34,11 @@ class Follower:
         """Whether to be told of this resident."""
         return False
 
+    def start(self, residents: Iterable[Resident]) -> None:
+        """These were there before it began to follow."""
+        for resident in residents:
+            self.reserve(resident)
+
     def reserve(self, resident: Resident) -> None:
         """It has come."""
 
@@ -66,8 +71,7 @@ class Residents:
                 if tracks(each.fact) and uid not in overlay
             }
             known |= {uid: each for uid, each in overlay.items() if each and tracks(each.pod)}
-            for resident in known.values():
-                follower.reserve(resident)
+            follower.start(known.values())
         return known
 
     def find(self, uid: str) -> Resident | None:

@@ -12,8 +12,9 @@ from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs.gang import total_requests
 from wakeline.services.common.scheduling.holds import Crowd, crowded_by, is_large, reach_of_holds
 from wakeline.services.common.scheduling.nodes.capacity import slots
-from wakeline.services.common.scheduling.nodes.grid import Integers, Mask
+from wakeline.services.common.scheduling.nodes.grid import Floats, Integers, Mask
 from wakeline.services.common.scheduling.nodes.placer import Confinement
+from wakeline.services.common.scheduling.pending.hints import Scope
 from wakeline.services.common.scheduling.pending.pod_class import PodClass
 from wakeline.services.common.scheduling.pending.table import Table
 from wakeline.services.common.scheduling.pending.turns import RANK
@@ -137,7 +138,7 @@ class Bounds:
             rows = rows[self._same(rows, "node key" if crowd == Crowd.NODES else "account")]
         if reach and table["pods"][row] and not table["gang"][row]:
             refusal = self._core.quota.admit(self._workload.pods)
-            key, _ = table.keys.values[table["node key"].item(row)]
+            key = self._scope.key
             limit = refusal.limit if refusal else None
             if bool(limit) != bool(table["limit"][row]):
                 return None
@@ -207,26 +208,35 @@ class Bounds:
         same = [table[name][rows] == table[name][self._row] for name in columns]
         return np.asarray(np.logical_and.reduce(same))
 
+    @property
+    def _scope(self) -> Scope:
+        return self._table.keys.values[self._table["node key"].item(self._row)]
+
+    def _most_on_each_node(self) -> Floats:
+        grid, apart = self._core.placer.snapshot.grid, self._scope.apart
+        unlimited = grid.domains(apart).missing if apart else grid.everywhere(True)
+        return np.where(unlimited, np.inf, 1)
+
     def _has_places(self, reach: Reach | None) -> bool:
         table, row = self._table, self._row
         if not table["pods"][row]:
             return True
         asked = {name: each for name in table.resources if (each := table[f"asks {name}"][row])}
-        key, topology_key = table.keys.values[table["node key"].item(row)]
-        places = slots(self._fitting.room(key, asked, reach), asked)
-        if topology_key and asked:
-            places = (
-                self._core.placer.snapshot.grid.domains(topology_key).sums(places).max(initial=0)
-            )
+        scope, grid = self._scope, self._core.placer.snapshot.grid
+        places = slots(self._fitting.room(scope.key, asked, reach), asked)
+        if scope.apart:
+            places = np.minimum(places, self._most_on_each_node())
+        if scope.within and asked:
+            places = grid.domains(scope.within).sums(places).max(initial=0)
         return bool(np.sum(places) >= table["pods"][row])
 
     def _without_places(self, reach: Reach | None, rows: Integers) -> Integers:
         """This class has too few, and so have the rows that are returned."""
         table, row = self._table, self._row
         rows = rows[self._same(rows, "node key")]
-        key, _ = table.keys.values[table["node key"].item(row)]
-        room, asked = self._fitting.room(key, table.resources, reach), table.asked(rows)
-        fewest = slots(room, {name: each.min() for name, each in asked.items()})
+        room, asked = self._fitting.room(self._scope.key, table.resources, reach), table.asked(rows)
+        most = self._most_on_each_node()
+        fewest = np.minimum(slots(room, {name: each.min() for name, each in asked.items()}), most)
         roomy, wanted = np.flatnonzero(fewest >= 1), table["pods"][rows]
         if np.sum(fewest) < wanted.min():
             return rows
@@ -238,6 +248,6 @@ class Bounds:
             short |= each > room[name].max(initial=0)
         some = np.flatnonzero(~short)[: 1 + _MOST_CELLS // len(roomy)]
         places = slots(room, {name: each[some, None] for name, each in asked.items()})
-        short[some] = places.sum(axis=1) < wanted[some]
+        short[some] = np.minimum(places, most[roomy]).sum(axis=1) < wanted[some]
         self._core.work.spent += places.size / 10_000
         return np.asarray(rows[short])

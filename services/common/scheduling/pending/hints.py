@@ -10,6 +10,7 @@ from wakeline.services.common.scheduling.backfill import run_time_ms
 from wakeline.services.common.scheduling.constraints.interface import Pin
 from wakeline.services.common.scheduling.core import Core
 from wakeline.services.common.scheduling.fitting import Demand, demand_of, demands_of, least_of
+from wakeline.services.common.scheduling.nodes.node_rules import NodeKey
 from wakeline.services.common.scheduling.nodes.placer import Likeness
 from wakeline.services.common.scheduling.preemption.preempt import may_preempt
 from wakeline.services.common.scheduling.reasons import (
@@ -40,12 +41,21 @@ Watch = tuple[tuple[Topic, int], ...]
 _FIT_OR_RESTATE = Retry.FIT | Retry.RESTATE
 
 
+class Scope(NamedTuple):
+    """The nodes that count toward a demand, and how."""
+
+    key: NodeKey
+    # All of the demand must be met within one value of this label, if there is one.
+    within: str
+    # A node that has this label takes one pod at most.
+    apart: str
+
+
 class Hints(NamedTuple):
     """Watches on queues are apart from its `own`, since many classes share them."""
 
     demand: Demand | None
-    # The label within one of whose values all of the demand must be met, if any.
-    topology_key: str
+    scope: Scope | None
     limit: Limit | None
     own: Watch
     of_queues: Watch
@@ -70,10 +80,8 @@ def hints_for(core: Core, workload: Workload, refusal: Unschedulable) -> Hints:
     accounts = list(dict.fromkeys(map(quota.account_of, pods)))
     own: dict[Topic, int] = {}
     of_queues: dict[Topic, int] = {}
-    demand, topology_key, likeness = None, "", None
+    demand, likeness = None, None
     if refusal.stuck or limit:
-        sets = core.placer.node_sets(pods) if len(pods) > 1 else ()
-        topology_key = sets[-1].topology_key if sets else ""
         demand, is_exact = _demand(core, workload, refusal)
         if not {name for name, _ in demand.requests}.issubset(core.placer.snapshot.grid.resources):
             # Names without end would each take a column.
@@ -112,7 +120,7 @@ def hints_for(core: Core, workload: Workload, refusal: Unschedulable) -> Hints:
     searches |= Retry.HOLD
     return Hints(
         demand,
-        topology_key,
+        demand and _scope(core, workload, demand),
         limit,
         tuple(own.items()),
         tuple(of_queues.items()),
@@ -152,6 +160,14 @@ def _demand(core: Core, workload: Workload, refusal: Unschedulable) -> tuple[Dem
     is_exact = is_exact and not any(map(placer.applying_to, _kinds(workload)))
     demand = next((each for each in demands if each[:2] == demand[:2]), demands[0])
     return demand, is_exact and not placer.node_sets(workload.pods)
+
+
+def _scope(core: Core, workload: Workload, demand: Demand) -> Scope:
+    if len(workload.pods) < 2:
+        return Scope(demand.key, "", "")
+    sets, kinds = core.placer.node_sets(workload.pods), _kinds(workload)
+    labels = (each.keeps_apart(kinds) for each in core.placer.applying_to(kinds[0]))
+    return Scope(demand.key, sets[-1].topology_key if sets else "", next(filter(None, labels), ""))
 
 
 def _constraint_topics(core: Core, workload: Workload, refusal: Unschedulable) -> list[Topic]:

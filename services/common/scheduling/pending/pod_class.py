@@ -1,5 +1,6 @@
 """Waiting pods that get one answer, so that they are decided once and wait as one."""
 
+from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,7 +22,7 @@ class PodClass:
     urgent: bool = False
     # Set if its pods wait whatever queues and nodes would say.
     obstacle: Unschedulable | None = None
-    entries: list[tuple[SortKey, PodState]] = field(default_factory=list)
+    entries: deque[tuple[SortKey, PodState]] = field(default_factory=deque)
 
     # Its place in the fair order: its branch, its rank there, and its entry in that heap.
     branch: Any = None

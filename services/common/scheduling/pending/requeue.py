@@ -265,7 +265,7 @@ class Requeue:
         """The rules that refuse nodes to pods of this key, and the sizes of the other nodes."""
         key, placer = self._table.keys.values.get(number), self._core.placer
         if key and key not in self._node_kinds and len(self._node_kinds) < _MOST_KEYS_COMPARED:
-            rules, (offers, of_row) = placer.rules(key[0]), placer.snapshot.grid.offers
+            rules, (offers, of_row) = placer.rules(key.key), placer.snapshot.grid.offers
             codes = [code for refusals in rules.refusals.values() for code, _ in refusals]
             present = np.flatnonzero(np.bincount(of_row[rules.allowed])).tolist()
             kinds = {frozenset(offers[each].items()) for each in present}

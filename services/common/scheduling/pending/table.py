@@ -12,9 +12,14 @@ from wakeline.services.common.scheduling.constraints.interface import Pin
 from wakeline.services.common.scheduling.groups import add_to_group, remove_from_group
 from wakeline.services.common.scheduling.nodes.capacity import slots
 from wakeline.services.common.scheduling.nodes.grid import NAME, Floats, Integers, Mask
-from wakeline.services.common.scheduling.nodes.node_rules import NodeKey
 from wakeline.services.common.scheduling.nodes.placer import Likeness
-from wakeline.services.common.scheduling.pending.hints import Hints, Watch, limit_key, limit_watch
+from wakeline.services.common.scheduling.pending.hints import (
+    Hints,
+    Scope,
+    Watch,
+    limit_key,
+    limit_watch,
+)
 from wakeline.services.common.scheduling.pending.pod_class import PodClass
 from wakeline.services.common.scheduling.pending.turns import RANK
 from wakeline.services.common.scheduling.reasons import Limit
@@ -56,7 +61,7 @@ class Table(Columns):
     """
 
     def __init__(self) -> None:
-        self.keys: Numbering[tuple[NodeKey, str]] = Numbering()
+        self.keys: Numbering[Scope] = Numbering()
         self.accounts: Numbering[Account] = Numbering()
         self._watches: dict[str, _Watches[Any]] = {
             "own watch": _Watches[Watch](lambda watch: watch),
@@ -109,7 +114,7 @@ class Table(Columns):
             )
         if hints.demand:
             values["pods"] = hints.demand.pods
-            numbered["node key"] = (hints.demand.key, hints.topology_key)
+            numbered["node key"] = hints.scope
             for name, amount in hints.demand.requests:
                 self.resources[name], values[f"asks {name}"] = None, amount
         values |= {name: self._numberings[name].take(v) for name, v in numbered.items() if v}

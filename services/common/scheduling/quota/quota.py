@@ -13,7 +13,7 @@ from wakeline.services.common.scheduling.bounded import Bounded
 from wakeline.services.common.scheduling.gangs.gang import total_requests
 from wakeline.services.common.scheduling.nodes.pod_info import PodInfo
 from wakeline.services.common.scheduling.nodes.ranking import SPREAD, NodePolicy
-from wakeline.services.common.scheduling.quota.earmarks import Earmarks
+from wakeline.services.common.scheduling.quota.earmarks import Earmark, Earmarks
 from wakeline.services.common.scheduling.quota.limits import limit_in_the_way, limits_contested
 from wakeline.services.common.scheduling.quota.reclaim import Sides, covering
 from wakeline.services.common.scheduling.reasons import APPLICATIONS, Limit, Unschedulable
@@ -115,9 +115,8 @@ class Quota:
             return {name: n + ahead.amounts.get(name, 0) for name, n in asked.items() if n}
         return asked
 
-    def earmark(self, id: str, pods: Sequence[Pod]) -> None:
-        """With no pods it ends."""
-        for account in self.earmarks.set(id, self.account_of(pods[0]) if pods else None, pods):
+    def earmark(self, id: str, earmark: Earmark | None) -> None:
+        for account in self.earmarks.set(id, earmark):
             self.moved[account, ""] = None
             self._unpublished += ((UNDER_GUARANTEE, each.key) for each in account.meters)
 

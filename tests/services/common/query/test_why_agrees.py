@@ -239,6 +239,20 @@ def test_a_borrower_is_judged_with_the_gang_that_would_fall_with_it():
     assert "2 pods under a disruption budget" in " ".join(texts(ask(stage, "claimant")[1].findings))
 
 
+def test_why_names_the_older_work_for_which_a_guarantee_is_earmarked():
+    stage = gpu_nodes(Stage(), 2)
+    write(stage, team("a", gpus=16), team("b"))
+    stage.pod("own", on="n0", **asks(1, "a"))
+    stage.pod("theirs", on="n1", **asks(8, "b"))
+    stage.pods("big", 2, **asks(8, "a", in_gang("g", 2)))
+    stage.run(1000)
+    stage.pod("later", **asks(8, "a"))
+    stage.run(60)
+    told = " ".join(texts(ask(stage, "later")[1].findings))
+    assert "has earmarked 16 nvidia.com/gpu for gang default/g" in told
+    assert "its guarantee does not cover this work" in told
+
+
 def test_why_never_advises_removing_work_that_is_within_its_guarantee():
     stage = gpu_nodes(Stage(), 2)
     write(stage, team("a", gpus=8), team("b"), team("c"))

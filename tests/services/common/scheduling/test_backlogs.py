@@ -2,8 +2,10 @@
 
 import pytest
 
+from support.objects import container
 from support.stage import Stage, in_gang
 from wakeline.events.facts.pods import Owner
+from wakeline.services.common.scheduling import planner
 from wakeline.services.common.scheduling.constraints import registry
 from wakeline.services.common.scheduling.constraints.interface import Constraint, NodeSets, Reason
 from wakeline.services.common.scheduling.pending.bounds import Bounds
@@ -61,6 +63,27 @@ def test_room_on_one_node_wakes_no_pod_that_is_pinned_to_another(monkeypatch):
     stage.remove("old37")
     stage.run()
     assert (stage.placed("pinned"), len(bounds)) == (["pinned37"], 1)
+
+
+@pytest.mark.parametrize("rule", ["anti-affinity", "port"])
+def test_one_free_node_wakes_no_gang_that_needs_one_for_each_member(monkeypatch, rule):
+    stage = full(3)
+    for number in range(50):
+        marks = in_gang(f"g{number}", 2)
+        marks["labels"]["app"] = f"g{number}"
+        if rule == "port":
+            marks["containers"] = [container(1, ports=[{"containerPort": 80, "hostPort": 80}])]
+        else:
+            marks["affinity"] = avoiding(f"g{number}")
+        stage.pods(f"g{number}-", 2, **marks)
+    stage.run(5)
+    attempts = counted(monkeypatch, planner, "attempt")
+    stage.remove("old0")
+    stage.run()
+    assert len(attempts) < 5
+    stage.remove("old1")
+    stage.run()
+    assert stage.placed("g0-") == ["g0-0", "g0-1"]
 
 
 def test_unlike_members_share_the_search_for_victims(monkeypatch):
