@@ -16,11 +16,16 @@ class Loss(NamedTuple):
     memory: int = 0
     pods: int = 0
     negated_oldest_ms: float = float("-inf")
+    # A pod that falls with its owner is evicted too only if its room is needed.
+    evictions: int = 0
 
 
 def loss_of(pods: Iterable[Pod], owned: Mapping[str, Mapping[str, Pod]]) -> Loss:
     """The pods that these own, by their owner's UID, fall with them."""
     falling = {pod.uid: pod for pod in pods}
+    if not falling:
+        return Loss()
+    evictions = len(falling)
     owners = [uid for uid in falling if uid in owned]
     shielded = sum(pod.spec.evicted_last or uid in owned for uid, pod in falling.items())
     while owners:
@@ -39,10 +44,13 @@ def loss_of(pods: Iterable[Pod], owned: Mapping[str, Mapping[str, Pod]]) -> Loss
         sum(each.get("memory", 0) for each in asked),
         len(falling),
         -min(pod.created_ms for pod in falling.values()),
+        evictions,
     )
 
 
 def total_loss(losses: Iterable[Loss]) -> Loss:
-    priorities, *amounts, oldest = zip(*losses, strict=True)
+    priorities, *amounts, oldest, counts = zip(*losses, strict=True)
     shielded, accelerators, cpu, memory, pods = map(sum, amounts)
-    return Loss(max(priorities), shielded, accelerators, cpu, memory, pods, max(oldest))
+    return Loss(
+        max(priorities), shielded, accelerators, cpu, memory, pods, max(oldest), sum(counts)
+    )

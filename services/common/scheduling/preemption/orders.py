@@ -9,6 +9,7 @@ from wakeline.events.facts.waits import Wait
 from wakeline.events.position import causes
 from wakeline.events.types.evictions import EvictionEnded
 from wakeline.projections.evictions import Order, Setback
+from wakeline.projections.membership import gang_id_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.core import Cycle
@@ -35,9 +36,13 @@ def end_finished_orders(cycle: Cycle) -> None:
     index.unchecked.update(
         {id: None for id, ms in index.deadlines_ms.items() if ms <= cycle.now_ms}
     )
+    regrouped = {
+        id: None for id, order in state.evictions.orders.items() if _is_regrouped(cycle, order)
+    }
+    index.unchecked.update(regrouped)
     for id in list(index.unchecked):
         order = state.evictions.orders.get(id)
-        if order and (outcome := _outcome(state, order, cycle.now_ms)):
+        if order and (outcome := _outcome(state, order, cycle.now_ms, regrouped=id in regrouped)):
             cycle.conclude(_ending(order, outcome))
         elif order and cycle.now_ms >= order.time_ms + ORDER_TIMEOUT_MS:
             cycle.conclude(_ending(order, "not all pods have left in time", overdue=True))
@@ -96,7 +101,17 @@ def _ending(order: Order, outcome: str, *, overdue: bool = False) -> EvictionEnd
     return EvictionEnded(order.event.on_behalf_of, outcome, overdue, causes=causes(order.position))
 
 
-def _outcome(state: State, order: Order, now_ms: int) -> str:
+def _is_regrouped(cycle: Cycle, order: Order) -> bool:
+    """Whether a member that was to start alone must now start with its gang, or the reverse."""
+    waiting = order.event.waiting
+    pod = cycle.state.cluster.pending.get(waiting[0]) if waiting else None
+    if pod is None or not gang_id_of(pod.fact):
+        return False
+    gang = cycle.core.gangs.deciding(pod.fact)
+    return (gang.id if gang else pod.fact.uid) != order.event.on_behalf_of.uid
+
+
+def _outcome(state: State, order: Order, now_ms: int, *, regrouped: bool) -> str:
     """Why the order is over, or the empty string."""
     evictions, waiting = state.evictions, order.event.waiting
     if not waiting:
@@ -105,6 +120,8 @@ def _outcome(state: State, order: Order, now_ms: int) -> str:
     outcome = ""
     if not evictions.is_needed(order):
         outcome = "it was placed" if any(pod.node for pod in pods) else "it no longer waits whole"
+    elif regrouped:
+        outcome = "its gang now needs other pods to start together"
     elif any(_stays(state, uid) for uid in order.event.awaited):
         outcome = "a pod that it counted on to leave is staying after all"
     elif (stuck_at_ms(state, order) or math.inf) <= now_ms:

@@ -17,7 +17,7 @@ def spare_victims(policy: Victims, sums: Sequence[Pod], nodes: Nodes) -> Search[
     groups = policy.taken()
     if len(groups) < 2:
         return nodes
-    start, on_node = transaction.checkpoint(), dict[str, list[Pod]]()
+    on_node: dict[str, list[Pod]] = {}
     for pod, node in nodes:
         on_node.setdefault(node, []).append(pod)
     for group in groups:
@@ -26,7 +26,7 @@ def spare_victims(policy: Victims, sums: Sequence[Pod], nodes: Nodes) -> Search[
         yield from transaction.remove_many([pod.uid for pod, _ in displaced], work)
         transaction.add_back(group)
         admitted = not fitting.core.quota.admit(sums)
-        moved = (yield from _place_again(fitting, displaced, may_move=True)) if admitted else None
+        moved = (yield from place_again(fitting, displaced, may_move=True)) if admitted else None
         if moved is None:
             yield from transaction.unwind(checkpoint, work)
         else:
@@ -36,17 +36,10 @@ def spare_victims(policy: Victims, sums: Sequence[Pod], nodes: Nodes) -> Search[
         if work.ends_step(0.5 + len(group) / 4):
             yield
     node_of = {pod.uid: node for node, pods in on_node.items() for pod in pods}
-    spared = [(pod, node_of[pod.uid]) for pod, _ in nodes]
-    if any(fitting.placer.applying_to(pod) for pod, _ in nodes):
-        # A victim that stays, or a member that moves, can matter to members on other nodes.
-        yield from transaction.remove_many(list(node_of), work)
-        if (yield from _place_again(fitting, spared, may_move=False)) is None:
-            yield from transaction.unwind(start, work)
-            return nodes
-    return spared
+    return [(pod, node_of[pod.uid]) for pod, _ in nodes]
 
 
-def _place_again(fitting: Fitting, nodes: Nodes, *, may_move: bool) -> Search[Nodes | None]:
+def place_again(fitting: Fitting, nodes: Nodes, *, may_move: bool) -> Search[Nodes | None]:
     placed = []
     for pod, node in nodes:
         if not fitting.fits(pod, node):

@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wakeline.events.facts.evictions import FOR_GUARANTEE, FOR_OVERSTAY, FOR_PRIORITY
+from wakeline.events.facts.evictions import FOR_GUARANTEE, FOR_PRIORITY
 from wakeline.events.facts.nodes import Amounts, is_accelerator
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.membership import gang_id_of, group_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.queue_tree import Account
-from wakeline.services.common.scheduling.backfill import backfilled_pods
 from wakeline.services.common.scheduling.fitting import Fitting, demand_of
 from wakeline.services.common.scheduling.gangs.gang import Gang, total_requests, with_requests
 from wakeline.services.common.scheduling.nodes.grid import Integers
@@ -22,6 +21,9 @@ from wakeline.services.common.scheduling.preemption.loss import Loss, loss_of, t
 from wakeline.services.common.scheduling.preemption.order_index import is_stuck
 from wakeline.services.common.scheduling.preemption.victim_index import Reach, is_evictable
 from wakeline.services.common.scheduling.preemption.victim_search import Cost, Step, VictimPolicy
+from wakeline.services.common.scheduling.quota.limits import limits_too_low
+from wakeline.services.common.scheduling.quota.reclaim import Sides
+from wakeline.services.common.scheduling.reasons import Limit
 from wakeline.services.common.scheduling.work import Search
 
 
@@ -34,7 +36,7 @@ class LastResort(Enum):
     FIRST = auto()
 
 
-class _Unit(NamedTuple):
+class Unit(NamedTuple):
     """What is left of a pod, a replica or a gang. For each account: a pod, and their requests."""
 
     pods: list[PodState]
@@ -56,9 +58,8 @@ class Victims(VictimPolicy):
         self._pod = min(fitting.workload.pods, key=lambda pod: pod.spec.priority)
         self._asked = fitting.core.quota.claim_of(fitting.workload.pods)
         self.priority = self._pod.spec.priority
-        # For each victim: why it may go, and the gang or replica that goes with it.
+        # Why each victim of the plan that was last checked may go.
         self.reasons: dict[str, str] = {}
-        self.goes_with: dict[str, str] = {}
         # Whether a victim was passed over that could go as a last resort.
         self.has_last_resort = False
         # Pods whose room comes free anyway, so that nobody else need be evicted for it.
@@ -75,13 +76,28 @@ class Victims(VictimPolicy):
         self._barred = {gang_id_of(pending[uid].fact) for uid in first} - {""}
         self._spent: Counter[tuple[str, ...]] = Counter()
         self._gone_of: dict[str, Counter[str]] = {}
-        self._units: dict[tuple[str, int], _Unit] = {}
+        self._units: dict[tuple[str, int], Unit] = {}
         self._reclaims = False
+        # Before any victim goes: the limits in its way, and its pods that have others to follow.
+        self.full_limits: list[Limit] = []
+        self.followers: list[Pod] = []
 
     def remove_leaving(self) -> Search[None]:
         self.transaction.on_removal = self._count
         yield from self.transaction.remove_many(list(self.leaving), self._core.work)
-        self._reclaims = self._core.quota.may_reclaim(self.fitting.workload.pods)
+        quota, pods = self._core.quota, self.fitting.workload.pods
+        self._reclaims = quota.may_reclaim(pods)
+        if quota.file:
+            self.full_limits = limits_too_low(
+                quota.ledger, [(quota.account_of(p), p) for p in pods]
+            )
+        kinds = {(id(p.spec), id(p.labels)): p for p in pods if p.spec.affinity}.values()
+        self.followers = [pod for pod in kinds if not self.is_first_of_its_kind(pod)]
+
+    def is_first_of_its_kind(self, pod: Pod) -> bool:
+        """Whether it must be near pods like itself, and there are none."""
+        sets = self.fitting.placer.node_sets([pod])
+        return bool(sets and sets[-1].topology_key)
 
     def promising(self, pod: Pod, rows: Integers) -> Integers:
         """By their lowest priority, and then those on which no gang need be broken."""
@@ -113,7 +129,7 @@ class Victims(VictimPolicy):
         return (not first, loss.highest_priority, loss.shielded > 0, *beyond)
 
     def cost(self, steps: list[Step]) -> Cost:
-        units = [self._unit_of(step) for step in steps]
+        units = [self._unit_for(step) for step in steps]
         loss = total_loss(unit.loss for unit in units)
         first = self._last_resort is LastResort.FIRST and not all(
             self._is_wholly_spare(unit, self._asked) for unit in units
@@ -121,13 +137,8 @@ class Victims(VictimPolicy):
         return (not first, *loss)
 
     def step_for(self, pod: PodState, lacking: Collection[str]) -> Step | None:
-        id, gang = gang_id_of(pod.fact), self._broken_by(pod)
-        if (id and id == gang_id_of(self._pod)) or (
-            gang.id if gang else pod.fact.uid
-        ) in self._barred:
-            return None
-        unit = self._unit(pod, gang)
-        if not self._reason_for(unit, lacking):
+        gang = self._broken_by(pod)
+        if self._is_barred(pod, gang) or not self._may_take(self._unit(pod, gang), lacking):
             return None
         if gang is None:
             return Step((pod,))
@@ -138,8 +149,7 @@ class Victims(VictimPolicy):
         """Words for the verdict of `step_for`: why the pod must stay, or the empty string."""
         if pod.fact.uid in self.leaving or self.step_for(pod, lacking):
             return ""
-        unit, quota = self._unit(pod, self._broken_by(pod)), self._core.quota
-        sides = quota.sides(quota.account_of(self._pod), quota.account_of(pod.fact))
+        unit, sides = self._unit(pod, self._broken_by(pod)), self.sides_of(pod.fact)
         if sides.closed:
             return "behind a preemption policy"
         if not self._may_all_go(unit):
@@ -148,52 +158,67 @@ class Victims(VictimPolicy):
             return "of a priority that is respected"
         return "that must stay with other pods"
 
+    def falling_with(self, pod: PodState) -> list[PodState]:
+        """All that goes if this pod does, on whatever grounds. Nothing, if it may not go now."""
+        unit = self._unit(pod, gang := self._broken_by(pod))
+        return unit.pods if not self._is_barred(pod, gang) and self._may_all_go(unit) else []
+
+    def could_go(self, pod: PodState) -> bool:
+        """Whether there are grounds, for the lack of any one resource or of none."""
+        if not self.may_go(pod):
+            return False
+        unit = self._unit(pod, self._broken_by(pod))
+        return any(self._may_take(unit, each) for each in ((), *zip(self._asked)))
+
     def take(self, step: Step) -> None:
         """Members on other nodes give up only their quota, which is quicker."""
         if step.gang:
             here = self._parts(list(step.pods))
-            for account, (pod, amounts) in self._unit_of(step).parts.items():
+            for account, (pod, amounts) in self._unit_for(step).parts.items():
                 own = here[account][1] if account in here else {}
                 refund = {name: own.get(name, 0) - n for name, n in amounts.items()}
                 self.transaction.charge(with_requests(pod, refund))
         super().take(step)
 
     def commit(self, steps: list[Step], lacking: Collection[str]) -> Search[bool]:
-        checkpoint, taken = self.transaction.checkpoint(), []
+        checkpoint = self.transaction.checkpoint()
         for step in steps:
-            unit = self._unit_of(step)
-            if not (reason := self._reason_for(unit, lacking)):
+            unit = self._unit_for(step)
+            if not self._may_take(unit, lacking):
                 self._barred.add(step.gang or step.pods[0].fact.uid)
                 yield from self.transaction.unwind(checkpoint, self._core.work)
                 return False
             uids = [pod.fact.uid for pod in unit.pods]
             yield from self.transaction.remove_many(uids, self._core.work)
-            taken.append((step.gang, uids, reason))
-        for id, uids, reason in taken:
-            self.reasons |= dict.fromkeys(uids, reason)
-            if gang := self._core.gangs.get(id) if id else None:
-                self.goes_with |= {pod.fact.uid: id for pod in gang.running}
         return True
+
+    def victims(self) -> list[str]:
+        return [uid for uid in self.gone if uid not in self.leaving]
+
+    def goes_with(self, pod: PodState) -> str:
+        """The gang or the replica that goes whole with this victim, if any."""
+        gang = self._broken_by(pod)
+        return gang.id if gang else ""
 
     def taken(self) -> list[list[PodState]]:
         """The victims, in the groups that go or stay together, the dearest first."""
         pods, groups = self._cycle.state.cluster.pods, dict[str, list[PodState]]()
-        for uid in self.gone:
-            if uid not in self.leaving:
-                groups.setdefault(self.goes_with.get(uid, uid), []).append(pods[uid])
+        for uid in self.victims():
+            groups.setdefault(self.goes_with(pods[uid]) or uid, []).append(pods[uid])
         owned = self._core.victims.owned
         return sorted(
             groups.values(), key=lambda g: loss_of((p.fact for p in g), owned), reverse=True
         )
 
-    def _reason_for(self, unit: _Unit, lacking: Collection[str]) -> str:
-        """Why all of it may go now, or the empty string."""
-        quota, reason = self._core.quota, FOR_PRIORITY
-        if not self._may_all_go(unit):
-            return ""
-        for account, (pod, freed) in unit.parts.items():
-            sides, priority = quota.sides(quota.account_of(self._pod), account), pod.spec.priority
-            share = 0.0
+    def sides_of(self, victim: Pod) -> Sides:
+        quota = self._core.quota
+        return quota.sides(quota.account_of(self._pod), quota.account_of(victim))
+
+    def grounds_for(self, unit: Unit, lacking: Collection[str]) -> str:
+        """Why queues and priorities let all of it go now, or the empty string."""
+        reason = FOR_PRIORITY
+        for pod, freed in unit.parts.values():
+            sides, priority, share = self.sides_of(pod), pod.spec.priority, 0.0
             if self._reclaims and sides.reclaims_from(self.priority, priority):
                 share = sides.share_borrowed(self._asked, freed, lacking)
             if share >= 1 or (share > 0 and self._last_resort is not LastResort.NO):
@@ -205,36 +230,44 @@ class Victims(VictimPolicy):
                 return ""
         return reason
 
-    def _may_all_go(self, unit: _Unit) -> bool:
+    def unit_of(self, pods: list[PodState]) -> Unit:
+        self._core.work.spent += len(pods) / 8
+        facts = [each.fact for each in pods]
+        return Unit(
+            pods,
+            loss_of(facts, self._core.victims.owned),
+            self._parts(pods),
+            Counter(map(self._cycle.budgets.of, facts)),
+            all(map(self.may_go, pods)),
+        )
+
+    def _is_barred(self, pod: PodState, gang: Gang | None) -> bool:
+        is_own = (id := gang_id_of(pod.fact)) and id == gang_id_of(self._pod)
+        return is_own or (gang.id if gang else pod.fact.uid) in self._barred
+
+    def _may_take(self, unit: Unit, lacking: Collection[str]) -> bool:
+        return self._may_all_go(unit) and bool(self.grounds_for(unit, lacking))
+
+    def _may_all_go(self, unit: Unit) -> bool:
         left = self._cycle.budgets.left
         return unit.may_go and all(n + self._spent[b] <= left(b) for b, n in unit.budgets.items())
 
-    def _is_wholly_spare(self, unit: _Unit, lacking: Collection[str]) -> bool:
-        quota = self._core.quota
-        ours = quota.account_of(self._pod)
+    def _is_wholly_spare(self, unit: Unit, lacking: Collection[str]) -> bool:
         return not any(
-            0 < quota.sides(ours, account).share_borrowed(self._asked, freed, lacking) < 1
-            for account, (_, freed) in unit.parts.items()
+            0 < self.sides_of(pod).share_borrowed(self._asked, freed, lacking) < 1
+            for pod, freed in unit.parts.values()
         )
 
-    def _unit_of(self, step: Step) -> _Unit:
+    def _unit_for(self, step: Step) -> Unit:
         return self._unit(step.pods[0], self._core.gangs.get(step.gang) if step.gang else None)
 
-    def _unit(self, pod: PodState, gang: Gang | None) -> _Unit:
+    def _unit(self, pod: PodState, gang: Gang | None) -> Unit:
         gone = self._gone_of.get(gang_id_of(pod.fact)) if gang else None
         key = (gang.id, gone.total() if gone else 0) if gang else (pod.fact.uid, -1)
         # Only with none of it gone does the key say which pods are left.
         if key[1] > 0 or key not in self._units:
             pods = [p for p in gang.running if p.fact.uid not in self.gone] if gang else [pod]
-            self._core.work.spent += len(pods) / 8
-            facts = [each.fact for each in pods]
-            self._units[key] = _Unit(
-                pods,
-                loss_of(facts or [pod.fact], self._core.victims.owned),
-                self._parts(pods),
-                Counter(map(self._cycle.budgets.of, facts)),
-                all(map(self.may_go, pods)),
-            )
+            self._units[key] = self.unit_of(pods)
         return self._units[key]
 
     def _parts(self, pods: list[PodState]) -> dict[Account, tuple[Pod, Amounts]]:
@@ -253,7 +286,8 @@ class Victims(VictimPolicy):
         if gang is None:
             return None
         replica = gang.replica_of.get(pod.fact.uid)
-        going = Counter({group_of(pod.fact): len(replica.running) if replica else 1})
+        count = 0 if pod.fact.uid in self.gone else len(replica.running) if replica else 1
+        going = Counter({group_of(pod.fact): count})
         left = gang.counted - self._gone_of.get(id, Counter()) - going
         return gang if gang.is_short(left) else replica
 
@@ -265,27 +299,3 @@ class Victims(VictimPolicy):
 
     def _is_spared(self, uid: str) -> bool:
         return self._cycle.state.evictions.spared_until_ms.get(uid, 0) > self._cycle.now_ms
-
-
-class Overstayers(Victims):
-    """Backfilled pods that run past their time. They go whatever their priority or their queue."""
-
-    def __init__(self, fitting: Fitting, reach: Reach, last_resort: LastResort) -> None:
-        super().__init__(fitting, reach, last_resort)
-        now_ms, pods = fitting.cycle.now_ms, backfilled_pods(fitting.cycle.state)
-        self._late = {pod.fact.uid: pod.node for pod, ends_ms in pods if ends_ms <= now_ms}
-
-    def promising(self, pod: Pod, rows: Integers) -> Integers:
-        return np.asarray(rows[self.fitting.placer.snapshot.grid.named(self._late.values())[rows]])
-
-    def may_go(self, pod: PodState) -> bool:
-        """The members of a gang that came after its start go with it too."""
-        fact = pod.fact
-        staying = not (fact.terminating or fact.uid in self.leaving)
-        return staying and is_evictable(fact) and not self._is_spared(fact.uid)
-
-    def step_for(self, pod: PodState, lacking: Collection[str]) -> Step | None:
-        return super().step_for(pod, lacking) if pod.fact.uid in self._late else None
-
-    def _reason_for(self, unit: _Unit, lacking: Collection[str]) -> str:
-        return FOR_OVERSTAY if self._may_all_go(unit) else ""
