@@ -7,7 +7,7 @@ has reclaimed room cannot lose it to a reclaim, and nothing is evicted back and 
 import math
 from collections.abc import Collection, Iterable, Sequence
 
-from wakeline.events.facts.nodes import Amounts
+from wakeline.events.facts.nodes import Amounts, is_accelerator
 from wakeline.events.facts.queues import Queue
 from wakeline.projections.queue_ledger import Ledger
 from wakeline.projections.queue_tree import Account
@@ -96,6 +96,11 @@ class Sides:
         guaranteed = covering(self._ledger, self.theirs, freed, counted=True).values()
         if any(name in named for named in guaranteed for name in contested):
             return 0
+        # Guaranteed accelerators that it took along with its claim would be reclaimed in turn.
+        for name in (each for each in contested if each not in claimed and is_accelerator(each)):
+            owed = (queue for queue in self.theirs if queue.settings.guaranteed.get(name))
+            if any(_surplus(self._ledger, queue, name) < freed[name] for queue in owed):
+                return 0
         return max((self.borrowed(n) / freed[n] for n in contested if n in claimed), default=0)
 
     def _lead(self, priority: int, victim_priority: int) -> int:

@@ -70,6 +70,16 @@ def test_guarantees_of_different_resources_do_not_evict_each_other(stage_of):
     assert stage.victims() == []
 
 
+@pytest.mark.parametrize(("guaranteed", "victims"), [(4, []), (0, ["first"])])
+def test_a_claim_to_cpu_takes_no_guaranteed_gpus_along(stage_of, guaranteed, victims):
+    stage = gpu_nodes(stage_of(), 1, cpu=8)
+    write(stage, team("gpus", gpus=guaranteed), team("cpus", cpu=8))
+    stage.pod("first", 8, on="n0", **asks(8, "gpus"))
+    stage.pod("second", 8, **asks(8, "cpus"))
+    stage.run(60)
+    assert stage.victims() == victims
+
+
 def test_a_borrowing_gang_goes_whole_but_only_as_a_last_resort(stage_of):
     stage = gpu_nodes(stage_of(), 3)
     write(stage, team("a", gpus=8), team("b", gpus=16), team("guest"))
