@@ -51,6 +51,8 @@ class Reservation:
     # For a hold: the gang's account, and its queues whose guarantee covers the gang.
     account: Account | None = None
     covered_by: frozenset[str] = frozenset()
+    # The other queues in its way, each with a resource that it borrows there.
+    borrowers: frozenset[tuple[Account, str]] = frozenset()
     # Work that ends by then may use a hold's room.
     due_ms: int = 0
 

@@ -18,7 +18,7 @@ from wakeline.projections.nodes import NodeState, lacking
 from wakeline.projections.pods import PodState
 from wakeline.projections.queue_tree import Account
 from wakeline.projections.state import State
-from wakeline.services.common.scheduling.backfill import due_ms, run_time_ms
+from wakeline.services.common.scheduling.backfill import by_node, due_ms, run_time_ms
 from wakeline.services.common.scheduling.blocking import (
     NOTHING_RESERVED,
     Blocking,
@@ -54,6 +54,8 @@ class Reservations:
         self._nominated: dict[str, str] = {}
         # What each gang that holds room asks for in all.
         self._asked: dict[str, Amounts] = {}
+        # For each of those, the other queues whose pods alone leave too little of a resource.
+        self._in_the_way: dict[str, frozenset[tuple[Account, str]]] = {}
         # When time alone next changes each.
         self.lapses_ms: dict[_Key, int] = {}
         # How many rooms each node has.
@@ -89,6 +91,10 @@ class Reservations:
         changed = [self._update(key) for key in dict.fromkeys(keys)]
         if all(each is None for each in changed):
             return None
+        # Reserved room counts toward its queue, so holds are judged once all of it is charged.
+        holds, unchanged = [each for each in self._by_key.values() if each.rank], Changes()
+        stale = [hold.owner.uid for hold in holds if self._is_stale(hold, unchanged)]
+        changed += [self._update((_GANG, id)) for id in stale]
         self._index()
         return dict.fromkeys(room.node for rooms in changed for room in rooms or ())
 
@@ -160,6 +166,7 @@ class Reservations:
     def _of_gang(self, id: str) -> Reservation | None:
         record = self._state.gangs.by_id.get(id)
         self._asked.pop(id, None)
+        self._in_the_way.pop(id, None)
         earmarks = record is not None and self._earmarks(record)
         waits = record is not None and (earmarks or record.phase == HOLDING)
         first, pods, urgent = self._waiting(id) if waits else (None, [], False)
@@ -172,6 +179,7 @@ class Reservations:
         kept = (record.gang, record.position, record.rooms)
         if first and account:
             self._asked[id] = total_requests(pods)
+            self._in_the_way[id] = self._outsiders(account, record.rooms)
             return Reservation(
                 *kept,
                 _kinds(pods),
@@ -179,6 +187,7 @@ class Reservations:
                 rank=(not urgent, sort_key(first)),
                 account=account,
                 covered_by=self._covered_by(account, self._asked[id]),
+                borrowers=self._borrowers(id, account),
                 due_ms=due_ms(self._state, record.rooms),
             )
         gang = self._gangs.get(id) if record.phase == STARTED else None
@@ -228,33 +237,76 @@ class Reservations:
         return Reservation(gang.thing, kept[0].position, rooms, _kinds([e.pod for e in kept]))
 
     def _is_stale(self, hold: Reservation, changes: Changes) -> bool:
-        """Its guarantees or its due time may have changed."""
+        """Its guarantees, the borrowers in its way or its due time may have changed."""
         assert hold.account
         if hold.covered_by != self._covered_by(hold.account, self._asked[hold.owner.uid]):
             return True
         touched = bool(changes.usage) and any(room.node in changes.usage for room in hold.rooms)
+        if touched or (changes.nodes and any(room.node in changes.nodes for room in hold.rooms)):
+            self._in_the_way[hold.owner.uid] = self._outsiders(hold.account, hold.rooms)
+        if hold.borrowers != self._borrowers(hold.owner.uid, hold.account):
+            return True
         return touched and hold.due_ms != due_ms(self._state, hold.rooms)
+
+    def _outsiders(self, account: Account, rooms: Iterable[Room]) -> frozenset[tuple[Account, str]]:
+        """Those that a holder would wait for even if all pods of its own queue left."""
+        names = {name for queue in account.queues for name in queue.settings.guaranteed}
+        cluster, found = self._state.cluster, set[tuple[Account, str]]()
+        for name, asked in by_node(rooms).items() if names else ():
+            node, usage = cluster.nodes.get(name), cluster.usage.get(name)
+            if node is None or usage is None:
+                continue
+            self._work.spent += len(usage.pods) / _ROOMS_PER_WORK
+            facts = (pod.fact for pod in usage.pods.values() if pod.fact.spec.managed)
+            pods = [(self._quota.account_of(pod), pod.spec.requests) for pod in facts]
+            for resource in names.intersection(asked):
+                own = sum(n.get(resource, 0) for its, n in pods if its.leaf is account.leaf)
+                left = node.fact.allocatable.get(resource, 0) - usage.used.get(resource, 0) + own
+                if left < asked[resource]:
+                    others = (its for its, n in pods if n.get(resource))
+                    found.update((its, resource) for its in others if its.leaf is not account.leaf)
+        return frozenset(found)
+
+    def _borrowers(self, id: str, account: Account) -> frozenset[tuple[Account, str]]:
+        return frozenset(
+            (other, name)
+            for other, name in self._in_the_way[id]
+            if not (sides := self._quota.sides(account, other)).closed and sides.borrowed(name) > 0
+        )
 
     def _covered_by(self, account: Account, asked: Amounts) -> frozenset[str]:
         return frozenset(covering(self._quota.ledger, account.queues, asked))
 
     def _yielding_to(self, workload: Workload) -> list[Reservation]:
-        """The holds that borrow what a guarantee gives this workload."""
+        """The holds that stand between this workload and what a guarantee gives it."""
         if not self._holds or not workload.pods or not self._quota.file:
             return []
         quota, asked = self._quota, self._quota.claim_of(workload.pods)
         ours, priority = quota.account_of(workload.pods[0]), -workload.rank[1][0]
 
-        def yields(hold: Reservation) -> bool:
-            assert hold.account and hold.rank
+        def claimed_from(hold: Reservation) -> set[str]:
+            """A hold under the same guarantee yields only while it waits for borrowers itself.
+
+            No new ones get past it, so the work behind it cannot starve it.
+            """
+            assert hold.account
             sides = quota.sides(ours, hold.account)
             claimed = {
                 n for named in covering(quota.ledger, sides.ours, asked).values() for n in named
             }
+            for other, name in hold.borrowers if not claimed else ():
+                for named in covering(quota.ledger, quota.sides(ours, other).ours, asked).values():
+                    claimed.update(named if name in named else ())
+            return claimed
+
+        def yields(hold: Reservation) -> bool:
+            assert hold.account and hold.rank
+            sides, claimed = quota.sides(ours, hold.account), claimed_from(hold)
+            is_open = sides.closed or not sides.ours
             return (
                 bool(claimed)
                 and claimed.issuperset(n for n, v in asked.items() if v and is_accelerator(n))
-                and (sides.closed or sides.reclaims_from(priority, -hold.rank[1][0]))
+                and (is_open or sides.reclaims_from(priority, -hold.rank[1][0]))
                 and not any(queue.path in hold.covered_by for queue in sides.theirs)
             )
 

@@ -76,6 +76,38 @@ def test_remade_borrowers_do_not_keep_a_second_claimant_out(stage_of):
         assert stage.node_of(name)
 
 
+def test_gangs_beyond_the_guarantee_do_not_block_a_later_one_within_it(stage_of):
+    """Kueue issue 7101: after gangs of 6 and 5, one of 4 got nothing and one of 3 looped."""
+    stage = gpu_nodes(stage_of(), 1)
+    write(stage, team("a", gpus=4), team("b", gpus=4))
+    for name in "wxyz":
+        stage.pods(name, 2, **asks(1, "a", in_gang(name, 2)))
+    evicted = []
+    for name, size in (("six", 6), ("five", 5), ("four", 4), ("three", 3)):
+        stage.run()
+        stage.pods(name, size, **asks(1, "b", in_gang(name, size)))
+        evicted.append(len(play(stage, 60)))
+    assert evicted == [0, 0, 4, 0]
+    assert (len(stage.placed("four")), len(stage.placed())) == (4, 8)
+
+
+def test_a_hold_is_firm_against_its_own_queue_once_the_borrowers_have_gone(stage_of):
+    """Kueue issue 7101, played on: the large gang is not starved by the work that passed it."""
+    stage = gpu_nodes(stage_of(), 1)
+    write(stage, team("a"), team("b", gpus=4))
+    stage.pods("borrower", 2, on="n0", **asks(4, "a"))
+    stage.pods("six", 6, **asks(1, "b", in_gang("six", 6)))
+    stage.run(20)
+    stage.pod("first", **asks(4, "b"))
+    assert play(stage, 40) == ["borrower0"]
+    stage.remove("borrower1")
+    stage.run(1)
+    stage.pod("second", **asks(4, "b"))
+    stage.remove("first")
+    stage.run(1)
+    assert (len(stage.placed("six")), stage.node_of("second")) == (6, "")
+
+
 def test_victims_for_quota_and_for_a_node_are_found_on_one_node(stage_of):
     """Kueue issue 10089: work that needed both kinds of victim got neither."""
     stage = gpu_nodes(stage_of(), 2, cpu=8)
@@ -179,6 +211,20 @@ def test_a_queue_that_a_reclaim_has_emptied_does_not_take_the_room_back(stage_of
     stage.pod("small", 1, on="n0", **asks(0, "b"))
     stage.pod("claimant", 4, **asks(0, "b"))
     assert (play(stage), stage.placed()) == (["borrower"], ["claimant", "small"])
+
+
+@pytest.mark.parametrize("job", ["another"])
+def test_a_pod_that_never_preempts_does_not_stop_the_next_from_reclaiming(stage_of, job):
+    """Volcano issue 3738: one such task at the head ended the reclaim for its job and queue."""
+    stage = stage_of(1)
+    write(stage, team("a"), team("b", cpu=1))
+    stage.pod("borrower", on="n0", **asks(0, "a"))
+    for name in ("another", "same"):
+        pod_group(stage, name, 1)
+    stage.pod("meek", preemptionPolicy="Never", **asks(0, "b", task(job)))
+    stage.pod("willing", **asks(0, "b", task("same")))
+    assert play(stage) == ["borrower"]
+    assert stage.placed() in (["meek"], ["willing"])
 
 
 @pytest.mark.parametrize(("minimum", "room", "placed"), [(3, 3, 0), (3, 4, 4), (5, 5, 5)])
