@@ -160,6 +160,7 @@ class Fitting:
                 each
                 for kind in kinds
                 if any(constraint.concerns(pod, kind[0][0]) for constraint in placer.unranked)
+                or (any(its.preempting for _, its in kind) and self._crowded(pod, kind[0][0]))
                 for each in kind
             ]
         found: list[tuple[Pod, Reservation]] = memo[key]
@@ -220,8 +221,19 @@ class Fitting:
                 transaction.assume(replace(other, uid=f"reserved {number}"), node)
             for code, refused in self._refusals(pod).items():
                 mask |= refused & ~before[code] if code in before else refused
+        # Otherwise the victims' replacements would undo what their eviction has made room for.
+        grid = self.placer.snapshot.grid
+        for other, its in self.rivals(pod):
+            for key in self._crowded(pod, other) if its.preempting else ():
+                domains = grid.domains(key)
+                kept = domains.of_row[grid.named(its.nodes_of(other))]
+                mask |= np.isin(domains.of_row, kept) & ~domains.missing
+                self.core.work.spent += 1
         self._conflicts[shape] = (transaction.revision, mask)
         return mask
+
+    def _crowded(self, pod: Pod, other: Pod) -> list[str]:
+        return [key for each in self.placer.unranked for key in each.crowds(pod, other)]
 
     def _refusals(self, pod: Pod) -> dict[str, Mask]:
         found: dict[str, Mask] = {}

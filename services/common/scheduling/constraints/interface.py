@@ -113,8 +113,12 @@ class Constraint(Follower):
         """Whether `other` could keep `pod` off a node. If so, room that is kept for it does too."""
         return self.applies(pod) and self.tracks(other)
 
+    def crowds(self, pod: Pod, other: Pod) -> Iterable[str]:
+        """For a rule of `other` that binds only itself: the labels within which `pod` counts."""
+        return ()
+
     def labels_watched_by(self, other: Pod) -> Iterable[str]:
-        """Which labels of waiting pods decide whether `other` concerns them."""
+        """Which labels of waiting pods decide whether `other` concerns them, or they crowd it."""
         return ()
 
     def refresh(self) -> Iterable[Topic]:

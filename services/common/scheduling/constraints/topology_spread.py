@@ -103,6 +103,16 @@ class TopologySpread(Constraint):
         rules = self._rules_of(pod).hard if pod.spec.spread else ()
         return any(rule.matcher.matches(other, self.snapshot.pods.labels_of) for rule in rules)
 
+    def crowds(self, pod: Pod, other: Pod) -> Iterator[str]:
+        """A pod that has the same rule keeps the skew by itself."""
+        for rule in self._rules_of(other).hard if other.spec.spread else ():
+            counts = rule.matcher.matches(pod, self.snapshot.pods.labels_of)
+            if counts and rule.spread not in pod.spec.spread:
+                yield rule.spread.topology_key
+
+    def labels_watched_by(self, other: Pod) -> Collection[str]:
+        return self._rules_of(other).label_keys if other.spec.spread else ()
+
     def retry_on(self, pod: Pod, codes: Collection[str]) -> Iterator[Topic]:
         if SPREAD_SKEW in codes:
             yield TOPOLOGY

@@ -63,6 +63,12 @@ def rule(kind, app, key):
     return {"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
 
 
+def spread_over_zones(app):
+    term = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": app}}}
+    terms = [term | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]
+    return {"labels": {"app": app}, "topologySpreadConstraints": terms}
+
+
 def test_remade_borrowers_do_not_keep_a_second_claimant_out(stage_of):
     """Kueue issue 3779: a small borrower was evicted and readmitted without end."""
     stage = stage_of("300m")
@@ -247,6 +253,15 @@ def test_a_preemptor_clears_no_node_in_a_zone_that_would_still_repel_it(stage_of
     stage.pod("dear", on="sh0", priority=1, nodeSelector={"zone": "sh"})
     stage.pod("urgent", priority=5, **rule("podAntiAffinity", "rival", "zone"))
     assert (play(stage), stage.node_of("urgent")) == (["dear"], "sh0")
+
+
+def test_remade_victims_do_not_restore_the_skew_that_was_cleared(stage_of):
+    """Kubernetes issue 93505: a victim's replacement came first, and broke the spread again."""
+    stage = zones(stage_of(), 8, a=1, b=1)
+    stage.pods("low", 2, on="a0", labels={"app": "web"})
+    stage.pod("full", 8, on="b0", priority=9)
+    stage.pod("urgent", priority=5, **spread_over_zones("web"))
+    assert (play(stage), stage.node_of("urgent")) == (["low0", "low1"], "a0")
 
 
 def test_a_victim_comes_back_beside_the_pod_that_overtook_its_preemptor(stage_of):
