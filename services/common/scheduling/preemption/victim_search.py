@@ -13,6 +13,7 @@ from wakeline.events.facts.waits import Wait
 from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.fitting import Fitting, demand_of
 from wakeline.services.common.scheduling.nodes.grid import Integers
+from wakeline.services.common.scheduling.nodes.placer import filter_with
 from wakeline.services.common.scheduling.preemption.victim_index import Reach
 from wakeline.services.common.scheduling.transaction import Transaction
 from wakeline.services.common.scheduling.work import Search
@@ -119,6 +120,8 @@ def steps_on(policy: VictimPolicy, pod: Pod, node: str) -> list[Step]:
     with transaction.trial():
         for resident in _candidates(policy, node, short):
             if resident.fact.uid not in policy.gone and (step := policy.step_for(resident, short)):
+                if pod.spec.affinity and _is_depended_on(policy, step, pod, node):
+                    continue
                 step = _absorbing(policy, step, steps) if step.gang else step
                 policy.take(step)
                 steps.append(step)
@@ -214,6 +217,16 @@ def _candidates(policy: VictimPolicy, node: str, short: Amounts) -> list[PodStat
             each.fact.uid,
         ),
     )
+
+
+def _is_depended_on(policy: VictimPolicy, step: Step, pod: Pod, node: str) -> bool:
+    """Whether, without these pods, the node would refuse it whoever else left."""
+    placer = policy.fitting.placer
+    policy.fitting.core.work.spent += 0.25
+    with policy.transaction.trial():
+        policy.transaction.remove([each.fact.uid for each in step.pods])
+        verdicts = filter_with(placer.unranked, pod, placer.snapshot.grid.rows[node])
+        return any(refused and placer.reason(code).lasting for code, refused in verdicts)
 
 
 def _misfit(requests: Amounts, short: Amounts) -> tuple[float, float]:

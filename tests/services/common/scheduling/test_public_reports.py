@@ -264,6 +264,15 @@ def test_remade_victims_do_not_restore_the_skew_that_was_cleared(stage_of):
     assert (play(stage), stage.node_of("urgent")) == (["low0", "low1"], "a0")
 
 
+def test_a_preemptor_spares_the_lesser_pod_that_it_must_be_near(stage_of):
+    """Kubernetes pull request 50190, in review: removing every candidate broke the affinity."""
+    stage = stage_of(2)
+    stage.pod("partner", on="n0", labels={"app": "cache"})
+    stage.pod("other", on="n0", priority=1, preemptionPolicy="Never")
+    stage.pod("urgent", priority=5, **rule("podAffinity", "cache", HOST))
+    assert (play(stage), stage.placed()) == (["other"], ["partner", "urgent"])
+
+
 def test_a_victim_comes_back_beside_the_pod_that_overtook_its_preemptor(stage_of):
     """Kubernetes issue 126700: it waited five minutes for room that was free."""
     stage = stage_of(32)
