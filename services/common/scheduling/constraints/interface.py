@@ -113,6 +113,10 @@ class Constraint(Follower):
         """Whether `other` could keep `pod` off a node. If so, room that is kept for it does too."""
         return self.applies(pod) and self.tracks(other)
 
+    def repellers(self, pod: Pod) -> Iterable[tuple[str, Collection[str]]]:
+        """Nodes whose pods could keep it off all nodes with their value of a label, or off any."""
+        return ()
+
     def crowds(self, pod: Pod, other: Pod) -> Iterable[str]:
         """For a rule of `other` that binds only itself: the labels within which `pod` counts."""
         return ()

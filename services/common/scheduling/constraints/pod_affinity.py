@@ -175,6 +175,13 @@ class PodAffinity(Constraint):
             for term in self._terms_of(repelling).anti_affinity
         )
 
+    def repellers(self, pod: Pod) -> Iterator[tuple[str, Collection[str]]]:
+        for term in self._terms_of(pod).anti_affinity:
+            yield term.topology_key, self.snapshot.pods.matching((term.matcher,)).by_node
+        for term, holders in self._anti_affinity_terms.candidates(pod):
+            if term.matcher.matches(pod, self._labels_of):
+                yield term.topology_key, holders.by_node
+
     def labels_watched_by(self, other: Pod) -> Iterable[str]:
         return _keys(self._terms_of(other).anti_affinity) if other.spec.anti_affinity else ()
 

@@ -103,6 +103,10 @@ class TopologySpread(Constraint):
         rules = self._rules_of(pod).hard if pod.spec.spread else ()
         return any(rule.matcher.matches(other, self.snapshot.pods.labels_of) for rule in rules)
 
+    def repellers(self, pod: Pod) -> Iterator[tuple[str, Collection[str]]]:
+        for rule in self._rules_of(pod).hard:
+            yield rule.spread.topology_key, self.snapshot.pods.matching((rule.matcher,)).by_node
+
     def crowds(self, pod: Pod, other: Pod) -> Iterator[str]:
         """A pod that has the same rule keeps the skew by itself."""
         for rule in self._rules_of(other).hard if other.spec.spread else ():

@@ -106,6 +106,13 @@ class Volumes(Constraint):
             if "ReadWriteOncePod" in claim.access_modes and any(uid != pod.uid for uid in users):
                 yield CLAIM_IN_USE, self.snapshot.grid.everywhere(True)[at]
 
+    def repellers(self, pod: Pod) -> Iterator[tuple[str, Collection[str]]]:
+        residents = self.snapshot.residents.follow(self)
+        for claim in claims_of(self._storage, pod):
+            if "ReadWriteOncePod" in claim.access_modes:
+                users = self._users.get((_CLAIM, claim.namespace, claim.name), ())
+                yield "", [residents[uid].node for uid in users]
+
     def kinds(self, pod: Pod) -> Iterable[str]:
         return volume_kinds(self._storage, pod)
 

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.fitting import Fitting, demand_of
 from wakeline.services.common.scheduling.nodes.grid import Integers
 from wakeline.services.common.scheduling.nodes.placer import filter_with
+from wakeline.services.common.scheduling.preemption.repellers import Repellers
 from wakeline.services.common.scheduling.preemption.victim_index import Reach
 from wakeline.services.common.scheduling.transaction import Transaction
 from wakeline.services.common.scheduling.work import Search
@@ -34,6 +35,8 @@ class VictimPolicy:
 
     # As in kube-scheduler, a large cluster is not searched whole. Promising nodes come first.
     nodes_compared = 128
+    # Whether pods on other nodes may go for a node's sake.
+    takes_repellers = False
 
     def __init__(self, fitting: Fitting, reach: Reach | None) -> None:
         self.fitting, self.reach = fitting, reach
@@ -90,7 +93,8 @@ def clear_room(policy: VictimPolicy) -> Search[list[tuple[Pod, str]] | None]:
             if isinstance(choice, Wait):
                 shape = fitting.placer.shape_of(pod)
                 if shape not in searches:
-                    searches[shape] = _NodeSearch(policy, pod, breadth[id(pod.spec)])
+                    searches[shape] = _NodeSearch(policy, breadth[id(pod.spec)])
+                    yield from searches[shape].start(pod)
                 node = yield from searches[shape].clear_best(pod)
             else:
                 node = choice.node
@@ -107,18 +111,20 @@ def clear_room(policy: VictimPolicy) -> Search[list[tuple[Pod, str]] | None]:
     return nodes
 
 
-def steps_on(policy: VictimPolicy, pod: Pod, node: str) -> list[Step]:
+def steps_on(
+    policy: VictimPolicy, pod: Pod, node: str, repellers: Sequence[PodState] = ()
+) -> list[Step]:
     """Take pods until it fits, then give back each that need not go, the dearest first."""
     fitting, transaction = policy.fitting, policy.transaction
     short, steps = fitting.shortfall(pod, node), list[Step]()
 
     def covers(some: list[Step]) -> bool:
         """Quicker than asking the constraints, and it nearly always settles the matter."""
-        pods = [each.fact for step in some for each in step.pods]
+        pods = [each.fact for step in some for each in step.pods if each.node == node]
         return all(sum(e.spec.requests.get(r, 0) for e in pods) >= n for r, n in short.items())
 
     with transaction.trial():
-        for resident in _candidates(policy, node, short):
+        for resident in _candidates(policy, node, short, repellers):
             if resident.fact.uid not in policy.gone and (step := policy.step_for(resident, short)):
                 if pod.spec.affinity and _is_depended_on(policy, step, pod, node):
                     continue
@@ -164,21 +170,34 @@ def _breadth(policy: VictimPolicy) -> dict[int, int]:
 class _NodeSearch:
     """The nodes for one shape, by what it costs to clear each."""
 
-    def __init__(self, policy: VictimPolicy, pod: Pod, compared: int) -> None:
+    def __init__(self, policy: VictimPolicy, compared: int) -> None:
         self._policy, self._compared = policy, compared
-        fitting = policy.fitting
+        self._repellers = Repellers(policy.fitting)
+        self._unseen: Iterator[str] = iter(())
+        self._heap: list[tuple[Cost, str]] = []
+        # Searches that suppose pods gone on other nodes are dear, even when they fail.
+        self._wide_searches_left = 2 * compared
+
+    def start(self, pod: Pod) -> Search[None]:
+        policy, fitting = self._policy, self._policy.fitting
         usable = fitting.placer.usable(pod)
         if policy.reach:
             usable &= fitting.places(demand_of(fitting.placer, pod), policy.reach) >= 1
         rows = policy.promising(pod, np.flatnonzero(usable)).tolist()
-        self._unseen: Iterator[str] = map(fitting.placer.snapshot.grid.names.__getitem__, rows)
-        self._heap: list[tuple[Cost, str]] = []
+        if policy.takes_repellers and fitting.placer.applying_to(pod):
+            yield from self._repellers.find(pod, policy.may_go)
+            # A node that has no victims of its own may be the one.
+            usable[rows] = False
+            rows += np.flatnonzero(usable & self._repellers.nodes())[: self._compared].tolist()
+        self._unseen = map(fitting.placer.snapshot.grid.names.__getitem__, rows)
 
     def clear_best(self, pod: Pod) -> Search[str]:
         heap, policy, work = self._heap, self._policy, self._policy.fitting.core.work
         while True:
             while len(heap) < self._compared and (node := next(self._unseen, "")):
-                if steps := steps_on(policy, pod, node):
+                repellers = self._repellers.around(node) if self._wide_searches_left else []
+                self._wide_searches_left -= bool(repellers)
+                if steps := steps_on(policy, pod, node, repellers):
                     heapq.heappush(heap, (policy.cost(steps), node))
                 if work.ends_step():
                     yield
@@ -186,7 +205,7 @@ class _NodeSearch:
                 return ""
             # Earlier members' victims may have changed what this node costs.
             known_cost, node = heapq.heappop(heap)
-            if steps := steps_on(policy, pod, node):
+            if steps := steps_on(policy, pod, node, self._repellers.around(node)):
                 cost = policy.cost(steps)
                 heapq.heappush(heap, (cost, node))
                 lacking = policy.fitting.shortfall(pod, node)
@@ -196,7 +215,9 @@ class _NodeSearch:
                 yield
 
 
-def _candidates(policy: VictimPolicy, node: str, short: Amounts) -> list[PodState]:
+def _candidates(
+    policy: VictimPolicy, node: str, short: Amounts, repellers: Sequence[PodState]
+) -> list[PodState]:
     fitting = policy.fitting
     usage = fitting.cycle.state.cluster.usage.get(node)
     residents = [
@@ -208,8 +229,9 @@ def _candidates(policy: VictimPolicy, node: str, short: Amounts) -> list[PodStat
     for resource, amount in short.items():
         if sum(each.fact.spec.requests.get(resource, 0) for each in residents) < amount:
             return []
+    fitting.core.work.spent += len(repellers) / 4 + len(repellers) ** 2 / 200
     return sorted(
-        residents,
+        (*residents, *(each for each in repellers if each.fact.uid not in policy.gone)),
         key=lambda each: (
             policy.preference(each, short),
             _misfit(each.fact.spec.requests, short),

@@ -50,6 +50,7 @@ class Victims(VictimPolicy):
     """It serves one search, which begins with `remove_leaving`."""
 
     reach: Reach
+    takes_repellers = True
 
     def __init__(self, fitting: Fitting, reach: Reach, last_resort: LastResort) -> None:
         super().__init__(fitting, reach)

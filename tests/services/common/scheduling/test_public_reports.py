@@ -3,9 +3,11 @@
 A quota that can be lent is staged as a guarantee. Where a report gives no sizes, they are made up.
 """
 
+import orjson
 import pytest
 from msgspec.structs import replace
 
+from support import storage_objects as storage
 from support.queues import queue
 from support.stage import in_gang, in_task_group
 from support.teams import GPU, asks, gpu_nodes, team, write
@@ -14,7 +16,9 @@ from wakeline.events.facts.pods import Owner
 from wakeline.events.facts.workers import WorkerGroup, WorkerSet
 from wakeline.events.types.cluster import NodeRemoved, PodObserved
 from wakeline.events.types.gangs import PodGroupObserved
+from wakeline.events.types.storage import VolumeClaimObserved, VolumeObserved
 from wakeline.events.types.workers import WorkerSetObserved
+from wakeline.services.common.kube.reading.storage import read_claim, read_volume
 
 HOST = "kubernetes.io/hostname"
 
@@ -262,6 +266,38 @@ def test_remade_victims_do_not_restore_the_skew_that_was_cleared(stage_of):
     stage.pod("full", 8, on="b0", priority=9)
     stage.pod("urgent", priority=5, **spread_over_zones("web"))
     assert (play(stage), stage.node_of("urgent")) == (["low0", "low1"], "a0")
+
+
+@pytest.mark.parametrize("barred_by", ["spread", "its anti-affinity", "their anti-affinity"])
+def test_lesser_pods_all_over_a_zone_are_evicted_if_they_bar_it(stage_of, barred_by):
+    """Kueue issue 16021: pods that could have been evicted still closed a domain to a preemptor."""
+    stage, web = zones(stage_of(), 4, a=3, b=1), {"labels": {"app": "web"}}
+    ours, theirs = {
+        "spread": (spread_over_zones("web"), web),
+        "its anti-affinity": (rule("podAntiAffinity", "web", "zone"), web),
+        "their anti-affinity": ({"labels": {"app": "db"}}, rule("podAntiAffinity", "db", "zone")),
+    }[barred_by]
+    stage.pod("full", 4, on="b0", priority=9)
+    for number in range(2):
+        stage.pod(f"low{number}", on=f"a{number}", **theirs)
+        stage.pod(f"bystander{number}", on=f"a{number}")
+    stage.pod("urgent", priority=5, **ours)
+    assert play(stage) == ["low0", "low1"]
+    assert stage.node_of("urgent")
+
+
+@pytest.mark.parametrize("node", ["n0", "n1"])
+def test_a_preemptor_takes_a_claim_for_one_pod_from_its_lesser_user(stage_of, node):
+    """Kubernetes issue 103132: the user of a ReadWriteOncePod claim should yield to priority."""
+    stage, modes = stage_of(2, 2), {"accessModes": ["ReadWriteOncePod"]}
+    claim, volume = storage.claim("data", volume="disk", **modes), storage.volume("disk", **modes)
+    for manifest in (claim, volume):
+        manifest["metadata"]["uid"] = manifest["metadata"]["name"]
+    stage.fold(VolumeObserved(read_volume(orjson.dumps(volume))))
+    stage.fold(VolumeClaimObserved(read_claim(orjson.dumps(claim))))
+    stage.pod("low", on="n0", volumes=storage.mounts("data"))
+    stage.pod("urgent", priority=5, volumes=storage.mounts("data"), nodeSelector={HOST: node})
+    assert (play(stage), stage.placed()) == (["low"], ["urgent"])
 
 
 def test_a_preemptor_spares_the_lesser_pod_that_it_must_be_near(stage_of):
