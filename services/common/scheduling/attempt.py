@@ -12,7 +12,12 @@ from wakeline.services.common.scheduling.holds import hold_back
 from wakeline.services.common.scheduling.placement import Placement, no_room, place
 from wakeline.services.common.scheduling.preemption.orders import await_victims, note_setback
 from wakeline.services.common.scheduling.preemption.preempt import preempt
-from wakeline.services.common.scheduling.reasons import Retry, Unschedulable, is_resolvable
+from wakeline.services.common.scheduling.reasons import (
+    Retry,
+    Unschedulable,
+    earliest,
+    is_resolvable,
+)
 from wakeline.services.common.scheduling.work import Search
 from wakeline.services.common.scheduling.workload import Workload
 
@@ -43,7 +48,8 @@ def _attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
         if (refusal := waiting.not_assembled(cycle, gang, workload)) or cycle.closed:
             return refusal
     transaction, placement = cycle.core.transaction, None
-    if (refusal := fitting.admit(workload.pods)) is None:
+    fitting, refusal = _admit(fitting)
+    if refusal is None:
         placement = yield from place(fitting)
         if placement.stuck:
             refusal = no_room(fitting, placement)
@@ -58,7 +64,7 @@ def _attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
     if order := cycle.state.evictions.orders.get(workload.id):
         return await_victims(fitting, order, refusal)
     if is_resolvable(refusal.wait):
-        yield from preempt(fitting, refusal)
+        yield from _preempt(fitting, refusal)
     logged = len(cycle.events)
     if gang and not cycle.closed:
         waiting.keep_time(cycle, gang, refusal, some_fit=bool(placement and placement.nodes))
@@ -66,6 +72,25 @@ def _attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
         yield from hold_back(fitting, refusal)
     note_setback(cycle, workload.id, refusal)
     return refusal
+
+
+def _admit(fitting: Fitting) -> tuple[Fitting, Unschedulable | None]:
+    """Goes on with a lighter minimum, if the queues admit only that."""
+    refusal = fitting.admit(fitting.workload.pods)
+    if refusal and (lighter := fitting.lighter()) and not lighter.admit(lighter.workload.pods):
+        return lighter, None
+    return fitting, refusal
+
+
+def _preempt(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
+    yield from preempt(fitting, refusal)
+    if fitting.cycle.closed or not (lighter := fitting.lighter()):
+        return
+    # Its limit may be another, but the gang is tried again on the terms of one refusal.
+    own = lighter.admit(lighter.workload.pods) or Unschedulable(refusal.wait)
+    yield from preempt(lighter, own)
+    refusal.restless |= own.restless
+    refusal.preempts_from_ms = earliest(refusal.preempts_from_ms, own.preempts_from_ms)
 
 
 def _commit_pod(fitting: Fitting, placement: Placement) -> None:

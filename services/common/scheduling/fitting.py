@@ -50,6 +50,12 @@ class Fitting:
         self.blocking = blocking or core.reservations.against(workload, self.can_be_evicted)
         self._conflicts: dict[Hashable, tuple[int, Mask]] = {}
 
+    def lighter(self) -> "Fitting | None":
+        """For a gang that could make its minimum of lesser members than its first."""
+        self.core.work.spent += len(self.workload.spares) / 16
+        workload = self.workload.lighter()
+        return Fitting(self.cycle, workload) if workload else None
+
     def admit(self, pods: Sequence[Pod]) -> Unschedulable | None:
         quota = self.core.quota
         if refusal := quota.admit(pods):

@@ -199,7 +199,8 @@ def _plan(
         if nodes:
             break
     if not nodes:
-        return None
+        lighter = fitting.lighter() if refusal.stuck else None
+        return (yield from _plan(lighter, record, refusal)) if lighter else None
     rooms = rooms_of(nodes) if refusal.stuck or record.rooms else ()
     event = _hold(fitting, record, refusal, rooms)
     if record.phase == HOLDING:

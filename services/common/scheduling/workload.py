@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from wakeline.events.base import Thing
-from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.nodes import is_accelerator
+from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.position import Position
 from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.gangs.gang import Gang
@@ -44,6 +45,20 @@ class Workload:
             picked = {pod.uid for pod in self.pods}
             self.spares = [pod.fact for pod in members if pod.fact.uid not in picked]
 
+    def lighter(self) -> "Workload | None":
+        """The same gang with the minimum that is easiest to start, if that is another one."""
+        if not (self.gang and self.pods and self.spares):
+            return None
+        specs = {id(pod.fact.spec): pod.fact.spec for pod in self.members}
+        burdens = {key: _burden(spec) for key, spec in specs.items()}
+        if len(set(burdens.values())) == 1:
+            return None
+        members = sorted(self.members, key=lambda pod: burdens[id(pod.fact.spec)])
+        other = Workload(members, self.gang, self.urgent)
+        other.members = self.members
+        ours, theirs = (Counter(burdens[id(p.spec)] for p in each.pods) for each in (self, other))
+        return None if ours == theirs else other
+
     @property
     def thing(self) -> Thing:
         return self.gang.thing if self.gang else self.members[0].fact.thing()
@@ -51,6 +66,13 @@ class Workload:
     @property
     def rank(self) -> Rank:
         return (not self.urgent, sort_key(self.members[0]))
+
+
+def _burden(spec: PodSpec) -> tuple[int, ...]:
+    """One member that never preempts keeps all from preempting, so such members come last."""
+    asked = spec.requests
+    accelerators = sum(n for name, n in asked.items() if is_accelerator(name))
+    return (not spec.preempts, accelerators, asked.get("cpu", 0), asked.get("memory", 0))
 
 
 def _largest_first(pods: Sequence[Pod]) -> list[Pod]:

@@ -40,6 +40,10 @@ class Bounds:
 
     def rule_out(self, retry: int) -> Search[Integers | None]:
         with self._core.quota.as_seen_by(self._workload):
+            if retry != Retry.HOLD and self._fitting.lighter():
+                # Only the bound on places holds for every choice of members.
+                is_open = retry == Retry.VICTIMS or self._table["limit"][self._row]
+                return None if is_open or self._has_places(None) else self._own
             if retry == Retry.VICTIMS:
                 return (yield from self._for_victims())
             if retry == Retry.HOLD:

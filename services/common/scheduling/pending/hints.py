@@ -116,7 +116,9 @@ def hints_for(core: Core, workload: Workload, refusal: Unschedulable) -> Hints:
     if refusal.holding:
         own[OVERSTAY] = Retry.RESTATE
     own |= dict.fromkeys(refusal.wake_on, Retry.NOW)
-    searches = Retry.VICTIMS if may_preempt(core, pods) else 0
+    lighter = workload.lighter()
+    alone = workload.urgent or len(accounts) > 1 or lighter is not None
+    searches = Retry.VICTIMS if may_preempt(core, lighter.pods if lighter else pods) else 0
     searches |= Retry.HOLD
     return Hints(
         demand,
@@ -130,7 +132,7 @@ def hints_for(core: Core, workload: Workload, refusal: Unschedulable) -> Hints:
         min(pod.spec.priority for pod in pods),
         run_time_ms(pods),
         workload.gang is not None,
-        workload.urgent or len(accounts) > 1 or core.reservations.has(workload.id),
+        alone or core.reservations.has(workload.id),
         core.placer.pin_of(demand.key) if demand and not restless & Retry.PLACEMENT else (),
         likeness,
         bool(likeness and refusal.wait.nodes.keys().isdisjoint(likeness.codes)),

@@ -223,7 +223,7 @@ def test_a_queue_that_a_reclaim_has_emptied_does_not_take_the_room_back(stage_of
     assert (play(stage), stage.placed()) == (["borrower"], ["claimant", "small"])
 
 
-@pytest.mark.parametrize("job", ["another"])
+@pytest.mark.parametrize("job", ["another", "same"])
 def test_a_pod_that_never_preempts_does_not_stop_the_next_from_reclaiming(stage_of, job):
     """Volcano issue 3738: one such task at the head ended the reclaim for its job and queue."""
     stage = stage_of(1)
@@ -235,6 +235,38 @@ def test_a_pod_that_never_preempts_does_not_stop_the_next_from_reclaiming(stage_
     stage.pod("willing", **asks(0, "b", task("same")))
     assert play(stage) == ["borrower"]
     assert stage.placed() in (["meek"], ["willing"])
+
+
+@pytest.mark.parametrize("obstacle", ["the nodes", "its queue", "lesser pods"])
+def test_a_gang_starts_with_those_members_that_can_make_its_minimum(stage_of, obstacle):
+    """Volcano pull request 3430: the fifth worker found no GPU, and the ps was never tried."""
+    stage = stage_of()
+    stage.node("n0", 16, resources={GPU: 8 if obstacle == "its queue" else 4})
+    write(stage, queue("a", max={GPU: 4} if obstacle == "its queue" else None))
+    if obstacle == "lesser pods":
+        stage.pods("low", 4, on="n0", **asks(1, "a"))
+    pod_group(stage, "g", 5)
+    stage.pods("worker", 8, priority=6, **asks(1, "a", task("g")))
+    stage.pod("ps", priority=5, **asks(0, "a", task("g", "ps")))
+    play(stage)
+    assert (len(stage.placed("worker")), stage.placed("ps")) == (4, ["ps"])
+
+
+def test_a_gang_holds_room_for_the_only_minimum_that_could_fit(stage_of):
+    """Volcano pull request 3430, on a node that is busy."""
+    stage = stage_of()
+    stage.node("n0", 16, resources={GPU: 4})
+    stage.pods("old", 2, on="n0", priority=9, **asks(2))
+    pod_group(stage, "g", 5)
+    stage.pods("worker", 8, **asks(1, marks=task("g")))
+    stage.run(1)
+    stage.pod("ps", **task("g", "ps"))
+    stage.run(20)
+    stage.pod("later", **asks(1))
+    for name in ("old0", "old1"):
+        stage.remove(name)
+        stage.run(1)
+    assert (len(stage.placed("worker")), stage.node_of("later")) == (4, "")
 
 
 @pytest.mark.parametrize(("minimum", "room", "placed"), [(3, 3, 0), (3, 4, 4), (5, 5, 5)])
