@@ -24,7 +24,7 @@ class Remnant(Struct, frozen=True):
     queue_file: QueueFile | None
     worker_sets: list[Progress]
     gang_runs: dict[str, Run]
-    backfilled: list[str]
+    backfilled: dict[str, int]
 
     @classmethod
     def of(cls, state: State) -> "Remnant":
@@ -37,5 +37,5 @@ class Remnant(Struct, frozen=True):
             state.queues.file,
             list(state.workers.progress.values()),
             {id: run for id, run in state.gang_runs.by_id.items() if run.grown or run.listed()},
-            list(state.run_times.backfilled),
+            dict(state.run_times.backfilled),
         )

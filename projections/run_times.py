@@ -10,10 +10,13 @@ from wakeline.projections.cluster import Cluster
 
 
 class RunTimes(Projection):
-    """Both are by UID, and say nothing of a pod that takes no room."""
+    """Both are by UID, and say nothing of a pod that takes no room.
+
+    `backfilled` has the run time in seconds for which the room was lent. No edit extends that.
+    """
 
     placed_ms: dict[str, int]
-    backfilled: dict[str, None]
+    backfilled: dict[str, int]
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -24,9 +27,8 @@ class RunTimes(Projection):
         if pod.terminating and pod.grace_ends_ms:
             return pod.grace_ends_ms
         started_ms = pod.started_ms or self.placed_ms.get(pod.uid)
-        return (
-            started_ms + 1000 * pod.spec.run_time_s if started_ms and pod.spec.run_time_s else None
-        )
+        run_time_s = self.backfilled.get(pod.uid) or pod.spec.run_time_s
+        return started_ms + 1000 * run_time_s if started_ms and run_time_s else None
 
     @folds(PodPlaced)
     def _pod_placed(self, event: PodPlaced, at: Stamp) -> None:
@@ -42,7 +44,8 @@ class RunTimes(Projection):
     @folds(BackfillsRestated)
     def _restated(self, event: BackfillsRestated, at: Stamp) -> None:
         uids = [uid for uid in event.uids if uid in self._cluster.pods]
-        self.backfilled.update(dict.fromkeys(uids))
+        lent_s = dict(zip(event.uids, event.run_times_s, strict=False))
+        self.backfilled.update({uid: lent_s.get(uid, 0) for uid in uids})
         self._cluster.mark_pods(uids)
 
     @folds(PodRemoved)
@@ -56,4 +59,4 @@ class RunTimes(Projection):
             self.placed_ms[uid] = at.time_ms
             self.backfilled.pop(uid, None)
             if backfilled:
-                self.backfilled[uid] = None
+                self.backfilled[uid] = self._cluster.pods[uid].fact.spec.run_time_s

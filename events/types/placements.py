@@ -22,7 +22,8 @@ class PodPlaced(PodNodeEvent, frozen=True, tag="pod.placed"):
     backfilled: bool = False
 
     def describe(self) -> str:
-        return f"{self.thing()} was placed on {self.node}" + (f": {self.why}" if self.why else "")
+        placed = "backfilled into held room" if self.backfilled else "placed"
+        return f"{self.thing()} was {placed} on {self.node}" + (f": {self.why}" if self.why else "")
 
 
 class PodDeferred(PodEvent, frozen=True, tag="pod.deferred"):
@@ -58,6 +59,8 @@ class BackfillsRestated(Event, frozen=True, tag="info.backfills_restated"):
     writers = frozenset({SCHEDULER})
 
     uids: tuple[str, ...]
+    # For how long each was lent its room.
+    run_times_s: tuple[int, ...] = ()
 
     def describe(self) -> str:
         return f"{counted(len(self.uids), 'pod')} of an earlier era used held room"

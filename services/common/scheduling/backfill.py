@@ -11,6 +11,9 @@ from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.preemption.victim_index import will_end
 
+# No work ends by then, so none is backfilled.
+NEVER = -1
+
 
 def by_node(rooms: Iterable[Room]) -> dict[str, Amounts]:
     found: dict[str, Amounts] = {}
@@ -21,7 +24,10 @@ def by_node(rooms: Iterable[Room]) -> dict[str, Amounts]:
 
 
 def due_ms(state: State, rooms: Iterable[Room]) -> int:
-    """The room cannot all be free before then, even if pods of unknown length end at once."""
+    """The room cannot all be free before then, even if pods of unknown length end at once.
+
+    It is NEVER if pods that do not end have come to stand in it.
+    """
     latest_ms = 0
     for name, asked in by_node(rooms).items():
         node, usage = state.cluster.nodes.get(name), state.cluster.usage.get(name)
@@ -35,6 +41,8 @@ def due_ms(state: State, rooms: Iterable[Room]) -> int:
                     break
                 subtract_amounts(used, pod.spec.requests)
                 latest_ms = max(latest_ms, ends_ms)
+            if lacking(node.fact.allocatable, used, asked):
+                return NEVER
     return latest_ms
 
 

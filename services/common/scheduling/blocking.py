@@ -90,7 +90,7 @@ class Blocking:
         lent: Sequence[Reservation] = (),
         yielding: Sequence[Reservation] = (),
     ) -> None:
-        self.reservations = reservations
+        self.reservations, self.yielding = reservations, yielding
         self.preferred = Blocking([*reservations, *yielding]) if yielding else None
         self.lent = by_node(room for each in lent for room in each.rooms)
         # A workload that may use a hold's room still has that hold ahead of it.

@@ -10,7 +10,7 @@ from wakeline.events.base import Event
 from wakeline.events.position import START, Position, format_position
 from wakeline.events.record import EventTooLarge, encode_event
 from wakeline.projections.state import State
-from wakeline.services.common.scheduling.backfill import backfilled_pods
+from wakeline.services.common.scheduling.backfill import NEVER, backfilled_pods
 from wakeline.services.common.scheduling.gangs.gang import Gang
 from wakeline.services.common.scheduling.gangs.index import GangIndex
 from wakeline.services.common.scheduling.nodes.capacity import Openings
@@ -22,6 +22,7 @@ from wakeline.services.common.scheduling.quota.quota import Quota
 from wakeline.services.common.scheduling.reservations import Reservations
 from wakeline.services.common.scheduling.topics import (
     ANYTHING,
+    HOPELESS,
     NAMESPACES,
     NODE,
     OFFERED,
@@ -99,6 +100,8 @@ class Core:
         if freed is not None or (reserved and NAMESPACES in topics):
             topics[RESERVATIONS] = None
             openings |= {name: {} for name in freed or ()}
+            hopeless = (each.owner.uid for each in self.reservations if each.due_ms == NEVER)
+            topics |= {(HOPELESS, id): None for id in hopeless}
         self.quota.publish(topics)
         unsynced, before = set(Unsynced(self.state).syncs), self._unsynced
         if before - unsynced:

@@ -25,7 +25,7 @@ class Handover:
     def __init__(self, previous: Remnant | None) -> None:
         self._gangs = previous.gangs if previous else []
         self._runs = previous.gang_runs if previous else {}
-        self._backfilled = previous.backfilled if previous else []
+        self._backfilled = previous.backfilled if previous else {}
         self._orders = previous.orders if previous else []
 
     def events(self, state: State, now_ms: int) -> list[Event]:
@@ -36,7 +36,8 @@ class Handover:
             if gang := gangs.get(id):
                 events.append(GangRunRestated(gang.thing, run.listed(), run.grown))
         uids = [uid for uid in self._backfilled if uid in state.cluster.pods]
-        events += (BackfillsRestated(tuple(uids[n : n + 1000])) for n in range(0, len(uids), 1000))
+        for some in (tuple(uids[n : n + 1000]) for n in range(0, len(uids), 1000)):
+            events.append(BackfillsRestated(some, tuple(self._backfilled[uid] for uid in some)))
         for record in self._gangs:
             if (
                 record.gang.uid in state.cluster.pending

@@ -1,6 +1,6 @@
 """Finds a node for each pod of a workload, or for none."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from wakeline.services.common.scheduling.backtracking import arrange
 from wakeline.services.common.scheduling.constraints.interface import NodeSets
 from wakeline.services.common.scheduling.fitting import Fitting, demands_of
 from wakeline.services.common.scheduling.never_fits import never_fits
+from wakeline.services.common.scheduling.nodes.grid import Floats
 from wakeline.services.common.scheduling.nodes.placer import Confinement
 from wakeline.services.common.scheduling.nodes.ranking import PACK, NodePolicy
 from wakeline.services.common.scheduling.preemption.victim_index import Reach
@@ -46,23 +47,34 @@ def place(fitting: Fitting) -> Search[Placement]:
     return _place_together(fitting)
 
 
-def node_sets_within(fitting: Fitting, reach: Reach | None) -> Iterator[None]:
+def node_sets_within(
+    fitting: Fitting, reach: Reach | None, costs: Callable[[Pod], Floats] | None = None
+) -> Iterator[None]:
     """Confines the placer, in turn, to each set of nodes that has room enough, or could have.
 
-    With no `reach` the tightest set comes first, and otherwise the one that has the most free.
+    With no `reach` the tightest set comes first, among those with room for the most spares.
+    Otherwise it is the one with the cheapest nodes, if their `costs` for a pod are known, and then
+    the one that has the most free.
     """
-    placer, pods = fitting.placer, fitting.workload.pods
-    demands, grid = demands_of(placer, fitting.workload), placer.snapshot.grid
+    placer, workload, pods = fitting.placer, fitting.workload, fitting.workload.pods
+    demands, grid = demands_of(placer, workload), placer.snapshot.grid
     places = [(fitting.places(each, reach), each.pods) for each in demands]
     for code, key in (len(pods) > 1 and placer.node_sets(pods)) or [NodeSets()]:
         if not key:
             if all(each.sum() >= count for each, count in places):
                 yield
             continue
-        domains = grid.domains(key)
+        domains, free_now = grid.domains(key), fitting.places(demands[0], None)
         roomy = np.flatnonzero(np.all([domains.sums(each) >= n for each, n in places], axis=0))
-        free = domains.sums(fitting.places(demands[0], None))[roomy]
-        for domain in roomy[np.argsort(-free if reach else free, kind="stable")][:_MOST_SETS_TRIED]:
+        free = domains.sums(free_now)
+        if reach is None:
+            wanted = demands[0].pods + len(workload.spares)
+            order = np.lexsort((free[roomy], -np.minimum(free[roomy], wanted)))
+        else:
+            by_node = costs(pods[0]) if costs and len(roomy) > 1 else np.zeros(grid.size)
+            by_node = np.where(free_now >= places[0][0], -np.inf, by_node)
+            order = np.lexsort((-free[roomy], domains.dearest_needed(by_node, *places[0])[roomy]))
+        for domain in roomy[order][:_MOST_SETS_TRIED]:
             placer.within = Confinement(code, domains.of_row == domain)
             try:
                 yield
@@ -86,7 +98,7 @@ def no_room(fitting: Fitting, placement: Placement) -> Unschedulable:
     if wait.code == NO_NODE_FITS:
         details |= wait.details
     wait = Wait("GangDoesNotFit", message, wait.nodes, details, wait.unschedulable)
-    return Unschedulable(wait, gang.defined_at, stuck=pod)
+    return Unschedulable(wait, gang.defined_at, pod, fitted=tuple(n for _, n in placement.nodes))
 
 
 def _place_in_a_set(fitting: Fitting) -> Search[Placement]:

@@ -62,6 +62,8 @@ class Unschedulable:
     # The pod that found no node, or else the quota that was too low.
     stuck: Pod | None = None
     limit: Limit | None = None
+    # The node of each member that did find one.
+    fitted: tuple[str, ...] = ()
     # The codes with which nodes refused that pod, if the wait does not count them.
     codes: tuple[str, ...] = ()
     until_ms: int | None = None

@@ -15,6 +15,8 @@ OFFERED = "offered"
 LOWEST_PRIORITY = "lowest priority"
 # Paired with a preemptor's UID: a pod that it waits for has changed.
 VICTIMS = "victims"
+# Paired with a holder's UID: the room that it holds will never come free.
+HOPELESS = "hopeless"
 # Something has changed while a backfilled pod runs past its time.
 OVERSTAY = "overstay"
 NAMESPACES = "namespaces"

@@ -66,7 +66,13 @@ def _standing(fitting: Fitting, queue: Queue) -> str:
 def _tell_borrowers(case: Case, fitting: Fitting, resources: list[str]) -> None:
     borrowers: dict[str, list[PodState]] = {}
     borrowed: dict[str, str] = {}
-    for usage in fitting.cycle.state.cluster.usage.values():
+    grid, own = fitting.placer.snapshot.grid, {id(p.spec): p for p in fitting.workload.pods}
+    allowed = [fitting.placer.rules_for(pod).allowed for pod in own.values()]
+    # Under a full quota a borrower is in the way wherever it runs.
+    anywhere = fitting.admit(fitting.workload.pods) is not None
+    for node, usage in fitting.cycle.state.cluster.usage.items():
+        if not anywhere and not (node in grid.rows and any(e[grid.rows[node]] for e in allowed)):
+            continue
         for pod in (each for each in usage.pods.values() if each.fact.spec.managed):
             sides = _sides(fitting, pod.fact)
             held = [name for name in resources if pod.fact.spec.requests.get(name)]
@@ -75,7 +81,7 @@ def _tell_borrowers(case: Case, fitting: Fitting, resources: list[str]) -> None:
                 borrowed[path] = listed([amount(name, int(sides.borrowed(name))) for name in over])
                 borrowers.setdefault(path, []).append(pod)
     if not borrowers:
-        case.find(f"no other queue uses more {listed(resources)} than it is guaranteed")
+        case.find(f"no other queue in its way uses more {listed(resources)} than it is guaranteed")
     for path in sorted(borrowers, key=lambda each: -len(borrowers[each]))[:_QUEUES_SHOWN]:
         pods = borrowers[path]
         shields = Counter(finish(shields_of(fitting, pods[:_PODS_JUDGED], resources)))
@@ -84,6 +90,17 @@ def _tell_borrowers(case: Case, fitting: Fitting, resources: list[str]) -> None:
         ]
         some = f", and of its first {_PODS_JUDGED:,} pods has" if pods[_PODS_JUDGED:] else ":"
         case.find(f"queue {path} borrows {borrowed[path]}{some} {listed(parts)}", queue_thing(path))
+        _tell_budgets(case, fitting, pods)
+
+
+def _tell_budgets(case: Case, fitting: Fitting, pods: list[PodState]) -> None:
+    """Pods that could each go may still be too many for their budget."""
+    budgets, known = fitting.cycle.budgets, fitting.cycle.state.evictions.budgets.by_uid
+    for uids, count in Counter(budgets.of(pod.fact) for pod in pods).most_common(_QUEUES_SHOWN):
+        if 0 < (left := budgets.left(uids)) < count:
+            budget = known[uids[0]]
+            name = f"{budget.namespace}/{budget.name}"
+            case.find(f"the disruption budget {name} lets only {left} of {count:,} of those go")
 
 
 def _sides(fitting: Fitting, other: Pod) -> Sides:

@@ -1,8 +1,11 @@
 """What would give waiting work its nodes. Each remedy is tried on the core before it is offered."""
 
+import copy
 from bisect import bisect_left
 from collections.abc import Collection
 from functools import cache
+
+from msgspec.structs import replace
 
 from wakeline.events.facts.nodes import Node
 from wakeline.events.facts.pods import Pod
@@ -84,6 +87,23 @@ def advise_gang(case: Case, fitting: Fitting) -> None:
         removed = [pods[uid] for uid in transaction.removed]
         if removed and not try_placing(fitting).stuck:
             case.advise(f"{_text([], removed)}. All of the gang then fits", *pod_things(removed))
+
+
+def advise_run_time(case: Case, fitting: Fitting) -> None:
+    """The longest for which it would be backfilled, if there is one."""
+    cycle, workload = fitting.cycle, fitting.workload
+    for due_ms in sorted({hold.due_ms for hold in fitting.blocking.holds}, reverse=True):
+        if (seconds := (due_ms - cycle.now_ms) // 1000) < 1:
+            return
+        shorter = copy.copy(workload)
+        shorter.pods = [replace(p, spec=replace(p.spec, run_time_s=seconds)) for p in workload.pods]
+        trial = Fitting(cycle, shorter)
+        if not trial.admit(shorter.pods) and not try_placing(trial).stuck:
+            case.advise(
+                f"declare a wakeline.dev/run-time well under {seconds:,} s, which is when the "
+                "held room is due. It is then backfilled, and evicted if it overstays"
+            )
+            return
 
 
 def advise_nodes(case: Case, fitting: Fitting, stuck: Pod, left_over: int) -> None:

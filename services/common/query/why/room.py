@@ -7,7 +7,12 @@ from wakeline.events.words import amount, amounts, counted, listed
 from wakeline.services.common.query.why import plans
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.pod_lists import largest_holders, pod_names, pod_things
-from wakeline.services.common.query.why.remedies import advise_gang, advise_nodes, advise_pod
+from wakeline.services.common.query.why.remedies import (
+    advise_gang,
+    advise_nodes,
+    advise_pod,
+    advise_run_time,
+)
 from wakeline.services.common.query.why.trial import residents, try_placing
 from wakeline.services.common.scheduling.constraints.resources import INSUFFICIENT
 from wakeline.services.common.scheduling.fitting import Fitting
@@ -47,14 +52,19 @@ def explain_room(case: Case, fitting: Fitting) -> str | Wait:
         advise_gang(case, fitting)
     else:
         advise_pod(case, fitting, pod, by_code)
+    advise_run_time(case, fitting)
     advise_nodes(case, fitting, pod, len(pods) - len(placement.nodes))
     return no_room(fitting, placement).wait
 
 
 def _tell_reservations(case: Case, fitting: Fitting, pod: Pod) -> None:
-    ahead = {
-        each.owner: each for each in (*fitting.in_the_way(pod), *fitting.blocking.reservations)
-    }
+    usable, rows = fitting.placer.usable(pod), fitting.placer.snapshot.grid.rows
+    near = (
+        each
+        for each in fitting.blocking.reservations
+        if any(room.node in rows and usable[rows[room.node]] for room in each.rooms)
+    )
+    ahead = {each.owner: each for each in (*fitting.in_the_way(pod), *near)}
     for each in [each for each in ahead.values() if each.rooms][:_RESERVATIONS_SHOWN]:
         nodes = listed(sorted({room.node for room in each.rooms}))
         case.find(f"room on {nodes} is kept for {each.owner}, which comes first", each.owner)

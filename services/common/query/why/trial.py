@@ -70,7 +70,11 @@ def may_be_asked_to_go(fitting: Fitting, pod: PodState) -> bool:
     """Not one of its own gang, which may then be short of one more, or within a guarantee."""
     id = gang_id_of(fitting.workload.members[0].fact)
     is_own = bool(id) and gang_id_of(pod.fact) == id and not pod.fact.terminating
-    return not is_own and not is_guaranteed(fitting, pod.fact)
+    # A hold of its own queue yields only while borrowers stand in it, and would get their room.
+    leaf = fitting.core.quota.account_of(fitting.workload.members[0].fact).leaf
+    holds = (e for e in fitting.blocking.yielding if e.account and e.account.leaf is leaf)
+    is_held = any(room.node == pod.node for hold in holds for room in hold.rooms)
+    return not (is_own or is_held or is_guaranteed(fitting, pod.fact))
 
 
 def residents(fitting: Fitting, node: str) -> list[PodState]:

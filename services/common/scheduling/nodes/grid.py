@@ -61,6 +61,17 @@ class Domains:
         """By domain, without the nodes that lack the label."""
         return np.bincount(self.of_row + 1, by_row, self.slots)[1:].astype(np.float64)
 
+    def dearest_needed(self, costs: Floats, places: Floats, count: int) -> Floats:
+        """By domain, the highest cost among its cheapest nodes that have that many places.
+
+        It means nothing for a domain that has too few.
+        """
+        rows = np.lexsort((costs, self.of_row))
+        sums = np.concatenate(([0], np.cumsum(np.minimum(places[rows], count))))
+        starts = np.searchsorted(self.of_row[rows], np.arange(self.slots - 1))
+        last = np.searchsorted(sums, sums[starts] + count) - 1
+        return np.asarray(costs[rows].take(last, mode="clip"))
+
     def passing(self, test: Requirement) -> Mask:
         if test.operator in ("In", "NotIn"):
             passes = np.full(self.slots, test.operator == "NotIn")

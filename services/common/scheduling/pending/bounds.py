@@ -10,7 +10,12 @@ from wakeline.events.facts.nodes import is_accelerator
 from wakeline.services.common.scheduling.core import Cycle
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs.gang import total_requests
-from wakeline.services.common.scheduling.holds import Crowd, crowded_by, is_large, reach_of_holds
+from wakeline.services.common.scheduling.hold_plans import (
+    Crowd,
+    crowded_by,
+    is_large,
+    reach_of_holds,
+)
 from wakeline.services.common.scheduling.nodes.capacity import slots
 from wakeline.services.common.scheduling.nodes.grid import Floats, Integers, Mask
 from wakeline.services.common.scheduling.nodes.placer import Confinement

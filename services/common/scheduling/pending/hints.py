@@ -88,6 +88,9 @@ def hints_for(core: Core, workload: Workload, refusal: Unschedulable) -> Hints:
             demand, own[OFFERED] = None, Retry.NOW
         for name, _ in demand.requests if demand else ():
             core.placer.snapshot.capacity.column(name)
+        if demand and refusal.holding and refusal.stuck:
+            # Room for even one more member is worth moving the hold to.
+            demand = demand._replace(pods=min(demand.pods, len(refusal.fitted) + 1))
         if refusal.stuck and not is_exact:
             restless |= Retry.PLACEMENT
         if demand and not workload.gang and (likeness := core.placer.likeness(pods[0])):

@@ -253,6 +253,31 @@ def test_why_names_the_older_work_for_which_a_guarantee_is_earmarked():
     assert "its guarantee does not cover this work" in told
 
 
+def test_why_names_a_budget_that_lets_too_few_borrowers_go():
+    stage = gpu_nodes(Stage(), 1)
+    write(stage, team("a"), team("b", gpus=8))
+    stage.pods("borrower", 2, on="n0", **asks(4, "a"))
+    stage.fold(BudgetObserved(DisruptionBudget("uid", "default", "gently", (), allowed=1)))
+    stage.pod("claimant", **asks(8, "b"))
+    stage.run(60)
+    told = " ".join(texts(ask(stage, "claimant")[1].findings))
+    assert "budget default/gently lets only 1 of 2" in told
+
+
+def test_why_advises_a_run_time_that_gets_a_pod_backfilled():
+    stage = gpu_nodes(Stage(), 2)
+    stage.pod("running", **asks(1, run_time="1h"))
+    stage.run()
+    stage.pods("big", 2, **asks(8, marks=in_gang("g", 2)))
+    stage.run(100)
+    stage.pod("later", **asks(8))
+    stage.run()
+    assert "run-time well under 3,500 s" in " ".join(texts(ask(stage, "later")[1].remedies))
+    stage.pod("later", **asks(8, run_time="50m"))
+    stage.run()
+    assert stage.placed("later") == ["later"]
+
+
 def test_why_never_advises_removing_work_that_is_within_its_guarantee():
     stage = gpu_nodes(Stage(), 2)
     write(stage, team("a", gpus=8), team("b"), team("c"))

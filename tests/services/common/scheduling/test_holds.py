@@ -1,0 +1,92 @@
+"""A hold is on the room that will come free first, and only while that can happen."""
+
+import pytest
+
+from support.stage import in_gang, of_type
+from support.teams import GPU, asks, gpu_nodes
+from wakeline.events.facts.pods import Owner
+
+REPLICA = {"owner": Owner("ReplicaSet", "web", "web")}
+
+
+def racks(stage, count, size):
+    for number in range(count * size):
+        stage.node(f"n{number:02}", 96, resources={GPU: 8}, labels={"rack": f"r{number // size}"})
+    return stage
+
+
+def in_one_rack(name, size):
+    fields = asks(8, marks=in_gang(name, size))
+    term = {"topologyKey": "rack", "labelSelector": {"matchLabels": fields["labels"]}}
+    rule = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    return fields | {"affinity": rule}
+
+
+def held(stage):
+    return sorted(room.node for each in stage.state.gangs.by_id.values() for room in each.rooms)
+
+
+def test_a_hold_ends_once_a_pod_that_never_does_stands_in_it(stage_of):
+    stage = gpu_nodes(stage_of(), 3)
+    stage.pod("job", on="n0", **asks(1))
+    stage.pods("big", 3, **asks(8, marks=in_gang("g", 3)))
+    stage.run(11)
+    stage.pod("later", **asks(8))
+    stage.run(1)
+    assert not stage.placed("later")
+    stage.pod("web", priority=5, fact=REPLICA, **asks(1))
+    stage.run(1)
+    assert (held(stage), stage.placed("later")) == ([], ["later"])
+
+
+def test_a_hold_moves_to_nodes_that_come_free(stage_of):
+    stage = gpu_nodes(stage_of(), 6)
+    for number in range(6):
+        stage.pod(f"on-n{number}", on=f"n{number}", **asks(8))
+    stage.pods("big", 3, **asks(8, marks=in_gang("g", 3)))
+    stage.run(11)
+    stage.pods("later", 3, **asks(8))
+    for node in sorted(stage.state.cluster.nodes.keys() - set(held(stage))):
+        stage.remove(f"on-{node}")
+        stage.run(1)
+    assert (len(stage.placed("big")), stage.placed("later")) == (3, [])
+
+
+@pytest.mark.parametrize("soon", [0, 11])
+def test_a_gang_holds_the_rack_that_is_due_first(stage_of, soon):
+    stage = racks(stage_of(), 12, 2)
+    for number in range(24):
+        run_time = "5m" if number // 2 == soon else "100h"
+        selector = {"nodeSelector": {"rack": f"r{number // 2}"}}
+        stage.pod(f"old{number}", **asks(8, run_time=run_time), **selector)
+    stage.run(1)
+    stage.pods("big", 2, **in_one_rack("g", 2))
+    stage.run(11)
+    assert held(stage) == [f"n{2 * soon:02}", f"n{2 * soon + 1:02}"]
+
+
+def test_an_elastic_gang_starts_in_a_rack_that_has_room_for_all_of_it(stage_of):
+    stage = racks(stage_of(), 2, 4)
+    for node in ("n00", "n01"):
+        stage.pod(f"on-{node}", on=node, **asks(8))
+    stage.pods("big", 4, **in_one_rack("g", 2))
+    stage.run()
+    assert len(stage.placed("big")) == 4
+
+
+@pytest.mark.parametrize("edited", ["100h", None])
+def test_a_backfilled_pod_gains_no_time_by_an_edit(stage_of, edited):
+    stage = gpu_nodes(stage_of(), 2)
+    stage.pod("running", **asks(1, run_time="1h"))
+    stage.run()
+    stage.pods("big", 2, **asks(8, marks=in_gang("g", 2)))
+    stage.run(11)
+    stage.pod("filler", **asks(8, run_time="10m"))
+    [placed] = of_type(stage.run(1), "pod.placed")
+    assert "was backfilled" in placed.describe()
+    stage.pod("filler", on=placed.node, **asks(8, run_time=edited))
+    stage.remove("running")
+    stage.run(590)
+    assert stage.victims() == []
+    stage.run(20)
+    assert stage.victims() == ["filler"]
