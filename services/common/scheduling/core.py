@@ -16,7 +16,7 @@ from wakeline.services.common.scheduling.gangs.index import GangIndex
 from wakeline.services.common.scheduling.nodes.capacity import Openings
 from wakeline.services.common.scheduling.nodes.placer import Placer
 from wakeline.services.common.scheduling.preemption.budgets import Budgets
-from wakeline.services.common.scheduling.preemption.order_index import OrderIndex
+from wakeline.services.common.scheduling.preemption.order_index import OrderIndex, stuck_from_ms
 from wakeline.services.common.scheduling.preemption.victim_index import VictimIndex
 from wakeline.services.common.scheduling.quota.quota import Quota
 from wakeline.services.common.scheduling.reservations import Reservations
@@ -117,8 +117,11 @@ class Core:
 
     def next_permission_ms(self, now_ms: int) -> int | None:
         """When time alone next allows an eviction that is not allowed now."""
-        evictions = self.state.evictions
-        times_ms = (evictions.paid_until_ms, *evictions.spared_until_ms.values())
+        evictions, pods = self.state.evictions, self.state.cluster.pods
+        times_ms = [evictions.paid_until_ms, *evictions.spared_until_ms.values()]
+        # Once a pod is stuck, its room is lacking again and its queue may borrow again.
+        leaving = map(pods.get, self.victims.terminating) if self.quota.file else ()
+        times_ms += (stuck_from_ms(pod.fact) for pod in leaving if pod)
         first_ms = min((each for each in times_ms if each > now_ms), default=math.inf)
         first_ms = min(first_ms, self._first_overstay_ms(now_ms))
         return None if first_ms == math.inf else int(first_ms)

@@ -60,8 +60,13 @@ class OrderIndex:
         return uids
 
 
+def stuck_from_ms(pod: Pod) -> int:
+    """It is 0 unless the end of its grace period is known."""
+    return pod.grace_ends_ms and pod.grace_ends_ms + _STUCK_AFTER_MS
+
+
 def is_stuck(pod: Pod, now_ms: int) -> bool:
-    return 0 < pod.grace_ends_ms <= now_ms - _STUCK_AFTER_MS
+    return 0 < stuck_from_ms(pod) <= now_ms
 
 
 def stuck_at_ms(state: State, order: Order) -> int | None:

@@ -5,7 +5,7 @@ import pytest
 
 from support.objects import container
 from support.stage import Stage, in_gang, of_type
-from support.teams import asks, gpu_nodes
+from support.teams import asks, gpu_nodes, team, write
 from wakeline.events.facts.pods import Owner
 from wakeline.events.types.cluster import NodeRemoved, PodStatusChanged
 from wakeline.events.types.evictions import BudgetObserved
@@ -125,6 +125,19 @@ def test_a_preemptor_waits_for_a_leaving_pod_only_until_it_is_stuck(stage_of):
     assert (stage.wait("urgent").code, stage.victims()) == ("Preempting", [])
     stage.run(1)
     assert stage.victims() == ["cheap"]
+
+
+def test_a_guarantee_is_reclaimed_once_a_leaving_pod_turns_out_to_be_stuck(stage_of):
+    stage = stage_of(2, 1)
+    write(stage, team("a", cpu=2), team("b", cpu=2))
+    stage.pod("running", 2, on="n0", **asks(0, "a"))
+    stage.pod("stuck", 1, on="n1", **asks(0, "a"))
+    terminate(stage, "stuck", 60)
+    stage.pod("claimant", 2, **asks(0, "b"))
+    stage.run(69)
+    assert stage.victims() == []
+    stage.run(1)
+    assert stage.victims() == ["running"]
 
 
 def test_its_own_victim_is_given_longer(stage_of):
