@@ -122,6 +122,9 @@ class Reservations:
         found = [each for each in self._sorted if each.keeps_out(workload.id, rank, since)]
         yielding = [each for each in yielding if each.keeps_out(workload.id, rank, None)]
         found = [each for each in found if not (each.rank and each.position in passed)]
+        # A gang that it evicts falls short, and would keep a failed member's room again.
+        for id in {victim.gang for victim in order.event.victims} if order else ():
+            found = [each for each in found if each is not self._by_key.get((_VACANT, id))]
         return self._blockings.keep(key, Blocking(found, lent, yielding))
 
     def _index(self) -> None:
@@ -307,7 +310,12 @@ class Reservations:
                 bool(claimed)
                 and claimed.issuperset(n for n, v in asked.items() if v and is_accelerator(n))
                 and (is_open or sides.reclaims_from(priority, -hold.rank[1][0]))
-                and not any(queue.path in hold.covered_by for queue in sides.theirs)
+                and not any(
+                    asked.get(name) and self._asked[hold.owner.uid].get(name)
+                    for queue in sides.theirs
+                    if queue.path in hold.covered_by
+                    for name in queue.settings.guaranteed
+                )
             )
 
         return list(filter(yields, self._holds))

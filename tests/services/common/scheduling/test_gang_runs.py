@@ -119,6 +119,18 @@ def test_the_replacement_takes_that_room(stage_of):
     assert (stage.node_of("retry"), stage.node_of("other")) == ("n0", "")
 
 
+def test_that_room_is_not_kept_from_a_pod_that_has_evicted_the_gang(stage_of):
+    stage = running_job(stage_of(3))
+    stage.status("member0", "Failed")
+    stage.pod("retry", **of_job("job"))
+    stage.run()
+    stage.pod("urgent", 3, priority=5)
+    stage.run()
+    stage.remove(*stage.victims())
+    stage.run()
+    assert stage.node_of("urgent")
+
+
 def test_a_gang_of_two_jobs_is_one_application(stage_of):
     stage = stage_of(4)
     write(stage, queue("serial", maxapplications=1))

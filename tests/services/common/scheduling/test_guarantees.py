@@ -230,6 +230,17 @@ def test_a_waiting_pod_is_told_when_another_holder_is_in_its_way(stage_of):
     assert "kept for pod default/second" in stage.wait("small").message
 
 
+def test_cpu_that_is_held_for_a_guarantee_of_gpus_goes_to_a_guarantee_of_cpu(stage_of):
+    stage = gpu_nodes(stage_of(), 1, cpu=8)
+    write(stage, team("gpus", gpus=8), team("cpus", cpu=8))
+    stage.pod("small", 1, on="n0", **asks(0, "cpus"))
+    stage.pod("large", 8, **asks(8, "gpus"))
+    assert of_type(stage.run(14), "gang.reserved")
+    stage.pod("due", 1, **asks(0, "cpus"))
+    stage.run()
+    assert stage.placed() == ["due", "small"]
+
+
 @pytest.mark.parametrize(("policy", "nodes"), [({}, 1), ({"type": "fair"}, 4)])
 def test_accelerators_are_packed_unless_the_file_says_otherwise(stage_of, policy, nodes):
     stage = gpu_nodes(stage_of(), 4)
