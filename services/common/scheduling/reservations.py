@@ -9,16 +9,14 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 
 from wakeline.events.facts.evictions import FOR_PRIORITY
 from wakeline.events.facts.gangs import Room
-from wakeline.events.facts.nodes import Amounts, is_accelerator
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.changes import Changes
 from wakeline.projections.gangs import HOLDING, STALLED, STARTED, GangState
 from wakeline.projections.membership import group_of
 from wakeline.projections.nodes import NodeState, lacking
 from wakeline.projections.pods import PodState
-from wakeline.projections.queue_tree import Account
 from wakeline.projections.state import State
-from wakeline.services.common.scheduling.backfill import by_node, due_ms, run_time_ms
+from wakeline.services.common.scheduling.backfill import due_ms, run_time_ms
 from wakeline.services.common.scheduling.blocking import (
     NOTHING_RESERVED,
     Blocking,
@@ -26,14 +24,14 @@ from wakeline.services.common.scheduling.blocking import (
     rooms_of,
 )
 from wakeline.services.common.scheduling.bounded import Bounded
-from wakeline.services.common.scheduling.gangs.gang import as_one, total_requests, with_requests
+from wakeline.services.common.scheduling.gangs.gang import as_one, with_requests
 from wakeline.services.common.scheduling.gangs.index import GangIndex
 from wakeline.services.common.scheduling.nodes.placer import Placer
 from wakeline.services.common.scheduling.quota.earmarks import earmark_for
 from wakeline.services.common.scheduling.quota.quota import Quota
-from wakeline.services.common.scheduling.quota.reclaim import covering
 from wakeline.services.common.scheduling.work import Work
 from wakeline.services.common.scheduling.workload import Rank, Workload, sort_key
+from wakeline.services.common.scheduling.yielding import Yielding
 
 _GANG, _VACANT, _ORDER, _EXPECTED = "gang", "vacant", "order", "expected"
 _Key = tuple[str, str]
@@ -52,10 +50,7 @@ class Reservations:
         self._work = work
         self._by_key: dict[_Key, Reservation] = {}
         self._nominated: dict[str, str] = {}
-        # What each gang that holds room asks for in all.
-        self._asked: dict[str, Amounts] = {}
-        # For each of those, the other queues whose pods alone leave too little of a resource.
-        self._in_the_way: dict[str, frozenset[tuple[Account, str]]] = {}
+        self._yielding = Yielding(state, quota, work)
         # When time alone next changes each.
         self.lapses_ms: dict[_Key, int] = {}
         # How many rooms each node has.
@@ -107,7 +102,8 @@ class Reservations:
         order = self._state.evictions.orders.get(workload.id)
         if order or workload.id in self._owners:
             key = (key, workload.id, order and order.position)
-        yielding, ends_ms = self._yielding_to(workload), self._now_ms + run_time_ms(workload.pods)
+        yielding = self._yielding.to(workload, self._holds)
+        ends_ms = self._now_ms + run_time_ms(workload.pods)
         lent = [hold for hold in self._holds if ends_ms <= hold.due_ms and hold not in yielding]
         lent = [
             hold for hold in lent if not hold.demand and hold.keeps_out(workload.id, rank, None)
@@ -168,8 +164,7 @@ class Reservations:
 
     def _of_gang(self, id: str) -> Reservation | None:
         record = self._state.gangs.by_id.get(id)
-        self._asked.pop(id, None)
-        self._in_the_way.pop(id, None)
+        self._yielding.forget(id)
         earmarks = record is not None and self._earmarks(record)
         waits = record is not None and (earmarks or record.phase == HOLDING)
         first, pods, urgent = self._waiting(id) if waits else (None, [], False)
@@ -181,16 +176,16 @@ class Reservations:
             return None
         kept = (record.gang, record.position, record.rooms)
         if first and account:
-            self._asked[id] = total_requests(pods)
-            self._in_the_way[id] = self._outsiders(account, record.rooms)
+            self._yielding.note(id, account, pods, record.rooms)
+            covered_by, borrowers = self._yielding.standing(id, account)
             return Reservation(
                 *kept,
                 _kinds(pods),
                 demand=as_one(pods) if record.queue and pods else None,
                 rank=(not urgent, sort_key(first)),
                 account=account,
-                covered_by=self._covered_by(account, self._asked[id]),
-                borrowers=self._borrowers(id, account),
+                covered_by=covered_by,
+                borrowers=borrowers,
                 due_ms=due_ms(self._state, record.rooms),
             )
         gang = self._gangs.get(id) if record.phase == STARTED else None
@@ -242,83 +237,13 @@ class Reservations:
     def _is_stale(self, hold: Reservation, changes: Changes) -> bool:
         """Its guarantees, the borrowers in its way or its due time may have changed."""
         assert hold.account
-        if hold.covered_by != self._covered_by(hold.account, self._asked[hold.owner.uid]):
-            return True
         touched = bool(changes.usage) and any(room.node in changes.usage for room in hold.rooms)
         if touched or (changes.nodes and any(room.node in changes.nodes for room in hold.rooms)):
-            self._in_the_way[hold.owner.uid] = self._outsiders(hold.account, hold.rooms)
-        if hold.borrowers != self._borrowers(hold.owner.uid, hold.account):
+            self._yielding.look_at_rooms(hold.owner.uid, hold.account, hold.rooms)
+        standing = self._yielding.standing(hold.owner.uid, hold.account)
+        if standing != (hold.covered_by, hold.borrowers):
             return True
         return touched and hold.due_ms != due_ms(self._state, hold.rooms)
-
-    def _outsiders(self, account: Account, rooms: Iterable[Room]) -> frozenset[tuple[Account, str]]:
-        """Those that a holder would wait for even if all pods of its own queue left."""
-        names = {name for queue in account.queues for name in queue.settings.guaranteed}
-        cluster, found = self._state.cluster, set[tuple[Account, str]]()
-        for name, asked in by_node(rooms).items() if names else ():
-            node, usage = cluster.nodes.get(name), cluster.usage.get(name)
-            if node is None or usage is None:
-                continue
-            self._work.spent += len(usage.pods) / _ROOMS_PER_WORK
-            facts = (pod.fact for pod in usage.pods.values() if pod.fact.spec.managed)
-            pods = [(self._quota.account_of(pod), pod.spec.requests) for pod in facts]
-            for resource in names.intersection(asked):
-                own = sum(n.get(resource, 0) for its, n in pods if its.leaf is account.leaf)
-                left = node.fact.allocatable.get(resource, 0) - usage.used.get(resource, 0) + own
-                if left < asked[resource]:
-                    others = (its for its, n in pods if n.get(resource))
-                    found.update((its, resource) for its in others if its.leaf is not account.leaf)
-        return frozenset(found)
-
-    def _borrowers(self, id: str, account: Account) -> frozenset[tuple[Account, str]]:
-        return frozenset(
-            (other, name)
-            for other, name in self._in_the_way[id]
-            if not (sides := self._quota.sides(account, other)).closed and sides.borrowed(name) > 0
-        )
-
-    def _covered_by(self, account: Account, asked: Amounts) -> frozenset[str]:
-        return frozenset(covering(self._quota.ledger, account.queues, asked))
-
-    def _yielding_to(self, workload: Workload) -> list[Reservation]:
-        """The holds that stand between this workload and what a guarantee gives it."""
-        if not self._holds or not workload.pods or not self._quota.file:
-            return []
-        quota, asked = self._quota, self._quota.claim_of(workload.pods)
-        ours, priority = quota.account_of(workload.pods[0]), -workload.rank[1][0]
-
-        def claimed_from(hold: Reservation) -> set[str]:
-            """A hold under the same guarantee yields only while it waits for borrowers itself.
-
-            No new ones get past it, so the work behind it cannot starve it.
-            """
-            assert hold.account
-            sides = quota.sides(ours, hold.account)
-            claimed = {
-                n for named in covering(quota.ledger, sides.ours, asked).values() for n in named
-            }
-            for other, name in hold.borrowers if not claimed else ():
-                for named in covering(quota.ledger, quota.sides(ours, other).ours, asked).values():
-                    claimed.update(named if name in named else ())
-            return claimed
-
-        def yields(hold: Reservation) -> bool:
-            assert hold.account and hold.rank
-            sides, claimed = quota.sides(ours, hold.account), claimed_from(hold)
-            is_open = sides.closed or not sides.ours
-            return (
-                bool(claimed)
-                and claimed.issuperset(n for n, v in asked.items() if v and is_accelerator(n))
-                and (is_open or sides.reclaims_from(priority, -hold.rank[1][0]))
-                and not any(
-                    asked.get(name) and self._asked[hold.owner.uid].get(name)
-                    for queue in sides.theirs
-                    if queue.path in hold.covered_by
-                    for name in queue.settings.guaranteed
-                )
-            )
-
-        return list(filter(yields, self._holds))
 
     def _of_order(self, id: str) -> Reservation | None:
         order, pending = self._state.evictions.orders.get(id), self._state.cluster.pending

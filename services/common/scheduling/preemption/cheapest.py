@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from wakeline.events.facts.evictions import FOR_GUARANTEE, FOR_OVERSTAY, FOR_PRIORITY
 from wakeline.events.facts.pods import Pod
@@ -24,7 +25,7 @@ from wakeline.services.common.scheduling.preemption.victim_backtracking import (
 )
 from wakeline.services.common.scheduling.preemption.victim_index import Reach
 from wakeline.services.common.scheduling.preemption.victim_search import clear_room
-from wakeline.services.common.scheduling.preemption.victims import LastResort, Victims
+from wakeline.services.common.scheduling.preemption.victims import LastResort, Victims, node_costs
 from wakeline.services.common.scheduling.reasons import Unschedulable
 from wakeline.services.common.scheduling.work import Search
 
@@ -65,7 +66,8 @@ class _OrderSearch:
         """Among the sets of nodes that a gang may use, a few that work are compared."""
         core, found = self._fitting.core, 0
         checkpoint = core.transaction.checkpoint()
-        for _ in node_sets_within(self._fitting, self._reach):
+        costs = partial(node_costs, self._fitting, self._reach)
+        for _ in node_sets_within(self._fitting, self._reach, costs):
             policy = self._kind(self._fitting, self._reach, last_resort)
             yield from policy.remove_leaving()
             nodes = yield from choose(policy, self._sums)

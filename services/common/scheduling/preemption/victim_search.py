@@ -236,7 +236,7 @@ def _candidates(
             policy.preference(each, short),
             _misfit(each.fact.spec.requests, short),
             -each.fact.created_ms,
-            each.fact.uid,
+            -each.observed_at,
         ),
     )
 

@@ -16,7 +16,7 @@ from wakeline.projections.pods import PodState
 from wakeline.projections.queue_tree import Account
 from wakeline.services.common.scheduling.fitting import Fitting, demand_of
 from wakeline.services.common.scheduling.gangs.gang import Gang, total_requests, with_requests
-from wakeline.services.common.scheduling.nodes.grid import Integers
+from wakeline.services.common.scheduling.nodes.grid import Floats, Integers
 from wakeline.services.common.scheduling.preemption.loss import Loss, loss_of, total_loss
 from wakeline.services.common.scheduling.preemption.order_index import is_stuck
 from wakeline.services.common.scheduling.preemption.victim_index import Reach, is_evictable
@@ -44,6 +44,13 @@ class Unit(NamedTuple):
     parts: dict[Account, tuple[Pod, Amounts]]
     budgets: Counter[tuple[str, ...]]
     may_go: bool
+
+
+def node_costs(fitting: Fitting, reach: Reach, pod: Pod) -> Floats:
+    """A rough order: by their lowest priority, and then those on which no gang need be broken."""
+    index, demand = fitting.core.victims, demand_of(fitting.placer, pod)
+    breaks_gang = fitting.places(demand, index.without_gangs(reach)) < 1
+    return index.lowest_by_node(reach) + breaks_gang / 2
 
 
 class Victims(VictimPolicy):
@@ -101,12 +108,9 @@ class Victims(VictimPolicy):
         return bool(sets and sets[-1].topology_key)
 
     def promising(self, pod: Pod, rows: Integers) -> Integers:
-        """By their lowest priority, and then those on which no gang need be broken."""
-        index, demand = self._core.victims, demand_of(self.fitting.placer, pod)
-        lowest = index.lowest_by_node(self.reach)
-        rows = super().promising(pod, rows[lowest[rows] < math.inf])
-        breaks_gang = self.fitting.places(demand, index.without_gangs(self.reach))[rows] < 1
-        return np.asarray(rows[np.lexsort((breaks_gang, lowest[rows]))])
+        costs = node_costs(self.fitting, self.reach, pod)
+        rows = super().promising(pod, rows[costs[rows] < math.inf])
+        return np.asarray(rows[np.argsort(costs[rows], kind="stable")])
 
     def may_go(self, pod: PodState) -> bool:
         fact = pod.fact
@@ -135,7 +139,8 @@ class Victims(VictimPolicy):
         first = self._last_resort is LastResort.FIRST and not all(
             self._is_wholly_spare(unit, self._asked) for unit in units
         )
-        return (not first, *loss)
+        # Kubernetes dates pods to the second. Within one, those seen later are the younger.
+        return (not first, *loss, -min(step.pods[0].observed_at for step in steps))
 
     def step_for(self, pod: PodState, lacking: Collection[str]) -> Step | None:
         gang = self._broken_by(pod)

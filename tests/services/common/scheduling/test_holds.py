@@ -90,3 +90,25 @@ def test_a_backfilled_pod_gains_no_time_by_an_edit(stage_of, edited):
     assert stage.victims() == []
     stage.run(20)
     assert stage.victims() == ["filler"]
+
+
+def test_a_preempting_gang_finds_the_cheapest_of_many_racks(stage_of):
+    stage = racks(stage_of(), 12, 2)
+    for rack in range(11):
+        for number in (2 * rack, 2 * rack + 1):
+            stage.pod(f"old{number}", on=f"n{number:02}", **asks(4, marks=in_gang(f"g{rack}", 2)))
+    for node in ("n22", "n23"):
+        stage.pod(f"small-{node}", on=node, **asks(1))
+    stage.pods("big", 2, priority=5, **in_one_rack("g", 2))
+    stage.run()
+    assert stage.victims() == ["small-n22", "small-n23"]
+
+
+def test_of_members_made_in_one_second_the_last_goes_first(stage_of):
+    stage = gpu_nodes(stage_of(), 3)
+    for name in ("master", "worker0", "worker1"):
+        stage.pod(name, **asks(8, marks=in_gang("g", 2)))
+    stage.run()
+    stage.pod("urgent", priority=5, **asks(8))
+    stage.run()
+    assert stage.victims() == ["worker1"]
