@@ -27,6 +27,7 @@ from wakeline.services.common.scheduling.preemption.victims import Victims
 from wakeline.services.common.scheduling.quota import reclaim
 from wakeline.services.common.scheduling.quota.reclaim import Sides
 from wakeline.services.common.scheduling.reservations import Reservations
+from wakeline.services.common.scheduling.yielding import Yielding
 
 
 def put_back(monkeypatch, changes):
@@ -98,7 +99,7 @@ FAULTS = {
     "a borrower's priority protects it": [
         (Sides, "reclaims_from", lambda real, s, own, its: its <= own and real(s, own, its))
     ],
-    "a borrower's hold keeps a guarantee out": [(Reservations, "_yielding_to", returns([]))],
+    "a borrower's hold keeps a guarantee out": [(Yielding, "to", returns([]))],
     "a borrower's places keep a guarantee out": [(places, "borrowed_places", returns([]))],
     "a team loses its GPUs for borrowing CPU": [(Sides, "share_borrowed", borrowed_in_anything)],
     "only a leaf's guarantee counts": [

@@ -109,8 +109,8 @@ def test_a_hold_is_firm_against_its_own_queue_once_the_borrowers_have_gone(stage
     stage.pods("six", 6, **asks(1, "b", in_gang("six", 6)))
     stage.run(20)
     stage.pod("first", **asks(4, "b"))
-    assert play(stage, 40) == ["borrower0"]
-    stage.remove("borrower1")
+    assert play(stage, 40) == ["borrower1"]
+    stage.remove("borrower0")
     stage.run(1)
     stage.pod("second", **asks(4, "b"))
     stage.remove("first")
