@@ -47,7 +47,8 @@ CATCHES = {
 
 
 def test_a_share_of_the_scenes_passes_and_tries_every_rule():
-    failures, trials = sweep(range(1, 401))
+    # The last gives up a gang, which few scenes do.
+    failures, trials = sweep([*range(1, 400), 735])
     assert not failures, f"Scene {failures[0].seed}\n{failures[0].story}\n{failures[0].verdict}"
     cases = [(rule, case) for rule, cases in TRIALS.items() for case in cases]
     assert [each for each in cases if not trials[each]] == []
