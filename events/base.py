@@ -13,6 +13,8 @@ AGENT = "agent"
 RECORDER = "recorder"
 OPERATOR = "operator"
 ERA = "era"
+# Other services, which publish CloudEvents and write no records.
+APP = "app"
 
 OBSERVERS = frozenset({SHIM, RECORDER})
 TERM_HOLDERS = frozenset({CONTROLLER, SHIM, SCHEDULER, AGENT, RECORDER})
@@ -90,6 +92,10 @@ class Event(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=T
     @classmethod
     def wire_name(cls) -> str:
         return str(cls.__struct_config__.tag)
+
+    def type_name(self) -> str:
+        """The name to show and to route by. For a published event, its publisher chose it."""
+        return self.wire_name()
 
     def about(self) -> tuple[Thing, ...]:
         """The things in whose history this event belongs, the main one first."""

@@ -21,6 +21,9 @@ class Ignored(StrEnum):
     REPEAT = "a repeat"
     GAP = "it follows a gap"
     NOT_ALLOWED = "its writer may not say this"
+    INVALID_EVENT = "it is no valid CloudEvent"
+    TOO_LARGE = "it is too large"
+    POSING = "it poses as Wakeline's own"
 
 
 class Term(Struct):

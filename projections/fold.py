@@ -7,11 +7,14 @@ from itertools import groupby
 from typing import cast
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from wakeline.events.base import ERA, Event, role_of
+from wakeline.events.cloudevent import BadEvent, read_published
 from wakeline.events.errors import WakelineError
 from wakeline.events.log.interface import Entry, Log
 from wakeline.events.position import Position, position_at
+from wakeline.events.published import APP_PREFIX, Published
 from wakeline.events.record import Record, decode_events_leniently, decode_record
 from wakeline.events.stamp import Remark, Stamp
 from wakeline.events.terms import Ignored
@@ -54,7 +57,10 @@ class Cursor(Struct, frozen=True):
 
 
 class Step(Struct, frozen=True):
-    """One event as it was folded. A message that is no readable record has no `event`."""
+    """One event as it was folded. A message that is no readable record has no `event`.
+
+    `detail` says what is wrong with a publisher's message that is no event.
+    """
 
     position: Position
     time_ms: int
@@ -63,6 +69,7 @@ class Step(Struct, frozen=True):
     event: Event | None
     remarks: tuple[Remark, ...] = ()
     ignored: Ignored | None = None
+    detail: str = ""
 
 
 class Fold:
@@ -88,6 +95,8 @@ class Fold:
 
     def apply(self, entry: Entry) -> Ignored | None:
         """Fold a whole message, and say why if it, or an event in it, did not count."""
+        if entry.writer.startswith(APP_PREFIX):
+            return self._take_published(entry).ignored
         record, ignored = self._admit(entry)
         if record is None or ignored:
             return ignored
@@ -113,6 +122,9 @@ class Fold:
 
         A caller that stops early has a state for reading, and must not fold on from it.
         """
+        if entry.writer.startswith(APP_PREFIX):
+            yield self._take_published(entry)
+            return
         record, ignored = self._admit(entry)
         first = position_at(entry.sequence)
         if record is None:
@@ -137,11 +149,7 @@ class Fold:
             decoded = None if ignored else _read_on(decoded, entry)
         record = cast("Record[list[Event]] | None", decoded)
         starts_over = record is not None and not ignored and entry.writer == ERA
-        if starts_over or entry.sequence != self.sequence + 1:
-            # What lies before may be trimmed, and no longer matters.
-            self._recent.clear()
-        self.sequence = entry.sequence
-        self._recent.append(entry)
+        self._move_to(entry, starts_over)
         if record and not ignored:
             if starts_over:
                 self.state = State(self.state.scope)
@@ -151,6 +159,39 @@ class Fold:
             self._at.writer = entry.writer
             self.events_folded += len(record.events)
         return record, ignored
+
+    def _take_published(self, entry: Entry) -> Step:
+        """No handler sees it, and a publisher's clock never becomes the state's."""
+        self._move_to(entry, starts_over=False)
+        self.events_folded += 1
+        state = self.state
+        # Even what is ignored takes room, and must bring the next era and its trim nearer.
+        state.writers.era_bytes += len(entry.data)
+        state.publishers.charge(entry.writer, len(entry.data))
+        step = published_step(entry, state.time_ms)
+        if not isinstance(step.event, Published):
+            return step
+        if not state.publishers.admit(step.event, entry.sequence):
+            return replace(step, ignored=Ignored.REPEAT)
+        state.position = step.position
+        return step
+
+    def _move_to(self, entry: Entry, starts_over: bool) -> None:
+        if starts_over or entry.sequence != self.sequence + 1:
+            # What lies before may be trimmed, and no longer matters.
+            self._recent.clear()
+        self.sequence = entry.sequence
+        self._recent.append(entry)
+
+
+def published_step(entry: Entry, log_time_ms: int) -> Step:
+    """A publisher's message, not yet checked for a repeat. With no time, it takes the log's."""
+    position = position_at(entry.sequence)
+    try:
+        event = read_published(entry.writer, entry.data, entry.sequence)
+    except BadEvent as fault:
+        return Step(position, log_time_ms, entry.writer, "", None, (), fault.reason, fault.detail)
+    return Step(position, event.time_ms or log_time_ms, entry.writer, "", event)
 
 
 def starts_era(entry: Entry | None) -> bool:

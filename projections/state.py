@@ -22,6 +22,7 @@ from wakeline.projections.gangs import Gangs
 from wakeline.projections.holds import Holds
 from wakeline.projections.models import Models
 from wakeline.projections.namespaces import Namespaces
+from wakeline.projections.publishers import Publishers
 from wakeline.projections.queues import Queues
 from wakeline.projections.rivals import Rivals
 from wakeline.projections.run_times import RunTimes
@@ -58,6 +59,7 @@ class State:
         self.watched = Watched()
         self.doubts = Doubts(self.cluster)
         self.rivals = Rivals(self.cluster, self.writers, self.doubts)
+        self.publishers = Publishers()
 
         self.projections = {
             name: value for name, value in vars(self).items() if isinstance(value, Projection)
@@ -71,10 +73,10 @@ class State:
 
     def _in_scope(self) -> list[Projection]:
         if self.scope is Scope.MODELS:
-            return [self.writers, self.models]
+            return [self.writers, self.publishers, self.models]
         if self.scope is Scope.WORKERS:
             wanted = [self.cluster, self.applications, self.workers, self.queues, self.models]
-            return [self.writers, *wanted]
+            return [self.writers, self.publishers, *wanted]
         return list(self.projections.values())
 
     def apply(self, events: Iterable[Event], time_ms: int) -> None:

@@ -1,4 +1,4 @@
-"""Follow Wakeline's events, and read its state at any moment.
+"""Follow Wakeline's events, publish your own, and read its state at any moment.
 
 The public API is these names, and the fields of the event classes in `wakeline.events.types`.
 """
@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 from wakeline.events.errors import InputError, WakelineError
 
 if TYPE_CHECKING:
+    from wakeline.events.published import Published
     from wakeline.services.common.query.api import Delivery, Reader, connect
+    from wakeline.services.common.query.publishing import Publisher, publisher
     from wakeline.services.common.query.subscription import LogReplaced
     from wakeline.services.common.query.views import StateView
 
@@ -16,16 +18,22 @@ __all__ = [
     "Delivery",
     "InputError",
     "LogReplaced",
+    "Published",
+    "Publisher",
     "Reader",
     "StateView",
     "WakelineError",
     "connect",
+    "publisher",
 ]
 
 _MODULES = {
     "Delivery": "api",
     "Reader": "api",
     "connect": "api",
+    "Published": "wanted",
+    "Publisher": "publishing",
+    "publisher": "publishing",
     "LogReplaced": "subscription",
     "StateView": "views",
 }

@@ -7,19 +7,19 @@ from typing import Annotated
 
 import typer
 
-from wakeline.events.base import TERM_HOLDERS, TERMLESS, role_of
+from wakeline.events.base import APP, TERM_HOLDERS, TERMLESS, role_of
 from wakeline.events.errors import InputError
 from wakeline.projections.fold import Step
 from wakeline.services.cli.options import Format, Namespace, Output
 from wakeline.services.cli.process import run
 from wakeline.services.cli.querying import At, SecondWord, ask, joined
-from wakeline.services.common.query.api import event_types
 from wakeline.services.common.query.finding import resolve
 from wakeline.services.common.query.history import first_position
 from wakeline.services.common.query.indexed import IndexedLog, index_of_log
 from wakeline.services.common.query.names import parse_name
 from wakeline.services.common.query.selection import Selection, select
 from wakeline.services.common.query.steps import view_step
+from wakeline.services.common.query.wanted import Wanted
 from wakeline.services.common.runtime.location import LogOptions, log_for_reading
 from wakeline.services.common.runtime.moments import moment_from
 from wakeline.services.common.runtime.replay import check_inside
@@ -42,7 +42,7 @@ def command(
     until: At = None,
     types: Annotated[
         list[str] | None,
-        typer.Option("--type", help="Such as pod.placed, or pod for all of them. Repeatable."),
+        typer.Option("--type", help="Such as pod.placed, pod, or published. Repeatable."),
     ] = None,
     writers: Annotated[
         list[str] | None, typer.Option("--writer", help="Such as shim. Repeatable.")
@@ -61,7 +61,7 @@ def command(
     wanted = Selection(
         since=moment_from(since, bare_index=0),
         until=moment_from(until),
-        types=event_types(_split(types)) if types else frozenset(),
+        types=Wanted(_split(types)) if types else None,
         writers=frozenset(map(_known_writer, _split(writers))),
         namespace=namespace,
         thing=None if thing is None else parse_name(thing, namespace),
@@ -107,7 +107,7 @@ def command(
 
 
 def _known_writer(name: str) -> str:
-    roles = sorted(TERM_HOLDERS | TERMLESS)
+    roles = sorted(TERM_HOLDERS | TERMLESS | {APP})
     if role_of(name) not in roles:
         raise InputError(f"No writer is named {name!r}. They are: {', '.join(roles)}.")
     return name

@@ -5,10 +5,12 @@ from typing import Annotated
 import typer
 
 from wakeline.events.base import ERA
+from wakeline.events.log.interface import LogDamaged, LogUnavailable
 from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.eras import start_era
 from wakeline.services.common.runtime.location import LogOptions, log_for_reading
-from wakeline.services.common.runtime.terminal import say
+from wakeline.services.common.runtime.repeats import WindowReader
+from wakeline.services.common.runtime.terminal import notice, say
 
 
 async def command(
@@ -21,6 +23,11 @@ async def command(
     """
 
     async with log_for_reading(where, writable=True) as log:
-        await start_era(log, Clock(), reason[:1000])
+        reader = WindowReader(log)
+        try:
+            await reader.catch_up()
+        except (LogDamaged, LogUnavailable) as fault:
+            notice(f"{fault} So the new era may not know repeats of some published events.")
+        await start_era(log, Clock(), reason[:1000], reader.window)
         started = await log.last_from(ERA)
         say(f"A new era starts at {started.sequence if started else '?'}.0.")

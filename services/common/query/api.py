@@ -1,15 +1,15 @@
 """The Python API for other services: follow events, and read the state at a moment."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wakeline.events.base import Event
-from wakeline.events.catalog import EVENT_TYPES
 from wakeline.events.errors import InputError
 from wakeline.events.log.interface import Log
 from wakeline.events.log.opening import LogSettings, open_log
@@ -20,6 +20,7 @@ from wakeline.projections.traces.tracer import Tracer
 from wakeline.services.common.query.steps import void_reason
 from wakeline.services.common.query.subscription import CausalOrder, entries_from
 from wakeline.services.common.query.views import StateView, view_state
+from wakeline.services.common.query.wanted import Wanted
 from wakeline.services.common.runtime.moments import Moment, moment_from
 from wakeline.services.common.runtime.replay import check_inside, replay, start_for
 
@@ -53,7 +54,7 @@ class Reader:
 
     async def events(
         self,
-        *types: str | type[Event],
+        *types: str | type[Struct],
         after: str | None = None,
         order: Literal["log", "causal"] = "log",
         follow: bool = True,
@@ -64,7 +65,7 @@ class Reader:
         """
         if order not in ("log", "causal"):
             raise InputError(f"The order is 'log' or 'causal', not {order!r}.")
-        wanted = event_types(types)
+        wanted = Wanted(types)
         bounds = await self._log.bounds()
         start, first = START if after is None else parse_position(after), bounds.first
         if start != START:
@@ -87,16 +88,16 @@ class Reader:
                         continue
                     context = tracer.take(step)
                     tracer.drain()
-                    if type(step.event) in wanted:
+                    if step.event in wanted:
                         contexts[step.position] = context
                     released = causal.release(step) if causal else [step]
-                    due = [each for each in released if type(each.event) in wanted]
+                    due = [each for each in released if each.event in wanted]
                     for each in due:
                         context = contexts.pop(each.position)
                         # Until the last of those released together, a restart must see all again.
                         resume_after = step.position if each is due[-1] else before
-                        if step.position > start:
-                            yield _delivery(each, resume_after, context)
+                        if step.position > start and (event := wanted.pick(each.event)):
+                            yield _delivery(replace(each, event=event), resume_after, context)
                     before = step.position
 
 
@@ -134,27 +135,6 @@ async def connect(
         yield Reader(opened)
     finally:
         await opened.close()
-
-
-def event_types(asked: Iterable[str | type[Event]]) -> frozenset[type[Event]]:
-    """A name is a wire name (`pod.bound`), its first part (`pod`), or a class name."""
-    found: set[type[Event]] = set()
-    for each in asked:
-        matches = {
-            known
-            for name, known in EVENT_TYPES.items()
-            if (
-                each in (name, name.partition(".")[0], known.__name__)
-                if isinstance(each, str)
-                else issubclass(known, each)
-            )
-        }
-        if not matches:
-            raise InputError(
-                f"No event type is named {each!r}. They are: {', '.join(EVENT_TYPES)}."
-            )
-        found |= matches
-    return frozenset(found or EVENT_TYPES.values())
 
 
 def _delivery(step: Step, resume_after: int, context: Context | None) -> Delivery:

@@ -4,25 +4,9 @@ from msgspec import Struct
 
 from wakeline.events.base import Thing
 from wakeline.events.errors import InputError
+from wakeline.events.kinds import kinds_meant
 
 _LONGEST = 1000
-_OTHER_NAMES = {
-    "po": "pod",
-    "allocation": "pod",
-    "no": "node",
-    "ns": "namespace",
-    "app": "application",
-    "ws": "workerset",
-    "workergroup": "group",
-    "pv": "persistentvolume",
-    "pvc": "persistentvolumeclaim",
-    "sc": "storageclass",
-    "pdb": "poddisruptionbudget",
-    "deploy": "deployment",
-    "sts": "statefulset",
-    "rs": "replicaset",
-    "ds": "daemonset",
-}
 
 
 class Name(Struct, frozen=True):
@@ -38,12 +22,7 @@ class Name(Struct, frozen=True):
 
     @property
     def kinds(self) -> frozenset[str]:
-        """Each kind that it may stand for. A plural's singular is guessed, so there are several."""
-        word = self.kind.lower().partition(".")[0]
-        forms = {word, word.removesuffix("s"), word.removesuffix("es")}
-        if word.endswith("ies"):
-            forms.add(word.removesuffix("ies") + "y")
-        return frozenset(forms | {_OTHER_NAMES[form] for form in forms if form in _OTHER_NAMES})
+        return kinds_meant(self.kind)
 
     def matches(self, thing: Thing) -> bool:
         if self.name not in (thing.name, thing.uid, f"{thing.namespace}/{thing.name}"):

@@ -5,13 +5,14 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 from wakeline.events.backoff import Backoff
-from wakeline.events.base import Event, role_of
+from wakeline.events.base import role_of
 from wakeline.events.log.interface import Entry, Log, LogUnavailable
 from wakeline.events.record import read_time_ms
 from wakeline.projections.fold import Fold, Step
 from wakeline.projections.history import things_of
 from wakeline.services.common.query.names import Name
 from wakeline.services.common.query.subscription import CausalOrder, LogReplaced, entries_from
+from wakeline.services.common.query.wanted import Wanted
 from wakeline.services.common.runtime.moments import Moment
 from wakeline.services.common.runtime.replay import compare_to, start_for
 
@@ -22,7 +23,7 @@ class Selection:
 
     since: Moment | None = None
     until: Moment | None = None
-    types: frozenset[type[Event]] = frozenset()
+    types: Wanted | None = None
     writers: frozenset[str] = frozenset()
     namespace: str | None = None
     thing: Name | None = None
@@ -32,7 +33,7 @@ class Selection:
     def takes(self, step: Step) -> bool:
         if step.ignored and not self.ignored:
             return False
-        if self.types and type(step.event) not in self.types:
+        if self.types and step.event not in self.types:
             return False
         if self.writers and not self.writers & {step.writer, role_of(step.writer)}:
             return False

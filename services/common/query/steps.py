@@ -8,6 +8,8 @@ from wakeline.events.stamp import Admitted, Held, Remark, Voided
 from wakeline.projections.fold import Step
 from wakeline.services.common.runtime.moments import format_time
 
+_UNREADABLE = "a message that holds no readable events"
+
 
 class StepView(Struct, frozen=True):
     """`ignored` says why fencing left it out. A message that is no record has no `event`."""
@@ -39,8 +41,8 @@ def view_step(step: Step, thing: Thing | None = None) -> StepView:
         time=format_time(step.time_ms),
         writer=step.writer,
         term=step.term,
-        type=event.wire_name() if event else "",
-        message=event.describe() if event else "a message that holds no readable events",
+        type=event.type_name() if event else "",
+        message=event.describe() if event else step.detail or _UNREADABLE,
         things=event.about() if event else (),
         causes=event.causes if event else (),
         remarks=remarks,

@@ -9,6 +9,7 @@ from msgspec import Struct
 from wakeline.events.base import SCHEDULER
 from wakeline.events.log.interface import Entry, Log, LogDamaged
 from wakeline.events.position import format_position, position_or_start, sequence_of
+from wakeline.events.published import APP_PREFIX
 from wakeline.events.terms import Ignored
 from wakeline.projections.fold import Fold, Step, UnreadableRecord, starts_era
 from wakeline.projections.scopes import Scope
@@ -92,7 +93,8 @@ class _Checker:
     def _check_record(self, entry: Entry, steps: list[Step]) -> None:
         if ignored := next((step.ignored for step in steps if step.ignored), None):
             self._ignored[ignored.value] += 1
-            if ignored not in _ROUTINE:
+            # A publisher's mistake is counted, and is no flaw in the log.
+            if ignored not in _ROUTINE and not entry.writer.startswith(APP_PREFIX):
                 message = f"a message from {entry.writer} was skipped: {ignored}"
                 self.find("integrity", f"{entry.sequence}.0", message)
             return

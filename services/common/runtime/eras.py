@@ -7,19 +7,24 @@ from wakeline.events.base import ERA, OPERATOR, Event
 from wakeline.events.log.interface import Entry, Log
 from wakeline.events.record import decode_record, encode_event, encode_record, events_of
 from wakeline.events.types.lifecycle import BrakeSet, EraStarted
+from wakeline.projections.publishers import Publishers
 from wakeline.services.common.runtime.clock import Clock
 
 E = TypeVar("E", bound=Event)
 
 
-async def start_era(log: Log, clock: Clock, reason: str) -> None:
-    """Empty every reader's fold, all but the brake. Done twice, it only costs one more sync."""
+async def start_era(log: Log, clock: Clock, reason: str, window: Publishers | None = None) -> None:
+    """Empty every reader's fold, all but the brake and the `window` of published events.
+
+    Done twice, it only costs one more sync.
+    """
     era, order = await log.last_from(ERA), await log.last_from(OPERATOR)
     newest = max(filter(None, (era, order)), key=lambda entry: entry.sequence, default=None)
     while True:
         events: list[Event] = [EraStarted(reason, era.sequence if era else 0)]
         if (brake := event_in(newest, BrakeSet)) and brake.stops != "none":
             events.append(brake)
+        events += window.restated() if window else ()
         await _append_once(log, clock, ERA, events)
         # An order that slipped in just ahead of that record needs another era to carry it.
         era, newest = await log.last_from(ERA), await log.last_from(OPERATOR)

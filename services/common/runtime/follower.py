@@ -10,13 +10,16 @@ from wakeline.events.backoff import Backoff
 from wakeline.events.base import CONTROLLER, ERA, SHIM
 from wakeline.events.log.interface import Batch, Bounds, Entry, Log, LogUnavailable
 from wakeline.events.position import sequence_of
+from wakeline.events.published import APP_PREFIX
 from wakeline.events.terms import Ignored
 from wakeline.projections.fold import Fold, Step, starts_era
+from wakeline.projections.publishers import Publishers
 from wakeline.projections.remnant import Remnant
 from wakeline.projections.state import State
 from wakeline.projections.writers import QUEUES
 from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.eras import start_era
+from wakeline.services.common.runtime.publisher_traffic import PublisherTraffic
 from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 
 logger = logging.getLogger(__name__)
@@ -41,11 +44,14 @@ class Follower:
         self.at_head = False
         self.lag = 0
         self.ignored_records = 0
+        self.published = PublisherTraffic()
         # For a short while, what this process knew before its state was emptied.
         self.previous: Remnant | None = None
         # Called for every event, just after it is folded. Folding is slower while any is set.
         self.observers: list[Callable[[Step], None]] = []
         self.warning = ThrottledWarning(logger, "Reading the log")
+        # The last era's window of published events, until a leader has restated what is missing.
+        self.previous_window: Publishers | None = None
         self._may_write = may_write
         self._was_live = False
         self._lost_at_s = math.inf
@@ -145,7 +151,11 @@ class Follower:
             ignored = self.fold.apply(entry)
         if self.state is not before:
             self._remember(before)
-        if ignored:
+            self.previous_window = before.publishers
+        if entry.writer.startswith(APP_PREFIX):
+            if self._was_live:
+                self.published.note(entry, ignored)
+        elif ignored:
             self.ignored_records += 1
             level = logging.WARNING if self._was_live and ignored not in _ROUTINE else logging.DEBUG
             logger.log(level, "Ignored %s from %r: %s.", entry.sequence, entry.writer, ignored)
@@ -171,6 +181,8 @@ class Follower:
 
     async def _start_over(self, bounds: Bounds) -> Entry | int:
         self._remember(self.state)
+        # Events that a wipe has lost must count when they are published again.
+        self.previous_window = None
         self.fold = Fold(bounds.log_id, State(self.state.scope))
         self.wake()
         era = await self.log.last_from(ERA)

@@ -10,8 +10,10 @@ from wakeline.events.base import RECORDER, SHIM
 from wakeline.events.errors import InputError
 from wakeline.events.features import FEATURES
 from wakeline.events.log.interface import LogFull
+from wakeline.events.position import sequence_of
 from wakeline.events.record import encode_event, encode_record
 from wakeline.events.types.lifecycle import TermClaimed
+from wakeline.events.types.repeats import PublishedRestated
 from wakeline.services.common.runtime.connectivity import Connectivity
 from wakeline.services.common.runtime.follower import Follower
 from wakeline.services.common.runtime.heartbeats import BEAT_EVERY_S, STANDING_BY, Heartbeats
@@ -174,4 +176,16 @@ class Leadership:
         async with asyncio.TaskGroup() as tasks:
             if self._connectivity:
                 tasks.create_task(self._connectivity.report(writer))
+            if writer.name in PublishedRestated.writers:
+                await self._complete_window(writer)
             await self.role.lead(writer)
+
+    async def _complete_window(self, writer: Writer) -> None:
+        """Restate the published events that this era's first record missed.
+
+        Those are the ones that came while it was on its way, or all if an older release wrote it.
+        """
+        old, self._follower.previous_window = self._follower.previous_window, None
+        if old:
+            known = writer.state.publishers.newest_before(sequence_of(writer.state.writers.era_at))
+            await writer.append(old.restated(after=known))

@@ -46,7 +46,7 @@ class Retention:
                     await self.trim(log, clock.now_ms())
             if leadership.writer and (reason := self._era_is_due(leadership.writer)):
                 with starting.catching():
-                    await start_era(log, clock, reason)
+                    await start_era(log, clock, reason, host.follower.state.publishers)
                     logger.info("Started a new era: %s.", reason)
 
     async def trim(self, log: Log, now_ms: int) -> None:
