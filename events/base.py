@@ -82,12 +82,16 @@ class NamespacedObject(Fact, frozen=True):
 
 
 class Event(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=True, gc=False):
-    """Something that happened. `causes` lists the positions of the events that led to it."""
+    """Something that happened. `causes` lists the positions of the events that led to it.
+
+    If it is `restated`, an earlier era or log has said the same, so it is no news.
+    """
 
     # The roles that may write it. The fold ignores it from any other.
     writers: ClassVar[frozenset[str]] = frozenset()
 
     causes: tuple[str, ...] = ()
+    restated: bool = False
 
     @classmethod
     def wire_name(cls) -> str:

@@ -106,6 +106,8 @@ class Cluster(ClusterTables):
     def _pod_observed(self, event: PodObserved, at: Stamp) -> None:
         fact = event.pod
         self._shared_pods.share(fact)
+        if fact.times is not None:
+            fact = fact.untimed()
         uid = fact.uid
         pod = self.pods.get(uid)
         if pod is None:

@@ -10,6 +10,7 @@ from wakeline.projections.evictions import Order
 from wakeline.projections.gang_runs import Run
 from wakeline.projections.gangs import GangState
 from wakeline.projections.state import State
+from wakeline.projections.statements import Statements
 from wakeline.projections.workers import Progress
 
 
@@ -25,9 +26,10 @@ class Remnant(Struct, frozen=True):
     worker_sets: list[Progress]
     gang_runs: dict[str, Run]
     backfilled: dict[str, int]
+    stated: Statements
 
     @classmethod
-    def of(cls, state: State) -> "Remnant":
+    def of(cls, state: State, *, whole: bool = True) -> "Remnant":
         return cls(
             state.writers.terms.current.get(SHIM),
             [(pod.fact.thing(), pod.node, pod.placed_at) for pod in state.cluster.placed.values()],
@@ -38,4 +40,5 @@ class Remnant(Struct, frozen=True):
             list(state.workers.progress.values()),
             {id: run for id, run in state.gang_runs.by_id.items() if run.grown or run.listed()},
             dict(state.run_times.backfilled),
+            Statements(state, whole=whole),
         )

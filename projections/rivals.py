@@ -40,7 +40,7 @@ class Rivals(Projection):
     @folds(PodBound)
     def _bound(self, event: PodBound, at: Stamp) -> None:
         # A bind of Wakeline's own has its placement as the cause.
-        if event.causes or event.uid in self._doubts.by_pod:
+        if event.causes or event.first_seen or event.uid in self._doubts.by_pod:
             return
         pod = self._cluster.pods.get(event.uid)
         # What a sync finds was bound while the shim was away, perhaps by a stand-in.

@@ -1,4 +1,4 @@
-"""What a recorder saw besides nodes and pods."""
+"""Kubernetes' own events, and the objects of watched kinds."""
 
 import msgspec
 from msgspec import Raw
@@ -10,6 +10,8 @@ from wakeline.events.types.watched import (
     NoticeObserved,
     ObjectObserved,
     ObjectRemoved,
+    WatchedObjectObserved,
+    WatchedObjectRemoved,
 )
 from wakeline.projections.base import Projection, folds
 from wakeline.projections.table import Table
@@ -33,12 +35,12 @@ class Watched(Projection):
     def _notice_expired(self, event: NoticeExpired, at: Stamp) -> None:
         self._notices.drop(event.uid)
 
-    @folds(ObjectObserved)
+    @folds(ObjectObserved, WatchedObjectObserved)
     def _object_observed(self, event: ObjectObserved, at: Stamp) -> None:
         table = self.objects.setdefault(event.object.resource, Table(WatchedObject))
         table.put(event.object, at.position)
 
-    @folds(ObjectRemoved)
+    @folds(ObjectRemoved, WatchedObjectRemoved)
     def _object_removed(self, event: ObjectRemoved, at: Stamp) -> None:
         if table := self.objects.get(event.resource):
             table.drop(event.object.uid)

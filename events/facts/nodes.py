@@ -28,6 +28,8 @@ class Node(ClusterObject, frozen=True):
     excluded: bool = False
     declared_features: tuple[str, ...] = ()
     problem: str = ""
+    # When its readiness last changed, by Kubernetes' clock.
+    ready_ms: int = 0
 
     def admits_same_pods_as(self, other: "Node") -> bool:
         """Whether a placement stands, room aside, if the node changes from one to the other.

@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec.structs import replace
+
 from wakeline.events.base import Fact, NamespacedObject, always_written
 from wakeline.events.facts.membership import Membership
 from wakeline.events.facts.nodes import Amounts, Taint
@@ -113,6 +115,19 @@ class Owner(Fact, frozen=True):
     uid: str
 
 
+class PodTimes(Fact, frozen=True):
+    """When things happened by Kubernetes' own clocks, which count whole seconds. 0 is not known.
+
+    `ready_ms` is when its readiness last changed, and `finished_ms` when its last container ended.
+    """
+
+    bound_ms: int = 0
+    started_ms: int = 0
+    ready_ms: int = 0
+    disrupted_ms: int = 0
+    finished_ms: int = 0
+
+
 class Pod(NamespacedObject, frozen=True):
     """`node` is set once Kubernetes shows it bound. `reason` says why it ended or is ending.
 
@@ -137,6 +152,15 @@ class Pod(NamespacedObject, frozen=True):
     grace_ends_ms: int = 0
     # When its kubelet took it. Only a pod with a run time has this.
     started_ms: int = 0
+    # Events carry these for subscribers. No decision needs them, so the state does not keep them.
+    times: PodTimes | None = None
+
+    def untimed(self) -> "Pod":
+        return self if self.times is None else replace(self, times=None)
+
+    @property
+    def leaving(self) -> bool:
+        return self.terminating or self.phase in FINISHED_PHASES
 
     @property
     def finished(self) -> bool:

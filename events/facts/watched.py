@@ -1,7 +1,9 @@
-"""What a recorder knows besides nodes and pods: Kubernetes' own events, and any watched kind."""
+"""What is logged only for readers: Kubernetes' own events, and any watched kind."""
 
 from wakeline.events.base import Fact, Thing
 from wakeline.events.facts.pods import Owner
+
+Value = str | int | float | bool
 
 
 class Notice(Fact, frozen=True):
@@ -24,7 +26,10 @@ class ObjectCondition(Fact, frozen=True):
 
 
 class WatchedObject(Fact, frozen=True):
-    """`resource` is `plural.version.group`. `fields` has replica and suspend fields by path."""
+    """`resource` is `plural.version.group`. `fields` has replica and suspend fields by path.
+
+    If fields were chosen, `values` has those by path, and all else but its identity is left out.
+    """
 
     uid: str
     namespace: str
@@ -38,6 +43,7 @@ class WatchedObject(Fact, frozen=True):
     conditions: tuple[ObjectCondition, ...] = ()
     fields: dict[str, int | bool] = {}
     problem: str = ""
+    values: dict[str, Value] | None = None
 
     def thing(self) -> Thing:
         return Thing(self.kind.lower(), self.namespace, self.name, self.uid)

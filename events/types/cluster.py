@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from wakeline.events.base import CONTROLLER, OBSERVERS, Event, Thing
 from wakeline.events.facts.applications import Application
 from wakeline.events.facts.nodes import Node
-from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.pods import Pod, PodTimes
 from wakeline.events.words import with_aside
 
 
@@ -89,9 +89,15 @@ class PodNodeEvent(PodEvent, frozen=True):
 
 
 class PodBound(PodNodeEvent, frozen=True, tag="pod.bound"):
-    """Kubernetes shows the pod on a node, whoever put it there."""
+    """Kubernetes shows the pod on a node, whoever put it there.
+
+    `bound_ms` is Kubernetes' time for that. A pod that is `first_seen` was never seen without one.
+    """
 
     writers = OBSERVERS
+
+    bound_ms: int = 0
+    first_seen: bool = False
 
     def describe(self) -> str:
         return f"{self.thing()} was bound to {self.node}"
@@ -108,6 +114,7 @@ class PodStatusChanged(PodEvent, frozen=True, tag="pod.status_changed"):
     reason: str = ""
     grace_ends_ms: int = 0
     started_ms: int = 0
+    times: PodTimes | None = None
 
     @classmethod
     def of(cls, pod: Pod) -> "PodStatusChanged":

@@ -3,7 +3,8 @@
 from wakeline.events.base import OBSERVERS, SCHEDULER, SHIM, Event, PositionText, Thing
 from wakeline.events.facts.evictions import DisruptionBudget, Victim
 from wakeline.events.facts.gangs import Room
-from wakeline.events.types.cluster import PodEvent
+from wakeline.events.types.cluster import PodEvent, PodNodeEvent
+from wakeline.events.words import with_aside
 
 
 class BudgetObserved(Event, frozen=True, tag="budget.observed"):
@@ -40,8 +41,7 @@ class EvictionOrdered(Event, frozen=True, tag="eviction.ordered"):
     """The shim evicts `victims` on behalf of a pod or gang, and `rooms` are kept for it.
 
     `waiting` has the UIDs of the pods that will take the room, and `awaited` those of pods that
-    are leaving anyway. `restated` marks an order that is carried into a new era.
-    `decided_ms` is as in `pod.placed`.
+    are leaving anyway. `decided_ms` is as in `pod.placed`.
     """
 
     writers = frozenset({SCHEDULER})
@@ -55,7 +55,6 @@ class EvictionOrdered(Event, frozen=True, tag="eviction.ordered"):
     awaited: tuple[str, ...] = ()
     rooms: tuple[Room, ...] = ()
     priority: int = 0
-    restated: bool = False
     decided_ms: int = 0
 
     def about(self) -> tuple[Thing, ...]:
@@ -104,3 +103,23 @@ class EvictionEnded(Event, frozen=True, tag="eviction.ended"):
 
     def describe(self) -> str:
         return f"the evictions for {self.on_behalf_of} ended: {self.outcome}"
+
+
+class PodDisrupted(PodNodeEvent, frozen=True, tag="info.pod_disrupted"):
+    """The pod is being preempted, evicted or drained, by whomever. It is said once for a pod.
+
+    If Wakeline ordered it, `reason`, `message` and `on_behalf_of` are the order's. Otherwise
+    `reason` is Kubernetes' own. `node` is empty if the pod was never bound.
+    """
+
+    writers = OBSERVERS
+
+    reason: str
+    message: str = ""
+    on_behalf_of: Thing | None = None
+
+    def about(self) -> tuple[Thing, ...]:
+        return super().about() if self.node else (self.thing(),)
+
+    def describe(self) -> str:
+        return with_aside(f"{self.thing()} was disrupted", self.message or self.reason)

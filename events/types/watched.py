@@ -1,7 +1,8 @@
-"""Events that only a recorder writes."""
+"""Events about Kubernetes' own events, and about the kinds that `--watch` names."""
 
-from wakeline.events.base import RECORDER, Event, Thing
+from wakeline.events.base import OBSERVERS, RECORDER, Event, Thing
 from wakeline.events.facts.watched import Notice, WatchedObject
+from wakeline.events.words import with_aside
 
 
 class NoticeObserved(Event, frozen=True, tag="notice.observed"):
@@ -43,6 +44,9 @@ class ObjectObserved(Event, frozen=True, tag="object.observed"):
 
     def describe(self) -> str:
         seen = self.object
+        if seen.values is not None:
+            chosen = ", ".join(f"{path}={value}" for path, value in seen.values.items())
+            return with_aside(f"{seen.thing()} was seen", chosen)
         marks = [f"generation {seen.generation}"]
         if seen.deleting:
             marks.append("being deleted")
@@ -66,3 +70,15 @@ class ObjectRemoved(Event, frozen=True, tag="object.removed"):
 
     def describe(self) -> str:
         return f"{self.object} {'has gone' if self.watched else 'is no longer watched'}"
+
+
+class WatchedObjectObserved(ObjectObserved, frozen=True, tag="info.object_observed"):
+    """As `object.observed`, for a kind that the shim watches, or whose fields were chosen."""
+
+    writers = OBSERVERS
+
+
+class WatchedObjectRemoved(ObjectRemoved, frozen=True, tag="info.object_removed"):
+    """As `object.removed`, for a kind that the shim watches, or whose fields were chosen."""
+
+    writers = OBSERVERS

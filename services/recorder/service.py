@@ -1,6 +1,5 @@
 """The recorder's role: the shim's syncs without its effects, and a few more."""
 
-import functools
 import logging
 from collections.abc import Iterable, Sequence
 from contextlib import aclosing
@@ -8,15 +7,12 @@ from typing import Any
 
 from wakeline.events.backoff import Backoff
 from wakeline.events.base import RECORDER, Event
-from wakeline.events.facts.watched import Notice, WatchedObject
+from wakeline.events.facts.watched import Notice
 from wakeline.events.types.watched import (
     NoticeExpired,
     NoticeObserved,
-    ObjectObserved,
-    ObjectRemoved,
 )
 from wakeline.projections.state import State
-from wakeline.services.common.kube.discovery import full_name
 from wakeline.services.common.kube.feed import KubeFeed
 from wakeline.services.common.kube.interface import (
     EVENTS,
@@ -27,7 +23,6 @@ from wakeline.services.common.kube.interface import (
     KubeError,
     NotFound,
     Refused,
-    Resource,
     Scope,
 )
 from wakeline.services.common.kube.mirrors import NodeMirror, PodMirror
@@ -37,9 +32,9 @@ from wakeline.services.common.kube.reading.pods import PodReader
 from wakeline.services.common.kube.reading.watched import (
     is_about_placement,
     read_notice,
-    read_watched,
 )
-from wakeline.services.common.runtime.sync import Kind, Mirror, TableMirror, synchronize
+from wakeline.services.common.kube.watching import Watch, drop_unwatched, watched_kinds
+from wakeline.services.common.runtime.sync import Kind, TableMirror, synchronize
 from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 
@@ -50,9 +45,9 @@ _FORBIDDEN = 403
 class Recorder:
     name = RECORDER
 
-    def __init__(self, kube: Kube, watched: Sequence[Resource] = ()) -> None:
+    def __init__(self, kube: Kube, watches: Sequence[Watch] = ()) -> None:
         self._kube = kube
-        self._watched = {full_name(resource): resource for resource in watched}
+        self._watches = watches
 
     async def ping(self) -> None:
         await self._kube.ping(NODES, NOTHING)
@@ -69,17 +64,8 @@ class Recorder:
         for kind in (Kind("events", notices, _NoticeMirror(state)), *placement_kinds(kube, state)):
             if await self._may_list(kind):
                 kinds.append(kind)
-        for name, resource in self._watched.items():
-            feed = KubeFeed(
-                kube, resource, functools.partial(read_watched, resource), optional=True
-            )
-            kinds.append(Kind(name, feed, _ObjectMirror(state, name)))
-        await writer.append(
-            ObjectRemoved(name, fact.thing(), watched=False)
-            for name in sorted(state.watched.objects.keys() - self._watched.keys())
-            for fact in state.watched.objects[name]
-        )
-        await synchronize(writer, kinds)
+        await drop_unwatched(writer, self._watches)
+        await synchronize(writer, [*kinds, *watched_kinds(kube, writer, self._watches)])
 
     async def _may_list(self, kind: Kind[Any]) -> bool:
         """Rights to nodes and pods are enough. More only make the answers fuller."""
@@ -105,23 +91,3 @@ class _NoticeMirror(TableMirror[Notice]):
     def events(self, before: Notice | None, after: Notice | None) -> Iterable[Event]:
         if (notice := after or before) and is_about_placement(notice):
             yield from super().events(before, after)
-
-
-class _ObjectMirror(Mirror[WatchedObject]):
-    def __init__(self, state: State, resource: str) -> None:
-        self._objects = state.watched.objects
-        self._resource = resource
-
-    def uids(self) -> Iterable[str]:
-        table = self._objects.get(self._resource)
-        return table.by_uid if table else ()
-
-    def current(self, uid: str) -> WatchedObject | None:
-        table = self._objects.get(self._resource)
-        return table.by_uid.get(uid) if table else None
-
-    def events(self, before: WatchedObject | None, after: WatchedObject | None) -> Iterable[Event]:
-        if after:
-            yield ObjectObserved(after)
-        elif before:
-            yield ObjectRemoved(self._resource, before.thing())

@@ -5,6 +5,7 @@ from contextlib import closing
 
 from wakeline.events.base import CONTROLLER, SCHEDULER, SHIM, Event
 from wakeline.events.position import Position
+from wakeline.projections.statements import restated
 from wakeline.projections.writers import NEW_TERM, QUEUES
 from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.common.scheduling.handover import Handover
@@ -33,7 +34,7 @@ class Scheduler:
     async def _place_pods(self, writer: Writer, handover: Handover) -> None:
         go_ahead = _GoAhead(writer)
         await go_ahead.wait()
-        await writer.append(handover.events(writer.state, writer.clock.now_ms()))
+        await writer.append(map(restated, handover.events(writer.state, writer.clock.now_ms())))
         missed_before = self.missed_wakeups
         with closing(Planner(writer.state)) as planner:
             async with asyncio.TaskGroup() as tasks:

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 from wakeline.events.base import SHIM
@@ -15,6 +16,7 @@ from wakeline.services.common.kube.placement_kinds import placement_kinds
 from wakeline.services.common.kube.reading.batch import POD_GROUPS
 from wakeline.services.common.kube.reading.nodes import read_node
 from wakeline.services.common.kube.reading.pods import PodReader
+from wakeline.services.common.kube.watching import Watch, drop_unwatched, watched_kinds
 from wakeline.services.common.runtime.sync import Kind, synchronize
 from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.shim.batch import batch_kinds
@@ -48,10 +50,12 @@ class Shim:
         resume_scope: str = "any",
         *,
         writes_phases: bool = True,
+        watches: Sequence[Watch] = (),
     ) -> None:
         self._kube = kube
         self._reader = PodReader(scheduler_name)
         self._pool = pool
+        self._watches = watches
         self._writes_phases = writes_phases
         self._scope = resume_scope and f"{resume_scope} {scheduler_name}"
         self._unsettled: Unsettled = {}
@@ -74,11 +78,13 @@ class Shim:
             Kind("pods", pods, PodMirror(state)),
             *placement_kinds(kube, state),
             *batch_kinds(kube, state, groups),
+            *watched_kinds(kube, writer, self._watches),
         ]
         status_writer = StatusWriter(kube, writer, unbound)
         binder = Binder(kube, writer, unbound, self._unsettled, status_writer.bound)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(defaults.run())
+            await drop_unwatched(writer, self._watches)
             tasks.create_task(synchronize(writer, kinds))
             await writer.until(lambda: state.writers.sees(SHIM))
             tasks.create_task(binder.run())

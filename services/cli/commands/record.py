@@ -23,12 +23,11 @@ async def command(
     It needs only to list and watch: no CRDs and no NATS. Then ask `why`, `history` or `replay`.
     """
     from wakeline.services.cli.kubernetes import kubernetes
-    from wakeline.services.common.kube.discovery import find_resource
+    from wakeline.services.common.kube.watching import find_watches
     from wakeline.services.recorder.service import Recorder
 
     runnables = [retention(retention_options, where)]
 
     async with kubernetes(access) as kube:
-        watched = [await find_resource(kube.discover, name) for name in watch or ()]
-        recorder = Recorder(kube, watched)
+        recorder = Recorder(kube, await find_watches(kube.discover, watch or ()))
         await serve([recorder], where, service, runnables=runnables, may_choose_log=True)

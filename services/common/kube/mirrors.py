@@ -20,6 +20,7 @@ from wakeline.events.types.cluster import (
     PodStatusChanged,
 )
 from wakeline.projections.state import State
+from wakeline.services.common.kube.disruptions import disruption_of
 from wakeline.services.common.runtime.sync import Mirror
 
 
@@ -43,6 +44,7 @@ class PodMirror(Mirror[Pod]):
     def __init__(self, state: State, *, no_controller: bool = False) -> None:
         self._cluster = state.cluster
         self._applications = state.applications
+        self._evictions = state.evictions
         self._no_controller = no_controller
         self._declaring: set[str] = set()
         self._left: dict[str, None] = {}
@@ -54,21 +56,37 @@ class PodMirror(Mirror[Pod]):
         pod = self._cluster.pods.get(uid)
         return pod.fact if pod else None
 
+    def differs(self, before: Pod | None, after: Pod | None) -> bool:
+        return (before and before.untimed()) != (after and after.untimed())
+
     def events(self, before: Pod | None, after: Pod | None) -> Iterable[Event]:
         if before and (after is None or after.application != before.application):
             self._left[before.application] = None
         if after is None:
-            return [PodRemoved(before.uid, before.namespace, before.name)] if before else []
+            return self._removal(before) if before else []
         if before and before.grace_ends_ms:
             # The kubelet's last delete cuts the grace period to nothing, which is no news.
             after = replace(after, grace_ends_ms=before.grace_ends_ms)
+        status = PodStatusChanged.of(after)
+        events: list[Event] = []
         if before:
-            status = PodStatusChanged.of(after)
             updated = status.applied_to(before)
-            if after == replace(updated, node=before.node or after.node):
-                bound = [self._bind_of(after)] if after.node != before.node else []
-                return bound if updated == before else [*bound, status]
-        return [*self._declaration(after), PodObserved(after)]
+            status_is_new = updated != before
+            only_status = after == replace(
+                updated, node=before.node or after.node, times=after.times
+            )
+        else:
+            status_is_new, only_status = after.phase != "Pending" or after.terminating, False
+        if not only_status:
+            events += (*self._declaration(after), PodObserved(after))
+        # These follow even a `pod.observed` that says as much, for those who follow only them.
+        if after.node and not (before and before.node == after.node):
+            events.append(self._bind_of(after, first_seen=before is None))
+        if status_is_new:
+            events.append(status)
+        if after.leaving and not (before and before.leaving):
+            events += filter(None, [disruption_of(after, self._evictions)])
+        return events
 
     def leftovers(self, *, thorough: bool) -> Iterable[Event]:
         declared, members = self._applications.declared, self._cluster.members
@@ -82,10 +100,16 @@ class PodMirror(Mirror[Pod]):
             if self._is_ours(each.source)
         ]
 
-    def _bind_of(self, pod: Pod) -> PodBound:
+    def _removal(self, pod: Pod) -> Iterable[Event]:
+        if not pod.leaving and (disruption := disruption_of(pod, self._evictions)):
+            yield disruption
+        yield PodRemoved(pod.uid, pod.namespace, pod.name)
+
+    def _bind_of(self, pod: Pod, *, first_seen: bool) -> PodBound:
         known = self._cluster.pods.get(pod.uid)
         placed_at = known.placed_at if known and known.node == pod.node else 0
-        return PodBound(pod.uid, pod.namespace, pod.name, pod.node, causes=causes(placed_at))
+        names, bound_ms = (pod.uid, pod.namespace, pod.name), pod.times.bound_ms if pod.times else 0
+        return PodBound(*names, pod.node, bound_ms, first_seen, causes=causes(placed_at))
 
     def _declaration(self, pod: Pod) -> Iterable[Event]:
         if pod.application in self._applications.declared or pod.application in self._declaring:

@@ -104,7 +104,9 @@ class Audit:
                 tables[full_name(resource)] = table
         for name in tables.keys() & survey.listed.keys():
             for fact in tables[name]:
-                logged[fact.uid] = fact.thing(), {"generation": fact.generation}
+                # Of an object whose fields were chosen, the log has no generation.
+                whole = getattr(fact, "values", None) is None
+                logged[fact.uid] = fact.thing(), {"generation": fact.generation} if whole else {}
         for each in survey.objects.values():
             if each.fact.resource in tables:
                 live[each.fact.uid] = each.fact.thing(), {"generation": each.fact.generation}

@@ -120,7 +120,7 @@ async def first_position(indexed: IndexedLog, since: Moment | None) -> int:
 def _around(all_marks: list[Mark], steps: list[Step]) -> list[Mark]:
     """A writer's first start and first sync are routine, unless they fall among the events."""
     first, last = steps[0], steps[-1]
-    ended = last.event is not None and last.event.wire_name().endswith(".removed")
+    ended = last.event is not None and last.event.wire_name().endswith("removed")
     troubled: set[str] = set()
     found = []
     for mark in all_marks:

@@ -8,6 +8,7 @@ from wakeline.events.log.interface import Entry, Log
 from wakeline.events.record import decode_record, encode_event, encode_record, events_of
 from wakeline.events.types.lifecycle import BrakeSet, EraStarted
 from wakeline.projections.publishers import Publishers
+from wakeline.projections.statements import restated
 from wakeline.services.common.runtime.clock import Clock
 
 E = TypeVar("E", bound=Event)
@@ -23,7 +24,7 @@ async def start_era(log: Log, clock: Clock, reason: str, window: Publishers | No
     while True:
         events: list[Event] = [EraStarted(reason, era.sequence if era else 0)]
         if (brake := event_in(newest, BrakeSet)) and brake.stops != "none":
-            events.append(brake)
+            events.append(restated(brake))
         events += window.restated() if window else ()
         await _append_once(log, clock, ERA, events)
         # An order that slipped in just ahead of that record needs another era to carry it.

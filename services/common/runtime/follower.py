@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager
 
 from wakeline.events.backoff import Backoff
-from wakeline.events.base import CONTROLLER, ERA, SHIM
+from wakeline.events.base import CONTROLLER, ERA, RECORDER, SHIM
 from wakeline.events.log.interface import Batch, Bounds, Entry, Log, LogUnavailable
 from wakeline.events.position import sequence_of
 from wakeline.events.published import APP_PREFIX
@@ -209,8 +209,8 @@ class Follower:
         # If an era ended before its first sync, keep what was known from the era before it.
         synced = state.writers.has_synced
         filled = synced(CONTROLLER, QUEUES) and synced(SHIM, "pods")
-        if self.previous is None or filled:
-            self.previous = Remnant.of(state)
+        if self.previous is None or filled or synced(RECORDER, "pods"):
+            self.previous = Remnant.of(state, whole=self._was_live)
         self._forget_previous = asyncio.get_running_loop().call_later(
             _KEEP_PREVIOUS_S, setattr, self, "previous", None
         )

@@ -17,8 +17,10 @@ from wakeline.events.errors import WakelineError
 from wakeline.events.position import causes
 from wakeline.events.record import EventTooLarge, encode_event
 from wakeline.events.types.lifecycle import CursorAdvanced, SyncCompleted, SyncStarted
+from wakeline.projections.statements import MAIN_KINDS, without_milestones
 from wakeline.projections.table import Named, Table
 from wakeline.projections.writers import NEW_TERM
+from wakeline.services.common.runtime.recollection import recollect
 from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 
@@ -36,6 +38,7 @@ _BUSY_BATCH = range(8, 256)
 _GATHER_S = 0.04
 _CURSOR_EVERY_S = 30
 _STEADY_AFTER_S = 5
+_KEPT_TOGETHER_BYTES = 64 * 1024
 
 
 class ListAgain(WakelineError):
@@ -81,6 +84,9 @@ class Mirror(Generic[F]):
     def current(self, uid: str) -> F | None:
         return self.facts.get(uid)
 
+    def differs(self, before: F | None, after: F | None) -> bool:
+        return before != after
+
     def events(self, before: F | None, after: F | None) -> Iterable[Event]:
         """The two differ, so at most one is None."""
         raise NotImplementedError
@@ -119,6 +125,7 @@ async def synchronize(writer: Writer, kinds: Sequence[Kind[Any]]) -> None:
     await writer.append(SyncStarted(kind.name, NEW_TERM, causes=claim) for kind in kinds)
     # The batch that brought that record may have ended the term too. Then this awaits the cancel.
     await writer.until(lambda: writer.current)
+    await recollect(writer)
     warned_at_s: dict[str, float] = {}
     async with asyncio.TaskGroup() as tasks:
         for kind in kinds:
@@ -183,11 +190,14 @@ class _Syncer(Generic[F]):
     async def _list_differences(self) -> Observations[F]:
         """Only what differs is kept, so that a list does not hold the whole cluster once more."""
         unlisted, current = set(self._mirror.uids()), self._mirror.current
+        differs = self._mirror.differs
         changed: list[tuple[str, F | None]] = []
         async with aclosing(self._feed.list_in_parts()) as parts:
             async for part in parts:
                 unlisted.difference_update(part)
-                changed += [(uid, fact) for uid, fact in _readable(part) if fact != current(uid)]
+                changed += [
+                    (uid, new) for uid, new in _readable(part) if differs(current(uid), new)
+                ]
         # Removals go first, so that a name is free before its next owner takes it.
         return [*((uid, None) for uid in sorted(unlisted)), *changed]
 
@@ -212,18 +222,28 @@ class _Syncer(Generic[F]):
     async def _log(self, observations: Observations[F]) -> int:
         latest: dict[str, F | None] = {}
         encoded: list[bytes] = []
+        first_list = not self._writers.has_synced(self._writer.name, self._name)
         for uid, fact in observations:
             before = latest[uid] if uid in latest else self._mirror.current(uid)
-            if before == fact:
+            if not self._mirror.differs(before, fact):
                 continue
             try:
-                if events := [encode_event(each) for each in self._mirror.events(before, fact)]:
-                    encoded += events
+                events = self._mirror.events(before, fact)
+                if first_list and before is None:
+                    events = self._as_first_listed(events)
+                if parts := [encode_event(each) for each in events]:
+                    encoded += _kept_together(parts)
                     latest[uid] = fact
             except EventTooLarge as fault:
                 logger.warning("Left out one of the %s, with UID %s: %s", self._name, uid, fault)
         await self._writer.append_encoded(encoded)
         return len(latest)
+
+    def _as_first_listed(self, events: Iterable[Event]) -> Iterable[Event]:
+        stated, name = self._writer.stated, self._writer.name
+        if stated and (name in stated.writers or name not in MAIN_KINDS):
+            return stated.mark_listed(events)
+        return without_milestones(events)
 
     def _new_cursor(self) -> list[Event]:
         cursor = self._feed.cursor()
@@ -232,6 +252,13 @@ class _Syncer(Generic[F]):
             return []
         self._cursor_logged_s = asyncio.get_running_loop().time()
         return [CursorAdvanced(self._name, *cursor)]
+
+
+def _kept_together(parts: list[bytes]) -> list[bytes]:
+    """One object's events share a record, since no sync would make up for a lost `pod.bound`."""
+    if len(parts) > 1 and sum(map(len, parts)) <= _KEPT_TOGETHER_BYTES:
+        return [b",".join(parts)]
+    return parts
 
 
 def _readable(listed: dict[str, F | None]) -> Observations[F]:

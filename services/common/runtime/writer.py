@@ -46,6 +46,8 @@ class Writer:
         self.follower = follower
         self.term = self.state.writers.terms.current[name]
         self.warning = ThrottledWarning(logger, f"Appending as {name}")
+        # What the last era or log had said, if that is known.
+        self.stated = follower.previous.stated if follower.previous else None
         self._heartbeats = heartbeats
         self._queue: deque[_EventGroup] = deque()
         self._wanted = asyncio.Event()
@@ -96,6 +98,8 @@ class Writer:
 
         Raises EventTooLarge, and appends nothing, if one of them cannot fit in any record.
         """
+        if self.stated:
+            events = map(self.stated.mark_verdict, events)
         if encoded := [encode_event(event) for event in events]:
             await self._submit(list(_groups(encoded, MAX_EVENT_BYTES)))
 

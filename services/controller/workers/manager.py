@@ -26,7 +26,7 @@ class Manager:
         # If the sets are logged, an earlier term of this era has carried the calls over.
         known = previous.worker_sets if previous and not self._state.workers.sets else []
         self._carried: list[Expectation] = [
-            replace(expected, causes=())
+            replace(expected, causes=(), restated=True)
             for progress in known
             for expected in (*progress.creates.values(), *progress.deletes.values())
         ]

@@ -62,6 +62,7 @@ class Condition(ApiObject):
     status: str = ""
     reason: str = ""
     message: str = ""
+    last_transition_time: str | None = None
 
 
 class Expression(ApiObject):
@@ -106,6 +107,14 @@ def read_identity(raw: Raw) -> Identity:
 @functools.lru_cache(maxsize=4096)
 def read_time_ms(text: str | None) -> int:
     return int(datetime.fromisoformat(text).timestamp() * 1000) if text else 0
+
+
+def read_optional_time_ms(text: str | None) -> int:
+    """For a time that no decision needs, so that a bad one does not make its object unreadable."""
+    try:
+        return max(0, read_time_ms(text))
+    except (ValueError, OverflowError):
+        return 0
 
 
 def read_requirements(expressions: list[Expression] | None) -> Selector:

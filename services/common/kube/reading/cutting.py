@@ -149,7 +149,11 @@ def _closed(fact: object, lost: list[str]) -> dict[str, Any] | None:
             # The controller leaves a set alone while the log differs from what it has read.
             return {"groups": _some(replace(each, workers_to_delete=()) for each in fact.groups)}
         case WatchedObject():
-            return {"finalizers": _some(fact.finalizers), "fields": _some_entries(fact.fields)}
+            return {
+                "finalizers": _some(fact.finalizers),
+                "fields": _some_entries(fact.fields),
+                "values": fact.values and _some_entries(fact.values),
+            }
     return None
 
 

@@ -6,7 +6,12 @@ from msgspec import Raw, field
 from wakeline.events.facts.nodes import Node, Taint
 from wakeline.events.facts.quantities import Quantity, parse_amounts
 from wakeline.events.facts.selectors import Selector, selects
-from wakeline.services.common.kube.reading.common import ApiObject, Condition, Metadata
+from wakeline.services.common.kube.reading.common import (
+    ApiObject,
+    Condition,
+    Metadata,
+    read_optional_time_ms,
+)
 
 
 class _Spec(ApiObject):
@@ -33,7 +38,7 @@ _decode = msgspec.json.Decoder(_Node).decode
 def read_node(raw: Raw | bytes, pool: Selector = ()) -> Node:
     node = _decode(raw)
     labels = dict(sorted((node.metadata.labels or {}).items()))
-    conditions = node.status.conditions or ()
+    readiness = [each for each in node.status.conditions or () if each.type == "Ready"]
     return Node(
         uid=node.metadata.uid,
         name=node.metadata.name,
@@ -41,7 +46,8 @@ def read_node(raw: Raw | bytes, pool: Selector = ()) -> Node:
         labels=labels,
         taints=tuple(node.spec.taints or ()),
         unschedulable=node.spec.unschedulable,
-        ready=all(each.status == "True" for each in conditions if each.type == "Ready"),
+        ready=all(each.status == "True" for each in readiness),
         excluded=not selects(pool, labels),
         declared_features=tuple(sorted(node.status.declared_features or ())),
+        ready_ms=read_optional_time_ms(readiness[0].last_transition_time) if readiness else 0,
     )

@@ -145,6 +145,7 @@ class Spec(ApiObject):
 class Termination(ApiObject):
     exit_code: int = 0
     reason: str = ""
+    finished_at: str | None = None
 
 
 class ContainerState(ApiObject):

@@ -6,8 +6,12 @@ from msgspec.structs import replace
 
 from wakeline.events.facts.applications import FROM_WORKER_SET
 from wakeline.events.facts.membership import Membership
-from wakeline.events.facts.pods import Owner, Pod, PodSpec
-from wakeline.services.common.kube.reading.common import read_time_ms
+from wakeline.events.facts.pods import FINISHED_PHASES, Owner, Pod, PodSpec, PodTimes
+from wakeline.services.common.kube.reading.common import (
+    Condition,
+    read_optional_time_ms,
+    read_time_ms,
+)
 from wakeline.services.common.kube.reading.constraints import read_constraints
 from wakeline.services.common.kube.reading.defaults import ALLOW_PREEMPTION, Default, Defaults
 from wakeline.services.common.kube.reading.membership import (
@@ -43,7 +47,8 @@ class PodReader:
                 owner if ours else Owner(f"other {reference.kind}", reference.name, reference.uid)
             )
         ready, disruption = status.condition("Ready"), status.condition("DisruptionTarget")
-        disrupted = disruption.reason if disruption and disruption.status == "True" else ""
+        disruption = disruption if disruption and disruption.status == "True" else None
+        disrupted = disruption.reason if disruption else ""
         spec = self._spec(pod, labels, owner)
         return Pod(
             uid=meta.uid,
@@ -64,6 +69,7 @@ class PodReader:
             nominated="" if spec.managed or pod.spec.node_name else status.nominated_node_name,
             grace_ends_ms=read_time_ms(meta.deletion_timestamp),
             started_ms=read_time_ms(status.start_time) if spec.run_time_s else 0,
+            times=_times(pod, ready, disruption),
         )
 
     def _spec(self, pod: ApiPod, labels: dict[str, str], owner: Owner | None) -> PodSpec:
@@ -88,6 +94,27 @@ class PodReader:
             evicted_last=allows == "false",
             **read_constraints(spec, pod.metadata.name, labels),
         )
+
+
+def _times(pod: ApiPod, ready: Condition | None, disruption: Condition | None) -> PodTimes | None:
+    status, meta = pod.status, pod.metadata
+    if not (pod.spec.node_name or disruption):
+        return None
+    bound_ms = finished_ms = 0
+    if pod.spec.node_name:
+        scheduled = status.condition("PodScheduled")
+        # A pod that was made with its node has no such condition until its kubelet adds one.
+        bound_ms = _since_ms(scheduled) if scheduled else read_time_ms(meta.creation_timestamp)
+    if status.phase in FINISHED_PHASES:
+        containers = (*(status.init_container_statuses or ()), *(status.container_statuses or ()))
+        ends = (each.state.terminated for each in containers if each.state)
+        finished_ms = max((read_optional_time_ms(e.finished_at) for e in ends if e), default=0)
+    started_ms = read_optional_time_ms(status.start_time)
+    return PodTimes(bound_ms, started_ms, _since_ms(ready), _since_ms(disruption), finished_ms)
+
+
+def _since_ms(condition: Condition | None) -> int:
+    return read_optional_time_ms(condition.last_transition_time) if condition else 0
 
 
 def _failure(status: Status) -> str:

@@ -1,7 +1,7 @@
 """Reads Kubernetes' own events, and the few fields that are logged of an object of any kind."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -13,7 +13,14 @@ from wakeline.events.facts.pods import Owner
 from wakeline.events.facts.watched import Notice, ObjectCondition, WatchedObject
 from wakeline.services.common.kube.discovery import full_name
 from wakeline.services.common.kube.interface import Resource
-from wakeline.services.common.kube.reading.common import ApiObject, Identity, Metadata, read_time_ms
+from wakeline.services.common.kube.reading.common import (
+    ApiObject,
+    Identity,
+    Metadata,
+    read_identity,
+    read_time_ms,
+)
+from wakeline.services.common.kube.reading.field_paths import FieldPath, read_values
 
 # Schedulers and autoscalers each have their own reasons, but all use these words.
 _ON_PLACEMENT = re.compile(r"schedul|evict|preempt|bind|gang|scale(up|down)|quota|^outof", re.I)
@@ -94,6 +101,14 @@ def read_watched(resource: Resource, raw: Raw | bytes) -> WatchedObject:
         ),
         dict(islice(fields, _MOST_FIELDS)),
     )
+
+
+def read_chosen(resource: Resource, paths: Iterable[FieldPath], raw: Raw) -> WatchedObject:
+    meta = read_identity(raw)
+    # The items of a list lack these two, and those of a watch have them.
+    values, problem = read_values(resource.typed(msgspec.json.decode(raw)), paths)
+    names = (meta.uid, meta.namespace, meta.name, resource.kind, full_name(resource))
+    return WatchedObject(*names, problem=problem, values=values)
 
 
 def _fields(path: str, value: object, depth: int) -> Iterator[tuple[str, int | bool]]:

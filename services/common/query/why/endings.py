@@ -193,7 +193,7 @@ async def _removals_of(case: Case, thing: Thing) -> list[Step]:
 
 def is_removal(step: Step, thing: Thing) -> bool:
     event = step.event
-    if event is None or not event.wire_name().endswith(".removed"):
+    if event is None or not event.wire_name().endswith("removed"):
         return False
     if isinstance(event, ReplicaRemoved) or (
         isinstance(event, ObjectRemoved) and not event.watched
