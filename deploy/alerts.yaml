@@ -74,3 +74,13 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations: {summary: "The brake has stopped {{ $labels.stops }} for an hour."}
+      - alert: WakelinePublisherFlood
+        # Each service counts every message, so the sum is taken within one.
+        expr: max(sum without (writer, outcome) (rate(wakeline_published_total[2m]))) > 100
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "Publishers send over 100 events a second, which can delay scheduling."}
+      - alert: WakelinePublishersFillLog
+        expr: max(sum without (writer) (wakeline_era_published_bytes)) > 128 * 2^20
+        labels: {severity: warning}
+        annotations: {summary: "Publishers have added over 128 MiB to the log in this era."}

@@ -130,8 +130,8 @@ def _decoded(message: bytes) -> CloudEvent:
         detail = f"it has {len(message):,} bytes, and the limit is {MAX_PUBLISHED_BYTES:,}"
         raise BadEvent(detail, Ignored.TOO_LARGE)
     try:
-        event: CloudEvent = _decode(message)
-        if not _is_deeper(event.data, _DEEPEST_DATA):
+        if not _is_too_deep(message):
+            event: CloudEvent = _decode(message)
             return event
     except (msgspec.DecodeError, UnicodeDecodeError) as fault:
         raise BadEvent(str(fault)[:200]) from None
@@ -140,10 +140,13 @@ def _decoded(message: bytes) -> CloudEvent:
     raise BadEvent(f"it is nested more than {_DEEPEST_DATA} levels deep")
 
 
-def _is_deeper(data: object, most_levels: int) -> bool:
+def _is_too_deep(message: bytes) -> bool:
     """Where Python itself gives up depends on the caller's stack, and readers must agree."""
-    level = [data]
-    for _ in range(most_levels + 1):
+    if message.count(b"[") + message.count(b"{") <= _DEEPEST_DATA:
+        return False
+    level = [msgspec.json.decode(message)]
+    # The event itself is one more level.
+    for _ in range(_DEEPEST_DATA + 2):
         containers = [each for each in level if isinstance(each, dict | list)]
         if not containers:
             return False

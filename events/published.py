@@ -17,6 +17,7 @@ MOST_EVENTS_PER_S = 100
 MOST_BYTES_PER_ERA = 128 * 2**20
 # Names are chosen by users, so whatever is kept for each publisher is kept for only so many.
 MOST_PUBLISHERS = 100
+OTHER_PUBLISHERS = "other"
 _SHOWN_CHARACTERS = 200
 
 

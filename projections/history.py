@@ -11,6 +11,7 @@ from msgspec import Struct
 from wakeline.events.base import ERA, Thing
 from wakeline.events.log.interface import Entry
 from wakeline.events.position import Position
+from wakeline.events.published import Published
 from wakeline.events.stamp import Voided
 from wakeline.events.terms import Ignored
 from wakeline.events.types.cluster import PodObserved
@@ -82,6 +83,7 @@ class Chunk:
         self.remarks: list[tuple[Position, bytes]] = []
         self.marks: list[Step] = []
         self.samples: list[Sample] = []
+        self.published: list[tuple[Step, Published]] = []
 
 
 def group_thing(namespace: str, worker_set: str, group: str, set_uid: str = "") -> Thing:
@@ -146,6 +148,13 @@ class Indexer:
                 chunk.marks.append(step)
             if step.remarks:
                 chunk.remarks.append((step.position, msgspec.json.encode(step.remarks)))
+            if type(step.event) is Published:
+                # Kept apart, so that a flood cannot crowd out what Wakeline itself logged.
+                chunk.published.append((step, step.event))
+                time_ms = step.time_ms
+                for thing in things_of(step):
+                    mentions.setdefault(thing, array("q"))
+                continue
             for thing in things_of(step):
                 if (positions := mentions.get(thing)) is None:
                     positions = mentions[thing] = array("q")

@@ -29,7 +29,8 @@ T = TypeVar("T")
 _BUSY_S = 30
 _FILES_KEPT = 6
 _SIDE_FILES = ("", "-wal", "-shm")
-_TABLES = ("head", "records", "mentions", "remarks", "marks", "samples", "checkpoints")
+_BY_POSITION = ("remarks", "marks", "samples", "published")
+_TABLES = ("head", "records", "mentions", "checkpoints", *_BY_POSITION)
 _SCHEMA = """
 PRAGMA synchronous = NORMAL;
 PRAGMA cache_size = -65536;
@@ -48,6 +49,10 @@ CREATE TABLE IF NOT EXISTS marks (
     position INTEGER PRIMARY KEY, time_ms INTEGER, writer TEXT, term TEXT, type TEXT, data BLOB);
 CREATE INDEX IF NOT EXISTS marks_by_type ON marks (type);
 CREATE TABLE IF NOT EXISTS samples (position INTEGER PRIMARY KEY, time_ms INTEGER, data BLOB);
+CREATE TABLE IF NOT EXISTS published (
+    position INTEGER PRIMARY KEY, time_ms INTEGER, counts INTEGER, writer TEXT,
+    kind TEXT, namespace TEXT, name TEXT, message TEXT);
+CREATE INDEX IF NOT EXISTS published_by_thing ON published (name, kind, namespace);
 CREATE TABLE IF NOT EXISTS checkpoints (sequence INTEGER PRIMARY KEY, lasting INTEGER, data BLOB);
 """
 
@@ -126,7 +131,7 @@ class HistoryStore:
             if unchanged:
                 for table, column, bound in (
                     *((table, "sequence", head.first) for table in ("records", "checkpoints")),
-                    *((table, "position", start) for table in ("remarks", "marks", "samples")),
+                    *((table, "position", start) for table in _BY_POSITION),
                     ("mentions", "last", start),
                 ):
                     await self._database.execute(f"DELETE FROM {table} WHERE {column} < ?", [bound])
@@ -237,7 +242,15 @@ def _rows_of(chunk: Chunk) -> dict[str, Sequence[tuple[Any, ...]]]:
             if (e := s.event)
         ],
         "samples": [(parse_position(s.position), s.time_ms, pack(s)) for s in chunk.samples],
+        "published": [
+            (s.position, s.time_ms, not s.ignored, s.writer, *_name_of(e.subject), e.describe())
+            for s, e in chunk.published
+        ],
     }
+
+
+def _name_of(thing: Thing | None) -> tuple[str, str, str]:
+    return (thing.kind, thing.namespace, thing.name) if thing else ("", "", "")
 
 
 async def _prepare(database: aiosqlite.Connection) -> None:

@@ -1,6 +1,6 @@
 """Which events were published lately, so that a repeat counts once, and how much each has sent."""
 
-from wakeline.events.published import MOST_PUBLISHERS, Published
+from wakeline.events.published import MOST_PUBLISHERS, OTHER_PUBLISHERS, Published
 from wakeline.events.stamp import Stamp
 from wakeline.events.types.repeats import PublishedRestated
 from wakeline.projections.base import Projection, folds
@@ -18,7 +18,7 @@ class Publishers(Projection):
     def __init__(self) -> None:
         # By publisher and repeat key, oldest first: the sequence at which the event counted.
         self.seen = {}
-        # By writer, with what was ignored. The empty name stands for all beyond the bound.
+        # By writer, with what was ignored. `other` stands for all beyond the bound.
         self.era_bytes = {}
 
     def sequence_of(self, event: Published) -> int | None:
@@ -31,7 +31,7 @@ class Publishers(Projection):
 
     def charge(self, writer: str, size_bytes: int) -> None:
         if writer not in self.era_bytes and len(self.era_bytes) >= MOST_PUBLISHERS:
-            writer = ""
+            writer = OTHER_PUBLISHERS
         self.era_bytes[writer] = self.era_bytes.get(writer, 0) + size_bytes
 
     def restated(self, after: int = 0) -> list[PublishedRestated]:

@@ -6,16 +6,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from wakeline.events.base import Event, Thing
+from wakeline.events.published import Published
 from wakeline.events.stamp import Admitted, Held, Need
 from wakeline.events.types.lifecycle import EraStarted
 from wakeline.projections.base import handlers_of
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
 from wakeline.projections.traces.models import ModelTraces
+from wakeline.projections.traces.names import Names
 from wakeline.projections.traces.pods import PodTraces
 from wakeline.projections.traces.recoveries import RecoveryTraces
 from wakeline.projections.traces.span_store import SpanStore
-from wakeline.projections.traces.spans import Context, Scope, Span, span_id, unread
+from wakeline.projections.traces.spans import Context, Scope, Span, span_id, trace_for, unread
 from wakeline.projections.traces.workers import WorkerTraces
 
 
@@ -28,6 +30,7 @@ class Tracer:
         self._workers = WorkerTraces(spans, self._pods)
         self._models = ModelTraces(spans)
         self._parts = (self._workers, self._pods, self._models, RecoveryTraces(spans))
+        self._names = Names(self._traced)
         self._handlers: dict[type[Event], list[Callable[[Any, Step], None]]] = {}
         for part in self._parts:
             for event_type, handler in handlers_of(part):
@@ -39,6 +42,7 @@ class Tracer:
             part.end_era()
         self._spans.open.clear()
         self._spans.forget_positions()
+        self._names.forget()
         for part in self._parts:
             part.resume(state)
         for hold in state.gate.held.values():
@@ -49,6 +53,9 @@ class Tracer:
         event, spans = step.event, self._spans
         if event is None or step.ignored:
             return None
+        if type(event) is Published:
+            return self._published(event, step)
+        self._names.take(event)
         if isinstance(event, EraStarted):
             self._end_era(step)
         elif handlers := self._handlers.get(type(event)):
@@ -75,7 +82,28 @@ class Tracer:
         """Those that are open, and those of pods that still wait for their application."""
         return self._spans.unfinished()
 
+    def _published(self, event: Published, step: Step) -> Context | None:
+        """An instant in its subject's trace, linked to the publisher's own span."""
+        trace = trace_for(event.traceparent) if event.traceparent else None
+        own = Context(trace, trace.submitter) if trace and trace.submitter else None
+        thing = event.subject and self._names.find(event.subject)
+        if not thing or not (scope := self._scope_of_traced(thing)):
+            return own
+        span = self._spans.instant(event.type, scope, step)
+        span.links += (own,) if own else ()
+        return span.scope.context
+
+    def _scope_of_traced(self, thing: Thing) -> Scope | None:
+        is_served = self._models.declared.get(thing.uid)
+        return self._models.scope_of(thing) if is_served else self._scope_of(thing)
+
+    def _traced(self) -> Iterator[Thing]:
+        yield from (pod.fact.thing() for pod in self._pods.pods.current.values())
+        for cache in (self._pods.applications, self._workers.sets, self._models.declared):
+            yield from (fact.thing() for fact in cache.current.values())
+
     def _end_era(self, step: Step) -> None:
+        self._names.forget()
         for part in self._parts:
             part.end_era()
         for owner in list(self._spans.open):

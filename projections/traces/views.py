@@ -65,7 +65,7 @@ def view_span(span: Span) -> SpanView:
         attributes["k8s.node.name"] = span.node
     attributes |= {
         "messaging.message.id": str(sequence_of(start.position)),
-        "wakeline.event.type": start.event.wire_name(),
+        "wakeline.event.type": start.event.type_name(),
         "wakeline.term": start.term,
     }
     if start.event.causes:

@@ -18,7 +18,7 @@ from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.names import command_line_name
 from wakeline.services.common.query.objects import object_in
 from wakeline.services.common.query.steps import StepView, view_step
-from wakeline.services.common.query.timeline import marks, series
+from wakeline.services.common.query.timeline import marks, published_marks, series
 from wakeline.services.common.query.traces import TRACED_KINDS, find_traced, trace_of
 from wakeline.services.common.query.why.explain import why
 from wakeline.services.common.runtime.moments import Moment, moment_from
@@ -42,9 +42,12 @@ async def timeline(indexed: IndexedLog, query: Query) -> Answer:
         return {"version": version}
     since_ms, until_ms = _time_ms(query, "from"), _time_ms(query, "to")
     shown = [each for each in await marks(indexed) if until_ms is None or each.time_ms <= until_ms]
+    extent = await indexed.extent()
+    span_ms = max(since_ms or 0, extent.first_ms), min(until_ms or extent.last_ms, extent.last_ms)
     return {
         "version": version,
-        "extent": await indexed.extent(),
+        "extent": extent,
+        "published": await published_marks(indexed, *span_ms),
         "marks": shown[-_MOST_MARKS:],
         "points": await series(indexed, since_ms=since_ms or 0, until_ms=until_ms),
     }
@@ -135,7 +138,7 @@ async def _recent(indexed: IndexedLog, until: int) -> list[StepView]:
 async def _history_around(indexed: IndexedLog, named: Thing, at: Moment | None) -> History:
     """It runs on past the moment, so that what came next can be reached from here."""
     end = await indexed.position_of(at)
-    positions = await indexed.positions_of(named)
+    positions = await indexed.life_of(named, indexed.last, published=True)
     shown = max(bisect(positions, end) + _LATER_EVENTS, _MOST_EVENTS)
     until = Moment(position=positions[shown - 1]) if shown < len(positions) else None
     return await history(indexed, named, until=until, limit=_MOST_EVENTS)

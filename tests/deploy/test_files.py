@@ -40,6 +40,8 @@ ALARMS = {
     "WakelineOrphans": ('wakeline_orphans{kind="pod"}', "1x70", "0x70"),
     "WakelineQueueFileInvalid": ("wakeline_queue_file_invalid", "1x70", "0x70"),
     "WakelineBrakeOn": ('wakeline_brake{stops="all"}', "1x70", "0x70"),
+    "WakelinePublisherFlood": ('wakeline_published_total{writer="a"}', "0+9000x70", "0+5000x70"),
+    "WakelinePublishersFillLog": ("wakeline_era_published_bytes", "140000000x70", "1000000x70"),
 }
 
 

@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from support.publishing import cloud_event
 from support.transcript import Transcript, application_declared, names, node_seen, pod_seen
 from wakeline.events.base import Thing
 from wakeline.events.facts.gangs import Finished
@@ -17,7 +18,7 @@ from wakeline.events.log.sqlite import write_log_file
 from wakeline.events.record import FORMAT_VERSION
 from wakeline.events.types import watched
 from wakeline.events.types.gangs import GangRunRestated
-from wakeline.events.types.lifecycle import BrakeSet
+from wakeline.events.types.lifecycle import BrakeSet, EraStarted
 from wakeline.events.types.placements import BackfillsRestated, BindInDoubt, BindSettled, PodPlaced
 from wakeline.projections.fold import Fold
 from wakeline.services.simulation.fuzz.seeds import run_seed
@@ -63,6 +64,21 @@ def handover():
     return log.entries
 
 
+def published():
+    """CloudEvents that count and that do not, and a repeat whose first copy is in another era."""
+    log = Transcript()
+    log.say("shim", node_seen("n"))
+    log.raw("app-ci", cloud_event(subject="node/n", time="2027-01-15T08:00:02Z", data={"v": 2}))
+    log.raw("app-gpu", cloud_event(type="gpu.failed", source="/dcgm", causes="3.0"))
+    for message in (cloud_event(), cloud_event(type="node.removed"), b"garbage"):
+        log.raw("app-ci", message)
+    log.record("era", "next", 0, EraStarted("a test"), *log.state.publishers.restated())
+    log.raw("app-ci", cloud_event())
+    log.raw("app-ci", cloud_event("2"))
+    log.say("shim", node_seen("n"), pod_seen("p", node="n"))
+    return log.entries
+
+
 def widest(seeds):
     """A few seeds that between them have every type that any has."""
     logs = {seed: run_seed(seed).entries for seed in seeds}
@@ -80,7 +96,8 @@ def widest(seeds):
 if __name__ == "__main__":
     seeds = () if FOLDER.exists() else widest(range(1, 101))
     FOLDER.mkdir(exist_ok=True)
-    for name, entries in [("recording", recording()), ("handover", handover()), *seeds]:
+    written = [(make.__name__, make()) for make in (recording, handover, published)]
+    for name, entries in [*written, *seeds]:
         if (FOLDER / f"{name}.db").exists():
             continue
         asyncio.run(write_log_file(FOLDER / f"{name}.db", name, entries, cluster="default"))

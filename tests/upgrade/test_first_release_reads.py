@@ -75,6 +75,19 @@ def test_it_folds_to_the_same_nodes_pods_and_placements(readings):
     assert any(each["placed_on"] for log in old["logs"] for each in log["state"]["pods"])
 
 
+def test_it_passes_over_published_events_and_their_window(first_release, this_release):
+    path = this_release.root / "tests/saved/format-1/published.db"
+    old, new = (
+        json.loads(each.python(SUBSCRIBER, path))["logs"][0]
+        for each in (first_release, this_release)
+    )
+    known = {each["position"] for each in old["log"]}
+    added = [each["event"]["type"] for each in new["log"] if each["position"] not in known]
+    assert added == ["deploy.finished", "gpu.failed", "info.published_restated", "deploy.finished"]
+    assert is_part_of(old["log"], [each for each in new["log"] if each["position"] in known])
+    assert old["state"]["digest"] == new["state"]["digest"]
+
+
 def test_no_event_has_gained_a_writer_and_every_new_one_is_informational(readings):
     old, new = (each["writers"] for each in readings)
     assert {name: new[name] for name in old} == old

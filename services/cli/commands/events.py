@@ -91,7 +91,8 @@ def command(
     async def look_up(indexed: IndexedLog) -> list[Step]:
         found = await resolve(indexed, thing or "", namespace)
         start = await first_position(indexed, wanted.since)
-        positions = await indexed.life_of(found, await indexed.position_of(wanted.until))
+        end = await indexed.position_of(wanted.until)
+        positions = await indexed.life_of(found, end, published=True)
         steps = await indexed.steps_at(each for each in positions if each >= start)
         return list(filter(wanted.takes, steps))
 

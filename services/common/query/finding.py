@@ -36,6 +36,9 @@ async def resolve(indexed: IndexedLog, text: str, namespace: str | None = None) 
     )
     found = [thing for row in rows if name.matches(thing := Thing(*row))]
     found = [thing for thing in found if not thing.uid] or found
+    if len(found) > 1:
+        # A publisher's slip, such as a missing namespace, must not hide what Wakeline has seen.
+        found = [thing for thing in found if not await _is_hearsay(indexed, thing)] or found
     found = [thing for thing in found if thing.kind not in (*_NAMESAKES, "group")] or found
     if len({thing.kind for thing in found}) == 1:
         found = [thing for thing in found if thing.namespace == "default"] or found
@@ -69,6 +72,11 @@ async def search(indexed: IndexedLog, text: str, limit: int = 20) -> list[Thing]
     things = [Thing(*row) for row in dict.fromkeys(rows)]
     things.sort(key=lambda t: (not t.name.startswith(name.name), t.kind in _NAMESAKES))
     return things[:limit]
+
+
+async def _is_hearsay(indexed: IndexedLog, thing: Thing) -> bool:
+    said = await indexed.published_about(thing, indexed.last)
+    return bool(said) and not await indexed.positions_of(thing)
 
 
 async def _near(indexed: IndexedLog, name: Name) -> list[Thing]:

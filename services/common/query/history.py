@@ -64,7 +64,8 @@ async def history(
     """The newest `limit` events. A thing with a UID is told apart from its namesakes."""
     end = await indexed.position_of(until)
     start = await first_position(indexed, since)
-    positions = [each for each in await indexed.life_of(thing, end) if each >= start]
+    life = await indexed.life_of(thing, end, published=True)
+    positions = [each for each in life if each >= start]
     shown = positions[-limit:] if limit else positions
     steps = [step for step in await indexed.steps_at(shown) if ignored or not step.ignored]
     views = [view_step(step, thing) for step in steps]

@@ -170,14 +170,27 @@ class IndexedLog(ManagedIndex):
         return await self.store.positions(thing, position_at(self.bounds.first), until, thing.uid)
 
     @healing
-    async def life_of(self, thing: Thing, until: Position) -> list[Position]:
+    async def published_about(self, thing: Thing, until: Position) -> list[Position]:
+        """Where other services named it. No other list of positions has these unless asked."""
+        rows = await self.store.rows(
+            "SELECT position FROM published WHERE name = ? AND kind = ? AND namespace = ? "
+            "AND position BETWEEN ? AND ? ORDER BY position",
+            *(thing.name, thing.kind, thing.namespace, position_at(self.bounds.first), until),
+        )
+        return [position for (position,) in rows]
+
+    @healing
+    async def life_of(
+        self, thing: Thing, until: Position, *, published: bool = False
+    ) -> list[Position]:
         """The positions of the one object with this UID, with those that only give its name."""
         span = (position_at(self.bounds.first), until)
-        every = await self.store.positions(thing, *span)
+        said = await self.published_about(thing, until) if published else []
+        every = sorted(await self.store.positions(thing, *span) + said)
         own = await self.store.positions(thing, *span, thing.uid)
         if not own or not thing.uid:
             return own if thing.uid else every
-        nameless = await self.store.positions(thing, *span, "")
+        nameless = await self.store.positions(thing, *span, "") + said
         others = set(every).difference(own, nameless)
         after = max((each for each in others if each < own[0]), default=START)
         before = min((each for each in others if each > own[-1]), default=until + 1)
@@ -216,7 +229,10 @@ class IndexedLog(ManagedIndex):
         )
         if not rows:
             raise await self._outside(Moment(time_ms=time_ms))
-        return min(position_at(rows[0][0], LAST_INDEX), self.last)
+        # Published events do not move the log's time, so the last of them may be later than that.
+        sql = "SELECT max(sequence) FROM records WHERE sequence <= ? AND time_ms <= ?"
+        [(sequence,)] = await self.store.rows(sql, rows[0][0], time_ms)
+        return min(position_at(sequence or rows[0][0], LAST_INDEX), self.last)
 
     async def _first_ms(self) -> int:
         sql = "SELECT reached_ms FROM records WHERE reached_ms > 0 ORDER BY sequence LIMIT 1"

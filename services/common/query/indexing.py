@@ -9,12 +9,16 @@ from msgspec.structs import replace
 from wakeline.events.base import ERA
 from wakeline.events.log.interface import Bounds, Log, LogDamaged
 from wakeline.events.position import LAST_INDEX, Position, index_of, position_at, sequence_of
-from wakeline.events.record import read_time_ms
 from wakeline.projections.fold import Fold, UnreadableRecord, starts_era
 from wakeline.projections.history import Gap, Head, Indexer
 from wakeline.projections.history_store import HistoryStore, freeze
 from wakeline.services.common.runtime.moments import Moment
-from wakeline.services.common.runtime.replay import Progress, fold_unless_past, stored_entries
+from wakeline.services.common.runtime.replay import (
+    Progress,
+    fold_unless_past,
+    record_time_ms,
+    stored_entries,
+)
 
 # Checkpoints lie further apart in a large state, so that they never outweigh the log.
 CHECKPOINT_AFTER_EVENTS = 20_000
@@ -110,7 +114,7 @@ class Indexing:
         pace = _Pace()
         async with aclosing(stored_entries(self._log, bounds, first, progress)) as entries:
             async for entry in entries:
-                indexer.add(entry, read_time_ms(entry.data))
+                indexer.add(entry, record_time_ms(entry))
                 due = max(self._events_since_checkpoint(), indexer.chunk.events) >= _gap(indexer)
                 if due and not await self._commit(indexer, last=False):
                     return False

@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from wakeline.events.backoff import Backoff
 from wakeline.events.base import role_of
 from wakeline.events.log.interface import Entry, Log, LogUnavailable
-from wakeline.events.record import read_time_ms
 from wakeline.projections.fold import Fold, Step
 from wakeline.projections.history import things_of
 from wakeline.services.common.query.names import Name
 from wakeline.services.common.query.subscription import CausalOrder, LogReplaced, entries_from
 from wakeline.services.common.query.wanted import Wanted
 from wakeline.services.common.runtime.moments import Moment
-from wakeline.services.common.runtime.replay import compare_to, start_for
+from wakeline.services.common.runtime.replay import compare_to, record_time_ms, start_for
 
 
 @dataclass(frozen=True)
@@ -85,6 +84,9 @@ async def _select(
             # Clocks differ between writers, so only a position or a follower ends the read early.
             until = wanted.until
             ends = until and steps and (follow or until.position is not None)
+            # A publisher's clock says nothing of what is still to come.
+            if until and until.position is None and record_time_ms(entry) is None:
+                continue
             if ends and until and _side(steps[-1], until) > 0:
                 return
             if ends and until and steps[-1].position == until.position:
@@ -102,8 +104,8 @@ def _in_order(fold: Fold, entry: Entry, causal: CausalOrder | None) -> Iterator[
 
 
 def _is_before(entry: Entry, since: Moment) -> bool:
-    """Garbage has no time of its own, so its step is judged instead."""
-    return compare_to(entry, since) < 0 and read_time_ms(entry.data) is not None
+    """What is no record has no time to go by, so its step is judged instead."""
+    return compare_to(entry, since) < 0 and record_time_ms(entry) is not None
 
 
 def _side(step: Step, moment: Moment | None) -> int:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from wakeline.events.base import CONTROLLER, RECORDER, SCHEDULER, SHIM
 from wakeline.events.position import format_position
+from wakeline.events.published import MOST_BYTES_PER_ERA
 from wakeline.events.words import listed, with_aside
 from wakeline.projections.history_samples import reasons_of
 from wakeline.projections.state import State
@@ -198,6 +199,13 @@ def warnings(state: State) -> list[str]:
         )
     if (bind := state.rivals.last) and state.time_ms - bind.time_ms < _RIVAL_LIVE_MS:
         found.append(f"{bind.warning()}. The last was at {format_time(bind.time_ms)}.")
+    sent = state.publishers.era_bytes
+    if (total := sum(sent.values())) > MOST_BYTES_PER_ERA:
+        found.append(
+            f"Publishers have added {total >> 20:,} MiB to the log in this era, and the limit is "
+            f"{MOST_BYTES_PER_ERA >> 20}. The most came from {max(sent, key=sent.__getitem__)}. "
+            "Slow it down, or revoke its NATS user."
+        )
     return found
 
 

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from wakeline.events.base import Thing
 from wakeline.events.position import START, Position, format_position
 from wakeline.events.record import AnyEvent
 from wakeline.events.types.lifecycle import (
@@ -36,6 +37,13 @@ class Mark(Struct, frozen=True):
     message: str
 
 
+class PublishedMark(Mark, frozen=True):
+    """Of the kind `published`. It also stands for `more` events of about the same time."""
+
+    thing: Thing | None
+    more: int
+
+
 @healing
 async def lifecycle_steps(
     indexed: IndexedLog, since: Position = START, until: Position | None = None
@@ -60,6 +68,30 @@ async def marks(
             when = format_position(step.position), format_time(step.time_ms), step.time_ms
             found.append(Mark(kind, step.writer, step.term, *when, message))
     return found
+
+
+@healing
+async def published_marks(
+    indexed: IndexedLog, since_ms: int, until_ms: int, slots: int = 300
+) -> list[PublishedMark]:
+    """The newest in each slot of that time. One from beyond the log's own times is at its edge."""
+    extent = await indexed.extent()
+    rows = await indexed.store.rows(
+        "SELECT max(position), count(*), min(max(time_ms, ?1), ?2) AS shown_ms, time_ms, writer, "
+        "message, kind, namespace, name FROM published "
+        "WHERE counts AND shown_ms BETWEEN ?3 AND ?4 GROUP BY (shown_ms - ?3) / ?5 ORDER BY 1",
+        *(extent.first_ms, extent.last_ms, since_ms, until_ms),
+        max(until_ms - since_ms, 0) // slots + 1,
+    )
+    return [
+        PublishedMark(
+            *("published", writer, "", format_position(position), format_time(time_ms), shown_ms),
+            message=message,
+            thing=Thing(*named) if any(named) else None,
+            more=count - 1,
+        )
+        for position, count, shown_ms, time_ms, writer, message, *named in rows
+    ]
 
 
 @healing

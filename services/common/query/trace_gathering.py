@@ -23,6 +23,7 @@ from wakeline.services.common.runtime.replay import stored_entries
 
 APPLICATION_KINDS = ("application", "workerset", "group")
 _MOST_LINKED = 20
+_MOST_PUBLISHED = 100
 _RECORDS_AT_ONCE = 1000
 # Writers that restart this close together are shown as one recovery.
 _TOGETHER_MS = 30_000
@@ -88,6 +89,7 @@ class Gathering:
         keys = {(thing.kind, thing.namespace, thing.name): thing for thing in things}
         wanted = {
             key: await self._indexed.positions_of(thing, until=self.end)
+            + (await self._indexed.published_about(thing, self.end))[-_MOST_PUBLISHED:]
             for key, thing in keys.items()
             if key not in self._read
         }

@@ -7,21 +7,20 @@ from collections import Counter
 
 from wakeline.events.cloudevent import BadEvent, read_published
 from wakeline.events.log.interface import Entry
-from wakeline.events.published import MOST_EVENTS_PER_S, MOST_PUBLISHERS
+from wakeline.events.published import MOST_EVENTS_PER_S, MOST_PUBLISHERS, OTHER_PUBLISHERS
 from wakeline.events.terms import Ignored
 
 logger = logging.getLogger(__name__)
 _RATE_OVER_S = 10
 _WARN_EVERY_S = 60
-_OTHERS = "other"
 
 
 class PublisherTraffic:
-    """`messages` is by writer and outcome, and `size_bytes` by writer."""
+    """`messages` is by writer and outcome."""
 
     def __init__(self) -> None:
         self.messages: Counter[tuple[str, str]] = Counter()
-        self.size_bytes: Counter[str] = Counter()
+        self._writers: set[str] = set()
         self._recent: Counter[str] = Counter()
         self._recent_until_s = -math.inf
         self._recent_count = 0
@@ -30,10 +29,10 @@ class PublisherTraffic:
     def note(self, entry: Entry, ignored: Ignored | None) -> None:
         now_s = asyncio.get_running_loop().time()
         writer = entry.writer
-        if writer not in self.size_bytes and len(self.size_bytes) >= MOST_PUBLISHERS:
-            writer = _OTHERS
+        if writer not in self._writers and len(self._writers) >= MOST_PUBLISHERS:
+            writer = OTHER_PUBLISHERS
         self.messages[writer, ignored.name.lower() if ignored else "counted"] += 1
-        self.size_bytes[writer] += len(entry.data)
+        self._writers.add(writer)
         if ignored not in (None, Ignored.REPEAT) and self._may_warn(writer, ignored, now_s):
             try:
                 read_published(entry.writer, entry.data, entry.sequence)

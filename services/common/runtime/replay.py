@@ -4,9 +4,11 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
 from wakeline.events.base import ERA
+from wakeline.events.cloudevent import published_in
 from wakeline.events.errors import InputError
 from wakeline.events.log.interface import Bounds, Entry, Log
 from wakeline.events.position import LAST_INDEX, format_position, index_of, sequence_of
+from wakeline.events.published import APP_PREFIX
 from wakeline.events.record import read_time_ms
 from wakeline.projections.fold import Fold, starts_era
 from wakeline.services.common.runtime.moments import Moment, format_time
@@ -50,7 +52,18 @@ def compare_to(entry: Entry, moment: Moment) -> int:
     """Negative if the record is before the moment, and positive if it is after it."""
     if moment.position is not None:
         return entry.sequence - sequence_of(moment.position)
-    return (read_time_ms(entry.data) or 0) - (moment.time_ms or 0)
+    return (record_time_ms(entry) or 0) - (moment.time_ms or 0)
+
+
+def record_time_ms(entry: Entry) -> int | None:
+    """None for garbage, and for whatever a publisher sent: its clock must not end a replay."""
+    return None if entry.writer.startswith(APP_PREFIX) else read_time_ms(entry.data)
+
+
+def published_since(entry: Entry, moment: Moment) -> bool:
+    """Whether it is a published event whose own time is this time or later."""
+    event = published_in(entry.writer, entry.data, entry.sequence)
+    return event is not None and moment.time_ms is not None and event.time_ms >= moment.time_ms
 
 
 def fold_unless_past(fold: Fold, entry: Entry, at: Moment | None) -> bool:
@@ -100,4 +113,4 @@ async def check_inside(log: Log, bounds: Bounds, at: Moment) -> None:
 
 async def _time_of(log: Log, sequence: int) -> int:
     entry = await log.get(sequence)
-    return (entry and read_time_ms(entry.data)) or 0
+    return (entry and record_time_ms(entry)) or 0

@@ -19,6 +19,7 @@ from wakeline.projections.queue_ledger import Ledger
 from wakeline.projections.scopes import Scope
 from wakeline.projections.state import State
 from wakeline.services.common.runtime.host import Host
+from wakeline.services.common.runtime.publisher_traffic import PublisherTraffic
 
 # Users choose the names of queues, resources and agents, so each label has a bound.
 MOST_QUEUES = 250
@@ -42,6 +43,7 @@ class Gauges(Collector):
         yield _by("build_info", "The release.", ["version"], {self._version: 1})
         yield from self._reading()
         yield from self._roles()
+        yield from _published(self._host.follower.published)
         # A state that is still being replayed is the past, and would set alerts off.
         if self.caught_up:
             state = self._host.follower.state
@@ -111,6 +113,14 @@ class Gauges(Collector):
         yield _one("queue_file_invalid", "1 while the newest queue file is refused.", invalid)
 
 
+def _published(traffic: PublisherTraffic) -> Iterator[Metric]:
+    help = "Messages from publishers, by whether they counted, or else why not."
+    messages = CounterMetricFamily("wakeline_published", help, labels=["writer", "outcome"])
+    for labels, count in traffic.messages.items():
+        messages.add_metric(labels, count)
+    yield messages
+
+
 def _writers(state: State) -> Iterator[Metric]:
     writers = state.writers
     names = sorted(writers.terms.current, key=lambda name: (role_of(name) == AGENT, name))
@@ -128,6 +138,8 @@ def _writers(state: State) -> Iterator[Metric]:
     yield _by("in_sync", "1 if the writer's term has completed its syncs.", ["writer"], synced)
     yield _by("brake", "1 for what the brake stops.", ["stops"], brake)
     yield _one("era_size_bytes", "The size of the current era.", writers.era_bytes)
+    sent = state.publishers.era_bytes
+    yield _by("era_published_bytes", "What a publisher has added to it.", ["writer"], sent)
     yield _one("era_start_time_seconds", "When that era began.", writers.era_started_ms / 1000)
 
 

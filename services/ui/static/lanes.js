@@ -8,7 +8,7 @@ import { capital, isoTime, number, sum, timeOfDay } from "./format.js";
 const FIRST = ["controller", "shim", "scheduler"];
 const CLAIMS = ["start", "restart", "takeover"];
 const OF_THE_LOG = ["era", "brake"];
-const LEGEND = { start: "start", restart: "restart", takeover: "takeover", sync_started: "sync", release: "stop", era: "era", brake: "brake" };
+const LEGEND = { start: "start", restart: "restart", takeover: "takeover", sync_started: "sync", release: "stop", era: "era", brake: "brake", published: "published" };
 const MOST_LANES = 6;
 // Of the marks of one kind that fall in the same slot of a lane, one is drawn.
 const SLOTS = 400;
@@ -21,7 +21,7 @@ const TICKS_MS = [
 ];
 const TICK_WIDTH_PX = 95;
 
-export function drawLanes({ marks, points }, range, shareOf, widthPx) {
+export function drawLanes({ marks, published, points }, range, shareOf, widthPx) {
   const ofWriters = marks.filter((mark) => !OF_THE_LOG.includes(mark.kind));
   const byWriter = Map.groupBy(ofWriters, (mark) => mark.writer);
   const writers = [...new Set([...FIRST, ...byWriter.keys()])].filter((name) => byWriter.has(name));
@@ -40,11 +40,12 @@ export function drawLanes({ marks, points }, range, shareOf, widthPx) {
   }
   const ofLog = marks.filter((mark) => OF_THE_LOG.includes(mark.kind));
   if (ofLog.length) lanes.push([h("span.muted", "the log"), h("div.track", drawn(ofLog))]);
+  if (published.length) lanes.push([h("span.muted", "published"), h("div.track", drawn(published))]);
   const waitingAt = (point) => sum(Object.values(point.waiting));
   const waiting = stepChart(points, waitingAt, shareOf, { look: "warn" });
   const peak = number(Math.max(0, ...points.map(waitingAt)));
   lanes.push([h("span.muted.tall", `waiting, 0 to ${peak}`), h("div.track.tall", waiting)]);
-  const kinds = new Set(marks.map((mark) => mark.kind));
+  const kinds = new Set([...marks, ...published].map((mark) => mark.kind));
   return {
     names: lanes.map(([name]) => name),
     tracks: [lanes.map(([, track]) => track), axis(range, shareOf, widthPx)],
@@ -71,10 +72,16 @@ function markElements(marks, shareOf) {
   return [...slots.values()].map((mark) =>
     h(`i.mark.${mark.kind}`, {
       style: { left: percentOf(shareOf(mark.time_ms)) },
-      title: `${timeOfDay(mark.time_ms)} ${capital(mark.message)}`,
+      title: titleOf(mark),
+      "data-page": mark.thing && JSON.stringify(pageOf(mark.thing)),
       "data-position": mark.position,
     }),
   );
+}
+
+function titleOf({ kind, time, message, more }) {
+  const text = kind === "published" ? message : capital(message);
+  return `${timeOfDay(Date.parse(time))} ${text}${more ? ` (and ${number(more)} more)` : ""}`;
 }
 
 function axis({ from, to }, shareOf, widthPx) {

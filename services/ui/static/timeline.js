@@ -94,7 +94,9 @@ export function start() {
   };
   slider.addEventListener("pointerdown", (event) => {
     if (event.button) return;
-    if (event.target.dataset.position) return go({ at: event.target.dataset.position });
+    const { position, page } = event.target.dataset;
+    if (page) return go({ ...JSON.parse(page), at: position }, { push: true });
+    if (position) return go({ at: position });
     box = slider.getBoundingClientRect();
     slider.setPointerCapture(event.pointerId);
     scrub(event);

@@ -20,6 +20,7 @@ from wakeline.services.common.runtime.replay import (
     Progress,
     check_inside,
     compare_to,
+    published_since,
     stored_entries,
 )
 
@@ -95,7 +96,7 @@ class Export:
         if not self._first:
             if starts_era(entry):
                 self._era = entry.sequence
-            if since is None or compare_to(entry, since) >= 0:
+            if since is None or compare_to(entry, since) >= 0 or published_since(entry, since):
                 self._first = entry.sequence
         if self._redactor:
             self._redactor.survey(entry)

@@ -24,11 +24,14 @@ from wakeline.events.facts.workers import Scaling
 from wakeline.events.features import FEATURES
 from wakeline.events.log.interface import Entry
 from wakeline.events.position import is_position
+from wakeline.events.published import APP_PREFIX
 from wakeline.events.record import Record, decode_record, events_of
 from wakeline.events.types.cluster import PodObserved
+from wakeline.events.types.repeats import PublishedRestated
 from wakeline.events.types.workers import CreateExpected
 from wakeline.projections.queue_tree import NOBODY
 from wakeline.services.common.query.export.pseudonyms import Pseudonyms
+from wakeline.services.common.query.export.published import PublishedRedactor
 
 Rule = Callable[[Any], Any]
 
@@ -55,6 +58,7 @@ class Redactor:
 
     def __init__(self) -> None:
         names = self.names = Pseudonyms()
+        self._published = PublishedRedactor(names)
         self._users = {NOBODY}
         self._groups: set[str] = set()
         self._compared_keys: set[str] = set()
@@ -71,6 +75,9 @@ class Redactor:
 
     def survey(self, entry: Entry) -> None:
         """Patterns and comparisons cannot be renamed, so learn what they will be applied to."""
+        if entry.writer.startswith(APP_PREFIX):
+            self._published.survey(entry)
+            return
         keys = _COMPARED_KEY.findall(entry.data)
         self._compared_keys.update(key.decode(errors="replace") for key in keys)
         for event in events_of(decode_record(entry.data)) or ():
@@ -85,6 +92,8 @@ class Redactor:
 
     def entry(self, entry: Entry) -> Entry:
         """What did not count, or could not be read, stays so, and keeps none of its content."""
+        if entry.writer.startswith(APP_PREFIX):
+            return self._published.entry(entry)
         names, record = self.names, decode_record(entry.data)
         if record is None:
             return Entry(entry.sequence, names.name(entry.writer), _NOT_A_RECORD)
@@ -152,6 +161,8 @@ class Redactor:
                 }
             case WatchedObject():
                 return {"fields": {self._path(path): each for path, each in old.fields.items()}}
+            case PublishedRestated():
+                return {"seen": self._published.window(old)}
             case Scaling():
                 return {"metric": names.prose(old.metric)[:_LONGEST_METRIC]}
         return {}

@@ -10,6 +10,7 @@ from wakeline.events.types.watched import NoticeObserved
 from wakeline.events.words import counted
 from wakeline.services.common.query.cut_down import cut_down
 from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.names import command_line_name
 from wakeline.services.common.query.why import groups, serving, things
 from wakeline.services.common.query.why.case import Case, Why
 from wakeline.services.common.query.why.pods import explain_pod
@@ -17,6 +18,7 @@ from wakeline.services.common.runtime.moments import Moment, format_time
 
 _FIRST_STEPS = 10
 _LAST_STEPS = 60
+_MOST_PUBLISHED = 5
 _EXPLAINERS: dict[str, Callable[[Case], Awaitable[None]]] = {
     "pod": explain_pod,
     "node": things.explain_node,
@@ -42,10 +44,18 @@ async def why(indexed: IndexedLog, thing: Thing, at: Moment | None = None) -> Wh
     positions = await indexed.life_of(thing, until)
     steps = await indexed.steps_at([*positions[:_FIRST_STEPS], *positions[-_LAST_STEPS:]])
     steps = [step for step in steps if not step.ignored]
-    if not steps and thing.kind != "queue":
-        raise await _not_yet(indexed, asked, until)
+    said = sorted(set(await indexed.life_of(thing, until, published=True)).difference(positions))
+    published = [step for step in await indexed.steps_at(said[-_LAST_STEPS:]) if not step.ignored]
     case = Case(indexed, thing, until, steps)
-    await _EXPLAINERS.get(thing.kind, things.explain_other)(case)
+    if steps or thing.kind == "queue":
+        await _EXPLAINERS.get(thing.kind, things.explain_other)(case)
+    elif published:
+        case.conclude("published", f"the log knows {thing} only from what other services published")
+    else:
+        raise await _not_yet(indexed, asked, until)
+    await case.trace(*published[-_MOST_PUBLISHED:])
+    if len(published) > _MOST_PUBLISHED:
+        case.find(f"more was published about it. See `wakeline history {command_line_name(thing)}`")
     for each in cut_down(await case.state()):
         if each.uid == thing.uid:
             case.find(f"the log holds only part of it, because {each.problem}. So {each.effect}")
@@ -69,7 +79,8 @@ async def _last_to_exist(indexed: IndexedLog, thing: Thing, uids: list[str], unt
 
 
 async def _not_yet(indexed: IndexedLog, thing: Thing, until: int) -> InputError:
-    later = [each for each in await indexed.life_of(thing, indexed.last) if each > until]
+    life = await indexed.life_of(thing, indexed.last, published=True)
+    later = [each for each in life if each > until]
     if not later:
         return InputError(f"No event that counts mentions {thing}.")
     position, time_ms = await indexed.locate(later[0])
