@@ -13,7 +13,8 @@ from harness import BindTimes, ControlPlane, Wakeline, create, node, pod, save
 from wakeline.events.published import MAX_PUBLISHED_BYTES, MOST_EVENTS_PER_S
 
 WARM_UP_PODS = 50
-# Events a second, and the size of each. None is as fast as the server takes them.
+BURST_EVENTS = 100_000
+# Events a second, and the size of each. None is one burst, as fast as the server takes it.
 FLOODS = [
     (0, 0),
     (MOST_EVENTS_PER_S, 300),
@@ -39,10 +40,10 @@ def flood(port, rate, size_bytes, seconds, first_id, started):
         started.set()
         began, sent = time.monotonic(), 0
         while (spent_s := time.monotonic() - began) < seconds:
-            due = sent + 500 if rate is None else int(spent_s * rate)
+            due = min(sent + 500, BURST_EVENTS) if rate is None else int(spent_s * rate)
             link.sendall(b"".join(frame(first_id + n, size_bytes) for n in range(sent, due)))
             sent = due
-            time.sleep(0 if rate is None else 0.005)
+            time.sleep(0.002)
         link.sendall(b"PING\r\n")
         while answers.readline() not in (b"PONG\r\n", b""):
             pass
@@ -95,13 +96,19 @@ def main():
         binds.wait_for(WARM_UP_PODS)
         for phase, (rate, size_bytes) in enumerate(FLOODS):
             results.append(result := measure(plane, wakeline, binds, asked, phase))
+            pace = f"{BURST_EVENTS:,} at once" if rate is None else f"{rate:,} a second"
             print(
-                f"{'unlimited' if rate is None else f'{rate:,}'} events/s of {size_bytes:,} bytes "
+                f"{pace}, of {size_bytes:,} bytes "
                 f"({result['messages_stored_per_s']:,.0f} messages/s stored in all): "
                 f"median {result['median_ms']:,.1f} ms, 95th percentile {result['p95_ms']:,.1f} ms",
                 flush=True,
             )
         wakeline.services.check_running()
+        for flags in ((), ("--id", "once")):
+            began = time.monotonic()
+            position = wakeline.services.ask("publish", "a.b", "--source", "ci", *flags)["position"]
+            took_s = time.monotonic() - began
+            print(f"{' '.join(['wakeline publish', *flags])}: {took_s:.1f} s, at {position}")
     save(asked.save, results)
 
 

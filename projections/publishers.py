@@ -41,7 +41,7 @@ class Publishers(Projection):
             for publisher, own in self.seen.items()
             if (later := {key: sequence for key, sequence in own.items() if sequence > after})
         }
-        return [PublishedRestated(seen)] if seen else []
+        return [PublishedRestated(seen, restated=True)] if seen else []
 
     def newest_before(self, sequence: int) -> int:
         earlier = (each for own in self.seen.values() for each in own.values() if each < sequence)

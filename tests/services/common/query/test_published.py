@@ -13,13 +13,14 @@ from support.objects import node, pod
 from support.publishing import cloud_event
 from support.transcript import START_MS, Transcript, application_declared, node_seen, pod_seen
 from wakeline.events.base import Thing
-from wakeline.events.log.interface import LogUnavailable
+from wakeline.events.log.interface import Entry, LogUnavailable
 from wakeline.events.published import MOST_BYTES_PER_ERA
 from wakeline.events.terms import Ignored
 from wakeline.events.types.cluster import PodRemoved
 from wakeline.events.types.lifecycle import EraStarted
 from wakeline.events.types.placements import PodDeferred, PodPlaced
-from wakeline.projections.fold import Fold
+from wakeline.projections.fold import Fold, published_step
+from wakeline.projections.traces.tracer import Tracer
 from wakeline.services.common.kube.interface import NODES, PODS
 from wakeline.services.common.query.export.redaction import Redactor
 from wakeline.services.common.query.finding import resolve
@@ -31,6 +32,7 @@ from wakeline.services.common.query.traces import trace_of
 from wakeline.services.common.query.verification import verify
 from wakeline.services.common.runtime.moments import Moment, format_time
 from wakeline.services.common.runtime.replay import replay
+from wakeline.services.simulation.fuzz.seeds import run_seed
 
 TRACEPARENT = f"00-{'a' * 32}-{'b' * 16}-01"
 
@@ -107,6 +109,24 @@ async def test_it_is_an_instant_in_the_trace_of_the_pod_that_has_the_name():
         f"00-{span.trace_id}-{span.span_id}-01",
         TRACEPARENT,
     ]
+
+
+@pytest.mark.parametrize(
+    ("workload", "kinds"),
+    [("WorkerSets", {"pod", "application", "workerset"}), ("Models", {"model", "pipeline"})],
+)
+def test_every_traced_kind_is_found_by_name_from_its_first_event(workload, kinds):
+    fold, tracer, found = Fold("log"), Tracer(), set()
+    for entry in run_seed(5, workloads=[workload], faults=[]).entries:
+        for step in fold.steps(entry):
+            context = tracer.take(step)
+            appears = not step.ignored and step.event.wire_name().endswith(("declared", "observed"))
+            for thing in step.event.about()[:1] if appears and context else ():
+                message = cloud_event(subject=f"{thing.kind}/{thing.namespace}/{thing.name}")
+                said = tracer.take(published_step(Entry(10**6, "app-ci", message), 0))
+                assert said.trace.id == context.trace.id
+                found.add(thing.kind)
+    assert found >= kinds
 
 
 async def test_redaction_keeps_subjects_causes_and_repeats_and_no_text():
