@@ -20,6 +20,7 @@ from wakeline.events.log.jetstream_api import (
 )
 from wakeline.events.log.jetstream_reader import Reader
 from wakeline.events.log.nats_reconnect import Reconnector
+from wakeline.events.log.relay_stream import RelayStream
 from wakeline.events.log.settings import LogSettings
 
 logger = logging.getLogger(__name__)
@@ -105,6 +106,10 @@ class JetStreamLog:
     def on_beat(self, listener: BeatListener) -> None:
         self._listeners.append(listener)
         self._reconnector.keep_subscribed(f"{self._beat_prefix}>", self._on_beat)
+
+    async def relay_stream(self) -> RelayStream:
+        """The relay's stream on the same servers. It is good until the connection is lost."""
+        return RelayStream(await self._reconnector.connection(for_append=True), self._settings)
 
     async def close(self) -> None:
         await self._reconnector.close()

@@ -96,17 +96,21 @@ class Stream:
             "num_replicas": settings.replicas or 1,
             "max_bytes": settings.max_bytes or -1,
         }
+        await self.create_from(config)
+
+    async def create_from(self, config: Json) -> None:
         try:
             await self._call_twice(f"STREAM.CREATE.{self.name}", config)
         except Refused as refusal:
             # The loser of a race to create it may be told that the winner's subjects overlap.
-            lost_race = refusal.code == _SUBJECTS_OVERLAP and self.name in await self.names()
+            overlap = refusal.code == _SUBJECTS_OVERLAP
+            lost_race = overlap and self.name in await self.names(config["subjects"][0])
             if refusal.code != _NAME_IN_USE and not lost_race:
                 raise
 
-    async def names(self) -> list[str]:
-        """Of the streams that take the records of any cluster."""
-        return (await self.call("STREAM.NAMES", {"subject": "wakeline.*.log.>"}))["streams"] or []
+    async def names(self, subject: str = "wakeline.*.log.>") -> list[str]:
+        """Of the streams that take this subject: by default, the records of any cluster."""
+        return (await self.call("STREAM.NAMES", {"subject": subject}))["streams"] or []
 
     async def publish(self, writer: str, data: bytes) -> None:
         try:
@@ -116,13 +120,18 @@ class Stream:
                 f"The stream {self.name} at {self.connection.url} is missing or has no leader."
             ) from None
 
-    async def message(self, selector: Json) -> Entry | None:
+    async def stored(self, selector: Json) -> Json | None:
         try:
-            found = (await self.call(f"STREAM.MSG.GET.{self.name}", selector))["message"]
+            found: Json = (await self.call(f"STREAM.MSG.GET.{self.name}", selector))["message"]
         except Refused as refusal:
             if refusal.code == _NO_MESSAGE:
                 return None
             raise
+        return found
+
+    async def message(self, selector: Json) -> Entry | None:
+        if (found := await self.stored(selector)) is None:
+            return None
         writer = found["subject"].removeprefix(self.subject_prefix)
         return Entry(found["seq"], writer, base64.b64decode(found.get("data") or ""))
 

@@ -41,6 +41,12 @@ class Client(client.Client):
         await self._send_ping(pong)
         return pong
 
+    async def send_frames(self, frames: bytes) -> None:
+        """Many messages at once, in the wire protocol. `publish` costs several times as much."""
+        await self._send_command(frames)
+        if self._flush_queue is not None and self._flush_queue.empty():
+            await self._flush_pending()
+
     def abandon(self) -> None:
         """nats-py waits for unsent bytes before it lets go, and a dead link never takes them."""
         if writer := getattr(self._transport, "_io_writer", None):

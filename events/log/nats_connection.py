@@ -8,7 +8,7 @@ import asyncio
 import itertools
 import math
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -122,10 +122,7 @@ class Connection:
             await self._client.publish(subject, data, reply)
             self._traffic.sent_bytes += len(data)
         except nats_errors.MaxPayloadError:
-            raise LogUnavailable(
-                f"NATS at {self.url} takes messages of up to {self._client.max_payload} bytes. "
-                "Set its max_payload to 1MB or more."
-            ) from None
+            raise self._too_large() from None
         except (nats_errors.Error, OSError):
             self._lose()
             self.check()
@@ -133,11 +130,34 @@ class Connection:
     async def request(self, subject: str, data: bytes, seconds: float = REQUEST_SECONDS) -> bytes:
         """The server has `seconds` to answer. Time on the way there and back does not count."""
         reply = f"{self.inbox}.{next(self._numbers)}"
+        return await self._ask(
+            subject, reply, len(data), seconds, self.publish(subject, data, reply)
+        )
+
+    async def request_after(self, messages: Sequence[tuple[str, bytes, bytes]]) -> bytes:
+        """Send each subject, headers and body, in order. Only the last one is a request."""
+        reply, frames = f"{self.inbox}.{next(self._numbers)}", []
+        for number, (subject, headers, body) in enumerate(messages, 1):
+            if (size := len(headers) + len(body)) > self._client.max_payload:
+                raise self._too_large()
+            to = (f"{subject} {reply}" if number == len(messages) else subject).encode()
+            frames.append(b"HPUB %b %d %d\r\n%b%b\r\n" % (to, len(headers), size, headers, body))
+        data = b"".join(frames)
+        return await self._ask(subject, reply, len(data), REQUEST_SECONDS, self._send(data))
+
+    async def _send(self, frames: bytes) -> None:
+        self.check()
+        await self._client.send_frames(frames)
+        self._traffic.sent_bytes += len(frames)
+
+    async def _ask(
+        self, subject: str, reply: str, size_bytes: int, seconds: float, sending: Awaitable[None]
+    ) -> bytes:
         answer = asyncio.get_running_loop().create_future()
-        ends_at_byte = self._traffic.sent_bytes + len(data)
+        ends_at_byte = self._traffic.sent_bytes + size_bytes
         request = self._requests[reply] = _Request(subject, seconds, answer, ends_at_byte)
         try:
-            await self.publish(subject, data, reply)
+            await sending
             message = await request.answer
         finally:
             del self._requests[reply]
@@ -234,6 +254,12 @@ class Connection:
             if not refused:
                 # Heartbeats or replies would go missing in silence.
                 self._lose(self._refusal(text.partition("violation for ")[2]))
+
+    def _too_large(self) -> LogUnavailable:
+        return LogUnavailable(
+            f"NATS at {self.url} takes messages of up to {self._client.max_payload} bytes. "
+            "Set its max_payload to 1MB or more."
+        )
 
     def _refusal(self, action: str) -> str:
         return (

@@ -1,7 +1,7 @@
 """Builds the roles that talk to Kubernetes from a command's options."""
 
 import hashlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from wakeline.services.common.kube.client import Client
 from wakeline.services.common.kube.kubeconfig import find_access
 
 if TYPE_CHECKING:
+    from wakeline.services.common.kube.watching import Watch
     from wakeline.services.shim.service import Shim
 
 
@@ -26,7 +27,11 @@ async def kubernetes(options: KubeOptions) -> AsyncIterator[Client]:
 
 
 def make_shim(
-    kube: Client, scheduler_name: str, node_selector: str, no_phases: bool = False
+    kube: Client,
+    scheduler_name: str,
+    node_selector: str,
+    no_phases: bool = False,
+    watches: Sequence["Watch"] = (),
 ) -> "Shim":
     from wakeline.services.common.kube.reading.label_query import parse_label_query
     from wakeline.services.shim.service import Shim
@@ -37,4 +42,6 @@ def make_shim(
     for path in [*sorted(code), Path(features.__file__)]:
         scope.update(path.read_bytes())
     pool, resume_scope = parse_label_query(node_selector), scope.hexdigest()[:16]
-    return Shim(kube, scheduler_name, pool, resume_scope, writes_phases=not no_phases)
+    return Shim(
+        kube, scheduler_name, pool, resume_scope, writes_phases=not no_phases, watches=watches
+    )

@@ -21,7 +21,10 @@ from wakeline.services.common.runtime.terminal import printable
 _SUMMARY = "An event-sourced scheduler and state synchronizer for batch and ML work on Kubernetes."
 _PANELS = {
     "Try it": ("demo", "simulate"),
-    "Run it": ("up", "record", "controller", "shim", "scheduler", "agent", "gateway", "ui"),
+    "Run it": (
+        *("up", "record", "controller", "shim", "scheduler"),
+        *("relay", "agent", "gateway", "ui"),
+    ),
     "Read the log": (
         *("status", "events", "replay", "diff", "history", "why"),
         *("audit", "verify", "export", "trace"),

@@ -37,6 +37,13 @@ Namespace = Annotated[
 SchedulerName = Annotated[str, Flag("The spec.schedulerName of the pods that Wakeline places.")]
 NodeSelector = Annotated[str, Flag("Place pods only on these nodes, such as pool=batch.")]
 NoPodGroupPhases = Annotated[bool, Flag("Do not write the phases of PodGroups.")]
+Watch = Annotated[
+    list[str] | None,
+    Flag(
+        "Another kind to log, as KIND or KIND:path,path, such as deployments.apps:spec.replicas. "
+        "Repeat it for more."
+    ),
+]
 PrometheusUrl = Annotated[str | None, Flag("Where autoscalers send their PromQL queries.")]
 
 _KUBERNETES = "Kubernetes"
@@ -59,15 +66,14 @@ class LogLevel(StrEnum):
     WARNING = "warning"
 
 
+Listen = Annotated[str | None, Flag("HOST:PORT for /healthz, /readyz and /metrics.", "Service")]
 Verbosity = Annotated[LogLevel, Flag("How much to say on standard error.", "Service")]
 MessageFormat = Annotated[Format, Flag("How to say it.", "Service")]
 
 
 @dataclass(frozen=True)
 class ServiceOptions:
-    listen: Annotated[
-        str | None, Flag("HOST:PORT for /healthz, /readyz and /metrics.", "Service")
-    ] = None
+    listen: Listen = None
     replicas: Annotated[int | None, Flag("How many NATS servers keep the log.", "The log")] = None
     max_log_size: Annotated[
         str | None, Flag("Refuse records past this size, such as 20Gi.", "The log")

@@ -1,11 +1,11 @@
 """`wakeline record`."""
 
-from typing import Annotated
-
-from wakeline.services.cli.options import KubeOptions, ServiceOptions
+from wakeline.services.cli.options import KubeOptions, ServiceOptions, Watch
 from wakeline.services.cli.process import serve
+from wakeline.services.cli.relaying import RelayOptions, relay_beside_roles
 from wakeline.services.cli.retention import RetentionOptions, retention
-from wakeline.services.common.runtime.location import Flag, LogOptions
+from wakeline.services.common.runtime.host import Runnable
+from wakeline.services.common.runtime.location import LogOptions
 
 
 async def command(
@@ -13,10 +13,8 @@ async def command(
     access: KubeOptions,
     service: ServiceOptions,
     retention_options: RetentionOptions,
-    watch: Annotated[
-        list[str] | None,
-        Flag("Another kind to log, such as rayclusters.ray.io. Repeat it for more."),
-    ] = None,
+    relay_options: RelayOptions,
+    watch: Watch = None,
 ) -> None:
     """Record a cluster, whichever scheduler runs it, and write nothing to it.
 
@@ -26,8 +24,11 @@ async def command(
     from wakeline.services.common.kube.watching import find_watches
     from wakeline.services.recorder.service import Recorder
 
-    runnables = [retention(retention_options, where)]
+    routes, relay = relay_beside_roles(where, relay_options)
+    runnables: list[Runnable] = [retention(retention_options, where), *relay]
 
     async with kubernetes(access) as kube:
         recorder = Recorder(kube, await find_watches(kube.discover, watch or ()))
-        await serve([recorder], where, service, runnables=runnables, may_choose_log=True)
+        await serve(
+            [recorder], where, service, runnables=runnables, routes=routes, may_choose_log=True
+        )

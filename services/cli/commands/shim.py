@@ -6,6 +6,7 @@ from wakeline.services.cli.options import (
     NoPodGroupPhases,
     SchedulerName,
     ServiceOptions,
+    Watch,
 )
 from wakeline.services.cli.process import serve
 from wakeline.services.common.runtime.location import LogOptions
@@ -18,14 +19,16 @@ async def command(
     scheduler_name: SchedulerName = "wakeline",
     node_selector: NodeSelector = "",
     no_pod_group_phases: NoPodGroupPhases = False,
+    watch: Watch = None,
 ) -> None:
     """Log the cluster's nodes and pods, and bind and evict as the scheduler decides.
 
     A second copy stands by, and takes over when the first stops or falls silent.
     """
     from wakeline.services.cli.kubernetes import kubernetes, make_shim
+    from wakeline.services.common.kube.watching import find_watches
 
     async with kubernetes(access) as kube:
-        await serve(
-            [make_shim(kube, scheduler_name, node_selector, no_pod_group_phases)], where, service
-        )
+        watches = await find_watches(kube.discover, watch or ())
+        shim = make_shim(kube, scheduler_name, node_selector, no_pod_group_phases, watches)
+        await serve([shim], where, service)

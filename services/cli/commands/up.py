@@ -7,8 +7,10 @@ from wakeline.services.cli.options import (
     PrometheusUrl,
     SchedulerName,
     ServiceOptions,
+    Watch,
 )
 from wakeline.services.cli.process import serve
+from wakeline.services.cli.relaying import RelayOptions, relay_beside_roles
 from wakeline.services.cli.retention import RetentionOptions, retention
 from wakeline.services.cli.tracing import trace_export
 from wakeline.services.cli.web import PageOptions, page_beside_roles
@@ -23,10 +25,12 @@ async def command(
     service: ServiceOptions,
     retention_options: RetentionOptions,
     page_options: PageOptions,
+    relay_options: RelayOptions,
     scheduler_name: SchedulerName = "wakeline",
     node_selector: NodeSelector = "",
     prometheus_url: PrometheusUrl = None,
     no_pod_group_phases: NoPodGroupPhases = False,
+    watch: Watch = None,
 ) -> None:
     """Run the controller, the shim and the scheduler in one process, against a cluster.
 
@@ -35,6 +39,7 @@ async def command(
     It exports traces if OTEL_EXPORTER_OTLP_ENDPOINT is set.
     """
     from wakeline.services.cli.kubernetes import kubernetes, make_shim
+    from wakeline.services.common.kube.watching import find_watches
     from wakeline.services.common.runtime.leadership import Role
     from wakeline.services.controller.service import Controller
     from wakeline.services.scheduler.service import Scheduler
@@ -42,11 +47,14 @@ async def command(
     send_messages_to_stderr(service.verbosity, service.message_format)
     routes, page = page_beside_roles(where, page_options, service.listen)
     runnables: list[Runnable] = [retention(retention_options, where), *trace_export(where), *page]
+    relay_routes, relay = relay_beside_roles(where, relay_options)
+    routes, runnables = [*routes, *relay_routes], [*runnables, *relay]
 
     async with kubernetes(access) as kube:
+        watches = await find_watches(kube.discover, watch or ())
         roles: list[Role] = [
             Controller(kube, scheduler_name=scheduler_name, prometheus_url=prometheus_url),
-            make_shim(kube, scheduler_name, node_selector, no_pod_group_phases),
+            make_shim(kube, scheduler_name, node_selector, no_pod_group_phases, watches),
             Scheduler(),
         ]
         await serve(roles, where, service, runnables=runnables, routes=routes, may_choose_log=True)
