@@ -189,12 +189,27 @@ data:
           user: reader
           password: $READER_PASSWORD
           permissions {
-            subscribe: ["_INBOX.wakeline.default.>", "wakeline.default.beat.>"]
+            subscribe: ["_INBOX.>", "wakeline.default.beat.>", "wakeline.default.events.>"]
             publish: [
               "$JS.API.STREAM.INFO.wakeline-default"
               "$JS.API.STREAM.MSG.GET.wakeline-default"
               "$JS.API.CONSUMER.*.wakeline-default.*"
               "$JS.API.CONSUMER.MSG.NEXT.wakeline-default.*"
+              "$JS.API.STREAM.NAMES"
+              "$JS.API.STREAM.INFO.wakeline_events_default"
+              "$JS.API.STREAM.MSG.GET.wakeline_events_default"
+              "$JS.API.INFO"
+              "$JS.API.CONSUMER.MSG.NEXT.wakeline_events_default.*"
+              "$JS.API.CONSUMER.*.wakeline-default"
+              "$JS.API.CONSUMER.*.wakeline-default.>"
+              "$JS.API.CONSUMER.DURABLE.CREATE.wakeline-default.*"
+              "$JS.ACK.wakeline-default.>"
+              "$JS.FC.wakeline-default.>"
+              "$JS.API.CONSUMER.*.wakeline_events_default"
+              "$JS.API.CONSUMER.*.wakeline_events_default.>"
+              "$JS.API.CONSUMER.DURABLE.CREATE.wakeline_events_default.*"
+              "$JS.ACK.wakeline_events_default.>"
+              "$JS.FC.wakeline_events_default.>"
             ]
           }
         }
@@ -622,7 +637,7 @@ spec:
         app.kubernetes.io/instance: "wakeline"
         app.kubernetes.io/component: nats
       annotations:
-        checksum/config: "e498230d8948733e8a148d45148dea84b2f0dfa543ac315fd26c48edc76abf6e"
+        checksum/config: "6a6ccb5da5a6db5e18d1a6c77e64d6dbd63d822636b148f4d30af80fb9c34149"
     spec:
       securityContext:
         runAsNonRoot: true

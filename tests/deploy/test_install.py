@@ -130,6 +130,7 @@ def installed(tmp_path_factory):
         plane.create({"apiVersion": "v1", "kind": "Namespace", "metadata": names})
         # The oldest supported nats-server has no sync_interval.
         settings = [*EVERYTHING, "log.tlsSecret=tls", "nats.syncEveryWrite=false"]
+        settings.append("shim.watch={deployments.apps:spec.replicas}")
         install = it.helm("install", "wakeline", CHART, settings=settings)
         assert install.process.wait(120) == 0, install.output()
         assert "PodSecurity" not in install.output()
@@ -215,13 +216,17 @@ def test_install_run_hand_over_to_kube_scheduler_and_uninstall(installed):
     it, plane = installed, installed.plane
     plane.create(node("n"))
     it.start_nats()
-    services = {role: it.start(role) for role in ("controller", "shim", "scheduler")}
+    services = {role: it.start(role) for role in ("controller", "shim", "scheduler", "relay")}
     plane.create(worker_set("train"))
     model = {"apiVersion": "wakeline.dev/v1alpha1", "kind": "Model"}
     model["metadata"] = {"name": "m", "namespace": "default", "finalizers": ["other.io/keep"]}
     plane.create(model | {"spec": {"storageUri": "/models/m"}})
     until("the workers to be bound", lambda: len(plane.placements()) == 2)
     until("a finalizer", lambda: len(plane.get(f"{OURS}/models/m")["metadata"]["finalizers"]) == 2)
+
+    until("the relay's stream", lambda: "Events go to" in services["relay"].output())
+    watched = ["events", "--type=info.object_observed"]
+    until("a watched kind", lambda: "wakeline-relay" in it.run_as("reader", *watched).stdout)
 
     assert json.loads(it.run_as("reader", "status", "-o", "json").stdout)["held"] == []
     assert it.run_as("reader", "brake", "all").returncode == 1

@@ -106,7 +106,7 @@ def delete_every_pod(release):
 
 @step
 def upgrade_under_load(release):
-    """An upgrade replaces every pod, NATS's too, while gangs keep coming and running."""
+    """An upgrade replaces every pod, NATS's too, and adds the relay, while gangs keep running."""
     work = Work(release)
     pods, stream = uids(release.pods()), release.stream()
     settings = [f"{role}.env.REVISION=second" for role in ("controller", "shim", "scheduler")]
@@ -119,7 +119,7 @@ def upgrade_under_load(release):
             work.stream_of_gangs("load") as gangs,
         ):
             until("the load to begin", lambda: len(gangs) > 1)
-            release.upgrade(*settings, "nats.moreAgents={second}")
+            release.upgrade(*settings, "nats.moreAgents={second}", "relay.replicas=1")
             release.wait_until_scheduling()
         last_words.seek(0)
         output = last_words.read()
@@ -129,7 +129,18 @@ def upgrade_under_load(release):
     print(f"   {len(gangs)} gangs ran, and the longest wait for a bind was {waited_s:.0f} s")
     assert waited_s < _LONGEST_WAIT_IN_UPGRADE_S
     _assert_same_sound_log(release, stream)
+    _assert_relayed(release)
     _assert_no_crash(release)
+
+
+def _assert_relayed(release):
+    fetch = "import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1]).read().decode())"
+
+    def level():
+        metrics = release.run_in("relay", "python", "-c", fetch, "http://127.0.0.1:9090/metrics")
+        return "wakeline_relay_lag_records 0.0" in metrics and "events_total 0.0" not in metrics
+
+    until("the relay to reach the end of the log", level)
 
 
 @step

@@ -11,7 +11,8 @@ from support.programs import require_program
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "deploy/helm/wakeline"
-EVERYTHING = ("gateway.replicas=1", "ui.replicas=1", "models.replicas=1")
+EVERYTHING = ("gateway.replicas=1", "ui.replicas=1", "models.replicas=1", "relay.replicas=2")
+EVERYTHING += ("publishers={ci}",)
 
 
 def helm(*arguments, settings=()):

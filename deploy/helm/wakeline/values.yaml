@@ -18,10 +18,19 @@ controller:
     limits: {memory: 2Gi}
 shim:
   replicas: 2
+  # Other kinds to log, each as PLURAL.GROUP:FIELD,FIELD, such as "deployments.apps:spec.replicas".
+  watch: []
   env: {}
   resources: *resources
 scheduler:
   replicas: 2
+  env: {}
+  resources: *resources
+# It republishes each event as a CloudEvent, for subscribers in any language. 2 gives it a standby.
+relay:
+  replicas: 0
+  # Past it, the oldest events go. With log.maxSize, it must be below nine tenths of nats.storage.
+  maxSize: 1Gi
   env: {}
   resources: *resources
 gateway:
@@ -43,6 +52,9 @@ log:
   maxSize: 16Gi
   # A Secret with ca.crt; and with tls.crt and tls.key if the servers run here.
   tlsSecret: ""
+
+# Each NAME gets the NATS user app-NAME, who may subscribe, and publish under that name alone.
+publishers: []
 
 # The Secret RELEASE-passwords has a key for each NATS user, and `ui` for the web page.
 passwords:
@@ -83,7 +95,7 @@ userPolicy:
 # Only record the cluster, to a file, with read-only rights. Install it with --skip-crds.
 recorder:
   only: false
-  # More kinds, as in rayclusters.ray.io.
+  # More kinds, as in rayclusters.ray.io, or with fields as in shim.watch.
   watch: []
   storage: 20Gi
   storageClassName: ""

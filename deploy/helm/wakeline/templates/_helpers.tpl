@@ -94,7 +94,9 @@ valueFrom:
 - {name: WAKELINE_NATS_USER, value: {{ .user }}}
 - name: WAKELINE_NATS_PASSWORD
   {{- include "wakeline.password" . | nindent 2 }}
-{{- if ne .user "reader" }}
+{{- if eq .user "relay" }}
+- {name: WAKELINE_RELAY_SIZE, value: {{ include "wakeline.relayBytes" .root | quote }}}
+{{- else if ne .user "reader" }}
 - {name: WAKELINE_REPLICAS, value: {{ $log.replicas | quote }}}
 {{- end }}
 {{- if eq .user "scheduler" }}
@@ -162,8 +164,17 @@ metadata:
 rules:
   {{- .root.Files.Get (printf "files/%s-rules.yaml" .role) | trim | nindent 2 }}
   {{- range .watch }}
-  - apiGroups: [{{ splitList "." . | rest | join "." | quote }}]
-    resources: [{{ splitList "." . | first | quote }}]
+  {{- /* It is PLURAL[.VERSION][.GROUP][:FIELDS]. */}}
+  {{- $kind := toString . | splitList ":" | first | trim | lower }}
+  {{- $plural := splitList "." $kind | first }}
+  {{- $group := regexReplaceAll `^[^.]*(\.v[0-9][a-z0-9]*)?(\.|$)` $kind "" }}
+  {{- if or (contains "*" $kind) (not $plural) }}
+  {{- fail (printf "%s.watch has %q, which names no kind. Write it as in deployments.apps:spec.replicas." $.role .) }}
+  {{- else if and (not $group) (has $plural (list "secret" "secrets")) }}
+  {{- fail (printf "%s.watch has %q, but Secrets are never logged. Remove it." $.role .) }}
+  {{- end }}
+  - apiGroups: [{{ quote $group }}]
+    resources: [{{ quote $plural }}]
     verbs: [list, watch]
   {{- end }}
 ---

@@ -19,6 +19,16 @@ stream whose maximum size no longer fits.
 {{- mul 9 (div (include "wakeline.bytes" (dict "name" "nats.storage" "size" .Values.nats.storage)) 10) }}
 {{- end }}
 
+{{- define "wakeline.relayBytes" -}}
+{{- $size := dict "name" "relay.maxSize" "size" (.Values.relay.maxSize | default "1Gi") }}
+{{- if (.Values.relay.env | default dict).WAKELINE_RELAY_SIZE }}
+{{- fail "Give the relay's size as relay.maxSize, and not in relay.env, so that the chart can check that it fits." }}
+{{- else if lt (include "wakeline.bytes" $size | int64) 4194304 }}
+{{- fail (printf "relay.maxSize (%v) must be at least 4Mi." $size.size) }}
+{{- end }}
+{{- include "wakeline.bytes" $size }}
+{{- end }}
+
 {{- /* A stream that NATS refuses would show only after the install had succeeded. */ -}}
 {{- define "wakeline.checkLog" -}}
 {{- $log := .Values.log }}
@@ -27,10 +37,18 @@ stream whose maximum size no longer fits.
 {{- $maxSize = dict "name" "scheduler.env.WAKELINE_MAX_LOG_SIZE" "size" . }}
 {{- end }}
 {{- /* An empty size sets no limit. */}}
+{{- $bytes := 0 }}
 {{- if not (has $maxSize.size (list nil "")) }}
-{{- $bytes := include "wakeline.bytes" $maxSize | int64 }}
+{{- $bytes = include "wakeline.bytes" $maxSize | int64 }}
 {{- if and (not $log.address) (ge $bytes (include "wakeline.storeLimit" . | int64)) }}
 {{- fail (printf "%s (%v) must be below nine tenths of nats.storage (%v), which is all that NATS may use of its volume. Lower the first or raise the second." $maxSize.name $maxSize.size .Values.nats.storage) }}
+{{- end }}
+{{- end }}
+{{- if and (not $log.address) (include "wakeline.relays" .) }}
+{{- $relayBytes := include "wakeline.relayBytes" . | int64 }}
+{{- $left := sub (include "wakeline.storeLimit" . | int64) $bytes }}
+{{- if ge $relayBytes $left }}
+{{- fail (printf "relay.maxSize (%dMi) must be below the %dMi that %s leaves of nine tenths of nats.storage (%v). Lower either size, or raise the storage." (div $relayBytes 1048576) (div $left 1048576) $maxSize.name .Values.nats.storage) }}
 {{- end }}
 {{- end }}
 {{- if and (not $log.address) (gt (int $log.replicas) 3) }}

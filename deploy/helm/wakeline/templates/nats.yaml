@@ -56,8 +56,8 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
-            {{- range list "controller" "shim" "scheduler" "agent" "operator" "reader" "route" }}
-            - name: {{ upper . }}_PASSWORD
+            {{- range include "wakeline.optionalUsers" . | print "controller shim scheduler agent operator reader route" | splitList " " }}
+            - name: {{ include "wakeline.passwordVariable" . }}
               {{- include "wakeline.password" (dict "root" $ "user" .) | nindent 14 }}
             {{- end }}
             {{- range until 3 }}

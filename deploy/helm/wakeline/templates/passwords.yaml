@@ -5,7 +5,7 @@ kind: Secret
 metadata:
   {{- include "wakeline.metadata" (dict "root" . "role" "passwords") | nindent 2 }}
 data:
-  {{- range list "controller" "shim" "scheduler" "agent" "operator" "reader" "route" "ui" }}
+  {{- range include "wakeline.optionalUsers" . | print "controller shim scheduler agent operator reader route ui" | splitList " " }}
   {{ . }}: {{ index $last . | default (randAlpha 40 | b64enc) | quote }}
   {{- end }}
 {{- end }}

@@ -1,4 +1,7 @@
 {{- if .Values.recorder.only }}
+{{- if or (include "wakeline.relays" .) .Values.publishers }}
+{{- fail "recorder.only keeps its log in a file, and relay.replicas and publishers need NATS. Remove one or the other." }}
+{{- end }}
 {{- $own := .Values.recorder }}
 {{- $it := dict "root" . "role" "recorder" "watch" $own.watch }}
 {{- $ui := .Values.ui }}

@@ -1,11 +1,12 @@
 {{- if not .Values.recorder.only }}
 {{- include "wakeline.checkLog" . }}
-{{- range $role := list "controller" "shim" "scheduler" "gateway" "ui" }}
-{{- $own := index $.Values $role }}
+{{- range $role := list "controller" "shim" "scheduler" "relay" "gateway" "ui" }}
+{{- $own := index $.Values $role | default dict }}
 {{- $reads := has $role (list "gateway" "ui") }}
 {{- $callsKubernetes := has $role (list "controller" "shim") }}
-{{- $it := dict "root" $ "role" $role "user" (ternary "reader" $role $reads) }}
-{{- if and $own.replicas (not (and (eq $role "scheduler") $.Values.wayOut.image)) }}
+{{- $it := dict "root" $ "role" $role "user" (ternary "reader" $role $reads) "watch" $own.watch }}
+{{- $runs := ternary (include "wakeline.relays" $) $own.replicas (eq $role "relay") }}
+{{- if and $runs (not (and (eq $role "scheduler") $.Values.wayOut.image)) }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -38,7 +39,7 @@ spec:
           {{- if eq $role "gateway" }}
           args: [gateway, "--listen=:9000", "--metrics-listen=:9090"]
           {{- else }}
-          args: [{{ $role }}, "--listen=:9090"]
+          args: [{{ $role }}, "--listen=:9090"{{ range $own.watch }}, {{ printf "--watch=%s" . | quote }}{{ end }}]
           {{- end }}
           ports:
             - {name: http, containerPort: 9090}
@@ -51,7 +52,8 @@ spec:
               {{- include "wakeline.password" (dict "root" $ "user" "ui") | nindent 14 }}
             {{- end }}
             {{- include "wakeline.env" $own.env | nindent 12 }}
-          resources: {{ toJson $own.resources }}
+          {{- /* With values reused from an older release, the relay has none of its own. */}}
+          resources: {{ toJson (ternary $.Values.scheduler.resources $own.resources (and (eq $role "relay") (not $own.resources))) }}
           {{- include "wakeline.probes" "http" | nindent 10 }}
           {{- if $reads }}
           {{- include "wakeline.lingering" . | nindent 10 }}
