@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable
 
 from wakeline.events.log.interface import Log
+from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.heartbeats import BEAT_EVERY_S, STANDING_BY, Heartbeats
 
 logger = logging.getLogger(__name__)
@@ -18,17 +19,20 @@ _RELAY = "relay"
 _STOPPED = "stopped:"
 _TERM = re.compile(r"[0-9]{9}\.[0-9a-f]+")
 _BEATS_TO_LISTEN = 2
+_YEAR_5138_MS = 10**14
 
 
 class Election:
-    """A term is a number and a process's id, written so that the later one sorts last."""
+    """A term is a number and a process's id. Of two that lead, the greater term goes on."""
 
-    def __init__(self, log: Log, process_id: str, wake: asyncio.Event) -> None:
+    def __init__(self, log: Log, clock: Clock, wake: asyncio.Event) -> None:
         self.leading = False
-        self._process_id, self._wake = process_id, wake
+        # The older process has the greater id, so one that starts and claims too soon gives way.
+        self._process_id = f"{_YEAR_5138_MS - clock.now_ms():014}{clock.new_id()}"
+        self._wake = wake
         self._term = ""
         self._vacant = True
-        self._heartbeats = Heartbeats(log, _RELAY, process_id, lambda: None)
+        self._heartbeats = Heartbeats(log, _RELAY, self._process_id, lambda: None)
         log.on_beat(self._on_beat)
 
     async def run(self, is_stalled: Callable[[], bool]) -> None:

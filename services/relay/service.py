@@ -42,7 +42,7 @@ class Relay:
     def __init__(self, log: JetStreamLog, clock: Clock, max_bytes: int | None = None) -> None:
         self._log, self._clock, self._max_bytes = log, clock, max_bytes
         self._wake = asyncio.Event()
-        self.election = Election(log, clock.new_id(), self._wake)
+        self.election = Election(log, clock, self._wake)
         self.warning = ThrottledWarning(logger, "Relaying")
         self.events_sent = 0
         # The log's record that the stream has reached, once that is known.
