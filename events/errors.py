@@ -11,3 +11,11 @@ class WakelineError(Exception):
 
 class InputError(WakelineError):
     """The user's arguments or files are at fault."""
+
+
+class LogReplaced(WakelineError):
+    """The log was wiped, rolled back or trimmed past the reader. Positions from it are void."""
+
+
+class LogTrimmed(LogReplaced, InputError):
+    """It is the same log, but it no longer reaches back to the reader's position."""

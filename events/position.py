@@ -4,6 +4,7 @@ Users and the wire see `sequence.index`. In memory it is one integer, which sort
 """
 
 import functools
+import hashlib
 import re
 
 from wakeline.events.errors import InputError
@@ -16,6 +17,7 @@ LAST_INDEX = (1 << _INDEX_BITS) - 1
 # In Python, `$` would let a final newline through.
 POSITION_PATTERN = r"^[0-9]{1,19}\.[0-9]{1,6}(?![\s\S])"
 _TYPED = re.compile(r"([0-9]{1,19})(?:\.([0-9]{1,6}))?")
+_CURSOR = re.compile(r"([0-9.]+)@([0-9a-f]{8})(?:-([0-9a-f]{8}))?")
 
 
 def position_at(sequence: int, index: int = 0) -> Position:
@@ -38,9 +40,19 @@ def is_position(text: str) -> bool:
     return _TYPED.fullmatch(text) is not None
 
 
+def split_cursor(text: str) -> tuple[str, str, str]:
+    """A subscriber's cursor is `412.3@LOG-CHECK`. For a bare position the last two are empty."""
+    match = _CURSOR.fullmatch(text)
+    return (match[1], match[2], match[3] or "") if match else (text, "", "")
+
+
+def short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
 def parse_position(text: str, bare_index: int = LAST_INDEX) -> Position:
     """Read `412.3`. A bare `412` gets `bare_index`: by default, the end of that record."""
-    match = _TYPED.fullmatch(text)
+    match = _TYPED.fullmatch(text) or _TYPED.fullmatch(split_cursor(text)[0])
     if not match:
         raise InputError(f"{text!r} is not a position. Write sequence.index, such as 412.3.")
     return position_at(int(match[1]), int(match[2]) if match[2] else bare_index)

@@ -91,6 +91,7 @@ class Fold:
     @property
     def cursor(self) -> Cursor | None:
         hashes = tuple(each if isinstance(each, str) else _hash(each) for each in self._recent)
+        self._recent = deque(hashes, _MESSAGES_IN_CURSOR)
         return Cursor(self.log_id, self.sequence, hashes) if hashes else None
 
     def apply(self, entry: Entry) -> Ignored | None:

@@ -29,6 +29,10 @@ class SpanStore:
         return self._finish(self._make(name, scope, parent_id, step), step)
 
     def instant(self, name: str, under: Scope, step: Step, node: str = "") -> Span:
+        if step.event and step.event.restated:
+            # It happened in an earlier era. Showing it now would stretch the trace to this moment.
+            self.remember(step.position, under.context)
+            return Span(name, under, "", step)
         return self._finish(self._child(name, under, step, node), step)
 
     def begin(

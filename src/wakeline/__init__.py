@@ -5,19 +5,21 @@ The public API is these names, and the fields of the event classes in `wakeline.
 
 from typing import TYPE_CHECKING, Any
 
-from wakeline.events.errors import InputError, WakelineError
+from wakeline.events.errors import InputError, LogReplaced, LogTrimmed, WakelineError
 
 if TYPE_CHECKING:
     from wakeline.events.published import Published
     from wakeline.services.common.query.api import Delivery, Reader, connect
+    from wakeline.services.common.query.projection import Change
     from wakeline.services.common.query.publishing import Publisher, publisher
-    from wakeline.services.common.query.subscription import LogReplaced
     from wakeline.services.common.query.views import StateView
 
 __all__ = [
+    "Change",
     "Delivery",
     "InputError",
     "LogReplaced",
+    "LogTrimmed",
     "Published",
     "Publisher",
     "Reader",
@@ -34,7 +36,7 @@ _MODULES = {
     "Published": "wanted",
     "Publisher": "publishing",
     "publisher": "publishing",
-    "LogReplaced": "subscription",
+    "Change": "projection",
     "StateView": "views",
 }
 

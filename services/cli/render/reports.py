@@ -13,7 +13,10 @@ from wakeline.services.common.runtime.terminal import print_section, say
 
 
 def state_report(state: State, namespace: str | None = None) -> dict[str, Any]:
-    return asdict(_view(state, namespace)) | sections_of(state, namespace)
+    view = asdict(_view(state, namespace))
+    # A state alone does not know its log.
+    del view["resume_after"]
+    return view | sections_of(state, namespace)
 
 
 def print_state(state: State, namespace: str | None = None) -> None:
@@ -34,6 +37,7 @@ def _view(state: State, namespace: str | None) -> StateView:
         pods=[each for each in view.pods if each.namespace == namespace],
         applications=[each for each in view.applications if each.namespace == namespace],
         held=[each for each in view.held if each.namespace == namespace],
+        objects=[each for each in view.objects if each.namespace == namespace],
     )
 
 

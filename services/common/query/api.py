@@ -1,5 +1,6 @@
 """The Python API for other services: follow events, and read the state at a moment."""
 
+import sqlite3
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from os import PathLike, fspath
@@ -13,16 +14,23 @@ from wakeline.events.base import Event
 from wakeline.events.errors import InputError
 from wakeline.events.log.interface import Log
 from wakeline.events.log.opening import LogSettings, open_log
-from wakeline.events.position import START, format_position, parse_position, sequence_of
+from wakeline.events.position import format_position, sequence_of, short_hash
 from wakeline.projections.fold import Fold, Step
 from wakeline.projections.traces.spans import Context
 from wakeline.projections.traces.tracer import Tracer
+from wakeline.services.common.query.projection import DurableProjection, Handler
 from wakeline.services.common.query.steps import void_reason
-from wakeline.services.common.query.subscription import CausalOrder, entries_from
+from wakeline.services.common.query.subscription import (
+    CausalOrder,
+    Start,
+    cursor_after,
+    cursor_suffix,
+    entries_from,
+)
 from wakeline.services.common.query.views import StateView, view_state
 from wakeline.services.common.query.wanted import Wanted
-from wakeline.services.common.runtime.moments import Moment, moment_from
-from wakeline.services.common.runtime.replay import check_inside, replay, start_for
+from wakeline.services.common.runtime.moments import moment_from
+from wakeline.services.common.runtime.replay import replay
 
 
 class Delivery(Struct, frozen=True):
@@ -50,7 +58,25 @@ class Reader:
 
     async def state(self, at: str | None = None) -> StateView:
         """The state just after a position or a time, or else the newest."""
-        return view_state((await replay(self._log, moment_from(at))).state)
+        moment = moment_from(at)
+        fold = await replay(self._log, moment)
+        if moment and moment.log:
+            Start(str(at).strip().lower()).check(fold)
+        return replace(view_state(fold.state), resume_after=cursor_after(fold))
+
+    async def project(
+        self,
+        db: sqlite3.Connection,
+        handler: Handler,
+        *kinds: str,
+        name: str = "default",
+        follow: bool = True,
+    ) -> None:
+        """Call `handler(db, change)` for each thing of these kinds that comes, changes or goes.
+
+        What it writes to `db` is committed with the cursor, so each change counts exactly once.
+        """
+        await DurableProjection(self._log, db, handler, kinds, name).run(follow=follow)
 
     async def events(
         self,
@@ -61,19 +87,17 @@ class Reader:
     ) -> AsyncGenerator[Delivery, None]:
         """Events of these types (by default all), from just after a position or from the start.
 
-        Raises LogReplaced if the log is wiped or rolled back while it is followed.
+        Raises LogReplaced if the log was wiped or rolled back since `after`, or is meanwhile.
         """
         if order not in ("log", "causal"):
             raise InputError(f"The order is 'log' or 'causal', not {order!r}.")
         wanted = Wanted(types)
         bounds = await self._log.bounds()
-        start, first = START if after is None else parse_position(after), bounds.first
-        if start != START:
-            await check_inside(self._log, bounds, Moment(position=start))
-            first = await start_for(self._log, bounds, Moment(position=start))
+        resumed = Start(after)
+        start, first = resumed.position, await resumed.first_to_fold(self._log, bounds)
         fold = Fold(bounds.log_id)
         causal = CausalOrder(fold) if order == "causal" else None
-        before, tracer = START, Tracer()
+        before, tracer = f"0.0@{short_hash(bounds.log_id)}", Tracer()
         # Of the wanted steps that are not delivered yet.
         contexts: dict[int, Context | None] = {}
         async with aclosing(entries_from(self._log, fold, first, follow=follow)) as entries:
@@ -83,9 +107,14 @@ class Reader:
                     if entry.sequence + 1 == sequence_of(start):
                         tracer.resume(fold.state)
                     continue
+                suffix = ""
                 for step in fold.steps(entry):
                     if step.ignored:
                         continue
+                    if not suffix:
+                        resumed.check(fold)
+                        suffix = cursor_suffix(fold)
+                    cursor = format_position(step.position) + suffix
                     context = tracer.take(step)
                     tracer.drain()
                     if step.event in wanted:
@@ -95,10 +124,11 @@ class Reader:
                     for each in due:
                         context = contexts.pop(each.position)
                         # Until the last of those released together, a restart must see all again.
-                        resume_after = step.position if each is due[-1] else before
+                        resume_after = cursor if each is due[-1] else before
                         if step.position > start and (event := wanted.pick(each.event)):
                             yield _delivery(replace(each, event=event), resume_after, context)
-                    before = step.position
+                    before = cursor
+                resumed.check(fold)
 
 
 @asynccontextmanager
@@ -137,9 +167,10 @@ async def connect(
         await opened.close()
 
 
-def _delivery(step: Step, resume_after: int, context: Context | None) -> Delivery:
+def _delivery(step: Step, resume_after: str, context: Context | None) -> Delivery:
     assert step.event is not None
-    void = void_reason(step)
-    position, resume = format_position(step.position), format_position(resume_after)
+    position, void = format_position(step.position), void_reason(step)
     traceparent = context.traceparent if context else None
-    return Delivery(step.event, position, step.time_ms, step.writer, resume, void, traceparent)
+    return Delivery(
+        step.event, position, step.time_ms, step.writer, resume_after, void, traceparent
+    )

@@ -29,7 +29,7 @@ from wakeline.services.common.query.managed_index import ManagedIndex, healing
 from wakeline.services.common.query.stored_steps import steps_in
 from wakeline.services.common.runtime.location import LogOptions, index_dir
 from wakeline.services.common.runtime.moments import Moment, format_time
-from wakeline.services.common.runtime.replay import Progress
+from wakeline.services.common.runtime.replay import Progress, check_same_log
 
 _STATES_KEPT = 2
 _READS_AT_ONCE = 16
@@ -78,6 +78,7 @@ class IndexedLog(ManagedIndex):
         """The last position up to a moment. Raises InputError if that is outside the log."""
         if at is None:
             return self.last
+        check_same_log(self.bounds, at)
         if not self.last:
             raise InputError(self.damage or "The log is empty, so no moment is inside it.")
         if at.position is None:

@@ -1,23 +1,73 @@
 """Events one by one, as fencing judges them, in the log's order or in causal order."""
 
 import logging
+import math
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 
 from wakeline.events.backoff import Backoff
-from wakeline.events.errors import WakelineError
-from wakeline.events.log.interface import Entry, Log, LogUnavailable
+from wakeline.events.errors import LogReplaced as LogReplaced
+from wakeline.events.errors import LogTrimmed
+from wakeline.events.log.interface import Bounds, Entry, Log, LogUnavailable
+from wakeline.events.position import (
+    START,
+    format_position,
+    parse_position,
+    sequence_of,
+    short_hash,
+    split_cursor,
+)
 from wakeline.events.stamp import Admitted
 from wakeline.events.types.lifecycle import EraStarted
 from wakeline.projections.fold import Fold, Step
-from wakeline.services.common.runtime.replay import stored_entries
+from wakeline.services.common.runtime.moments import Moment
+from wakeline.services.common.runtime.replay import check_inside, start_for
 from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 
 logger = logging.getLogger(__name__)
 
 
-class LogReplaced(WakelineError):
-    """The log was wiped, rolled back or trimmed past the reader. Positions from it are void."""
+class Start:
+    """Where a subscriber goes on from: a cursor, a bare position, or with None the beginning."""
+
+    def __init__(self, after: str | None) -> None:
+        self.position = START if after is None else parse_position(after)
+        _, self._log, self._check = split_cursor(after or "")
+
+    def is_from(self, bounds: Bounds) -> bool:
+        """A bare position is taken to be."""
+        return self._log in ("", short_hash(bounds.log_id))
+
+    async def first_to_fold(self, log: Log, bounds: Bounds) -> int:
+        if self.position == START and self.is_from(bounds):
+            return bounds.first
+        moment = Moment(position=self.position, log=self._log)
+        await check_inside(log, bounds, moment)
+        return await start_for(log, bounds, moment)
+
+    def check(self, fold: Fold) -> None:
+        """Call it for each record. A log that was rolled back may have grown as long again."""
+        is_due = self._check and fold.sequence == sequence_of(self.position)
+        if is_due and self._check != _check_of(fold):
+            where = Moment(position=self.position)
+            raise LogReplaced(f"The log was rolled back to before {where}.")
+
+
+def cursor_suffix(fold: Fold) -> str:
+    """What makes a cursor of a position in the fold's last record."""
+    return f"@{short_hash(fold.log_id)}-{_check_of(fold)}"
+
+
+def cursor_after(fold: Fold) -> str:
+    """The cursor of a fold that may have stopped inside its last record."""
+    position = fold.state.position
+    inside = sequence_of(position) == fold.sequence
+    return f"{format_position(position) if inside else fold.sequence}{cursor_suffix(fold)}"
+
+
+def _check_of(fold: Fold) -> str:
+    cursor = fold.cursor
+    return short_hash("".join(cursor.hashes) if cursor else "")
 
 
 async def entries_from(
@@ -27,29 +77,49 @@ async def entries_from(
 
     Following outlasts any lost connection.
     """
-    if not follow:
-        async with aclosing(stored_entries(log, await log.bounds(), first)) as entries:
-            async for entry in entries:
+    async with aclosing(batches_from(log, fold, first, follow=follow)) as batches:
+        async for entries in batches:
+            for entry in entries:
                 yield entry
-        return
+
+
+async def batches_from(
+    log: Log, fold: Fold, first: int, *, follow: bool
+) -> AsyncGenerator[list[Entry], None]:
+    """Those entries, in the batches in which they arrive. None is empty."""
     backoff, warning = Backoff(), ThrottledWarning(logger, "Reading the log")
     last: Entry | None = None
     while True:
         try:
             bounds = await log.bounds()
-            cursor = fold.cursor
-            intact = await cursor.find_in(log) if cursor else bounds.first <= first
-            if bounds.log_id != fold.log_id or not intact:
-                raise LogReplaced("The log was wiped, rolled back or trimmed past this reader.")
+            await _check_intact(log, bounds, fold, first)
+            end = math.inf if follow else bounds.last
+            if first > end:
+                return
             async with aclosing(log.read(fold.log_id, last or first - 1)) as batches:
                 async for batch in batches:
                     backoff.reset()
                     warning.clear()
-                    for last in batch.entries:
-                        yield last
+                    if entries := [each for each in batch.entries if each.sequence <= end]:
+                        last = entries[-1]
+                        yield entries
+                        if last.sequence == end:
+                            return
         except LogUnavailable as fault:
+            if not follow:
+                raise
             warning.report(fault)
             await backoff.wait()
+
+
+async def _check_intact(log: Log, bounds: Bounds, fold: Fold, first: int) -> None:
+    cursor = fold.cursor
+    if bounds.log_id != fold.log_id:
+        raise LogReplaced("The log was wiped, or replaced by another.")
+    if bounds.first > (cursor.sequence + 1 - len(cursor.hashes) if cursor else first):
+        raise LogTrimmed("The log was trimmed past this reader.")
+    if cursor and not await cursor.find_in(log):
+        raise LogReplaced("The log was rolled back past this reader.")
 
 
 class CausalOrder:

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.waits import Wait
+from wakeline.events.facts.watched import WatchedObject
 from wakeline.events.gate import Hold
 from wakeline.events.position import format_position
 from wakeline.events.stamp import Need
@@ -38,6 +39,7 @@ class PodView(Struct, frozen=True):
     application: str
     requests: Amounts
     wait: Wait | None
+    labels: dict[str, str] = {}
 
 
 class ApplicationView(Struct, frozen=True):
@@ -62,6 +64,8 @@ class HeldView(Struct, frozen=True):
 
 
 class StateView(Struct, frozen=True):
+    """`objects` are those of the watched kinds. `resume_after` is `position` as a cursor."""
+
     position: str
     time: str
     digest: str
@@ -69,6 +73,8 @@ class StateView(Struct, frozen=True):
     pods: list[PodView]
     applications: list[ApplicationView]
     held: list[HeldView]
+    objects: list[WatchedObject] = []
+    resume_after: str = ""
 
 
 def view_state(state: State) -> StateView:
@@ -88,6 +94,7 @@ def view_state(state: State) -> StateView:
             for a in applications
         ],
         held=[view_hold(state, hold) for hold in state.holds.listed()],
+        objects=[fact for _, table in sorted(state.watched.objects.items()) for fact in table],
     )
 
 
@@ -113,6 +120,7 @@ def view_pod(pod: PodState) -> PodView:
         application=fact.application,
         requests=dict(fact.spec.requests),
         wait=pod.wait,
+        labels=dict(fact.labels),
     )
 
 

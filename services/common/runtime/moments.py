@@ -12,6 +12,7 @@ from wakeline.events.position import (
     format_position,
     is_position,
     parse_position,
+    split_cursor,
 )
 from wakeline.services.common.runtime.clock import Clock
 
@@ -23,10 +24,11 @@ _LONGEST = 100
 
 
 class Moment(Struct, frozen=True):
-    """Exactly one of the two is set."""
+    """Either a position or a time. `log` is set if a cursor has named the position's log."""
 
     position: Position | None = None
     time_ms: int | None = None
+    log: str = ""
 
     def __str__(self) -> str:
         if self.position is None:
@@ -37,8 +39,9 @@ class Moment(Struct, frozen=True):
 def parse_moment(text: str, now_ms: int, *, bare_index: int = LAST_INDEX) -> Moment:
     """A time without a zone is local, and a time of day is the last one that has passed."""
     words = " ".join(text[: _LONGEST + 1].lower().split())
-    if is_position(words):
-        return Moment(position=parse_position(words, bare_index))
+    position, log, _ = split_cursor(words)
+    if is_position(position):
+        return Moment(position=parse_position(position, bare_index), log=log)
     try:
         if len(text) > _LONGEST:
             raise ValueError

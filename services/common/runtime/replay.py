@@ -5,9 +5,9 @@ from contextlib import aclosing
 
 from wakeline.events.base import ERA
 from wakeline.events.cloudevent import published_in
-from wakeline.events.errors import InputError
+from wakeline.events.errors import InputError, LogReplaced, LogTrimmed
 from wakeline.events.log.interface import Bounds, Entry, Log
-from wakeline.events.position import LAST_INDEX, format_position, index_of, sequence_of
+from wakeline.events.position import LAST_INDEX, format_position, index_of, sequence_of, short_hash
 from wakeline.events.published import APP_PREFIX
 from wakeline.events.record import read_time_ms
 from wakeline.projections.fold import Fold, starts_era
@@ -95,16 +95,26 @@ async def start_for(log: Log, bounds: Bounds, at: Moment | None) -> int:
     return era.sequence
 
 
+def check_same_log(bounds: Bounds, at: Moment) -> None:
+    """Only a moment that was given as a cursor names its log."""
+    if at.log and at.log != short_hash(bounds.log_id):
+        raise LogReplaced(f"The position {at} is from another log. This one has replaced it.")
+    if at.log and sequence_of(at.position or 0) > bounds.last:
+        raise LogReplaced(f"The log was rolled back to before {at}.")
+
+
 async def check_inside(log: Log, bounds: Bounds, at: Moment) -> None:
     """A time after the last record is inside: nothing has happened since."""
+    check_same_log(bounds, at)
+    error = LogTrimmed if 0 < sequence_of(at.position or 0) < bounds.first else InputError
     if bounds.first > bounds.last:
-        raise InputError("The log is empty, so no moment is inside it.")
+        raise error("The log is empty, so no moment is inside it.")
     if at.position is not None and bounds.first <= sequence_of(at.position) <= bounds.last:
         return
     first_ms = await _time_of(log, bounds.first)
     if at.time_ms is not None and at.time_ms >= first_ms:
         return
-    raise InputError(
+    raise error(
         f"{at} is outside the log, which runs from record {bounds.first} "
         f"({format_time(first_ms)}) to record {bounds.last} "
         f"({format_time(await _time_of(log, bounds.last))})."
