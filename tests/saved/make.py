@@ -13,14 +13,18 @@ from support.publishing import cloud_event
 from support.transcript import Transcript, application_declared, names, node_seen, pod_seen
 from wakeline.events.base import Thing
 from wakeline.events.facts.gangs import Finished
+from wakeline.events.facts.pods import PodTimes
 from wakeline.events.facts.watched import Notice, WatchedObject
 from wakeline.events.log.sqlite import write_log_file
 from wakeline.events.record import FORMAT_VERSION
 from wakeline.events.types import watched
+from wakeline.events.types.cluster import PodBound, PodStatusChanged
+from wakeline.events.types.evictions import PodDisrupted
 from wakeline.events.types.gangs import GangRunRestated
 from wakeline.events.types.lifecycle import BrakeSet, EraStarted
 from wakeline.events.types.placements import BackfillsRestated, BindInDoubt, BindSettled, PodPlaced
 from wakeline.projections.fold import Fold
+from wakeline.projections.statements import restated
 from wakeline.services.simulation.fuzz.seeds import run_seed
 
 FOLDER = Path(__file__).parent / f"format-{FORMAT_VERSION}"
@@ -79,6 +83,25 @@ def published():
     return log.entries
 
 
+def news():
+    """Timestamps, a late bind, a disruption, chosen fields, and what the next era restates."""
+    log, times = Transcript(), PodTimes(1000, 2000, 3000, 4000, 5000)
+    values = {"spec.replicas": 2, "spec.paused": False, "spec.ratio": 0.5, "status.phase": "Up"}
+    fleet = WatchedObject("u", "default", "f", "Fleet", "fleets.v1.example.test", values=values)
+    kept = [node_seen("n", ready_ms=1000), pod_seen("p", node="n", times=times)]
+    log.say("shim", *kept, PodBound(*names("p"), "n", 1000, True), pod_seen("q", node="n"))
+    log.say(
+        "shim",
+        PodStatusChanged(*names("q"), "Failed", reason="Evicted", times=times),
+        PodDisrupted(*names("q"), "n", "Priority", "p needs the room", kept[1].pod.thing()),
+        watched.WatchedObjectObserved(fleet),
+        watched.WatchedObjectRemoved(fleet.resource, fleet.thing()),
+    )
+    log.record("era", "next", 0, EraStarted("a test"))
+    log.say("shim", *map(restated, kept))
+    return log.entries
+
+
 def widest(seeds):
     """A few seeds that between them have every type that any has."""
     logs = {seed: run_seed(seed).entries for seed in seeds}
@@ -96,7 +119,7 @@ def widest(seeds):
 if __name__ == "__main__":
     seeds = () if FOLDER.exists() else widest(range(1, 101))
     FOLDER.mkdir(exist_ok=True)
-    written = [(make.__name__, make()) for make in (recording, handover, published)]
+    written = [(make.__name__, make()) for make in (recording, handover, published, news)]
     for name, entries in [*written, *seeds]:
         if (FOLDER / f"{name}.db").exists():
             continue

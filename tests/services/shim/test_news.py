@@ -1,14 +1,18 @@
 """What subscribers hear of a pod: each bind and disruption once, and old things as restated."""
 
+import json
+
 import pytest
 
 from support.asking import played
 from support.objects import node, pod
+from support.programs import until
+from support.services import Services
 from support.traced import spans_of, steps_of
 from wakeline.events.base import RECORDER
+from wakeline.events.position import format_position
 from wakeline.events.types.cluster import PodBound, PodObserved, PodStatusChanged
 from wakeline.events.types.evictions import EvictionOrdered, PodDisrupted
-from wakeline.events.position import format_position
 from wakeline.projections.snapshots import MemorySnapshots
 from wakeline.services.common.kube.interface import NODES, PODS, WORKER_SETS
 from wakeline.services.common.kube.reading.common import read_time_ms
@@ -75,7 +79,8 @@ def test_a_cluster_at_rest_has_no_news_in_a_new_era_or_log(loss):
         await begin(world)
         world.api.add(PODS, pod("runs"))
         world.api.add(PODS, pod("waits", 99))
-        world.api.add(WORKER_SETS, objects.worker_set("paused", objects.group("g", 1, objects.pod_spec()), suspend=True))
+        group = objects.group("g", 1, objects.pod_spec())
+        world.api.add(WORKER_SETS, objects.worker_set("paused", group, suspend=True))
         world.api.add(MODELS, serving.model("m"))
         await world.settle(10)
         await set_brake(world.log, world.clock, "evictions", "a test")
@@ -153,3 +158,29 @@ def test_events_carry_kubernetes_own_times_and_a_time_alone_logs_nothing():
     assert [told.started_ms, told.ready_ms, told.finished_ms] == list(map(read_time_ms, times[1:]))
     [bound] = [step for step in steps_of(entries) if isinstance(step.event, PodBound)]
     assert bound.event.bound_ms == bound.time_ms // 1000 * 1000
+
+
+@pytest.mark.real
+def test_a_bind_and_an_eviction_on_a_real_api_server(real_cluster, tmp_path):
+    def told(event_type):
+        listed = services.run("events", "--type", event_type, "-o", "json").stdout
+        return [json.loads(line)["event"] for line in listed.splitlines()]
+
+    plane, path = real_cluster, "/api/v1/namespaces/default/pods/p"
+    plane.create(node("n"))
+    with Services(tmp_path, tmp_path / "log.db", plane.kubeconfig) as services:
+        services.start("record")
+        until("a sync", lambda: "in sync" in services.run("status").stdout)
+        services["record"].kill()
+        plane.create(pod("p"))
+        named = {"metadata": {"name": "p"}}
+        plane.request("POST", f"{path}/binding", named | {"target": {"name": "n"}})
+        [scheduled] = plane.get(path)["status"]["conditions"]
+        services.start("record")
+        [bound] = until("the bind", lambda: told("pod.bound"))
+        assert bound["bound_ms"] == read_time_ms(scheduled["lastTransitionTime"])
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction"}
+        plane.request("POST", f"{path}/eviction", named | eviction)
+        plane.delete(path)
+        until("its end", lambda: told("pod.removed"))
+        assert [each["reason"] for each in told("info.pod_disrupted")] == ["EvictionByEvictionAPI"]

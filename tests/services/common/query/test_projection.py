@@ -259,7 +259,7 @@ async def test_a_handler_that_fails_or_commits_leaves_nothing_behind(stages):
 
 async def test_wrong_kinds_and_a_second_process_are_refused(stages):
     log, db = log_at(stages, "start"), database()
-    with pytest.raises(wakeline.InputError, match="'pods'. They are: pod, node"):
+    with pytest.raises(wakeline.InputError, match=r"'pods'\. They are: pod, node"):
         await project(log, db, "pods")
     first = asyncio.create_task(project(log, db, "pod", follow=True))
     while not rows(db):
