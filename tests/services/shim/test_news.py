@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.asking import played
+from support.asking import explained, played
 from support.objects import node, pod
 from support.programs import until
 from support.services import Services
@@ -68,6 +68,7 @@ def test_what_happened_during_an_outage_is_told_once(observer, meanwhile):
     assert [each.name for each in statuses if each.phase == "Failed"] == ["failed"]
     disrupted = [(each.name, each.reason) for each in events_in(entries, PodDisrupted)]
     assert disrupted == [("evicted", "EvictionByEvictionAPI")]
+    assert "already was when the log first saw it" in explained(entries, "pod/new").summary
     restated = [each.pod.name for each in events_in(entries, PodObserved) if each.restated]
     assert restated == ([] if meanwhile == "nothing" else ["old"])
 

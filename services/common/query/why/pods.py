@@ -92,6 +92,9 @@ async def _explain_place(case: Case, state: State, pod: PodState) -> None:
     verb = "runs on" if fact.phase == "Running" else "is bound to" if fact.node else "is placed on"
     verdict, head = "bound" if fact.node else "placed", f"{case.thing} {verb} {pod.node}"
     bound = case.last(PodBound)
+    if bound and isinstance(bound.event, PodBound) and bound.event.first_seen:
+        # The log never had the pod unbound, so there is no moment at which to judge the bind.
+        bound = None
     if decision and _node_in(decision, fact) == pod.node:
         assert isinstance(decision.event, PodPlaced | GangPlaced)
         gang = (

@@ -180,6 +180,7 @@ def test_on_a_real_api_server(command, real_cluster, tmp_path):
         until("the list", lambda: logged() == {"web": {"spec.replicas": 2, image: "pause"}})
         real_cluster.patch(real_cluster.path_of(web), {"spec": {"replicas": 3}})
         until("the change", lambda: logged() == {"web": {"spec.replicas": 3, image: "pause"}})
+        assert "spec.replicas=3" in services.run("history", "deployment/web").stdout
         if command == "record":
             audit = services.run("audit", *flags[2:], "--recheck-after=0s")
             assert audit.returncode == 0, audit.stdout
@@ -187,5 +188,7 @@ def test_on_a_real_api_server(command, real_cluster, tmp_path):
             assert (refused.returncode, "Secrets cannot" in refused.stderr) == (2, True)
         real_cluster.delete(real_cluster.path_of(web))
         until("the removal", lambda: logged() == {})
+        if command == "shim":
+            assert services.ask("why", "deployment/web")["verdict"] == "gone"
         assert services[command].terminate() == 0
     assert not any(SECRET.encode() in each.read_bytes() for each in tmp_path.glob("log.db*"))
