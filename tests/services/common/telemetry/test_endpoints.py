@@ -96,7 +96,8 @@ async def test_the_metrics_tell_what_the_log_holds():
         "wakeline_queue_max root.small cpu": 2,
         "wakeline_queue_guaranteed root.small memory": 2**30,
         "wakeline_brake all": 0,
-        "wakeline_events_total pod.bound": 1,
+        # The stray pod was made on its node, and counts too.
+        "wakeline_events_total pod.bound": 2,
         "wakeline_bind_duration_seconds_count": 1,
         "wakeline_bind_duration_seconds_sum": (bind.end_ms - bind.start_ms) / 1000,
         "wakeline_scheduling_duration_seconds_count": 1,
