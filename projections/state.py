@@ -19,6 +19,7 @@ from wakeline.projections.doubts import Doubts
 from wakeline.projections.evictions import Evictions
 from wakeline.projections.gang_runs import GangRuns
 from wakeline.projections.gangs import Gangs
+from wakeline.projections.health import Health
 from wakeline.projections.holds import Holds
 from wakeline.projections.models import Models
 from wakeline.projections.namespaces import Namespaces
@@ -60,6 +61,7 @@ class State:
         self.doubts = Doubts(self.cluster)
         self.rivals = Rivals(self.cluster, self.writers, self.doubts)
         self.publishers = Publishers()
+        self.health = Health(self.cluster)
 
         self.projections = {
             name: value for name, value in vars(self).items() if isinstance(value, Projection)

@@ -133,6 +133,8 @@ def _other_facts(state: State) -> Iterator[object]:
     )
     for table in tables:
         yield from table.by_uid.values()
+    for facts in state.health.tables():
+        yield from facts.values()
     yield from state.cluster.nodes_by_uid.values()
     yield from state.models.servers.values()
     yield from (state.queues.file, state.queues.fault)

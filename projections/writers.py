@@ -5,6 +5,7 @@ from msgspec import Struct
 from wakeline.events.position import START, Position
 from wakeline.events.stamp import Stamp
 from wakeline.events.terms import Terms
+from wakeline.events.types.health import CoverageChanged
 from wakeline.events.types.lifecycle import (
     BrakeSet,
     CursorAdvanced,
@@ -20,6 +21,8 @@ from wakeline.projections.base import Projection, folds
 
 QUEUES = "queues"
 WORKER_SETS = "workersets"
+# The kinds that explain failures. Nothing waits for them, so they are no part of any sync.
+HEALTH = "health"
 # Why a sync starts when nothing has failed.
 NEW_TERM = "a new term"
 _ALL_KINDS = "*"
@@ -37,6 +40,7 @@ class Writers(Projection):
     terms: Terms
     syncs: dict[str, dict[str, Sync]]
     cursors: dict[str, dict[str, CursorAdvanced]]
+    unread: dict[str, dict[str, str]]
     brake: BrakeSet
     brake_at: Position
     era_at: Position
@@ -49,6 +53,8 @@ class Writers(Projection):
         self.terms = Terms()
         self.syncs = {}
         self.cursors = {}
+        # The kinds that explain failures and cannot be read, once a term has tried them all.
+        self.unread = {}
         self.brake = BrakeSet("none")
         self.brake_at = START
         self.era_at = START
@@ -94,6 +100,7 @@ class Writers(Projection):
             # The first release logs its own reading of pods under the cursor of another.
             self.cursors.pop(at.writer, None)
         self.syncs.pop(at.writer, None)
+        self.unread.pop(at.writer, None)
         self.era_started_ms = self.era_started_ms or at.time_ms
 
     @folds(TermReleased)
@@ -117,11 +124,19 @@ class Writers(Projection):
     def _sync_completed(self, event: SyncCompleted, at: Stamp) -> None:
         if sync := self.syncs.get(at.writer, {}).get(event.kind):
             sync.completed_at = at.position
-        synced = self._synced_in_era.setdefault(at.writer, [])
         for kind in (event.kind, _ALL_KINDS) if self.in_sync(at.writer) else (event.kind,):
-            if kind not in synced:
-                synced.append(kind)
-                self.first_sync_bytes = self.era_bytes
+            self._note_synced(at.writer, kind)
+
+    @folds(CoverageChanged)
+    def _coverage_changed(self, event: CoverageChanged, at: Stamp) -> None:
+        self.unread[at.writer] = event.unread
+        self._note_synced(at.writer, HEALTH)
+
+    def _note_synced(self, writer: str, kind: str) -> None:
+        synced = self._synced_in_era.setdefault(writer, [])
+        if kind not in synced:
+            synced.append(kind)
+            self.first_sync_bytes = self.era_bytes
 
     @folds(CursorAdvanced)
     def _cursor_advanced(self, event: CursorAdvanced, at: Stamp) -> None:
