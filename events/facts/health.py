@@ -128,7 +128,9 @@ class ContainerHealth(Fact, frozen=True):
     @property
     def crash_looping(self) -> bool:
         """A kubelet may show a container as ended for much of its back-off."""
-        return self.waiting == CRASH_LOOP or (self.restarts >= 2 and self.failing and not self.waiting)
+        return self.waiting == CRASH_LOOP or (
+            self.restarts >= 2 and self.failing and not self.waiting
+        )
 
     @property
     def failing(self) -> bool:

@@ -100,7 +100,9 @@ class BudgetStatusChanged(Event, frozen=True, tag="info.budget_status_changed"):
     def describe(self) -> str:
         budget = self.budget
         allows = counted(budget.allowed, "eviction") if budget.allowed else "no eviction"
-        return f"{budget.thing()} allows {allows}: {budget.healthy} healthy, {budget.desired} needed"
+        return (
+            f"{budget.thing()} allows {allows}: {budget.healthy} healthy, {budget.desired} needed"
+        )
 
 
 class BudgetStatusDropped(Event, frozen=True, tag="info.budget_status_dropped"):
