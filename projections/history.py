@@ -4,11 +4,13 @@ It holds positions, and leaves the events in the log. `history_store` keeps what
 """
 
 from array import array
+from collections.abc import Iterable
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from wakeline.events.base import ERA, Thing
+from wakeline.events.facts.health import KubeWarning, StatusCondition
 from wakeline.events.log.interface import Entry
 from wakeline.events.position import Position
 from wakeline.events.published import Published
@@ -16,6 +18,7 @@ from wakeline.events.stamp import Voided
 from wakeline.events.terms import Ignored
 from wakeline.events.types.cluster import PodObserved
 from wakeline.events.types.gangs import PodGroupObserved
+from wakeline.events.types.health import WarningObserved, WorkloadObserved
 from wakeline.events.types.lifecycle import (
     BrakeSet,
     EraStarted,
@@ -30,6 +33,8 @@ from wakeline.events.types.workers import GroupEvent, WorkerSetObserved
 from wakeline.projections.fold import Cursor, Fold, Step
 from wakeline.projections.history_samples import Sample, Sampler
 from wakeline.projections.membership import gang_defined_by, gang_of
+from wakeline.projections.troubles.detector import Detector, Memory, Row
+from wakeline.projections.troubles.trouble import Trouble
 
 MARKED = frozenset({EraStarted, TermClaimed, TermReleased, SyncStarted, SyncCompleted, BrakeSet})
 
@@ -71,6 +76,7 @@ class Head(Struct):
     saved_events: int = 0
     gaps: list[Gap] = []
     latest: Sample | None = None
+    troubles: Memory = field(default_factory=Memory)
 
 
 class Chunk:
@@ -84,6 +90,7 @@ class Chunk:
         self.marks: list[Step] = []
         self.samples: list[Sample] = []
         self.published: list[tuple[Step, Published]] = []
+        self.troubles: list[Row] = []
 
 
 def group_thing(namespace: str, worker_set: str, group: str, set_uid: str = "") -> Thing:
@@ -109,6 +116,10 @@ def things_of(step: Step) -> tuple[Thing, ...]:
         things += (queue_thing(event.wait.details["queue"]),)
     elif type(event) is QueueFileAccepted:
         things += tuple(queue_thing(queue.path) for queue in event.file.queues)
+    elif type(event) is WorkloadObserved:
+        things += _quota_in(event.workload.failure)
+    elif type(event) is WarningObserved:
+        things += _quota_in(event.warning)
     elif type(event) is WorkerSetObserved:
         fact = event.worker_set
         things += tuple(
@@ -121,14 +132,20 @@ def things_of(step: Step) -> tuple[Thing, ...]:
     return things
 
 
+def _quota_in(said: StatusCondition | KubeWarning | None) -> tuple[Thing, ...]:
+    named = said.diagnosis.object if said and said.diagnosis else None
+    return (named,) if named and named.kind == "resourcequota" else ()
+
+
 class Indexer:
     """`fold` must stand at `head.cursor`, or at the end of a gap. Close it to reuse the state."""
 
-    def __init__(self, fold: Fold, head: Head) -> None:
+    def __init__(self, fold: Fold, head: Head, held: Iterable[Trouble] = ()) -> None:
         self.fold = fold
         self.head = head
         self.chunk = Chunk()
         self._sampler = Sampler()
+        self._detector = Detector(fold.state, head.troubles, held)
 
     def close(self) -> None:
         self._sampler.close()
@@ -139,13 +156,19 @@ class Indexer:
         before = fold.state
         if time_ms is not None and self._sampler.is_due(before, head.events, time_ms):
             chunk.samples.append(self._sample())
+        detector, counted = self._detector, False
+        if time_ms is not None:
+            detector.before_record(time_ms)
         mentions, count, ignored = chunk.mentions, 0, ""
         for step in fold.steps(entry):
             count += 1
             if step.ignored:
                 ignored = "" if step.ignored is Ignored.NOT_ALLOWED else step.ignored.value
-            elif type(step.event) in MARKED:
-                chunk.marks.append(step)
+            else:
+                counted = True
+                detector.take(fold.state, step)
+                if type(step.event) in MARKED:
+                    chunk.marks.append(step)
             if step.remarks:
                 chunk.remarks.append((step.position, msgspec.json.encode(step.remarks)))
             if type(step.event) is Published:
@@ -160,6 +183,8 @@ class Indexer:
                     positions = mentions[thing] = array("q")
                 positions.append(step.position)
         state = fold.state
+        if counted:
+            detector.end_record(entry.writer)
         if not head.era or (entry.writer == ERA and state is not before):
             head.era, head.reached_ms = entry.sequence, 0
         head.reached_ms = max(head.reached_ms, state.time_ms)
@@ -170,12 +195,15 @@ class Indexer:
         row = RecordRow(entry.sequence, head.era, shown_ms, head.reached_ms, count, ignored)
         chunk.records.append(row)
 
-    def take(self) -> Chunk:
+    def take(self, *, last: bool = True) -> Chunk:
         """All that was added since the last call. It brings `head` up to date."""
         self.head.cursor = self.fold.cursor
         if self.fold.state.position:
             self.head.latest = self._sample()
+        if last:
+            self._detector.look_around()
         chunk, self.chunk = self.chunk, Chunk()
+        chunk.troubles = self._detector.drain()
         return chunk
 
     def _sample(self) -> Sample:

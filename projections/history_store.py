@@ -24,13 +24,15 @@ from wakeline.events.record import encode_event
 from wakeline.projections.fold import Fold
 from wakeline.projections.history import Chunk, Head
 from wakeline.projections.snapshots import code_id, open_snapshot, take_snapshot
+from wakeline.projections.troubles.detector import Row
+from wakeline.projections.troubles.trouble import Trouble
 
 T = TypeVar("T")
 _BUSY_S = 30
 _FILES_KEPT = 6
 _SIDE_FILES = ("", "-wal", "-shm")
 _BY_POSITION = ("remarks", "marks", "samples", "published")
-_TABLES = ("head", "records", "mentions", "checkpoints", *_BY_POSITION)
+_TABLES = ("head", "records", "mentions", "checkpoints", "troubles", *_BY_POSITION)
 _SCHEMA = """
 PRAGMA synchronous = NORMAL;
 PRAGMA cache_size = -65536;
@@ -53,6 +55,10 @@ CREATE TABLE IF NOT EXISTS published (
     position INTEGER PRIMARY KEY, time_ms INTEGER, counts INTEGER, writer TEXT,
     kind TEXT, namespace TEXT, name TEXT, message TEXT);
 CREATE INDEX IF NOT EXISTS published_by_thing ON published (name, kind, namespace);
+CREATE TABLE IF NOT EXISTS troubles (
+    id TEXT UNIQUE, released INTEGER, key TEXT, kind TEXT, namespace TEXT, is_pod INTEGER,
+    since_ms INTEGER, until_ms INTEGER, patience_ms INTEGER, data BLOB);
+CREATE INDEX IF NOT EXISTS troubles_held ON troubles (released);
 CREATE TABLE IF NOT EXISTS checkpoints (sequence INTEGER PRIMARY KEY, lasting INTEGER, data BLOB);
 """
 
@@ -115,6 +121,9 @@ class HistoryStore:
                     marks = ", ".join("?" * len(values[0]))
                     insert = f"INSERT OR REPLACE INTO {table} VALUES ({marks})"
                     await self._database.executemany(insert, values)
+            passed = [[row.trouble.id] for row in chunk.troubles if _is_void(row)]
+            if passed:
+                await self._database.executemany("DELETE FROM troubles WHERE id = ?", passed)
             if checkpoint and head.cursor:
                 await self._database.execute("DELETE FROM checkpoints WHERE NOT lasting")
                 await self._database.execute(
@@ -133,6 +142,7 @@ class HistoryStore:
                     *((table, "sequence", head.first) for table in ("records", "checkpoints")),
                     *((table, "position", start) for table in _BY_POSITION),
                     ("mentions", "last", start),
+                    ("troubles", "released", start),
                 ):
                     await self._database.execute(f"DELETE FROM {table} WHERE {column} < ?", [bound])
                 await self._set_head(head)
@@ -146,6 +156,11 @@ class HistoryStore:
             last,
         )
         return await asyncio.to_thread(_thaw, rows[0][0]) if rows else None
+
+    async def held_troubles(self) -> list[Trouble]:
+        """Those that the detector held at the head, oldest first."""
+        rows = await self.rows("SELECT data FROM troubles WHERE released IS NULL")
+        return sorted((unpack(data, Trouble) for (data,) in rows), key=lambda each: each.position)
 
     async def positions(
         self, thing: Thing, first: Position, last: Position, uid: str | None = None
@@ -246,7 +261,16 @@ def _rows_of(chunk: Chunk) -> dict[str, Sequence[tuple[Any, ...]]]:
             (s.position, s.time_ms, not s.ignored, s.writer, *_name_of(e.subject), e.describe())
             for s, e in chunk.published
         ],
+        "troubles": [
+            (row.trouble.id, row.released, *row.trouble.span(), pack(row.trouble))
+            for row in chunk.troubles
+            if not _is_void(row)
+        ],
     }
+
+
+def _is_void(row: Row) -> bool:
+    return row.released is not None and row.trouble.passed
 
 
 def _name_of(thing: Thing | None) -> tuple[str, str, str]:

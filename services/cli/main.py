@@ -26,7 +26,7 @@ _PANELS = {
         *("relay", "agent", "gateway", "ui"),
     ),
     "Read the log": (
-        *("status", "events", "replay", "diff", "history", "why"),
+        *("status", "incidents", "events", "replay", "diff", "history", "why"),
         *("audit", "verify", "export", "trace"),
     ),
 }

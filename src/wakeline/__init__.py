@@ -10,6 +10,7 @@ from wakeline.events.errors import InputError, LogReplaced, LogTrimmed, Wakeline
 if TYPE_CHECKING:
     from wakeline.events.published import Published
     from wakeline.services.common.query.api import Delivery, Reader, connect
+    from wakeline.services.common.query.incidents.telling import Incident
     from wakeline.services.common.query.projection import Change
     from wakeline.services.common.query.publishing import Publisher, publisher
     from wakeline.services.common.query.views import StateView
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Change",
     "Delivery",
+    "Incident",
     "InputError",
     "LogReplaced",
     "LogTrimmed",
@@ -37,6 +39,7 @@ _MODULES = {
     "Publisher": "publishing",
     "publisher": "publishing",
     "Change": "projection",
+    "Incident": "incidents.telling",
     "StateView": "views",
 }
 

@@ -12,12 +12,16 @@ from msgspec.structs import replace
 
 from wakeline.events.base import Event
 from wakeline.events.errors import InputError
-from wakeline.events.log.interface import Log
+from wakeline.events.log.interface import Log, LogDamaged
 from wakeline.events.log.opening import LogSettings, open_log
 from wakeline.events.position import format_position, sequence_of, short_hash
 from wakeline.projections.fold import Fold, Step
 from wakeline.projections.traces.spans import Context
 from wakeline.projections.traces.tracer import Tracer
+from wakeline.services.common.query.incidents.listing import incidents, listen
+from wakeline.services.common.query.incidents.telling import Incident
+from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.query.projection import DurableProjection, Handler
 from wakeline.services.common.query.steps import void_reason
 from wakeline.services.common.query.subscription import (
@@ -55,6 +59,8 @@ class Reader:
 
     def __init__(self, log: Log) -> None:
         self._log = log
+        self._indexed = IndexedLog(log, None, None)
+        self._listener: Listener | None = None
 
     async def state(self, at: str | None = None) -> StateView:
         """The state just after a position or a time, or else the newest."""
@@ -63,6 +69,22 @@ class Reader:
         if moment and moment.log:
             Start(str(at).strip().lower()).check(fold)
         return replace(view_state(fold.state), resume_after=cursor_after(fold))
+
+    async def incidents(
+        self, since: str | None = None, until: str | None = None, *, namespace: str | None = None
+    ) -> list[Incident]:
+        """What went wrong in a period, grouped by its cause, worst first.
+
+        The first call indexes the whole log. Later ones read only what is new.
+        """
+        period = moment_from(since, bare_index=0), moment_from(until)
+        await self._indexed.refresh()
+        if self._indexed.damage:
+            raise LogDamaged(self._indexed.damage)
+        self._listener = self._listener or Listener(self._log)
+        self._listener.terms.clear()
+        heard = await listen(self._indexed, self._listener)
+        return (await incidents(self._indexed, *period, namespace, 0, heard)).incidents
 
     async def project(
         self,
@@ -161,9 +183,11 @@ async def connect(
         domain=domain,
     )
     opened = await open_log(settings, writable=False)
+    reader = Reader(opened)
     try:
-        yield Reader(opened)
+        yield reader
     finally:
+        await reader._indexed.close()
         await opened.close()
 
 

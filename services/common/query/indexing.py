@@ -68,7 +68,7 @@ class Indexing:
             if head.cursor:
                 end = position_at(head.cursor.sequence, LAST_INDEX)
                 fold = await fold_to(self._log, self._store, bounds, head.era, end)
-            self.indexer = Indexer(fold, head)
+            self.indexer = Indexer(fold, head, await self._store.held_troubles())
         return self.indexer
 
     def drop_fold(self) -> None:
@@ -124,7 +124,7 @@ class Indexing:
     async def _commit(self, indexer: Indexer, *, last: bool) -> bool:
         if not indexer.chunk.records:
             return True
-        chunk, head, checkpoint = indexer.take(), self.head, b""
+        chunk, head, checkpoint = indexer.take(last=last), self.head, b""
         if not last:
             head.checkpointed_events = head.events
         if not last or head.events - head.saved_events >= _gap(indexer) // _HEAD_SHARE:

@@ -14,6 +14,7 @@ from wakeline.projections.fold import Cursor
 from wakeline.projections.history_samples import Sample
 from wakeline.projections.history_store import HistoryStore, IndexBroken, index_path, remove_index
 from wakeline.projections.state import State
+from wakeline.projections.troubles.detector import Speaker
 from wakeline.services.common.query.indexing import Indexing
 from wakeline.services.common.runtime.replay import Progress
 
@@ -69,6 +70,12 @@ class ManagedIndex:
     @property
     def latest_sample(self) -> Sample | None:
         return self._indexing.head.latest
+
+    @property
+    def speakers(self) -> dict[str, Speaker]:
+        """The writers that hold a term at the end of the log, by name."""
+        speakers = self._indexing.head.troubles.speakers
+        return {name: each for name, each in speakers.items() if each.term}
 
     @property
     def damage(self) -> str:

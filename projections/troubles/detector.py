@@ -1,0 +1,354 @@
+"""Keeps the troubles in step with the state. An event only says which objects to judge again.
+
+So whatever is said twice, after a restart or in a new era, opens nothing twice.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from wakeline.events.base import CONTROLLER, OBSERVERS, SCHEDULER
+from wakeline.events.facts.health import PREEMPTED
+from wakeline.events.position import Position
+from wakeline.events.types import cluster, health, lifecycle
+from wakeline.events.types.evictions import PodDisrupted
+from wakeline.events.types.placements import PodDeferred
+from wakeline.events.types.watched import NoticeObserved
+from wakeline.projections.base import folds, handlers_of
+from wakeline.projections.failures import preemptor_of
+from wakeline.projections.fold import Step
+from wakeline.projections.state import State
+from wakeline.projections.troubles import objects
+from wakeline.projections.troubles.losses import Losses
+from wakeline.projections.troubles.pods import LONG_WAIT_MS, troubles_of_pod
+from wakeline.projections.troubles.trouble import QUIET_MS, Kind, Trouble
+
+_WRITERS = (*sorted(OBSERVERS), CONTROLLER, SCHEDULER)
+_TICK_MS = 60_000
+# A wait is unusual at this many times the mean of its namespace's last so many waits.
+_UNUSUAL, _WAITS_AVERAGED, _FEWEST_WAITS = 3, 200, 20
+_NAMESPACES_KEPT = 1000
+
+
+class Speaker(Struct):
+    """A writer that has not stopped, with its last record's time. A new era voids its `term`."""
+
+    term: str
+    instance: str
+    spoke_ms: int
+
+
+class Memory(Struct):
+    """All that must be kept besides the held troubles.
+
+    `waits` has a count and a mean in milliseconds for each namespace. While a new era is
+    `relisting` the cluster, what it lacks may yet come, so no trouble ends.
+    """
+
+    speakers: dict[str, Speaker] = {}
+    waits: dict[str, tuple[int, int]] = {}
+    relisting: bool = False
+
+
+class Row(Struct, gc=False):
+    """`released` is where the detector let go of the trouble, or None while it holds it."""
+
+    trouble: Trouble
+    released: Position | None
+
+
+class Detector:
+    """A trouble is held while the state shows it, even if it is over, as a Job's failure is."""
+
+    def __init__(self, state: State, memory: Memory, held: Iterable[Trouble] = ()) -> None:
+        self._changed: dict[str, Row] = {}
+        self._state, self._memory = state, memory
+        self._held: dict[str, dict[Kind, Trouble]] = {}
+        troubles = list(held)
+        for each in troubles:
+            if not each.lost:
+                self._held.setdefault(each.thing.uid or each.thing.name, {})[each.kind] = each
+        self._losses = Losses((each for each in troubles if each.lost), self._save)
+        # The UIDs and writers to judge at the end of the record, each with the event to cite.
+        self._due: dict[str, Position] = {}
+        self._handlers = dict(handlers_of(self))
+        self._adopt(state)
+
+    def take(self, state: State, step: Step) -> None:
+        if state is not self._state:
+            self._adopt(state)
+            self._memory.relisting = True
+            for speaker in self._memory.speakers.values():
+                speaker.term = ""
+        if handle := self._handlers.get(type(step.event)):  # type: ignore[arg-type]
+            handle(step.event, step)
+
+    def end_record(self, writer: str) -> None:
+        """After each record that counts."""
+        state = self._state
+        if writer in _WRITERS and not (term := state.writers.terms.current[writer]).released:
+            self._memory.speakers[writer] = Speaker(term.id, term.instance, state.time_ms)
+        if self._memory.relisting and _knows_all(state):
+            self._memory.relisting = False
+            self._mark_all()
+        self._judge_due()
+
+    def before_record(self, time_ms: int) -> None:
+        if time_ms // _TICK_MS > self._state.time_ms // _TICK_MS:
+            self.look_around(time_ms + _TICK_MS - LONG_WAIT_MS)
+
+    def look_around(self, made_before_ms: int | None = None) -> None:
+        """Find what only time makes a trouble. Most pods are bound before this sees them."""
+        for uid, pod in self._state.cluster.pending.items():
+            if uid not in self._held and pod.fact.created_ms < (made_before_ms or 1 << 62):
+                self._due[uid] = pod.observed_at
+        self._judge_due()
+        if not self._memory.relisting:
+            self._losses.review(self._state)
+
+    def drain(self) -> list[Row]:
+        """The troubles that have changed since the last call."""
+        changed, self._changed = self._changed, {}
+        return list(changed.values())
+
+    def survey(self) -> list[Trouble]:
+        """For a state with no history. Where it does not tell since when, that stays 0."""
+        self._mark_all()
+        self._due |= dict.fromkeys(self._state.cluster.pending, 0)
+        for subject in self._in_order():
+            if subject not in _WRITERS:
+                self._held[subject] = {each.kind: each for each in self._findings(subject)}
+        return [each for found in self._held.values() for each in found.values()]
+
+    def _adopt(self, state: State) -> None:
+        self._state = state
+        nodes = state.cluster.nodes_by_uid.values()
+        self._ready = {node.uid for node in nodes if node.ready}
+        self._odd_nodes = {node.name for node in nodes if node.unschedulable or not node.ready}
+        notices = sorted(state.watched.notices.by_uid.values(), key=lambda each: each.first_ms)
+        self._said = {n.subject.uid: n.message for n in notices if n.reason == "FailedScheduling"}
+
+    def _mark_all(self) -> None:
+        state, at = self._state, self._state.position
+        failed = (uid for uid, pod in state.cluster.pods.items() if pod.fact.phase == "Failed")
+        warned = (each.subject.uid for each in state.health.warnings.values())
+        for uids in (self._held, state.cluster.nodes_by_uid, state.health.pods, failed, warned):
+            self._due |= dict.fromkeys(uids, at)
+        self._due |= dict.fromkeys(state.health.workloads, at)
+        self._mark_pods_on(self._odd_nodes, at)
+
+    def _mark_pods_on(self, nodes: Iterable[str], at: Position, namespace: str = "") -> None:
+        for name in sorted(nodes):
+            usage = self._state.cluster.usage.get(name)
+            for uid, pod in usage.pods.items() if usage else ():
+                if namespace in ("", pod.fact.namespace):
+                    self._due.setdefault(uid, at)
+
+    def _in_order(self) -> list[str]:
+        """Workloads come last, since their pods may explain them."""
+        return sorted(self._due, key=self._state.health.workloads.__contains__)
+
+    def _judge_due(self) -> None:
+        if self._due:
+            for subject in self._in_order():
+                self._judge(subject, self._due[subject])
+            self._due.clear()
+
+    def _judge(self, subject: str, at: Position) -> None:
+        state, now_ms = self._state, self._state.time_ms
+        if subject in _WRITERS:
+            if subject not in state.writers.terms.current:
+                return
+        elif subject in self._held and (self._memory.relisting or subject in state.cluster.placed):
+            return
+        found = list(self._findings(subject))
+        before = self._held.pop(subject, {})
+        for new in found:
+            old = before.get(new.kind)
+            since_ms = min(new.since_ms or now_ms, now_ms)
+            if old and _continues(old, new, since_ms):
+                del before[new.kind]
+                new.since_ms, new.position = old.since_ms, old.position
+                new.patience_ms = min(new.patience_ms, old.patience_ms)
+                if new.until_ms is not None:
+                    new.until_ms = min(max(old.until_ms or now_ms, new.until_ms), now_ms)
+            else:
+                new.since_ms, new.position = since_ms, at
+                new.until_ms = None if new.until_ms is None else since_ms
+            self._held.setdefault(subject, {})[new.kind] = new
+            if new != old:
+                self._save(new, True)
+        for old in before.values():
+            old.until_ms = old.until_ms or max(now_ms, old.since_ms)
+            self._save(old, False)
+
+    def _findings(self, subject: str) -> Iterator[Trouble]:
+        state = self._state
+        if pod := state.cluster.pods.get(subject):
+            found = troubles_of_pod(state, pod, self._said.get(subject, ""))
+        elif node := state.cluster.nodes_by_uid.get(subject):
+            failed = Kind.NODE_FAILURE in self._held.get(subject, ())
+            found = objects.troubles_of_node(state, node, failed or subject in self._ready)
+        elif workload := state.health.workloads.get(subject):
+            found = objects.troubles_of_workload(state, workload)
+        else:
+            found = objects.troubles_of_writer(state, subject) if subject in _WRITERS else iter(())
+        return map(self._in_context, found)
+
+    def _in_context(self, trouble: Trouble) -> Trouble:
+        """A wait or a missed deadline that another trouble explains joins that one's incident."""
+        others: Iterable[Trouble] = ()
+        if trouble.kind is Kind.LONG_WAIT:
+            trouble.patience_ms = self._long_wait_ms(trouble.thing.namespace)
+            others = self._losses.unreplaced.get(str(trouble.workload), {}).values()
+        elif trouble.kind is Kind.ROLLOUT_STUCK and trouble.detail.startswith(objects.STALLED):
+            held = (each for found in self._held.values() for each in found.values())
+            name = str(trouble.workload)
+            others = (each for each in held if str(each.workload) == name and not each.until_ms)
+            # Once explained, it stays so.
+            others = sorted(others, key=lambda each: each.thing == trouble.thing)
+        if other := next(iter(others), None):
+            trouble.key = other.key
+        return trouble
+
+    def _long_wait_ms(self, namespace: str) -> int:
+        count, mean_ms = self._memory.waits.get(namespace, (0, 0))
+        return max(LONG_WAIT_MS, _UNUSUAL * mean_ms if count >= _FEWEST_WAITS else 0)
+
+    def _save(self, trouble: Trouble, held: bool) -> None:
+        self._changed[trouble.id] = Row(trouble, None if held else self._state.position)
+
+    @folds(cluster.PodObserved)
+    def _pod_observed(self, event: cluster.PodObserved, step: Step) -> None:
+        pod = event.pod
+        if pod.uid in self._held or pod.phase == "Failed" or pod.node in self._odd_nodes:
+            self._due[pod.uid] = step.position
+        if pod.nominated and self._losses.unexplained:
+            self._losses.nominate(self._state, pod)
+        if pod.ready and self._losses.unreplaced:
+            self._losses.note_running(self._state, pod.uid)
+
+    @folds(cluster.PodBound)
+    def _pod_bound(self, event: cluster.PodBound, step: Step) -> None:
+        if event.uid in self._held or event.node in self._odd_nodes:
+            self._due[event.uid] = step.position
+        self._said.pop(event.uid, None)
+        pod, waits = self._state.cluster.pods.get(event.uid), self._memory.waits
+        if pod and pod.fact.created_ms and not event.first_seen:
+            # Capped, so that one incident does not make long waits look usual.
+            waited_ms = (event.bound_ms or step.time_ms) - pod.fact.created_ms
+            waited_ms = min(max(waited_ms, 0), self._long_wait_ms(event.namespace))
+            count, mean_ms = waits.pop(event.namespace, (0, 0))
+            count = min(count + 1, _WAITS_AVERAGED)
+            waits[event.namespace] = count, mean_ms + (waited_ms - mean_ms) // count
+            if len(waits) > _NAMESPACES_KEPT:
+                del waits[next(iter(waits))]
+
+    @folds(cluster.PodStatusChanged)
+    def _pod_changed(self, event: cluster.PodStatusChanged, step: Step) -> None:
+        if event.uid in self._held or event.phase == "Failed":
+            self._due[event.uid] = step.position
+        if self._losses.unreplaced and (event.ready or event.phase == "Succeeded"):
+            self._losses.note_running(self._state, event.uid)
+
+    @folds(cluster.PodRemoved, PodDeferred)
+    def _pod_moved_on(self, event: cluster.PodEvent, step: Step) -> None:
+        if event.uid in self._held:
+            self._due[event.uid] = step.position
+        if type(event) is PodDeferred:
+            self._mark_pods_on(self._odd_nodes, step.position, event.namespace)
+        else:
+            self._said.pop(event.uid, None)
+
+    @folds(PodDisrupted)
+    def _pod_disrupted(self, event: PodDisrupted, step: Step) -> None:
+        self._losses.add(self._state, step, event)
+
+    @folds(cluster.NodeObserved, cluster.NodeRemoved)
+    def _node_changed(self, event: cluster.NodeObserved | cluster.NodeRemoved, step: Step) -> None:
+        [thing] = event.about()
+        node = self._state.cluster.nodes_by_uid.get(thing.uid)
+        odd = node is not None and (node.unschedulable or not node.ready)
+        if odd or thing.name in self._odd_nodes or thing.uid in self._held:
+            self._due[thing.uid] = step.position
+            self._mark_pods_on([thing.name], step.position)
+        (self._odd_nodes.add if odd else self._odd_nodes.discard)(thing.name)
+        if node is None:
+            self._ready.discard(thing.uid)
+        elif node.ready:
+            self._ready.add(thing.uid)
+
+    @folds(health.PodHealthChanged, health.NodeHealthChanged)
+    @folds(health.WorkloadObserved, health.WorkloadRemoved)
+    def _health_changed(self, event: health.PodHealthChanged, step: Step) -> None:
+        self._due[event.about()[0].uid] = step.position
+
+    @folds(health.BudgetStatusChanged, health.BudgetStatusDropped)
+    def _budget_changed(self, event: health.BudgetStatusChanged, step: Step) -> None:
+        self._mark_pods_on(self._odd_nodes, step.position, event.about()[0].namespace)
+
+    @folds(health.WarningObserved)
+    def _warned(self, event: health.WarningObserved, step: Step) -> None:
+        state, warning, subject = self._state, event.warning, event.warning.subject
+        pod = state.cluster.pods.get(subject.uid)
+        if warning.reason == PREEMPTED:
+            # An older kube-scheduler leaves no mark on its victim.
+            if warning.count == 1 and not event.restated:
+                names = (subject.uid, subject.namespace, subject.name, pod.node if pod else "")
+                seen = PodDisrupted(*names, "PreemptionByScheduler")
+                self._losses.add(state, step, seen, min(warning.first_ms, step.time_ms))
+            self._losses.explain(state, subject.uid, preemptor_of(state, subject, None))
+        elif warning.reason == "FailedScheduling" and subject.uid not in self._held:
+            self._mark_pods_on(self._odd_nodes, step.position, subject.namespace)
+        else:
+            self._due[subject.uid] = step.position
+
+    @folds(NoticeObserved)
+    def _noticed(self, event: NoticeObserved, step: Step) -> None:
+        notice, uid = event.notice, event.notice.subject.uid
+        if notice.reason == "FailedScheduling" and uid in self._state.cluster.pending:
+            self._said[uid] = notice.message
+            if uid in self._held:
+                self._due[uid] = step.position
+
+    @folds(health.CoverageChanged)
+    def _covered(self, event: health.CoverageChanged, step: Step) -> None:
+        self._mark_all()
+
+    @folds(lifecycle.TermClaimed, lifecycle.TermReleased, lifecycle.SyncStarted)
+    @folds(lifecycle.SyncCompleted, lifecycle.SourceLost, lifecycle.SourceReached)
+    def _writer_changed(self, event: object, step: Step) -> None:
+        if step.writer not in _WRITERS:
+            return
+        self._due[step.writer] = step.position
+        last = self._memory.speakers.pop(step.writer, None)
+        if isinstance(event, lifecycle.TermClaimed) and last and _fell_silent(last, event):
+            # Heartbeats are not logged, so all that is known is when it last wrote.
+            trouble = objects.outage(step.writer, objects.DIED)
+            trouble.since_ms, trouble.until_ms = min(last.spoke_ms, step.time_ms), step.time_ms
+            trouble.position = step.position
+            self._save(trouble, False)
+
+
+def _fell_silent(last: Speaker, claim: lifecycle.TermClaimed) -> bool:
+    if claim.reason.endswith(("was rolled back", "is cut off from Kubernetes")):
+        return False
+    return bool(last.term) or claim.instance != last.instance
+
+
+def _continues(old: Trouble, new: Trouble, since_ms: int) -> bool:
+    if old.until_ms is None:
+        # A writer that was stopped and now syncs is back, though it may soon be out again.
+        return old.kind is not Kind.OUTAGE or old.patience_ms == new.patience_ms
+    return new.until_ms == 0 or since_ms - old.until_ms <= QUIET_MS
+
+
+def _knows_all(state: State) -> bool:
+    writers = state.writers
+    for name in OBSERVERS & writers.terms.current.keys():
+        # An earlier release lists no workloads or health.
+        overdue = state.time_ms - writers.terms.current[name].claimed_ms > _TICK_MS
+        listed = all(writers.has_synced(name, kind) for kind in ("nodes", "pods"))
+        if listed and writers.sees(name) and (name in writers.unread or overdue):
+            return True
+    return False

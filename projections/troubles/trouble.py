@@ -1,0 +1,85 @@
+"""One thing that was wrong with one object for a stretch of time."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from wakeline.events.base import Thing
+from wakeline.events.position import START, Position
+
+# Troubles with one key are one incident unless this long lies between them. A kubelet forgets a
+# container's crashes after the same time.
+QUIET_MS = 600_000
+# The patience of a trouble that is no incident, and only adds to the story of one.
+NEVER = 1 << 62
+
+
+class Kind(StrEnum):
+    """An incident is of the first of these kinds that its troubles have."""
+
+    OUTAGE = "outage"
+    NODE_FAILURE = "node_failure"
+    NODE_PRESSURE = "node_pressure"
+    PREEMPTION = "preemption"
+    DRAIN_BLOCKED = "drain_blocked"
+    QUOTA = "quota"
+    JOB_FAILED = "job_failed"
+    OUT_OF_MEMORY = "out_of_memory"
+    CRASH_LOOP = "crash_loop"
+    IMAGE_PULL = "image_pull"
+    CANNOT_START = "cannot_start"
+    LONG_WAIT = "long_wait"
+    ROLLOUT_STUCK = "rollout_stuck"
+
+
+class Trouble(Struct, omit_defaults=True, gc=False):
+    """`key` is equal for all troubles of one cause. A pod or a ReplicaSet has a `workload`.
+
+    It counts once it has lasted for `patience_ms`. A `since_ms` of 0 is not known, and an
+    `until_ms` of None has not come. An evicted pod has `lost`.
+    """
+
+    kind: Kind
+    key: str
+    cause: Thing
+    thing: Thing
+    detail: str = ""
+    workload: Thing | None = None
+    node: str = ""
+    since_ms: int = 0
+    until_ms: int | None = None
+    patience_ms: int = 0
+    position: Position = START
+    lost: "Loss | None" = None
+
+    @property
+    def id(self) -> str:
+        return f"{self.position} {self.kind} {self.thing.uid or self.thing.name} {not self.lost}"
+
+    def span(self) -> tuple[str, str, str, bool, int, int | None, int]:
+        """All that grouping and ranking need, so that the index can give it with no decoding."""
+        times = (self.since_ms, self.until_ms, self.patience_ms)
+        return (self.key, self.kind.value, self.thing.namespace, self.thing.kind == "pod", *times)
+
+    @property
+    def passed(self) -> bool:
+        """Whether it ended too soon to count."""
+        lasted_ms = None if self.until_ms is None else self.until_ms - self.since_ms
+        return lasted_ms is not None and lasted_ms < self.patience_ms < NEVER
+
+
+class Loss(Struct, omit_defaults=True, gc=False):
+    """`successor` is the UID of the pod that took the place of an evicted one, on `back_on`."""
+
+    application: str = ""
+    successor: str = ""
+    back_on: str = ""
+
+
+def key_of(family: str, thing: Thing) -> str:
+    """By name, so that an object which is made again goes on with the same incident."""
+    return f"{family} {thing}"
+
+
+def writer_thing(name: str) -> Thing:
+    return Thing("writer", "", name)

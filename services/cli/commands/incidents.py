@@ -1,0 +1,60 @@
+"""`wakeline incidents`."""
+
+from typing import Annotated
+
+import typer
+
+from wakeline.events.words import counted, duration
+from wakeline.services.cli.options import Format, Namespace, Output
+from wakeline.services.cli.querying import At, ask
+from wakeline.services.common.query.incidents.listing import DEFAULT_LIMIT, incidents, listen
+from wakeline.services.common.query.incidents.telling import Incidents
+from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.liveness import Listener
+from wakeline.services.common.query.names import command_line_name
+from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.common.runtime.moments import moment_from
+from wakeline.services.common.runtime.terminal import notice, print_json, say
+
+
+def command(
+    where: LogOptions,
+    namespace: Namespace = None,
+    since: At = None,
+    until: At = None,
+    limit: Annotated[
+        int, typer.Option(min=0, help="Show the worst so many, or with 0 all.")
+    ] = DEFAULT_LIMIT,
+    output: Output = Format.TEXT,
+) -> None:
+    """List what went wrong, grouped by its cause, worst first."""
+    start, end = moment_from(since, bare_index=0), moment_from(until)
+
+    async def question(indexed: IndexedLog) -> Incidents:
+        heard = await listen(indexed, Listener(indexed.log))
+        found = await incidents(indexed, start, end, namespace, limit, heard)
+        if indexed.last and not heard and end is None:
+            last = (await indexed.extent()).last_time
+            notice(f"No service is heard on this log, so nothing after {last} is known.")
+        return found
+
+    ask(where, question, print_json if output is Format.JSON else _print_incidents, up_to=end)
+
+
+def _print_incidents(found: Incidents) -> None:
+    if not found.incidents:
+        say("No incidents.")
+    for number, each in enumerate(found.incidents):
+        if number:
+            say()
+        lasted = each.until_ms and each.until_ms - each.since_ms
+        state = "ongoing" if lasted is None else f"lasted {duration(lasted)}" if lasted else "over"
+        say(f"{each.since[:19]}Z  {each.kind}, {state}")
+        say(f"  {each.summary}")
+        for event in each.published:
+            say(f"  beside it, {event.time[:19]}Z {event.message}")
+        if each.ask:
+            say(f"  -> wakeline why {command_line_name(each.ask)}")
+    if found.more:
+        say()
+        say(f"{counted(found.more, 'lesser incident')} left out. Add --limit 0 to see all.")

@@ -1,0 +1,149 @@
+"""The incidents of a period, from the index, and those that a bare state shows."""
+
+import asyncio
+from collections.abc import Container
+
+import msgspec
+from msgspec.structs import replace
+
+from wakeline.events.base import Thing
+from wakeline.events.errors import InputError
+from wakeline.events.position import format_position, parse_position
+from wakeline.projections.history_store import unpack
+from wakeline.projections.state import State
+from wakeline.projections.troubles.detector import Detector, Memory
+from wakeline.projections.troubles.objects import outage
+from wakeline.projections.troubles.trouble import NEVER, Kind, Trouble
+from wakeline.services.common.query.incidents.grouping import Group, Span, grouped
+from wakeline.services.common.query.incidents.telling import Beside, Incident, Incidents, tell
+from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.liveness import Listener
+from wakeline.services.common.query.managed_index import healing
+from wakeline.services.common.runtime.clock import Clock
+from wakeline.services.common.runtime.heartbeats import BEAT_EVERY_S
+from wakeline.services.common.runtime.moments import Moment, format_time
+
+DEFAULT_LIMIT = 100
+# A deploy or a change of settings this long before an incident may be its cause.
+_PUBLISHED_BEFORE_MS = 1_800_000
+_PUBLISHED_AFTER_MS = 300_000
+_MOST_PUBLISHED = 5
+_RECENT_MS = 3_600_000
+_LOOKS_PER_BEAT = 6
+_SPANS = (
+    "SELECT rowid, key, kind, namespace, is_pod, since_ms, until_ms, patience_ms FROM troubles "
+    "WHERE since_ms <= ? ORDER BY since_ms, id"
+)
+
+
+@healing
+async def incidents(
+    indexed: IndexedLog,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    namespace: str | None = None,
+    limit: int = DEFAULT_LIMIT,
+    heard_terms: Container[str] | None = None,
+) -> Incidents:
+    """Those that went on at some time in the period, as they stood at its end.
+
+    A quiet cluster logs nothing. So if any writer is heard, the log is taken to hold up to now.
+    """
+    extent, speakers = await indexed.extent(), indexed.speakers
+    now_ms, silent = extent.last_ms, []
+    if heard_terms and any(each.term in heard_terms for each in speakers.values()):
+        now_ms = max(now_ms, Clock().now_ms())
+        for name, each in speakers.items():
+            if each.term not in heard_terms and until is None:
+                lost = outage(name, "sends no heartbeats")
+                lost.since_ms, lost.position = each.spoke_ms, parse_position(extent.last)
+                silent.append(lost)
+    if since and until and await _time_of(indexed, since) > await _time_of(indexed, until):
+        raise InputError(f"The period ends at {until}, before it begins at {since}.")
+    if until:
+        await indexed.position_of(until)
+        now_ms = min(now_ms, await _time_of(indexed, until))
+    spans: list[Span] = await indexed.store.rows(_SPANS, now_ms)
+    if silent:
+        spans += [(-1 - number, *each.span()) for number, each in enumerate(silent)]
+        spans.sort(key=lambda span: span[5])
+    since_ms = await _time_of(indexed, since) if since else 0
+    groups = [
+        group
+        for group in grouped(spans, now_ms)
+        if (group.ongoing or group.until_ms >= since_ms)
+        and (namespace is None or namespace in group.namespaces)
+    ]
+    told = []
+    for group in groups[: limit or None]:
+        troubles = await _troubles_in(indexed, group, silent)
+        if namespace is not None:
+            troubles = [each for each in troubles if each.thing.namespace in ("", namespace)]
+        incident = tell(group, troubles, now_ms)
+        told.append(replace(incident, published=await _beside(indexed, incident, until, now_ms)))
+    return Incidents(told, len(groups) - len(told))
+
+
+async def listen(indexed: IndexedLog, listener: Listener) -> set[str]:
+    """The terms that are heard. It gives up sooner if none is, as on any exported log."""
+    awaited = {each.term for each in indexed.speakers.values()}
+    for looks in range(1, 5 * _LOOKS_PER_BEAT):
+        if awaited <= listener.terms or (looks > 2 * _LOOKS_PER_BEAT and not listener.terms):
+            break
+        await asyncio.sleep(BEAT_EVERY_S / _LOOKS_PER_BEAT)
+    return awaited & listener.terms
+
+
+def wrong_now(state: State, now_ms: int = 0) -> list[Incident]:
+    """With no history it knows no evictions or outages, and often not since when."""
+    now_ms = max(now_ms, state.time_ms)
+    troubles = Detector(state, Memory()).survey()
+    for each in troubles:
+        if not each.since_ms and each.kind is not Kind.DRAIN_BLOCKED and each.patience_ms < NEVER:
+            each.patience_ms = 0
+        each.since_ms = min(each.since_ms or state.time_ms, now_ms)
+        each.until_ms = None if each.until_ms is None else each.since_ms
+        each.position = state.position
+    troubles.sort(key=lambda each: (each.since_ms, each.id))
+    groups = grouped(((number, *each.span()) for number, each in enumerate(troubles)), now_ms)
+    return [
+        tell(group, [troubles[number] for number in group.members], now_ms)
+        for group in groups
+        if group.until_ms >= now_ms - _RECENT_MS
+    ]
+
+
+async def _time_of(indexed: IndexedLog, moment: Moment) -> int:
+    if moment.time_ms is not None:
+        return moment.time_ms
+    return (await indexed.locate(await indexed.position_of(moment)))[1]
+
+
+async def _troubles_in(indexed: IndexedLog, group: Group, silent: list[Trouble]) -> list[Trouble]:
+    sql = "SELECT data FROM json_each(?) JOIN troubles ON troubles.rowid = value"
+    rows = await indexed.store.rows(sql, msgspec.json.encode(group.members).decode())
+    troubles = [unpack(data, Trouble) for (data,) in rows]
+    troubles += [silent[-1 - number] for number in group.members if number < 0]
+    return sorted(troubles, key=lambda each: each.since_ms)
+
+
+async def _beside(
+    indexed: IndexedLog, incident: Incident, until: Moment | None, now_ms: int
+) -> list[Beside]:
+    """The few that are nearest to its start."""
+    things = {
+        (each.name, each.kind, each.namespace) for each in (incident.cause, *incident.affected)
+    }
+    end_ms = 1 << 62 if incident.until_ms is None else incident.until_ms + _PUBLISHED_AFTER_MS
+    rows = await indexed.store.rows(
+        "SELECT position, time_ms, writer, message, kind, namespace, name "
+        "FROM json_each(?) CROSS JOIN published ON name = json_extract(value, '$[0]') "
+        "AND kind = json_extract(value, '$[1]') AND namespace = json_extract(value, '$[2]') "
+        "WHERE counts AND time_ms BETWEEN ? AND ? ORDER BY abs(time_ms - ?), position LIMIT ?",
+        *(msgspec.json.encode(things).decode(), incident.since_ms - _PUBLISHED_BEFORE_MS),
+        *(min(end_ms, now_ms) if until else end_ms, incident.since_ms, _MOST_PUBLISHED),
+    )
+    return [
+        Beside(format_position(position), format_time(time_ms), writer, message, Thing(*named))
+        for position, time_ms, writer, message, *named in sorted(rows)
+    ]
