@@ -16,6 +16,8 @@ _SHORT_NAMES = {
     "sts": "statefulset",
     "rs": "replicaset",
     "ds": "daemonset",
+    "quota": "resourcequota",
+    "cj": "cronjob",
 }
 CLUSTER_KINDS = frozenset(
     {"namespace", "node", "persistentvolume", "queue", "server", "storageclass"}

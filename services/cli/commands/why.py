@@ -8,6 +8,7 @@ from wakeline.services.cli.options import Format, Namespace, Output
 from wakeline.services.cli.querying import At, SecondWord, ThingName, ask, joined
 from wakeline.services.common.query.finding import resolve
 from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.query.why.case import Why
 from wakeline.services.common.query.why.explain import why
 from wakeline.services.common.runtime.location import LogOptions
@@ -25,15 +26,16 @@ def command(
     at: At = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Explain why a pod waits, runs where it does, or has gone. It explains other things too.
+    """Explain why a pod waits, fails or has gone, or what is wrong with a workload or a node.
 
-    Try pod/NAME, node/NAME, app/NAME, workerset/NAME, group/SET/NAME, queue/PATH or model/NAME.
+    Try pod/NAME, deploy/NAME, job/NAME, node/NAME, pdb/NAME, workerset/NAME or queue/PATH.
     """
     moment = moment_from(at)
 
     async def question(indexed: IndexedLog) -> Why:
+        listener = Listener(indexed.log)
         found = await resolve(indexed, joined(thing, second_word), namespace)
-        return await why(indexed, found, moment)
+        return await why(indexed, found, moment, listener)
 
     ask(where, question, print_json if output is Format.JSON else print_why, up_to=moment)
 
@@ -42,6 +44,9 @@ def print_why(answer: Why) -> None:
     _paragraph("", answer.summary)
     source = "Worked out afterwards" if answer.summary_source == "derived" else "As logged"
     say(f"({source}, up to position {answer.position} at {answer.time}.)")
+    for warning in answer.warnings:
+        say()
+        _paragraph("Warning: ", warning)
     if answer.chain:
         say()
         say("What was logged:")

@@ -166,6 +166,19 @@ class IndexedLog(ManagedIndex):
         return Thing(kind, rows[0][0], rows[0][1], uid) if rows else None
 
     @healing
+    async def named_like(
+        self, kind: str, namespace: str, start: str, until: Position
+    ) -> list[Thing]:
+        """The objects whose name starts so, those that were last mentioned first."""
+        rows = await self.store.rows(
+            "SELECT name, uid FROM mentions WHERE name >= ? AND name < ? AND kind = ? "
+            "AND namespace = ? AND +uid != '' AND first <= ?5 GROUP BY name, uid "
+            "ORDER BY min(max(last), ?5) DESC, name",
+            *(start, start + "\U0010ffff", kind, namespace, until),
+        )
+        return [Thing(kind, namespace, name, uid) for name, uid in rows]
+
+    @healing
     async def positions_by_uid(self, thing: Thing, until: Position) -> list[Position]:
         """Only where events give this very UID."""
         return await self.store.positions(thing, position_at(self.bounds.first), until, thing.uid)

@@ -1,7 +1,7 @@
 """An explanation in the making, and the finished one."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 
@@ -15,9 +15,13 @@ from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.steps import describe_remark, remarks_on, void_reason
 from wakeline.services.common.runtime.moments import Moment, format_time
 
+E = TypeVar("E", bound=Event)
+FIRST_STEPS = 10
+LAST_STEPS = 60
 _CAUSES_DEEP = 3
 _MOST_CAUSES = 12
 _MOST_REMARKS = 2
+_MOST_ADOPTED = 6
 
 
 class Sentence(Struct, frozen=True):
@@ -32,7 +36,10 @@ class Sentence(Struct, frozen=True):
 
 
 class Why(Struct, frozen=True):
-    """`chain` is what was logged, oldest first. `findings` and `remedies` are all derived."""
+    """`chain` is what was logged, oldest first. `findings` and `remedies` are all derived.
+
+    `warnings` says why the log may not show how things really stood.
+    """
 
     thing: Thing
     position: str
@@ -43,6 +50,7 @@ class Why(Struct, frozen=True):
     chain: list[Sentence]
     findings: list[Sentence]
     remedies: list[Sentence]
+    warnings: list[str] = []
 
 
 class Case:
@@ -55,14 +63,42 @@ class Case:
         self.steps = steps
         self.findings: list[Sentence] = []
         self.remedies: list[Sentence] = []
+        self._adopted: list[Sentence] = []
         self._chain: dict[Position, Sentence] = {}
-        self._verdict, self._summary, self._derived = "", "", False
+        self.verdict, self.summary, self.derived = "", "", False
+        # Set if something is wrong with the thing, as opposed to its having run, ended or waited.
+        self.troubled = False
+
+    @classmethod
+    async def open(cls, indexed: IndexedLog, thing: Thing, at: Position) -> "Case":
+        case = cls(indexed, thing, at, [])
+        positions = await indexed.life_of(thing, at)
+        await case.recall([*positions[:FIRST_STEPS], *positions[-LAST_STEPS:]])
+        return case
+
+    async def about(self, other: Thing) -> "Case":
+        """A case of its own for a thing that may be the cause, at the same moment."""
+        return await Case.open(self.indexed, other, self.at)
+
+    async def recall(self, positions: Iterable[Position]) -> None:
+        """Add these to `steps`."""
+        new = set(positions).difference(step.position for step in self.steps)
+        found = [step for step in await self.indexed.steps_at(new) if not step.ignored]
+        self.steps = sorted(self.steps + found, key=lambda step: step.position)
+
+    def adopt(self, other: "Case") -> None:
+        """Take over the explanation of a cause."""
+        self._chain |= {at: other._chain[at] for at in sorted(other._chain)[-_MOST_ADOPTED:]}
+        if other.findings or other._adopted:
+            lead = Sentence(f"The rest is about {other.thing}.", "derived", (other.thing,))
+            self._adopted += [lead, *other.findings, *other._adopted]
+        self.remedies += other.remedies
 
     async def state(self) -> State:
         return await self.indexed.state_at(Moment(position=self.at))
 
     def conclude(self, verdict: str, summary: str, *, derived: bool = False) -> None:
-        self._verdict, self._summary, self._derived = verdict, sentence(summary), derived
+        self.verdict, self.summary, self.derived = verdict, summary, derived
 
     def find(self, text: str, *things: Thing) -> None:
         self.findings.append(Sentence(sentence(text), "derived", things))
@@ -72,6 +108,9 @@ class Case:
 
     def having(self, *types: type[Event]) -> list[Step]:
         return [step for step in self.steps if isinstance(step.event, types)]
+
+    def events(self, type: type[E]) -> list[tuple[Step, E]]:
+        return events_in(self.steps, type)
 
     def last(self, *types: type[Event]) -> Step | None:
         """The newest of these that took effect."""
@@ -105,18 +144,19 @@ class Case:
             found += level
         return found
 
-    async def finish(self) -> Why:
+    async def finish(self, warnings: list[str]) -> Why:
         position, time_ms = await self.indexed.locate(self.at)
         return Why(
             thing=self.thing,
             position=position,
             time=format_time(time_ms),
-            verdict=self._verdict,
-            summary=self._summary,
-            summary_source="derived" if self._derived else "logged",
+            verdict=self.verdict,
+            summary=sentence(self.summary),
+            summary_source="derived" if self.derived else "logged",
             chain=[self._chain[each] for each in sorted(self._chain)],
-            findings=self.findings,
+            findings=self.findings + self._adopted,
             remedies=self.remedies,
+            warnings=warnings,
         )
 
     def _tell(self, step: Step, event: Event) -> str:
@@ -129,6 +169,15 @@ class Case:
             names = [str(each.thing) for each in more if not isinstance(each, Voided)]
             told.append(sentence(f"likewise for {listed(names, 2)}"))
         return " ".join(told)
+
+
+def events_in(steps: Iterable[Step], type: type[E]) -> list[tuple[Step, E]]:
+    return [(s, s.event) for s in steps if isinstance(s.event, type) and not s.ignored]
+
+
+def when(time_ms: int) -> str:
+    """To the second, as Kubernetes' own times are."""
+    return f"{format_time(time_ms)[:19]}Z"
 
 
 def _causes(steps: Iterable[Step | None]) -> Iterable[Position]:

@@ -1,22 +1,37 @@
 """Who or what ended a pod, from the surest evidence down to the least sure."""
 
+import re
+
 from wakeline.events.base import RECORDER, Thing
+from wakeline.events.facts.health import OUT_OF_MEMORY, PREEMPTED
 from wakeline.events.facts.pods import FINISHED_PHASES, Pod
 from wakeline.events.position import format_position
-from wakeline.events.types.cluster import PodBound, PodObserved, PodRemoved, PodStatusChanged
+from wakeline.events.types.cluster import (
+    NodeObserved,
+    PodObserved,
+    PodRemoved,
+    PodStatusChanged,
+)
 from wakeline.events.types.evictions import EvictionOrdered, EvictionRefused
 from wakeline.events.types.lifecycle import SyncCompleted, SyncStarted, TermClaimed
 from wakeline.events.types.models import ReplicaRemoved
 from wakeline.events.types.watched import ObjectRemoved
 from wakeline.events.types.workers import DeleteExpected, ExpectationDropped, GroupEvent
-from wakeline.events.words import duration
+from wakeline.events.words import duration, listed, taint_text
+from wakeline.projections.failures import Ending, ending_of, workload_of
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
 from wakeline.services.common.query.history import same_name
 from wakeline.services.common.query.steps import void_reason
 from wakeline.services.common.query.timeline import lifecycle_steps
-from wakeline.services.common.query.why.case import Case
-from wakeline.services.common.query.why.notices import told_ending
+from wakeline.services.common.query.why.case import Case, events_in
+from wakeline.services.common.query.why.containers import advise_on, describe_failing, last_failing
+from wakeline.services.common.query.why.node_failures import failure_at, node_at, own_steps
+from wakeline.services.common.query.why.notices import ending_notice, told_ending
+from wakeline.services.common.query.why.owners import owners_doing
+from wakeline.services.common.query.why.pod_lists import last_seen
+from wakeline.services.common.query.why.preemptions import preemptor_of
+from wakeline.services.common.query.why.warned import warnings_in
 
 # The reasons of Kubernetes' DisruptionTarget condition, and those of a pod that the kubelet ends.
 _BY_REASON = {
@@ -28,6 +43,14 @@ _BY_REASON = {
     "Evicted": "the kubelet evicted it, for pressure on its node",
     "DeadlineExceeded": "it ran past its deadline",
 }
+# What an event of Kubernetes stands for, if the pod's own condition was never seen.
+_IMPLIED = {"TaintManagerEviction": "DeletionByTaintManager", PREEMPTED: "PreemptionByScheduler"}
+# The reason of a pod for which Kubernetes gives none but how a container ended.
+_EXIT = re.compile(r"(\w+), exit code (-?\d+)")
+_STOPPED = {
+    "143": "it means SIGTERM, with which a deletion stops a container",
+    "137": "it means SIGKILL, which follows when a deleted pod outlasts its grace period",
+}
 _HEADS = {"gone": "has gone", "ended": "has ended", "terminating": "is terminating"}
 # An owner's or a node's removal is taken for the cause only if it came this shortly before.
 _LIKELY_WITHIN_MS = 600_000
@@ -37,8 +60,10 @@ async def explain_end(case: Case, verdict: str) -> None:
     head = f"{case.thing} {_HEADS[verdict]}"
     end = next((step for step in case.steps if _is_ending(step)), case.steps[-1])
     case.cite(end)
-    if cause := await _ordered(case, end) or await told_ending(case) or _reported(case, end):
-        case.conclude(verdict, f"{head}: {cause}")
+    cause = await _ordered(case, end) or await _disrupted(case, end) or told_ending(case)
+    case.troubled = bool(cause) and not case.last(DeleteExpected)
+    if cause := cause or _reported(case, end):
+        case.conclude(verdict, f"{head}: {cause}", derived=case.derived)
     elif cause := await _inferred(case, end):
         case.conclude(verdict, f"{head}, most likely because {cause}", derived=True)
     else:
@@ -52,6 +77,9 @@ async def explain_end(case: Case, verdict: str) -> None:
             "the log has no eviction or delete for it, so a user or another controller asked "
             "Kubernetes. The API server's audit log says who"
         )
+    if _is_deleted(end) or isinstance(end.event, PodRemoved):
+        _tell_last_moments(case, end)
+    await _tell_aftermath(case, end, verdict)
     if _is_ending(end):
         await note_if_seen_late(case, end, "pods")
 
@@ -111,8 +139,82 @@ async def _ordered(case: Case, end: Step) -> str:
                 await case.trace(step)
                 if victim.gang:
                     case.find("its whole gang was evicted, since a part of a gang is of no use")
+                other = event.on_behalf_of
+                if event.waiting:
+                    case.find(f"its room went to {other}", other)
                 return f"Wakeline's scheduler evicted it, because {event.message}"
     return ""
+
+
+async def _disrupted(case: Case, end: Step) -> str:
+    """By Kubernetes, for a cause that lies in another object."""
+    notice, pod = ending_notice(case), last_seen(case)
+    reasons = _reasons(case) + ([_IMPLIED.get(notice.reason, "")] if notice else [])
+    own = await own_steps(case, Thing("node", "", pod.node)) if pod and pod.node else []
+    failure, node = failure_at(own, end), node_at(own, end)
+    warnings = warnings_in(case)
+    reasons += ["PreemptionByScheduler" for each in warnings if each.reason == PREEMPTED]
+    for reason in reasons:
+        ending = ending_of(reason, None if failure else node)
+        if ending is Ending.PREEMPTION and (by := await preemptor_of(case, end)):
+            return by
+        if pod is None or not own:
+            continue
+        home = Thing("node", "", pod.node)
+        if ending is Ending.NODE_FAILURE and failure:
+            case.cite(failure.began, failure.told)
+            case.find(f"Kubernetes gave the reason {reason}, for {home}", home)
+            return f"it was evicted because {home} {failure}"
+        if ending is Ending.DRAIN and node and node.unschedulable:
+            case.cite(*(s for s, e in events_in(own, NodeObserved) if e.node is node))
+            case.find(f"`wakeline why node/{pod.node}` says how that drain stands", home)
+            return f"it was evicted in a drain of {home}, which was cordoned ({reason})"
+        if ending is Ending.TAINT and node:
+            taints = [t for t in node.taints if t.effect == "NoExecute"]
+            taints = [
+                t for t in taints if not any(o.tolerates(t) for o in pod.spec.tolerations)
+            ] or taints
+            if named := listed([taint_text(each) for each in taints]):
+                return f"Kubernetes deleted it for the taint {named} on {home} ({reason})"
+        if ending is Ending.NODE_PRESSURE:
+            for warning in warnings:
+                if warning.reason == "Evicted" and warning.diagnosis:
+                    return (
+                        f"the kubelet of {home} evicted it, because {warning.diagnosis} ({reason})"
+                    )
+    return ""
+
+
+def _tell_last_moments(case: Case, end: Step) -> None:
+    """For a pod that was deleted. How its containers then ended is an effect, and no cause."""
+    for seen in _statuses(case.steps)[-1:]:
+        if exit := _EXIT.fullmatch(seen.reason):
+            stopped = _STOPPED.get(exit[2], "") if exit[1] != OUT_OF_MEMORY else ""
+            case.find(
+                f"its exit code {exit[2]} is no crash: {stopped}"
+                if stopped
+                else f"a container of it ended with {seen.reason}"
+            )
+    if failing := last_failing(case, end.position):
+        case.find(f"before that, {describe_failing(case, failing)}")
+
+
+async def _tell_aftermath(case: Case, end: Step, verdict: str) -> None:
+    pod, state = last_seen(case), await case.state()
+    if pod is None:
+        return
+    node = state.cluster.nodes.get(pod.node)
+    if verdict == "terminating" and node and not node.fact.ready:
+        case.find(f"it stays terminating, since the kubelet of {pod.node} cannot confirm its end")
+        case.advise(f"bring {pod.node} back, or delete the node if it is lost for good")
+    if case.troubled and pod.owner:
+        # Kubernetes' times are in whole seconds, and a replacement may be logged first.
+        since_ms = min(end.time_ms, (pod.times and pod.times.disrupted_ms) or end.time_ms) - 2000
+        for other in state.health.pods_under(pod.owner.uid):
+            if other.created_ms >= since_ms and other.uid != pod.uid and not other.leaving:
+                where = f"is {other.phase} on {other.node}" if other.node else "waits"
+                case.find(f"its owner then made {other.thing()}, which {where}", other.thing())
+                break
 
 
 def _is_deleted(step: Step) -> bool:
@@ -128,7 +230,7 @@ def _reasons(case: Case) -> list[str]:
     """Kubernetes clears the reason of a disruption that did not happen after all."""
     reasons: list[str] = []
     for seen in _statuses(case.steps):
-        if seen.reason:
+        if seen.reason and not _EXIT.fullmatch(seen.reason):
             reasons.append(seen.reason)
         elif not seen.terminating and seen.phase not in FINISHED_PHASES:
             reasons.clear()
@@ -139,11 +241,16 @@ def _reported(case: Case, end: Step) -> str:
     reasons = _reasons(case)
     for reason in reasons:
         if reason in _BY_REASON:
+            case.troubled = True
             return f"{_BY_REASON[reason]} ({reason})"
     for seen in _statuses([end]):
         if not seen.terminating:
             how = "it ran to completion" if seen.phase == "Succeeded" else "it failed"
-            if seen.reason:
+            case.troubled = seen.phase != "Succeeded"
+            if case.troubled and (failing := last_failing(case, case.at + 1)):
+                how += f", as {describe_failing(case, failing)}"
+                advise_on(case, failing)
+            elif seen.reason:
                 how += f" ({seen.reason})"
             deleted = case.last(DeleteExpected) or case.last(PodRemoved)
             if deleted and isinstance(deleted.event, DeleteExpected):
@@ -153,13 +260,16 @@ def _reported(case: Case, end: Step) -> str:
 
 
 async def _inferred(case: Case, end: Step) -> str:
-    facts = [step.event.pod for step in case.steps if isinstance(step.event, PodObserved)]
-    nodes = [step.event.node for step in case.steps if isinstance(step.event, PodBound)]
-    nodes += [fact.node for fact in facts if fact.node]
+    pod = last_seen(case)
+    owner = pod.owner if pod else None
     suspects = [Thing("namespace", "", case.thing.namespace)]
-    if facts and (owner := facts[-1].owner):
-        suspects.insert(0, Thing(owner.kind.lower(), case.thing.namespace, owner.name, owner.uid))
-    suspects += [Thing("node", "", node) for node in nodes[-1:]]
+    if pod and owner:
+        own = Thing(owner.kind.lower(), pod.namespace, owner.name, owner.uid)
+        top = workload_of(await case.state(), pod)
+        if cause := await owners_doing(case, own, top, end):
+            return cause
+        suspects = [top, own, *suspects]
+    suspects += [Thing("node", "", pod.node)] if pod and pod.node else []
     for suspect in suspects:
         for step in await _removals_of(case, suspect):
             # The pod's end is often logged a moment before that of what took it along.
@@ -168,7 +278,7 @@ async def _inferred(case: Case, end: Step) -> str:
                 case.cite(step)
                 when = f"{duration(lead_ms)} earlier" if lead_ms >= 1000 else "at the same time"
                 return f"{suspect} was deleted {when}, and Kubernetes removed what depended on it"
-    if facts and (owner := facts[-1].owner) and owner.kind != "WorkerSet":
+    if owner and owner.kind != "WorkerSet":
         case.find(
             f"it mirrored a static pod, whose manifest on {owner.name} may have changed or gone"
             if owner.kind == "Node"

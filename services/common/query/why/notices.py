@@ -1,7 +1,5 @@
 """What Kubernetes' own events say of a pod. In a recording they are the scheduler's only word."""
 
-import re
-
 from wakeline.events.facts.watched import Notice
 from wakeline.events.types.cluster import PodObserved
 from wakeline.events.types.watched import NoticeObserved
@@ -19,7 +17,6 @@ _ENDING = (
     "EvictedByVPA",
 )
 _CALLED_OFF = ("ScaleDownFailed", "EvictionFailed")
-_UID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def last_notice(case: Case, reasons: tuple[str, ...]) -> Notice | None:
@@ -51,13 +48,7 @@ def quoted(notice: Notice) -> str:
     return f'{notice.source or "Kubernetes"} said "{notice.message.strip()}"'
 
 
-async def told_ending(case: Case) -> str:
+def told_ending(case: Case) -> str:
     """Who ended the pod, if Kubernetes said so."""
     notice = ending_notice(case)
-    if notice is None:
-        return ""
-    # kube-scheduler names a preemptor only by its UID.
-    for uid in _UID.findall(notice.message)[:1]:
-        if other := await case.indexed.named_by_uid(uid, "pod"):
-            case.find(f"the UID in that message is that of {other}", other)
-    return quoted(notice)
+    return quoted(notice) if notice else ""

@@ -1,10 +1,26 @@
-"""What is said of several pods at once."""
+"""What is said of several pods at once, and what the log last held of one."""
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from wakeline.events.base import Thing
+from wakeline.events.facts.pods import Pod
+from wakeline.events.types.cluster import PodBound, PodObserved
+from wakeline.events.types.evictions import PodDisrupted
 from wakeline.events.words import amount, listed
 from wakeline.projections.pods import PodState
+from wakeline.services.common.query.why.case import Case
+
+
+def last_seen(case: Case) -> Pod | None:
+    """The pod of this case, even if it has gone, with the node that it was bound to."""
+    seen = case.events(PodObserved)
+    if not seen:
+        return None
+    pod = seen[-1][1].pod
+    nodes = [event.node for _, event in (*case.events(PodBound), *case.events(PodDisrupted))]
+    return replace(pod, node=pod.node or next(filter(None, nodes), ""))
 
 
 def pod_names(pods: Sequence[PodState], resource: str = "", most: int = 5) -> str:

@@ -1,4 +1,4 @@
-"""Why a pod waits, why it is where it is, or who removed it."""
+"""Why a pod waits, what is wrong with it, why it is where it is, or who removed it."""
 
 from wakeline.events.base import Thing
 from wakeline.events.facts.pods import Pod
@@ -13,7 +13,8 @@ from wakeline.projections.fold import Step
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.services.common.query.status import blockers
-from wakeline.services.common.query.why.case import Case
+from wakeline.services.common.query.why.case import LAST_STEPS, Case, when
+from wakeline.services.common.query.why.containers import explain_trouble
 from wakeline.services.common.query.why.endings import explain_absence, explain_end
 from wakeline.services.common.query.why.holds import explain_hold
 from wakeline.services.common.query.why.notices import (
@@ -23,12 +24,15 @@ from wakeline.services.common.query.why.notices import (
     last_notice,
     quoted,
 )
-from wakeline.services.common.runtime.moments import format_time
+from wakeline.services.common.query.why.pod_lists import last_seen
+from wakeline.services.common.query.why.preemptions import victims_of
+from wakeline.services.common.query.why.warned import warnings_in
 
 _EACH_TYPE_CITED = 3
 
 
 async def explain_pod(case: Case) -> None:
+    await _recall_placement(case)
     _cite_life(case)
     if case.last(PodRemoved):
         await explain_end(case, "gone")
@@ -44,7 +48,11 @@ async def explain_pod(case: Case) -> None:
         lack = await explain_hold(case, state, hold)
         case.conclude("held", f"{case.thing} {where}is held by the gate: {lack}")
     elif pod.node:
+        trouble = await explain_trouble(case, state, pod.fact)
         await _explain_place(case, state, pod)
+        if trouble:
+            case.troubled = True
+            case.conclude(case.verdict, f"{case.thing} {trouble}")
     else:
         await _explain_waiting(case, state, pod)
 
@@ -62,6 +70,17 @@ async def _explain_unseen(case: Case, state: State) -> None:
         await explain_absence(case, state, seen)
         if isinstance(last.event, DeleteExpected):
             case.find(f"the controller was about to delete it: {last.event.detail}")
+
+
+async def _recall_placement(case: Case) -> None:
+    """A long wait and a long crash loop may hide its placement between them."""
+    pod = (await case.state()).cluster.pods.get(case.thing.uid)
+    seen = last_seen(case)
+    if node := (pod and pod.node) or (seen and seen.node):
+        own = set(await case.indexed.life_of(case.thing, case.at))
+        if len(own) > len(case.steps):
+            there = await case.indexed.positions_of(Thing("node", "", node), case.at)
+            await case.recall(sorted(own.intersection(there))[-LAST_STEPS:])
 
 
 def _cite_life(case: Case) -> None:
@@ -82,20 +101,29 @@ async def _explain_waiting(case: Case, state: State, pod: PodState) -> None:
     worked_out = await explain_wait(case, state, pod)
     notice = last_notice(case, WAITING)
     logged = pod.wait.message if pod.wait else notice and quoted(notice)
-    since = format_time(pod.fact.created_ms or case.steps[0].time_ms)[:19]
-    summary = f"{case.thing} has been waiting since {since}Z: {logged or worked_out}"
+    for warning in warnings_in(case):
+        if warning.message and not (pod.wait or notice):
+            logged = f'{warning.source or "Kubernetes"} said "{warning.message.strip()}"'
+    since = when(pod.fact.created_ms or case.steps[0].time_ms)
+    victims = "" if pod.wait else await victims_of(case, state, pod.fact, [])
+    lead = f"preempted {victims}, and " if victims else ""
+    summary = f"{case.thing} {lead}has been waiting since {since}: {logged or worked_out}"
     case.conclude("waiting", summary, derived=not logged)
 
 
 async def _explain_place(case: Case, state: State, pod: PodState) -> None:
     fact, decision = pod.fact, case.last(PodPlaced, GangPlaced)
     verb = "runs on" if fact.phase == "Running" else "is bound to" if fact.node else "is placed on"
-    verdict, head = "bound" if fact.node else "placed", f"{case.thing} {verb} {pod.node}"
+    decided = decision and _node_in(decision, fact) == pod.node
+    causes = await case.trace(decision) if decided else []
+    victims = await victims_of(case, state, fact, causes)
+    lead = f"preempted {victims}, and " if victims else ""
+    verdict, head = "bound" if fact.node else "placed", f"{case.thing} {lead}{verb} {pod.node}"
     bound = case.last(PodBound)
     if bound and isinstance(bound.event, PodBound) and bound.event.first_seen:
         # The log never had the pod unbound, so there is no moment at which to judge the bind.
         bound = None
-    if decision and _node_in(decision, fact) == pod.node:
+    if decision and decided:
         assert isinstance(decision.event, PodPlaced | GangPlaced)
         gang = (
             f" with its gang {decision.event.gang.name}"
@@ -104,7 +132,7 @@ async def _explain_place(case: Case, state: State, pod: PodState) -> None:
         )
         why = f": {decision.event.why}" if decision.event.why else ""
         case.conclude(verdict, f"{head}, where the scheduler put it{gang}{why}")
-        for cause in await case.trace(decision):
+        for cause in causes:
             _note_freed_room(case, cause)
         if wait := case.last(PodDeferred):
             first = case.having(PodDeferred)[0]

@@ -1,24 +1,19 @@
-"""Why a node, a queue, or a thing of any other kind is as it is."""
+"""Why a queue, or a thing of any other kind, is as it is."""
 
 from collections import Counter
-from itertools import pairwise
 
 from msgspec.structs import replace
 
 from wakeline.events.base import Thing
-from wakeline.events.facts.nodes import Amounts, Node
-from wakeline.events.facts.watched import WatchedObject
-from wakeline.events.types.cluster import NodeObserved, NodeRemoved
-from wakeline.events.words import amount, counted, listed, taint_text
+from wakeline.events.facts.nodes import Amounts
+from wakeline.events.words import amount, counted, listed
 from wakeline.projections.history_samples import reason_of
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.endings import (
-    explain_absence,
     is_removal,
-    note_if_seen_late,
 )
 from wakeline.services.common.query.why.first_waiting import explain_first_waiting
 from wakeline.services.common.query.why.pod_lists import (
@@ -28,38 +23,6 @@ from wakeline.services.common.query.why.pod_lists import (
 )
 
 _CITED = 8
-
-
-async def explain_node(case: Case) -> None:
-    state, name = await case.state(), case.thing.name
-    own = await case.indexed.positions_by_uid(case.thing, case.at) if case.thing.uid else []
-    told = await case.cite_at(*own[:1], *own[-_CITED:])
-    usage = state.cluster.usage.get(name)
-    pods = list(usage.pods.values()) if usage else []
-    node = state.cluster.nodes.get(name)
-    if node is None or node.fact.uid != case.thing.uid:
-        if removal := next((s for s in told if isinstance(s.event, NodeRemoved)), None):
-            case.conclude("gone", f"{case.thing} has gone: it was deleted from Kubernetes")
-            await note_if_seen_late(case, removal, "nodes")
-        else:
-            case.cite(*case.steps[-3:])
-            await explain_absence(case, state)
-        if pods and node is None:
-            case.find(f"the gate holds what still names it: {pod_names(pods)}", *pod_things(pods))
-        return
-    fact = node.fact
-    verdict, how = _standing(fact)
-    case.conclude(verdict, f"{case.thing} {how}, and has {counted(len(pods), 'pod')}")
-    seen = [step for step in told if isinstance(step.event, NodeObserved)]
-    for earlier, later in list(pairwise(seen))[-3:]:
-        assert isinstance(earlier.event, NodeObserved) and isinstance(later.event, NodeObserved)
-        if changes := _node_changes(earlier.event.node, later.event.node):
-            at, _ = await case.indexed.locate(later.position)
-            case.find(f"at {at} it {listed(changes)}")
-    for resource, used in sorted(state.cluster.used_on(name).items()):
-        whole = fact.allocatable.get(resource, 0)
-        if resource != "pods" or used >= whole:
-            _tell_use(case, pods, resource, used, whole, "overbooked")
 
 
 async def explain_queue(case: Case) -> None:
@@ -93,7 +56,7 @@ async def explain_queue(case: Case) -> None:
         verdict = "full" if full else "waiting" if waiting else "open"
         case.conclude(verdict, f"{case.thing} has {counts}{limit}", derived=True)
         for resource, most in settings.max.items():
-            _tell_use(case, running, resource, used.get(resource, 0), most, "over its limit")
+            tell_use(case, running, resource, used.get(resource, 0), most, "over its limit")
         for resource, due in settings.guaranteed.items():
             if (has := used.get(resource, 0)) != due:
                 side = f"{amount(resource, abs(has - due))} {'above' if has > due else 'below'}"
@@ -115,13 +78,16 @@ async def explain_other(case: Case) -> None:
     else:
         case.conclude("present", last.event.describe())
     state = await case.state()
-    for table in state.watched.objects.values():
-        if seen := table.by_uid.get(case.thing.uid):
-            await _explain_watched(case, seen)
+    await explain_watched(case, state)
     await _tell_dependents(case, state)
 
 
-async def _explain_watched(case: Case, seen: WatchedObject) -> None:
+async def explain_watched(case: Case, state: State) -> None:
+    """What only `--watch` logs of an object."""
+    tables = state.watched.objects.values()
+    seen = next((t.by_uid[case.thing.uid] for t in tables if case.thing.uid in t.by_uid), None)
+    if seen is None:
+        return
     if seen.deleting and seen.finalizers:
         noun = "finalizers" if len(seen.finalizers) > 1 else "finalizer"
         waits = f"its {noun} {listed(seen.finalizers)}"
@@ -154,40 +120,7 @@ async def _tell_dependents(case: Case, state: State) -> None:
     await explain_first_waiting(case, state, own)
 
 
-def _standing(node: Node) -> tuple[str, str]:
-    taints = [taint_text(each) for each in node.taints if each.effect != "PreferNoSchedule"]
-    if not node.ready:
-        return "not_ready", "is not ready"
-    if node.unschedulable:
-        return "cordoned", "is cordoned, so it takes no new pods"
-    if node.problem:
-        return "excluded", "was cut down, so it takes no new pods"
-    if node.excluded:
-        return "excluded", "is outside the pool that Wakeline schedules on"
-    if taints:
-        return "tainted", f"takes only pods that tolerate {listed(taints)}"
-    return "ready", "is ready"
-
-
-def _node_changes(before: Node, after: Node) -> list[str]:
-    changes = []
-    if before.ready != after.ready:
-        changes.append("became ready" if after.ready else "stopped being ready")
-    if before.unschedulable != after.unschedulable:
-        changes.append("was cordoned" if after.unschedulable else "was uncordoned")
-    for verb, one, other in (("gained", after, before), ("lost", before, after)):
-        marks = [f"the taint {taint_text(each)}" for each in one.taints if each not in other.taints]
-        marks += [f"the label {k}={v}" for k, v in one.labels.items() if other.labels.get(k) != v]
-        marks += [f"the feature {each}" for each in other.undeclared(one.declared_features)]
-        if marks:
-            changes.append(f"{verb} {listed(marks, 3)}")
-    for name in sorted({*before.allocatable, *after.allocatable}):
-        if before.allocatable.get(name, 0) != (now := after.allocatable.get(name, 0)):
-            changes.append(f"came to offer {amount(name, now)}")
-    return changes
-
-
-def _tell_use(
+def tell_use(
     case: Case, pods: list[PodState], resource: str, used: int, whole: int, excess: str
 ) -> None:
     holders = largest_holders(pods, resource)

@@ -1,0 +1,102 @@
+"""Why the log may not show how things really stood at a moment: its observer was not looking."""
+
+from wakeline.events.base import ERA, OBSERVERS
+from wakeline.events.position import Position, position_at, sequence_of
+from wakeline.events.terms import Term
+from wakeline.events.types.lifecycle import SourceLost, SyncCompleted, TermClaimed
+from wakeline.events.words import listed, sentence
+from wakeline.projections.fold import Step
+from wakeline.projections.state import State
+from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.liveness import Listener
+from wakeline.services.common.query.status import hanging_syncs
+from wakeline.services.common.query.timeline import lifecycle_steps
+from wakeline.services.common.runtime.moments import Moment, format_time
+
+_RECORDS_AT_ONCE = 16
+_MOST_RECORDS = 512
+_STALE = "so this may be out of date"
+
+
+async def blind_spots(
+    indexed: IndexedLog, at: Moment | None, listener: Listener | None = None
+) -> list[str]:
+    """In sentences. A death that nobody has followed up shows only to a `listener`."""
+    position = await indexed.position_of(at)
+    state = await indexed.state_at(Moment(position=position)) if position else State()
+    terms = {n: t for n, t in sorted(state.writers.terms.current.items()) if n in OBSERVERS}
+    running = {name: term for name, term in terms.items() if not term.released}
+    found = []
+    for name, term in (running or terms).items():
+        if blind := await _blindness(indexed, state, name, term, at, listener):
+            found.append(blind)
+        if unread := state.writers.unread.get(name):
+            found.append(
+                f"the {name} cannot read {listed(list(unread), 8)}, so a cause may be missing"
+            )
+    return list(map(sentence, found))
+
+
+async def _blindness(
+    indexed: IndexedLog,
+    state: State,
+    name: str,
+    term: Term,
+    at: Moment | None,
+    listener: Listener | None,
+) -> str:
+    later = [s for s in await lifecycle_steps(indexed, state.position + 1) if s.writer == name]
+    synced = (s for s in later if isinstance(s.event, SyncCompleted) and s.event.kind == "pods")
+    back = next((f". It had caught up by {format_time(s.time_ms)}" for s in synced), "")
+    if term.cut_off:
+        return (
+            f"the {name} was cut off from Kubernetes ({term.cut_off.rstrip('.')}), {_STALE}{back}"
+        )
+    if not term.released and state.writers.open_syncs(name) and not state.writers.sees(name):
+        return f"the {name} was not in sync{hanging_syncs(state, name)}, {_STALE}{back}"
+    last = await _nearest(indexed, name, state.position, -1)
+    since = f" at {format_time(last.time_ms)}" if last else ""
+    if term.released:
+        return f"the {name} had stopped{since}, {_STALE}{back}"
+    if (
+        at
+        and at.position is not None
+        and last
+        and last.position == position_at(sequence_of(state.position))
+    ):
+        # It was alive as it wrote this very record.
+        return ""
+    silence = (
+        f"logged nothing after{since.removeprefix(' at')}" if last else "had long logged nothing"
+    )
+    following = await _nearest(indexed, name, state.position, 1)
+    if following and isinstance(following.event, TermClaimed | SourceLost):
+        how = (
+            "was cut off from Kubernetes"
+            if isinstance(following.event, SourceLost)
+            else "was replaced"
+        )
+        return (
+            f"this moment may lie in an outage: the {name} {silence}, until it {how} at "
+            f"{format_time(following.time_ms)}, {_STALE}"
+        )
+    if (
+        listener
+        and not following
+        and not later
+        and not await listener.hears(term.id, state.time_ms)
+    ):
+        return f"the {name} is not running: it sends no heartbeats, and {silence}, {_STALE}"
+    return ""
+
+
+async def _nearest(indexed: IndexedLog, writer: str, start: Position, way: int) -> Step | None:
+    """The first event of the writer's next record in that era, or of its last up to `start`."""
+    first = sequence_of(start) + (way > 0)
+    for offset in range(0, _MOST_RECORDS, _RECORDS_AT_ONCE):
+        sequences = (first + way * (offset + n) for n in range(_RECORDS_AT_ONCE))
+        steps = await indexed.steps_at(position_at(each) for each in sequences if each > 0)
+        for step in steps[::way]:
+            if step.writer in (writer, ERA) and not step.ignored:
+                return step if step.writer == writer else None
+    return None

@@ -1,0 +1,81 @@
+"""Why Kubernetes refuses a workload's pods, and whom a ResourceQuota holds up."""
+
+from wakeline.events.base import Thing
+from wakeline.events.facts.health import Diagnosis, Workload
+from wakeline.events.types.health import WarningObserved, WorkloadObserved
+from wakeline.events.words import listed
+from wakeline.projections.state import State
+from wakeline.services.common.query.history import same_name
+from wakeline.services.common.query.why.case import Case, when
+from wakeline.services.common.query.why.things import explain_other
+
+_FAILED_CREATE = "FailedCreate"
+
+
+async def explain_resource_quota(case: Case) -> None:
+    """The log knows one from the refusals that name it, or else only under `--watch`."""
+    state = await case.state()
+    await explain_other(case)
+    refused: dict[Thing, Diagnosis] = {}
+    for workload in state.health.workloads.values():
+        if workload.namespace == case.thing.namespace:
+            _, diagnosis = _refused(state, workload)
+            if diagnosis and diagnosis.object and same_name(diagnosis.object, case.thing):
+                owners = state.health.owners_of(workload.namespace, workload.owner)
+                refused[[workload.thing(), *owners][-1]] = diagnosis
+    if refused:
+        names, first = listed([str(each) for each in refused], 3), next(iter(refused.values()))
+        case.conclude("blocking", f"{first}, so {names} cannot create pods")
+        for thing, diagnosis in list(refused.items())[:5]:
+            case.find(f"for {thing}, {diagnosis}", thing)
+        _advise_on_refusal(case, first)
+    elif case.verdict != "gone" and (last := case.last(WorkloadObserved, WarningObserved)):
+        assert last.event is not None
+        past = (
+            f"It last refused those of {last.event.about()[0]}, as logged at {when(last.time_ms)}"
+        )
+        case.conclude("open", f"{case.thing} holds up no workload's pods. {past}", derived=True)
+
+
+async def refusal_of(case: Case, state: State, family: list[Workload]) -> str:
+    """Why the first of these that cannot create its pods cannot."""
+    refusals = [(each, *_refused(state, each)) for each in family]
+    for each, refused, diagnosis in sorted(refusals, key=lambda found: found[2] is None):
+        if not refused:
+            continue
+        await case.cite_at(*(await case.indexed.positions_by_uid(each.thing(), case.at))[-2:])
+        if diagnosis is None:
+            events = f"kubectl events -n {each.namespace} --for {each.kind}/{each.name}"
+            case.advise(f"read Kubernetes' message, which the log does not hold: `{events}`")
+            return f"Kubernetes refuses them ({_FAILED_CREATE})"
+        _advise_on_refusal(case, diagnosis)
+        return str(diagnosis)
+    return ""
+
+
+def _refused(state: State, workload: Workload) -> tuple[bool, Diagnosis | None]:
+    """Some kinds have a condition for it. The rest have a warning, which outlives its cause."""
+    warnings = [w for w in state.health.warnings_of(workload.thing()) if w.reason == _FAILED_CREATE]
+    last = warnings[-1] if warnings else None
+    if (found := workload.condition("ReplicaFailure")) and found.status == "True":
+        return True, found.diagnosis or (last.diagnosis if last else None)
+    if last is None or workload.kind in ("Deployment", "ReplicaSet", "CronJob") or workload.failure:
+        return False, None
+    pods = state.health.pods_under(workload.uid)
+    lacking = workload.desired - workload.succeeded - sum(not pod.leaving for pod in pods)
+    if lacking > 0 and all(pod.created_ms <= last.last_ms for pod in pods):
+        return True, last.diagnosis
+    return False, None
+
+
+def _advise_on_refusal(case: Case, diagnosis: Diagnosis) -> None:
+    named = diagnosis.object
+    if named and diagnosis.code == "QuotaExceeded":
+        resources = listed([each.resource for each in diagnosis.shortages]) or "the limits"
+        case.advise(f"raise {resources} in {named}, or free some of it in the namespace", named)
+        if case.thing.kind == "deployment":
+            case.advise(
+                "for a rollout, set maxSurge to 0, so that an old pod goes before a new one comes"
+            )
+    elif named and diagnosis.code == "QuotaNeedsRequests":
+        case.advise(f"give every container the requests and limits that {named} counts", named)

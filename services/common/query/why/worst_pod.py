@@ -1,0 +1,56 @@
+"""Explains a set of pods by the one among them that is worst off."""
+
+from collections.abc import Sequence
+
+from wakeline.events.base import Thing
+from wakeline.events.facts.pods import Pod
+from wakeline.projections.state import State
+from wakeline.services.common.query.why.case import Case
+from wakeline.services.common.query.why.pods import explain_pod
+
+_MOST_TRIED = 5
+_MOST_GONE = 20
+# Kubernetes cuts a name to this length before it adds a random ending.
+_LONGEST_PREFIX = 52
+
+
+async def worst_of(case: Case, state: State, pods: Sequence[Pod]) -> Case | None:
+    """The explained case of a pod that fails, or else of one that waits."""
+    ranked = sorted((_rank(state, pod), -pod.created_ms, pod.name, pod.uid) for pod in pods)
+    for rank, _, _, uid in ranked[:_MOST_TRIED]:
+        if rank < _WELL:
+            theirs = await explained(case, state.cluster.pods[uid].fact.thing())
+            if theirs.troubled or theirs.verdict in ("waiting", "held"):
+                return theirs
+    return None
+
+
+async def explained(case: Case, pod: Thing) -> Case:
+    theirs = await case.about(pod)
+    await explain_pod(theirs)
+    return theirs
+
+
+async def former_pods(case: Case, state: State) -> list[Thing]:
+    """Pods that have gone and are named as this workload's are, the last to go first."""
+    prefix = f"{case.thing.name}-"[:_LONGEST_PREFIX]
+    named = await case.indexed.named_like("pod", case.thing.namespace, prefix, case.at)
+    return [each for each in named if each.uid not in state.cluster.pods][:_MOST_GONE]
+
+
+_WELL = 6
+
+
+def _rank(state: State, pod: Pod) -> int:
+    health, node = state.health.pods.get(pod.uid), state.cluster.nodes.get(pod.node)
+    if pod.phase == "Succeeded":
+        return _WELL
+    if pod.leaving:
+        return 4
+    if (health and health.failing) or (node and not node.fact.ready):
+        return 0
+    if not pod.node:
+        return 1
+    if not pod.ready:
+        return 2 if health or state.health.warnings_of(pod.thing()) else 3
+    return 5 if health else _WELL
