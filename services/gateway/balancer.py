@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections.abc import Awaitable, Callable
 
 import orjson
 
@@ -15,10 +16,17 @@ _NOT_SERVING = (404, 502, 503, 504)
 _MOST_REMEMBERED = 10_000
 _NOT_LOADED = "no replica is loaded"
 
+# One call to one replica. It raises as `Send` does, or TimeoutError.
+Attempt = Callable[[Model, Route, Request], Awaitable[Answer]]
+# Makes an attempt on the balancer's behalf, after so many earlier ones for the same request.
+Around = Callable[[Attempt, Model, Route, Request, int], Awaitable[Answer]]
+
 
 class Balancer:
-    def __init__(self, routes: Routes, send: Send, timeout_s: float) -> None:
-        self._routes, self._send, self._timeout_s = routes, send, timeout_s
+    def __init__(
+        self, routes: Routes, send: Send, timeout_s: float, around: Around | None = None
+    ) -> None:
+        self._routes, self._send, self._timeout_s, self._around = routes, send, timeout_s, around
         # By server: each call in flight, and the model that it is for.
         self._in_flight: dict[str, dict[asyncio.Timeout, Model]] = {}
         self._avoided_until_s: dict[str, float] = {}
@@ -28,7 +36,7 @@ class Balancer:
     async def call(self, model: Model, request: Request) -> Answer:
         tried: set[tuple[str, str]] = set()
         route, status, fault, again = None, 503, _NOT_LOADED, False
-        for _ in range(MOST_ATTEMPTS):
+        for earlier in range(MOST_ATTEMPTS):
             routes = self._routes.of(model)
             fresh = [each for each in routes if (each.server, each.name_on_server) not in tried]
             # A kept connection may just have been closed, so a lone replica gets one more try.
@@ -38,7 +46,10 @@ class Balancer:
             route = self._choose(choice)
             tried.add((route.server, route.name_on_server))
             try:
-                answer = await self._attempt(model, route, request)
+                if self._around:
+                    answer = await self._around(self._attempt, model, route, request, earlier)
+                else:
+                    answer = await self._attempt(model, route, request)
             except NoAnswer as broken:
                 status, fault, again = 503, f"{route.server}: {broken}", bool(fresh)
             except TimeoutError:

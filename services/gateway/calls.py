@@ -22,6 +22,13 @@ class Request(Struct, frozen=True, gc=False):
     headers: dict[str, str] = {}
     charge: Callable[[int], None] = lambda size_bytes: None
 
+    @property
+    def method(self) -> str:
+        return "GET" if self.body is None else "POST"
+
+    def path_to(self, name: str) -> str:
+        return f"/v2/models/{name}" if self.body is None else f"/v2/models/{name}/infer"
+
 
 class Answer(Struct, frozen=True, gc=False):
     """`model` is the one that answered."""

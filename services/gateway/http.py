@@ -1,13 +1,14 @@
 """The gateway's two HTTP sides: the Open Inference REST API, and its calls to model servers."""
 
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 
 import aiohttp
 from aiohttp import web
+from aiohttp.typedefs import Middleware
 from prometheus_client import Histogram
 from yarl import URL
 
@@ -61,7 +62,6 @@ async def http_sender(most_bytes: int = DEFAULT_RESPONSE_BYTES) -> AsyncIterator
     ) as session:
 
         async def send(url: str, name: str, request: Request) -> Answer:
-            method, path = ("GET", "") if request.body is None else ("POST", "/infer")
             data: bytes | AsyncIterator[bytes] | None = request.body
             headers = request.headers
             if request.body and len(request.body) > PIECE_BYTES:
@@ -69,8 +69,8 @@ async def http_sender(most_bytes: int = DEFAULT_RESPONSE_BYTES) -> AsyncIterator
                 headers = headers | {"Content-Length": str(len(request.body))}
             try:
                 async with session.request(
-                    method,
-                    URL(f"{url}/v2/models/{name}{path}"),
+                    request.method,
+                    URL(url + request.path_to(name)),
                     data=data,
                     headers=headers,
                     allow_redirects=False,
@@ -99,9 +99,10 @@ def listening(
     most_bytes: int,
     times: Histogram,
     client_timeout_s: float = 20,
+    middlewares: Sequence[Middleware] = (),
 ) -> AbstractAsyncContextManager[Address]:
     """Serve until the block ends, and then let requests in flight finish."""
-    application = web.Application()
+    application = web.Application(middlewares=middlewares)
     _Handlers(gateway, namespace, most_bytes, client_timeout_s, times).add_to(application.router)
     return serving_on(
         address,

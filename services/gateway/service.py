@@ -8,7 +8,7 @@ from functools import partial
 
 from wakeline.events.facts.models import Declared, Experiment, Model, Pipeline
 from wakeline.services.common.runtime.follower import Follower
-from wakeline.services.gateway.balancer import Balancer, not_serving
+from wakeline.services.gateway.balancer import Around, Balancer, not_serving
 from wakeline.services.gateway.budget import DEFAULT_IN_FLIGHT_BYTES, MIRRORS, Budget
 from wakeline.services.gateway.calls import Answer, Rejected, Request, Send
 from wakeline.services.gateway.pipelines import run_pipeline
@@ -28,10 +28,11 @@ class Gateway:
         *,
         timeout_s: float = 60,
         in_flight_bytes: int = DEFAULT_IN_FLIGHT_BYTES,
+        around_calls: Around | None = None,
     ) -> None:
         self.routes = Routes()
         self.budget = Budget(in_flight_bytes)
-        self._balancer = Balancer(self.routes, send, timeout_s)
+        self._balancer = Balancer(self.routes, send, timeout_s, around_calls)
         self._chance = chance
         self._copies_by_model: Counter[str] = Counter()
         self._tasks: asyncio.TaskGroup | None = None

@@ -8,6 +8,7 @@ from wakeline.events.errors import InputError
 from wakeline.projections.scopes import Scope
 from wakeline.services.cli.options import Format, LogLevel, MessageFormat, ServiceOptions, Verbosity
 from wakeline.services.cli.process import parse_size, serve
+from wakeline.services.cli.tracing import gateway_spans
 from wakeline.services.common.runtime.host import Host
 from wakeline.services.common.runtime.location import Flag, LogOptions
 
@@ -43,6 +44,7 @@ async def command(
     """Serve Open Inference REST requests for models, pipelines and experiments.
 
     It only reads the log, so run as many as you like. It authenticates nobody.
+    It exports spans if OTEL_EXPORTER_OTLP_ENDPOINT is set.
     """
     from wakeline.services.common.telemetry.endpoints import REGISTRY
     from wakeline.services.common.telemetry.listening import parse_address
@@ -60,9 +62,13 @@ async def command(
     times = request_times()
     keep_large_bodies_off_the_heap()
 
-    async with http_sender(response_bytes) as send:
+    async with http_sender(response_bytes) as send, gateway_spans(where) as spans:
         gateway = Gateway(
-            send, random.Random(), timeout_s=timeout_seconds, in_flight_bytes=in_flight_bytes
+            send,
+            random.Random(),
+            timeout_s=timeout_seconds,
+            in_flight_bytes=in_flight_bytes,
+            around_calls=spans.around_call if spans else None,
         )
         front = listening(
             gateway,
@@ -71,6 +77,7 @@ async def command(
             most_bytes=request_bytes,
             times=times,
             client_timeout_s=client_timeout_seconds,
+            middlewares=[spans.around_request] if spans else [],
         )
         async with front as taken:
 

@@ -20,13 +20,12 @@ from wakeline.projections.traces.views import view_span
 from wakeline.services.common.runtime.host import Host
 from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.telemetry.recall import recall_starts
-from wakeline.services.common.telemetry.settings import ExportSettings
+from wakeline.services.common.telemetry.settings import LAST_SEND_TIMEOUT_S, ExportSettings
 
 if TYPE_CHECKING:
     from wakeline.services.common.telemetry.otlp import Sender
 
 logger = logging.getLogger(__name__)
-_LAST_SEND_TIMEOUT_S = 1
 
 
 class LiveTraces:
@@ -126,7 +125,7 @@ class LiveTraces:
         if self._warning.cause:
             return
         with contextlib.suppress(WakelineError, TimeoutError):
-            async with asyncio.timeout(_LAST_SEND_TIMEOUT_S):
+            async with asyncio.timeout(LAST_SEND_TIMEOUT_S):
                 if self._sending and not self._sending.done():
                     await asyncio.wrap_future(self._sending)
                 while self._queue:

@@ -9,6 +9,8 @@ from wakeline.events.log.interface import Log
 from wakeline.services.common.runtime.addresses import is_http_address
 
 HTTP, GRPC = "http/protobuf", "grpc"
+# How long a stop waits for the collector.
+LAST_SEND_TIMEOUT_S = 1
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 _PROTOCOLS = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
 
