@@ -3,18 +3,20 @@
 from collections.abc import Callable, Iterable
 
 from wakeline.events.base import Event, Thing
-from wakeline.events.types import cluster, models, workers
+from wakeline.events.types import cluster, health, models, workers
 
 _APPEARING = (
     cluster.PodObserved,
+    cluster.NodeObserved,
+    health.WorkloadObserved,
     cluster.ApplicationDeclared,
     workers.WorkerSetObserved,
     models.Declaration,
 )
 _LEAVING = {
     f"{kind}.removed"
-    for kind in ("pod", "application", "workerset", "model", "pipeline", "experiment")
-}
+    for kind in ("pod", "node", "application", "workerset", "model", "pipeline", "experiment")
+} | {health.WorkloadRemoved.wire_name()}
 
 
 class Names:

@@ -1,5 +1,8 @@
 """An application's trace: it is declared, and each of its pods waits, is placed, bound and runs."""
 
+from collections.abc import Callable
+from itertools import islice
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -23,6 +26,7 @@ from wakeline.projections.traces.spans import (
     trace_for,
     unread,
 )
+from wakeline.projections.traces.workloads import MOST_LINKS, WorkloadTraces
 
 WAITING = "pod waiting"
 _PLACED = "pod placed"
@@ -39,11 +43,15 @@ class _Followed(Struct, gc=False):
     placed_at: Position = START
     node: str = ""
     scope: Scope | None = None
+    restarts: int = 0
 
 
 class PodTraces:
-    def __init__(self, spans: SpanStore) -> None:
-        self._spans = spans
+    # Called with a leaving pod's facts before and after each change.
+    on_leaving: Callable[[Pod | None, Pod, Scope, Step], None]
+
+    def __init__(self, spans: SpanStore, workloads: WorkloadTraces) -> None:
+        self._spans, self._workloads = spans, workloads
         self.applications: EraCache[Application] = EraCache()
         self.pods: EraCache[_Followed] = EraCache()
 
@@ -68,6 +76,12 @@ class PodTraces:
             pod = self.pods.current.get(uid)
             if pod and pod.application is None and hold.since == pod.observed_at:
                 self._introduce(pod, unread(hold.since))
+        for uid, health in state.health.pods.items():
+            self.pods.current[uid].restarts = sum(each.restarts for each in health.containers)
+        workloads = state.health.workloads.values()
+        for job in (each for each in workloads if each.kind == "Job" and not each.finished_ms):
+            for uid in islice(state.cluster.members.get(job.uid, ()), MOST_LINKS):
+                self._join_job(self.pods.current[uid])
 
     def end_era(self) -> None:
         for uid, pod in self.pods.current.items():
@@ -81,7 +95,8 @@ class PodTraces:
         if thing.kind == "pod":
             pod = self.pods.get(thing.uid)
             return self._scope(pod) if pod else None
-        application = self.applications.get(thing.uid)
+        id = application_of_gang(thing) if thing.kind == "gang" else thing.uid
+        application, thing = self.applications.get(id), replace(thing, uid=id)
         return application_scope(application).about(thing) if application else None
 
     def application_of(self, pod_uid: str) -> str:
@@ -110,7 +125,10 @@ class PodTraces:
         before, scope = self.applications.get(fact.id), application_scope(fact)
         self.applications.put(fact.id, fact)
         if before is None or application_scope(before).context != scope.context:
-            self._spans.root("application declared", scope, scope.context.trace.submitter, step)
+            submitter, owner = scope.context.trace.submitter, self._workloads.scope_of(fact.id)
+            parent_id = submitter or (owner.context.span_id if owner else "")
+            root = self._spans.root("application declared", scope, parent_id, step)
+            root.links += (owner.context,) if owner and submitter else ()
         self._spans.remember(step.position, scope.context)
 
     @folds(cluster.ApplicationRemoved)
@@ -127,6 +145,7 @@ class PodTraces:
         if pod is None:
             pod = _Followed(fact, self.applications.get(fact.application), step.position)
             self._introduce(pod, step)
+            self._join_job(pod)
         elif not same_era and (old := pod.scope) and self._scope(pod) is not old:
             # Its application was derived anew, from another of its pods.
             self._introduce(pod, step)
@@ -196,6 +215,10 @@ class PodTraces:
         home, links = _home(pod)
         self._spans.root("pod observed", self._scope(pod), home.span_id, step).links += links
 
+    def _join_job(self, pod: _Followed) -> None:
+        if (owner := pod.fact.owner) and owner.kind == "Job":
+            self._workloads.note_seen(owner, self._scope(pod))
+
     def _advance(self, pod: _Followed, before: Pod | None, fact: Pod, step: Step) -> None:
         spans, scope, pod.fact = self._spans, self._scope(pod), fact
         phase = before.phase if before else "Pending"
@@ -204,9 +227,10 @@ class PodTraces:
                 spans.begin(fact.uid, _LIFE, "pod bound", scope, step, fact.node)
             elif before:
                 spans.instant("pod bound", scope, step, fact.node)
-        if fact.phase not in (phase, "Pending"):
-            error = (fact.reason or "the pod failed") if fact.phase == "Failed" else ""
-            spans.instant(f"pod {fact.phase.lower()}", scope, step, fact.node).error = error
+        if fact.phase not in (phase, "Pending", "Failed"):
+            spans.instant(f"pod {fact.phase.lower()}", scope, step, fact.node)
+        if fact.leaving:
+            self.on_leaving(before, fact, scope, step)
         if fact.terminating and not (before and before.terminating):
             spans.instant("pod terminating", scope, step, fact.node)
         if fact.phase != "Pending" and (fact.node or fact.finished):
@@ -232,6 +256,11 @@ class PodTraces:
             spans.remember(life.start.position, life.scope.context)
         spans.remember(pod.observed_at, pod.scope.context)
         return pod.scope
+
+
+def application_of_gang(gang: Thing) -> str:
+    """A gang that stands for a whole application has that one's id after its source."""
+    return gang.uid.partition(":")[2]
 
 
 def _home(pod: _Followed) -> tuple[Context, tuple[Context, ...]]:

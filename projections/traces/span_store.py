@@ -11,6 +11,7 @@ from wakeline.projections.traces.spans import Context, Scope, Span, span_id
 
 T = TypeVar("T")
 LINKABLE_EVENTS = 20_000
+REMEMBERED = 5000
 _MOST_KEPT_BACK = 64
 
 
@@ -26,14 +27,14 @@ class SpanStore:
 
     def root(self, name: str, scope: Scope, parent_id: str, step: Step) -> Span:
         """The instant that a thing's other spans hang under. It need not wait for their end."""
-        return self._finish(self._make(name, scope, parent_id, step), step)
+        return self._finish(self._make(name, scope, parent_id, step, is_root=True), step)
 
-    def instant(self, name: str, under: Scope, step: Step, node: str = "") -> Span:
+    def instant(self, name: str, under: Scope, step: Step, node: str = "", id: str = "") -> Span:
         if step.event and step.event.restated:
             # It happened in an earlier era. Showing it now would stretch the trace to this moment.
             self.remember(step.position, under.context)
             return Span(name, under, "", step)
-        return self._finish(self._child(name, under, step, node), step)
+        return self._finish(self._child(name, under, step, node, id), step)
 
     def begin(
         self, owner: str, lane: str, name: str, under: Scope, step: Step, node: str = ""
@@ -42,7 +43,7 @@ class SpanStore:
         return self._put(owner, lane, self._child(name, under, step, node))
 
     def begin_root(self, owner: str, lane: str, name: str, scope: Scope, step: Step) -> Span:
-        return self._put(owner, lane, self._make(name, scope, "", step))
+        return self._put(owner, lane, self._make(name, scope, "", step, is_root=True))
 
     def at(self, owner: str, lane: str) -> Span | None:
         lanes = self.open.get(owner)
@@ -54,7 +55,7 @@ class SpanStore:
             return None
         if not lanes:
             del self.open[owner]
-        span.error = error
+        span.error = error or span.error
         return self._finish(span, step)
 
     def end_all(self, owner: str, step: Step, error: str = "") -> None:
@@ -78,15 +79,19 @@ class SpanStore:
     def forget_positions(self) -> None:
         self._begun_by.clear()
 
-    def _child(self, name: str, under: Scope, step: Step, node: str) -> Span:
+    def _child(self, name: str, under: Scope, step: Step, node: str, id: str = "") -> Span:
         thing, parent = under.thing, under.context
-        context = Context(parent.trace, span_id(thing.uid or thing.name, name, step.position))
+        # The reason after a colon is no part of the id.
+        id = id or span_id(thing.uid or thing.name, name.partition(": ")[0], step.position)
+        context = Context(parent.trace, id)
         span = self._make(name, Scope(thing, context, under.group), parent.span_id, step)
         span.node = node
         return span
 
-    def _make(self, name: str, scope: Scope, parent_id: str, step: Step) -> Span:
-        span = Span(name, scope, parent_id, step)
+    def _make(
+        self, name: str, scope: Scope, parent_id: str, step: Step, *, is_root: bool = False
+    ) -> Span:
+        span = Span(name, scope, parent_id, step, is_root=is_root)
         if step.event and step.event.causes:
             span.links = tuple(filter(None, map(self._cause, step.event.causes)))
         if step.position not in self._begun_by:
@@ -112,6 +117,20 @@ class SpanStore:
         else:
             kept.append(span)
         return span
+
+
+class Recent(OrderedDict[str, T]):
+    """It forgets all but the values that were put last."""
+
+    def __init__(self, most: int = 0) -> None:
+        super().__init__()
+        self._most = most or REMEMBERED
+
+    def put(self, key: str, value: T) -> None:
+        self[key] = value
+        self.move_to_end(key)
+        if len(self) > self._most:
+            self.popitem(last=False)
 
 
 class EraCache(Generic[T]):

@@ -61,6 +61,14 @@ class Span(Struct, gc=False):
     node: str = ""
     # What the gate waited for, each as `kind key`.
     needs: tuple[str, ...] = ()
+    # Whether its thing's other spans hang under it.
+    is_root: bool = False
+
+    def fail(self, error: str, *causes: Context) -> Context:
+        """Returns what its effects should link to."""
+        self.error = error
+        self.links += causes
+        return self.scope.context
 
 
 def span_id(*parts: object) -> str:

@@ -3,36 +3,49 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from msgspec.structs import replace
-
 from wakeline.events.base import Event, Thing
+from wakeline.events.facts.health import PREEMPTED
 from wakeline.events.published import Published
 from wakeline.events.stamp import Admitted, Held, Need
+from wakeline.events.types.evictions import EvictionRefused
+from wakeline.events.types.health import WarningObserved
 from wakeline.events.types.lifecycle import EraStarted
 from wakeline.projections.base import handlers_of
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
 from wakeline.projections.traces.models import ModelTraces
 from wakeline.projections.traces.names import Names
+from wakeline.projections.traces.nodes import NodeTraces
+from wakeline.projections.traces.pod_failures import PodFailures
 from wakeline.projections.traces.pods import PodTraces
 from wakeline.projections.traces.recoveries import RecoveryTraces
 from wakeline.projections.traces.span_store import SpanStore
 from wakeline.projections.traces.spans import Context, Scope, Span, span_id, trace_for, unread
 from wakeline.projections.traces.workers import WorkerTraces
+from wakeline.projections.traces.workloads import WorkloadTraces
 
 
 class Tracer:
-    """It needs the steps about a thing, in order, and no others to trace that thing."""
+    """To trace a thing it needs the steps about that, and about what it links to, in order."""
 
     def __init__(self) -> None:
         self._spans = spans = SpanStore()
-        self._pods = PodTraces(spans)
+        self._nodes, self._workloads = NodeTraces(spans), WorkloadTraces(spans)
+        self._pods = PodTraces(spans, self._workloads)
+        self._failures = PodFailures(spans, self._pods, self._nodes, self._workloads)
         self._workers = WorkerTraces(spans, self._pods)
         self._models = ModelTraces(spans)
-        self._parts = (self._workers, self._pods, self._models, RecoveryTraces(spans))
+        self._parts = (
+            self._nodes,
+            self._workloads,
+            self._workers,
+            self._pods,
+            self._models,
+            RecoveryTraces(spans),
+        )
         self._names = Names(self._traced)
         self._handlers: dict[type[Event], list[Callable[[Any, Step], None]]] = {}
-        for part in self._parts:
+        for part in (self._failures, *self._parts):
             for event_type, handler in handlers_of(part):
                 self._handlers.setdefault(event_type, []).append(handler)
 
@@ -61,6 +74,10 @@ class Tracer:
         elif handlers := self._handlers.get(type(event)):
             for handle in handlers:
                 handle(event, step)
+        elif isinstance(event, WarningObserved) and event.warning.reason == PREEMPTED:
+            by = event.warning.preemptor
+            by = self._names.find(by) if by and not by.uid else by
+            self._failures.preempted(event.warning, by, step)
         else:
             self._note(event, step)
         context = spans.begun_by(step.position)
@@ -99,7 +116,9 @@ class Tracer:
 
     def _traced(self) -> Iterator[Thing]:
         yield from (pod.fact.thing() for pod in self._pods.pods.current.values())
-        for cache in (self._pods.applications, self._workers.sets, self._models.declared):
+        yield from (node.fact.thing() for node in self._nodes.nodes.current.values())
+        owners = (self._pods.applications, self._workers.sets, self._workloads.workloads)
+        for cache in (*owners, self._models.declared):
             yield from (fact.thing() for fact in cache.current.values())
 
     def _end_era(self, step: Step) -> None:
@@ -110,13 +129,18 @@ class Tracer:
             self._spans.end_all(owner, step)
 
     def _note(self, event: Event, step: Step) -> None:
-        """Any other event is an instant in the trace of each thing that it is about."""
-        name = event.wire_name().replace(".", " ").replace("_", " ")
+        """Any other event is an instant in the traces of the things that it is about."""
+        name = event.wire_name().removeprefix("info.").replace(".", " ").replace("_", " ")
+        if isinstance(event, WarningObserved):
+            # No error, since a healthy rollout has failed probes and pods that wait for room.
+            name = f"warning: {event.warning.reason}"
         main: tuple[Context, ...] = ()
         for number, scope in enumerate(map(self._scope_of, event.about())):
-            if scope:
+            # A node's trace would drown in what is said of its pods.
+            if scope and not (number and scope.thing.kind == "node"):
                 span = self._spans.instant(name, scope, step)
                 span.links += main
+                span.error = event.reason if isinstance(event, EvictionRefused) else ""
                 main = main if number else (span.scope.context,)
 
     def _hold(self, id: str, thing: Thing, missing: tuple[Need, ...], step: Step) -> None:
@@ -142,14 +166,10 @@ class Tracer:
     def _scope_of(self, thing: Thing) -> Scope | None:
         if thing.kind == "model":
             return self._models.scope_of(thing)
-        if thing.kind == "gang":
-            return self._pods.scope_of(replace(thing, uid=application_of_gang(thing)))
-        return self._workers.scope_of(thing) or self._pods.scope_of(thing)
-
-
-def application_of_gang(gang: Thing) -> str:
-    """A gang that stands for a whole application has that one's id after its source."""
-    return gang.uid.partition(":")[2]
+        if thing.kind == "node":
+            return self._nodes.scope_of(thing)
+        own = None if thing.kind == "application" else self._workloads.scope_of(thing.uid)
+        return own or self._workers.scope_of(thing) or self._pods.scope_of(thing)
 
 
 def _held(id: str) -> str:

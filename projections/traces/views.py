@@ -3,17 +3,16 @@
 from msgspec import Struct
 
 from wakeline.events.base import Event, Thing, role_of
+from wakeline.events.facts.health import PodHealth
 from wakeline.events.facts.models import Replica
 from wakeline.events.facts.waits import Wait
 from wakeline.events.position import format_position, sequence_of
-from wakeline.events.types import cluster, lifecycle, models, placements, workers
+from wakeline.events.types import cluster, health, lifecycle, models, placements, workers
 from wakeline.events.types.gangs import GangPlaced
 from wakeline.projections.traces.spans import Span
+from wakeline.projections.traces.workloads import WORKLOAD_KINDS
 
 Attribute = str | int | bool | tuple[str, ...]
-
-# The owners that the Kubernetes conventions have attributes for.
-_WORKLOADS = ("CronJob", "DaemonSet", "Deployment", "Job", "ReplicaSet", "StatefulSet")
 
 
 class Link(Struct, frozen=True):
@@ -70,6 +69,8 @@ def view_span(span: Span) -> SpanView:
     }
     if start.event.causes:
         attributes["wakeline.causes"] = start.event.causes
+    if span.error:
+        attributes["error.type"] = span.name.rpartition(": ")[2]
     reason = attributes.get("wakeline.wait.reason")
     return SpanView(
         name=f"{span.name}: {reason}" if reason else span.name,
@@ -96,7 +97,9 @@ def view_span(span: Span) -> SpanView:
 
 
 def _of_thing(thing: Thing, group: str) -> dict[str, Attribute]:
-    prefix = "k8s.pod" if thing.kind == "pod" else f"wakeline.{thing.kind}"
+    prefix = (
+        f"{'k8s' if thing.kind in ('pod', 'node', *WORKLOAD_KINDS) else 'wakeline'}.{thing.kind}"
+    )
     named: dict[str, Attribute] = {
         "k8s.namespace.name": thing.namespace,
         f"{prefix}.name": thing.name,
@@ -119,6 +122,11 @@ def _of_event(event: Event) -> dict[str, Attribute]:
             named = _of_wait(event.wait)
         case cluster.PodNodeEvent():
             named = {"k8s.node.name": event.node}
+        case health.PodHealthChanged(health=PodHealth(containers=(first, *_))):
+            named = {
+                "k8s.container.name": first.name,
+                "k8s.container.restart_count": first.restarts,
+            }
         case GangPlaced():
             named = {"wakeline.gang.name": event.gang.name}
         case workers.GroupEvent():
@@ -139,4 +147,4 @@ def _of_wait(wait: Wait) -> dict[str, Attribute]:
 
 def _of_workload(kind: str, name: str, uid: str) -> dict[str, Attribute]:
     prefix = f"k8s.{kind.lower()}"
-    return {f"{prefix}.name": name, f"{prefix}.uid": uid} if kind in _WORKLOADS else {}
+    return {f"{prefix}.name": name, f"{prefix}.uid": uid} if kind.lower() in WORKLOAD_KINDS else {}

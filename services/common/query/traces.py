@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from wakeline.events.base import Thing
 from wakeline.events.errors import InputError
-from wakeline.events.position import parse_position, sequence_of
+from wakeline.events.position import START, Position, parse_position, sequence_of
 from wakeline.events.types.cluster import PodObserved
 from wakeline.projections.traces.recoveries import RECOVERY, WRITER
 from wakeline.projections.traces.spans import Span
 from wakeline.projections.traces.views import SpanView, view_span
+from wakeline.projections.traces.workloads import WORKLOAD_KINDS
 from wakeline.services.common.query.finding import resolve
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.managed_index import healing
@@ -21,7 +22,7 @@ from wakeline.services.common.runtime.moments import Moment
 
 DEFAULT_POD_LIMIT = 50
 _SERVING_KINDS = ("model", "pipeline", "experiment")
-TRACED_KINDS = ("pod", *APPLICATION_KINDS, "gang", *_SERVING_KINDS, WRITER)
+TRACED_KINDS = ("pod", *APPLICATION_KINDS, "gang", "node", *WORKLOAD_KINDS, *_SERVING_KINDS, WRITER)
 
 
 class TraceReport(Struct, frozen=True):
@@ -52,30 +53,50 @@ async def trace_of(
     thing: Thing,
     at: Moment | None = None,
     pod_limit: int = DEFAULT_POD_LIMIT,
+    first: Position = START,
 ) -> TraceReport:
-    """Up to a moment, for the last thing that had this name unless it comes with a UID."""
-    if thing.kind not in TRACED_KINDS:
-        raise InputError(
-            f"A {thing.kind} has no trace. Pods, applications, gangs, WorkerSets, models and "
-            f"writers do. Try `wakeline history {command_line_name(thing)}`."
-        )
+    """Up to a moment, for the last thing that had this name unless it comes with a UID.
+
+    Spans that ended before `first` are left out, unless others hang under them.
+    """
     gathering = Gathering(indexed, await indexed.position_of(at))
-    record = await indexed.record(sequence_of(gathering.end))
-    until_ms = max(record.reached_ms if record else 0, (at and at.time_ms) or 0)
+    if thing.kind not in TRACED_KINDS:
+        thing = await _application_owned_by(indexed, thing, gathering.end)
+    until_ms = await time_reached(indexed, at)
     more_pods = False
     if thing.kind == WRITER:
         thing, spans = await gathering.recovery(thing.name)
     else:
         thing = await gathering.identify(thing)
         pods, more_pods = await gathering.gather(thing, pod_limit)
-        spans = _of_thing(gathering.spans(), thing, pods, more_pods)
+        spans = _of_thing(gathering.spans(), thing, gathering.groups, pods, more_pods)
+    spans = _with_ancestors((s for s in spans if not s.end or s.end.position >= first), spans)
     return TraceReport(thing, list(_as_tree(map(view_span, spans))), until_ms, more_pods)
 
 
-def _of_thing(spans: list[Span], thing: Thing, pods: list[Thing], more_pods: bool) -> list[Span]:
+async def time_reached(indexed: IndexedLog, at: Moment | None) -> int:
+    """How long the spans that are open at this moment have lasted."""
+    record = await indexed.record(sequence_of(await indexed.position_of(at)))
+    return max(record.reached_ms if record else 0, (at and at.time_ms) or 0)
+
+
+async def _application_owned_by(indexed: IndexedLog, thing: Thing, end: Position) -> Thing:
+    """An object of a watched kind is in the trace of the pods that it owns."""
+    for uid in [thing.uid] if thing.uid else (await indexed.uids_of(thing, end))[-1:]:
+        if application := await indexed.named_by_uid(uid, "application"):
+            return application
+    raise InputError(
+        f"A {thing.kind} has no trace. Pods and their owners, nodes, applications, gangs, models "
+        f"and writers do. Try `wakeline history {command_line_name(thing)}`."
+    )
+
+
+def _of_thing(
+    spans: list[Span], thing: Thing, groups: set[str], pods: list[Thing], more_pods: bool
+) -> list[Span]:
     """Its own spans and its pods', with their ancestors."""
     uids = {pod.uid for pod in pods}
-    whole = thing.kind in (*APPLICATION_KINDS, *_SERVING_KINDS)
+    whole = thing.kind not in ("pod", "gang")
     # An application from a label may have had earlier lives, each with a root of its own.
     roots = [s for s in spans if s.name == "application declared" and s.scope.group == thing.uid]
     root_id = roots[-1].scope.context.span_id if roots else None
@@ -84,7 +105,7 @@ def _of_thing(spans: list[Span], thing: Thing, pods: list[Thing], more_pods: boo
     def shown(span: Span) -> bool:
         about = span.scope.thing
         if about.kind != "pod":
-            own = whole and span.scope.group == thing.uid
+            own = whole and span.scope.group in groups
             return own and not earlier & {span.parent_id, span.scope.context.span_id}
         if about.uid:
             return about.uid in uids
@@ -95,9 +116,13 @@ def _of_thing(spans: list[Span], thing: Thing, pods: list[Thing], more_pods: boo
         # With pods left out, the step that ended it may not have been read.
         return whole and span.scope.group == thing.uid and not more_pods
 
+    return _with_ancestors(filter(shown, spans), spans)
+
+
+def _with_ancestors(wanted: Iterable[Span], spans: list[Span]) -> list[Span]:
     by_id = {span.scope.context.span_id: span for span in spans}
     chosen: dict[str, Span] = {}
-    for each in filter(shown, spans):
+    for each in wanted:
         span: Span | None = each
         while span and span.scope.context.span_id not in chosen:
             chosen[span.scope.context.span_id] = span

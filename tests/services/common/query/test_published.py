@@ -122,7 +122,7 @@ def test_every_traced_kind_is_found_by_name_from_its_first_event(workload, kinds
             context = tracer.take(step)
             appears = not step.ignored and step.event.wire_name().endswith(("declared", "observed"))
             for thing in step.event.about()[:1] if appears and context else ():
-                message = cloud_event(subject=f"{thing.kind}/{thing.namespace}/{thing.name}")
+                message = cloud_event(subject=str(thing).replace(" ", "/"))
                 said = tracer.take(published_step(Entry(10**6, "app-ci", message), 0))
                 assert said.trace.id == context.trace.id
                 found.add(thing.kind)

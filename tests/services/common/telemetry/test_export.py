@@ -3,18 +3,22 @@
 import asyncio
 import json
 import os
+import re
 from contextlib import asynccontextmanager
 
 import pytest
 from msgspec.structs import replace
+from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 from support import services, traced
 from support.programs import free_port, until_async
 from support.traced import SUBMITTER_SPAN, SUBMITTER_TRACE, Collector, attributes_of, spans_of
+from support.troubled import troubled_night
 from wakeline.events.errors import InputError
 from wakeline.events.log.memory import MemoryLog
 from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.host import Host
+from wakeline.services.common.runtime.moments import format_time
 from wakeline.services.common.telemetry.live import LiveTraces
 from wakeline.services.common.telemetry.otlp import Sender
 from wakeline.services.common.telemetry.settings import ExportSettings, Origin, export_settings
@@ -191,7 +195,11 @@ def test_trace_exports_what_it_prints(incident_log, collector):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["node/n1"], "wakeline history node/n1"),
+        (["queue/root"], "wakeline history queue/root"),
+        ([], "--since"),
+        (["--since", "9", "--until", "4"], "after its end"),
+        (["--since", "1m ago", "--until", "2m ago"], "after its end"),
+        (["pod/web", "--at", "9", "--until", "9"], "Give one"),
         (["writer/shin"], "shim"),
         (["pod/web", "--at", "2"], "has not seen pod default/web"),
         (["pod/web", "--export"], ENDPOINT),
@@ -201,6 +209,65 @@ def test_trace_says_what_is_wrong(incident_log, arguments, words):
     result = trace(incident_log, *arguments)
     assert (result.returncode, result.stdout) == (2, "")
     assert words in result.stderr
+
+
+def test_a_period_is_exported_with_the_roots_and_causes_that_came_before_it(collector, tmp_path):
+    entries = troubled_night()
+    whole, log = spans_of(entries), traced.write_log(tmp_path / "log.db", entries)
+    evicted = next(span for span in whole if span.name == "pod evicted: node failure")
+    [ready] = [span for span in whole if span.name == "node ready"]
+    period = (
+        "--since",
+        format_time(evicted.start_ms),
+        "--until",
+        str(sequence(ready.position) - 1),
+    )
+    variables = {ENDPOINT: collector.url, "OTEL_BSP_MAX_EXPORT_BATCH_SIZE": "4"}
+    result = trace(log, *period, "--export", **variables)
+    assert result.returncode == 0, result.stderr
+    sent = {span.span_id.hex(): span for _, span in collector.spans}
+    assert f"Exported {len(collector.spans)} spans" in result.stderr
+    assert len(sent) == len(collector.spans)
+    assert all(span.parent_span_id.hex() in {"", *sent} for span in sent.values())
+    inside = range(sequence(evicted.position), sequence(ready.position))
+    assert {span.span_id for span in whole if sequence(span.position) in inside} <= sent.keys()
+    [cause] = [sent[link.span_id.hex()] for link in sent[evicted.span_id].links]
+    assert (cause.name, cause.status.code) == ("node not ready", Status.STATUS_CODE_ERROR)
+    by_name = {span.name: span for span in sent.values()}
+    assert attributes_of(by_name["node outage"])["wakeline.open"]
+    assert not by_name.keys() & {"node ready", "rollout", "job observed", "pod running"}
+    assert re.search(
+        f"pod evicted: node failure +pod default/web-1 +{evicted.trace_id}", result.stdout
+    )
+
+    elsewhere = trace(log, *period, "-n", "other", "-o", "json")
+    assert json.loads(elsewhere.stdout)["spans"] == []
+    own = json.loads(trace(log, "node/n1", "--since", ready.position, "-o", "json").stdout)["spans"]
+    assert [span["name"] for span in own[:3]] == ["node observed", "node outage", "node ready"]
+
+
+async def test_a_live_export_and_a_past_one_send_the_same(collector, tmp_path):
+    entries, log = troubled_night(), MemoryLog("log")
+    ended = {span.span_id for span in spans_of(entries) if span.end_position}
+    async with exporting(log):
+        await append(log, entries)
+        await until_async("the spans", lambda: ended <= collector.ids())
+    live, collector.spans = collector.spans, []
+    path = await asyncio.to_thread(traced.write_log, tmp_path / "log.db", entries)
+    asked = ("--since", "1", "--export", "--cluster", "prod")
+    await asyncio.to_thread(trace, path, *asked, **{ENDPOINT: collector.url})
+
+    def said(spans):
+        found = {}
+        for resource, span in spans:
+            # One log is in a file, and the other stands for NATS.
+            attributes = {k: v for k, v in attributes_of(span).items() if "messaging" not in k}
+            span.ClearField("attributes")
+            if "wakeline.open" not in attributes:
+                found[span.span_id] = (resource["service.name"], span, attributes)
+        return found
+
+    assert said(collector.spans) == said(live)
 
 
 def test_trace_fails_plainly_if_the_collector_is_down(incident_log):

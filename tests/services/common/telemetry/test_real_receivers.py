@@ -14,13 +14,14 @@ from urllib.parse import quote
 
 import pytest
 
-from support import objects
+from support import objects, services, traced
 from support.child import Child
 from support.nats import NatsServer
 from support.programs import free_port, require_program, until
 from support.scraping import fetch, scrape
 from support.services import Services
-from support.traced import SUBMITTER_TRACE, TRACEPARENT
+from support.traced import SUBMITTER_TRACE, TRACEPARENT, Collector
+from support.troubled import troubled_night
 
 pytestmark = pytest.mark.real
 
@@ -131,3 +132,33 @@ def test_traces_and_metrics_arrive_and_a_dead_receiver_stops_nothing(real_cluste
         nats.start()
         until("readiness again", lambda: fetch(port, "/readyz")[0] == 200)
         assert up.terminate() == 0
+
+
+def test_a_real_receiver_takes_a_period_of_failures(tmp_path):
+    require_program("setsid")
+    log = traced.write_log(tmp_path / "log.db", troubled_night())
+    with OtelTui(require_program("otel-tui")) as tui:
+        until("the receiver", tui.listens)
+        env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{tui.port}"}
+        asked = ("trace", "--since", "1", "--export", "--log", log, "--data-dir", tmp_path)
+        result = services.run(*asked, env=env)
+        assert result.returncode == 0, result.stderr
+        until(
+            "the spans", lambda: tui.shows("node observed", "job observed", "deployment observed")
+        )
+
+
+def test_record_exports_as_the_variables_say(real_cluster, tmp_path):
+    log = tmp_path / "log.db"
+    with Collector() as collector, Services(tmp_path, log, real_cluster.kubeconfig) as running:
+        env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_SERVICE_NAME": "prod"}
+        recorder = running.start("record", env=env | {"OTEL_BSP_SCHEDULE_DELAY": "20"})
+
+        def sent(name):
+            return [resource for resource, span in collector.spans if span.name == name]
+
+        until("the first sync", lambda: sent("sync pods"))
+        real_cluster.create(objects.pod("web"))
+        [resource] = until("the pod's span", lambda: sent("pod observed"))
+        assert resource["service.name"] == "prod-recorder"
+        assert recorder.terminate() == 0

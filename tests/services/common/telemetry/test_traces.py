@@ -173,7 +173,7 @@ def test_a_new_era_starts_no_second_trace():
     assert sum(isinstance(step.event, PodObserved) for step in traced.steps_of(entries)) == 2
     spans = [span for span in spans_of(entries) if span.thing.kind != "writer"]
     assert len({span.name for span in spans}) == len(spans)
-    assert len({span.trace_id for span in spans}) == 1
+    assert len({span.trace_id for span in spans if span.thing.kind != "node"}) == 1
     assert named(spans, "pod removed")
 
 
@@ -221,7 +221,7 @@ def test_a_restart_from_a_snapshot_gives_the_spans_of_a_replay(seed):
 
 def _is_root(span):
     """A thing that the log forgets and learns again has this span twice, under one id."""
-    return span.name.endswith(" declared") or span.name == "pod observed"
+    return span.name.endswith(" declared") or span.name in ("pod observed", "node observed")
 
 
 def _essence(span):
@@ -248,10 +248,11 @@ async def test_a_trace_read_through_the_index_has_the_spans_of_a_replay(seed, tm
     entries = await asyncio.to_thread(faulty_log, seed)
     whole = spans_of(entries)
     await write_log_file(tmp_path / "log.db", "0123456789abcdef", entries)
-    roots = [s for s in whole if s.name in ("pod observed", "model declared", "workerset observed")]
+    firsts = ("pod observed", "model declared", "workerset observed", "node observed")
+    roots = [span for span in whole if span.name in firsts]
     assert roots
     async with opened(tmp_path / "log.db", writable=False) as log, open_indexed(log) as indexed:
-        for thing in list(dict.fromkeys(span.thing for span in roots))[:8]:
+        for thing in list(dict.fromkeys(span.thing for span in roots))[:12]:
             spans = (await trace_of(indexed, thing)).spans
             found = [replace(span, depth=0) for span in spans]
             assert not [span for span in found if span not in whole]
