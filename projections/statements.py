@@ -135,6 +135,7 @@ def _other_facts(state: State) -> Iterator[object]:
         yield from table.by_uid.values()
     for facts in state.health.tables():
         yield from facts.values()
+    yield from state.writers.unread.values()
     yield from state.cluster.nodes_by_uid.values()
     yield from state.models.servers.values()
     yield from (state.queues.file, state.queues.fault)

@@ -86,7 +86,7 @@ class Writers(Projection):
     def has_synced(self, writer: str, kind: str = "") -> bool:
         """Whether the writer was in sync at any time in this era, on one kind or on all at once."""
         kinds = self._synced_in_era.get(writer, ())
-        return _ALL_KINDS in kinds or kind in kinds
+        return kind in kinds or (_ALL_KINDS in kinds and kind != HEALTH)
 
     @folds(EraStarted)
     def _era_started(self, event: EraStarted, at: Stamp) -> None:

@@ -84,7 +84,7 @@ class StatusCondition(Fact, frozen=True):
     diagnosis: Diagnosis | None = None
 
     def __str__(self) -> str:
-        cause = with_detail(self.reason, self.diagnosis and str(self.diagnosis))
+        cause = with_detail(self.reason, str(self.diagnosis or ""))
         return with_aside(f"{self.type}={self.status}", cause)
 
 

@@ -1,5 +1,6 @@
 """The recorder's role: the shim's syncs without its effects, and a few more."""
 
+import asyncio
 import logging
 from collections.abc import Iterable, Sequence
 from contextlib import aclosing
@@ -14,6 +15,7 @@ from wakeline.events.types.watched import (
 )
 from wakeline.projections.state import State
 from wakeline.services.common.kube.feed import KubeFeed
+from wakeline.services.common.kube.health.following import HealthFollower
 from wakeline.services.common.kube.interface import (
     EVENTS,
     NODES,
@@ -55,17 +57,21 @@ class Recorder:
     async def lead(self, writer: Writer) -> None:
         kube, state = self._kube, writer.state
         # No pod names the empty scheduler, so none counts as Wakeline's.
-        pods = KubeFeed(kube, PODS, PodReader(""))
+        health = HealthFollower(kube, writer, "")
+        pods = KubeFeed(kube, PODS, PodReader(""), on_read=health.pods.saw)
+        nodes = KubeFeed(kube, NODES, read_node, on_read=health.nodes.saw)
         notices = KubeFeed(kube, EVENTS, read_notice, scope=Scope(fields="involvedObject.kind=Pod"))
         kinds: list[Kind[Any]] = [
-            Kind("nodes", KubeFeed(kube, NODES, read_node), NodeMirror(state)),
+            Kind("nodes", nodes, NodeMirror(state)),
             Kind("pods", pods, PodMirror(state, no_controller=True)),
         ]
         for kind in (Kind("events", notices, _NoticeMirror(state)), *placement_kinds(kube, state)):
             if await self._may_list(kind):
                 kinds.append(kind)
         await drop_unwatched(writer, self._watches)
-        await synchronize(writer, [*kinds, *watched_kinds(kube, writer, self._watches)])
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(health.run())
+            await synchronize(writer, [*kinds, *watched_kinds(kube, writer, self._watches)])
 
     async def _may_list(self, kind: Kind[Any]) -> bool:
         """Rights to nodes and pods are enough. More only make the answers fuller."""

@@ -181,6 +181,7 @@ class _EvictionJob:
                 source="wakeline",
                 time_ms=self._writer.clock.now_ms(),
                 occasion=event.on_behalf_of.uid,
+                related=event.on_behalf_of,
             )
 
 

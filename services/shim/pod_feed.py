@@ -49,6 +49,7 @@ class PodFeed(KubeFeed[Pod]):
         self._defaults = defaults
         self._settle = settle
         self._cursor_scope = scope
+        self.has_listed = False
 
     async def settle(self) -> None:
         await self._settle()
@@ -63,6 +64,7 @@ class PodFeed(KubeFeed[Pod]):
             async for page in pages:
                 self.version = page.version
                 yield dict(map(self.observe, page.items))
+        self.has_listed = True
 
     def cursor(self) -> tuple[str, str] | None:
         return (self.version, self._cursor_scope) if self._cursor_scope else None

@@ -10,6 +10,7 @@ from wakeline.events.base import SHIM
 from wakeline.events.facts.membership import BY_VOLCANO
 from wakeline.events.facts.selectors import Selector
 from wakeline.services.common.kube.feed import KubeFeed
+from wakeline.services.common.kube.health.following import HealthFollower
 from wakeline.services.common.kube.interface import NODES, NOTHING, Kube
 from wakeline.services.common.kube.mirrors import NodeMirror, PodMirror
 from wakeline.services.common.kube.placement_kinds import placement_kinds
@@ -82,6 +83,8 @@ class Shim:
         ]
         status_writer = StatusWriter(kube, writer, unbound)
         binder = Binder(kube, writer, unbound, self._unsettled, status_writer.bound)
+        health = HealthFollower(kube, writer, self._reader.scheduler_name, binder.is_busy)
+        pods.on_read, nodes.on_read = health.pods.saw, health.nodes.saw
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(defaults.run())
             await drop_unwatched(writer, self._watches)
@@ -91,6 +94,7 @@ class Shim:
             tasks.create_task(status_writer.run(binder.is_busy))
             tasks.create_task(carry_out_evictions(kube, writer))
             tasks.create_task(revoker.run())
+            tasks.create_task(health.run(lambda: pods.has_listed))
             tasks.create_task(_warn_of_rivals(writer))
             for feed in groups if self._writes_phases else ():
                 stands_in = self._reader.scheduler_name == feed.source == BY_VOLCANO

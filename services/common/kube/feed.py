@@ -29,7 +29,10 @@ _SHORTEST_WATCH_S = 1
 
 
 class KubeFeed(Feed[F]):
-    """An `optional` kind that the API server does not serve counts as empty until it is."""
+    """An `optional` kind that the API server does not serve counts as empty until it is.
+
+    `on_read` is given each fact with its object, for a second reader of the same watch.
+    """
 
     def __init__(
         self,
@@ -39,11 +42,13 @@ class KubeFeed(Feed[F]):
         *,
         scope: Scope = EVERYTHING,
         optional: bool = False,
+        on_read: Callable[[F, Raw], None] | None = None,
     ) -> None:
         self.kube = kube
         self.resource = resource
         self.served = True
         self.version = ""
+        self.on_read = on_read
         self._read = read
         self._scope = scope
         self._optional = optional
@@ -101,6 +106,8 @@ class KubeFeed(Feed[F]):
         if problem:
             name = read_identity(raw).name
             logger.warning("The %s %r is cut down: %s.", self.resource.kind, name, problem)
+        if self.on_read:
+            self.on_read(fact, raw)
         return fact.uid, fact
 
     async def _await_kind(self) -> None:

@@ -26,6 +26,7 @@ async def post_notice(
     source: str,
     time_ms: int,
     occasion: str,
+    related: Thing | None = None,
 ) -> None:
     """The name comes from the `occasion`, so posting the same one again makes no second event."""
     suffix = hashlib.sha256(f"{about.uid} {reason} {occasion}".encode()).hexdigest()[:16]
@@ -50,5 +51,8 @@ async def post_notice(
         "lastTimestamp": timestamp(time_ms),
         "count": 1,
     }
+    if related:
+        names = {"namespace": related.namespace, "name": related.name, "uid": related.uid}
+        body["related"] = {"kind": related.kind.capitalize(), **names}
     with contextlib.suppress(Conflict):
         await kube.create(EVENTS, namespace, body)

@@ -20,10 +20,14 @@ logger = logging.getLogger(__name__)
 _MOST_ERAS = 3
 
 
-async def recollect(writer: Writer) -> None:
+async def recollect(writer: Writer, kind: str = "") -> None:
     """Fill in `writer.stated` if the era's first list is still to come, and memory falls short."""
     name, known, writers = writer.name, writer.stated, writer.state.writers
-    if name not in MAIN_KINDS or not writers.era_at or writers.has_synced(name, MAIN_KINDS[name]):
+    if (
+        name not in MAIN_KINDS
+        or not writers.era_at
+        or writers.has_synced(name, kind or MAIN_KINDS[name])
+    ):
         return
     if known and known.whole and name in known.writers:
         return

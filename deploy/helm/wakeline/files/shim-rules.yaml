@@ -1,4 +1,4 @@
-- {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
+- {apiGroups: [""], resources: [nodes, namespaces, events], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
@@ -9,7 +9,8 @@
   resources: [storageclasses, csinodes, csidrivers, csistoragecapacities]
   verbs: [list, watch]
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
-- {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+- {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
 # Needed even where these kinds are not installed: the refusal would come before the 404.
 - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
