@@ -140,7 +140,8 @@ class WorkloadTable(Paced[Workload]):
 
     def gist(self, fact: Workload) -> object:
         whole = fact.ready >= fact.desired
-        return (fact.generation, fact.owner, fact.deleting, whole, _states(fact.conditions))
+        wanted = (fact.generation, fact.desired, fact.revision, fact.suspended, fact.deleting)
+        return (wanted, fact.owner, whole, _states(fact.conditions))
 
 
 class BudgetTable(Paced[BudgetStatus]):

@@ -61,10 +61,12 @@ async def test_services_keep_nothing_of_pods_that_have_gone(monkeypatch):
     monkeypatch.setattr("wakeline.projections.sharing._MOST_REMEMBERED", 10)
     monkeypatch.setattr("wakeline.services.common.scheduling.nodes.capacity._LONGEST_JOURNAL", 10)
 
-    def held_by_services():
+    async def held_by_services():
         for notice in world.api.items(EVENTS):
             names = notice["metadata"]
             world.api.delete(EVENTS, "default", names["name"], names["uid"])
+            await world.run_for(0.001)
+        await world.settle()
         world.cluster.compact()
         gc.collect()
         containers = (each for each in gc.get_objects() if type(each) in (dict, list, set))
@@ -72,9 +74,9 @@ async def test_services_keep_nothing_of_pods_that_have_gone(monkeypatch):
 
     world = await world_with(Retention(era_bytes=10**9, era_age_s=10**6, retain_s=None))
     await churn(world, range(100))
-    before = held_by_services()
+    before = await held_by_services()
     await churn(world, range(100, 700))
-    assert held_by_services() - before < 300
+    assert await held_by_services() - before < 300
 
 
 async def three_eras():
