@@ -4,6 +4,7 @@ import asyncio
 
 from wakeline.events.log.interface import Log
 from wakeline.projections.state import State
+from wakeline.services.common.runtime.clock import Clock
 
 _SILENT_AFTER_S = 5
 
@@ -17,7 +18,13 @@ class HeartbeatMonitor:
         self._since_s = self._now_s()
         self._suspects: set[str] = set()
         self._may_be_saved = may_be_saved
+        # A quiet log is known to be current up to its last heartbeat.
+        self.last_beat_ms = 0
         log.on_beat(self._on_beat)
+
+    @property
+    def is_live(self) -> bool:
+        return Clock().now_ms() - self.last_beat_ms < _SILENT_AFTER_S * 1000
 
     def silent_writers(self, state: State) -> list[str]:
         """One must be silent at two calls in a row, since this process may have been too busy."""
@@ -34,3 +41,4 @@ class HeartbeatMonitor:
 
     def _on_beat(self, _writer: str, token: str) -> None:
         self._heard_s[token.partition(" ")[0]] = self._now_s()
+        self.last_beat_ms = Clock().now_ms()

@@ -5,11 +5,10 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from wakeline.events.base import Thing
+from wakeline.events.base import RECORDER, Thing
 from wakeline.events.errors import InputError
-from wakeline.events.position import LAST_INDEX, position_at, sequence_of
+from wakeline.events.position import LAST_INDEX, parse_position, position_at, sequence_of
 from wakeline.projections.history import queue_thing
-from wakeline.projections.history_samples import reasons_of
 from wakeline.projections.state import State
 from wakeline.projections.traces.recoveries import WRITER
 from wakeline.services.common.query import finding
@@ -17,12 +16,16 @@ from wakeline.services.common.query.history import History, history
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.names import command_line_name
 from wakeline.services.common.query.objects import object_in
+from wakeline.services.common.query.queue_report import queue_rows
+from wakeline.services.common.query.status import is_recording, view_writers
 from wakeline.services.common.query.steps import StepView, view_step
 from wakeline.services.common.query.timeline import marks, published_marks, series
 from wakeline.services.common.query.traces import TRACED_KINDS, find_traced, trace_of
 from wakeline.services.common.query.why.explain import why
+from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.moments import Moment, moment_from
-from wakeline.services.ui.overview import overview_of
+from wakeline.services.ui.overview import overview_of, waiting_pods
+from wakeline.services.ui.relations import relations_of
 
 Query = dict[str, str]
 Answer = dict[str, object]
@@ -32,7 +35,7 @@ _MOST_PODS = 500
 _MOST_EVENTS = 200
 _LATER_EVENTS = 50
 _RECENT_EVENTS = 8
-_SEARCH_RESULTS = 12
+_SEARCH_RESULTS = 30
 
 
 async def timeline(indexed: IndexedLog, query: Query) -> Answer:
@@ -41,61 +44,55 @@ async def timeline(indexed: IndexedLog, query: Query) -> Answer:
     if query.get("version") == version:
         return {"version": version}
     since_ms, until_ms = _time_ms(query, "from"), _time_ms(query, "to")
-    shown = [each for each in await marks(indexed) if until_ms is None or each.time_ms <= until_ms]
+    every = await marks(indexed)
+    # Some lie beyond the zoom, so that the key for the next mark can leave it.
+    end = sum(until_ms is None or each.time_ms <= until_ms for each in every) + _LATER_EVENTS
     extent = await indexed.extent()
     span_ms = max(since_ms or 0, extent.first_ms), min(until_ms or extent.last_ms, extent.last_ms)
     return {
         "version": version,
         "extent": extent,
         "published": await published_marks(indexed, *span_ms),
-        "marks": shown[-_MOST_MARKS:],
+        "marks": every[:end][-_MOST_MARKS:],
         "points": await series(indexed, since_ms=since_ms or 0, until_ms=until_ms),
     }
 
 
 async def overview(indexed: IndexedLog, query: Query) -> Answer:
-    at = _moment(query)
+    at = await _moment(indexed, query)
     recent = await _recent(indexed, await indexed.position_of(at))
-    shown = overview_of(await state_for(indexed, at), query.get("resource", ""))
-    return {"moment": await _located(indexed, at), "recent": recent, **shown}
+    state = await state_for(indexed, at)
+    shown = overview_of(state, query.get("resource", ""))
+    return {"moment": await _located(indexed, at, state), "recent": recent, **shown}
 
 
 async def waiting(indexed: IndexedLog, query: Query) -> Answer:
-    at = _moment(query)
+    at = await _moment(indexed, query)
     state = await state_for(indexed, at)
-    found = []
-    for pod, code, message in reasons_of(state):
-        if code == query.get("waiting"):
-            found.append((pod.fact.created_ms, pod.fact.name, pod.fact.uid, message))
-    found.sort()
-    pods = [
-        {"thing": state.cluster.pods[uid].fact.thing(), "message": message}
-        for _, _, uid, message in found[:_MOST_PODS]
-    ]
-    return {"moment": await _located(indexed, at), "pods": pods, "count": len(found)}
+    shown = waiting_pods(state, query.get("waiting", ""), query.get("message", ""), _MOST_PODS)
+    return {"moment": await _located(indexed, at, state), **shown}
 
 
 async def search(indexed: IndexedLog, query: Query) -> Answer:
-    return {"things": await finding.search(indexed, query.get("q", ""), _SEARCH_RESULTS)}
+    things = await finding.search(indexed, query.get("q", ""), _SEARCH_RESULTS + 1)
+    return {"things": things[:_SEARCH_RESULTS], "more": len(things) > _SEARCH_RESULTS}
 
 
 async def thing(indexed: IndexedLog, query: Query) -> Answer:
     """A part that has no answer at this moment says why, and the others still show."""
-    at = _moment(query)
-    answer: Answer = {"moment": await _located(indexed, at)}
-    named = await _find(indexed, query)
+    at = await _moment(indexed, query)
+    state = await indexed.state_at(at)
+    answer: Answer = {"moment": await _located(indexed, at, state)}
+    named = await _find(indexed, query, state)
     found = replace(named, uid=query.get("uid") or named.uid)
     answer |= {"thing": found, "command_line_name": command_line_name(found)}
     if found.kind in TRACED_KINDS:
         answer["trace"] = await _or_refusal(trace_of(indexed, found, at))
-    if found.kind != WRITER:
-        answer["why"] = await _or_refusal(why(indexed, found, at))
-        answer["history"] = await _history_around(indexed, replace(found, uid=""), at)
-        state = await indexed.state_at(at)
-        answer["fields"] = object_in(state, found)
-        if found.kind == "node" and (usage := state.cluster.usage.get(found.name)):
-            answer["pods"] = [pod.fact.thing() for pod in usage.pods.values()][:_MOST_PODS]
-    return answer
+    if found.kind == WRITER:
+        return answer | await _marks_around(indexed, found.name, at)
+    answer["why"] = await _or_refusal(why(indexed, found, at))
+    answer["history"] = await _history_around(indexed, replace(found, uid=""), at)
+    return answer | {"fields": object_in(state, found)} | relations_of(state, found)
 
 
 QUESTIONS: dict[str, Callable[[IndexedLog, Query], Awaitable[Answer]]] = {
@@ -103,8 +100,12 @@ QUESTIONS: dict[str, Callable[[IndexedLog, Query], Awaitable[Answer]]] = {
 }
 
 
-def _moment(query: Query) -> Moment | None:
-    return moment_from(query.get("at") or None)
+async def _moment(indexed: IndexedLog, query: Query) -> Moment | None:
+    """A writer's clock can be ahead of this one, so a time inside the log is never the future."""
+    at = moment_from(query.get("at") or None)
+    if at and (at.time_ms or 0) > max(Clock().now_ms(), (extent := await indexed.extent()).last_ms):
+        raise InputError(f"{at} is in the future. The log's last record is of {extent.last_time}.")
+    return at
 
 
 def _time_ms(query: Query, key: str) -> int | None:
@@ -121,9 +122,19 @@ async def state_for(indexed: IndexedLog, at: Moment | None) -> State:
     return await indexed.state_at(at)
 
 
-async def _located(indexed: IndexedLog, at: Moment | None) -> Answer:
+async def _located(indexed: IndexedLog, at: Moment | None, state: State) -> Answer:
     position, time_ms = await indexed.locate(await indexed.position_of(at))
-    return {"position": position, "time_ms": (at and at.time_ms) or time_ms}
+    stopped = [writer.name for writer in view_writers(state) if writer.released]
+    if not is_recording(state):
+        stopped = [name for name in stopped if name != RECORDER]
+    return {"position": position, "time_ms": (at and at.time_ms) or time_ms, "stopped": stopped}
+
+
+async def _marks_around(indexed: IndexedLog, writer: str, at: Moment | None) -> Answer:
+    own = [each for each in await marks(indexed) if each.writer == writer]
+    until = bisect(own, await indexed.position_of(at), key=lambda m: parse_position(m.position))
+    shown = own[: max(until + _LATER_EVENTS, _MOST_EVENTS)]
+    return {"marks": shown[-_MOST_EVENTS:], "earlier": max(len(shown) - _MOST_EVENTS, 0)}
 
 
 async def _recent(indexed: IndexedLog, until: int) -> list[StepView]:
@@ -144,11 +155,11 @@ async def _history_around(indexed: IndexedLog, named: Thing, at: Moment | None) 
     return await history(indexed, named, until=until, limit=_MOST_EVENTS)
 
 
-async def _find(indexed: IndexedLog, query: Query) -> Thing:
+async def _find(indexed: IndexedLog, query: Query, state: State) -> Thing:
     text = query.get("thing", "")
     kind, _, path = text.partition("/")
     # A queue that no file declares is in use without any event naming it.
-    if kind == "queue" and indexed.latest_sample and path in indexed.latest_sample.queues:
+    if kind == "queue" and path in queue_rows(state):
         return queue_thing(path)
     return await find_traced(indexed, text, query.get("n") or None)
 

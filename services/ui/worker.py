@@ -12,6 +12,8 @@ import msgspec
 import uvloop
 
 from wakeline.events.errors import InputError, WakelineError
+from wakeline.events.log.interface import Log
+from wakeline.events.log.settings import LogSettings
 from wakeline.services.common.query.finding import UnknownName
 from wakeline.services.common.query.indexed import IndexedLog, index_of_log
 from wakeline.services.common.runtime.location import (
@@ -36,6 +38,7 @@ class Answerer:
     """The index catches up when the timeline is asked for, and never during another question."""
 
     _monitor: HeartbeatMonitor
+    _source: dict[str, str]
 
     def __init__(self, where: LogOptions, stack: AsyncExitStack) -> None:
         self._where = where
@@ -61,6 +64,11 @@ class Answerer:
             if question == "timeline":
                 newest = await state_for(self._indexed, None)
                 answer["silent"] = self._monitor.silent_writers(newest)
+                answer["live"], answer["beat_ms"] = (
+                    self._monitor.is_live,
+                    self._monitor.last_beat_ms,
+                )
+                answer["source"] = self._source
             return HTTPStatus.OK, msgspec.json.encode(answer)
         except UnknownName as fault:
             return refusal(HTTPStatus.NOT_FOUND, str(fault), near=fault.near[:20])
@@ -87,6 +95,8 @@ class Answerer:
             is_demo = self._where.log is None and not remembered(self._where)
             where = demo_options(self._where.data_dir) if is_demo else self._where
             log = await opening.enter_async_context(log_for_reading(where))
+            address = "the demo's log" if is_demo else _address_of(where, log)
+            self._source = {"address": address, "cluster": where.cluster}
             self._monitor = HeartbeatMonitor(log, may_be_saved=is_demo or hasattr(log, "path"))
             self._indexed = await opening.enter_async_context(
                 index_of_log(self._where, log, self._note_progress)
@@ -95,6 +105,15 @@ class Answerer:
 
     def _note_progress(self, done: int, total: int) -> None:
         self._progress = (done, total)
+
+
+def _address_of(where: LogOptions, log: Log) -> str:
+    if path := getattr(log, "path", None):
+        return str(path.absolute())
+    settings = LogSettings(where.log or remembered(where) or "")
+    if settings.is_file:
+        return f"the private NATS server of {where.data_dir.absolute()}"
+    return settings.shown_address
 
 
 async def answer_until_input_ends() -> None:

@@ -41,3 +41,11 @@ def ui(log, directory, *flags, **variables):
     with Child([*command, *flags], directory / "ui.log", environment(**variables)) as child:
         child.url = page_address(child)
         yield child
+
+
+def region(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+def figure(page, words):
+    return region(page, "Totals").locator("div", has_text=re.compile(f"\\d{words}$")).locator("b")

@@ -15,6 +15,8 @@ from wakeline.events.types.lifecycle import TermClaimed
 class HandwrittenLog:
     """A pod's UID is its name, and so is a writer's term."""
 
+    start_ms = 1_767_225_600_000
+
     def __init__(self, address, **settings):
         self.address, self._settings = address, settings
         self._counts = {}
@@ -24,7 +26,7 @@ class HandwrittenLog:
         if writer not in self._counts:
             self._counts[writer] = 0
             self.append(writer, TermClaimed(writer, writer, "nobody held it"))
-        time_ms = 1_767_225_600_000 + 1000 * sum(self._counts.values())
+        time_ms = self.start_ms + 1000 * sum(self._counts.values())
         data = encode_record(
             writer, writer, self._counts[writer], time_ms, map(encode_event, events)
         )

@@ -1,6 +1,7 @@
 """Finds the thing that someone means, among all that the log has ever mentioned."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 from wakeline.events.base import Thing
@@ -10,6 +11,9 @@ from wakeline.services.common.query.managed_index import healing
 from wakeline.services.common.query.names import Name, command_line_name, parse_name
 
 _SELECT = "SELECT DISTINCT kind, namespace, name FROM mentions"
+_SELECT_UID = "SELECT DISTINCT kind, namespace, name, uid FROM mentions"
+_SHORT_UID = re.compile(r"[0-9a-fA-F-]{4,}")
+_LAST = "\U0010ffff"
 # These take their name from another thing, which is then the one that a bare name means.
 _NAMESAKES = ("application", "gang")
 _NEIGHBOURS = 500
@@ -30,10 +34,7 @@ async def resolve(indexed: IndexedLog, text: str, namespace: str | None = None) 
     name = parse_name(text, namespace)
     inner = name.name.partition("/")[2]
     rows = await indexed.store.rows(f"{_SELECT} WHERE name IN (?, ?)", name.name, inner)
-    rows += await indexed.store.rows(
-        "SELECT DISTINCT kind, namespace, name, uid FROM mentions WHERE uid = ? AND uid != ''",
-        name.name,
-    )
+    rows += await indexed.store.rows(f"{_SELECT_UID} WHERE uid = ? AND uid != ''", name.name)
     found = [thing for row in rows if name.matches(thing := Thing(*row))]
     found = [thing for thing in found if not thing.uid] or found
     if len(found) > 1:
@@ -54,24 +55,40 @@ async def resolve(indexed: IndexedLog, text: str, namespace: str | None = None) 
 
 @healing
 async def search(indexed: IndexedLog, text: str, limit: int = 20) -> list[Thing]:
-    """Things whose name starts with the text, then those that contain it. `pod/we` narrows it."""
-    if not text.strip(" /"):
+    """Things whose name starts with the text, then whose UID does, then whose name contains it.
+
+    A kind, a namespace or both narrow it: `pod/we`, `shop/we`, `pod/shop/we`.
+    """
+    if not (text := text.strip(" /")):
         return []
-    name = parse_name(text.strip(" /"))
-    kinds = sorted(name.kinds) if name.kind else []
-    marks = ", ".join("?" * len(kinds))
-    # What stands before a slash may be a kind or a namespace.
-    only = f"AND (kind IN ({marks}) OR namespace = ?)" if kinds else ""
-    narrow = (*kinds, name.kind) if kinds else ()
-    sql = f"{_SELECT} WHERE name >= ? AND name < ? {only} LIMIT ?"
-    rows = await indexed.store.rows(sql, name.name, name.name + "\U0010ffff", *narrow, limit)
-    rows += await indexed.store.rows(f"{_SELECT} WHERE uid = ? AND uid != ''", name.name)
-    if len(rows) < limit:
-        sql = f"{_SELECT} WHERE instr(lower(name), ?) {only} LIMIT ?"
-        rows += await indexed.store.rows(sql, name.name.lower(), *narrow, 2 * limit)
-    things = [Thing(*row) for row in dict.fromkeys(rows)]
-    things.sort(key=lambda t: (not t.name.startswith(name.name), t.kind in _NAMESAKES))
-    return things[:limit]
+    name = parse_name(text)
+    of_kind = f"kind IN ({', '.join('?' * len(name.kinds))})"
+    namespace, _, inner = name.name.partition("/")
+    # Each way to read it: a part of a name, and what else must hold. Names can have slashes too.
+    readings: list[tuple[str, str, Iterable[str]]] = [(name.name, "1", ())]
+    if name.kind:
+        readings = [
+            (name.name, f"({of_kind} OR namespace = ?)", (*name.kinds, name.kind)),
+            (inner, f"{of_kind} AND namespace = ?", (*name.kinds, namespace)),
+            (f"{name.kind}/{name.name}", "1", ()),
+        ]
+    readings = [each for each in readings if each[0]]
+    found: dict[Thing, None] = {}
+
+    async def add(sql: str, *values: str) -> None:
+        if len(found) < limit:
+            rows = await indexed.store.rows(f"{sql} LIMIT ?", *values, 2 * limit)
+            things = sorted((Thing(*row) for row in rows), key=lambda t: t.kind in _NAMESAKES)
+            found.update(dict.fromkeys(things))
+
+    for part, rule, values in readings:
+        await add(f"{_SELECT} WHERE name BETWEEN ? AND ? AND {rule}", part, part + _LAST, *values)
+    uid, rule, values = readings[0]
+    span = (uid.lower(), uid.lower() + _LAST) if _SHORT_UID.fullmatch(uid) else (uid, uid)
+    await add(f"{_SELECT_UID} WHERE uid BETWEEN ? AND ? AND uid != '' AND {rule}", *span, *values)
+    for part, rule, values in readings:
+        await add(f"{_SELECT} WHERE instr(lower(name), ?) AND {rule}", part.lower(), *values)
+    return list(found)[:limit]
 
 
 async def _is_hearsay(indexed: IndexedLog, thing: Thing) -> bool:

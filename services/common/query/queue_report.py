@@ -9,13 +9,16 @@ from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.quantities import format_amount
 from wakeline.events.facts.queues import Limit, Queue
 from wakeline.events.position import format_position
+from wakeline.projections.membership import counted_application
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.queue_tree import NOBODY
 from wakeline.projections.state import State
 
 
 @dataclass
-class _Row:
+class QueueRow:
+    """`source` is file, default, rule, or missing for a queue that pods ask for in vain."""
+
     queue: Queue
     source: str
     used: Amounts = field(default_factory=dict)
@@ -34,7 +37,7 @@ def queue_report(state: State) -> dict[str, Any]:
         "cause": fault.cause,
         "position": format_position(queues.fault_at),
     }
-    rows = _rows(state)
+    rows = queue_rows(state)
     return {
         "version": file.version if file else None,
         "position": format_position(queues.file_at) if file else None,
@@ -44,9 +47,9 @@ def queue_report(state: State) -> dict[str, Any]:
     }
 
 
-def _rows(state: State) -> dict[str, _Row]:
+def queue_rows(state: State) -> dict[str, QueueRow]:
     source = "file" if state.queues.file else "default"
-    rows = {path: _Row(queue, source) for path, queue in state.queues.tree.configured.items()}
+    rows = {path: QueueRow(queue, source) for path, queue in state.queues.tree.configured.items()}
     # Pods of one template in one application count alike, so each such set is summed once.
     alike: dict[tuple[int, str, str, bool], list[Pod]] = {}
     for uid, pod in state.cluster.pods.items():
@@ -59,7 +62,7 @@ def _rows(state: State) -> dict[str, _Row]:
         account = state.queues.account_of(fact)
         requests = {name: amount * len(pods) for name, amount in fact.spec.requests.items()}
         for queue in account.queues:
-            row = rows.get(queue.path) or rows.setdefault(queue.path, _Row(queue, "missing"))
+            row = rows.get(queue.path) or rows.setdefault(queue.path, QueueRow(queue, "missing"))
             if row.source == "missing" and not account.refusal:
                 row.queue, row.source = queue, "rule"
             row.pods["running" if running else "waiting"] += len(pods)
@@ -67,11 +70,11 @@ def _rows(state: State) -> dict[str, _Row]:
                 user = fact.spec.membership.user or NOBODY
                 add_amounts(row.used, requests)
                 add_amounts(row.users.setdefault(user, {}), requests)
-                row.applications.add(fact.application)
+                row.applications.add(counted_application(fact))
     return rows
 
 
-def _shown(row: _Row) -> dict[str, Any]:
+def _shown(row: QueueRow) -> dict[str, Any]:
     settings = row.queue.settings
     return {
         "name": row.queue.path,

@@ -27,18 +27,44 @@ export function h(selector, ...children) {
 
 /** Replaces the children, and keeps the keyboard's place and the scroll of lists among them. */
 export function fill(parent, ...children) {
-  const stops = () => [...parent.querySelectorAll("a, button, canvas, summary")];
-  const lists = () => [...parent.querySelectorAll(".scroll")];
-  const focused = stops().indexOf(document.activeElement);
-  const scrolled = lists().map((list) => list.scrollTop);
-  parent.replaceChildren(...nodesOf(children));
-  lists().forEach((list, index) => scrolled[index] && list.scrollTo(0, scrolled[index]));
-  if (focused >= 0) stops()[focused]?.focus({ preventScroll: true });
+  refill(parent, () => children);
 }
+
+/** The same, for content that takes elements out of the parent while it is built. */
+export function refill(parent, build) {
+  const place = placeIn(parent);
+  parent.replaceChildren(...nodesOf([build()]));
+  returnTo(parent, place);
+}
+
+export function placeIn(parent) {
+  const focused = document.activeElement;
+  const key = focused !== parent && parent.contains(focused) ? keyOf(focused) : null;
+  return {
+    key,
+    nth: key && stopsIn(parent, key).indexOf(focused),
+    card: cardOf(focused),
+    lists: [...parent.querySelectorAll(".scroll")].map((list) => [cardOf(list), list.scrollTop]),
+  };
+}
+
+/** If what had the focus has gone, its card takes it, so that Enter opens nothing unmeant. */
+export function returnTo(parent, { key, nth, card, lists }) {
+  const scrolled = new Map(lists);
+  for (const list of parent.querySelectorAll(".scroll")) list.scrollTop = scrolled.get(cardOf(list)) ?? 0;
+  if (!key) return;
+  const same = stopsIn(parent, key);
+  const around = [...parent.querySelectorAll("section")].find((each) => cardOf(each) === card);
+  (same[nth] ?? same.at(-1) ?? around ?? parent).focus({ preventScroll: true });
+}
+
+const cardOf = (element) => element.closest("section")?.getAttribute("aria-label");
+const keyOf = (stop) => `${cardOf(stop)} ${stop.tagName} ${stop.dataset.key ?? (stop.matches("button") && stop.textContent)}`;
+const stopsIn = (parent, key) => [...parent.querySelectorAll("a, button, canvas, .scroll")].filter((each) => keyOf(each) === key);
 
 export function card(title, aside, ...children) {
   const header = h("header", h("h2", title), aside);
-  return h("section.card", { "aria-label": title }, header, children);
+  return h("section.card", { "aria-label": title, tabindex: -1 }, header, children);
 }
 
 export const quiet = (text) => h("p.muted", text);

@@ -1,7 +1,11 @@
 // Numbers, amounts and times in words. Times are UTC, as in the commands.
 
-const BYTES = /^(memory|ephemeral-storage|hugepages-.*)$/;
-const NUMBER = new Intl.NumberFormat("en-US", { maximumFractionDigits: 2 });
+const BYTES = /(memory|storage)$|^hugepages-/;
+const BYTE_UNITS = [
+  ...[..."EPTGMK"].map((letter, index) => [1024 ** (6 - index), `${letter}i`]),
+  ...[..."EPTGMk"].map((letter, index) => [1000 ** (6 - index), letter]),
+];
+const NUMBER = new Intl.NumberFormat("en-US", { maximumFractionDigits: 3 });
 const DURATIONS = [[86_400_000, "d"], [3_600_000, "h"], [60_000, "min"], [1000, "s"]];
 
 export const number = (value) => NUMBER.format(value);
@@ -12,11 +16,22 @@ export const dayAndTime = (ms) => isoTime(ms).replace("T", " ").replace("Z", "")
 export const timeOfDay = (ms) => isoTime(ms).slice(11, 23);
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
+/** Exact, as kubectl has it, unless it starts with ≈. */
 export function amount(resource, value) {
-  if (resource === "cpu") return number(value / 1000);
+  if (resource === "cpu") return value > 0 && value < 1000 ? `${value}m` : number(value / 1000);
   if (!BYTES.test(resource) || value < 1024) return number(value);
-  const power = Math.min(Math.floor(Math.log2(value) / 10), 6);
-  return `${number(+(value / 1024 ** power).toFixed(1))}${" KMGTPE"[power]}i`;
+  const exact = BYTE_UNITS.find(([size]) => value % size === 0 && value / size < 10_000);
+  if (exact) return `${value / exact[0]}${exact[1]}`;
+  const [size, unit] = BYTE_UNITS.find(([each]) => value >= each);
+  const rounded = +(value / size).toFixed(2);
+  return `${rounded * size === value ? "" : "≈"}${rounded}${unit}`;
+}
+
+/** Only nothing is 0%, and only all is 100%. */
+export function percent(part, whole) {
+  const rounded = whole ? Math.round((part / whole) * 100) : 0;
+  if (rounded === 0 && part > 0 && whole) return "<1%";
+  return rounded === 100 && part !== whole ? (part < whole ? ">99%" : ">100%") : `${rounded}%`;
 }
 
 export function duration(ms) {

@@ -3,10 +3,11 @@
 import { go, pageOf } from "./address.js";
 import { h, visible } from "./dom.js";
 import { amount } from "./format.js";
+import { shortNames, withoutDomains } from "./names.js";
 
 const HEAT = [0, 1, 2, 3, 4, 5].map((level) => `heat-${level}`);
 const TALLEST_PX = 340;
-const LABELLED = { width: 68, height: 28, most: 120 };
+const LABELLED = { width: 68, height: 28, most: 120, rows: 12, letter: 6.7, margin: 16 };
 // Faults do not rest on colour alone.
 const SIGNS = { violet: "!", warn: "/", bad: "×" };
 const HINT = "Point at a node, or use the arrow keys.";
@@ -25,6 +26,7 @@ const element = h("div.heat", canvas, h("footer", readout, legend));
 let nodes = { names: [] };
 let resource = "";
 let grid = null;
+let labels = { key: "", texts: [] };
 let chosen = -1;
 let palette = null;
 let widthPx = 0;
@@ -55,7 +57,10 @@ function describe(index) {
 function layOut(count) {
   if (count <= LABELLED.most) {
     const most = Math.max(1, Math.floor(widthPx / LABELLED.width));
-    const columns = Math.min(most, Math.max(4, Math.ceil(count / 8)));
+    const longest = Math.max(...withoutDomains(nodes.names).map((name) => name.length));
+    const roomy = Math.floor(widthPx / (longest * LABELLED.letter + LABELLED.margin));
+    const wanted = Math.min(roomy, Math.max(4, Math.ceil(count / 8)));
+    const columns = Math.min(most, Math.max(wanted, Math.ceil(count / LABELLED.rows)));
     return { columns, width: widthPx / columns, height: LABELLED.height, gap: 3, labelled: true };
   }
   const side = Math.min(24, Math.max(4, Math.floor(Math.sqrt((widthPx * TALLEST_PX) / count))));
@@ -71,6 +76,9 @@ function draw() {
   canvas.style.height = `${heightPx}px`;
   canvas.width = Math.round(widthPx * devicePixelRatio);
   canvas.height = Math.round(heightPx * devicePixelRatio);
+  const letters = Math.floor((width - LABELLED.margin) / LABELLED.letter);
+  const key = labelled ? JSON.stringify([letters, nodes.names]) : "";
+  if (key !== labels.key) labels = { key, texts: labelled ? shortNames(nodes.names, letters).map(visible) : [] };
   palette ??= readPalette();
   const pen = canvas.getContext("2d");
   pen.scale(devicePixelRatio, devicePixelRatio);
@@ -86,8 +94,7 @@ function draw() {
     const sign = SIGNS[colour] ?? "";
     for (const index of labelled || sign ? indexes : []) {
       const [x, y, w, tall] = box(index);
-      const name = labelled ? shortened(pen, visible(nodes.names[index]), w - (sign ? 16 : 8)) : "";
-      pen.fillText(`${sign} ${name}`.trim(), x + w / 2, y + tall / 2 + 1, w);
+      pen.fillText(`${sign} ${labels.texts[index] ?? ""}`.trim(), x + w / 2, y + tall / 2 + 1, w - 2 * labelled);
     }
   }
   if (chosen >= 0) {
@@ -96,12 +103,6 @@ function draw() {
   }
   const text = chosen >= 0 ? visible(describe(chosen)) : HINT;
   if (readout.textContent !== text) readout.textContent = text;
-}
-
-/** Nodes' names differ at their ends. */
-function shortened(pen, name, roomPx) {
-  const share = roomPx / pen.measureText(name).width;
-  return share >= 1 ? name : `…${name.slice(-Math.max(1, Math.floor(name.length * share) - 2))}`;
 }
 
 function readPalette() {

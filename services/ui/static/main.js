@@ -1,12 +1,14 @@
 // Keeps the timeline and the view in step with the address and with the log.
 
 import * as address from "./address.js";
-import { ask, coalesced, INDEXING, isPassing, NEEDS_TOKEN } from "./api.js";
-import { byId, fill, h, prose, visible } from "./dom.js";
+import { ask, coalesced, INDEXING, isPassing, NEEDS_TOKEN, TOKEN } from "./api.js";
+import { byId, fill, refill, returnTo } from "./dom.js";
 import { listenToKeys } from "./keys.js";
+import { showNotices, showSource, showTitle } from "./notices.js";
 import { overview, waitingList } from "./overview.js";
 import { startSearch } from "./search.js";
 import { emptyLog, failure, indexing, signIn } from "./states.js";
+import { forget, recall } from "./stored.js";
 import { startTheme } from "./theme.js";
 import { thingPage } from "./thing.js";
 import * as timeline from "./timeline.js";
@@ -19,7 +21,6 @@ const REST_PER_WORK = 2;
 const view = byId("view");
 let log = null;
 let trouble = null;
-let silent = [];
 let polling = 0;
 let signingIn = false;
 let viewTookMs = 0;
@@ -27,7 +28,8 @@ let shown = { view: null, asked: null };
 let timelineRange = null;
 
 // A growing log must not take away text that is being copied, or a link in the middle of a click.
-const isInHand = () => !getSelection().isCollapsed || view.matches(":active");
+const isSelected = () => !getSelection().isCollapsed && getSelection().containsNode(view, true);
+const isInHand = () => isSelected() || view.matches(":active");
 const rangeAsked = () => JSON.stringify(address.pick("from", "to"));
 
 const loadTimeline = coalesced(async () => {
@@ -38,12 +40,16 @@ const loadTimeline = coalesced(async () => {
   const reply = await ask("timeline", { ...address.pick("from", "to"), version });
   if (reply.status === NEEDS_TOKEN) return askForToken();
   trouble = reply.status === 200 ? null : reply;
-  silent = reply.body.silent ?? [];
-  if (reply.body.extent) {
-    [log, timelineRange] = [reply.body, range];
-    timeline.show(log);
+  if (reply.body.extent) timelineRange = range;
+  if (!trouble) {
+    const before = log;
+    log = { ...log, ...reply.body };
+    // While services run, time goes on though nothing is logged.
+    log.now_ms = Math.max(log.extent.last_ms, log.beat_ms);
+    if (reply.body.extent || log.now_ms !== before.now_ms) timeline.show(log);
+    byId("sign-out").hidden = !recall(TOKEN);
   }
-  showNotices();
+  showFrame();
   if (log) loadView();
   else showInstead(reply.status === INDEXING ? indexing(reply.body.indexing) : failure(reply));
   const restMs = REST_PER_WORK * (performance.now() - began + viewTookMs);
@@ -55,7 +61,7 @@ const loadView = coalesced(async () => {
   viewTookMs = 0;
   if (!log || signingIn) return;
   if (!log.extent.events) return showInstead(emptyLog(log.extent));
-  const parameters = address.pick("at", "thing", "n", "uid", "waiting", "resource");
+  const parameters = address.pick(...address.VIEW_KEYS, "at", "resource", "queues");
   const [question, render] = parameters.thing
     ? ["thing", thingPage]
     : parameters.waiting
@@ -63,9 +69,9 @@ const loadView = coalesced(async () => {
       : ["overview", overview];
   const asked = JSON.stringify([parameters, log.extent.log_id, timelineRange]);
   if (asked === shown.asked) {
-    if (shown.version === log.version || isInHand()) return;
+    if (isInHand()) return;
     // A past moment never changes, but the charts' axis does.
-    if (shown.past) return redraw();
+    if (shown.version === log.version || shown.past) return redraw();
   }
   const [began, key] = [performance.now(), address.viewKey()];
   const [version, endMs] = [log.version, log.extent.last_ms];
@@ -80,17 +86,37 @@ const loadView = coalesced(async () => {
   if (isPassing(reply) && key === shown.view) return void (shown.asked = null);
   if (settled) timeline.locate(parameters.at, reply.body.moment);
   const progress = reply.status === INDEXING && indexing(reply.body.indexing);
-  fill(view, settled ? render(reply.body, log) : progress || failure(reply));
-  setBusy(false);
-  document.title = visible([parameters.thing ?? parameters.waiting, "Wakeline"].filter(Boolean).join(" · "));
+  const answer = settled && reply.body;
+  refill(view, () => (answer ? render(answer, log) : progress || failure(reply)));
+  showTitle(log, parameters.thing ?? parameters.waiting);
   if (shown.view && key !== shown.view) {
     scrollTo(0, 0);
     view.focus({ preventScroll: true });
   }
-  const past = settled && parameters.at && reply.body.moment.time_ms < endMs && reply.body;
-  shown = { view: key, asked: isPassing(reply) ? null : asked, version, past, render };
-  timeline.moveCursors();
+  const past = settled && parameters.at && answer.moment.time_ms < endMs;
+  shown = { view: key, asked: isPassing(reply) ? null : asked, version, past, render, answer, nowMs: log.now_ms };
+  setBusy(false);
+  showFrame();
+  if (!isPassing(reply)) returnToPlace();
 });
+
+function returnToPlace() {
+  const place = address.placeLeft();
+  if (!place) return;
+  returnTo(view, place);
+  // The heat map learns its height only after a first layout.
+  scrollTo(0, place.y);
+  requestAnimationFrame(() => requestAnimationFrame(() => scrollY < place.y && scrollTo(0, place.y)));
+}
+
+/** All that stands around the view and depends on it. */
+function showFrame() {
+  const paused = Boolean(shown.answer) && !address.get("at") && isSelected();
+  byId("paused").hidden = !paused;
+  timeline.pauseAt(paused ? shown.nowMs : null);
+  showSource(log, trouble);
+  showNotices(log, trouble, shown.answer?.moment);
+}
 
 function setBusy(busy) {
   view.setAttribute("aria-busy", busy);
@@ -98,9 +124,11 @@ function setBusy(busy) {
 }
 
 function redraw() {
-  shown.version = log.version;
-  if (shown.render === overview) fill(view, overview(shown.past, log));
+  const grew = shown.nowMs !== log.now_ms && (!shown.past || shown.render === overview);
+  Object.assign(shown, { version: log.version, nowMs: log.now_ms });
+  if (grew && shown.answer) refill(view, () => shown.render(shown.answer, log));
   timeline.moveCursors();
+  returnToPlace();
 }
 
 function showInstead(content) {
@@ -109,22 +137,18 @@ function showInstead(content) {
   if (view.textContent !== content.textContent) fill(view, content);
 }
 
-function showNotices() {
-  const { damage, gaps = [] } = log?.extent ?? {};
-  const texts = gaps.map((gap) => `Records ${gap.first} to ${gap.resumes - 1} are left out. ${gap.cause}`);
-  if (damage) texts.push(`${damage} This page shows what can be read.`);
-  if (log && trouble?.status === INDEXING) texts.push("Catching up with the log.");
-  else if (log && trouble) texts.push(`${trouble.body.error} What you see may be out of date.`);
-  const alarm = silent.length > 0 && h("p.notice.bad", h("b", "No heartbeats now from: "), silent.join(", "));
-  const notices = h("div", alarm, texts.map((text) => h("p.notice", prose(text))));
-  if (notices.textContent !== byId("notices").textContent) fill(byId("notices"), notices);
+/** A new load keeps nothing of the log in the page's memory. */
+function signOut() {
+  forget(TOKEN);
+  location.reload();
 }
 
 function askForToken() {
   if (signingIn) return;
   [signingIn, log] = [true, null];
-  byId("timeline").hidden = true;
+  byId("timeline").hidden = byId("sign-out").hidden = true;
   shown = { view: null, asked: null };
+  showFrame();
   setBusy(false);
   const signedIn = () => {
     signingIn = false;
@@ -141,6 +165,9 @@ address.onChange(() => {
 });
 byId("home").addEventListener("click", address.linkTo(address.OVERVIEW).onclick);
 document.addEventListener("visibilitychange", () => document.hidden || loadTimeline());
+byId("sign-out").addEventListener("click", signOut);
+addEventListener("storage", ({ key, newValue }) => key === TOKEN && newValue === null && signOut());
+document.addEventListener("selectionchange", showFrame);
 startTheme();
 startSearch();
 timeline.start();

@@ -3,10 +3,10 @@
 import { go, linkTo, OVERVIEW, get } from "./address.js";
 import { stepChart } from "./chart.js";
 import { card, h, prose, quiet } from "./dom.js";
-import { amount, capital, counted, duration, number, sum } from "./format.js";
+import { amount, capital, counted, duration, number, percent, sum } from "./format.js";
 import { heatMap } from "./heatmap.js";
-import { eventRow, thingLink } from "./parts.js";
-import { shareOf } from "./timeline.js";
+import { eventRow, linked, thingLink } from "./parts.js";
+import { nowOf, shareOf } from "./timeline.js";
 
 const MOST_QUEUES = 24;
 
@@ -14,21 +14,23 @@ export function overview(answer, log) {
   const recent = answer.recent.toReversed().map((event) => eventRow(event));
   return [
     answer.blockers.map((text) => h("p.notice.bad", h("b", "Nothing can be placed. "), prose(text))),
+    answer.warnings.map((text) => h("p.notice", prose(text))),
     figures(answer),
     h(
       "div.columns",
       h("div.stack", nodes(answer), queues(answer, log.points)),
-      h("div.stack", waiting(answer), held(answer), card("Just before", null, h("ol.rows", recent))),
+      h("div.stack", waiting(answer), held(answer, log), card("Just before", null, h("ol.rows", recent))),
     ),
   ];
 }
 
-export function waitingList({ pods, count }) {
-  const rows = pods.map((pod) => h("li", thingLink(pod.thing), h("div.muted", capital(pod.message))));
-  const shown = count > pods.length ? `The oldest ${pods.length} of ${number(count)}` : counted(count, "pod");
+export function waitingList({ messages, count }) {
+  const rows = messages.map((message) => h("li.reason", messageRow(get("waiting"), message)));
+  const listed = sum(messages.map(({ pods }) => pods.length));
+  const shown = count > listed ? `The oldest ${listed} of ${number(count)}` : counted(count, "pod");
   return [
     h("div.title", h("a", linkTo(OVERVIEW), "Overview"), h("span.muted", "/ waiting"), h("h1", get("waiting"))),
-    card(shown, null, count ? h("ul.rows", rows) : quiet("No pod waits for this reason at this moment.")),
+    card("Waiting", h("span.muted", shown), count ? h("ul.rows", rows) : quiet("No pod waits for this reason at this moment.")),
   ];
 }
 
@@ -41,9 +43,9 @@ function figures({ nodes, pods, waiting, held_count, resource }) {
     { "aria-label": "Totals" },
     figure(nodes.names.length, "nodes"),
     figure(nodes.not_ready.length, "not ready", "bad"),
-    figure(`${room ? Math.round((used / room) * 100) : 0}%`, `of ${amount(resource, room)} ${resource} requested`),
+    figure(percent(used, room), `of ${amount(resource, room)} ${resource} requested`),
     figure(pods, "pods"),
-    figure(sum(waiting.map((group) => group.pods)), "waiting", "warn"),
+    figure(sum(waiting.map((group) => group.count)), "waiting", "warn"),
     figure(held_count, "held", "warn"),
   );
 }
@@ -58,47 +60,56 @@ function nodes({ nodes, resource, resources }) {
 
 function queues({ queues, resource, recording }, points) {
   if (recording) return null;
-  const busiest = new Set(queues.toSorted((a, b) => b.used - a.used).slice(0, MOST_QUEUES));
-  const rows = queues.filter((queue) => busiest.has(queue)).map(({ path, used, max }) => {
+  const full = queues.filter((queue) => queue.full.length);
+  const busiest = queues.filter((queue) => !queue.full.length).sort((a, b) => b.used - a.used);
+  const kept = new Set(get("queues") ? busiest : busiest.slice(0, Math.max(0, MOST_QUEUES - full.length)));
+  const rows = [...full, ...queues.filter((queue) => kept.has(queue))].map(({ path, used, max, full, waiting }) => {
     const usedAt = (point) => point.queues[path]?.[resource] ?? 0;
-    const nearlyFull = max !== null && used > 0 && used >= max * 0.95;
     return h(
       "li.queue",
-      thingLink({ kind: "queue", name: path }),
+      h("div", thingLink({ kind: "queue", name: path }), full.map((limit) => h("span.tag.warn", `full: ${limit}`))),
       h("div.plot", stepChart(points, usedAt, shareOf, { limit: max }), h("div.cursor")),
-      h("span", h(nearlyFull ? "b.warn" : "b", amount(resource, used)), max !== null && h("span.muted", ` of ${amount(resource, max)}`)),
+      h(
+        "div",
+        h(full.includes(resource) ? "b.warn" : "b", amount(resource, used)),
+        max !== null && h("span.muted", ` of ${amount(resource, max)}`),
+        waiting > 0 && h("div.muted", `${number(waiting)} waiting`),
+      ),
     );
   });
-  const cut = queues.length > rows.length ? `, for the busiest ${rows.length} of ${number(queues.length)}` : "";
+  const all = queues.length > rows.length && h("a", linkTo({ queues: "all" }), `Show all ${number(queues.length)} queues`);
   const list = rows.length ? h("ul.rows", rows) : quiet("No queue is in use at this moment.");
-  return card("Queues", h("span.muted", `${resource} in use over time${cut}`), list);
+  return card("Queues", h("span.muted", `${resource} in use over time${full.length ? ", full ones first" : ""}`), list, all);
 }
 
 function waiting({ waiting }) {
-  const podLink = (text) => {
-    const [namespace, ...name] = text.split("/");
-    return thingLink({ kind: "pod", namespace, name: name.join("/") });
-  };
-  const rows = waiting.map(({ code, pods, message, examples }) => {
-    const all = { ...OVERVIEW, waiting: code };
-    const more = pods > examples.length && h("a", linkTo(all), `and ${number(pods - examples.length)} more`);
+  const rows = waiting.map(({ code, count, messages }) => {
+    const all = linkTo({ ...OVERVIEW, waiting: code });
+    const others = count - sum(messages.map((message) => message.count));
     return h(
-      "li.reason",
-      h("b.warn", number(pods)),
-      h("a", linkTo(all), code),
-      h("div", capital(message)),
-      h("div.links", examples.map(podLink), more),
+      "li",
+      h("div.reason", h("b.warn", number(count)), h("a", all, code)),
+      messages.map((message) => h("div.reason", messageRow(code, message, message.count < count))),
+      others > 0 && h("div.reason", h("span.muted", number(others)), h("div", h("a", all, "with other messages"))),
     );
   });
   const list = rows.length ? h("ul.rows", rows) : quiet("No pod waits at this moment.");
   return card("Waiting", h("span.muted", "by reason"), list);
 }
 
-function held({ held, held_count, moment }) {
+/** Pods stand only under the message that is their own. */
+function messageRow(code, { id, text, things, count, pods }, withCount = true) {
+  const rest = linkTo({ ...OVERVIEW, waiting: code, message: id });
+  const more = count > pods.length && h("a", rest, `and ${number(count - pods.length)} more`);
+  const links = h("div.links", pods.map((pod) => thingLink(pod)), more);
+  return [h("span.muted", withCount && number(count)), h("div", h("div", linked(capital(text), things)), links)];
+}
+
+function held({ held, held_count, moment }, log) {
   if (!held_count) return null;
   const rows = held.map(({ kind, namespace, name, missing, since_time, orphan }) => {
     const needs = missing.map((need) => `${need.kind} ${need.key}`).join(" and ");
-    const age = duration(Math.max(0, moment.time_ms - Date.parse(since_time)));
+    const age = duration(Math.max(0, nowOf(moment, log) - Date.parse(since_time)));
     const link = thingLink({ kind: kind === "allocation" ? "pod" : kind, namespace, name });
     return h("li", link, ` has waited ${age} for ${needs} `, orphan && h("span.tag.bad", "orphan"));
   });

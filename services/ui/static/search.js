@@ -15,7 +15,7 @@ const search = coalesced(async () => {
   const text = typed();
   const { body } = text ? await ask("search", { q: text }) : { body: { things: [] } };
   const fault = body.error ?? (body.indexing && "The log is still being read.");
-  [found, chosen] = [{ text, things: body.things ?? [], fault }, 0];
+  [found, chosen] = [{ text, things: body.things ?? [], more: body.more, fault }, 0];
   show();
 });
 
@@ -27,12 +27,15 @@ function show() {
       h("span.kind.muted", thing.kind),
       h("span", thing.name),
       h("span.muted", thing.namespace),
+      h("span.muted.mono", thing.uid?.slice(0, 8)),
     ),
   );
-  fill(list, options.length ? options : h("p.muted", found.fault || "No name contains that. Press Enter for near ones."));
+  const more = found.more && h("p.more", `More than these ${options.length} match. Narrow it with KIND/NAMESPACE/NAME.`);
+  fill(list, options.length ? options : h("p.muted", found.fault || "No name contains that. Press Enter for near ones."), more);
   list.hidden = !found.text || !typed() || document.activeElement !== input;
   input.setAttribute("aria-expanded", !list.hidden);
   input.setAttribute("aria-activedescendant", options[chosen]?.id ?? "");
+  if (!list.hidden) options[chosen]?.scrollIntoView({ block: "nearest" });
 }
 
 function close() {
@@ -67,5 +70,5 @@ export function startSearch() {
   input.addEventListener("keydown", onKey);
   // The input keeps the focus, or the list would be gone before the click lands.
   list.addEventListener("mousedown", (event) => event.preventDefault());
-  list.addEventListener("click", close);
+  list.addEventListener("click", (event) => event.target.closest("a") && close());
 }

@@ -19,3 +19,12 @@ export function remember(key, value, { lasting }) {
     // The map has it.
   }
 }
+
+export function forget(key) {
+  kept.delete(key);
+  try {
+    for (const storage of [sessionStorage, localStorage]) storage.removeItem(key);
+  } catch {
+    // Then only the map had it.
+  }
+}

@@ -2,16 +2,18 @@
 
 import { get, linkTo, OVERVIEW, pageOf } from "./address.js";
 import { card, h, prose, quiet } from "./dom.js";
-import { amount, comparePositions, counted, dayAndTime } from "./format.js";
+import { amount, comparePositions, counted, dayAndTime, number } from "./format.js";
 import { eventRow, linked, thingLink } from "./parts.js";
+import { nowOf } from "./timeline.js";
 import { waterfall } from "./waterfall.js";
 
 const AMOUNTS = ["requests", "allocatable", "used"];
-const MOST_MARKS = 200;
+const TIMES = /^(created|started|finished|since)_ms$/;
 const MOST_LIVES = 12;
 
 export function thingPage(answer, log) {
-  const { thing, why, trace, history, fields, pods, moment } = answer;
+  const { thing, why, trace, history, fields, moment } = answer;
+  const now = { ms: nowOf(moment, log), ended: !log.live && !get("at") };
   const title = h(
     "div.title",
     h("a", linkTo(OVERVIEW), "Overview"),
@@ -20,12 +22,29 @@ export function thingPage(answer, log) {
     h("code", `wakeline ${why ? "why" : "trace"} ${answer.command_line_name}`, get("at") && ` --at ${moment.position}`),
   );
   if (thing.kind === "writer") {
-    const marks = log.marks.filter((mark) => mark.writer === thing.name).slice(-MOST_MARKS);
-    return [title, waterfall(trace, "Last recovery"), card("History", null, story([], marks, moment, ""))];
+    const told = card("History", null, leftOut(answer.earlier), story([], answer.marks, moment, ""));
+    return [title, waterfall(trace, "Last recovery", now), told];
   }
-  const onNode = pods?.length > 0 && card("Pods", null, h("div.links", pods.map((pod) => thingLink(pod))));
-  const told = [whyCard(why, history), trace && waterfall(trace, "Trace"), historyCard(thing, history, moment)];
-  return [title, h("div.columns.wide", h("div.stack", told), h("div.stack", fieldsCard(fields), onNode))];
+  const told = [whyCard(why, history), trace && waterfall(trace, "Trace", now), historyCard(thing, history, moment)];
+  // A gang that runs is nothing but its pods.
+  const beside = [relatedCard(answer.related), podsCard(answer), (fields || !answer.pod_count) && fieldsCard(fields)];
+  return [title, h("div.columns.wide", h("div.stack", told), h("div.stack", beside))];
+}
+
+function relatedCard(things) {
+  const kinds = [...Map.groupBy(things, (thing) => thing.kind)];
+  const rows = kinds.map(([kind, some]) => [h("dt", kind), h("dd.links", some.map((thing) => thingLink(thing)))]);
+  return rows.length > 0 && card("Related", null, h("dl.fields", rows));
+}
+
+function podsCard({ pods, pod_count }) {
+  const rows = pods.map(({ thing, trouble, phase }) => h("li.member", thingLink(thing), h(trouble ? "span.warn" : "span.muted", trouble || phase)));
+  const count = pod_count > pods.length ? `${pods.length} of ${number(pod_count)}` : number(pod_count);
+  return rows.length > 0 && card("Pods", h("span.muted", count), h("ul.rows.scroll", rows));
+}
+
+function leftOut(earlier) {
+  return earlier > 0 && quiet(`${counted(earlier, "earlier event")} left out. Move the slider back for them.`);
 }
 
 function whyCard(why, history) {
@@ -58,7 +77,7 @@ function flattened(fields, prefix) {
   return Object.entries(fields).flatMap(([key, value]) => {
     if (value === null || value === "" || value.length === 0) return [];
     if (value.constructor === Object && prefix.split(".").length < 4) return flattened(value, `${prefix}${key}.`);
-    if (key === "created_ms") return value ? [[`${prefix}created`, dayAndTime(value)]] : [];
+    if (TIMES.test(key) && typeof value === "number") return value ? [[prefix + key.slice(0, -3), dayAndTime(value)]] : [];
     const isAmount = typeof value === "number" && AMOUNTS.includes(prefix.slice(0, -1));
     const text = isAmount ? amount(key, value) : typeof value === "object" ? JSON.stringify(value) : String(value);
     return [[prefix + key, text]];
@@ -71,8 +90,7 @@ function historyCard(thing, { events, writers, lives, earlier }, moment) {
     h("span.muted", `${lives.length} objects have had this name:`),
     lives.slice(-MOST_LIVES).map(({ uid }) => h("a.mono", linkTo(pageOf({ ...thing, uid })), uid.slice(0, 8))),
   );
-  const cut = earlier > 0 && quiet(`${counted(earlier, "earlier event")} left out. Move the slider back for them.`);
-  return card("History", namesakes, cut, story(events, writers, moment, "around"));
+  return card("History", namesakes, leftOut(earlier), story(events, writers, moment, "around"));
 }
 
 /** Events and the writers' marks in the log's order, with a line at the chosen moment. */

@@ -17,12 +17,13 @@ let range = { from: 0, to: 1 };
 // The position and time of what the view shows, which can lag behind the slider.
 let located = {};
 let typing = false;
+let pausedMs = null;
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 export const shareOf = (ms) => clamp((ms - range.from) / (range.to - range.from), 0, 1);
 
 export function show(newest) {
-  log = newest;
+  log = { ...newest, extent: { ...newest.extent, last_ms: newest.now_ms } };
   const { first_ms, last_ms, events } = log.extent;
   const [from, to] = Object.values(pick("from", "to")).map(Date.parse);
   range = { from: clamp(from || first_ms, first_ms, last_ms), to: clamp(to || last_ms, first_ms, last_ms) };
@@ -46,6 +47,15 @@ export function locate(at, moment) {
   }
 }
 
+/** While the view stands still, so do the cursor and the clock. Null lets them go on. */
+export function pauseAt(ms) {
+  pausedMs = ms;
+  moveCursors();
+}
+
+/** The time up to which whatever is still going on is known to have lasted. */
+export const nowOf = (moment, { now_ms }) => (get("at") ? Math.min(moment.time_ms, now_ms) : now_ms);
+
 /** It needs no answer from the server, so the slider keeps up with the hand on any log. */
 export function moveCursors() {
   if (!log) return;
@@ -56,7 +66,7 @@ export function moveCursors() {
   }
   if (!typing) field.value = dayAndTime(ms);
   if (located.position) byId("position").textContent = `position ${located.position}`;
-  byId("follow").setAttribute("aria-pressed", !get("at"));
+  byId("follow").setAttribute("aria-pressed", !get("at") && pausedMs === null);
   slider.setAttribute("aria-valuenow", clamp(ms, log.extent.first_ms, log.extent.last_ms));
   slider.setAttribute("aria-valuetext", `${dayAndTime(ms)} UTC`);
 }
@@ -64,7 +74,10 @@ export function moveCursors() {
 export const moves = {
   by: (share) => goToTime(timeMs() + Math.sign(share) * Math.max(1, Math.abs(share) * (range.to - range.from))),
   toStart: () => go({ at: isoTime(log.extent.first_ms), from: null, to: null }),
-  toEnd: () => go({ at: null, to: null }),
+  toEnd() {
+    getSelection().removeAllRanges();
+    go({ at: null, to: null });
+  },
   toRecord(step) {
     const now = POSITION.test(get("at")) ? get("at") : (located.position ?? log.extent.last);
     const [first, last] = [log.extent.first, log.extent.last].map((each) => parseInt(each));
@@ -120,7 +133,7 @@ export function start() {
 
 function timeMs() {
   const at = get("at");
-  if (!at) return log.extent.last_ms;
+  if (!at) return pausedMs ?? log.extent.last_ms;
   const stated = EXACT_TIME.test(at) ? Date.parse(at) : NaN;
   return Number.isNaN(stated) ? (located.time_ms ?? log.extent.last_ms) : stated;
 }

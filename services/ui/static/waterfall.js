@@ -6,11 +6,12 @@ import { duration, timeOfDay } from "./format.js";
 
 const INDENT_PX = 14;
 
-export function waterfall(trace, title) {
+/** Open spans have lasted until `now.ms`. If the log has `ended` there, they may have gone on. */
+export function waterfall(trace, title, now) {
   if (trace.error) return card(title, null, h("p.muted", prose(trace.error)));
-  const { spans, until_ms, more_pods, thing } = trace;
+  const { spans, more_pods, thing } = trace;
   if (!spans.length) return card(title, null, quiet("It has no spans up to this moment."));
-  const endOf = (span) => span.end_ms ?? Math.max(until_ms, span.start_ms);
+  const endOf = (span) => span.end_ms ?? Math.max(now.ms, span.start_ms);
   const fromMs = spans.reduce((least, span) => Math.min(least, span.start_ms), Infinity);
   const lengthMs = spans.reduce((most, span) => Math.max(most, endOf(span) - fromMs), 1);
   const rows = spans.map((span) => {
@@ -21,12 +22,13 @@ export function waterfall(trace, title) {
     const look = `${span.instant ? "instant" : open ? "open" : ""}.${span.error ? "failed" : ""}`;
     const detail = span.error ?? (span.thing.name !== thing.name && span.thing.name);
     const hint = `${timeOfDay(span.start_ms)} ${span.service}: ${span.message}`;
+    const soFar = now.ended ? (tookMs ? `over ${duration(tookMs)}` : "not ended") : `${duration(tookMs)} so far`;
     return h(
       "a.span",
       { ...linkTo({ at: span.position }), title: hint },
       h("span", { style: { paddingLeft: `${span.depth * INDENT_PX}px` } }, span.name, " ", h(span.error ? "span.bad" : "span.muted", detail)),
       h("span.lane", h(`i.bar.by.${look}`, { style, "data-service": span.service })),
-      h("span.muted", span.instant ? "" : `${duration(tookMs)}${open ? " so far" : ""}`),
+      h("span.muted", span.instant ? "" : open ? soFar : duration(tookMs)),
     );
   });
   const services = [...new Set(spans.map((span) => span.service))];

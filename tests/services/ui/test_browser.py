@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import ui
+from support.browser import figure, region, ui
 from support.handwritten import HandwrittenLog
 from support.nats import NatsServer
 from support.programs import until
@@ -25,14 +25,6 @@ READER_RIGHTS = """authorization { users = [
       "$JS.API.CONSUMER.*.wakeline-default.*", "$JS.API.CONSUMER.MSG.NEXT.wakeline-default.*"]
   }}
 ]}"""
-
-
-def region(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-def figure(page, words):
-    return region(page, "Totals").locator("div", has_text=re.compile(f"\\d{words}$")).locator("b")
 
 
 def test_everything_follows_the_slider_and_agrees_with_replay(page, incident, incident_file):
@@ -177,6 +169,16 @@ def test_markup_stays_text_behind_a_token(page, tmp_path):
         assert "sesame" not in page.url + child.output()
         assert page.context.cookies() == []
 
+        page.keyboard.press("Escape")
+        page.get_by_role("button", name="Sign out").click()
+        page.get_by_label("Token").fill("open-sesame")
+        expect(page.locator("body")).not_to_contain_text(re.compile("onerror|log.db|refused"))
+        page.get_by_label("Stay signed in").check()
+        page.get_by_role("button", name="Sign in").click()
+        page.get_by_role("button", name="Sign out").click()
+        expect(page.get_by_label("Token")).to_be_visible()
+        assert "sesame" not in page.evaluate("JSON.stringify([localStorage, sessionStorage])")
+
 
 def test_it_follows_nats_with_read_only_rights_through_an_outage(page, tmp_path):
     with NatsServer(tmp_path / "nats", READER_RIGHTS) as nats:
@@ -185,6 +187,7 @@ def test_it_follows_nats_with_read_only_rights_through_an_outage(page, tmp_path)
         with ui(nats.url, tmp_path, **rights) as child:
             page.goto(child.url)
             expect(page.get_by_role("heading", level=1)).to_have_text("The log is empty")
+            expect(page.locator("#source")).to_contain_text(nats.url)
             log.node("first")
             expect(figure(page, "nodes")).to_have_text("1")
             expect(page.locator("#notices")).to_contain_text("No heartbeats now from: shim")
