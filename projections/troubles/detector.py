@@ -21,7 +21,7 @@ from wakeline.projections.state import State
 from wakeline.projections.troubles import objects
 from wakeline.projections.troubles.losses import Losses
 from wakeline.projections.troubles.pods import LONG_WAIT_MS, troubles_of_pod
-from wakeline.projections.troubles.trouble import QUIET_MS, Kind, Trouble
+from wakeline.projections.troubles.trouble import NEVER, QUIET_MS, Kind, Trouble
 
 _WRITERS = (*sorted(OBSERVERS), CONTROLLER, SCHEDULER)
 _TICK_MS = 60_000
@@ -97,11 +97,9 @@ class Detector:
         if time_ms // _TICK_MS > self._state.time_ms // _TICK_MS:
             self.look_around(time_ms + _TICK_MS - LONG_WAIT_MS)
 
-    def look_around(self, made_before_ms: int | None = None) -> None:
+    def look_around(self, made_before_ms: int = NEVER) -> None:
         """Find what only time makes a trouble. Most pods are bound before this sees them."""
-        for uid, pod in self._state.cluster.pending.items():
-            if uid not in self._held and pod.fact.created_ms < (made_before_ms or 1 << 62):
-                self._due[uid] = pod.observed_at
+        self._mark_waiting(made_before_ms)
         self._judge_due()
         if not self._memory.relisting:
             self._losses.review(self._state)
@@ -111,10 +109,10 @@ class Detector:
         changed, self._changed = self._changed, {}
         return list(changed.values())
 
-    def survey(self) -> list[Trouble]:
+    def survey(self, now_ms: int) -> list[Trouble]:
         """For a state with no history. Where it does not tell since when, that stays 0."""
         self._mark_all()
-        self._due |= dict.fromkeys(self._state.cluster.pending, 0)
+        self._mark_waiting(now_ms - LONG_WAIT_MS)
         for subject in self._in_order():
             if subject not in _WRITERS:
                 self._held[subject] = {each.kind: each for each in self._findings(subject)}
@@ -136,6 +134,11 @@ class Detector:
             self._due |= dict.fromkeys(uids, at)
         self._due |= dict.fromkeys(state.health.workloads, at)
         self._mark_pods_on(self._odd_nodes, at)
+
+    def _mark_waiting(self, made_before_ms: int) -> None:
+        for uid, pod in self._state.cluster.pending.items():
+            if uid not in self._held and pod.fact.created_ms < made_before_ms:
+                self._due[uid] = pod.observed_at
 
     def _mark_pods_on(self, nodes: Iterable[str], at: Position, namespace: str = "") -> None:
         for name in sorted(nodes):

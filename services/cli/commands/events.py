@@ -13,6 +13,7 @@ from wakeline.projections.fold import Step
 from wakeline.services.cli.options import Format, Namespace, Output
 from wakeline.services.cli.process import run
 from wakeline.services.cli.querying import At, SecondWord, ask, joined
+from wakeline.services.common.kube.reading.label_query import parse_label_query
 from wakeline.services.common.query.finding import resolve
 from wakeline.services.common.query.history import first_position
 from wakeline.services.common.query.indexed import IndexedLog, index_of_log
@@ -47,6 +48,13 @@ def command(
     writers: Annotated[
         list[str] | None, typer.Option("--writer", help="Such as shim. Repeatable.")
     ] = None,
+    warnings: Annotated[
+        bool, typer.Option("--warnings", help="Only Kubernetes' warnings, failures and waits.")
+    ] = False,
+    selector: Annotated[
+        str,
+        typer.Option("-l", "--selector", help="Only of pods, nodes and workloads so labelled."),
+    ] = "",
     order: Annotated[
         Order, typer.Option(help="With causal, a held thing's events wait for what it needs.")
     ] = Order.LOG,
@@ -67,6 +75,8 @@ def command(
         thing=None if thing is None else parse_name(thing, namespace),
         ignored=ignored,
         causal=order is Order.CAUSAL,
+        warnings=warnings,
+        labels=parse_label_query(selector),
     )
 
     async def main() -> None:
@@ -96,7 +106,7 @@ def command(
         steps = await indexed.steps_at(each for each in positions if each >= start)
         return list(filter(wanted.takes, steps))
 
-    if thing and not follow and not wanted.causal:
+    if thing and not follow and not wanted.causal and not wanted.labels:
         ask(where, look_up, lambda steps: _print_all(steps, output), up_to=wanted.until)
         return
     try:

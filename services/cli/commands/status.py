@@ -5,63 +5,95 @@ from typing import Any
 from msgspec.structs import asdict
 
 from wakeline.events.errors import WakelineError
-from wakeline.events.words import counted
+from wakeline.events.words import amount, counted
 from wakeline.services.cli.options import Format, Output
 from wakeline.services.cli.process import run
 from wakeline.services.cli.render.reports import print_held
 from wakeline.services.cli.render.sections import print_sections, sections_of
 from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.query.newest import newest_state
+from wakeline.services.common.query.outlook import Capacity, Outlook, outlook_of
 from wakeline.services.common.query.status import Status, WriterView, describe_open_syncs, status_of
+from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.location import LogOptions, log_for_reading
 from wakeline.services.common.runtime.terminal import print_json, print_section, progress, say
 
 _HELD_SHOWN = 20
+_WRONG_SHOWN = 10
 
 
 def command(where: LogOptions, output: Output = Format.TEXT) -> None:
-    """Show who is running and in sync, what waits, and why."""
+    """Show what is wrong, how full the cluster is, who is running, and what waits."""
 
-    async def main() -> tuple[Status, dict[str, Any], WakelineError | None]:
+    async def main() -> tuple[Status, Outlook, dict[str, Any], WakelineError | None]:
         async with log_for_reading(where) as log:
             listener = Listener(log)
             with progress("Replaying records") as update:
                 state, damage = await newest_state(log, update, where)
             await listener.wait_for_writers(state)
             status = status_of(state, listener.terms, log_full=listener.log_full)
-            return status, sections_of(state), damage
+            now_ms = Clock().now_ms() if any(each.alive for each in status.writers) else 0
+            return status, outlook_of(state, now_ms), sections_of(state), damage
 
-    status, sections, damage = run(main())
+    status, outlook, sections, damage = run(main())
     if output is Format.JSON:
-        print_json(asdict(status) | sections)
+        print_json(asdict(outlook) | asdict(status) | sections)
     else:
+        _print_wrong(status, outlook)
+        _print_capacity(outlook.capacity)
         _print_status(status)
         print_sections(sections)
     if damage:
         raise damage
 
 
+def _print_wrong(status: Status, outlook: Outlook) -> None:
+    if status.blockers:
+        say("Nothing is being scheduled:")
+        for blocker in status.blockers:
+            say(f"  {blocker}")
+        say()
+    for warning in status.warnings:
+        say(f"Warning: {warning}")
+        say()
+    if status.brake.stops != "none":
+        reason = f": {status.brake.reason}" if status.brake.reason else "."
+        what = "evictions" if status.brake.stops == "evictions" else "all decisions"
+        say(f"The brake has stopped {what} since {status.brake.since}{reason}")
+        say()
+    if not outlook.wrong:
+        say("No node or workload is in trouble. For the past, see `wakeline incidents`.")
+        return
+    say("What is wrong, worst first. For more, see `wakeline incidents`.")
+    for each in outlook.wrong[:_WRONG_SHOWN]:
+        say(f"  {each.summary}")
+    if len(outlook.wrong) > _WRONG_SHOWN:
+        say(f"  and {len(outlook.wrong) - _WRONG_SHOWN:,} more")
+
+
+def _print_capacity(capacity: Capacity) -> None:
+    def row(resource: str, total: int) -> tuple[str, ...]:
+        used, wanted = capacity.used.get(resource, 0), capacity.waiting.get(resource, 0)
+        cells = [
+            amount(resource, each).removesuffix(f" {resource}") for each in (used, total, wanted)
+        ]
+        return resource, *cells[:2], f"{used * 100 // total}%", cells[2]
+
+    rows = (row(resource, total) for resource, total in capacity.allocatable.items() if total)
+    print_section(("RESOURCE", "REQUESTED", "OF", "FULL", "WAITED FOR"), rows)
+    if capacity.not_ready or capacity.cordoned:
+        say(f"Nodes left out: {capacity.not_ready:,} not ready and {capacity.cordoned:,} cordoned.")
+
+
 def _print_status(status: Status) -> None:
     counts = status.counts
+    say()
     say(f"Position {status.position} at {status.time}, digest {status.digest}")
     say(
         f"{counted(counts['nodes'], 'node')}, {counted(counts['applications'], 'application')}, "
         f"{counted(counts['pods'], 'pod')}: {counts['bound']:,} bound, {counts['placed']:,} being "
         f"bound, {counts['waiting']:,} waiting. The gate holds {counts['held'] or 'nothing'}."
     )
-    if status.blockers:
-        say()
-        say("Nothing is being scheduled:")
-        for blocker in status.blockers:
-            say(f"  {blocker}")
-    for warning in status.warnings:
-        say()
-        say(f"Warning: {warning}")
-    if status.brake.stops != "none":
-        say()
-        reason = f": {status.brake.reason}" if status.brake.reason else "."
-        what = "evictions" if status.brake.stops == "evictions" else "all decisions"
-        say(f"The brake has stopped {what} since {status.brake.since}{reason}")
     headings = ("WRITER", "STATE", "INSTANCE", "TERM", "SINCE", "FEATURES", "SYNC")
     print_section(headings, map(_writer_row, status.writers))
     rows = ((w.code, w.pods, w.examples[0], w.message) for w in status.waiting)

@@ -1,4 +1,4 @@
-"""Picks events out of a log by time, type, writer, namespace and thing."""
+"""Picks events out of a log by time, type, writer, namespace, thing and label."""
 
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 
 from wakeline.events.backoff import Backoff
 from wakeline.events.base import role_of
+from wakeline.events.facts.selectors import Selector
 from wakeline.events.log.interface import Entry, Log, LogUnavailable
 from wakeline.projections.fold import Fold, Step
 from wakeline.projections.history import things_of
+from wakeline.services.common.query.filters import Labelled, is_warning
 from wakeline.services.common.query.names import Name
 from wakeline.services.common.query.subscription import CausalOrder, LogReplaced, entries_from
 from wakeline.services.common.query.wanted import Wanted
@@ -28,11 +30,15 @@ class Selection:
     thing: Name | None = None
     ignored: bool = False
     causal: bool = False
+    warnings: bool = False
+    labels: Selector = ()
 
     def takes(self, step: Step) -> bool:
         if step.ignored and not self.ignored:
             return False
         if self.types and step.event not in self.types:
+            return False
+        if self.warnings and not is_warning(step.event):
             return False
         if self.writers and not self.writers & {step.writer, role_of(step.writer)}:
             return False
@@ -73,13 +79,16 @@ async def _select(
     first = await start_for(log, bounds, wanted.since) if wanted.since else bounds.first
     fold = Fold(bounds.log_id)
     causal = CausalOrder(fold) if wanted.causal else None
+    labelled: Labelled | None = None
     async with aclosing(entries_from(log, fold, first, follow=follow)) as entries:
         async for entry in entries:
             if not causal and wanted.since and _is_before(entry, wanted.since):
                 fold.apply(entry)
                 continue
+            if wanted.labels and labelled is None:
+                labelled = Labelled(wanted.labels, fold.state)
             steps = list(_in_order(fold, entry, causal))
-            if chosen := list(filter(wanted.takes, steps)):
+            if chosen := list(filter(wanted.takes, filter(labelled, steps))):
                 yield chosen
             # Clocks differ between writers, so only a position or a follower ends the read early.
             until = wanted.until

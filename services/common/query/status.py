@@ -57,7 +57,7 @@ class BrakeView(Struct, frozen=True):
 
 
 class WaitingView(Struct, frozen=True):
-    """The pods that wait with one code. `message` is the commonest of theirs."""
+    """The pods that wait with one code. `message` is the commonest, and that of the `examples`."""
 
     code: str
     pods: int
@@ -217,7 +217,8 @@ def waiting_by_reason(state: State) -> list[WaitingView]:
     for code, pods in groups.items():
         pods.sort()
         commonest = Counter(message for _, message in pods).most_common(1)[0][0]
-        views.append(WaitingView(code, len(pods), commonest, [n for n, _ in pods[:_EXAMPLES]]))
+        examples = [name for name, message in pods if message == commonest][:_EXAMPLES]
+        views.append(WaitingView(code, len(pods), commonest, examples))
     return sorted(views, key=lambda view: (-view.pods, view.code))
 
 

@@ -13,7 +13,7 @@ from wakeline.projections.history_store import unpack
 from wakeline.projections.state import State
 from wakeline.projections.troubles.detector import Detector, Memory
 from wakeline.projections.troubles.objects import outage
-from wakeline.projections.troubles.trouble import NEVER, Kind, Trouble
+from wakeline.projections.troubles.trouble import Kind, Trouble
 from wakeline.services.common.query.incidents.grouping import Group, Span, grouped
 from wakeline.services.common.query.incidents.telling import Beside, Incident, Incidents, tell
 from wakeline.services.common.query.indexed import IndexedLog
@@ -97,9 +97,9 @@ async def listen(indexed: IndexedLog, listener: Listener) -> set[str]:
 def wrong_now(state: State, now_ms: int = 0) -> list[Incident]:
     """With no history it knows no evictions or outages, and often not since when."""
     now_ms = max(now_ms, state.time_ms)
-    troubles = Detector(state, Memory()).survey()
+    troubles = Detector(state, Memory()).survey(now_ms)
     for each in troubles:
-        if not each.since_ms and each.kind is not Kind.DRAIN_BLOCKED and each.patience_ms < NEVER:
+        if not each.since_ms and each.kind in (Kind.QUOTA, Kind.ROLLOUT_STUCK, Kind.CANNOT_START):
             each.patience_ms = 0
         each.since_ms = min(each.since_ms or state.time_ms, now_ms)
         each.until_ms = None if each.until_ms is None else each.since_ms

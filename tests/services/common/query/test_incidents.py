@@ -386,3 +386,39 @@ def test_the_commands_and_the_api(night, tmp_path):
             return await reader.incidents(namespace="default")
 
     assert asyncio.run(through_api()) == night.incidents()
+
+
+def test_status_leads_with_what_is_wrong_and_with_capacity(night, tmp_path):
+    spec = PodSpec("wakeline", True, {"cpu": 1000})
+    night.log(night.pod("web-1", spec=spec), night.pod("db-1", "cpu-2", spec=spec))
+    night.log(night.pod("slow-1", "", spec=spec), say.crash_loop("web-1"))
+    night.log(PodDeferred(*names("slow-1"), NO_ROOM), writer="scheduler")
+    night.log(node("cpu-2", ready=False), after_s=400)
+    where = ("--log", log_file(tmp_path / "log.db", night.entries), "--data-dir", tmp_path)
+    status = ask("status", *where)
+    assert [(each["kind"], each["summary"]) for each in status["wrong"]] == night.told()
+    assert len(status["wrong"]) == 3
+    assert status["capacity"] == {
+        "allocatable": {"cpu": 4000, "pods": 500}, "used": {"cpu": 1000},
+        "waiting": {"cpu": 1000}, "not_ready": 1, "cordoned": 0,
+    }
+    text = run("status", *where).stdout
+    assert text.index("cpu-2 went NotReady") < text.index("25%") < text.index("Position")
+
+
+def test_events_by_warning_and_by_label(night, tmp_path):
+    night.log(night.pod("web-1"), night.pod("db-1"))
+    night.log(say.crash_loop("web-1"), say.crash_loop("db-1"), say.pod_health("db-1"))
+    later = len(night.entries) + 1
+    night.log(gone("web-1"), gone("db-1"), say.preempted("web-1", "other"))
+    where = ("--log", log_file(tmp_path / "log.db", night.entries), "--data-dir", tmp_path)
+
+    def listed(*flags):
+        lines = run("events", *flags, "-o", "json", *where).stdout.splitlines()
+        return [(each["type"], each["things"][0]["name"]) for each in map(json.loads, lines)]
+
+    crashed, warned = ("info.pod_health_changed", "web-1"), ("info.warning_observed", "web-1")
+    assert listed("--warnings") == [crashed, ("info.pod_health_changed", "db-1"), warned]
+    assert listed("--warnings", "-l", "app!=db") == [crashed, warned]
+    assert listed("-l", "app=web", "--since", later) == [("pod.removed", "web-1"), warned]
+    assert run("events", "-l", "app in (", *where).returncode == 2
