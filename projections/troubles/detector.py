@@ -36,6 +36,7 @@ class Speaker(Struct):
     term: str
     instance: str
     spoke_ms: int
+    unread: tuple[str, ...]
 
 
 class Memory(Struct):
@@ -87,7 +88,8 @@ class Detector:
         """After each record that counts."""
         state = self._state
         if writer in _WRITERS and not (term := state.writers.terms.current[writer]).released:
-            self._memory.speakers[writer] = Speaker(term.id, term.instance, state.time_ms)
+            unread = tuple(state.writers.unread.get(writer, ()))
+            self._memory.speakers[writer] = Speaker(term.id, term.instance, state.time_ms, unread)
         if self._memory.relisting and _knows_all(state):
             self._memory.relisting = False
             self._mark_all()

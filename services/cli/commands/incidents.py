@@ -12,6 +12,7 @@ from wakeline.services.common.query.incidents.telling import Incidents
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.query.names import command_line_name
+from wakeline.services.common.query.status import unread_notice
 from wakeline.services.common.runtime.location import LogOptions
 from wakeline.services.common.runtime.moments import moment_from
 from wakeline.services.common.runtime.terminal import notice, print_json, say
@@ -36,6 +37,9 @@ def command(
         if indexed.last and not heard and end is None:
             last = (await indexed.extent()).last_time
             notice(f"No service is heard on this log, so nothing after {last} is known.")
+        for name, speaker in indexed.speakers.items():
+            if speaker.unread:
+                notice(unread_notice(name, list(speaker.unread)))
         return found
 
     ask(where, question, print_json if output is Format.JSON else _print_incidents, up_to=end)

@@ -111,7 +111,7 @@ def status_of(
         },
         waiting=waiting_by_reason(state),
         held=[view_hold(state, hold) for hold in state.holds.listed()],
-        warnings=warnings(state),
+        warnings=_blindness(state, heard_terms) + warnings(state),
         cut_down=cut_down(state),
     )
 
@@ -207,6 +207,22 @@ def warnings(state: State) -> list[str]:
             "Slow it down, or revoke its NATS user."
         )
     return found
+
+
+def _blindness(state: State, heard_terms: Container[str] | None) -> list[str]:
+    """What may be wrong with no sign of it. For the shim, the blockers say that it is absent."""
+    unread = state.writers.unread
+    found = [unread_notice(name, list(kinds)) for name, kinds in unread.items() if kinds]
+    if is_recording(state):
+        cause = state.writers.terms.current[RECORDER].cut_off
+        cut_off = cause and f"The recorder is cut off from Kubernetes ({cause.rstrip('.')})"
+        if absence := _absence(state, RECORDER, heard_terms) or cut_off:
+            found.insert(0, f"{absence}, so this is how things stood at its last record.")
+    return found
+
+
+def unread_notice(writer: str, kinds: list[str]) -> str:
+    return f"The {writer} cannot read {listed(kinds, 8)}, so some failures may go unseen."
 
 
 def waiting_by_reason(state: State) -> list[WaitingView]:

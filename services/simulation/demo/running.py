@@ -1,7 +1,9 @@
 """Plays a scenario on virtual time, and leaves its records in a real log."""
 
 import asyncio
+import sys
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +15,7 @@ from wakeline.events.types.lifecycle import TermClaimed
 from wakeline.projections.fold import Fold
 from wakeline.projections.scopes import Scope
 from wakeline.projections.snapshots import SqliteSnapshots, open_snapshot, take_snapshot
+from wakeline.services.common.query.indexed import IndexedLog, open_indexed
 from wakeline.services.common.runtime.replay import stored_entries
 from wakeline.services.simulation.demo.stage import Line, Scenario, Stage
 from wakeline.services.simulation.discovery import modules_in
@@ -20,7 +23,8 @@ from wakeline.services.simulation.loop import EPOCH_MS, run_virtual
 from wakeline.services.simulation.world import SIMULATED_HOME, World
 
 # Virtual time runs ahead of the clock. Starting this long ago keeps the records in the past.
-_STARTS_AGO_MS = 120_000
+# A scenario that takes longer says so in `LASTS_S`.
+_LASTS_S = 120
 
 
 @dataclass
@@ -32,6 +36,7 @@ class DemoRun:
     entries: list[Entry]
     digests: dict[str, str]
     snapshot: dict[str, bytes]
+    conclude: Callable[[IndexedLog], Awaitable[None]] | None
 
 
 def scenarios() -> dict[str, tuple[str, Scenario]]:
@@ -53,6 +58,9 @@ async def perform(scenario: Scenario, log: Log, snapshot_file: Path) -> DemoRun:
     stored = [entry async for entry in stored_entries(log, await log.bounds())]
     if stored != demo_run.entries:
         raise WakelineError("Something else wrote to the demo's log meanwhile. Run the demo again.")
+    if demo_run.conclude:
+        async with open_indexed(log) as indexed:
+            await demo_run.conclude(indexed)
     snapshots = SqliteSnapshots(snapshot_file)
     await snapshots.write(demo_run.snapshot)
     restored, replayed = open_snapshot(await snapshots.read()), Fold("")
@@ -66,7 +74,8 @@ async def perform(scenario: Scenario, log: Log, snapshot_file: Path) -> DemoRun:
 
 
 async def _play(scenario: Scenario, last: Entry | None) -> DemoRun:
-    skew_ms = time.time_ns() // 1_000_000 - _STARTS_AGO_MS - EPOCH_MS
+    lasts_s = getattr(sys.modules[scenario.__module__], "LASTS_S", _LASTS_S)
+    skew_ms = time.time_ns() // 1_000_000 - lasts_s * 1000 - EPOCH_MS
     world = World(last.sequence if last else 0, skew_ms=skew_ms)
     stage = Stage(world)
     if last:
@@ -86,6 +95,7 @@ async def _play(scenario: Scenario, last: Entry | None) -> DemoRun:
         world.log.entries[1 if last else 0 :],
         {f"the {name}'s live state": fold.state.digest() for name, fold in folds.items()},
         take_snapshot(next(iter(folds.values()))),
+        stage.conclude,
     )
 
 

@@ -9,6 +9,7 @@ from wakeline.events.log.interface import Entry
 from wakeline.events.position import format_position
 from wakeline.events.stamp import Admitted, Held, Remark
 from wakeline.projections.fold import Fold, Step
+from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.simulation.fuzz.checker import Checker
 from wakeline.services.simulation.world import World
 
@@ -30,6 +31,8 @@ class Stage:
         self.lines: list[Line] = []
         # Commands to try afterwards, without `wakeline`, each with what it shows.
         self.suggestions: list[tuple[str, str]] = []
+        # What to ask of the finished log, outside virtual time.
+        self.conclude: Callable[[IndexedLog], Awaitable[None]] | None = None
         self._fold = Fold(world.log.log_id)
         self._unshown: list[Step] = []
         world.log.on_entry.append(self._take)

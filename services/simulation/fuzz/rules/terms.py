@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from wakeline.events.published import APP_PREFIX
 from wakeline.events.terms import Ignored
 from wakeline.services.common.kube.interface import Json
 from wakeline.services.simulation.fuzz.checker import Appended, Checker, Rule, Violation
@@ -19,6 +20,8 @@ class Fencing(Rule):
     def on_record(self, appended: Appended) -> None:
         entry, record, ignored = appended.entry, appended.record, appended.ignored_by_product
         subject = f"record {entry.sequence}, from the {entry.writer},"
+        if entry.writer.startswith(APP_PREFIX):
+            return
         if ignored is Ignored.NOT_ALLOWED:
             raise Violation(f"{subject} has an event that its writer may not say")
         if record is None and ignored is None:

@@ -399,8 +399,11 @@ def test_status_leads_with_what_is_wrong_and_with_capacity(night, tmp_path):
     assert [(each["kind"], each["summary"]) for each in status["wrong"]] == night.told()
     assert len(status["wrong"]) == 3
     assert status["capacity"] == {
-        "allocatable": {"cpu": 4000, "pods": 500}, "used": {"cpu": 1000},
-        "waiting": {"cpu": 1000}, "not_ready": 1, "cordoned": 0,
+        "allocatable": {"cpu": 4000, "pods": 500},
+        "used": {"cpu": 1000},
+        "waiting": {"cpu": 1000},
+        "not_ready": 1,
+        "cordoned": 0,
     }
     text = run("status", *where).stdout
     assert text.index("cpu-2 went NotReady") < text.index("25%") < text.index("Position")
@@ -422,3 +425,11 @@ def test_events_by_warning_and_by_label(night, tmp_path):
     assert listed("--warnings", "-l", "app!=db") == [crashed, warned]
     assert listed("-l", "app=web", "--since", later) == [("pod.removed", "web-1"), warned]
     assert run("events", "-l", "app in (", *where).returncode == 2
+
+
+def test_no_answer_hides_that_the_recorder_is_blind(night, tmp_path):
+    night.log(health.CoverageChanged({"jobs": "forbidden"}), writer="recorder")
+    where = ("--log", log_file(tmp_path / "log.db", night.entries), "--data-dir", tmp_path)
+    silent, unread = ask("status", *where)["warnings"]
+    assert "sends no heartbeats" in silent and "cannot read jobs" in unread
+    assert unread in run("incidents", *where).stderr

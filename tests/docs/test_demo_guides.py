@@ -1,4 +1,4 @@
-"""The commands in docs/incidents.md work, and print the lines that it shows, in that order."""
+"""The commands in the guides to the demos work, and print the lines shown, in that order."""
 
 import re
 import shlex
@@ -13,7 +13,7 @@ from wakeline.services.simulation.demo.running import scenarios
 from wakeline.services.simulation.demo.stage import Stage
 from wakeline.services.simulation.world import World
 
-GUIDE = (CHECKOUT / "docs/incidents.md").read_text()
+GUIDE = "".join((CHECKOUT / "docs" / name).read_text() for name in ("demos.md", "incidents.md"))
 SESSIONS = {
     block.split()[3]: block for block in re.findall(r"```console\n(.*?)```", GUIDE, re.DOTALL)
 }
