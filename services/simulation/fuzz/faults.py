@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 _LONGEST_OUTAGE_S = 6
 _SIDE_KINDS = (
     *("namespaces", "persistentvolumeclaims", "csistoragecapacities", "poddisruptionbudgets"),
-    *("podgroups", "workersets", "pipelines"),
+    *("podgroups", "workersets", "pipelines", "events", "jobs"),
 )
 _NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
 

@@ -110,6 +110,11 @@ def test_rights_to_nodes_and_pods_are_enough_and_an_unknown_kind_is_refused(serv
     recorder = services.start("record", kubeconfig=kubeconfig)
     until("a sync", lambda: "in sync" in services.run("status").stdout)
     assert "No events are recorded" in recorder.output()
+    [notice] = until(
+        "a notice",
+        lambda: services.run("events", "--type", "info.coverage_changed").stdout.splitlines(),
+    )
+    assert "without cronjobs, daemonsets, deployments, events, jobs" in notice
     refused = services.run("record", "--kubeconfig", kubeconfig, "--watch", "flets.example.test")
     assert refused.returncode == 2
     assert "serves no flets.example.test" in refused.stderr

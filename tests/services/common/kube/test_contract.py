@@ -6,12 +6,14 @@ from contextlib import aclosing
 
 import pytest
 
-from support import objects
+from support import kubelet, objects
 from support.programs import until_async
 from wakeline.services.common.kube.client import Client
+from wakeline.services.common.kube.health.sources import WarningSource
 from wakeline.services.common.kube.http.session import Limits
 from wakeline.services.common.kube.interface import (
     CONFIG_MAPS,
+    EVENTS,
     EVERYTHING,
     NAMESPACES,
     NODES,
@@ -27,6 +29,7 @@ from wakeline.services.common.kube.interface import (
 )
 from wakeline.services.common.kube.kubeconfig import find_access
 from wakeline.services.common.kube.reading.batch import DISRUPTION_BUDGETS
+from wakeline.services.common.kube.reading.workloads import WORKLOADS, read_workload
 from wakeline.services.simulation.cluster.cluster import SimulatedCluster
 from wakeline.services.simulation.loop import VirtualClock
 
@@ -466,3 +469,39 @@ async def test_a_cached_list_holds_what_a_watch_has_shown(kube):
     await changes(kube, PODS, version(first), 7)
     found = await names(kube, PODS, Scope(fields="spec.nodeName=", cached=True))
     assert sorted(found) == [f"p{number}" for number in range(7)]
+
+
+@pytest.mark.parametrize("resource", WORKLOADS, ids=lambda each: each.plural)
+async def test_a_workload_is_listed_watched_and_read(kube, resource):
+    kind, spec = resource.kind, {"replicas": 3}
+    status = {"replicas": 2, "readyReplicas": 1}
+    if kind == "DaemonSet":
+        spec, status = (
+            {},
+            {"desiredNumberScheduled": 3, "currentNumberScheduled": 2, "numberReady": 1},
+        )
+    elif kind == "Job":
+        spec, status = (
+            {"completions": 3},
+            {"active": 2, "ready": 1, "startTime": "2026-01-01T00:00:00Z"},
+        )
+    elif kind == "CronJob":
+        spec, status = {}, {"active": [{"name": "a"}, {"name": "b"}]}
+    made = await kube.create(resource, NS, kubelet.workload(kind, "w", **spec))
+    await kube.patch(resource, NS, "w", {"status": status}, subresource="status")
+    assert await names(kube, resource) == ["w"]
+    await kube.delete(resource, NS, "w", uid(made))
+    (_, changed), (last, _) = await changes(kube, resource, version(made), 2)
+    seen = read_workload(kind, json.dumps(changed).encode())
+    assert (last, seen.uid, seen.generation, seen.labels) == ("DELETED", uid(made), 1, {"app": "w"})
+    assert (seen.desired, seen.current, seen.ready) == (
+        (0, 2, 0) if kind == "CronJob" else (3, 2, 1)
+    )
+
+
+async def test_routine_events_can_be_left_out_of_a_list(kube):
+    about = await kube.create(PODS, NS, objects.pod("p"))
+    for reason in ("Scheduled", "Started", "BackOff", "Preempted"):
+        await kube.create(EVENTS, NS, kubelet.event(reason.lower(), about, reason))
+    scope = Scope(NS, fields=f"{WarningSource.listed.fields},involvedObject.kind=Pod")
+    assert await names(kube, EVENTS, scope) == ["backoff", "preempted"]
