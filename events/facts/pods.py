@@ -10,6 +10,8 @@ from wakeline.events.facts.nodes import Amounts, Taint
 from wakeline.events.facts.selectors import NodeTerm, Selector, compares
 
 FINISHED_PHASES = ("Succeeded", "Failed")
+# The `reason` of a pod for which Kubernetes gives none but how a container ended.
+EXIT = re.compile(r"(\w+), exit code (-?[0-9]+)")
 ANY_ADDRESS = "0.0.0.0"
 # Stricter than for labels: a toleration compares no number with a plus sign or a leading zero.
 PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]*")

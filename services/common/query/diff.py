@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
 
 from wakeline.events.base import Thing
+from wakeline.events.facts.health import StatusCondition
 from wakeline.events.position import format_position
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
@@ -13,6 +15,11 @@ from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.objects import Fields, other_objects, pod_fields
 from wakeline.services.common.query.timeline import Mark, marks
 from wakeline.services.common.runtime.moments import Moment, format_time
+
+_UNORDERED = ("taints", "finalizers")
+# These only repeat that something else has changed.
+_BOOKKEEPING = ("observed_generation", "since_ms")
+_EMPTY = (None, "")
 
 
 class FieldChange(Struct, frozen=True):
@@ -77,11 +84,19 @@ def changes_between(before: State, after: State) -> list[Change]:
 
 
 def _essence(state: State, pod: PodState) -> object:
-    return pod.fact, pod.node, pod.wait, pod.fact.uid in state.gate.held
+    uid = pod.fact.uid
+    return pod.fact, pod.node, pod.wait, uid in state.gate.held, state.health.pods.get(uid)
 
 
 def _compare(path: str, before: Any, after: Any) -> Iterator[FieldChange]:
-    if before == after:
+    if path == "conditions":
+        before, after = _by_type(before), _by_type(after)
+    elif path in _UNORDERED:
+        if sorted(map(repr, before or ())) == sorted(map(repr, after or ())):
+            return
+    elif path == "containers":
+        before, after = before or {}, after or {}
+    if before == after or path in _BOOKKEEPING or (before in _EMPTY and after in _EMPTY):
         return
     if isinstance(before, dict) and isinstance(after, dict):
         for key in {**before, **after}:
@@ -89,6 +104,12 @@ def _compare(path: str, before: Any, after: Any) -> Iterator[FieldChange]:
     elif path != "groups":
         # A WorkerSet's groups are objects of their own here.
         yield FieldChange(path, before, after)
+
+
+def _by_type(conditions: Any) -> dict[str, str]:
+    """Each as its status and its reason, since neither their order nor their times are news."""
+    read = msgspec.convert(conditions or (), list[StatusCondition])
+    return {each.type: str(each).removeprefix(f"{each.type}=") for each in read}
 
 
 def _end(state: State) -> End:

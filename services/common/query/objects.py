@@ -39,6 +39,9 @@ def pod_fields(state: State, pod: PodState) -> Fields:
     fact = pod.fact
     more = {"labels": fact.labels, "owner": fact.owner, "reason": fact.reason, "spec": fact.spec}
     fields = _plain(view_pod(pod)) | _plain(more)
+    if health := state.health.pods.get(fact.uid):
+        fields["containers"] = {each.name: str(each) for each in health.containers}
+        fields["unready"] = str(health.unready or "")
     fields["held"] = fact.uid in state.gate.held
     for repeated in ("requests", "scheduler"):
         fields["spec"].pop(repeated, None)
@@ -48,22 +51,23 @@ def pod_fields(state: State, pod: PodState) -> Fields:
 def other_objects(state: State) -> Iterator[tuple[Thing, Fields]]:
     """All but pods, which are too many to go through this way."""
     for node in state.cluster.nodes.values():
-        yield (
-            node.fact.thing(),
-            _plain(view_node(state, node)) | _plain({"taints": node.fact.taints}),
-        )
+        health = state.health.nodes.get(node.fact.uid)
+        more = {"taints": node.fact.taints, "conditions": health.conditions if health else ()}
+        yield node.fact.thing(), _plain(view_node(state, node)) | _plain(more)
     for id, application in state.applications.declared.items():
         pods = len(state.cluster.members.get(id, ()))
         yield application.thing(), _plain(application) | {"pods": pods}
     for record in state.gangs.by_id.values():
         kept = {"phase": record.phase, "rooms": record.rooms, "queue": record.queue}
         yield record.gang, _plain(kept)
-    reported = dict(_reported(state))
-    for table in _tables(state):
-        for fact in table:
-            thing = fact.thing()
-            yield thing, _plain(fact) | reported.pop(thing, {})
-    yield from reported.items()
+    # One object may be in several tables, as a Deployment is that is also watched.
+    merged: dict[Thing, Fields] = {}
+    for facts in (*_tables(state), state.health.workloads.values(), state.health.budgets.values()):
+        for fact in facts:
+            merged.setdefault(fact.thing(), {}).update(_plain(fact))
+    for thing, fields in _reported(state):
+        merged.setdefault(thing, {}).update(fields)
+    yield from merged.items()
 
 
 def _reported(state: State) -> Iterator[tuple[Thing, Fields]]:

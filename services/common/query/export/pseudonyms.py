@@ -9,27 +9,20 @@ import re
 import secrets
 import uuid
 
-from wakeline.services.common.query.export.vocabulary import (
-    KEYS,
-    RESOURCES,
-    STRUCTURAL_WORDS,
-    WORDS,
-)
+from wakeline.services.common.query.export.standard import KEYS, STRUCTURAL_WORDS
+from wakeline.services.common.query.export.wording import TOKEN, is_resource, own_wording
 
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 # All but ASCII's punctuation, spaces and controls.
 _WORD = re.compile(rf"({_UUID})(?![0-9a-zA-Z])|[^\x00-/:-@\[-`{{-\x7f]+")
 # How the name of a WorkerSet's pod ends: its replica, its host, and a hash of the set's UID.
 _SLOT = re.compile(r"(-[0-9]{1,6}(?:-h[0-9]{1,6})?-)([0-9a-f]{5})$")
-_TOKEN = re.compile(r"""[^ \t\r\n,;()\[\]{}'"`=]+""")
-_FIGURE = re.compile(r"-?[0-9]{1,6}(?:[./][0-9]{1,6})?(?:[KMGTP]i|[mkMGTs%]|ms)?")
-_HUGE_PAGES = re.compile(r"hugepages-[0-9]{1,4}[KMG]i")
 _SYLLABLES = [first + second for first in "bdfgjklmnprstvz" for second in "aeiou"]
-_SHORTEST_NAME_IN_PROSE = 3
 
 
 class Pseudonyms:
     def __init__(self) -> None:
+        self._wording = own_wording()
         self._key = secrets.token_bytes(32)
         self._by_word: dict[str, str] = {}
         self._taken: set[str] = set()
@@ -43,7 +36,7 @@ class Pseudonyms:
             self._set_hashes.add(slot[2])
 
     def name(self, name: str) -> str:
-        if len(name) >= _SHORTEST_NAME_IN_PROSE and _is_plain(name):
+        if self._wording.could_stay(name):
             self._in_disguise.add(name)
         return self._replace(name)
 
@@ -52,27 +45,22 @@ class Pseudonyms:
 
     def code(self, code: str) -> str:
         """A kind, a phase or a reason code stays only if it is a known one."""
-        return code if code.lower() in WORDS else self._replace(code)
+        return code if self._wording.is_code(code) else self._replace(code)
 
     def key(self, key: str) -> str:
         return key if key in KEYS else self._replace(key)
 
     def resource(self, name: str) -> str:
-        return name if _is_standard_resource(name) else self.name(name)
+        return name if is_resource(name) else self.name(name)
 
     def prose(self, text: str) -> str:
-        """Known words and short figures stay. All else is taken for a name."""
-        return _TOKEN.sub(self._in_prose, text)
+        """A sentence of Wakeline's or Kubernetes' keeps its form. All else is taken for a name."""
+        staying = iter(self._wording.staying(text, self._in_disguise))
+        return TOKEN.sub(lambda found: found[0] if next(staying) else self._hide(found[0]), text)
 
-    def _in_prose(self, found: re.Match[str]) -> str:
-        token = found[0].rstrip(".:!?")
-        if token in KEYS or _is_standard_resource(token):
-            return found[0]
-        if _is_plain(token) and token not in self._in_disguise:
-            return found[0]
+    def _hide(self, token: str) -> str:
         # Other digits in its place would read as a true figure.
-        hidden = "<number>" if token.isdecimal() else self._replace(token)
-        return hidden + found[0][len(token) :]
+        return "<number>" if token.isdecimal() else self._replace(token)
 
     def _replace(self, text: str) -> str:
         if (slot := _SLOT.search(text)) and slot[2] in self._set_hashes:
@@ -99,7 +87,11 @@ class Pseudonyms:
         for attempt in itertools.count():
             draws = self._hash(f"{attempt} {word}")[: 3 + attempt // 2]
             pseudonym = "".join(alphabet[draw % len(alphabet)] for draw in draws)
-            if pseudonym != word and pseudonym not in self._taken and pseudonym not in WORDS:
+            if (
+                pseudonym != word
+                and pseudonym not in self._taken
+                and not self._wording.could_stay(pseudonym)
+            ):
                 break
         self._taken.add(pseudonym)
         self._by_word[word] = pseudonym
@@ -107,11 +99,3 @@ class Pseudonyms:
 
     def _hash(self, text: str) -> bytes:
         return hashlib.blake2b(text.encode(errors="surrogatepass"), key=self._key).digest()
-
-
-def _is_plain(token: str) -> bool:
-    return token.lower() in WORDS or _FIGURE.fullmatch(token) is not None
-
-
-def _is_standard_resource(name: str) -> bool:
-    return name in RESOURCES or _HUGE_PAGES.fullmatch(name) is not None

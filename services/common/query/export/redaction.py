@@ -1,7 +1,7 @@
 """Rewrites records without their names, so that they still fold to a state of the same shape.
 
 It fails closed. Every record is built anew from its typed events, and every string in them is
-replaced as a name unless a rule here says what may stay of it.
+replaced as a name unless `fields` says that it holds something else.
 """
 
 import re
@@ -12,14 +12,15 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
+from wakeline.events.facts.health import KubeWarning
 from wakeline.events.facts.membership import BY_WORKER_SET, TaskGroup
 from wakeline.events.facts.models import Model, Version
 from wakeline.events.facts.nodes import Taint
-from wakeline.events.facts.pods import HostPort, PodSpec, Toleration
+from wakeline.events.facts.pods import EXIT, HostPort, PodSpec, Toleration
 from wakeline.events.facts.queues import RuleFilter, RuleStep
 from wakeline.events.facts.selectors import Requirement
 from wakeline.events.facts.waits import Wait
-from wakeline.events.facts.watched import WatchedObject
+from wakeline.events.facts.watched import Notice, WatchedObject
 from wakeline.events.facts.workers import Scaling
 from wakeline.events.features import FEATURES
 from wakeline.events.log.interface import Entry
@@ -27,22 +28,16 @@ from wakeline.events.position import is_position
 from wakeline.events.published import APP_PREFIX
 from wakeline.events.record import Record, decode_record, events_of
 from wakeline.events.types.cluster import PodObserved
+from wakeline.events.types.health import CoverageChanged
 from wakeline.events.types.repeats import PublishedRestated
 from wakeline.events.types.workers import CreateExpected
 from wakeline.projections.queue_tree import NOBODY
+from wakeline.services.common.query.export.fields import Holds, holds
 from wakeline.services.common.query.export.pseudonyms import Pseudonyms
 from wakeline.services.common.query.export.published import PublishedRedactor
+from wakeline.services.common.query.export.standard import COMPONENTS
 
 Rule = Callable[[Any], Any]
-
-# Fields by what they hold. A field has one meaning in every event and fact that has it.
-_PROSE = "cause detail fault message metric outcome problem reason warnings why"
-_CODES = (
-    "access_modes activity code declared_features effect kind node_features operator "
-    "phase preemption protocol side source state status stops type"
-)
-_POSITIONS = "causes order placement seen"
-_AMOUNTS = "allocatable guaranteed max requests resource_weights"
 
 _NOT_A_RECORD = b"redacted"
 _UNREADABLE_EVENTS = Raw(b'[{"type":"redacted"}]')
@@ -50,6 +45,8 @@ _UNREADABLE_EVENTS = Raw(b'[{"type":"redacted"}]')
 _COMPARED_KEY = re.compile(rb'"key\\?":\\?"([^"\\]*)\\?",\\?"operator\\?":\\?"[GL]t')
 _PATH_PART = re.compile(r"(\[[^]]*]?)|[^.[]+")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_CAMEL = re.compile(r"[A-Z][A-Za-z0-9]{1,63}")
+_QUANTITY = re.compile(r"[0-9]{1,19}(?:\.[0-9]{1,9})?(?:[KMGTPE]i|[numkMGTPE])?")
 _LONGEST_METRIC = 100
 
 
@@ -62,15 +59,20 @@ class Redactor:
         self._users = {NOBODY}
         self._groups: set[str] = set()
         self._compared_keys: set[str] = set()
-        self._by_field: dict[str, Rule] = {
-            **dict.fromkeys(_PROSE.split(), self._each(names.prose)),
-            **dict.fromkeys(_CODES.split(), self._each(names.code)),
-            **dict.fromkeys(_POSITIONS.split(), self._each(_position)),
-            **dict.fromkeys(_AMOUNTS.split(), self._amounts),
-            **dict.fromkeys(("key", "topology_key"), names.key),
-            **dict.fromkeys(("labels", "node_selector"), self._labels),
-            **dict.fromkeys(("features", "unsupported"), self._each(self._feature_or_prose)),
-            "traceparent": lambda _: "",
+        self._rules: dict[Holds, Rule] = {
+            Holds.NAME: self.value,
+            Holds.CODE: self._each(names.code),
+            Holds.REASON: self._reason,
+            Holds.SENTENCE: self._each(names.prose),
+            Holds.FEATURE: self._each(self._feature_or_prose),
+            Holds.POSITION: self._each(_position),
+            Holds.AMOUNTS: self._amounts,
+            Holds.QUOTA: self._quota_resource,
+            Holds.QUANTITY: lambda text: text if _QUANTITY.fullmatch(text) else names.name(text),
+            Holds.KEY: names.key,
+            Holds.LABELS: self._labels,
+            Holds.TEXT: lambda _: "redacted",
+            Holds.TRACE: lambda _: "",
         }
 
     def survey(self, entry: Entry) -> None:
@@ -127,7 +129,8 @@ class Redactor:
         fields = self._special_fields(old)
         for field in old.__struct_fields__:
             if field not in fields and (value := getattr(old, field)):
-                fields[field] = self._by_field.get(field, self.value)(value)
+                rule = self._rules.get(holds(type(old), field) or Holds.NAME, self.value)
+                fields[field] = rule(value)
         new = replace(old, **fields)
         # A version's id is a hash of its model's UID and address, which readers work out again.
         if isinstance(old, Version) and isinstance(new, Version) and old.id == _id_due(old):
@@ -137,6 +140,12 @@ class Redactor:
     def _special_fields(self, old: Struct) -> dict[str, Any]:
         names = self.names
         match old:
+            case KubeWarning() | Notice() if old.source in COMPONENTS and _CAMEL.fullmatch(
+                old.reason
+            ):
+                return {"reason": old.reason}
+            case CoverageChanged():
+                return {"unread": {names.code(k): names.prose(v) for k, v in old.unread.items()}}
             case Requirement():
                 return {"values": tuple(self._label(old.key, each) for each in old.values)}
             case Taint() | Toleration():
@@ -152,8 +161,6 @@ class Redactor:
                 return {"placement": self._placement(old.placement)}
             case RuleStep(name="tag", value="namespace"):
                 return {"name": old.name, "value": old.value}
-            case RuleStep():
-                return {"name": names.code(old.name)}
             case RuleFilter():
                 return {
                     "user_pattern": self._pattern(old.user_pattern, self._users),
@@ -172,6 +179,19 @@ class Redactor:
 
     def _amounts(self, amounts: dict[str, float]) -> dict[str, float]:
         return {self.names.resource(name): self.value(each) for name, each in amounts.items()}
+
+    def _reason(self, reason: str) -> str:
+        """A pod's may be how its container ended, or the resource that its node lacked."""
+        if ended := EXIT.fullmatch(reason):
+            return self.names.code(ended[1]) + reason[ended.end(1) :]
+        if reason.startswith("OutOf"):
+            return "OutOf" + self.names.resource(reason.removeprefix("OutOf"))
+        return self.names.code(reason)
+
+    def _quota_resource(self, name: str) -> str:
+        prefix = next((p for p in ("requests.", "limits.", "count/") if name.startswith(p)), "")
+        rest = name.removeprefix(prefix)
+        return prefix + (rest if rest == "storage" else self.names.resource(rest))
 
     def _labels(self, labels: Any) -> Any:
         if not isinstance(labels, dict):

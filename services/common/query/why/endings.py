@@ -1,10 +1,9 @@
 """Who or what ended a pod, from the surest evidence down to the least sure."""
 
-import re
 
 from wakeline.events.base import RECORDER, Thing
 from wakeline.events.facts.health import OUT_OF_MEMORY, PREEMPTED
-from wakeline.events.facts.pods import FINISHED_PHASES, Pod
+from wakeline.events.facts.pods import EXIT, FINISHED_PHASES, Pod
 from wakeline.events.position import format_position
 from wakeline.events.types.cluster import (
     NodeObserved,
@@ -45,8 +44,6 @@ _BY_REASON = {
 }
 # What an event of Kubernetes stands for, if the pod's own condition was never seen.
 _IMPLIED = {"TaintManagerEviction": "DeletionByTaintManager", PREEMPTED: "PreemptionByScheduler"}
-# The reason of a pod for which Kubernetes gives none but how a container ended.
-_EXIT = re.compile(r"(\w+), exit code (-?\d+)")
 _STOPPED = {
     "143": "it means SIGTERM, with which a deletion stops a container",
     "137": "it means SIGKILL, which follows when a deleted pod outlasts its grace period",
@@ -188,7 +185,7 @@ async def _disrupted(case: Case, end: Step) -> str:
 def _tell_last_moments(case: Case, end: Step) -> None:
     """For a pod that was deleted. How its containers then ended is an effect, and no cause."""
     for seen in _statuses(case.steps)[-1:]:
-        if exit := _EXIT.fullmatch(seen.reason):
+        if exit := EXIT.fullmatch(seen.reason):
             stopped = _STOPPED.get(exit[2], "") if exit[1] != OUT_OF_MEMORY else ""
             case.find(
                 f"its exit code {exit[2]} is no crash: {stopped}"
@@ -230,7 +227,7 @@ def _reasons(case: Case) -> list[str]:
     """Kubernetes clears the reason of a disruption that did not happen after all."""
     reasons: list[str] = []
     for seen in _statuses(case.steps):
-        if seen.reason and not _EXIT.fullmatch(seen.reason):
+        if seen.reason and not EXIT.fullmatch(seen.reason):
             reasons.append(seen.reason)
         elif not seen.terminating and seen.phase not in FINISHED_PHASES:
             reasons.clear()
