@@ -7,7 +7,9 @@ import typer
 
 from wakeline.events.log.interface import LogDamaged
 from wakeline.services.cli.process import run
+from wakeline.services.common.query.blind_spots import blind_spots
 from wakeline.services.common.query.indexed import IndexedLog, index_of_log
+from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.runtime.location import LogOptions, log_for_reading
 from wakeline.services.common.runtime.moments import Moment
 from wakeline.services.common.runtime.terminal import notice, progress
@@ -26,6 +28,13 @@ _WELL_PAST_MS = 60_000
 
 def joined(thing: str, second_word: str | None) -> str:
     return thing if second_word is None else f"{thing}/{second_word}"
+
+
+async def warn_if_blind(indexed: IndexedLog, *moments: Moment | None, fold: bool = True) -> None:
+    listener = Listener(indexed.log)
+    found = [each for at in moments for each in await blind_spots(indexed, at, listener, fold=fold)]
+    for warning in dict.fromkeys(found):
+        notice(warning)
 
 
 def ask(

@@ -7,7 +7,7 @@ import typer
 from msgspec.structs import replace
 
 from wakeline.services.cli.options import Format, Namespace, Output
-from wakeline.services.cli.querying import MOMENT_HELP, ask
+from wakeline.services.cli.querying import MOMENT_HELP, ask, warn_if_blind
 from wakeline.services.cli.render.changes import print_changes
 from wakeline.services.common.query.diff import Diff, diff
 from wakeline.services.common.query.indexed import IndexedLog
@@ -30,6 +30,7 @@ def command(
 
     async def question(indexed: IndexedLog) -> Diff:
         found = await diff(indexed, start, end)
+        await warn_if_blind(indexed, start, end)
         changes = [each for each in found.changes if namespace in (None, each.thing.namespace)]
         return replace(found, changes=changes)
 

@@ -7,7 +7,7 @@ import typer
 from wakeline.events.position import parse_position
 from wakeline.events.words import counted
 from wakeline.services.cli.options import Format, Namespace, Output
-from wakeline.services.cli.querying import At, SecondWord, ThingName, ask, joined
+from wakeline.services.cli.querying import At, SecondWord, ThingName, ask, joined, warn_if_blind
 from wakeline.services.common.query.finding import resolve
 from wakeline.services.common.query.history import DEFAULT_LIMIT, History, history
 from wakeline.services.common.query.indexed import IndexedLog
@@ -36,7 +36,9 @@ def command(
 
     async def question(indexed: IndexedLog) -> History:
         found = await resolve(indexed, joined(thing, second_word), namespace)
-        return await history(indexed, found, since=start, until=end, limit=limit, ignored=ignored)
+        told = await history(indexed, found, since=start, until=end, limit=limit, ignored=ignored)
+        await warn_if_blind(indexed, end, fold=False)
+        return told
 
     ask(where, question, print_json if output is Format.JSON else print_history, up_to=end)
 

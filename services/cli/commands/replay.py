@@ -9,7 +9,7 @@ from wakeline.events.position import format_position
 from wakeline.projections.state import State
 from wakeline.services.cli.options import Format, Namespace, Output
 from wakeline.services.cli.process import run
-from wakeline.services.cli.querying import At, SecondWord, ask, joined
+from wakeline.services.cli.querying import At, SecondWord, ask, joined, warn_if_blind
 from wakeline.services.cli.render.changes import print_fields
 from wakeline.services.cli.render.reports import print_state, state_report
 from wakeline.services.common.query.finding import resolve
@@ -44,6 +44,7 @@ def command(
     async def one_object(indexed: IndexedLog) -> dict[str, Any]:
         found = await resolve(indexed, joined(thing or "", second_word), namespace)
         state = await indexed.state_at(moment)
+        await warn_if_blind(indexed, moment)
         position, time = format_position(state.position), format_time(state.time_ms)
         return {
             "position": position,

@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
+from wakeline.events.facts.nodes import Taint
 from wakeline.events.facts.quantities import format_amount
-from wakeline.events.words import with_detail
+from wakeline.events.words import taint_text, with_detail
 from wakeline.services.common.query.diff import Change, FieldChange
 from wakeline.services.common.runtime.terminal import say
 
@@ -61,6 +62,8 @@ def _shown(path: str, value: Any) -> str:
         return format_amount(resource, value or 0)
     if path == "wait" and value:
         return str(value["code"])
+    if path == "taints":
+        return ", ".join(taint_text(Taint(**each)) for each in value or ()) or "none"
     if value in (None, ""):
         return "none"
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()

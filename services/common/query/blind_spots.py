@@ -3,7 +3,7 @@
 from wakeline.events.base import ERA, OBSERVERS
 from wakeline.events.position import Position, position_at, sequence_of
 from wakeline.events.terms import Term
-from wakeline.events.types.lifecycle import SourceLost, SyncCompleted, TermClaimed
+from wakeline.events.types.lifecycle import SourceLost, SyncCompleted, TermClaimed, TermReleased
 from wakeline.events.words import listed, sentence
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
@@ -19,11 +19,17 @@ _STALE = "so this may be out of date"
 
 
 async def blind_spots(
-    indexed: IndexedLog, at: Moment | None, listener: Listener | None = None
+    indexed: IndexedLog, at: Moment | None, listener: Listener | None = None, *, fold: bool = True
 ) -> list[str]:
-    """In sentences. A death that nobody has followed up shows only to a `listener`."""
+    """In sentences. A death that nobody has followed up shows only to a `listener`.
+
+    Without the cost of a `fold`, it knows only of observers that stopped or died.
+    """
     position = await indexed.position_of(at)
-    state = await indexed.state_at(Moment(position=position)) if position else State()
+    if fold and position:
+        state = await indexed.state_at(Moment(position=position))
+    else:
+        state = await _terms_alone(indexed, position)
     terms = {n: t for n, t in sorted(state.writers.terms.current.items()) if n in OBSERVERS}
     running = {name: term for name, term in terms.items() if not term.released}
     found = []
@@ -35,6 +41,19 @@ async def blind_spots(
                 f"the {name} cannot read {listed(list(unread), 8)}, so a cause may be missing"
             )
     return list(map(sentence, found))
+
+
+async def _terms_alone(indexed: IndexedLog, position: Position) -> State:
+    state = State()
+    state.position, (_, state.time_ms) = position, await indexed.locate(position)
+    terms = state.writers.terms.current
+    for step in await lifecycle_steps(indexed, until=position):
+        if step.writer == ERA:
+            terms.clear()
+        elif isinstance(step.event, TermClaimed | TermReleased):
+            released = isinstance(step.event, TermReleased)
+            terms[step.writer] = Term(step.term, step.position, step.time_ms, released=released)
+    return state
 
 
 async def _blindness(
@@ -55,39 +74,25 @@ async def _blindness(
     if not term.released and state.writers.open_syncs(name) and not state.writers.sees(name):
         return f"the {name} was not in sync{hanging_syncs(state, name)}, {_STALE}{back}"
     last = await _nearest(indexed, name, state.position, -1)
-    since = f" at {format_time(last.time_ms)}" if last else ""
     if term.released:
+        since = f" at {format_time(last.time_ms)}" if last else ""
         return f"the {name} had stopped{since}, {_STALE}{back}"
-    if (
-        at
-        and at.position is not None
-        and last
-        and last.position == position_at(sequence_of(state.position))
-    ):
+    by_position = at is not None and at.position is not None
+    if by_position and last and sequence_of(last.position) == sequence_of(state.position):
         # It was alive as it wrote this very record.
         return ""
     silence = (
-        f"logged nothing after{since.removeprefix(' at')}" if last else "had long logged nothing"
+        f"logged nothing after {format_time(last.time_ms)}" if last else "had long been silent"
     )
     following = await _nearest(indexed, name, state.position, 1)
     if following and isinstance(following.event, TermClaimed | SourceLost):
-        how = (
-            "was cut off from Kubernetes"
-            if isinstance(following.event, SourceLost)
-            else "was replaced"
-        )
-        return (
-            f"this moment may lie in an outage: the {name} {silence}, until it {how} at "
-            f"{format_time(following.time_ms)}, {_STALE}"
-        )
-    if (
-        listener
-        and not following
-        and not later
-        and not await listener.hears(term.id, state.time_ms)
-    ):
-        return f"the {name} is not running: it sends no heartbeats, and {silence}, {_STALE}"
-    return ""
+        lost = isinstance(following.event, SourceLost)
+        end = f"until it {'found itself cut off' if lost else 'started again'}"
+        end += f" at {format_time(following.time_ms)}"
+        return f"this moment may lie in an outage: the {name} {silence}, {end}"
+    if following or later or listener is None or await listener.hears(term.id, state.time_ms):
+        return ""
+    return f"the {name} is not running: it sends no heartbeats, and {silence}, {_STALE}"
 
 
 async def _nearest(indexed: IndexedLog, writer: str, start: Position, way: int) -> Step | None:

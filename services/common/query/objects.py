@@ -62,9 +62,13 @@ def other_objects(state: State) -> Iterator[tuple[Thing, Fields]]:
         yield record.gang, _plain(kept)
     # One object may be in several tables, as a Deployment is that is also watched.
     merged: dict[Thing, Fields] = {}
-    for facts in (*_tables(state), state.health.workloads.values(), state.health.budgets.values()):
-        for fact in facts:
+    for table in _tables(state):
+        for fact in table:
             merged.setdefault(fact.thing(), {}).update(_plain(fact))
+    for facts in (state.health.workloads.values(), state.health.budgets.values()):
+        for fact in facts:
+            # With its zeros, so that a count falls to 0 and not to nothing.
+            merged.setdefault(fact.thing(), {}).update(_plain(msgspec.structs.asdict(fact)))
     for thing, fields in _reported(state):
         merged.setdefault(thing, {}).update(fields)
     yield from merged.items()

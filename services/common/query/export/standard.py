@@ -126,4 +126,5 @@ SENTENCES = (
     "is forbidden: User {} cannot {} resource {} in API group",
     "Too many requests, please try again later",
     "Connection refused",
+    "Server disconnected",
 )

@@ -25,7 +25,7 @@ _GAP = "\0"
 _PLACEHOLDER = re.compile(r"\{[\w.!:,]*}|%[sdr]")
 _FIGURE = re.compile(r"-?[0-9]{1,6}(?:,[0-9]{3})?(?:[./][0-9]{1,6})?(?:[KMGTP]i|[mkMGTs%]|ms)?")
 _HUGE_PAGES = re.compile(r"hugepages-[0-9]{1,4}[KMG]i")
-_QUOTES = re.compile(r"denied (?:the )?request")
+_QUOTES = re.compile(r"denied (?:the )?request|the server answered [0-9]+")
 _OWN_KINDS = CLUSTER_KINDS | NAMESPACED_KINDS
 # Names could form a shorter sentence by chance.
 _WORDS_TO_BE_SURE = 4
@@ -79,11 +79,15 @@ class Wording:
                     for at in fixed:
                         stays[at] = True
         places = range(len(tokens))
+        for at in places[1:] if any(stays) else ():
+            # A count in a list, such as `2 down`.
+            counts = tokens[at - 1].isdecimal() and _FIGURE.fullmatch(tokens[at - 1])
+            stays[at] |= bool(counts) and words[at] in self._words and tokens[at] not in names
         for at in (*places, *reversed(places)):
             beside = len(tokens) == 1 or any(stays[max(at - 1, 0) : at + 2])
             if beside and not stays[at] and tokens[at] not in names:
                 stays[at] = self._is_word(words[at]) or bool(_FIGURE.fullmatch(tokens[at]))
-        # What a webhook or a policy says is its owner's text, however familiar its words.
+        # What a webhook, policy or model server says is a user's text, however familiar.
         refusal = _QUOTES.search(text)
         own = len(TOKEN.findall(text[: refusal.end()])) if refusal else len(tokens)
         return [at < own and (stays[at] or tokens[at] in ("and", "or")) for at in places]
@@ -92,7 +96,9 @@ class Wording:
         return word in self._words or word.removesuffix("s") in self._words
 
     def _stands_alone(self, token: str) -> bool:
-        is_kind = token.isalpha() and len(token) > 2 and not _OWN_KINDS.isdisjoint(kinds_meant(token))
+        is_kind = (
+            token.isalpha() and len(token) > 2 and not _OWN_KINDS.isdisjoint(kinds_meant(token))
+        )
         known = token in self._camel or token in standard.KEYS
         return is_kind or known or is_resource(token)
 

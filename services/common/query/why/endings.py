@@ -1,6 +1,5 @@
 """Who or what ended a pod, from the surest evidence down to the least sure."""
 
-
 from wakeline.events.base import RECORDER, Thing
 from wakeline.events.facts.health import OUT_OF_MEMORY, PREEMPTED
 from wakeline.events.facts.pods import EXIT, FINISHED_PHASES, Pod
