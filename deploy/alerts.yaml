@@ -84,3 +84,16 @@ groups:
         expr: max(sum without (writer) (wakeline_era_published_bytes)) > 128 * 2^20
         labels: {severity: warning}
         annotations: {summary: "Publishers have added over 128 MiB to the log in this era."}
+      - alert: WakelineRelayDown
+        # The relay is optional, so it is missed only if one has run in the last day.
+        expr: >-
+          count(last_over_time(wakeline_relay_leading[1d]))
+          unless count(wakeline_relay_leading == 1 unless wakeline_relay_failing == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "No relay works, so its subscribers hear nothing."}
+      - alert: WakelineRelayBehind
+        expr: min(wakeline_relay_lag_records) > 1000
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The relay is far behind the log."}

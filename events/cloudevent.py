@@ -15,8 +15,20 @@ from msgspec import Meta, Struct
 from wakeline.events.base import TERM_HOLDERS, TERMLESS, Thing
 from wakeline.events.catalog import EVENT_TYPES
 from wakeline.events.errors import InputError
-from wakeline.events.kinds import CLUSTER_KINDS, NAMESPACED_KINDS, kinds_meant
-from wakeline.events.position import format_position, is_position, parse_position, position_at
+from wakeline.events.kinds import (
+    CLUSTER_KINDS,
+    NAMESPACED_KINDS,
+    is_called,
+    kinds_meant,
+    split_kind,
+)
+from wakeline.events.position import (
+    format_position,
+    is_position,
+    parse_position,
+    position_at,
+    split_cursor,
+)
 from wakeline.events.published import APP_PREFIX, MAX_PUBLISHED_BYTES, Published
 from wakeline.events.terms import Ignored
 
@@ -79,18 +91,22 @@ def read_published(writer: str, message: bytes, sequence: int) -> Published:
         raise BadEvent(f"its time is not between {_EARLIEST.year} and {_LATEST.year}")
     if event.data is not None and event.data_base64 is not None:
         raise BadEvent("it has both data and data_base64")
+    causes, unknown_causes = _causes(event.causes, sequence) if event.causes else ((), ())
+    subject, group = _subject(event.subject) if event.subject else (None, "")
     return Published(
         event.type,
         publisher,
         event.source,
         event.id,
-        _thing(event.subject) if event.subject else None,
+        subject,
         event.data,
         event.data_base64 or "",
         event.datacontenttype or "",
         round(event.time.timestamp() * 1000) if event.time else 0,
         event.traceparent or "",
-        causes=_causes(event.causes, sequence) if event.causes else (),
+        unknown_causes,
+        group,
+        causes=causes,
     )
 
 
@@ -155,10 +171,10 @@ def _is_too_deep(message: bytes) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _thing(subject: str) -> Thing:
+def _subject(subject: str) -> tuple[Thing, str]:
     typed, _, path = subject.partition("/")
     known = kinds_meant(typed) & (CLUSTER_KINDS | NAMESPACED_KINDS)
-    kind = min(known, default=typed.lower().partition(".")[0])
+    kind = min((each for each in known if is_called(each, typed, {})), default=typed.lower())
     namespace, slash, name = path.partition("/")
     if not slash:
         namespace, name = "default" if kind in NAMESPACED_KINDS else "", path
@@ -166,17 +182,22 @@ def _thing(subject: str) -> Thing:
         slash and not _NAMESPACE.fullmatch(namespace)
     ):
         raise BadEvent(f"its subject {subject[:80]!r} is not KIND/[NAMESPACE/]NAME")
-    return Thing(kind, "" if kind in CLUSTER_KINDS else namespace, name)
+    group = split_kind(typed)[1] if kind in known else ""
+    return Thing(kind, "" if kind in CLUSTER_KINDS else namespace, name), group
 
 
-def _causes(given: str | list[str], sequence: int) -> tuple[str, ...]:
+def _causes(given: str | list[str], sequence: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Those that are earlier positions, and the rest. A wipe can make a good cause stale."""
     texts = given.replace(",", " ").split() if isinstance(given, str) else given
     if len(texts) > _MOST_CAUSES:
         raise BadEvent(f"it names {len(texts):,} causes, and the limit is {_MOST_CAUSES}")
-    positions = set()
+    positions, unknown = set(), []
     for text in texts:
         position = parse_position(text, bare_index=0) if is_position(text) else 0
-        if not position_at(1) <= position < position_at(sequence):
-            raise BadEvent(f"its cause {text[:40]!r} is no earlier position")
-        positions.add(position)
-    return tuple(map(format_position, sorted(positions)))
+        if position_at(1) <= position < position_at(sequence):
+            positions.add(position)
+        elif is_position(split_cursor(text)[0]):
+            unknown.append(text)
+        else:
+            raise BadEvent(f"its cause {text[:40]!r} is no position")
+    return tuple(map(format_position, sorted(positions))), tuple(unknown)

@@ -25,7 +25,9 @@ class Published(Event, frozen=True, tag=False):
     """A CloudEvent from another service. It is a message of its own, and never in a record.
 
     `publisher` comes from the NATS subject, and is the only field that permissions vouch for.
-    `time_ms` is the publisher's own time, or 0 if it gave none.
+    `time_ms` is the publisher's own time, or 0 if it gave none. `unknown_causes` has the causes
+    that it named and that are no earlier position of this log, as after a wipe. `subject_group` is
+    the API group that it gave with a well-known kind, as in `job.batch`.
     """
 
     writers = frozenset({APP})
@@ -40,6 +42,8 @@ class Published(Event, frozen=True, tag=False):
     content_type: str = ""
     time_ms: int = 0
     traceparent: str = ""
+    unknown_causes: tuple[str, ...] = ()
+    subject_group: str = ""
 
     @classmethod
     def wire_name(cls) -> str:
@@ -61,6 +65,8 @@ class Published(Event, frozen=True, tag=False):
             text += f" about {self.subject}"
         if self.causes:
             text += f", caused by {listed(self.causes)}"
+        if self.unknown_causes:
+            text += f", after {listed(self.unknown_causes)}, which this log did not have"
         data = "" if self.data is None else msgspec.json.encode(self.data).decode()
         if len(data) > _SHOWN_CHARACTERS:
             data = data[:_SHOWN_CHARACTERS] + "…"

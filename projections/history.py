@@ -26,6 +26,7 @@ from wakeline.events.types.lifecycle import (
 )
 from wakeline.events.types.placements import PodDeferred
 from wakeline.events.types.queues import QueueFileAccepted
+from wakeline.events.types.watched import ObjectObserved
 from wakeline.events.types.workers import GroupEvent, WorkerSetObserved
 from wakeline.projections.fold import Cursor, Fold, Step
 from wakeline.projections.history_samples import Sample, Sampler
@@ -71,6 +72,7 @@ class Head(Struct):
     saved_events: int = 0
     gaps: list[Gap] = []
     latest: Sample | None = None
+    watched_kinds: dict[str, tuple[str, ...]] = {}
 
 
 class Chunk:
@@ -146,6 +148,9 @@ class Indexer:
                 ignored = "" if step.ignored is Ignored.NOT_ALLOWED else step.ignored.value
             elif type(step.event) in MARKED:
                 chunk.marks.append(step)
+            elif isinstance(step.event, ObjectObserved):
+                seen = step.event.object
+                head.watched_kinds[seen.thing().kind] = seen.kind_names()
             if step.remarks:
                 chunk.remarks.append((step.position, msgspec.json.encode(step.remarks)))
             if type(step.event) is Published:

@@ -51,7 +51,7 @@ CREATE INDEX IF NOT EXISTS marks_by_type ON marks (type);
 CREATE TABLE IF NOT EXISTS samples (position INTEGER PRIMARY KEY, time_ms INTEGER, data BLOB);
 CREATE TABLE IF NOT EXISTS published (
     position INTEGER PRIMARY KEY, time_ms INTEGER, counts INTEGER, writer TEXT,
-    kind TEXT, namespace TEXT, name TEXT, message TEXT);
+    kind TEXT, namespace TEXT, name TEXT, message TEXT, api_group TEXT);
 CREATE INDEX IF NOT EXISTS published_by_thing ON published (name, kind, namespace);
 CREATE TABLE IF NOT EXISTS checkpoints (sequence INTEGER PRIMARY KEY, lasting INTEGER, data BLOB);
 """
@@ -243,7 +243,15 @@ def _rows_of(chunk: Chunk) -> dict[str, Sequence[tuple[Any, ...]]]:
         ],
         "samples": [(parse_position(s.position), s.time_ms, pack(s)) for s in chunk.samples],
         "published": [
-            (s.position, s.time_ms, not s.ignored, s.writer, *_name_of(e.subject), e.describe())
+            (
+                s.position,
+                s.time_ms,
+                not s.ignored,
+                s.writer,
+                *_name_of(e.subject),
+                e.describe(),
+                e.subject_group,
+            )
             for s, e in chunk.published
         ],
     }

@@ -12,6 +12,7 @@ from wakeline.events.base import CONTROLLER, RECORDER, SHIM, Event
 from wakeline.events.types import cluster, models, workers
 from wakeline.events.types.evictions import PodDisrupted
 from wakeline.events.types.placements import PodDeferred
+from wakeline.events.types.watched import ObjectRemoved
 from wakeline.projections.state import State
 from wakeline.projections.table import Table
 from wakeline.projections.writers import QUEUES
@@ -27,6 +28,7 @@ _MILESTONES: _Gists = {
     cluster.PodStatusChanged: lambda e: (e.uid, e.phase, e.ready, e.terminating),
     PodDisrupted: lambda e: (e.uid, "leaving"),
 }
+_REMOVALS = (cluster.PodRemoved, cluster.NodeRemoved, ObjectRemoved)
 # What writers conclude, as opposed to what they list.
 _VERDICTS: _Gists = {
     PodDeferred: lambda e: (e.uid, "waits", e.wait.code),
@@ -46,6 +48,8 @@ class Statements:
 
     def __init__(self, state: State, *, whole: bool = True) -> None:
         self.whole = whole
+        # Whether the log has lost its last records, so that this is ahead of it.
+        self.rolled_back = False
         synced = state.writers.has_synced
         self.writers = {name for name, kind in MAIN_KINDS.items() if synced(name, kind)}
         self._hashes = array("q", sorted(map(hash, _gists_in(state))))
@@ -59,6 +63,15 @@ class Statements:
                     yield event
             else:
                 yield restated(event) if self._has(_gist_of_listed(event)) else event
+
+    def mark_lost(self, events: Iterable[Event]) -> Iterator[Event]:
+        """One object's events that make up for a rollback. The fold needs even the milestones."""
+        events = list(events)
+        removals = (each for each in events if isinstance(each, _REMOVALS))
+        had_gone = any(not self._has(each.about()[0].uid) for each in removals)
+        for event in events:
+            gist = _MILESTONES.get(type(event), _gist_of_listed)(event)
+            yield restated(event) if had_gone or self._has(gist) else event
 
     def mark_verdict(self, event: Event) -> Event:
         """Each is restated once. If it is reached again later, that is news."""
@@ -100,6 +113,7 @@ def _gist_of_listed(event: Event) -> object:
 def _gists_in(state: State) -> Iterator[object]:
     for uid, pod in state.cluster.pods.items():
         fact = pod.fact
+        yield uid
         yield _encode(fact)
         yield (uid, fact.phase, fact.ready, fact.terminating)
         if fact.node:
@@ -110,6 +124,8 @@ def _gists_in(state: State) -> Iterator[object]:
             yield (uid, "waits", pod.wait.code)
     yield from ((id, "declared") for id in state.applications.declared)
     yield from map(_encode, _other_facts(state))
+    yield from state.cluster.nodes_by_uid
+    yield from (uid for table in state.watched.objects.values() for uid in table.by_uid)
     for uid, deferred in state.models.waits.items():
         yield (uid, "waits", deferred.wait.code)
     for slots in state.models.on_server.values():

@@ -4,6 +4,7 @@ import msgspec
 from msgspec import Raw
 
 from wakeline.events.facts.watched import Notice, WatchedObject
+from wakeline.events.kinds import WatchedKinds
 from wakeline.events.stamp import Stamp
 from wakeline.events.types.watched import (
     NoticeExpired,
@@ -26,6 +27,10 @@ class Watched(Projection):
     def notices(self) -> Table[Notice]:
         """Kept only so that a sync logs none twice. They are history, and no objects to show."""
         return self._notices
+
+    def kinds(self) -> WatchedKinds:
+        samples = (next(iter(table.by_uid.values())) for table in self.objects.values())
+        return {each.thing().kind: each.kind_names() for each in samples}
 
     @folds(NoticeObserved)
     def _notice_observed(self, event: NoticeObserved, at: Stamp) -> None:

@@ -262,7 +262,10 @@ class Connection:
         )
 
     def _refusal(self, action: str) -> str:
+        hint = "In the Helm chart, `operator` may brake and reset."
+        if ".log.app-" in action:
+            hint = "In the Helm chart, the user app-NAME may publish only with the source NAME."
         return (
             f"NATS at {self.url} denies this user the permission for {action}. Grant it, or give "
-            "--nats-user a user that has it. In the Helm chart, `operator` may brake and reset."
+            f"--nats-user a user that has it. {hint}"
         )

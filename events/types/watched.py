@@ -1,7 +1,7 @@
 """Events about Kubernetes' own events, and about the kinds that `--watch` names."""
 
 from wakeline.events.base import OBSERVERS, RECORDER, Event, Thing
-from wakeline.events.facts.watched import Notice, WatchedObject
+from wakeline.events.facts.watched import Notice, WatchedObject, value_text
 from wakeline.events.words import with_aside
 
 
@@ -45,14 +45,14 @@ class ObjectObserved(Event, frozen=True, tag="object.observed"):
     def describe(self) -> str:
         seen = self.object
         if seen.values is not None:
-            chosen = ", ".join(f"{path}={value}" for path, value in seen.values.items())
+            chosen = ", ".join(f"{path}={value_text(each)}" for path, each in seen.values.items())
             return with_aside(f"{seen.thing()} was seen", chosen)
         marks = [f"generation {seen.generation}"]
         if seen.deleting:
             marks.append("being deleted")
         marks += [f"finalizer {name}" for name in seen.finalizers]
         marks += [f"{each.type}={each.status}" for each in seen.conditions]
-        marks += [f"{path}={str(value).lower()}" for path, value in seen.fields.items()]
+        marks += [f"{path}={value_text(value)}" for path, value in seen.fields.items()]
         return f"{seen.thing()} was seen ({', '.join(marks)})"
 
 

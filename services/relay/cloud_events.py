@@ -42,6 +42,7 @@ class _CloudEvent(Struct, omit_defaults=True, gc=False):
     subject: str = ""
     position: str = ""
     causes: str = ""
+    unknowncauses: str = ""
     writer: str = ""
     traceparent: str = ""
     void: str = ""
@@ -75,6 +76,7 @@ class CloudEvents:
             _name_of(things[0]) if things else "",
             position,
             ",".join(event.causes),
+            ",".join(event.unknown_causes) if isinstance(event, Published) else "",
             step.writer,
             context.traceparent if context else "",
             (void_reason(step) or "") if step.remarks else "",
@@ -105,6 +107,9 @@ class CloudEvents:
 def _give_back(cloud: _CloudEvent, event: Published) -> None:
     """A published event keeps what its publisher said."""
     cloud.id, cloud.source, cloud.datacontenttype = event.id, event.source, event.content_type
+    if event.source != event.publisher:
+        # Source and id must identify an event, and two publishers may have chosen the same.
+        cloud.source = f"{cloud.writer}/{event.source}"
     cloud.data, cloud.data_base64 = event.data, event.data_base64
     cloud.traceparent = cloud.traceparent or event.traceparent
     cloud.time = _time(event.time_ms) if event.time_ms else ""

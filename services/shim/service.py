@@ -16,7 +16,12 @@ from wakeline.services.common.kube.placement_kinds import placement_kinds
 from wakeline.services.common.kube.reading.batch import POD_GROUPS
 from wakeline.services.common.kube.reading.nodes import read_node
 from wakeline.services.common.kube.reading.pods import PodReader
-from wakeline.services.common.kube.watching import Watch, drop_unwatched, watched_kinds
+from wakeline.services.common.kube.watching import (
+    Watch,
+    drop_unwatched,
+    watch_late_kinds,
+    watched_kinds,
+)
 from wakeline.services.common.runtime.sync import Kind, synchronize
 from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.shim.batch import batch_kinds
@@ -87,6 +92,7 @@ class Shim:
             await drop_unwatched(writer, self._watches)
             tasks.create_task(synchronize(writer, kinds))
             await writer.until(lambda: state.writers.sees(SHIM))
+            tasks.create_task(watch_late_kinds(kube, writer, self._watches))
             tasks.create_task(binder.run())
             tasks.create_task(status_writer.run(binder.is_busy))
             tasks.create_task(carry_out_evictions(kube, writer))

@@ -42,6 +42,8 @@ ALARMS = {
     "WakelineBrakeOn": ('wakeline_brake{stops="all"}', "1x70", "0x70"),
     "WakelinePublisherFlood": ('wakeline_published_total{writer="a"}', "0+9000x70", "0+5000x70"),
     "WakelinePublishersFillLog": ("wakeline_era_published_bytes", "140000000x70", "1000000x70"),
+    "WakelineRelayDown": ("wakeline_relay_leading", "1x30 stale", "1x70"),
+    "WakelineRelayBehind": ("wakeline_relay_lag_records", "5000x70", "3x70"),
 }
 
 
@@ -79,7 +81,7 @@ def test_each_alert_has_a_runbook_and_uses_documented_metrics():
     rules = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
     sections = re.findall(r"^## (Wakeline\w+)", (ROOT / "docs/runbook.md").read_text(), re.M)
     assert [rule["alert"] for rule in rules] == sections == list(ALARMS)
-    manual = (ROOT / "docs/telemetry.md").read_text()
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("telemetry", "relay"))
     for metric in re.findall(r"wakeline_\w+", ALERTS.read_text()):
         assert f"`{metric.removesuffix('_count')}`" in manual
 
@@ -102,6 +104,8 @@ def test_each_alert_fires_when_it_should_and_only_then(tmp_path):
         for alert, (series, bad, good) in ALARMS.items()
         for values, fires in ((bad, True), (good, False))
     ]
+    cases.append(case("WakelineRelayDown", "wakeline_relay_leading", "0x70", True))
+    cases.append(case("WakelineRelayDown", "wakeline_relay_leading", None, False))
     (tmp_path / "cases.yaml").write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": cases}))
     command = [require_program("promtool"), "test", "rules", tmp_path / "cases.yaml"]
     result = subprocess.run(command, capture_output=True, text=True)

@@ -1,5 +1,6 @@
 """`wakeline events`."""
 
+import dataclasses
 import sys
 from contextlib import aclosing
 from enum import StrEnum
@@ -94,7 +95,8 @@ def command(
         end = await indexed.position_of(wanted.until)
         positions = await indexed.life_of(found, end, published=True)
         steps = await indexed.steps_at(each for each in positions if each >= start)
-        return list(filter(wanted.takes, steps))
+        others = dataclasses.replace(wanted, thing=None, namespace=None)
+        return [step for step in steps if others.takes(step, {})]
 
     if thing and not follow and not wanted.causal:
         ask(where, look_up, lambda steps: _print_all(steps, output), up_to=wanted.until)

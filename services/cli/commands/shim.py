@@ -29,6 +29,6 @@ async def command(
     from wakeline.services.common.kube.watching import find_watches
 
     async with kubernetes(access) as kube:
-        watches = await find_watches(kube.discover, watch or ())
+        watches = await find_watches(kube.discover, watch or (), wait=True)
         shim = make_shim(kube, scheduler_name, node_selector, no_pod_group_phases, watches)
         await serve([shim], where, service)

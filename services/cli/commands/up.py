@@ -51,7 +51,7 @@ async def command(
     routes, runnables = [*routes, *relay_routes], [*runnables, *relay]
 
     async with kubernetes(access) as kube:
-        watches = await find_watches(kube.discover, watch or ())
+        watches = await find_watches(kube.discover, watch or (), wait=True)
         roles: list[Role] = [
             Controller(kube, scheduler_name=scheduler_name, prometheus_url=prometheus_url),
             make_shim(kube, scheduler_name, node_selector, no_pod_group_phases, watches),

@@ -12,18 +12,32 @@ Discover = Callable[..., Awaitable[Json]]
 _NAME = re.compile(r"([a-z0-9-]+)(?:\.(v[0-9][a-z0-9]*))?(?:\.([a-z0-9][a-z0-9.-]*))?")
 
 
+class NotServed(InputError):
+    """The cluster has no kind of this name."""
+
+
 def full_name(resource: Resource) -> str:
     return f"{resource.plural}.{resource.version}.{resource.group}".rstrip(".")
 
 
 async def resources_in(discover: Discover, api_version: str) -> list[Resource]:
     group, _, version = api_version.rpartition("/")
-    found = await (discover("apis", group, version) if group else discover("api", version))
+    found = await _listing(discover, group, version)
     return [
         Resource(group, version, each["name"], each["kind"], each["namespaced"])
         for each in found["resources"]
         if "/" not in each["name"] and "list" in each["verbs"]
     ]
+
+
+async def short_names_of(discover: Discover, resource: Resource) -> tuple[str, ...]:
+    listed = (await _listing(discover, resource.group, resource.version))["resources"]
+    own = (each for each in listed if each["name"] == resource.plural)
+    return tuple(name for each in own for name in each.get("shortNames") or ())
+
+
+async def _listing(discover: Discover, group: str, version: str) -> Json:
+    return await (discover("apis", group, version) if group else discover("api", version))
 
 
 async def find_resource(discover: Discover, name: str) -> Resource:
@@ -49,7 +63,7 @@ async def find_resource(discover: Discover, name: str) -> Resource:
     names = {each.plural: f"{each.plural}.{each.group}".rstrip(".") for each in served}
     near = " or ".join(names[each] for each in difflib.get_close_matches(plural, names))
     hint = f"Did you mean {near}?" if near else "`kubectl api-resources` lists its kinds."
-    raise InputError(f"The cluster serves no {name}. {hint}")
+    raise NotServed(f"The cluster serves no {name}. {hint}")
 
 
 async def _api_versions(

@@ -34,12 +34,19 @@ async def resolve(indexed: IndexedLog, text: str, namespace: str | None = None) 
         "SELECT DISTINCT kind, namespace, name, uid FROM mentions WHERE uid = ? AND uid != ''",
         name.name,
     )
-    found = [thing for row in rows if name.matches(thing := Thing(*row))]
+    named, kinds = [Thing(*row) for row in rows], indexed.watched_kinds
+    meant = dict.fromkeys([await indexed.meant_by(thing) for thing in named])
+    found = [t for t in meant if name.matches(t, kinds)] or [
+        t for t in named if name.matches(t, kinds)
+    ]
     found = [thing for thing in found if not thing.uid] or found
     if len(found) > 1:
         # A publisher's slip, such as a missing namespace, must not hide what Wakeline has seen.
         found = [thing for thing in found if not await _is_hearsay(indexed, thing)] or found
     found = [thing for thing in found if thing.kind not in (*_NAMESAKES, "group")] or found
+    if name.kind:
+        # As in kubectl, `job` is Kubernetes' own if there is a choice.
+        found = [thing for thing in found if "." not in thing.kind] or found
     if len({thing.kind for thing in found}) == 1:
         found = [thing for thing in found if thing.namespace == "default"] or found
     if len(found) == 1:

@@ -13,6 +13,7 @@ from wakeline.projections.writers import NEW_TERM
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.steps import StepView, remarks_on, view_step
 from wakeline.services.common.query.timeline import Mark, marks
+from wakeline.services.common.query.watched_changes import with_changes
 from wakeline.services.common.runtime.moments import Moment
 
 DEFAULT_LIMIT = 100
@@ -68,7 +69,7 @@ async def history(
     positions = [each for each in life if each >= start]
     shown = positions[-limit:] if limit else positions
     steps = [step for step in await indexed.steps_at(shown) if ignored or not step.ignored]
-    views = [view_step(step, thing) for step in steps]
+    views = await with_changes(indexed, steps, [view_step(step, thing) for step in steps])
     spans: dict[str, list[str]] = {}
     for step, view in zip(steps, views, strict=True):
         if not step.ignored and (uid := uid_in(step, thing)):

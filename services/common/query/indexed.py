@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from wakeline.events.base import Thing
 from wakeline.events.errors import InputError
+from wakeline.events.kinds import WatchedKinds
 from wakeline.events.log.interface import Log
 from wakeline.events.position import (
     LAST_INDEX,
@@ -26,6 +27,7 @@ from wakeline.projections.history_store import IndexBroken
 from wakeline.projections.state import State
 from wakeline.services.common.query.indexing import fold_to
 from wakeline.services.common.query.managed_index import ManagedIndex, healing
+from wakeline.services.common.query.names import watched_object_meant
 from wakeline.services.common.query.stored_steps import steps_in
 from wakeline.services.common.runtime.location import LogOptions, index_dir
 from wakeline.services.common.runtime.moments import Moment, format_time
@@ -174,11 +176,29 @@ class IndexedLog(ManagedIndex):
     async def published_about(self, thing: Thing, until: Position) -> list[Position]:
         """Where other services named it. No other list of positions has these unless asked."""
         rows = await self.store.rows(
-            "SELECT position FROM published WHERE name = ? AND kind = ? AND namespace = ? "
+            "SELECT position, kind, namespace, api_group FROM published WHERE name = ? "
             "AND position BETWEEN ? AND ? ORDER BY position",
-            *(thing.name, thing.kind, thing.namespace, position_at(self.bounds.first), until),
+            *(thing.name, position_at(self.bounds.first), until),
         )
-        return [position for (position,) in rows]
+        own = Thing(thing.kind, thing.namespace, thing.name)
+        meant = {}
+        for kind, namespace, group in {row[1:] for row in rows}:
+            said = Thing(kind, namespace, own.name)
+            meant[kind, namespace, group] = said if group else await self.meant_by(said)
+        return [row[0] for row in rows if meant[row[1:]] == own]
+
+    @property
+    def watched_kinds(self) -> WatchedKinds:
+        return self._indexing.head.watched_kinds
+
+    @healing
+    async def meant_by(self, said: Thing) -> Thing:
+        """The watched object that a publisher has named in its own way, or else what it said."""
+        if said.uid or not self.watched_kinds:
+            return said
+        sql = "SELECT DISTINCT kind, namespace, name FROM mentions WHERE name = ? AND +uid != ''"
+        known = [Thing(*row) for row in await self.store.rows(sql, said.name)]
+        return watched_object_meant(said, known, self.watched_kinds) or said
 
     @healing
     async def life_of(
@@ -230,9 +250,13 @@ class IndexedLog(ManagedIndex):
         )
         if not rows:
             raise await self._outside(Moment(time_ms=time_ms))
-        # Published events do not move the log's time, so the last of them may be later than that.
-        sql = "SELECT max(sequence) FROM records WHERE sequence <= ? AND time_ms <= ?"
-        [(sequence,)] = await self.store.rows(sql, rows[0][0], time_ms)
+        # Published events do not move the log's time, so those after the last record may be later.
+        [(sequence,)] = await self.store.rows(
+            "SELECT min(sequence) - 1 FROM records WHERE time_ms > ?2 AND sequence <= ?1 AND "
+            "sequence > (SELECT max(sequence) FROM records WHERE sequence <= ?1 AND ignored = '' "
+            "AND sequence * ?3 NOT IN (SELECT position FROM published))",
+            *(rows[0][0], time_ms, position_at(1)),
+        )
         return min(position_at(sequence or rows[0][0], LAST_INDEX), self.last)
 
     async def _first_ms(self) -> int:

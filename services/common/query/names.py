@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from wakeline.events.base import Thing
 from wakeline.events.errors import InputError
-from wakeline.events.kinds import kinds_meant
+from wakeline.events.kinds import WatchedKinds, is_called, kinds_meant
 
 _LONGEST = 1000
 
@@ -24,12 +24,33 @@ class Name(Struct, frozen=True):
     def kinds(self) -> frozenset[str]:
         return kinds_meant(self.kind)
 
-    def matches(self, thing: Thing) -> bool:
+    def matches(self, thing: Thing, watched: WatchedKinds) -> bool:
         if self.name not in (thing.name, thing.uid, f"{thing.namespace}/{thing.name}"):
             return False
         # As in kubectl, a namespace means nothing to a thing that has none.
         inside = self.namespace in (None, thing.namespace) or not thing.namespace
-        return inside and (not self.kind or thing.kind in self.kinds)
+        kinds = [thing.kind]
+        if not thing.uid:
+            # It may be a publisher's spelling of a watched kind.
+            spelt = [each for each in watched if is_called(each, thing.kind, watched)]
+            kinds += [each for each in spelt if "." not in each] or spelt
+        return inside and (not self.kind or any(is_called(k, self.kind, watched) for k in kinds))
+
+
+def watched_object_meant(said: Thing, namesakes: list[Thing], kinds: WatchedKinds) -> Thing | None:
+    """As for kubectl, a bare kind is the one with no group, and no namespace is `default`."""
+    if said in namesakes:
+        return said
+    fitting = [
+        each
+        for each in namesakes
+        if each.kind in kinds
+        and is_called(each.kind, said.kind, kinds)
+        and (said.namespace in ("", each.namespace) or not each.namespace)
+    ]
+    fitting = [each for each in fitting if "." not in each.kind] or fitting
+    fitting = [each for each in fitting if each.namespace == "default"] or fitting
+    return fitting[0] if len(fitting) == 1 else None
 
 
 def parse_name(text: str, namespace: str | None = None) -> Name:

@@ -1,6 +1,8 @@
 """The Python API for publishing: it checks an event, appends it, and reads it back."""
 
 import asyncio
+import json
+import logging
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
@@ -12,15 +14,28 @@ import msgspec
 from msgspec import Struct
 
 from wakeline.events.backoff import Backoff
-from wakeline.events.cloudevent import BadEvent, CloudEvent, check_publisher, read_published
+from wakeline.events.cloudevent import (
+    BadEvent,
+    CloudEvent,
+    check_publisher,
+    published_in,
+    read_published,
+)
 from wakeline.events.log.interface import Log, LogFull, LogUnavailable
 from wakeline.events.log.opening import LogSettings, open_log
-from wakeline.events.position import format_position, parse_position, position_at
-from wakeline.events.published import APP_PREFIX, MOST_EVENTS_PER_S
+from wakeline.events.position import (
+    format_position,
+    parse_position,
+    position_at,
+    short_hash,
+    split_cursor,
+)
+from wakeline.events.published import APP_PREFIX, MOST_EVENTS_PER_S, Published
 from wakeline.services.common.query.wanted import type_name_of
 from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.repeats import WindowReader
 
+logger = logging.getLogger(__name__)
 _ATTEMPTS = 3
 
 
@@ -66,9 +81,11 @@ class Publisher:
         """
         event_id = self._clock.new_id() if id is None else id
         given = [causes] if isinstance(causes, str) else causes
-        positions = [format_position(parse_position(each, bare_index=0)) for each in given]
+        positions = [await self._cause(each) for each in given]
         try:
             name, body = _name_and_data(event, data)
+            # msgspec would write NaN and the infinities as null.
+            json.dumps(msgspec.to_builtins(body, str_keys=True, enc_hook=str), allow_nan=False)
             message = msgspec.json.encode(
                 CloudEvent(
                     *("1.0", name, self._name, event_id, about),
@@ -98,13 +115,19 @@ class Publisher:
                         ) from None
                 await backoff.wait()
 
+    async def _cause(self, text: str) -> str:
+        """Another log's cursor stays whole, so that nobody takes it for a position of this one."""
+        position, log = parse_position(text, bare_index=0), split_cursor(text)[1]
+        is_foreign = log and log != short_hash((await self._reading.bounds()).log_id)
+        return text if is_foreign else format_position(position)
+
     async def _store(self, message: bytes, may_repeat: bool) -> int:
         writer = APP_PREFIX + self._name
         reader = self._era if may_repeat else WindowReader(self._reading)
         before = await (reader.catch_up() if may_repeat else self._reading.bounds())
         event = read_published(writer, message, before.last + 1)
         if first := reader.window.sequence_of(event):
-            return first
+            return await self._counted_at(first, event)
         loop = asyncio.get_running_loop()
         await asyncio.sleep(self._next_append_s - loop.time())
         self._next_append_s = loop.time() + 1 / MOST_EVENTS_PER_S
@@ -114,8 +137,27 @@ class Publisher:
             # Another process may have got the same id in first.
             await reader.read(after, before.last + 1, until=event)
             if first := reader.window.sequence_of(event):
-                return first
+                if event.unknown_causes:
+                    lost = ", ".join(event.unknown_causes)
+                    logger.warning("This log has no %s, so the event is not linked to it.", lost)
+                ours = first == before.last + 1 == after.last
+                return first if ours else await self._counted_at(first, event)
         raise LogUnavailable("The log took the event, but was then wiped or rolled back.")
+
+    async def _counted_at(self, sequence: int, event: Published) -> int:
+        entry = await self._reading.get(sequence)
+        first = entry and published_in(entry.writer, entry.data, sequence)
+        if first and _content(first) != _content(event):
+            logger.warning(
+                "The id %r was used at %s.0 for another type, subject or data. That event stands, "
+                "and this one does not count. Give it a new id.",
+                *(event.id, sequence),
+            )
+        return sequence
+
+
+def _content(event: Published) -> bytes:
+    return msgspec.json.encode((event.type, event.subject, event.data), order="deterministic")
 
 
 @asynccontextmanager

@@ -1,11 +1,12 @@
 """Picks events out of a log by time, type, writer, namespace and thing."""
 
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 from wakeline.events.backoff import Backoff
 from wakeline.events.base import role_of
+from wakeline.events.kinds import WatchedKinds
 from wakeline.events.log.interface import Entry, Log, LogUnavailable
 from wakeline.projections.fold import Fold, Step
 from wakeline.projections.history import things_of
@@ -29,7 +30,7 @@ class Selection:
     ignored: bool = False
     causal: bool = False
 
-    def takes(self, step: Step) -> bool:
+    def takes(self, step: Step, watched: WatchedKinds) -> bool:
         if step.ignored and not self.ignored:
             return False
         if self.types and step.event not in self.types:
@@ -39,7 +40,7 @@ class Selection:
         if _side(step, self.since) < 0 or _side(step, self.until) > 0:
             return False
         if self.thing:
-            return any(map(self.thing.matches, things_of(step)))
+            return any(self.thing.matches(thing, watched) for thing in things_of(step))
         if self.namespace is not None:
             return any(thing.namespace == self.namespace for thing in things_of(step))
         return True
@@ -73,13 +74,15 @@ async def _select(
     first = await start_for(log, bounds, wanted.since) if wanted.since else bounds.first
     fold = Fold(bounds.log_id)
     causal = CausalOrder(fold) if wanted.causal else None
+    watched: dict[str, Sequence[str]] = {}
     async with aclosing(entries_from(log, fold, first, follow=follow)) as entries:
         async for entry in entries:
             if not causal and wanted.since and _is_before(entry, wanted.since):
                 fold.apply(entry)
                 continue
             steps = list(_in_order(fold, entry, causal))
-            if chosen := list(filter(wanted.takes, steps)):
+            watched |= fold.state.watched.kinds()
+            if chosen := [step for step in steps if wanted.takes(step, watched)]:
                 yield chosen
             # Clocks differ between writers, so only a position or a follower ends the read early.
             until = wanted.until

@@ -181,6 +181,10 @@ class Follower:
 
     async def _start_over(self, bounds: Bounds) -> Entry | int:
         self._remember(self.state)
+        cursor = self.fold.cursor
+        if self.previous and cursor and cursor.log_id == bounds.log_id:
+            untrimmed = bounds.first <= max(1, sequence_of(self.state.writers.era_at))
+            self.previous.stated.rolled_back = untrimmed and not await cursor.find_in(self.log)
         # Events that a wipe has lost must count when they are published again.
         self.previous_window = None
         self.fold = Fold(bounds.log_id, State(self.state.scope))

@@ -141,6 +141,8 @@ class _Syncer(Generic[F]):
         # A rival's claim takes these out of the state, a moment before this task is cancelled.
         self._syncs = self._writers.syncs[writer.name]
         self._cursor_logged_s = 0.0
+        # Only the first sync makes up for a rollback. What is seen again later is news.
+        self._lost = writer.stated if writer.stated and writer.stated.rolled_back else None
 
     async def run(self, warning: ThrottledWarning) -> None:
         loop = asyncio.get_running_loop()
@@ -149,6 +151,7 @@ class _Syncer(Generic[F]):
             began_s = loop.time()
             try:
                 await self._catch_up()
+                self._lost = None
                 warning.clear()
                 await self._follow()
             except WakelineError as fault:
@@ -231,6 +234,8 @@ class _Syncer(Generic[F]):
                 events = self._mirror.events(before, fact)
                 if first_list and before is None:
                     events = self._as_first_listed(events)
+                elif self._lost:
+                    events = self._lost.mark_lost(events)
                 if parts := [encode_event(each) for each in events]:
                     encoded += _kept_together(parts)
                     latest[uid] = fact

@@ -76,7 +76,9 @@ async def test_racing_publishers_agree_and_a_user_writes_only_under_its_own_name
             return await publisher.publish(Deployed("v2"), id=id)
 
     assert await asyncio.gather(*(publish("ci", "42") for _ in range(4))) == ["4.0"] * 4
-    with pytest.raises(wakeline.WakelineError, match=r"wakeline\.default\.log\.app-other"):
+    with pytest.raises(
+        wakeline.WakelineError, match=r"wakeline\.default\.log\.app-other.*source NAME"
+    ):
         await publish("other", "43")
     last = await publish("ci", None)
     async with wakeline.connect(server.url, **user) as log:

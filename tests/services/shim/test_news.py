@@ -11,7 +11,7 @@ from support.services import Services
 from support.traced import spans_of, steps_of
 from wakeline.events.base import RECORDER
 from wakeline.events.position import format_position
-from wakeline.events.types.cluster import PodBound, PodObserved, PodStatusChanged
+from wakeline.events.types.cluster import PodBound, PodObserved, PodRemoved, PodStatusChanged
 from wakeline.events.types.evictions import EvictionOrdered, PodDisrupted
 from wakeline.projections.snapshots import MemorySnapshots
 from wakeline.services.common.kube.interface import NODES, PODS, WORKER_SETS
@@ -106,6 +106,46 @@ def test_a_cluster_at_rest_has_no_news_in_a_new_era_or_log(loss):
             return [s.name for s in spans_of(entries) if s.thing.name in ("runs", "paused", "m")]
 
         assert spans(entries) == spans(before) != []
+
+
+@pytest.mark.parametrize("observer", ["shim", RECORDER])
+def test_what_a_rollback_lost_is_restated_and_what_follows_is_news(observer):
+    async def story(world):
+        await begin(world, observer)
+        uids = {}
+        for name in ("leaving", "gone"):
+            uids[name] = world.api.add(PODS, pod(name, nodeName="n"))["metadata"]["uid"]
+        world.api.add(PODS, pod("bound", scheduler="other"))
+        await world.settle()
+        world.kubelet.stop_s = 1000
+        kept.extend(world.log.entries)
+        world.api.bind("default", "bound", "", "", "n")
+        world.api.add(PODS, pod("made", nodeName="n"))
+        for name, uid in uids.items():
+            world.api.evict("default", name, uid)
+        world.api.delete(PODS, "default", "gone", grace_s=0)
+        await world.settle()
+        world.log.roll_back(len(kept))
+        new = world.api.add(PODS, pod("meanwhile", nodeName="n"))
+        world.api.evict("default", "meanwhile", new["metadata"]["uid"])
+        await world.settle(10)
+        assert world.state.cluster.pods[uids["leaving"]].fact.terminating
+        world.api.evict(
+            "default", "made", world.api.get(PODS, "default", "made")["metadata"]["uid"]
+        )
+
+    kept = []
+    entries = played(story)
+    said = events_in(entries, PodBound, PodDisrupted, PodRemoved)[len(events_in(kept, PodBound)) :]
+    assert sorted((each.restated, each.wire_name(), each.name) for each in said) == [
+        (False, "info.pod_disrupted", "made"),
+        (False, "info.pod_disrupted", "meanwhile"),
+        (False, "pod.bound", "meanwhile"),
+        (True, "info.pod_disrupted", "leaving"),
+        (True, "pod.bound", "bound"),
+        (True, "pod.bound", "made"),
+        (True, "pod.removed", "gone"),
+    ]
 
 
 @pytest.mark.parametrize("outage", [False, True])

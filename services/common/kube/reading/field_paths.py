@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from wakeline.events.errors import InputError
-from wakeline.events.facts.watched import Value
+from wakeline.events.facts.watched import Value, value_text
 
 FieldPath = tuple[str, ...]
 
@@ -18,7 +18,13 @@ _STEP = re.compile(rf"""\.((?:{_WORD}|\\\.)++|\*)|\[(['"]?)([^]['",?@()\s]+)\2]"
 _PLAIN = re.compile(_WORD)
 # These hold a copy, or an outline, of the whole object.
 _COPIES = ("kubectl.kubernetes.io/last-applied-configuration", "managedFields")
-_PRIVATE_IN_CONTAINERS = ("env", "command", "args")
+# Operators put containers under keys of their own, so these count wherever they are. They are
+# matched against a key's last words, as in `extraArgs` and `envVars`.
+_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[-./]")
+_ENVIRONMENT = re.compile(r"(^|_)env(s|ironment)?(_?(vars?|variables|from|yaml))?$")
+_COMMAND = re.compile(r"(^|_)(commands?|cmd|args|arguments|entrypoint|script|java_options)$")
+# Spark's settings, Ray's flags, a probe's headers and Argo's patch hold the same in other shapes.
+_SAME_IN_OTHER_SHAPES = re.compile(r"spark\..*Env\.|(rayStartParams|httpHeaders|podSpecPatch)$")
 _URI_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 
 
@@ -32,7 +38,8 @@ def parse_path(text: str) -> FieldPath:
         )
     path = tuple(step[3] or step[1].replace("\\.", ".") for step in steps)
     for depth, key in enumerate(path):
-        if _is_private(path[:depth], key):
+        # All that a path shows of a value is whether something lies under it.
+        if _is_private(path[:depth], key, {} if path[depth + 1 :] else ""):
             raise InputError(f"{text} cannot be watched: {key} may hold secrets.")
     return path
 
@@ -64,7 +71,7 @@ def _leaves(value: Any, left: FieldPath, place: FieldPath) -> Iterator[tuple[Fie
             yield place, value
     elif len(place) < _DEEPEST:
         for key, inner in _children(value, left[0] if left else "*"):
-            if not _is_private(place, key):
+            if not _is_private(place, key, inner, "image" in value):
                 yield from _leaves(inner, left[1:], (*place, key))
 
 
@@ -76,7 +83,8 @@ def _children(value: dict[str, Any] | list[Any], step: str) -> Iterable[tuple[st
         return sorted(value.items()) if step == "*" else [(step, value.get(step))]
     key, equals, wanted = step.partition("=")
     if equals:
-        found = (each for each in value if isinstance(each, dict) and str(each.get(key)) == wanted)
+        items = (each for each in value if isinstance(each, dict) and key in each)
+        found = (each for each in items if value_text(each[key]) == wanted)
         return [(step, next(found, None))]
     return ((str(n), each) for n, each in enumerate(value) if step in ("*", str(n)))
 
@@ -85,7 +93,18 @@ def _is_word(key: str) -> bool:
     return _PLAIN.fullmatch(key) is not None and not key.isdigit()
 
 
-def _is_private(place: FieldPath, key: str) -> bool:
-    if key in _PRIVATE_IN_CONTAINERS:
-        return any(each.lower().endswith(("container", "containers")) for each in place)
-    return key in _COPIES
+def _is_private(place: FieldPath, key: str, value: object, beside_image: bool = False) -> bool:
+    if key in _COPIES or _SAME_IN_OTHER_SHAPES.match(key):
+        return True
+    if not isinstance(value, str | list | dict) or place[-1:] == ("labels",):
+        return False
+    words = _WORD_START.sub("_", key).lower()
+    if _ENVIRONMENT.search(words):
+        # One word, as in `env: prod`, only names an environment.
+        is_name = isinstance(value, str) and (not value or _PLAIN.fullmatch(value))
+        in_container = any(each.lower().endswith(("container", "containers")) for each in place)
+        return not is_name or (key == "env" and (beside_image or in_container))
+    if key == "script" and isinstance(value, dict):
+        # Argo's is a container, whose `source` is the script.
+        return False
+    return _COMMAND.search(words) is not None or (place[-1:], key) == (("script",), "source")

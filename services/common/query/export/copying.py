@@ -21,6 +21,7 @@ from wakeline.services.common.runtime.replay import (
     check_inside,
     compare_to,
     published_since,
+    record_time_ms,
     stored_entries,
 )
 
@@ -62,17 +63,24 @@ class Export:
             await check_inside(log, bounds, since)
         if until:
             await check_inside(log, bounds, until)
+        # A publisher's clock may be wrong, so a later record that is in time overrules it.
+        past = False
         try:
             async with aclosing(stored_entries(log, bounds, bounds.first, self._progress)) as found:
                 async for entry in found:
                     if until and compare_to(entry, until) > 0:
                         break
                     self._consider(entry, since)
+                    if until and until.time_ms is not None:
+                        past &= record_time_ms(entry) is None
+                        past |= published_since(entry, Moment(time_ms=until.time_ms + 1))
+                    if not past:
+                        self._last = entry.sequence
         except LogDamaged as damage:
             if not self._first:
                 raise
             self.summary.damage = str(damage)
-        if not self._first:
+        if not 0 < self._first <= self._last:
             end = "--until" if until else "the end of the log"
             raise InputError(f"No record lies between --since and {end}. Give an earlier --since.")
 
@@ -92,7 +100,6 @@ class Export:
                 file.writelines(msgspec.json.encode(view_step(step)) + b"\n" for step in steps)
 
     def _consider(self, entry: Entry, since: Moment | None) -> None:
-        self._last = entry.sequence
         if not self._first:
             if starts_era(entry):
                 self._era = entry.sequence

@@ -38,8 +38,8 @@ Rule = Callable[[Any], Any]
 # Fields by what they hold. A field has one meaning in every event and fact that has it.
 _PROSE = "cause detail fault message metric outcome problem reason warnings why"
 _CODES = (
-    "access_modes activity code declared_features effect kind node_features operator "
-    "phase preemption protocol side source state status stops type"
+    "access_modes activity code declared_features effect kind known_as node_features operator "
+    "phase preemption protocol short_names side source state status stops type"
 )
 _POSITIONS = "causes order placement seen"
 _AMOUNTS = "allocatable guaranteed max requests resource_weights"

@@ -3,11 +3,10 @@
 from collections import Counter
 from itertools import pairwise
 
-from msgspec.structs import replace
-
 from wakeline.events.base import Thing
 from wakeline.events.facts.nodes import Amounts, Node
 from wakeline.events.facts.watched import WatchedObject
+from wakeline.events.kinds import split_kind
 from wakeline.events.types.cluster import NodeObserved, NodeRemoved
 from wakeline.events.words import amount, counted, listed, taint_text
 from wakeline.projections.history_samples import reason_of
@@ -131,18 +130,21 @@ async def _explain_watched(case: Case, seen: WatchedObject) -> None:
     if owner := seen.owner:
         named = Thing(owner.kind.lower(), seen.namespace, owner.name)
         uids = await case.indexed.uids_of(named, case.at)
-        if uids and uids[-1] != owner.uid:
+        # An owner is named without its group, so those may be of another kind.
+        tables = (await case.state()).watched.objects.values()
+        if uids and uids[-1] != owner.uid and not any(owner.uid in t.by_uid for t in tables):
             case.find(f"its owner, {named}, has been made again, and it names the old one", named)
 
 
 async def _tell_dependents(case: Case, state: State) -> None:
-    thing = case.thing
+    thing, tables = case.thing, state.watched.objects.values()
     owned = [
         pod
         for pod in state.cluster.pods.values()
         if (owner := pod.fact.owner)
         and owner.name == thing.name
-        and Thing(owner.kind.lower(), pod.fact.namespace, owner.name) == replace(thing, uid="")
+        and (owner.kind.lower(), pod.fact.namespace) == (split_kind(thing.kind)[0], thing.namespace)
+        and (owner.uid == thing.uid or not any(owner.uid in t.by_uid for t in tables))
     ]
     own = [pod for pod in owned if pod.fact.owner and pod.fact.owner.uid == thing.uid]
     if own:

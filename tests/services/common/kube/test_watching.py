@@ -46,7 +46,7 @@ BODY = {
         ("spec.env", {"spec.env": "prod"}),
         ("spec.source", {"spec.source": "s3://bucket/x"}),
         ("spec.missing.more", {}),
-        ("spec.env.more", {}),
+        ("spec.source.more", {}),
         ("metadata.labels", {"metadata.labels[a.io/b]": "c"}),
         ("metadata.labels['a.io/b']", {"metadata.labels[a.io/b]": "c"}),
         (r"metadata.labels.a\.io/b", {"metadata.labels[a.io/b]": "c"}),
@@ -63,6 +63,45 @@ def test_not_even_everything_includes_what_may_be_secret():
     values, _ = read_values(BODY, [parse_path("*")])
     assert values["spec.template.containers[0].image"] == "pause"
     assert SECRET not in json.dumps(values)
+
+
+RUNS = {
+    "image": "i",
+    "env": [{"name": "A", "value": SECRET}],
+    "command": [SECRET],
+    "args": [SECRET],
+}
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"driver": RUNS, "executor": {"envVars": {"A": SECRET}, "javaOptions": SECRET}},
+        {"image": "i", "arguments": [SECRET], "sparkConf": {"spark.executorEnv.A": SECRET}},
+        {"predictor": {"model": {"env": RUNS["env"], "args": [SECRET]}, "transformer": RUNS}},
+        {"steps": [RUNS | {"script": SECRET}], "stepTemplate": {"env": RUNS["env"]}},
+        {"templates": [{"container": RUNS}, {"script": RUNS | {"source": SECRET}}]},
+        {"image": "i", "entrypoint": SECRET, "runtimeEnvYAML": f"env_vars: {SECRET}"},
+        {"image": "i", "env": SECRET, "extraArgs": {"token": SECRET}, "extra_env": f"A={SECRET}"},
+    ],
+    ids=["spark", "spark's settings", "kserve", "tekton", "argo", "ray", "helm values"],
+)
+def test_what_a_container_runs_with_is_left_out_under_any_key(spec):
+    values, _ = read_values({"spec": spec}, [parse_path("spec")])
+    assert set(values.values()) == {"i"}
+
+
+def test_what_only_looks_like_it_is_kept():
+    body = {"labels": {"env": "a.b", "script": "c"}, "maxArgs": 3, "transcript": "d", "env": "prod"}
+    assert len(read_values(body, [("*",)])[0]) == 5
+    argo = {"script": {"image": "i"}}
+    assert read_values(argo, [parse_path("script.image")])[0] == {"script.image": "i"}
+
+
+@pytest.mark.parametrize(("wanted", "found"), [("false", [1]), ("0", [2]), ("None", [])])
+def test_a_filter_is_spelt_as_in_a_manifest(wanted, found):
+    body = {"a": [{"n": 0}, {"ok": False, "n": 1}, {"ok": 0, "n": 2}]}
+    assert list(read_values(body, [parse_path(f"a[ok={wanted}].n")])[0].values()) == found
 
 
 def test_values_are_bounded_and_say_so():
@@ -92,6 +131,8 @@ async def discover(*path):
         *(([f"configmaps:{each}"], "not the path") for each in ("", "a,", "a..b", "a[", "{.a}")),
         (["configmaps:spec.containers[0].env"], "env may hold secrets"),
         ([f"configmaps:metadata.annotations[{LAST_APPLIED}]"], "may hold secrets"),
+        (["configmaps:spec.driver.env[0].value"], "env may hold secrets"),
+        (["configmaps:spec.steps[*].script"], "script may hold secrets"),
         (["configmaps", "configmap:data"], "watched twice"),
     ],
 )

@@ -1,6 +1,7 @@
 """Published events in answers, exports and subscriptions, and beside the real services."""
 
 import asyncio
+import io
 import logging
 from datetime import datetime
 
@@ -13,15 +14,19 @@ from support.objects import node, pod
 from support.publishing import cloud_event
 from support.transcript import START_MS, Transcript, application_declared, node_seen, pod_seen
 from wakeline.events.base import Thing
+from wakeline.events.facts.watched import WatchedObject
 from wakeline.events.log.interface import Entry, LogUnavailable
+from wakeline.events.position import sequence_of, short_hash
 from wakeline.events.published import MOST_BYTES_PER_ERA
 from wakeline.events.terms import Ignored
 from wakeline.events.types.cluster import PodRemoved
 from wakeline.events.types.lifecycle import EraStarted
 from wakeline.events.types.placements import PodDeferred, PodPlaced
+from wakeline.events.types.watched import WatchedObjectObserved
 from wakeline.projections.fold import Fold, published_step
 from wakeline.projections.traces.tracer import Tracer
 from wakeline.services.common.kube.interface import NODES, PODS
+from wakeline.services.common.query.export.copying import Export
 from wakeline.services.common.query.export.redaction import Redactor
 from wakeline.services.common.query.finding import resolve
 from wakeline.services.common.query.history import history
@@ -32,6 +37,7 @@ from wakeline.services.common.query.traces import trace_of
 from wakeline.services.common.query.verification import verify
 from wakeline.services.common.runtime.moments import Moment, format_time
 from wakeline.services.common.runtime.replay import replay
+from wakeline.services.relay.cloud_events import CloudEvents
 from wakeline.services.simulation.fuzz.seeds import run_seed
 
 TRACEPARENT = f"00-{'a' * 32}-{'b' * 16}-01"
@@ -184,7 +190,9 @@ async def test_a_subscriber_gets_its_struct_back_and_passes_over_what_does_not_f
         ({"event": "a.b", "data": object()}, "cannot be written as JSON"),
         ({"event": "a.b", "id": "\ud800"}, "cannot be written as JSON"),
         ({"event": {"a": 1}}, "give a msgspec struct"),
-        ({"event": "a.b", "causes": ["1.0"]}, "no earlier position"),
+        ({"event": "a.b", "data": {"loss": [float("nan")]}}, "cannot be written as JSON"),
+        ({"event": Deployed(float("inf"))}, "cannot be written as JSON"),
+        ({"event": "a.b", "causes": ["soon"]}, "not a position"),
     ],
 )
 async def test_a_refused_event_is_never_sent(arguments, cause):
@@ -192,6 +200,71 @@ async def test_a_refused_event_is_never_sent(arguments, cause):
     with pytest.raises(wakeline.InputError, match=cause):
         await Publisher("ci", log, log).publish(**arguments)
     assert log.entries == []
+
+
+async def test_a_stale_cause_loses_nothing(caplog):
+    log, ours, theirs = memory_log(scene().entries), short_hash("log"), short_hash("wiped")
+    await Publisher("ci", log, log).publish("a.b", causes=["900.1", f"3.0@{ours}", f"2.0@{theirs}"])
+    log.store("app-ci", cloud_event(causes="900.1,2.0"))
+    told = [each.event async for each in wakeline.Reader(log).events("published", follow=False)]
+    assert [(each.causes, each.unknown_causes) for each in told] == [
+        (("3.0",), ("900.1", f"2.0@{theirs}")),
+        (("2.0",), ("900.1",)),
+    ]
+    assert "This log has no 900.1" in caplog.text
+
+
+async def test_an_id_that_is_used_again_for_other_data_gets_a_warning(caplog):
+    log = memory_log([])
+    ci = Publisher("ci", log, log)
+    assert await ci.publish("a.b", {"x": 1, "y": 2}, id="1") == "1.0"
+    assert (await ci.publish("a.b", {"y": 2, "x": 1}, id="1"), caplog.text) == ("1.0", "")
+    assert await ci.publish("a.b", {"x": True, "y": 2}, id="1") == "1.0"
+    assert "'1' was used at 1.0 for another type, subject or data" in caplog.text
+
+
+def test_relayed_events_of_two_publishers_never_share_a_source_and_id():
+    def relayed(writer, source):
+        step = published_step(Entry(9, writer, cloud_event(source=source)), 0)
+        event = msgspec.json.decode(CloudEvents("default", "log").of_step(step, None)[1])
+        return event["source"], event["id"]
+
+    said = [("app-ci", "ci"), ("app-cd", "ci"), ("app-ci", "app-cd/ci")]
+    sources = ["ci", "app-cd/ci", "app-ci/app-cd/ci"]
+    assert [relayed(*each) for each in said] == [(source, "1") for source in sources]
+
+
+async def test_a_range_ends_before_what_was_published_after_its_time():
+    log, until = scene(), Moment(time_ms=START_MS + 3_600_000)
+    log.raw("app-ci", cloud_event("wrong clock", time="2100-01-01T00:00:00Z"))
+    log.say("shim", node_seen("m"))
+    log.raw("app-ci", cloud_event("in time", time=format_time(until.time_ms)))
+    last = len(log.entries)
+    log.raw("app-ci", cloud_event("later", time=format_time(until.time_ms + 1)))
+    log.raw("app-ci", b"garbage")
+    log.raw("app-ci", cloud_event("later still, with no time"))
+    stored = memory_log(log.entries)
+    export = Export(stored, await stored.bounds(), redact=False, progress=lambda *_: None)
+    await export.choose(None, until)
+    await export.write_lines(io.BytesIO())
+    assert export.summary.last == last
+    async with indexed(log.entries) as index:
+        assert sequence_of(await index.position_of(until)) == last
+
+
+async def test_a_redacted_log_keeps_the_names_of_a_watched_kind_together():
+    log, group = Transcript(), "acmesecret.io"
+    names = {"known_as": f"fleet.{group}", "short_names": ("acmefl",)}
+    seen = WatchedObject("u", "ml", "x", "Fleet", f"fleets.v1.{group}", **names)
+    log.say("shim", WatchedObjectObserved(seen))
+    for subject in ("acmefl/x", "fleets/ml/x", f"fleet.{group}/x"):
+        log.raw("app-ci", cloud_event(subject, subject=subject))
+    redactor = Redactor()
+    copies = list(map(redactor.entry, log.entries))
+    assert "acme" not in repr(copies)
+    async with indexed(copies) as index:
+        thing = steps_of(copies)[1].event.object.thing()
+        assert len((await history(index, thing)).events) == 4
 
 
 async def test_an_event_whose_ack_is_lost_is_stored_once():
