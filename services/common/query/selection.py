@@ -1,12 +1,13 @@
 """Picks events out of a log by time, type, writer, namespace, thing and label."""
 
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 from wakeline.events.backoff import Backoff
 from wakeline.events.base import role_of
 from wakeline.events.facts.selectors import Selector
+from wakeline.events.kinds import WatchedKinds
 from wakeline.events.log.interface import Entry, Log, LogUnavailable
 from wakeline.projections.fold import Fold, Step
 from wakeline.projections.history import things_of
@@ -33,7 +34,7 @@ class Selection:
     warnings: bool = False
     labels: Selector = ()
 
-    def takes(self, step: Step) -> bool:
+    def takes(self, step: Step, watched: WatchedKinds) -> bool:
         if step.ignored and not self.ignored:
             return False
         if self.types and step.event not in self.types:
@@ -45,7 +46,7 @@ class Selection:
         if _side(step, self.since) < 0 or _side(step, self.until) > 0:
             return False
         if self.thing:
-            return any(map(self.thing.matches, things_of(step)))
+            return any(self.thing.matches(thing, watched) for thing in things_of(step))
         if self.namespace is not None:
             return any(thing.namespace == self.namespace for thing in things_of(step))
         return True
@@ -80,6 +81,7 @@ async def _select(
     fold = Fold(bounds.log_id)
     causal = CausalOrder(fold) if wanted.causal else None
     labelled: Labelled | None = None
+    watched: dict[str, Sequence[str]] = {}
     async with aclosing(entries_from(log, fold, first, follow=follow)) as entries:
         async for entry in entries:
             if not causal and wanted.since and _is_before(entry, wanted.since):
@@ -88,7 +90,8 @@ async def _select(
             if wanted.labels and labelled is None:
                 labelled = Labelled(wanted.labels, fold.state)
             steps = list(_in_order(fold, entry, causal))
-            if chosen := list(filter(wanted.takes, filter(labelled, steps))):
+            watched |= fold.state.watched.kinds()
+            if chosen := [step for step in filter(labelled, steps) if wanted.takes(step, watched)]:
                 yield chosen
             # Clocks differ between writers, so only a position or a follower ends the read early.
             until = wanted.until

@@ -39,7 +39,8 @@ _FIELDS = {
         volume workers_to_delete EvictionOrdered.waiting WatchedObject.values
     """,
     Holds.CODE: """
-        access_modes declared_features effect kind node_features operator phase protocol
+        access_modes declared_features effect kind known_as node_features operator phase protocol
+        short_names
         Application.source BrakeSet.stops BudgetStatus.reason ContainerExit.reason
         ContainerHealth.waiting DeleteExpected.reason Diagnosis.code EvictionOrdered.reason
         GangMark.source KubeWarning.source Notice.source ObjectCondition.reason
