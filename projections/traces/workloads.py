@@ -80,7 +80,7 @@ class WorkloadTraces:
             span, owned = spans.instant(name, scope, step), self._owned.get(fact.uid) or _Owned()
             span.fail(str(failure), *(owned.failed or owned.seen).values())
             self.note_failure(fact.owner, span.scope)
-        spans.end(fact.uid, _WORK, step, str(failure))
+            spans.end(fact.uid, _WORK, step, str(failure))
 
     @folds(WorkloadRemoved)
     def _removed(self, event: WorkloadRemoved, step: Step) -> None:

@@ -133,7 +133,10 @@ def _workloads_fail(log):
     say(failures.crash_loop("shop-2", "OOMKilled", 137, restarts=1, waiting=""))
     say(failures.crash_loop("shop-3", restarts=1, waiting="", at_ms=1))
     stuck = StatusCondition("Progressing", "False", "ProgressDeadlineExceeded")
-    say(workload_seen("Deployment", "shop", stuck, desired=1))
+    say(workload_seen("Deployment", "shop", stuck, desired=1, revision="1"))
+    # The rollback is seen before the old condition is cleared.
+    say(workload_seen("Deployment", "shop", stuck, desired=1, revision="2"))
+    say(workload_seen("Deployment", "shop", revision="2", **SETTLED))
 
 
 def _an_era_starts(log):

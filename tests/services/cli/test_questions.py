@@ -170,6 +170,8 @@ def test_a_trace_steps_over_a_damaged_era(wakeline, tmp_path):
     status, out, err = wakeline("trace", "app/app")
     assert (status, "default/early" in out, "default/late" in out) == (0, True, True)
     assert "Records 3 to 3 are left out" in err
+    spans = json.loads(wakeline("trace", "--since", "1", "-o", "json")[1])["spans"]
+    assert [s["thing"]["name"] for s in spans if s["name"] == "pod observed"] == ["early", "late"]
 
 
 def test_an_unknown_name_suggests_near_ones_in_causal_order_too(wakeline):
