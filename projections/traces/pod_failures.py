@@ -83,11 +83,7 @@ class PodFailures:
 
     @folds(PodRemoved)
     def _removed(self, event: PodRemoved, step: Step) -> None:
-        pod = self._pods.pods.get(event.uid)
-        preempted = (
-            pod and pod.fact.reason and ending_of(pod.fact.reason, None) is Ending.PREEMPTION
-        )
-        if preempted and (scope := self._pods.scope_of(event.thing())):
+        if event.uid in self._evictions and (scope := self._pods.scope_of(event.thing())):
             self._gone.put(event.uid, scope)
 
     def _leaving(self, before: Pod | None, fact: Pod, scope: Scope, step: Step) -> None:

@@ -126,9 +126,11 @@ class PodTraces:
         self.applications.put(fact.id, fact)
         if before is None or application_scope(before).context != scope.context:
             submitter, owner = scope.context.trace.submitter, self._workloads.scope_of(fact.id)
-            parent_id = submitter or (owner.context.span_id if owner else "")
-            root = self._spans.root("application declared", scope, parent_id, step)
-            root.links += (owner.context,) if owner and submitter else ()
+            root = self._spans.root("application declared", scope, submitter, step)
+            if owner and submitter:
+                root.links += (owner.context,)
+            elif owner and fact.id in self._workloads.logged_first:
+                root.parent_id = owner.context.span_id
         self._spans.remember(step.position, scope.context)
 
     @folds(cluster.ApplicationRemoved)

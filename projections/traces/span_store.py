@@ -32,7 +32,7 @@ class SpanStore:
     def instant(self, name: str, under: Scope, step: Step, node: str = "", id: str = "") -> Span:
         if step.event and step.event.restated:
             # It happened in an earlier era. Showing it now would stretch the trace to this moment.
-            self.remember(step.position, under.context)
+            self.remember(step.position, self.begun_by(step.position) or under.context)
             return Span(name, under, "", step)
         return self._finish(self._child(name, under, step, node, id), step)
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from wakeline.events.base import Event, Thing
+from wakeline.events.base import SHIM, Event, Thing
 from wakeline.events.facts.health import PREEMPTED
 from wakeline.events.published import Published
 from wakeline.events.stamp import Admitted, Held, Need
-from wakeline.events.types.evictions import EvictionRefused
+from wakeline.events.types.evictions import EvictionOrdered, EvictionRefused
 from wakeline.events.types.health import WarningObserved
 from wakeline.events.types.lifecycle import EraStarted
 from wakeline.projections.base import handlers_of
@@ -30,8 +30,9 @@ class Tracer:
 
     def __init__(self) -> None:
         self._spans = spans = SpanStore()
-        self._nodes, self._workloads = NodeTraces(spans), WorkloadTraces(spans)
-        self._pods = PodTraces(spans, self._workloads)
+        self._nodes = NodeTraces(spans)
+        self._workloads = WorkloadTraces(spans, lambda thing: self._pods.scope_of(thing))
+        self._pods: PodTraces = PodTraces(spans, self._workloads)
         self._failures = PodFailures(spans, self._pods, self._nodes, self._workloads)
         self._workers = WorkerTraces(spans, self._pods)
         self._models = ModelTraces(spans)
@@ -74,7 +75,7 @@ class Tracer:
         elif handlers := self._handlers.get(type(event)):
             for handle in handlers:
                 handle(event, step)
-        elif isinstance(event, WarningObserved) and event.warning.reason == PREEMPTED:
+        elif isinstance(event, WarningObserved) and _tells_of_preemption(event, step):
             by = event.warning.preemptor
             by = self._names.find(by) if by and not by.uid else by
             self._failures.preempted(event.warning, by, step)
@@ -135,6 +136,12 @@ class Tracer:
             # No error, since a healthy rollout has failed probes and pods that wait for room.
             name = f"warning: {event.warning.reason}"
         main: tuple[Context, ...] = ()
+        if isinstance(event, EvictionOrdered) and not self._scope_of(event.on_behalf_of):
+            # A gang that is no application has no trace, so its first member stands for it.
+            for uid in event.waiting[:1]:
+                if member := self._pods.scope_of(Thing("pod", "", "", uid)):
+                    self._spans.remember(step.position, member.context)
+                    main = (member.context,)
         for number, scope in enumerate(map(self._scope_of, event.about())):
             # A node's trace would drown in what is said of its pods.
             if scope and not (number and scope.thing.kind == "node"):
@@ -170,6 +177,12 @@ class Tracer:
             return self._nodes.scope_of(thing)
         own = None if thing.kind == "application" else self._workloads.scope_of(thing.uid)
         return own or self._workers.scope_of(thing) or self._pods.scope_of(thing)
+
+
+def _tells_of_preemption(event: WarningObserved, step: Step) -> bool:
+    """The shim also sees the events that it posts, of preemptions that it has logged already."""
+    echo = step.writer == SHIM and event.warning.source == "wakeline"
+    return event.warning.reason == PREEMPTED and not echo
 
 
 def _held(id: str) -> str:

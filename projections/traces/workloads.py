@@ -1,5 +1,7 @@
 """The trace of a Job, a Deployment or another workload. One that owns pods shares it with them."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 
 from wakeline.events.base import Thing
@@ -26,8 +28,11 @@ class _Owned(Struct, gc=False):
 
 
 class WorkloadTraces:
-    def __init__(self, spans: SpanStore) -> None:
-        self._spans = spans
+    """Of a workload and its application, the one that is logged second hangs under the other."""
+
+    def __init__(self, spans: SpanStore, application: Callable[[Thing], Scope | None]) -> None:
+        self._spans, self._application = spans, application
+        self.logged_first: Recent[bool] = Recent()
         self.workloads: EraCache[Workload] = EraCache()
         # Not kept with the workloads, since pods may come first, and their owners never.
         self._owned: Recent[_Owned] = Recent()
@@ -80,6 +85,10 @@ class WorkloadTraces:
             span, owned = spans.instant(name, scope, step), self._owned.get(fact.uid) or _Owned()
             span.fail(str(failure), *(owned.failed or owned.seen).values())
             self.note_failure(fact.owner, span.scope)
+            # Its owner's failure may have been logged first, with nothing to link to.
+            if fact.owner and (owner := self.workloads.get(fact.owner.uid)):
+                told = spans.instant(name, _scope(owner.thing()), step)
+                told.fail(span.error if owner.failure else "", span.scope.context)
             spans.end(fact.uid, _WORK, step, str(failure))
 
     @folds(WorkloadRemoved)
@@ -88,10 +97,17 @@ class WorkloadTraces:
             self._spans.instant(f"{fact.kind.lower()} removed", _scope(fact.thing()), step)
             self._spans.end_all(fact.uid, step)
             self._owned.pop(fact.uid, None)
+            self.logged_first.pop(fact.uid, None)
 
     def _introduce(self, fact: Workload, scope: Scope, step: Step) -> None:
         """Its owner has another trace, so each links to the other."""
         root = self._spans.root(f"{scope.thing.kind} observed", scope, "", step)
+        if (application := self._application(scope.thing)) is None:
+            self.logged_first.put(fact.uid, True)
+        elif application.context.trace.submitter:
+            root.links += (application.context,)
+        else:
+            root.parent_id = application.context.span_id
         if fact.owner and fact.owner.kind.lower() in WORKLOAD_KINDS:
             owner = fact.owner
             above = _scope(Thing(owner.kind.lower(), fact.namespace, owner.name, owner.uid))

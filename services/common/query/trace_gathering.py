@@ -8,7 +8,7 @@ from itertools import islice
 import msgspec
 from msgspec.structs import replace
 
-from wakeline.events.base import Thing
+from wakeline.events.base import Event, Thing
 from wakeline.events.errors import InputError
 from wakeline.events.facts.health import Workload
 from wakeline.events.facts.pods import Pod
@@ -16,7 +16,7 @@ from wakeline.events.log.interface import Bounds
 from wakeline.events.position import Position, is_position, parse_position, position_at, sequence_of
 from wakeline.events.record import decode_record
 from wakeline.events.types.cluster import ApplicationDeclared, ApplicationRemoved, PodObserved
-from wakeline.events.types.evictions import PodDisrupted
+from wakeline.events.types.evictions import EvictionOrdered, PodDisrupted
 from wakeline.events.types.health import WarningObserved, WorkloadObserved, WorkloadRemoved
 from wakeline.events.types.watched import NoticeObserved
 from wakeline.projections.fold import Step
@@ -204,11 +204,9 @@ class Gathering:
         outside = sorted(causes - self._steps.keys())[-5 * _MOST_LINKED :]
         events += [step.event for step in await self._indexed.steps_at(outside) if step.event]
         firsts = dict.fromkeys(thing for event in events for thing in event.about()[:1])
-        for event in events:
-            by = event.on_behalf_of if isinstance(event, PodDisrupted) else None
-            if isinstance(event, WarningObserved) and (named := event.warning.preemptor):
-                by = named if named.name else await self._indexed.named_by_uid(named.uid, "pod")
-            firsts |= {by: None} if by else {}
+        for thing in dict.fromkeys(thing for event in events for thing in _blamed_by(event)):
+            if named := thing if thing.name else await self._indexed.named_by_uid(thing.uid, "pod"):
+                firsts[named] = None
         new = (
             thing
             for thing in firsts
@@ -280,3 +278,15 @@ def _workloads_in(steps: list[Step]) -> dict[str, Workload]:
     return {
         each.workload.uid: each.workload for each in events if isinstance(each, WorkloadObserved)
     }
+
+
+def _blamed_by(event: Event) -> Iterable[Thing]:
+    """Preemptors, some by UID alone. An order with none is in its first victim's trace."""
+    match event:
+        case EvictionOrdered():
+            return (*(Thing("pod", "", "", uid) for uid in event.waiting[:1]), *event.about()[1:2])
+        case PodDisrupted(on_behalf_of=Thing() as by):
+            return (by,)
+        case WarningObserved() if event.warning.preemptor:
+            return (event.warning.preemptor,)
+    return ()

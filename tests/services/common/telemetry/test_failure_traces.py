@@ -8,10 +8,12 @@ from msgspec.structs import replace
 
 from support import traced
 from support.asking import indexed
+from support.failures import over_quota, workload_seen
 from support.traced import spans_of
-from support.transcript import Transcript, node_seen
-from support.troubled import healthy_rollout, troubled_night
+from support.transcript import Transcript, names, node_seen
+from support.troubled import healthy_rollout, replica_set, running, troubled_night
 from wakeline.events.position import parse_position, sequence_of
+from wakeline.events.types.cluster import ApplicationRemoved, PodRemoved
 from wakeline.projections.fold import Fold
 from wakeline.projections.traces import span_store
 from wakeline.projections.traces.tracer import Tracer
@@ -90,6 +92,32 @@ async def test_a_job_and_its_pods_are_one_tree():
     assert len({span.trace_id for span in spans}) == 1
     assert [span.name for span in spans if not span.depth] == ["job observed"]
     assert [span.thing.name for span in spans if span.name == "pod observed"] == ["etl-0", "etl-1"]
+
+
+@pytest.mark.parametrize("traceparent", ["", traced.TRACEPARENT])
+def test_a_job_that_is_logged_after_its_pod_joins_it_and_makes_no_ring(traceparent):
+    declared, pod = running("etl-0", "Job", "etl")
+    declared = replace(declared, application=replace(declared.application, traceparent=traceparent))
+    log = Transcript()
+    log.say("shim", declared, pod, workload_seen("Job", "etl"), PodRemoved(*names("etl-0")))
+    log.say("shim", ApplicationRemoved("uid-etl", "default", "etl"), declared)
+    spans = spans_of(log.entries)
+    first, again = (span for span in spans if span.name == "application declared")
+    [job] = (span for span in spans if span.name == "job observed")
+    assert first.parent_id == again.parent_id != job.span_id
+    if traceparent:
+        assert told([job], spans) == [("etl job observed", ["etl application declared"])]
+    else:
+        assert (job.trace_id, job.parent_id) == (first.trace_id, first.span_id)
+
+
+def test_a_deployment_that_is_seen_to_fail_before_its_replica_set_still_leads_to_it():
+    log = Transcript()
+    failed = workload_seen("Deployment", "api", over_quota(), desired=1)
+    log.say("shim", failed, replica_set("api-a", "api", over_quota()))
+    spans = spans_of(log.entries)
+    name = "replicaset lacks pods: QuotaExceeded"
+    assert (f"api {name}", [f"api-a {name}"]) in told([s for s in spans if s.error], spans)
 
 
 async def test_the_past_trace_of_every_thing_is_the_live_one():

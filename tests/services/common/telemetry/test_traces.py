@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 import wakeline
 from support import traced
+from support.asking import indexed as indexed_entries
 from support.logs import opened
 from support.traced import SUBMITTER_SPAN, SUBMITTER_TRACE, TRACEPARENT, entries_of, spans_of
 from wakeline.events.base import Thing
@@ -258,6 +259,20 @@ async def test_a_trace_read_through_the_index_has_the_spans_of_a_replay(seed, tm
             assert not [span for span in found if span not in whole]
             own = {span.span_id for span in whole if span.thing == thing}
             assert own <= {span.span_id for span in found}
+
+
+@pytest.mark.parametrize(("workload", "seed"), [("Gangs", 1), ("Priorities", 35)])
+async def test_a_victim_links_to_its_preemptor_live_and_afterwards(workload, seed):
+    entries = (await asyncio.to_thread(run_seed, seed, workloads=[workload])).entries
+    whole = spans_of(entries)
+    traces = {span.trace_id for span in whole}
+    victims = named(whole, "pod preempted")
+    assert len(victims) == len({span.thing for span in victims}) > 0
+    async with indexed_entries(list(entries)) as indexed:
+        for span in victims:
+            assert {link.trace_id for link in span.links} & (traces - {span.trace_id})
+            past = (await trace_of(indexed, span.thing)).spans
+            assert span in [replace(each, depth=0) for each in past]
 
 
 async def test_an_application_shows_its_newest_pods_as_they_were_at_a_moment(tmp_path):
