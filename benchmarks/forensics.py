@@ -1,4 +1,4 @@
-"""How long `why`, `history` and `replay --at` take on a large log, process start included.
+"""How long `incidents`, `why`, `history` and `replay --at` take on a large log, with start-up.
 
 The log is a file with the whole lives of pods on 5,000 nodes. The peer is the same question
 answered with no index, by a scan of the log in the same run.
@@ -20,6 +20,7 @@ from pathlib import Path
 from harness import save, spread
 
 from wakeline.events.facts.applications import Application
+from wakeline.events.facts.health import CRASH_LOOP, ContainerHealth, PodHealth
 from wakeline.events.facts.nodes import Node
 from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.facts.waits import Wait
@@ -27,19 +28,21 @@ from wakeline.events.log.interface import Entry
 from wakeline.events.log.sqlite import write_log_file
 from wakeline.events.record import encode_event, encode_record
 from wakeline.events.types import cluster
+from wakeline.events.types.health import PodHealthChanged
 from wakeline.events.types.lifecycle import SyncCompleted, SyncStarted, TermClaimed
 from wakeline.events.types.placements import PodDeferred, PodPlaced
 
 PER_RECORD = 50
 START_MS = 1_767_225_600_000
 MS_PER_RECORD = 250
-TARGETS_S = {"why": 1, "history": 1, "replay": 2}
+TARGETS_S = {"incidents": 2, "why": 1, "history": 1, "replay": 2}
 
 
 class Story:
     """Applications of 50 pods come, run and go. One pod that needs a whole node waits for ever."""
 
-    def __init__(self, events, nodes, live_pods):
+    def __init__(self, events, nodes, live_pods, crashing=0):
+        self.crashing = crashing
         self.wanted, self.nodes, self.live_pods = events, nodes, live_pods
         self.events = self.sequence = self.applications = 0
         self.counts = Counter()
@@ -114,6 +117,9 @@ class Story:
             [cluster.PodBound(*each, causes=(f"{at + 1}.{n}",)) for n, each in enumerate(placed)],
         )
         yield self.record("shim", [cluster.PodStatusChanged(*pod, "Running", True) for pod in pods])
+        if self.crashing and self.applications % self.crashing == 0:
+            main = ContainerHealth("main", name, restarts=3, waiting=CRASH_LOOP)
+            yield self.record("shim", [PodHealthChanged(PodHealth(*pod, (main,))) for pod in pods])
         running.append((name, pods))
 
 
@@ -139,6 +145,10 @@ def questions(story, chance):
     old = f"pod/job-{chance.randrange(story.applications // 10 + 1)}-7"
     new = f"pod/job-{story.applications - 1 - chance.randrange(10)}-7"
     return {
+        "incidents": (
+            ["incidents"],
+            lambda a: len(a["incidents"]) + a["more"] == 1 + story.applications // story.crashing,
+        ),
         "why, a waiting pod": (["why", "pod/whale"], lambda a: a["remedies"]),
         "why --at, a waiting pod": (["why", "pod/whale", "--at", at], lambda a: a["remedies"]),
         "why, a running pod": (["why", new], lambda a: a["verdict"] == "bound"),
@@ -154,7 +164,7 @@ def questions(story, chance):
 
 
 def measure(directory, options):
-    story = Story(options.events, options.nodes, options.live_pods)
+    story = Story(options.events, options.nodes, options.live_pods, options.crashing)
     asyncio.run(write_log_file(directory / "log.db", "benchmark", story.entries()))
     scan_s, _, scanned = timed(directory, "replay")
     index_s, index_mib, _ = timed(directory, "history", "pod/whale")
@@ -190,6 +200,7 @@ def main():
     parser.add_argument("--events", type=int, default=1_000_000, help="try 10000000 too")
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--live-pods", type=int, default=30_000, help="how many run at a time")
+    parser.add_argument("--crashing", type=int, default=10, help="one application in so many")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--save", help="also write the results to this file")
     options = parser.parse_args()

@@ -34,7 +34,9 @@ from wakeline.events.types.workers import GroupEvent, WorkerSetObserved
 from wakeline.projections.fold import Cursor, Fold, Step
 from wakeline.projections.history_samples import Sample, Sampler
 from wakeline.projections.membership import gang_defined_by, gang_of
-from wakeline.projections.troubles.detector import Detector, Memory, Row
+from wakeline.projections.troubles.detector import Detector
+from wakeline.projections.troubles.memory import Memory
+from wakeline.projections.troubles.reconciling import Row
 from wakeline.projections.troubles.trouble import Trouble
 
 MARKED = frozenset({EraStarted, TermClaimed, TermReleased, SyncStarted, SyncCompleted, BrakeSet})

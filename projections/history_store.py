@@ -24,7 +24,7 @@ from wakeline.events.record import encode_event
 from wakeline.projections.fold import Fold
 from wakeline.projections.history import Chunk, Head
 from wakeline.projections.snapshots import code_id, open_snapshot, take_snapshot
-from wakeline.projections.troubles.detector import Row
+from wakeline.projections.troubles.reconciling import Row
 from wakeline.projections.troubles.trouble import Trouble
 
 T = TypeVar("T")

@@ -5,8 +5,6 @@ So whatever is said twice, after a restart or in a new era, opens nothing twice.
 
 from collections.abc import Iterable, Iterator
 
-from msgspec import Struct
-
 from wakeline.events.base import CONTROLLER, OBSERVERS, SCHEDULER
 from wakeline.events.facts.health import PREEMPTED
 from wakeline.events.position import Position
@@ -20,42 +18,13 @@ from wakeline.projections.fold import Step
 from wakeline.projections.state import State
 from wakeline.projections.troubles import objects
 from wakeline.projections.troubles.losses import Losses
+from wakeline.projections.troubles.memory import Memory, Speaker
 from wakeline.projections.troubles.pods import LONG_WAIT_MS, troubles_of_pod
-from wakeline.projections.troubles.trouble import NEVER, QUIET_MS, Kind, Trouble
+from wakeline.projections.troubles.reconciling import Row, reconcile
+from wakeline.projections.troubles.trouble import NEVER, Kind, Trouble
 
 _WRITERS = (*sorted(OBSERVERS), CONTROLLER, SCHEDULER)
 _TICK_MS = 60_000
-# A wait is unusual at this many times the mean of its namespace's last so many waits.
-_UNUSUAL, _WAITS_AVERAGED, _FEWEST_WAITS = 3, 200, 20
-_NAMESPACES_KEPT = 1000
-
-
-class Speaker(Struct):
-    """A writer that has not stopped, with its last record's time. A new era voids its `term`."""
-
-    term: str
-    instance: str
-    spoke_ms: int
-    unread: tuple[str, ...]
-
-
-class Memory(Struct):
-    """All that must be kept besides the held troubles.
-
-    `waits` has a count and a mean in milliseconds for each namespace. While a new era is
-    `relisting` the cluster, what it lacks may yet come, so no trouble ends.
-    """
-
-    speakers: dict[str, Speaker] = {}
-    waits: dict[str, tuple[int, int]] = {}
-    relisting: bool = False
-
-
-class Row(Struct, gc=False):
-    """`released` is where the detector let go of the trouble, or None while it holds it."""
-
-    trouble: Trouble
-    released: Position | None
 
 
 class Detector:
@@ -72,6 +41,10 @@ class Detector:
         self._losses = Losses((each for each in troubles if each.lost), self._save)
         # The UIDs and writers to judge at the end of the record, each with the event to cite.
         self._due: dict[str, Position] = {}
+        # The namespaces in which a drain may have become blocked, or free, in this record.
+        self._drains_due: dict[str, Position] = {}
+        # The pods whose budget may yet let them go.
+        self._slowed = {each.thing.uid for each in troubles if _is_slowed(each)}
         self._handlers = dict(handlers_of(self))
         self._adopt(state)
 
@@ -93,6 +66,9 @@ class Detector:
         if self._memory.relisting and _knows_all(state):
             self._memory.relisting = False
             self._mark_all()
+        for namespace, at in self._drains_due.items():
+            self._mark_pods_on(self._odd_nodes, at, namespace)
+        self._drains_due.clear()
         self._judge_due()
 
     def before_record(self, time_ms: int) -> None:
@@ -149,6 +125,11 @@ class Detector:
                 if namespace in ("", pod.fact.namespace):
                     self._due.setdefault(uid, at)
 
+    def _doubt_drains(self, namespace: str, step: Step) -> None:
+        """A pod that is stuck may be the successor that a drain waits for."""
+        if self._slowed and namespace:
+            self._drains_due[namespace] = step.position
+
     def _in_order(self) -> list[str]:
         """Workloads come last, since their pods may explain them."""
         return sorted(self._due, key=self._state.health.workloads.__contains__)
@@ -160,32 +141,22 @@ class Detector:
             self._due.clear()
 
     def _judge(self, subject: str, at: Position) -> None:
-        state, now_ms = self._state, self._state.time_ms
+        state = self._state
         if subject in _WRITERS:
             if subject not in state.writers.terms.current:
                 return
         elif subject in self._held and (self._memory.relisting or subject in state.cluster.placed):
             return
         found = list(self._findings(subject))
+        (self._slowed.add if any(map(_is_slowed, found)) else self._slowed.discard)(subject)
         before = self._held.pop(subject, {})
-        for new in found:
-            old = before.get(new.kind)
-            since_ms = min(new.since_ms or now_ms, now_ms)
-            if old and _continues(old, new, since_ms):
-                del before[new.kind]
-                new.since_ms, new.position = old.since_ms, old.position
-                new.patience_ms = min(new.patience_ms, old.patience_ms)
-                if new.until_ms is not None:
-                    new.until_ms = min(max(old.until_ms or now_ms, new.until_ms), now_ms)
-            else:
-                new.since_ms, new.position = since_ms, at
-                new.until_ms = None if new.until_ms is None else since_ms
-            self._held.setdefault(subject, {})[new.kind] = new
-            if new != old:
-                self._save(new, True)
-        for old in before.values():
-            old.until_ms = old.until_ms or max(now_ms, old.since_ms)
-            self._save(old, False)
+        for trouble, held in reconcile(before, found, at, state.time_ms):
+            self._save(trouble, held)
+        if found:
+            self._held[subject] = {each.kind: each for each in found}
+
+    def _save(self, trouble: Trouble, held: bool) -> None:
+        self._changed[trouble.id] = Row(trouble, None if held else self._state.position)
 
     def _findings(self, subject: str) -> Iterator[Trouble]:
         state = self._state
@@ -204,7 +175,7 @@ class Detector:
         """A wait or a missed deadline that another trouble explains joins that one's incident."""
         others: Iterable[Trouble] = ()
         if trouble.kind is Kind.LONG_WAIT:
-            trouble.patience_ms = self._long_wait_ms(trouble.thing.namespace)
+            trouble.patience_ms = self._memory.long_wait_ms(trouble.thing.namespace)
             others = self._losses.unreplaced.get(str(trouble.workload), {}).values()
         elif trouble.kind is Kind.ROLLOUT_STUCK and trouble.detail.startswith(objects.STALLED):
             held = (each for found in self._held.values() for each in found.values())
@@ -215,13 +186,6 @@ class Detector:
         if other := next(iter(others), None):
             trouble.key = other.key
         return trouble
-
-    def _long_wait_ms(self, namespace: str) -> int:
-        count, mean_ms = self._memory.waits.get(namespace, (0, 0))
-        return max(LONG_WAIT_MS, _UNUSUAL * mean_ms if count >= _FEWEST_WAITS else 0)
-
-    def _save(self, trouble: Trouble, held: bool) -> None:
-        self._changed[trouble.id] = Row(trouble, None if held else self._state.position)
 
     @folds(cluster.PodObserved)
     def _pod_observed(self, event: cluster.PodObserved, step: Step) -> None:
@@ -238,16 +202,10 @@ class Detector:
         if event.uid in self._held or event.node in self._odd_nodes:
             self._due[event.uid] = step.position
         self._said.pop(event.uid, None)
-        pod, waits = self._state.cluster.pods.get(event.uid), self._memory.waits
+        pod = self._state.cluster.pods.get(event.uid)
         if pod and pod.fact.created_ms and not event.first_seen:
-            # Capped, so that one incident does not make long waits look usual.
             waited_ms = (event.bound_ms or step.time_ms) - pod.fact.created_ms
-            waited_ms = min(max(waited_ms, 0), self._long_wait_ms(event.namespace))
-            count, mean_ms = waits.pop(event.namespace, (0, 0))
-            count = min(count + 1, _WAITS_AVERAGED)
-            waits[event.namespace] = count, mean_ms + (waited_ms - mean_ms) // count
-            if len(waits) > _NAMESPACES_KEPT:
-                del waits[next(iter(waits))]
+            self._memory.note_wait(event.namespace, waited_ms)
 
     @folds(cluster.PodStatusChanged)
     def _pod_changed(self, event: cluster.PodStatusChanged, step: Step) -> None:
@@ -261,7 +219,7 @@ class Detector:
         if event.uid in self._held:
             self._due[event.uid] = step.position
         if type(event) is PodDeferred:
-            self._mark_pods_on(self._odd_nodes, step.position, event.namespace)
+            self._doubt_drains(event.namespace, step)
         else:
             self._said.pop(event.uid, None)
 
@@ -286,11 +244,13 @@ class Detector:
     @folds(health.PodHealthChanged, health.NodeHealthChanged)
     @folds(health.WorkloadObserved, health.WorkloadRemoved)
     def _health_changed(self, event: health.PodHealthChanged, step: Step) -> None:
-        self._due[event.about()[0].uid] = step.position
+        thing = event.about()[0]
+        self._due[thing.uid] = step.position
+        self._doubt_drains(thing.namespace, step)
 
     @folds(health.BudgetStatusChanged, health.BudgetStatusDropped)
     def _budget_changed(self, event: health.BudgetStatusChanged, step: Step) -> None:
-        self._mark_pods_on(self._odd_nodes, step.position, event.about()[0].namespace)
+        self._drains_due[event.about()[0].namespace] = step.position
 
     @folds(health.WarningObserved)
     def _warned(self, event: health.WarningObserved, step: Step) -> None:
@@ -304,7 +264,7 @@ class Detector:
                 self._losses.add(state, step, seen, min(warning.first_ms, step.time_ms))
             self._losses.explain(state, subject.uid, preemptor_of(state, subject, None))
         elif warning.reason == "FailedScheduling" and subject.uid not in self._held:
-            self._mark_pods_on(self._odd_nodes, step.position, subject.namespace)
+            self._doubt_drains(subject.namespace, step)
         else:
             self._due[subject.uid] = step.position
 
@@ -335,17 +295,14 @@ class Detector:
             self._save(trouble, False)
 
 
+def _is_slowed(trouble: Trouble) -> bool:
+    return trouble.kind is Kind.DRAIN_BLOCKED and trouble.patience_ms > 0
+
+
 def _fell_silent(last: Speaker, claim: lifecycle.TermClaimed) -> bool:
     if claim.reason.endswith(("was rolled back", "is cut off from Kubernetes")):
         return False
     return bool(last.term) or claim.instance != last.instance
-
-
-def _continues(old: Trouble, new: Trouble, since_ms: int) -> bool:
-    if old.until_ms is None:
-        # A writer that was stopped and now syncs is back, though it may soon be out again.
-        return old.kind is not Kind.OUTAGE or old.patience_ms == new.patience_ms
-    return new.until_ms == 0 or since_ms - old.until_ms <= QUIET_MS
 
 
 def _knows_all(state: State) -> bool:

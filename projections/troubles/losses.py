@@ -73,13 +73,15 @@ class Losses:
         if known is None or uid in self._successors:
             return
         name = str(workload_of(state, known.fact))
-        oldest = next(iter(self.unreplaced.get(name, {}).values()), None)
-        if oldest and oldest.lost and _may_succeed(state, uid, oldest):
-            self._forget(oldest)
-            oldest.lost.successor, oldest.lost.back_on = uid, known.node
-            oldest.until_ms = max(state.time_ms, oldest.since_ms)
-            self._hold(oldest)
-            self._save(oldest, True)
+        # The last that it was made after, since an earlier pod can only succeed an earlier loss.
+        candidates = reversed(self.unreplaced.get(name, {}).values())
+        trouble = next((each for each in candidates if _may_succeed(state, uid, each)), None)
+        if trouble and trouble.lost:
+            self._forget(trouble)
+            trouble.lost.successor, trouble.lost.back_on = uid, known.node
+            trouble.until_ms = max(state.time_ms, trouble.since_ms)
+            self._hold(trouble)
+            self._save(trouble, True)
 
     def review(self, state: State) -> None:
         """A loss goes on while the pod has not gone, or a successor has yet to run."""

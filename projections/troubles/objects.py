@@ -78,7 +78,9 @@ def _blame(state: State, seen: Workload, trouble: Trouble, diagnosis: Diagnosis 
     if diagnosis and diagnosis.code in _QUOTA_CODES and (quota := diagnosis.object):
         trouble.kind, trouble.key, trouble.cause = Kind.QUOTA, key_of("quota", quota), quota
         owner_uid = trouble.workload.uid if trouble.workload else seen.uid
-        if any(pod.terminating for pod in state.health.pods_under(owner_uid)):
+        uids = (owner_uid, *(each.uid for each in state.health.owned_by(owner_uid)))
+        pods = (pod for uid in uids for pod in state.cluster.members.get(uid, {}).values())
+        if any(pod.fact.terminating for pod in pods):
             trouble.patience_ms = _SETTLING_MS
 
 

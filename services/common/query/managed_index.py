@@ -14,7 +14,7 @@ from wakeline.projections.fold import Cursor
 from wakeline.projections.history_samples import Sample
 from wakeline.projections.history_store import HistoryStore, IndexBroken, index_path, remove_index
 from wakeline.projections.state import State
-from wakeline.projections.troubles.detector import Speaker
+from wakeline.projections.troubles.memory import Speaker
 from wakeline.services.common.query.indexing import Indexing
 from wakeline.services.common.runtime.replay import Progress
 

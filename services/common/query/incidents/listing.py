@@ -11,7 +11,8 @@ from wakeline.events.errors import InputError
 from wakeline.events.position import format_position, parse_position
 from wakeline.projections.history_store import unpack
 from wakeline.projections.state import State
-from wakeline.projections.troubles.detector import Detector, Memory
+from wakeline.projections.troubles.detector import Detector
+from wakeline.projections.troubles.memory import Memory
 from wakeline.projections.troubles.objects import outage
 from wakeline.projections.troubles.trouble import Kind, Trouble
 from wakeline.services.common.query.incidents.grouping import Group, Span, grouped

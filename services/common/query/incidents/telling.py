@@ -192,7 +192,8 @@ def _sequel(lost: list[Trouble], now_ms: int) -> str:
         text = f", and {some}ran again on {nodes} after {_longest(back, now_ms)}"
     if awaited:
         some = f"{awaited:,} " if awaited < len(lost) else ""
-        text += f", and {some}{'has' if awaited == 1 else 'have'} not run again"
+        verb = "has" if awaited == 1 else "have"
+        text += f", {'but' if back else 'and'} {some}{verb} not run again"
     return text
 
 

@@ -142,10 +142,10 @@ def test_a_dead_node_with_its_evictions_and_their_successors(night):
     night.log(night.pod("ledger-1"), night.pod("ledger-2"), night.pod("logs-1", kind="DaemonSet"))
     night.log(node("cpu-1", ready=False), say.node_lost("cpu-1"), after_s=50)
     died_ms = night.now_ms
-    for name in ("ledger-1", "ledger-2"):
-        night.log(*evicted(name, "DeletionByTaintManager"), after_s=30 * (name == "ledger-1"))
-    night.log(night.pod("ledger-3", ""), night.pod("ledger-4", ""))
-    night.log(*runs("ledger-3", "cpu-2"), *runs("ledger-4", "cpu-2"), after_s=40)
+    night.now_ms += 30_000
+    for old, new in (("ledger-1", "ledger-3"), ("ledger-2", "ledger-4")):
+        night.log(*evicted(old, "DeletionByTaintManager"), night.pod(new, ""), after_s=0)
+    night.log(*runs("ledger-4", "cpu-2"), *runs("ledger-3", "cpu-2"), after_s=41)
     night.log(node("cpu-1"), say.node_health("cpu-1"), after_s=100)
     [found] = night.incidents()
     assert found.summary == (
@@ -185,6 +185,7 @@ def test_everyday_work_is_no_incident(night):
     )
     night.log(say.pod_health("web-2", ContainerHealth("main", ended=ContainerExit("Error", 137))))
     # A rollout's new pod waits for the quota of one that is leaving.
+    night.log(night.pod("web-2", application="uid-web-abc", terminating=True))
     night.log(say.workload_seen("ReplicaSet", "web-abc", say.over_quota()))
     assert not night.incidents()
     night.log(gone("web-2"), say.workload_seen("ReplicaSet", "web-abc"), after_s=30)
@@ -324,6 +325,15 @@ def test_a_budget_that_blocks_a_drain(night):
     assert (found.kind, found.cause.name, found.ask.name) == ("drain_blocked", "db", "cpu-1")
     night.log(node("cpu-1"), after_s=60)
     assert night.incidents()[0].until_ms == night.now_ms
+
+
+def test_a_drain_is_blocked_once_the_successor_is_stuck(night):
+    night.log(night.pod("db-1"), night.pod("db-2", ""), node("cpu-1", unschedulable=True))
+    budget = replace(say.budget_status("db", {"app": "db"}, 1, 1).budget, expected=2)
+    night.log(health.BudgetStatusChanged(budget))
+    assert not night.incidents()
+    night.log(PodDeferred(*names("db-2"), NO_ROOM), writer="scheduler")
+    assert [kind for kind, _ in night.told()] == ["drain_blocked"]
 
 
 def test_a_wait_is_long_by_the_measure_of_its_namespace(night):
