@@ -1,11 +1,22 @@
 """Small pieces of plain English."""
 
-import re
 from collections.abc import Sequence
 
 from wakeline.events.facts.nodes import Amounts, Taint
 from wakeline.events.facts.quantities import format_amount
 
+_KINDS = {
+    kind.lower(): kind
+    for kind in (
+        "CronJob",
+        "DaemonSet",
+        "PodDisruptionBudget",
+        "ReplicaSet",
+        "ResourceQuota",
+        "StatefulSet",
+        "WorkerSet",
+    )
+}
 _UNITS_S = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
@@ -13,7 +24,8 @@ def sentence(text: str) -> str:
     """A capital and a full stop. A first word that may be a name is left as it is."""
     text = text.strip()
     if text.partition(" ")[0].isalpha():
-        text = re.sub("^Workerset", "WorkerSet", text[0].upper() + text[1:])
+        first, space, rest = text.partition(" ")
+        text = _KINDS.get(first.lower(), first[0].upper() + first[1:]) + space + rest
     return text if text.endswith((".", "?", '."')) else f"{text}."
 
 

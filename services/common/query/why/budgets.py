@@ -79,7 +79,9 @@ async def explain_shortfall(
         return
     if status and 0 < status.expected <= status.desired:
         case.find(f"{budget} needs every one of its pods, so it would not open if all were healthy")
-        case.advise(f"add a replica, or relax minAvailable or maxUnavailable of {budget}", budget)
+    case.advise(
+        f"add a healthy replica, or relax minAvailable or maxUnavailable of {budget}", budget
+    )
     if theirs := await worst_of(case, state, [pod for pod in pods if not pod.ready]):
         case.find(f"it lacks a healthy pod, as {theirs.summary}", theirs.thing)
         case.adopt(theirs)

@@ -68,6 +68,8 @@ class Case:
         self.verdict, self.summary, self.derived = "", "", False
         # Set if something is wrong with the thing, as opposed to its having run, ended or waited.
         self.troubled = False
+        # Set if only its gist is wanted, because it is asked about for another thing's sake.
+        self.brief = False
 
     @classmethod
     async def open(cls, indexed: IndexedLog, thing: Thing, at: Position) -> "Case":
@@ -78,7 +80,9 @@ class Case:
 
     async def about(self, other: Thing) -> "Case":
         """A case of its own for a thing that may be the cause, at the same moment."""
-        return await Case.open(self.indexed, other, self.at)
+        theirs = await Case.open(self.indexed, other, self.at)
+        theirs.brief = True
+        return theirs
 
     async def recall(self, positions: Iterable[Position]) -> None:
         """Add these to `steps`."""

@@ -105,7 +105,13 @@ def describe_failing(case: Case, container: ContainerHealth) -> str:
     elif probe := _killing_probe(case, container):
         how = f"was killed because {probe.diagnosis}"
     else:
-        how = f"failed, as {detail}" if detail else "failed" if last.exit_code else "exited"
+        how = (
+            f"failed, as {detail}"
+            if detail
+            else "exited with an error"
+            if last.exit_code
+            else "exited"
+        )
     return with_aside(f"{subject} {how}", "; ".join(marks))
 
 

@@ -6,6 +6,8 @@ from itertools import pairwise
 from wakeline.events.facts.nodes import Node
 from wakeline.events.types.cluster import NodeObserved, NodeRemoved, PodObserved
 from wakeline.events.types.evictions import PodDisrupted
+from wakeline.events.types.health import NodeHealthChanged
+from wakeline.projections.fold import Step
 from wakeline.events.words import amount, counted, duration, listed, taint_text
 from wakeline.projections.failures import (
     Ending,
@@ -57,7 +59,7 @@ async def explain_node(case: Case) -> None:
             case.find(f"the gate holds what still names it: {pod_names(pods)}", *pod_things(pods))
         return
     fact = node.fact
-    await _sum_up(case, state, fact, failure, len(pods))
+    await _sum_up(case, state, fact, own, len(pods))
     seen = events_in(own, NodeObserved)
     for (_, earlier), (step, later) in list(pairwise(seen))[-3:]:
         if changes := _node_changes(earlier.node, later.node):
@@ -75,7 +77,9 @@ async def explain_node(case: Case) -> None:
             tell_use(case, pods, resource, used, whole, "overbooked")
 
 
-async def _sum_up(case: Case, state: State, node: Node, failure: Failure | None, pods: int) -> None:
+async def _sum_up(case: Case, state: State, node: Node, own: list[Step], pods: int) -> None:
+    failure = next(reversed(failures_in(own)), None)
+    ailed = bool(events_in(own, NodeHealthChanged))
     verdict, how = _standing(node)
     told = f"{how}, and has {counted(pods, 'pod')}"
     health = state.health.nodes.get(node.uid)
@@ -91,7 +95,7 @@ async def _sum_up(case: Case, state: State, node: Node, failure: Failure | None,
     elif failure and failure.ended and failure.was_ready:
         back = f"was ready again after {duration(failure.ended.time_ms - failure.since_ms)}"
         told += f". It {failure}, and {back}{await _toll(case, state, failure)}"
-    elif evicted := await _evicted(case, state, 0, case.at, Ending.NODE_PRESSURE):
+    elif ailed and (evicted := await _evicted(case, state, 0, case.at, Ending.NODE_PRESSURE)):
         told += f". Earlier, for pressure on it, {evicted}"
     case.conclude(verdict, f"{case.thing} {told}")
 

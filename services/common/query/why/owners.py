@@ -8,8 +8,9 @@ from wakeline.events.types.health import WorkloadObserved
 from wakeline.projections.fold import Step
 from wakeline.services.common.query.why.case import LAST_STEPS, Case, events_in
 
-# A controller deletes its pods first, and writes its status after. That is then logged paced.
-_LEAD_MS, _LAG_MS = 10_000, 15_000
+# A workload is logged apart from its pods, so its change may come a little before or after.
+_NEAR_MS = 10_000
+_REORDERED_MS = 2000
 
 
 def sightings(steps: list[Step], thing: Thing) -> list[tuple[Step, Workload]]:
@@ -23,18 +24,29 @@ async def owners_doing(case: Case, owner: Thing, top: Thing, end: Step) -> str:
     near = [p for p in positions if p < end.position][-LAST_STEPS:]
     near += [p for p in positions if p > end.position][:LAST_STEPS]
     seen = sightings(await case.indexed.steps_at(near), owner)
-    for (_, old), (step, new) in pairwise(seen):
-        is_near = -_LAG_MS <= end.time_ms - step.time_ms <= _LEAD_MS
-        if is_near and (cause := await _change(case, old, new, top)):
+    settled = [
+        s.position for s, w in seen if _is_settled(w) and s.time_ms < end.time_ms - _REORDERED_MS
+    ]
+    changes = sorted(pairwise(seen), key=lambda pair: abs(end.time_ms - pair[1][0].time_ms))
+    for (_, old), (step, new) in changes:
+        lead_ms = end.time_ms - step.time_ms
+        # These take one pod at a time, for as long as that needs.
+        slow = new.kind in ("StatefulSet", "DaemonSet")
+        is_near = lead_ms >= -_NEAR_MS and (slow or lead_ms <= _NEAR_MS)
+        is_over = any(position >= step.position for position in settled)
+        if is_near and not is_over and (cause := await _change(case, old, new, top)):
             case.cite(step)
             return cause
-    # These go one pod at a time, so they may have begun long before.
-    for step, last in [each for each in seen if each[0].position < end.position][-1:]:
-        shrinks, rolls = last.current > last.desired, last.updated < last.current
-        if last.kind in ("StatefulSet", "DaemonSet") and (shrinks or rolls):
-            case.cite(step)
-            return f"{owner} was {'scaling down' if shrinks else 'rolling out a change'}"
     return ""
+
+
+def _is_settled(workload: Workload) -> bool:
+    """Whether it has no more pods to delete."""
+    if workload.kind == "Job":
+        return not workload.current
+    current = workload.kind == "ReplicaSet" or workload.updated >= workload.desired
+    seen = workload.observed_generation >= workload.generation
+    return seen and current and workload.current <= workload.desired
 
 
 async def _change(case: Case, old: Workload, new: Workload, top: Thing) -> str:
@@ -42,17 +54,20 @@ async def _change(case: Case, old: Workload, new: Workload, top: Thing) -> str:
         if new.failure and not old.failure:
             return f"{new.thing()} failed ({new.failure.reason}), and stopped its pods"
         return f"{new.thing()} was suspended" if new.suspended and not old.suspended else ""
-    if new.desired < old.desired:
+    ordinal = case.thing.name.rpartition("-")[2]
+    stays = new.kind == "StatefulSet" and _number(ordinal) < new.desired
+    if new.desired < old.desired and not stays:
         sets = (await case.state()).health.owned_by(new.owner.uid) if new.owner else []
-        later = [each for each in sets if _revision(each) > _revision(new)]
+        later = [each for each in sets if _number(each.revision) > _number(new.revision)]
         if later:
-            return f"{top} was rolling out revision {min(map(_revision, later))}"
+            return f"{top} was rolling out revision {min(_number(each.revision) for each in later)}"
         return f"{top} was scaled down from {old.desired:,} to {new.desired:,}"
-    if new.kind != "ReplicaSet" and new.revision != old.revision:
+    # A DaemonSet names no revision. Its pods all cease to be up to date.
+    outdated = new.kind == "DaemonSet" and new.updated < min(old.updated, new.current)
+    if new.kind != "ReplicaSet" and (outdated or old.revision not in ("", new.revision)):
         return f"{top} was rolling out a change"
     return ""
 
 
-def _revision(workload: Workload) -> int:
-    text = workload.revision
+def _number(text: str) -> int:
     return int(text) if text.isdecimal() and len(text) < 19 else 0

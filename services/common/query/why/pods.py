@@ -49,6 +49,7 @@ async def explain_pod(case: Case) -> None:
         case.conclude("held", f"{case.thing} {where}is held by the gate: {lack}")
     elif pod.node:
         trouble = await explain_trouble(case, state, pod.fact)
+        case.brief |= bool(trouble)
         await _explain_place(case, state, pod)
         if trouble:
             case.troubled = True
@@ -149,7 +150,7 @@ async def _explain_place(case: Case, state: State, pod: PodState) -> None:
         await _judge_bind(case, bound, pod.node)
     else:
         case.conclude(verdict, f"{head}, where it already was when the log first saw it")
-    if rules := _own_rules(fact):
+    if not case.brief and (rules := _own_rules(fact)):
         case.find(f"its choice of nodes was narrowed by {listed(rules)}")
     if not fact.node:
         case.find("the shim has yet to bind it, and its room is kept meanwhile")
@@ -181,6 +182,8 @@ async def _judge_bind(case: Case, bound: Step, node: str) -> None:
     """Another scheduler logs no reasons, so say what it had to choose from."""
     from wakeline.services.common.query.why.trial import cycle_on
 
+    if case.brief:
+        return
     before = await case.indexed.state_before(bound.position)
     pod = before.cluster.pods.get(case.thing.uid)
     if pod is None or node not in before.cluster.nodes:

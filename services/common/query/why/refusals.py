@@ -49,6 +49,8 @@ async def refusal_of(case: Case, state: State, family: list[Workload]) -> str:
             case.advise(f"read Kubernetes' message, which the log does not hold: `{events}`")
             return f"Kubernetes refuses them ({_FAILED_CREATE})"
         _advise_on_refusal(case, diagnosis)
+        if diagnosis.code == "QuotaExceeded" and sum(w.kind == "ReplicaSet" for w in family) > 1:
+            case.advise("set maxSurge to 0, so that an old pod goes before a new one comes")
         return str(diagnosis)
     return ""
 
@@ -73,9 +75,5 @@ def _advise_on_refusal(case: Case, diagnosis: Diagnosis) -> None:
     if named and diagnosis.code == "QuotaExceeded":
         resources = listed([each.resource for each in diagnosis.shortages]) or "the limits"
         case.advise(f"raise {resources} in {named}, or free some of it in the namespace", named)
-        if case.thing.kind == "deployment":
-            case.advise(
-                "for a rollout, set maxSurge to 0, so that an old pod goes before a new one comes"
-            )
     elif named and diagnosis.code == "QuotaNeedsRequests":
         case.advise(f"give every container the requests and limits that {named} counts", named)

@@ -3,15 +3,17 @@
 from wakeline.events.base import Thing
 from wakeline.events.facts.health import Workload
 from wakeline.events.facts.pods import Pod
+from wakeline.events.types.gangs import GangPlaced
 from wakeline.events.types.health import WorkloadObserved
 from wakeline.events.types.watched import ObjectObserved
-from wakeline.events.words import counted, listed, with_aside, with_detail
+from wakeline.events.words import counted, listed, sentence, with_aside, with_detail
 from wakeline.projections.state import State
 from wakeline.services.common.query.why.case import Case, when
 from wakeline.services.common.query.why.containers import advise_on, describe_failing, last_failing
 from wakeline.services.common.query.why.endings import explain_absence, is_removal
 from wakeline.services.common.query.why.owners import sightings
 from wakeline.services.common.query.why.pod_lists import last_seen
+from wakeline.services.common.query.why.preemptions import victims_of
 from wakeline.services.common.query.why.refusals import refusal_of
 from wakeline.services.common.query.why.things import explain_other, explain_watched
 from wakeline.services.common.query.why.warned import tell_warnings
@@ -20,6 +22,7 @@ from wakeline.services.common.query.why.worst_pod import explained, former_pods,
 KINDS = ("deployment", "replicaset", "statefulset", "daemonset", "job", "cronjob")
 _CITED = 4
 _MOST_LOST = 3
+_MOST_ASKED = 5
 
 
 async def explain_workload(case: Case) -> None:
@@ -88,11 +91,20 @@ async def _of_replicas(case: Case, state: State, workload: Workload) -> tuple[st
     if refusal := await refusal_of(case, state, [workload, *reversed(active)]):
         lead = f"is stuck in {rollout}, with {ready}" if rolling and not stalled else head
         return "failing", f"{lead}: it cannot create pods, because {refusal}"
-    if cause := await _by_its_pods(case, state, pods):
-        return "failing" if case.troubled or stalled else "waiting", f"{head}: {cause}"
+    # A pod that has left is the past, unless it is still in the way of its successor.
+    short = workload.ready < workload.desired
+    present = [pod for pod in pods if not pod.leaving or (short and not pod.finished)]
+    cause = await _by_its_pods(case, state, present)
+    if cause and case.troubled:
+        return "failing", f"{head}: {cause}"
     tell_warnings(case, state.health.warnings_of(case.thing))
-    if lost := await _lost_pods(case, state, {workload.uid, *(each.uid for each in sets)}):
-        head += f". Earlier, {lost.summary}"
+    head = with_detail(head, cause)
+    if lost := await _lost_pods(case, state, sets or [workload]):
+        head = _then(head, f"Earlier, {lost.summary}")
+    elif not cause:
+        head = _then(head, await _preemptions(case, pods))
+    if cause and not stalled:
+        return "waiting", head
     if stalled:
         return "failing", head
     if not workload.desired and not workload.current:
@@ -111,19 +123,24 @@ async def _of_job(case: Case, state: State, job: Workload) -> tuple[str, str]:
         if failure.reason == "DeadlineExceeded":
             head += ", as it ran past its activeDeadlineSeconds"
         cause = await _by_its_pods(case, state, pods)
-        if not cause and (lost := await _lost_pods(case, state, {job.uid})):
+        if not cause and (lost := await _lost_pods(case, state, [job])):
             cause = lost.summary
         return "failed", with_detail(head, cause)
     if job.holds("Complete"):
         at = f" at {when(job.finished_ms)}" if job.finished_ms else ""
-        return "complete", f"completed{at}, with {job.progress()}"
+        return "complete", _then(
+            f"completed{at}, with {job.progress()}", await _preemptions(case, pods)
+        )
     if job.suspended:
         return "suspended", f"is suspended, with {job.progress()}"
     if refusal := await refusal_of(case, state, [job]):
         return "failing", f"cannot create pods, because {refusal}"
     cause = await _by_its_pods(case, state, pods)
     verdict = "failing" if case.troubled else "waiting" if cause else "running"
-    return verdict, with_detail(f"has not finished, with {job.progress()}", cause)
+    head = with_detail(f"has not finished, with {job.progress()}", cause)
+    if not case.troubled and (lost := await _lost_pods(case, state, [job])):
+        return verdict, _then(head, f"Earlier, {lost.summary}")
+    return verdict, head if cause else _then(head, await _preemptions(case, pods))
 
 
 async def _of_cron_job(case: Case, state: State, cron: Workload) -> tuple[str, str]:
@@ -175,12 +192,32 @@ async def _by_its_pods(case: Case, state: State, pods: list[Pod]) -> str:
     return theirs.summary
 
 
-async def _lost_pods(case: Case, state: State, owners: set[str]) -> Case | None:
+async def _preemptions(case: Case, pods: list[Pod]) -> str:
+    """By the newest of its pods."""
+    for pod in reversed(pods[-_MOST_ASKED:]):
+        theirs = await case.about(pod.thing())
+        state = await case.state()
+        if victims := await victims_of(
+            theirs, state, pod, await theirs.trace(theirs.last(GangPlaced))
+        ):
+            case.adopt(theirs)
+            return f"Its {pod.thing()} preempted {victims}"
+    return ""
+
+
+def _then(text: str, more: str) -> str:
+    """A second sentence. The first may end in a quotation, which has its own full stop."""
+    stop = "" if text.endswith((".", '."')) else "."
+    return f"{text}{stop} {more}" if more else text
+
+
+async def _lost_pods(case: Case, state: State, owners: list[Workload]) -> Case | None:
     """The last of its pods to have gone badly. A few more are told as findings."""
     lost: list[Case] = []
-    for thing in await former_pods(case, state):
+    uids = {each.uid for each in owners}
+    for thing in await former_pods(case, state, owners):
         pod = last_seen(await case.about(thing))
-        if pod and pod.owner and pod.owner.uid in owners and len(lost) < _MOST_LOST:
+        if pod and pod.owner and pod.owner.uid in uids and len(lost) < _MOST_LOST:
             theirs = await explained(case, thing)
             # A Job deletes a pod that restarts too often, so the cause lies before its end.
             restarted = case.thing.kind == "job" and not theirs.troubled
@@ -193,5 +230,5 @@ async def _lost_pods(case: Case, state: State, owners: set[str]) -> Case | None:
         case.find(other.summary, other.thing)
     for first in lost[:1]:
         case.adopt(first)
-        case.derived = first.derived
+        case.derived |= first.derived
     return lost[0] if lost else None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from wakeline.events.base import Thing
+from wakeline.events.facts.health import Workload
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.state import State
 from wakeline.services.common.query.why.case import Case
@@ -31,11 +32,15 @@ async def explained(case: Case, pod: Thing) -> Case:
     return theirs
 
 
-async def former_pods(case: Case, state: State) -> list[Thing]:
-    """Pods that have gone and are named as this workload's are, the last to go first."""
+async def former_pods(case: Case, state: State, owners: Sequence[Workload]) -> list[Thing]:
+    """Pods that have left and are named as these owners' are, the last to go first."""
     prefix = f"{case.thing.name}-"[:_LONGEST_PREFIX]
     named = await case.indexed.named_like("pod", case.thing.namespace, prefix, case.at)
-    return [each for each in named if each.uid not in state.cluster.pods][:_MOST_GONE]
+    starts = tuple(f"{each.name}-"[:_LONGEST_PREFIX] for each in owners)
+    named, pods = [each for each in named if each.name.startswith(starts)], state.cluster.pods
+    return [each for each in named if each.uid not in pods or pods[each.uid].fact.leaving][
+        :_MOST_GONE
+    ]
 
 
 _WELL = 6

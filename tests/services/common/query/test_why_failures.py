@@ -31,7 +31,7 @@ WEB, SET, JOB = f.owner("Deployment", "web"), f.owner("ReplicaSet", "web-1"), f.
 POD = f.thing("pod", "web-1-a")
 CRASH = (
     "pod default/web-1-a is crash-looping on n: "
-    "container main failed (Error, exit code 1; CrashLoopBackOff; 3 restarts)."
+    "container main exited with an error (Error, exit code 1; CrashLoopBackOff; 3 restarts)."
 )
 
 
@@ -135,7 +135,10 @@ def test_a_pod_that_recovered_long_ago_runs():
     log = shop([f.crash_loop(POD.name, at_ms=START_MS - 3_600_000, waiting="", ready=True)])
     answer = explained(log.entries, "pod/web-1-a")
     assert answer.summary.startswith("Pod default/web-1-a runs on n, where")
-    assert "container main failed (Error, exit code 1; 3 restarts)" in answer.findings[0].text
+    assert (
+        "container main exited with an error (Error, exit code 1; 3 restarts)"
+        in answer.findings[0].text
+    )
     assert explained(log.entries, "deploy/web").verdict == "ready"
 
 
@@ -295,6 +298,7 @@ def test_a_preemptor_and_its_victim_name_each_other_under_another_scheduler(said
             "Pod default/urgent preempted pod default/web-1-a, and"
         )
         assert "preempted" not in summary(log, "pod/bystander", at)
+        assert summary(log, "deploy/web", at).endswith(" for pod default/urgent.")
 
 
 def test_a_rollout_leads_to_its_quota():
@@ -354,3 +358,31 @@ def test_a_workload_that_is_also_watched_keeps_both_answers():
     assert summary(log, "deploy/web", 3).endswith(CRASH)
     assert "waits for its finalizer shop.example/backup" in summary(log, "deploy/web", 4)
     assert summary(log, "deploy/web").startswith("Deployment default/web was deleted at 2027")
+
+
+def test_a_job_names_the_victims_of_its_pod():
+    made = [f.workload_seen("Job", "etl", current=1), pod("etl-a", 100, owner=JOB, node="m")]
+    log = shop(made, [f.preempted(POD.name, "etl-a")])
+    assert summary(log, "job/etl").endswith("Its pod default/etl-a preempted pod default/web-1-a.")
+
+
+def test_an_evicted_pod_that_lingers_does_not_make_its_deployment_fail():
+    log = shop([status(POD.name, "Failed", reason="Evicted"), pod("web-1-c", owner=SET)])
+    answer = explained(log.entries, "deploy/web")
+    assert answer.verdict == "ready"
+    assert (
+        "2 of 2 pods ready. Earlier, pod default/web-1-a has ended: the kubelet" in answer.summary
+    )
+
+
+def test_a_scale_down_is_blamed_only_for_the_pods_that_it_takes():
+    def db(desired, current, revision="a"):
+        counts = {"desired": desired, "current": current, "updated": current}
+        return f.workload_seen("StatefulSet", "db", revision=revision, **counts)
+
+    pods = [pod(f"db-{n}", owner=f.owner("StatefulSet", "db")) for n in range(3)]
+    gone = [[PodRemoved(*names(name))] for name in ("db-0", "db-2", POD.name)]
+    log = shop([db(3, 0, ""), db(3, 3), *pods], [db(2, 3), *replicas(1, 1)], *gone)
+    assert summary(log, "pod/db-2").endswith("statefulset default/db was scaled down from 3 to 2.")
+    for name in ("db-0", POD.name):
+        assert summary(log, f"pod/{name}").endswith("the log does not say who deleted it.")
