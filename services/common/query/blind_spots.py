@@ -90,9 +90,9 @@ async def _blindness(
         end = f"until it {'found itself cut off' if lost else 'started again'}"
         end += f" at {format_time(following.time_ms)}"
         return f"this moment may lie in an outage: the {name} {silence}, {end}"
-    if following or later or listener is None or await listener.hears(term.id, state.time_ms):
+    if following or later or listener is None or await listener.hears(term.id):
         return ""
-    return f"the {name} is not running: it sends no heartbeats, and {silence}, {_STALE}"
+    return f"the {name} seems to be down: it sends no heartbeats, and {silence}, {_STALE}"
 
 
 async def _nearest(indexed: IndexedLog, writer: str, start: Position, way: int) -> Step | None:

@@ -5,12 +5,10 @@ from contextlib import suppress
 
 from wakeline.events.log.interface import Log
 from wakeline.projections.state import State
-from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.heartbeats import BEAT_EVERY_S, LOG_FULL
 
 # Long enough for a busy writer to miss a few beats.
 _LISTEN_S = 5 * BEAT_EVERY_S
-_STILL_MS = 3_600_000
 
 
 class Listener:
@@ -26,18 +24,25 @@ class Listener:
     async def wait_for_writers(self, state: State) -> None:
         """Return as soon as all writers have been heard, or once a live one would have been."""
         awaited = {term.id for term in state.writers.terms.current.values() if not term.released}
-        # If nobody holds a term, a process may still be trying to claim one on a full log.
-        await self._wait(awaited, briefly=not awaited)
+        left_s = self._until_s - asyncio.get_running_loop().time()
+        if not awaited:
+            # Nobody holds a term, but a process may be trying to claim one on a full log.
+            left_s = 0
+        await self._wait(awaited, max(left_s, 2 * BEAT_EVERY_S))
 
-    async def hears(self, term: str, last_record_ms: int) -> bool:
-        """A writer on a log that has long been still is not too busy to beat on time."""
-        await self._wait({term}, briefly=abs(Clock().now_ms() - last_record_ms) > _STILL_MS)
+    async def hears(self, term: str) -> bool:
+        """It gives up sooner if nobody at all is heard, as on any saved log."""
+        now_s = asyncio.get_running_loop().time
+        brief_s = self._until_s - _LISTEN_S + 2 * BEAT_EVERY_S - now_s()
+        # Beats that came while this process was busy have yet to be read.
+        await self._wait({term}, max(brief_s, BEAT_EVERY_S / 3))
+        if self.terms:
+            await self._wait({term}, self._until_s - now_s())
         return term in self.terms
 
-    async def _wait(self, awaited: set[str], *, briefly: bool) -> None:
-        left_s = 0 if briefly else self._until_s - asyncio.get_running_loop().time()
+    async def _wait(self, awaited: set[str], most_s: float) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(max(left_s, 2 * BEAT_EVERY_S)):
+            async with asyncio.timeout(most_s):
                 while not (self.terms and awaited <= self.terms):
                     self._heard.clear()
                     await self._heard.wait()

@@ -7,7 +7,6 @@ from wakeline.events.facts.nodes import Node
 from wakeline.events.types.cluster import NodeObserved, NodeRemoved, PodObserved
 from wakeline.events.types.evictions import PodDisrupted
 from wakeline.events.types.health import NodeHealthChanged
-from wakeline.projections.fold import Step
 from wakeline.events.words import amount, counted, duration, listed, taint_text
 from wakeline.projections.failures import (
     Ending,
@@ -15,6 +14,7 @@ from wakeline.projections.failures import (
     staying_on,
     workload_of,
 )
+from wakeline.projections.fold import Step
 from wakeline.projections.state import State
 from wakeline.services.common.query.why.budgets import (
     blocking_budgets,

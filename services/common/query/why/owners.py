@@ -62,9 +62,7 @@ async def _change(case: Case, old: Workload, new: Workload, top: Thing) -> str:
         if later:
             return f"{top} was rolling out revision {min(_number(each.revision) for each in later)}"
         return f"{top} was scaled down from {old.desired:,} to {new.desired:,}"
-    # A DaemonSet names no revision. Its pods all cease to be up to date.
-    outdated = new.kind == "DaemonSet" and new.updated < min(old.updated, new.current)
-    if new.kind != "ReplicaSet" and (outdated or old.revision not in ("", new.revision)):
+    if new.kind != "ReplicaSet" and old.revision not in ("", new.revision):
         return f"{top} was rolling out a change"
     return ""
 

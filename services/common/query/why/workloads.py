@@ -6,7 +6,7 @@ from wakeline.events.facts.pods import Pod
 from wakeline.events.types.gangs import GangPlaced
 from wakeline.events.types.health import WorkloadObserved
 from wakeline.events.types.watched import ObjectObserved
-from wakeline.events.words import counted, listed, sentence, with_aside, with_detail
+from wakeline.events.words import counted, listed, with_aside, with_detail
 from wakeline.projections.state import State
 from wakeline.services.common.query.why.case import Case, when
 from wakeline.services.common.query.why.containers import advise_on, describe_failing, last_failing

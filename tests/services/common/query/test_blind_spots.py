@@ -77,4 +77,4 @@ def test_each_command_warns_of_a_dead_recorder(command, tmp_path, monkeypatch, c
     with pytest.raises(SystemExit) as ended:
         main()
     assert not ended.value.code
-    assert "".join(capsys.readouterr()).count("The recorder is not running") == 1
+    assert "".join(capsys.readouterr()).count("The recorder seems to be down") == 1
