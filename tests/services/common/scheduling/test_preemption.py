@@ -26,7 +26,7 @@ def test_the_victim_counts_until_it_is_gone_and_its_room_is_kept(stage_of):
     stage.pod("high", 2, priority=5)
     [order] = of_type(stage.run(), "eviction.ordered")
     assert stage.causes(order)[0].pod.name == "high"
-    assert [thing.name for thing in order.about()] == ["high", "low0", "low1"]
+    assert [thing.name for thing in order.about()] == ["high", "low1", "low0"]
     assert (stage.wait("high").code, stage.wait("high").unschedulable) == ("Preempting", False)
     stage.remove("low0")
     stage.status("low1", terminating=True)
@@ -107,10 +107,10 @@ def test_two_preemptors_share_no_victim_and_evict_no_more_than_they_need(stage_o
         stage.pod(f"low{number}", 2, on=f"n{number}")
     stage.pods("high", 3, priority=5)
     orders = of_type(stage.run(), "eviction.ordered")
-    assert [[victim.name for victim in each.victims] for each in orders] == [["low0"], [], ["low1"]]
-    stage.remove("low0", "low1")
+    assert [[victim.name for victim in each.victims] for each in orders] == [["low2"], [], ["low1"]]
+    stage.remove("low2", "low1")
     stage.run()
-    assert stage.placed() == ["high0", "high1", "high2", "low2"]
+    assert stage.placed() == ["high0", "high1", "high2", "low0"]
 
 
 def test_a_preemptor_that_counted_on_anothers_victim_takes_it_over(stage_of):
@@ -131,7 +131,7 @@ def test_budgets_are_honoured_across_orders(stage_of):
     stage.pod("web", on="n2", priority=1)
     stage.pods("high", 3, priority=5)
     stage.run()
-    assert stage.victims() == ["db0", "web"]
+    assert stage.victims() == ["db1", "web"]
     stage.fold(budget(2))
     stage.run()
     assert stage.victims() == ["db0", "db1", "web"]
@@ -189,10 +189,10 @@ def test_a_gang_gives_up_its_surplus_and_then_goes_whole(stage_of):
         stage.pod(f"m{number}", on=f"n{number}", **in_gang("g", 2))
     stage.pod("high0", priority=5)
     stage.run()
-    assert stage.victims() == ["m0"]
+    assert stage.victims() == ["m2"]
     stage.pod("high1", priority=5)
     [order] = of_type(stage.run(), "eviction.ordered")
-    assert [(each.name, bool(each.gang)) for each in order.victims] == [("m1", True), ("m2", True)]
+    assert [(each.name, bool(each.gang)) for each in order.victims] == [("m0", True), ("m1", True)]
 
 
 @pytest.mark.parametrize("protection", [{"priority": 9}, {"labels": {"app": "db"}}])
