@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from wakeline.services.common.telemetry.otlp import Sender
 
 logger = logging.getLogger(__name__)
+_MOST_DELAYS = 15
 
 
 class LiveTraces:
@@ -92,7 +93,7 @@ class LiveTraces:
         backoff = Backoff(first_s=1, longest_s=30)
         while True:
             await self._queued.wait()
-            await asyncio.sleep(self._settings.delay_ms / 1000)
+            await self._wait_for_a_lull()
             self._queued.clear()
             while self._queue:
                 with self._warning.catching():
@@ -101,6 +102,16 @@ class LiveTraces:
                 if self._warning.cause:
                     await backoff.wait()
             self._overflowing = False
+
+    async def _wait_for_a_lull(self) -> None:
+        """Encoding spans costs as much as binding their pods, so a burst of work goes first."""
+        settings = self._settings
+        for _ in range(_MOST_DELAYS):
+            before = len(self._queue)
+            await asyncio.sleep(settings.delay_ms / 1000)
+            queued = len(self._queue)
+            if queued - before < settings.batch_spans or queued > settings.queue_spans // 2:
+                return
 
     async def _send_batch(self) -> None:
         count = min(len(self._queue), self._settings.batch_spans)

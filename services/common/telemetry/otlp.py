@@ -96,7 +96,6 @@ def own_tracer(settings: ExportSettings, service: str, cluster: str) -> Iterator
         provider.add_span_processor(
             BatchSpanProcessor(
                 _WarningExporter(settings.protocol),
-                max_queue_size=settings.queue_spans,
                 schedule_delay_millis=settings.delay_ms,
                 max_export_batch_size=min(settings.batch_spans, settings.queue_spans),
             )

@@ -21,7 +21,7 @@ class ExportSettings:
 
     protocol: str = HTTP
     service_prefix: str = "wakeline"
-    queue_spans: int = 16_384
+    queue_spans: int = 65_536
     batch_spans: int = 512
     delay_ms: int = 1000
 

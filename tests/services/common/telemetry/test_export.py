@@ -22,6 +22,7 @@ from wakeline.services.common.runtime.moments import format_time
 from wakeline.services.common.telemetry.live import LiveTraces
 from wakeline.services.common.telemetry.otlp import Sender
 from wakeline.services.common.telemetry.settings import ExportSettings, Origin, export_settings
+from wakeline.services.simulation.loop import run_virtual
 
 ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
 
@@ -121,6 +122,24 @@ async def test_the_export_goes_on_when_the_collector_is_back(collector, caplog):
         await until_async("spans", lambda: any(s.name == "pod running" for _, s in collector.spans))
     assert "Exporting traces failed" in caplog.text
     assert "400" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("spans_a_second", "seconds", "waited_s"),
+    [(5, 99, 1), (600, 3, 4), (600, 99, 15), (9000, 99, 4)],
+)
+def test_the_export_waits_out_a_burst_unless_it_is_long_or_fills_the_queue(
+    spans_a_second, seconds, waited_s
+):
+    async def waited():
+        live, loop = LiveTraces(None, ExportSettings()), asyncio.get_running_loop()
+        began = loop.time()
+        for second in range(seconds):
+            loop.call_later(second + 0.5, live._queue.extend, [None] * spans_a_second)
+        await live._wait_for_a_lull()
+        return loop.time() - began
+
+    assert run_virtual(waited()) == pytest.approx(waited_s, abs=0.1)
 
 
 def test_sampling_keeps_or_drops_whole_traces_and_obeys_a_submitter(collector, monkeypatch):
