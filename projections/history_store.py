@@ -56,7 +56,7 @@ CREATE TABLE IF NOT EXISTS published (
     kind TEXT, namespace TEXT, name TEXT, message TEXT, api_group TEXT);
 CREATE INDEX IF NOT EXISTS published_by_thing ON published (name, kind, namespace);
 CREATE TABLE IF NOT EXISTS troubles (
-    id TEXT UNIQUE, released INTEGER, key TEXT, kind TEXT, namespace TEXT, is_pod INTEGER,
+    id TEXT UNIQUE, released INTEGER, key TEXT, kind TEXT, namespace TEXT, pod_uid TEXT,
     since_ms INTEGER, until_ms INTEGER, patience_ms INTEGER, data BLOB);
 CREATE INDEX IF NOT EXISTS troubles_held ON troubles (released);
 CREATE TABLE IF NOT EXISTS checkpoints (sequence INTEGER PRIMARY KEY, lasting INTEGER, data BLOB);

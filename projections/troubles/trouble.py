@@ -56,10 +56,11 @@ class Trouble(Struct, omit_defaults=True, gc=False):
     def id(self) -> str:
         return f"{self.position} {self.kind} {self.thing.uid or self.thing.name} {not self.lost}"
 
-    def span(self) -> tuple[str, str, str, bool, int, int | None, int]:
+    def span(self) -> tuple[str, str, str, str, int, int | None, int]:
         """All that grouping and ranking need, so that the index can give it with no decoding."""
         times = (self.since_ms, self.until_ms, self.patience_ms)
-        return (self.key, self.kind.value, self.thing.namespace, self.thing.kind == "pod", *times)
+        pod_uid = self.thing.uid if self.thing.kind == "pod" else ""
+        return (self.key, self.kind.value, self.thing.namespace, pod_uid, *times)
 
     @property
     def passed(self) -> bool:

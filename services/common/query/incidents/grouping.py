@@ -7,7 +7,7 @@ from math import log2
 from wakeline.projections.troubles.trouble import NEVER, QUIET_MS, Kind
 
 # A trouble's number, and then its `span()`.
-Span = tuple[int, str, str, str, bool, int, int | None, int]
+Span = tuple[int, str, str, str, str, int, int | None, int]
 # Two outages are one only if they all but touch.
 _BETWEEN_OUTAGES_MS = 10_000
 _HARM = {
@@ -34,18 +34,24 @@ class Group:
     since_ms: int
     until_ms: int = 0
     ongoing: bool = False
-    pods: int = 0
     kinds: set[str] = field(default_factory=set)
-    namespaces: set[str] = field(default_factory=set)
-    members: list[int] = field(default_factory=list)
+    members: list[Span] = field(default_factory=list)
 
     @property
     def kind(self) -> Kind:
         return next(each for each in Kind if each in self.kinds)
 
+    def pods(self) -> int:
+        return len({span[4] for span in self.members} - {""})
+
+    def narrow(self, namespace: str) -> bool:
+        """Drop the troubles of other namespaces. False if this one has none."""
+        self.members = [span for span in self.members if span[3] in ("", namespace)]
+        return any(span[3] == namespace for span in self.members)
+
     def badness(self) -> tuple[bool, bool, float, int]:
         kind = self.kind
-        harm = _HARM[kind] * log2(2 + self.pods)
+        harm = _HARM[kind] * log2(2 + self.pods())
         return self.ongoing, self.ongoing and kind is Kind.OUTAGE, harm, self.since_ms
 
 
@@ -53,7 +59,8 @@ def grouped(spans: Iterable[Span], now_ms: int) -> list[Group]:
     """As things stood at `now_ms`, worst first. `spans` come in the order in which they began."""
     groups: list[Group] = []
     latest: dict[str, Group] = {}
-    for number, key, kind, namespace, is_pod, since_ms, until_ms, patience_ms in spans:
+    for span in spans:
+        _, key, kind, _, _, since_ms, until_ms, patience_ms = span
         ongoing = until_ms is None or until_ms > now_ms
         end_ms = now_ms if until_ms is None or ongoing else until_ms
         if since_ms > now_ms or end_ms - since_ms < patience_ms < NEVER:
@@ -68,7 +75,5 @@ def grouped(spans: Iterable[Span], now_ms: int) -> list[Group]:
         if patience_ms < NEVER:
             group.kinds.add(kind)
         group.ongoing |= ongoing
-        group.pods += is_pod
-        group.namespaces.add(namespace)
-        group.members.append(number)
+        group.members.append(span)
     return sorted((each for each in groups if each.kinds), key=Group.badness, reverse=True)

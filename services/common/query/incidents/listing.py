@@ -15,7 +15,7 @@ from wakeline.projections.troubles.detector import Detector
 from wakeline.projections.troubles.memory import Memory
 from wakeline.projections.troubles.objects import outage
 from wakeline.projections.troubles.trouble import Kind, Trouble
-from wakeline.services.common.query.incidents.grouping import Group, Span, grouped
+from wakeline.services.common.query.incidents.grouping import Span, grouped
 from wakeline.services.common.query.incidents.telling import Beside, Incident, Incidents, tell
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.liveness import Listener
@@ -31,8 +31,10 @@ _PUBLISHED_AFTER_MS = 300_000
 _MOST_PUBLISHED = 5
 _RECENT_MS = 3_600_000
 _LOOKS_PER_BEAT = 6
+# A vast incident is told from its first and its last troubles.
+_MOST_READ, _FEWEST_READ = 20_000, 200
 _SPANS = (
-    "SELECT rowid, key, kind, namespace, is_pod, since_ms, until_ms, patience_ms FROM troubles "
+    "SELECT rowid, key, kind, namespace, pod_uid, since_ms, until_ms, patience_ms FROM troubles "
     "WHERE since_ms <= ? ORDER BY since_ms, id"
 )
 
@@ -73,13 +75,14 @@ async def incidents(
         group
         for group in grouped(spans, now_ms)
         if (group.ongoing or group.until_ms >= since_ms)
-        and (namespace is None or namespace in group.namespaces)
+        and (namespace is None or group.narrow(namespace))
     ]
-    told = []
+    told, unread = [], _MOST_READ
     for group in groups[: limit or None]:
-        troubles = await _troubles_in(indexed, group, silent)
-        if namespace is not None:
-            troubles = [each for each in troubles if each.thing.namespace in ("", namespace)]
+        numbers, half = [span[0] for span in group.members], max(unread, _FEWEST_READ) // 2
+        del numbers[half:-half]
+        unread -= len(numbers)
+        troubles = await _troubles_at(indexed, numbers, silent)
         incident = tell(group, troubles, now_ms)
         told.append(replace(incident, published=await _beside(indexed, incident, until, now_ms)))
     return Incidents(told, len(groups) - len(told))
@@ -108,7 +111,7 @@ def wrong_now(state: State, now_ms: int = 0) -> list[Incident]:
     troubles.sort(key=lambda each: (each.since_ms, each.id))
     groups = grouped(((number, *each.span()) for number, each in enumerate(troubles)), now_ms)
     return [
-        tell(group, [troubles[number] for number in group.members], now_ms)
+        tell(group, [troubles[span[0]] for span in group.members], now_ms)
         for group in groups
         if group.until_ms >= now_ms - _RECENT_MS
     ]
@@ -120,11 +123,13 @@ async def _time_of(indexed: IndexedLog, moment: Moment) -> int:
     return (await indexed.locate(await indexed.position_of(moment)))[1]
 
 
-async def _troubles_in(indexed: IndexedLog, group: Group, silent: list[Trouble]) -> list[Trouble]:
+async def _troubles_at(
+    indexed: IndexedLog, numbers: list[int], silent: list[Trouble]
+) -> list[Trouble]:
     sql = "SELECT data FROM json_each(?) JOIN troubles ON troubles.rowid = value"
-    rows = await indexed.store.rows(sql, msgspec.json.encode(group.members).decode())
+    rows = await indexed.store.rows(sql, msgspec.json.encode(numbers).decode())
     troubles = [unpack(data, Trouble) for (data,) in rows]
-    troubles += [silent[-1 - number] for number in group.members if number < 0]
+    troubles += [silent[-1 - number] for number in numbers if number < 0]
     return sorted(troubles, key=lambda each: each.since_ms)
 
 

@@ -66,6 +66,8 @@ def tell(group: Group, troubles: list[Trouble], now_ms: int) -> Incident:
     own = [each for each in troubles if each.kind is kind] or troubles
     # The last Job of a CronJob is the likeliest to have its pods still.
     lead = own[-1] if kind is Kind.JOB_FAILED else own[0]
+    if kind is Kind.LONG_WAIT or kind in _VERBS:
+        lead = next((each for each in own if not _is_over(each, now_ms)), lead)
     pods = _pods(troubles)
     larger = [each.workload or each.thing for each in troubles]
     larger += [each.thing for each in troubles if each.thing.kind == "job"]
@@ -76,12 +78,15 @@ def tell(group: Group, troubles: list[Trouble], now_ms: int) -> Incident:
         Kind.OUTAGE: None,
         Kind.QUOTA: lead.workload,
         Kind.DRAIN_BLOCKED: things[0],
-        Kind.LONG_WAIT: next((e for e in own if e.until_ms is None), lead).thing,
+        Kind.LONG_WAIT: lead.thing,
     }.get(kind, lead.cause)
     until_ms = None if group.ongoing else group.until_ms
+    summary, all_pods = _summary(group, lead, own, troubles, now_ms), group.pods()
+    if all_pods > len(pods):
+        summary += f"; it affected {counted(all_pods - len(pods), 'more pod')}"
     return Incident(
         kind=kind.value,
-        summary=_summary(group, lead, own, troubles, now_ms),
+        summary=summary,
         cause=lead.cause,
         affected=things[:_MOST_AFFECTED],
         since=format_time(group.since_ms),
@@ -89,7 +94,7 @@ def tell(group: Group, troubles: list[Trouble], now_ms: int) -> Incident:
         since_ms=group.since_ms,
         until_ms=until_ms,
         position=format_position(min(each.position for each in troubles)),
-        pods=len(pods),
+        pods=all_pods,
         ask=ask,
     )
 

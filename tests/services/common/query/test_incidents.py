@@ -228,6 +228,14 @@ def test_200_pods_are_one_incident_through_eras_and_pauses(night):
     assert [each.pods for each in night.incidents() if each.kind == "crash_loop"] == [1, 200]
 
 
+def test_a_vast_incident_is_told_from_a_part_and_counted_whole(night, monkeypatch):
+    monkeypatch.setattr("wakeline.services.common.query.incidents.listing._MOST_READ", 0)
+    pods = [f"web-{n}" for n in range(250)]
+    night.log(*map(night.pod, pods), *map(say.crash_loop, pods))
+    [found] = night.incidents()
+    assert found.pods == 250 and found.summary.endswith("it affected 50 more pods")
+
+
 def test_what_a_new_era_lacks_has_ended(night):
     night.log(night.pod("web-1"), say.crash_loop("web-1"))
     night.state = Night().state
