@@ -112,8 +112,7 @@ def _of_container(pod: Pod, workload: Thing, container: ContainerHealth) -> Trou
     elif last and (killed or pod.finished or container.restarts >= _RESTARTS_OF_A_LOOP):
         if not (killed or last.exit_code or container.diagnosis):
             return None
-        if container.ready or container.init or pod.finished or container.restarts < 2:
-            trouble.since_ms = trouble.until_ms = last.finished_ms
+        trouble.since_ms = trouble.until_ms = last.finished_ms
         if pod.finished and not killed:
             trouble.patience_ms = NEVER
     else:

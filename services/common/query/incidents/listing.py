@@ -32,7 +32,7 @@ _MOST_PUBLISHED = 5
 _RECENT_MS = 3_600_000
 _LOOKS_PER_BEAT = 6
 # A vast incident is told from its first and its last troubles.
-_MOST_READ, _FEWEST_READ = 20_000, 200
+_MOST_READ, _FEWEST_READ = 5_000, 200
 _SPANS = (
     "SELECT rowid, key, kind, namespace, pod_uid, since_ms, until_ms, patience_ms FROM troubles "
     "WHERE since_ms <= ? ORDER BY since_ms, id"
