@@ -15,7 +15,11 @@ class FailuresKnown(Rule):
         pods = {u: p for u, p in self.checker.pods.items() if node_of(p) and not is_terminating(p)}
         require_equal(
             "the waiting reason of pod",
-            {u: h.failing.waiting for u, h in health.pods.items() if h.failing and u in pods},
+            {
+                u: h.failing.waiting
+                for u, h in health.pods.items()
+                if h.failing and h.failing.waiting and u in pods
+            },
             {
                 uid: each["state"]["waiting"]["reason"]
                 for uid, pod in pods.items()
