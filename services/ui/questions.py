@@ -15,7 +15,6 @@ from wakeline.services.common.query import finding
 from wakeline.services.common.query.history import History, history
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.names import command_line_name
-from wakeline.services.common.query.objects import object_in
 from wakeline.services.common.query.queue_report import queue_rows
 from wakeline.services.common.query.status import is_recording, view_writers
 from wakeline.services.common.query.steps import StepView, view_step
@@ -24,13 +23,18 @@ from wakeline.services.common.query.traces import TRACED_KINDS, find_traced, tra
 from wakeline.services.common.query.why.explain import why
 from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.moments import Moment, moment_from
+from wakeline.services.ui.incidents import incident_lane, incidents_of, worst_incidents
 from wakeline.services.ui.overview import overview_of, waiting_pods
 from wakeline.services.ui.relations import relations_of
 
 Query = dict[str, str]
 Answer = dict[str, object]
+# The terms whose holders are alive now.
+Heard = list[str]
 
 _MOST_MARKS = 5000
+# A wait becomes an incident by time alone, so a live log's answers also go stale by it.
+_FRESH_MS = 10_000
 _MOST_PODS = 500
 _MOST_EVENTS = 200
 _LATER_EVENTS = 50
@@ -38,9 +42,11 @@ _RECENT_EVENTS = 8
 _SEARCH_RESULTS = 30
 
 
-async def timeline(indexed: IndexedLog, query: Query) -> Answer:
+async def timeline(indexed: IndexedLog, query: Query, heard: Heard) -> Answer:
     """A page that gives the `version` it has is told only that, while it still holds."""
     version = f"{indexed.bounds.log_id}:{indexed.bounds.first}:{indexed.last}:{indexed.damage}"
+    if heard:
+        version += f":{len(heard)}:{Clock().now_ms() // _FRESH_MS}"
     if query.get("version") == version:
         return {"version": version}
     since_ms, until_ms = _time_ms(query, "from"), _time_ms(query, "to")
@@ -55,30 +61,32 @@ async def timeline(indexed: IndexedLog, query: Query) -> Answer:
         "published": await published_marks(indexed, *span_ms),
         "marks": every[:end][-_MOST_MARKS:],
         "points": await series(indexed, since_ms=since_ms or 0, until_ms=until_ms),
+        **await incident_lane(indexed, since_ms, until_ms, heard),
     }
 
 
-async def overview(indexed: IndexedLog, query: Query) -> Answer:
+async def overview(indexed: IndexedLog, query: Query, heard: Heard) -> Answer:
     at = await _moment(indexed, query)
     recent = await _recent(indexed, await indexed.position_of(at))
     state = await state_for(indexed, at)
     shown = overview_of(state, query.get("resource", ""))
+    shown |= await worst_incidents(indexed, at, heard, many=bool(query.get("incidents")))
     return {"moment": await _located(indexed, at, state), "recent": recent, **shown}
 
 
-async def waiting(indexed: IndexedLog, query: Query) -> Answer:
+async def waiting(indexed: IndexedLog, query: Query, heard: Heard) -> Answer:
     at = await _moment(indexed, query)
     state = await state_for(indexed, at)
     shown = waiting_pods(state, query.get("waiting", ""), query.get("message", ""), _MOST_PODS)
     return {"moment": await _located(indexed, at, state), **shown}
 
 
-async def search(indexed: IndexedLog, query: Query) -> Answer:
+async def search(indexed: IndexedLog, query: Query, heard: Heard) -> Answer:
     things = await finding.search(indexed, query.get("q", ""), _SEARCH_RESULTS + 1)
     return {"things": things[:_SEARCH_RESULTS], "more": len(things) > _SEARCH_RESULTS}
 
 
-async def thing(indexed: IndexedLog, query: Query) -> Answer:
+async def thing(indexed: IndexedLog, query: Query, heard: Heard) -> Answer:
     """A part that has no answer at this moment says why, and the others still show."""
     at = await _moment(indexed, query)
     state = await indexed.state_at(at)
@@ -86,16 +94,17 @@ async def thing(indexed: IndexedLog, query: Query) -> Answer:
     named = await _find(indexed, query, state)
     found = replace(named, uid=query.get("uid") or named.uid)
     answer |= {"thing": found, "command_line_name": command_line_name(found)}
+    answer |= await incidents_of(indexed, found, at, heard)
     if found.kind in TRACED_KINDS:
         answer["trace"] = await _or_refusal(trace_of(indexed, found, at))
     if found.kind == WRITER:
         return answer | await _marks_around(indexed, found.name, at)
     answer["why"] = await _or_refusal(why(indexed, found, at))
     answer["history"] = await _history_around(indexed, replace(found, uid=""), at)
-    return answer | {"fields": object_in(state, found)} | relations_of(state, found)
+    return answer | relations_of(state, found)
 
 
-QUESTIONS: dict[str, Callable[[IndexedLog, Query], Awaitable[Answer]]] = {
+QUESTIONS: dict[str, Callable[[IndexedLog, Query, Heard], Awaitable[Answer]]] = {
     ask.__name__: ask for ask in (timeline, overview, waiting, search, thing)
 }
 

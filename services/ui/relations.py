@@ -1,4 +1,4 @@
-"""What a thing's page links to: what it belongs to, and the pods that belong to it."""
+"""A thing in one state: its fields, what it belongs to, and the pods that belong to it."""
 
 from collections.abc import Iterable
 
@@ -10,6 +10,7 @@ from wakeline.projections.membership import gang_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.services.common.query.history import same_name
+from wakeline.services.common.query.objects import object_in
 from wakeline.services.common.query.queue_report import queue_rows
 
 _MOST_LISTED = 500
@@ -35,7 +36,9 @@ def relations_of(state: State, thing: Thing) -> dict[str, object]:
         pods = []
     told = [(_trouble_of(state, pod), pod) for pod in pods]
     told.sort(key=lambda each: (not each[0], each[1].fact.namespace, each[1].fact.name))
+    status = workload or next((b for b in health.budgets.values() if _is(thing, b.thing())), None)
     return {
+        "fields": object_in(state, thing) or status,
         "related": [each for each in dict.fromkeys(related) if not same_name(each, thing)],
         "pods": [
             {"thing": pod.fact.thing(), "trouble": trouble, "phase": pod.fact.phase}

@@ -24,7 +24,7 @@ from wakeline.services.common.runtime.location import (
 )
 from wakeline.services.common.runtime.process import tune_process
 from wakeline.services.ui.liveness import HeartbeatMonitor
-from wakeline.services.ui.questions import QUESTIONS, Query, state_for
+from wakeline.services.ui.questions import QUESTIONS, Answer, Heard, Query, state_for
 from wakeline.services.ui.reader import Reply, refusal
 
 logger = logging.getLogger(__name__)
@@ -46,6 +46,7 @@ class Answerer:
         self._indexed: IndexedLog | None = None
         self._indexing: asyncio.Task[None] | None = None
         self._progress = (0, 0)
+        self._heard: Heard = []
 
     async def answer(self, question: str, query: Query) -> Reply:
         if question not in QUESTIONS:
@@ -60,15 +61,8 @@ class Answerer:
                 self._indexing = None
                 indexing.result()
             assert self._indexed
-            answer = await QUESTIONS[question](self._indexed, query)
-            if question == "timeline":
-                newest = await state_for(self._indexed, None)
-                answer["silent"] = self._monitor.silent_writers(newest)
-                answer["live"], answer["beat_ms"] = (
-                    self._monitor.is_live,
-                    self._monitor.last_beat_ms,
-                )
-                answer["source"] = self._source
+            answer = await self._presence(self._indexed) if question == "timeline" else {}
+            answer |= await QUESTIONS[question](self._indexed, query, self._heard)
             return HTTPStatus.OK, msgspec.json.encode(answer)
         except UnknownName as fault:
             return refusal(HTTPStatus.NOT_FOUND, str(fault), near=fault.near[:20])
@@ -85,6 +79,18 @@ class Answerer:
         if self._indexing:
             self._indexing.cancel()
             await asyncio.gather(self._indexing, return_exceptions=True)
+
+    async def _presence(self, indexed: IndexedLog) -> Answer:
+        monitor = self._monitor
+        silent = monitor.silent_writers(await state_for(indexed, None))
+        alive = [each.term for name, each in indexed.speakers.items() if name not in silent]
+        self._heard = alive if monitor.is_live else []
+        return {
+            "source": self._source,
+            "silent": silent,
+            "live": monitor.is_live,
+            "beat_ms": monitor.last_beat_ms,
+        }
 
     async def _catch_up(self) -> None:
         self._progress = (0, 0)

@@ -4,6 +4,7 @@ import { linkTo, pageOf } from "./address.js";
 import { stepChart } from "./chart.js";
 import { h, percentOf } from "./dom.js";
 import { capital, isoTime, number, sum, timeOfDay } from "./format.js";
+import { incidentLane } from "./incidents.js";
 
 const FIRST = ["controller", "shim", "scheduler"];
 const CLAIMS = ["start", "restart", "takeover"];
@@ -21,7 +22,8 @@ const TICKS_MS = [
 ];
 const TICK_WIDTH_PX = 95;
 
-export function drawLanes({ marks, published, points }, range, shareOf, widthPx) {
+export function drawLanes(log, range, shareOf, widthPx) {
+  const { marks, published, points } = log;
   const ofWriters = marks.filter((mark) => !OF_THE_LOG.includes(mark.kind));
   const byWriter = Map.groupBy(ofWriters, (mark) => mark.writer);
   const writers = [...new Set([...FIRST, ...byWriter.keys()])].filter((name) => byWriter.has(name));
@@ -38,6 +40,8 @@ export function drawLanes({ marks, published, points }, range, shareOf, widthPx)
     const others = writers.slice(MOST_LANES).flatMap((name) => byWriter.get(name));
     lanes.push([h("span.muted", `${writers.length - MOST_LANES} more`), h("div.track", drawn(others))]);
   }
+  const incidents = incidentLane(log, range, shareOf, widthPx);
+  if (incidents) lanes.unshift(incidents);
   const ofLog = marks.filter((mark) => OF_THE_LOG.includes(mark.kind));
   if (ofLog.length) lanes.push([h("span.muted", "the log"), h("div.track", drawn(ofLog))]);
   if (published.length) lanes.push([h("span.muted", "published"), h("div.track", drawn(published))]);

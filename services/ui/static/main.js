@@ -61,7 +61,7 @@ const loadView = coalesced(async () => {
   viewTookMs = 0;
   if (!log || signingIn) return;
   if (!log.extent.events) return showInstead(emptyLog(log.extent));
-  const parameters = address.pick(...address.VIEW_KEYS, "at", "resource", "queues");
+  const parameters = address.pick(...address.VIEW_KEYS, "at", "resource", "queues", "incidents");
   const [question, render] = parameters.thing
     ? ["thing", thingPage]
     : parameters.waiting

@@ -5,6 +5,7 @@ import { stepChart } from "./chart.js";
 import { card, h, prose, quiet } from "./dom.js";
 import { amount, capital, counted, duration, number, percent, sum } from "./format.js";
 import { heatMap } from "./heatmap.js";
+import { incidentsCard } from "./incidents.js";
 import { eventRow, linked, thingLink } from "./parts.js";
 import { nowOf, shareOf } from "./timeline.js";
 
@@ -15,6 +16,7 @@ export function overview(answer, log) {
   return [
     answer.blockers.map((text) => h("p.notice.bad", h("b", "Nothing can be placed. "), prose(text))),
     answer.warnings.map((text) => h("p.notice", prose(text))),
+    incidentsCard(answer, nowOf(answer.moment, log), { expandable: true }),
     figures(answer),
     h(
       "div.columns",

@@ -4,9 +4,9 @@ import { linkTo, pageOf } from "./address.js";
 import { h, prose } from "./dom.js";
 import { timeOfDay } from "./format.js";
 
-export function thingLink(thing, { kind = false } = {}) {
+export function thingLink(thing, { kind = false, ...changes } = {}) {
   const inside = thing.namespace && thing.namespace !== "default" ? `${thing.namespace}/` : "";
-  return h("a", linkTo(pageOf(thing)), kind && `${thing.kind} `, inside, thing.name);
+  return h("a", linkTo({ ...pageOf(thing), ...changes }), kind && `${thing.kind} `, inside, thing.name);
 }
 
 export function momentLink(position, time) {

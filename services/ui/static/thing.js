@@ -3,6 +3,7 @@
 import { get, linkTo, OVERVIEW, pageOf } from "./address.js";
 import { card, h, prose, quiet } from "./dom.js";
 import { amount, comparePositions, counted, dayAndTime, number } from "./format.js";
+import { incidentsCard } from "./incidents.js";
 import { eventRow, linked, thingLink } from "./parts.js";
 import { nowOf } from "./timeline.js";
 import { waterfall } from "./waterfall.js";
@@ -21,11 +22,12 @@ export function thingPage(answer, log) {
     h("h1", thing.name),
     h("code", `wakeline ${why ? "why" : "trace"} ${answer.command_line_name}`, get("at") && ` --at ${moment.position}`),
   );
+  const incidents = answer.incidents.length > 0 && incidentsCard(answer, now.ms);
   if (thing.kind === "writer") {
     const told = card("History", null, leftOut(answer.earlier), story([], answer.marks, moment, ""));
-    return [title, waterfall(trace, "Last recovery", now), told];
+    return [title, incidents, waterfall(trace, "Last recovery", now), told];
   }
-  const told = [whyCard(why, history), trace && waterfall(trace, "Trace", now), historyCard(thing, history, moment)];
+  const told = [whyCard(why, history), incidents, trace && waterfall(trace, "Trace", now), historyCard(thing, history, moment)];
   // A gang that runs is nothing but its pods.
   const beside = [relatedCard(answer.related), podsCard(answer), (fields || !answer.pod_count) && fieldsCard(fields)];
   return [title, h("div.columns.wide", h("div.stack", told), h("div.stack", beside))];
@@ -54,11 +56,12 @@ function whyCard(why, history) {
   }
   const sentences = (list) => list.map((each) => h("li", linked(each.text, each.things, { rest: true })));
   const part = (heading, rows, look = "") => rows.length > 0 && [h("h3", heading), h(`ul.rows.${look}`, rows)];
-  const things = [...why.chain, ...why.findings].flatMap((each) => each.things ?? []);
+  const things = [...why.chain, ...why.findings, ...why.remedies].flatMap((each) => each.things ?? []);
   const element = card(
     "Why",
     [h("span.tag", why.verdict), why.summary_source === "derived" && h("span.muted", "worked out afterwards")],
     h("p.summary", linked(why.summary, things.filter((each) => each.name !== why.thing.name))),
+    why.warnings.map((text) => h("p.notice", prose(text))),
     part("What would help", sentences(why.remedies), "remedies"),
     part("Worked out afterwards", sentences(why.findings)),
     part("What was logged", why.chain.map((each) => eventRow({ ...each, message: each.text }))),
@@ -68,7 +71,7 @@ function whyCard(why, history) {
 }
 
 function fieldsCard(fields) {
-  if (!fields) return card("At this moment", null, quiet("It does not exist at this moment."));
+  if (!fields) return card("At this moment", null, quiet("The log holds no such object at this moment."));
   const rows = flattened(fields, "").map(([name, value]) => [h("dt", name), h("dd.mono", value)]);
   return card("At this moment", null, h("dl.fields", rows));
 }
@@ -78,6 +81,9 @@ function flattened(fields, prefix) {
     if (value === null || value === "" || value.length === 0) return [];
     if (value.constructor === Object && prefix.split(".").length < 4) return flattened(value, `${prefix}${key}.`);
     if (TIMES.test(key) && typeof value === "number") return value ? [[prefix + key.slice(0, -3), dayAndTime(value)]] : [];
+    if (key === "conditions" && value[0]?.type) {
+      return value.map(({ type, status, reason }) => [`${prefix}${type}`, reason ? `${status} (${reason})` : status]);
+    }
     const isAmount = typeof value === "number" && AMOUNTS.includes(prefix.slice(0, -1));
     const text = isAmount ? amount(key, value) : typeof value === "object" ? JSON.stringify(value) : String(value);
     return [[prefix + key, text]];

@@ -107,7 +107,7 @@ export function start() {
   };
   slider.addEventListener("pointerdown", (event) => {
     if (event.button) return;
-    const { position, page } = event.target.dataset;
+    const { position, page } = (event.target.closest("[data-page]") ?? event.target).dataset;
     if (page) return go({ ...JSON.parse(page), at: position }, { push: true });
     if (position) return go({ at: position });
     box = slider.getBoundingClientRect();
