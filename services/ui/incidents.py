@@ -52,11 +52,12 @@ async def incidents_of(
 
 
 async def _shown(indexed: IndexedLog, incident: Incident, most: int | None) -> dict[str, object]:
-    """One that is over is best seen just before its end, while its cause was still there."""
+    """One that is over is best seen just before its end, and an outage as its recovery begins."""
     at = None
-    if incident.until_ms is not None and incident.ask:
+    if incident.until_ms is not None:
+        best_ms = incident.until_ms - 1 if incident.ask else incident.until_ms
         _, seen_ms = await indexed.locate(parse_position(incident.position))
-        at = format_time(incident.until_ms - 1) if seen_ms < incident.until_ms else incident.position
+        at = format_time(best_ms) if seen_ms <= best_ms else incident.position
     others = [each for each in incident.affected if not same_name(each, incident.cause)]
     shown = others[:most]
     return asdict(incident) | {"affected": shown, "more": len(others) - len(shown), "at": at}
