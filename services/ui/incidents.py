@@ -6,6 +6,7 @@ from msgspec.structs import asdict
 
 from wakeline.events.base import Thing
 from wakeline.events.position import parse_position
+from wakeline.projections.troubles.trouble import Kind
 from wakeline.services.common.query.history import same_name
 from wakeline.services.common.query.incidents.listing import incidents
 from wakeline.services.common.query.incidents.telling import Incident
@@ -15,6 +16,9 @@ from wakeline.services.common.runtime.moments import Moment, format_time
 _WORST = 5
 _MOST = 200
 _AFFECTED = 4
+# These are seen just after their end instead: the Job's verdict, the room taken, the recovery.
+_TOLD_BY_THEIR_END = (Kind.JOB_FAILED, Kind.PREEMPTION, Kind.OUTAGE)
+_LOGGED_WITHIN_MS = 5000
 
 
 async def worst_incidents(
@@ -52,10 +56,12 @@ async def incidents_of(
 
 
 async def _shown(indexed: IndexedLog, incident: Incident, most: int | None) -> dict[str, object]:
-    """One that is over is best seen just before its end, and an outage as its recovery begins."""
+    """One that is over is best seen just before its end, while its cause was still there."""
     at = None
     if incident.until_ms is not None:
-        best_ms = incident.until_ms - 1 if incident.ask else incident.until_ms
+        best_ms = incident.until_ms - 1
+        if incident.kind in _TOLD_BY_THEIR_END:
+            best_ms = min(incident.until_ms + _LOGGED_WITHIN_MS, (await indexed.extent()).last_ms)
         _, seen_ms = await indexed.locate(parse_position(incident.position))
         at = format_time(best_ms) if seen_ms <= best_ms else incident.position
     others = [each for each in incident.affected if not same_name(each, incident.cause)]

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import asdict
+
 from wakeline.events.base import Thing
 from wakeline.events.facts.workers import GROUP_LABEL
 from wakeline.projections.history import queue_thing
@@ -36,9 +38,14 @@ def relations_of(state: State, thing: Thing) -> dict[str, object]:
         pods = []
     told = [(_trouble_of(state, pod), pod) for pod in pods]
     told.sort(key=lambda each: (not each[0], each[1].fact.namespace, each[1].fact.name))
-    status = workload or next((b for b in health.budgets.values() if _is(thing, b.thing())), None)
+    fields = object_in(state, thing) or {}
+    # As a struct it would leave out its zeros, such as that no pod is ready.
+    if status := workload or next(
+        (b for b in health.budgets.values() if _is(thing, b.thing())), None
+    ):
+        fields |= asdict(status)
     return {
-        "fields": object_in(state, thing) or status,
+        "fields": fields or None,
         "related": [each for each in dict.fromkeys(related) if not same_name(each, thing)],
         "pods": [
             {"thing": pod.fact.thing(), "trouble": trouble, "phase": pod.fact.phase}

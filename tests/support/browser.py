@@ -49,3 +49,11 @@ def region(page, name):
 
 def figure(page, words):
     return region(page, "Totals").locator("div", has_text=re.compile(f"\\d{words}$")).locator("b")
+
+
+def link(parent, name):
+    return parent.get_by_role("link", name=name, exact=True)
+
+
+def field(page, name):
+    return region(page, "At this moment").locator(f"dt:text-is('{name}') + dd")

@@ -5,7 +5,8 @@ import { card, h, percentOf } from "./dom.js";
 import { capital, dayAndTime, duration, number } from "./format.js";
 import { eventRow, momentLink, thingLink } from "./parts.js";
 
-const LABELLED_ROWS = 5;
+const MOST_LISTED = 200;
+const LABELLED_ROWS = 8;
 const ROW_PX = 15;
 const LETTER_PX = 6.5;
 
@@ -15,12 +16,14 @@ const whileItLasted = ({ at }) => (at ? { at } : {});
 
 export function incidentsCard({ incidents, more_incidents }, nowMs, { expandable = false } = {}) {
   const count = number(incidents.length + more_incidents);
-  const rest = expandable && !get("incidents")
-    ? h("a", linkTo({ incidents: "all" }), `Show all ${count}`)
-    : h("span.muted", `${number(more_incidents)} lesser ones are left out.`);
+  const expanded = expandable && get("incidents");
+  const rest = expandable && !expanded
+    ? h("a", linkTo({ incidents: "all" }), more_incidents < MOST_LISTED - incidents.length ? `Show all ${count}` : "Show more")
+    : h("span.muted", `${number(more_incidents)} left out: `, h("code", "wakeline incidents --limit 0"));
+  const fewer = expanded && h("a", linkTo({ incidents: null }), "Show only the worst");
   const aside = h("span.muted", incidents.length ? `${count} up to this moment, worst first` : "None up to this moment.");
   const rows = incidents.length > 0 && h("ol.rows", incidents.map((each) => row(each, nowMs)));
-  return card("Incidents", [aside, more_incidents > 0 && rest], rows);
+  return card("Incidents", [aside, more_incidents > 0 && rest, fewer], rows);
 }
 
 function row(incident, nowMs) {
@@ -39,8 +42,7 @@ function row(incident, nowMs) {
       h(
         "div.links",
         h("span.cause", h("span.muted", "Cause "), link(cause)),
-        affected.length > 0 && h("span.muted", "Affected"),
-        affected.map(link),
+        affected.map((thing, index) => h("span", index === 0 && h("span.muted", "Affected "), link(thing))),
         rest,
       ),
       published.length > 0 && h("ol.beside", published.map((each) => eventRow({ ...each, things: [each.thing] }))),
@@ -75,6 +77,8 @@ export function incidentLane({ incidents, more_incidents }, range, shareOf, widt
     );
   });
   const style = { height: `${rows * ROW_PX + 6}px` };
+  // Where they overlap, the short ones must stay in reach.
+  const longestFirst = bars.toSorted((a, b) => parseFloat(b.style.width) - parseFloat(a.style.width));
   const name = more_incidents ? `worst ${incidents.length} incidents` : "incidents";
-  return bars.length > 0 && [h("span.muted", { style, title: name }, name), h("div.track", { style }, bars.toReversed())];
+  return bars.length > 0 && [h("span.muted", { style, title: name }, name), h("div.track", { style }, longestFirst)];
 }

@@ -21,7 +21,7 @@ export function waterfall(trace, title, now) {
     if (!span.instant) style.width = percentOf(tookMs / lengthMs);
     const look = `${span.instant ? "instant" : open ? "open" : ""}.${span.error ? "failed" : ""}`;
     const detail = span.error ?? (span.thing.name !== thing.name && span.thing.name);
-    const hint = `${timeOfDay(span.start_ms)} ${span.service}: ${span.message}`;
+    const hint = `${timeOfDay(span.start_ms)} ${span.service}: ${span.message}${span.error ? `\n${span.error}` : ""}`;
     const soFar = now.ended ? (tookMs ? `over ${duration(tookMs)}` : "not ended") : `${duration(tookMs)} so far`;
     return h(
       "a.span",

@@ -6,7 +6,7 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import figure, region, ui
+from support.browser import field, figure, link, region, ui
 from support.crowded import NODE_NAMES, write_crowded
 from support.handwritten import HandwrittenLog
 from support.programs import until
@@ -18,6 +18,7 @@ from wakeline.events.types.lifecycle import TermReleased
 from wakeline.events.types.placements import PodDeferred
 
 pytestmark = pytest.mark.real
+NO_ROOM = Wait("NoNodeFits", "no room", unschedulable=True)
 NOTE_LABELS = """const draw = CanvasRenderingContext2D.prototype.fillText;
 CanvasRenderingContext2D.prototype.fillText = function (text, ...rest) {
   (window.labels ??= []).push(text);
@@ -34,14 +35,6 @@ def crowded_file(tmp_path_factory):
 def crowded(crowded_file, tmp_path_factory):
     with ui(crowded_file, tmp_path_factory.mktemp("served")) as child:
         yield child.url
-
-
-def link(parent, name):
-    return parent.get_by_role("link", name=name, exact=True)
-
-
-def field(page, name):
-    return region(page, "At this moment").locator(f"dt:text-is('{name}') + dd")
 
 
 def test_waiting_pods_stand_under_their_own_message_and_full_queues_come_first(page, crowded):
@@ -77,7 +70,7 @@ def test_a_pod_a_gang_and_a_queue_lead_to_each_other(page, crowded):
     expect(related.locator("dt")).to_have_text(["queue", "gang", "node"])
     link(related, "train").click()
     expect(region(page, "Pods").get_by_role("link")).to_have_text(members)
-    expect(page.locator("main")).not_to_contain_text("does not exist")
+    expect(page.locator("main")).not_to_contain_text("no such object")
     link(related, "root.gangs").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("root.gangs")
     expect(region(page, "Pods").get_by_role("link")).to_have_text(members)
@@ -180,7 +173,7 @@ def test_on_a_phone_nodes_differ_and_events_get_the_whole_width(page, crowded):
 def test_a_live_log_keeps_time_focus_and_selection(page, tmp_path):
     def wait(name):
         log.pod(name)
-        log.append("scheduler", PodDeferred(name, "default", name, Wait("NoNodeFits", "no room")))
+        log.append("scheduler", PodDeferred(name, "default", name, NO_ROOM))
 
     log = HandwrittenLog(tmp_path / "log.db")
     log.start_ms = (int(time.time()) - 3 * 3600) * 1000
@@ -191,6 +184,8 @@ def test_a_live_log_keeps_time_focus_and_selection(page, tmp_path):
         expect(waited).to_contain_text("not ended")
         beat = BeatFile(log.address, writable=True).send
         until("time to go on", lambda: beat("shim", "shim") or "3 h so far" in waited.inner_text())
+        # No record has come, and only time has made the wait an incident.
+        expect(region(page, "Incidents")).to_contain_text("has waited")
 
         page.keyboard.press("o")
         waiting = region(page, "Waiting")
