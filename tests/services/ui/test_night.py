@@ -6,8 +6,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import field, link, region, ui
 from support.asking import log_file
+from support.browser import field, link, region, ui
 from wakeline.events.log.memory import MemoryLog
 from wakeline.services.common.query.incidents.listing import incidents
 from wakeline.services.common.query.indexed import open_indexed
