@@ -93,8 +93,10 @@ async def search(indexed: IndexedLog, text: str, limit: int = 20) -> list[Thing]
     uid, rule, values = readings[0]
     span = (uid.lower(), uid.lower() + _LAST) if _SHORT_UID.fullmatch(uid) else (uid, uid)
     await add(f"{_SELECT_UID} WHERE uid BETWEEN ? AND ? AND uid != '' AND {rule}", *span, *values)
-    for part, rule, values in readings:
-        await add(f"{_SELECT} WHERE instr(lower(name), ?) AND {rule}", part.lower(), *values)
+    # This one reads every name, so it tries all the readings at once.
+    contains = " OR ".join(f"{rule} AND instr(lower(name), ?)" for _, rule, _ in readings)
+    bound = [each for part, _, values in readings for each in (*values, part.lower())]
+    await add(f"{_SELECT} WHERE {contains}", *bound)
     return list(found)[:limit]
 
 

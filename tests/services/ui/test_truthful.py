@@ -123,6 +123,7 @@ def test_search(page, crowded, crowded_file):
         ("shop/we", ["podwebshop", "applicationwebshop"]),
         (f"po/{short.upper()}", [f"podwebshop{short}"]),
         ("pod/nowhere/web", []),
+        ("pod/shop/EB", ["podwebshop"]),
         (short, [f"podwebshop{short}", f"applicationwebshop{short}"]),
     ):
         page.get_by_role("combobox").fill(typed)
