@@ -7,6 +7,7 @@ import { drawLanes } from "./lanes.js";
 
 const SHORTEST_RANGE_MS = 20;
 const ZOOM = 3;
+const CLICK_SLACK_PX = 5;
 const EXACT_TIME = /^\d{4}-\d\d-\d\dT[\d:.]+Z$/;
 const POSITION = /^\d+(\.\d+)?$/;
 
@@ -105,16 +106,25 @@ export function start() {
     const share = clamp((event.clientX - box.left) / box.width, 0, 1);
     goToTime(range.from + share * (range.to - range.from));
   };
+  // A mark or an incident opens on a click. A drag or a scroll may begin on one too.
+  let pressed = null;
   slider.addEventListener("pointerdown", (event) => {
     if (event.button) return;
-    const { position, page } = (event.target.closest("[data-page]") ?? event.target).dataset;
-    if (page) return go({ ...JSON.parse(page), at: position }, { push: true });
-    if (position) return go({ at: position });
+    const mark = event.target.closest("[data-page], [data-position]");
+    pressed = mark && { ...mark.dataset, x: event.clientX };
     box = slider.getBoundingClientRect();
     slider.setPointerCapture(event.pointerId);
-    scrub(event);
+    if (!pressed) scrub(event);
   });
-  slider.addEventListener("pointermove", (event) => slider.hasPointerCapture(event.pointerId) && scrub(event));
+  slider.addEventListener("pointermove", (event) => {
+    if (!slider.hasPointerCapture(event.pointerId)) return;
+    if (pressed && Math.abs(event.clientX - pressed.x) > CLICK_SLACK_PX) pressed = null;
+    if (!pressed) scrub(event);
+  });
+  slider.addEventListener("pointerup", () => {
+    if (pressed) go({ ...JSON.parse(pressed.page ?? "{}"), at: pressed.position }, { push: Boolean(pressed.page) });
+  });
+  slider.addEventListener("lostpointercapture", () => (pressed = null));
   field.addEventListener("focus", () => (typing = true));
   field.addEventListener("blur", () => {
     typing = false;

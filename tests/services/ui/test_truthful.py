@@ -207,3 +207,5 @@ def test_a_live_log_keeps_time_focus_and_selection(page, tmp_path):
         page.get_by_role("button", name="Latest").click()
         expect(page.locator("#paused")).to_be_hidden()
         expect(page.locator("#notices")).to_contain_text("Stopped at this moment: shim.")
+        link(waiting, "a").click()
+        expect(region(page, "Why").locator(".notice")).to_contain_text("The shim had stopped")
