@@ -8,6 +8,7 @@ import shlex
 import tempfile
 
 from e2e.cluster import PATIENCE_S, uids, until
+from e2e.failing import FailingWork, Observer
 from e2e.release import CHART, LABEL, NAME, NAMESPACE
 from e2e.workloads import JOBS_NAMESPACE, Work
 
@@ -87,6 +88,22 @@ def suspend_and_resume(release):
     work.wait_for("workerset/paused", "Ready")
     after = uids(work.workers("paused"))
     assert len(after) == 2 and not after & before
+
+
+@step
+def failures(release):
+    """`incidents` and `why` name what fails on a kubelet, under either scheduler and `record`."""
+    work, schedulers = (
+        FailingWork(release),
+        ("default-scheduler", release.values()["schedulerName"]),
+    )
+    work.start_registry()
+    for scheduler in schedulers:
+        work.submit(scheduler)
+    expected = [each for scheduler in schedulers for each in work.expected(scheduler)]
+    Observer(release).check(expected)
+    Observer(release, recorder=True).check(expected)
+    work.remove()
 
 
 @step
