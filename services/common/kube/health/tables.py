@@ -48,6 +48,9 @@ class PodTable(Paced[PodHealth]):
         # How a container ends once it has been told to is no failure.
         if not pod.node or pod.terminating:
             return
+        # Every bind brings a pod of which no kubelet has said anything yet, so that must be cheap.
+        if pod.phase == "Pending" and b'ontainerStatuses"' not in bytes(raw):
+            return
         try:
             health = read_pod_health(pod, raw)
         except UNREADABLE:
