@@ -11,7 +11,6 @@ SECRET = "hunter2"
 _TELL = "echo hunter$((1+1)) | tee /dev/termination-log"
 _LABEL = "wakeline-e2e/failing"
 _PORT = 15000
-_ABSENT = f"127.0.0.1:{_PORT}/absent:1"
 _RECORDER = ("env", "-u", "WAKELINE_LOG", "WAKELINE_DATA_DIR=/data/recorded")
 
 
@@ -57,7 +56,8 @@ class FailingWork(Work):
     def submit(self, scheduler):
         """One of each failure, named after its scheduler."""
         crashes = {"command": ["sh", "-c", f"{_TELL}; exit 3"]}
-        unpullable = {"image": _ABSENT}
+        # Workloads that lack the same image would be one incident.
+        unpullable = {"image": f"127.0.0.1:{_PORT}/{scheduler}:1"}
         hog = {"command": ["python", "-c", "b'x' * (256 << 20)"]}
         hog["resources"] = {"limits": {"memory": "32Mi"}, "requests": {"cpu": "10m"}}
         for name, container in (("crash", crashes), ("pull", unpullable)):
