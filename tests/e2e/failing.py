@@ -11,7 +11,11 @@ SECRET = "hunter2"
 _TELL = "echo hunter$((1+1)) | tee /dev/termination-log"
 _LABEL = "wakeline-e2e/failing"
 _PORT = 15000
-_RECORDER = ("env", "-u", "WAKELINE_LOG", "WAKELINE_DATA_DIR=/data/recorded")
+# The shim's settings for NATS give way to a log in a file.
+_RECORDER = (
+    *("env", "-uWAKELINE_REPLICAS", "-uWAKELINE_NATS_USER", "-uWAKELINE_NATS_PASSWORD"),
+    *("WAKELINE_LOG=/data/recorded.db", "WAKELINE_DATA_DIR=/data/recorded"),
+)
 
 
 class Expected(NamedTuple):
@@ -114,7 +118,7 @@ class Observer:
     def check(self, expected):
         def incidents():
             if self._recorder:
-                self._run("timeout", "--preserve-status", "5", "wakeline", "record")
+                self._run("timeout", "--preserve-status", "4", "wakeline", "record")
             listed = self._ask("incidents")["incidents"]
             found = {(f"{i['cause']['kind']}/{i['cause']['name']}", i["kind"]): i for i in listed}
             wanted = [found.get((each.name, each.kind)) for each in expected]

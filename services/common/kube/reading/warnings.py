@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from wakeline.events.base import Thing
-from wakeline.events.facts.health import PREEMPTED, Diagnosis, KubeWarning
+from wakeline.events.facts.health import PREEMPTED, PULL_FAILURES, Diagnosis, KubeWarning
 from wakeline.services.common.kube.reading.common import (
     ApiObject,
     Identity,
@@ -78,6 +78,8 @@ def read_event(scheduler_name: str | None, raw: Raw | bytes) -> ReadEvent:
     source = (event.source.component or event.reporting_component)[:LONGEST_WORD]
     waits = reason == FAILED_SCHEDULING
     echo = waits and scheduler_name != "" and scheduler_name in (None, source)
+    # The event before it has the cause, and the pod's status has this much.
+    echo = echo or event.message.removeprefix("Error: ") in PULL_FAILURES
     if echo or (event.type != "Warning" and reason != PREEMPTED):
         return ReadEvent(meta.uid, meta.name)
     subject, series = _thing(event.involved_object), event.series or _Series()

@@ -117,3 +117,8 @@ def test_a_preemptor_is_read_from_the_message_if_no_object_is_related(by, named)
     event = kubelet.event("e", pod("p"), "Preempted", f"Preempted by {by} on node n", type="Normal")
     preemptor = read_event("", json.dumps(event).encode()).warning.preemptor
     assert (preemptor and (preemptor.name, preemptor.uid)) == named
+
+
+def test_an_event_that_only_repeats_a_waiting_reason_is_no_warning():
+    event = kubelet.event("e", pod("p"), "Failed", "Error: ImagePullBackOff")
+    assert read_event("", json.dumps(event).encode()).warning is None
