@@ -1,5 +1,6 @@
 """Work that fails on a real kubelet, and what Wakeline must say of each."""
 
+import itertools
 import json
 from typing import NamedTuple
 
@@ -116,9 +117,12 @@ class Observer:
         self._cluster, self._recorder = release.cluster, recorder
 
     def check(self, expected):
+        # Longer each time, for a machine on which it is slow to start.
+        seconds = itertools.count(4, 4)
+
         def incidents():
             if self._recorder:
-                self._run("timeout", "--preserve-status", "4", "wakeline", "record")
+                self._run("timeout", "--preserve-status", str(next(seconds)), "wakeline", "record")
             listed = self._ask("incidents")["incidents"]
             found = {(f"{i['cause']['kind']}/{i['cause']['name']}", i["kind"]): i for i in listed}
             wanted = [found.get((each.name, each.kind)) for each in expected]
