@@ -213,6 +213,16 @@ CASES = {
 }
 
 
+# A gang of 512: each pod's GPUs, its required and preferred labels, and how many keep together.
+IN_RACKS = {
+    "racks-none": (8, "", (), 512),
+    "racks-required": (1, "block", (), 512),
+    "racks-preferred": (8, "", ("rack", "block"), 512),
+    "racks-both": (4, "block", ("rack",), 512),
+    "racks-replicas": (8, "rack", (), 8),
+}
+
+
 def churn(case, times, changes):
     busy, figures = Busy(), {}
     CASES[case](busy, times)
@@ -250,6 +260,38 @@ def largest_gang(preempting):
     return {"in_all_ms": 1000 * busy.cpu_s, "longest_step_ms": 1000 * busy.longest_step_s}
 
 
+def gang_in_racks(case):
+    """5,000 nodes in 300 racks and 10 blocks. Each rack has some nodes in use."""
+    # Only here, since an older commit has no such fact.
+    from wakeline.events.facts.pods import Topology
+
+    busy = Busy()
+    for number in range(5000):
+        name, rack = f"n{number}", number % 300
+        labels = {HOST: name, "rack": f"r{rack}", "block": f"b{rack // 30}"}
+        busy.fold(cluster.NodeObserved(Node(name, name, WHOLE_NODE, labels)))
+        if number // 300 <= rack % 5:
+            busy.pod(f"r{number}", 8, fact={"node": name, "phase": "Running"})
+    busy.run(0)
+    gpus, required, preferred, hosts = IN_RACKS[case]
+    costs, mark = [], GangMark(BY_LABEL, "g", size=512)
+    for turn in range(5):
+        names = [f"g{turn}-{number}" for number in range(512)]
+        rules = [Topology(f"g {part}", required, preferred) for part in range(512 // hosts)]
+        for number, name in enumerate(names):
+            rule = rules[number // hosts] if required or preferred else None
+            busy.pod(name, gpus, gang=mark, topology=rule)
+        busy.cpu_s = 0
+        busy.run(0)
+        costs.append(1000 * busy.cpu_s)
+        assert not busy.state.cluster.pending
+        nodes = (busy.state.cluster.nodes[busy.state.cluster.pods[n].node].fact for n in names)
+        racks = {node.labels["rack"] for node in nodes}
+        busy.fold(*(cluster.PodRemoved(name, "default", name) for name in names))
+        busy.run(0)
+    return {"first_ms": costs[0], "median_ms": statistics.median(costs), "racks": len(racks)}
+
+
 def measure(tree, case, times, changes):
     """Each in a process of its own, so that none inherits another's garbage."""
     options = ["--one", case, "--times", str(times), "--changes", str(changes)]
@@ -259,7 +301,7 @@ def measure(tree, case, times, changes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    everything = [*CASES, "4096", "4096-preempting"]
+    everything = [*CASES, "4096", "4096-preempting", *IN_RACKS]
     parser.add_argument("cases", nargs="*", help=f"Of {everything}; default all.")
     parser.add_argument("--times", type=int, nargs="+", default=[1, 10], help="Backlog sizes.")
     parser.add_argument("--changes", type=int, default=40, help="Of each kind.")
@@ -270,10 +312,10 @@ def main():
     if asked.one:
         tune_process()
         [case] = asked.cases
-        in_table = case in CASES
-        figures = (
-            churn(case, *asked.times, asked.changes) if in_table else largest_gang(case != "4096")
-        )
+        if case in CASES:
+            figures = churn(case, *asked.times, asked.changes)
+        else:
+            figures = gang_in_racks(case) if case in IN_RACKS else largest_gang(case != "4096")
         print(json.dumps(figures))
         return
     # Only here, since an older commit's code could not import these.
@@ -286,7 +328,7 @@ def main():
         for case in asked.cases or everything:
             sizes = asked.times if case in CASES else [1]
             runs = [("Wakeline", CHECKOUT, times, asked.changes) for times in sizes]
-            runs += [(asked.against, peer, sizes[0], 2)] if peer else []
+            runs += [(asked.against, peer, sizes[0], 2)] if peer and case not in IN_RACKS else []
             for who, tree, times, changes in runs:
                 figures = results[f"{case} x{times}, {who}"] = measure(tree, case, times, changes)
                 told = ", ".join(f"{name} {value:,.1f}" for name, value in figures.items())

@@ -13,10 +13,11 @@ from wakeline.events.terms import Terms
 
 # An older scheduler says "it has NAME, which Wakeline cannot check", so a name must fit there.
 NODE_FEATURES = "required-node-features"
+REQUIRED_TOPOLOGY = "required-topology"
 # The shim settles each bind that the log has in doubt, and the scheduler leaves its room free.
 BINDS_IN_DOUBT = "binds-in-doubt"
 
-FEATURES: tuple[str, ...] = (NODE_FEATURES, BINDS_IN_DOUBT)
+FEATURES: tuple[str, ...] = (NODE_FEATURES, BINDS_IN_DOUBT, REQUIRED_TOPOLOGY)
 
 
 def unchecked(spec: PodSpec) -> list[str]:

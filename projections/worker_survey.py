@@ -25,10 +25,19 @@ class Slot(NamedTuple):
 
 def slot_of(fact: WorkerSet, name: str) -> Slot | None:
     """Read from the name because, unlike a label, nobody can edit it."""
-    found = _NAME_AFTER_SET.fullmatch(name, len(fact.name) + 1)
-    if found is None or not name.startswith(f"{fact.name}-"):
-        return None
-    return Slot(found[1], int(found[2]), int(found[3] or 0))
+    found = _parse_name(fact.name, name)
+    return Slot(found[1], int(found[2]), int(found[3] or 0)) if found else None
+
+
+def replica_of_hosts(set_name: str, name: str) -> str:
+    """The group and number of a pod's replica, if that has several hosts."""
+    found = _parse_name(set_name, name)
+    return f"{found[1]}-{found[2]}" if found and found[3] else ""
+
+
+def _parse_name(set_name: str, name: str) -> re.Match[str] | None:
+    found = _NAME_AFTER_SET.fullmatch(name, len(set_name) + 1)
+    return found if name.startswith(f"{set_name}-") else None
 
 
 @dataclass(slots=True)

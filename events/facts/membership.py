@@ -1,5 +1,7 @@
 """What a pod's labels and annotations say about its queue, its user and its gang."""
 
+from msgspec.structs import replace
+
 from wakeline.events.base import Fact
 from wakeline.events.facts.nodes import Amounts
 
@@ -47,3 +49,6 @@ class Membership(Fact, frozen=True):
     groups: tuple[str, ...] = ()
     gang: GangMark | None = None
     problem: str = ""
+
+    def with_problem(self, problem: str) -> "Membership":
+        return replace(self, problem="; ".join(filter(None, (self.problem, problem))))

@@ -68,6 +68,18 @@ class HostPort(Fact, frozen=True):
         return (self.port, self.protocol) == (other.port, other.protocol) and same_address
 
 
+class Topology(Fact, frozen=True):
+    """The pods of one `unit` share one value of the node label `required`.
+
+    They span as few values as they can of the `preferred` labels, which go from narrow to wide.
+    A pod that is on its own has no unit.
+    """
+
+    unit: str = ""
+    required: str = ""
+    preferred: tuple[str, ...] = ()
+
+
 class PodSpec(Fact, frozen=True):
     """What a pod asks of a node. Pods of one template share one of these in memory.
 
@@ -101,14 +113,14 @@ class PodSpec(Fact, frozen=True):
     evicted_last: bool = False
     # It has declared that it ends within this time.
     run_time_s: int = 0
+    topology: Topology | None = None
 
     @property
     def depends_on_other_pods(self) -> bool:
         """Whether a hard rule of its own looks at more of other pods than their requests."""
         spreads = any(rule.required for rule in self.spread)
-        return bool(
-            spreads or self.affinity or self.anti_affinity or self.host_ports or self.claims
-        )
+        near = self.affinity or (self.topology and self.topology.required)
+        return bool(spreads or near or self.anti_affinity or self.host_ports or self.claims)
 
 
 class Owner(Fact, frozen=True):

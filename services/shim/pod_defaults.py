@@ -41,7 +41,7 @@ class DefaultsWatcher:
         self._tables = {JOBS: defaults.jobs, PRIORITY_CLASSES: defaults.classes}
         self._tried = {kind: asyncio.Event() for kind in self._tables}
         self._unlisted = set(self._tables)
-        # By a Job's UID: whether it had said something else before.
+        # By a Job's UID: whether the news also concerns pods that have a run time already.
         self._news: dict[str, bool] = {}
         self._has_news = asyncio.Event()
 
@@ -66,6 +66,8 @@ class DefaultsWatcher:
         if JOBS in self._unlisted and logged.run_time_s and not pod.spec.run_time_s:
             spec = replace(pod.spec, run_time_s=logged.run_time_s)
             pod = replace(pod, spec=spec, started_ms=known.fact.started_ms)
+        if JOBS in self._unlisted and logged.topology and not pod.spec.topology:
+            pod = replace(pod, spec=replace(pod.spec, topology=logged.topology))
         if PRIORITY_CLASSES in self._unlisted and logged.evicted_last:
             pod = replace(pod, spec=replace(pod.spec, evicted_last=True))
         return pod
@@ -111,7 +113,8 @@ class DefaultsWatcher:
         else:
             table.drop(uid)
         if default and table is self._tables[JOBS]:
-            self._news[uid] = before is not None or self._news.get(uid, False)
+            for_all = before is not None or bool(default.topology)
+            self._news[uid] = for_all or self._news.get(uid, False)
             self._has_news.set()
 
     async def _refresh_waiting_pods(self) -> None:

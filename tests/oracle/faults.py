@@ -10,6 +10,7 @@ from wakeline.services.common.scheduling import placement
 from wakeline.services.common.scheduling.constraints import volumes
 from wakeline.services.common.scheduling.constraints.host_ports import HostPorts
 from wakeline.services.common.scheduling.constraints.pod_affinity import PodAffinity
+from wakeline.services.common.scheduling.constraints.topology import GangTopology
 from wakeline.services.common.scheduling.gangs.gang import Gang
 from wakeline.services.common.scheduling.preemption import (
     grounds,
@@ -133,6 +134,9 @@ FAULTS = {
     ],
     "a minimum mixes replicas": [(Gang, "_in_whole_replicas", lambda _, gang, pods: zip(pods))],
     "a gang tries one rack": [(PodAffinity, "node_sets", returns(())), _FIRST_FIT],
+    "a required rack is ignored": [
+        (GangTopology, "applies", returns(False)),
+    ],
     "a member takes another's only node": [_FIRST_FIT],
     "members that depend on each other never preempt": [
         (

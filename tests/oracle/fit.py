@@ -17,6 +17,10 @@ def fits(nodes, pod, node, residents, expected=()):
             return False
     if cpu < 0 or (gpu < 0 and pod.asks["gpu"]):
         return False
+    if pod.unit:
+        mates = [p for p in residents if p.unit == pod.unit and p.runs and p.node in nodes]
+        if mates and all(nodes[each.node].rack != node.rack for each in mates):
+            return False
     if not pod.near:
         return True
     racks = {nodes[each.node].rack for each in residents if each.app == pod.near}

@@ -15,6 +15,7 @@ from wakeline.services.common.formats.queue_file.reading import read_queue_file
 from wakeline.services.common.kube.reading.batch import read_budget
 from wakeline.services.common.kube.reading.nodes import read_node
 from wakeline.services.common.kube.reading.pods import PodReader
+from wakeline.services.common.kube.reading.topology import with_topology
 
 PREEMPTION_DELAY_S = 5
 GANG_TIMEOUT_S = 40
@@ -62,6 +63,8 @@ def pod_fact(pod):
     fact = _read_pod(orjson.dumps(manifest))
     if owner:
         fact = replace(fact, owner=owner, application=owner.uid)
+    if pod.keeps_rack:
+        fact = with_topology(fact, {"wakeline.dev/required-topology": "rack"}, ())
     return replace(fact, created_ms=round(pod.created * 1000))
 
 

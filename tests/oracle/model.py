@@ -62,6 +62,8 @@ class Pod:
     driver: str = ""
     rack: str = ""
     near: str = ""
+    # By annotation, it shares a rack with the running pods of its replica, or else of its gang.
+    keeps_rack: bool = False
     # An app, and whether it must stay off that app's "node" or "rack".
     apart: tuple = ()
     port: bool = False
@@ -83,6 +85,10 @@ class Pod:
     @property
     def application(self):
         return self.gang.name if self.gang else self.driver or self.owner or self.name
+
+    @property
+    def unit(self):
+        return (self.replica or self.gang.name) if self.keeps_rack else ""
 
     def on(self, node):
         return replace(self, node=node)

@@ -41,7 +41,7 @@ def features_of(chance):
 class Scene:
     def __init__(self, seed, trials):
         self.chance = chance = random.Random(seed)
-        self.has = features_of(chance)
+        self.has = features_of(chance) | ({"topology"} if seed % 6 == 0 else set())
         self.world = World()
         self.cluster = self.world.cluster
         self.referee = Referee(self.world, trials, self._on_order)

@@ -73,6 +73,7 @@ class Workloads:
         chance, name = self.chance, f"g{self._made}"
         gang = Gang(name, chance.randint(2, 3), shares_claim=self.odds(0.7, "claims"))
         model = replace(model, gang=gang, remade=model.remade or "runs" in self.has)
+        model.keeps_rack = "topology" in self.has
         if self.odds(0.5):
             pods = [self._vary(model, 3)] * (gang.minimum + self.odds(0.25))
         else:
@@ -109,6 +110,7 @@ class Workloads:
     def _replicas(self, model):
         gang = Gang(f"w{self._made}", 2, hosts=2)
         model = replace(self._vary(model, 2), gang=gang, near="", remade=True)
+        model.keeps_rack = "topology" in self.has
         return hosts_of(model, range(self.chance.randint(1, 2)))
 
     def _head_with_places(self, model):

@@ -148,3 +148,21 @@ async def test_no_cursor_outlasts_the_list_of_a_shim_that_reads_otherwise(older,
 def test_the_docs_list_every_feature():
     section = (CHECKOUT / "docs/events.md").read_text().partition("### Features")[2].split("\n#")[0]
     assert sorted(re.findall(r"^\| `(.*?)` \|", section, re.M)) == sorted(FEATURES)
+
+
+@pytest.mark.parametrize("role", ["shim", "scheduler"])
+@story
+async def test_a_required_topology_waits_for_an_older_role_and_a_preferred_one_does_not(
+    role, monkeypatch
+):
+    releases = Releases(monkeypatch)
+    await releases.restart(role, older=True)
+    for kind in ("required", "preferred"):
+        annotations = {f"wakeline.dev/{kind}-topology": "kubernetes.io/hostname"}
+        releases.world.api.add(PODS, pod(kind, annotations=annotations))
+    await releases.world.settle()
+    assert bound(releases.world) == {"preferred"}
+    assert releases.pod("required").wait.details == {"feature": "required-topology", "writer": role}
+    await releases.restart(role)
+    await releases.world.settle()
+    assert bound(releases.world) == {"preferred", "required"}

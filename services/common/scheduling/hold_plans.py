@@ -17,9 +17,9 @@ from wakeline.services.common.scheduling.backfill import by_node, due_ms
 from wakeline.services.common.scheduling.blocking import rooms_of
 from wakeline.services.common.scheduling.core import fits_in_record
 from wakeline.services.common.scheduling.fitting import Fitting, demand_of
+from wakeline.services.common.scheduling.node_sets import node_sets_within
 from wakeline.services.common.scheduling.nodes.grid import Floats, Integers
 from wakeline.services.common.scheduling.nodes.node_rules import NodeKey
-from wakeline.services.common.scheduling.placement import node_sets_within
 from wakeline.services.common.scheduling.preemption.victim_index import Reach, will_end
 from wakeline.services.common.scheduling.preemption.victim_search import (
     Cost,
@@ -65,13 +65,13 @@ class _Departures(VictimPolicy):
         # A new plan keeps what has been gathered, unless another node is known to be due sooner.
         self._held = {room.node for room in record.rooms}
 
-    def empty_ms(self, pod: Pod) -> Floats:
+    def rough_costs(self, pod: Pod) -> Floats:
         return self.fitting.core.victims.last_end_by_node(self.fitting.placer.snapshot.grid)
 
     def promising(self, pod: Pod, rows: Integers) -> Integers:
         rows = super().promising(pod, rows)
         held = self.fitting.placer.snapshot.grid.named(self._held)
-        return np.asarray(rows[np.lexsort((~held[rows], self.empty_ms(pod)[rows]))])
+        return np.asarray(rows[np.lexsort((~held[rows], self.rough_costs(pod)[rows]))])
 
     def may_go(self, pod: PodState) -> bool:
         return will_end(pod.fact)
@@ -149,7 +149,7 @@ def plan_hold(
         return None
     checkpoint, nodes = core.transaction.checkpoint(), None
     policy = _Departures(fitting, reach, record)
-    for _ in node_sets_within(fitting, reach, policy.empty_ms):
+    for _ in node_sets_within(fitting, reach, policy.rough_costs):
         nodes = yield from clear_room(policy)
         yield from core.transaction.unwind(checkpoint, core.work)
         if nodes:

@@ -6,6 +6,7 @@ import numpy as np
 
 from wakeline.services.common.scheduling.fitting import Fitting, demands_of
 from wakeline.services.common.scheduling.gangs.gang import total_requests
+from wakeline.services.common.scheduling.node_sets import parts_of
 from wakeline.services.common.scheduling.nodes.capacity import slots
 
 
@@ -42,11 +43,13 @@ def never_fits(fitting: Fitting) -> TooLarge | None:
         bounds += [(capacity.column(name).allocatable * usable, n) for name, n in totals]
     if any(offered.sum() < needed for offered, needed in bounds):
         return _too_large("cluster", "it is larger than all the nodes")
-    for _, key in placer.node_sets(pods)[-1:]:
+    for key in (each.topology_key for each in placer.node_sets(pods)[-1:]):
         sums = placer.snapshot.grid.domains(key).sums if key else None
         if sums and not np.all([sums(offered) >= n for offered, n in bounds], axis=0).any():
             return _too_large(key, f"it is larger than any one {key} of the nodes")
-    return None
+    # Like parts get like answers, so a few stand for all.
+    parts = {tuple(demands_of(placer, each.workload)): each for each in parts_of(fitting)}
+    return next(filter(None, map(never_fits, parts.values())), None)
 
 
 def _too_large(than: str, words: str) -> TooLarge:

@@ -1,27 +1,21 @@
 """Finds a node for each pod of a workload, or for none."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass
 
-import numpy as np
 from msgspec.structs import replace
 
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.projections.membership import group_of
 from wakeline.services.common.scheduling.backtracking import arrange
-from wakeline.services.common.scheduling.constraints.interface import NodeSets
 from wakeline.services.common.scheduling.fitting import Fitting, demands_of
 from wakeline.services.common.scheduling.never_fits import never_fits
-from wakeline.services.common.scheduling.nodes.grid import Floats
-from wakeline.services.common.scheduling.nodes.placer import Confinement
+from wakeline.services.common.scheduling.node_sets import confined, node_sets_within, parts_of
 from wakeline.services.common.scheduling.nodes.ranking import PACK, NodePolicy
-from wakeline.services.common.scheduling.preemption.victim_index import Reach
 from wakeline.services.common.scheduling.reasons import NO_NODE_FITS, Unschedulable
 from wakeline.services.common.scheduling.transaction import Checkpoint
 from wakeline.services.common.scheduling.work import Search
-
-_MOST_SETS_TRIED = 32
 
 
 @dataclass(slots=True)
@@ -45,41 +39,6 @@ def place(fitting: Fitting) -> Search[Placement]:
     if fitting.placer.node_sets(pods):
         return _place_in_a_set(fitting)
     return _place_together(fitting)
-
-
-def node_sets_within(
-    fitting: Fitting, reach: Reach | None, costs: Callable[[Pod], Floats] | None = None
-) -> Iterator[None]:
-    """Confines the placer, in turn, to each set of nodes that has room enough, or could have.
-
-    With no `reach` the tightest set comes first, among those with room for the most spares.
-    Otherwise it is the one with the cheapest nodes, if their `costs` for a pod are known, and then
-    the one that has the most free.
-    """
-    placer, workload, pods = fitting.placer, fitting.workload, fitting.workload.pods
-    demands, grid = demands_of(placer, workload), placer.snapshot.grid
-    places = [(fitting.places(each, reach), each.pods) for each in demands]
-    for code, key in (len(pods) > 1 and placer.node_sets(pods)) or [NodeSets()]:
-        if not key:
-            if all(each.sum() >= count for each, count in places):
-                yield
-            continue
-        domains, free_now = grid.domains(key), fitting.places(demands[0], None)
-        roomy = np.flatnonzero(np.all([domains.sums(each) >= n for each, n in places], axis=0))
-        free = domains.sums(free_now)
-        if reach is None:
-            wanted = demands[0].pods + len(workload.spares)
-            order = np.lexsort((free[roomy], -np.minimum(free[roomy], wanted)))
-        else:
-            by_node = costs(pods[0]) if costs and len(roomy) > 1 else np.zeros(grid.size)
-            by_node = np.where(free_now >= places[0][0], -np.inf, by_node)
-            order = np.lexsort((-free[roomy], domains.dearest_needed(by_node, *places[0])[roomy]))
-        for domain in roomy[order][:_MOST_SETS_TRIED]:
-            placer.within = Confinement(code, domains.of_row == domain)
-            try:
-                yield
-            finally:
-                placer.within = None
 
 
 def no_room(fitting: Fitting, placement: Placement) -> Unschedulable:
@@ -108,28 +67,64 @@ def _place_in_a_set(fitting: Fitting) -> Search[Placement]:
             return placement
     # The reason is that of the set which comes nearest.
     placer = fitting.placer
-    code, key = placer.node_sets(fitting.workload.pods)[-1]
-    if key:
-        domains, demand = placer.snapshot.grid.domains(key), demands_of(placer, fitting.workload)[0]
-        free = domains.sums(fitting.places(demand, None))
-        nodes = domains.of_row == free.argmax() if len(free) else ~domains.missing
-        placer.within = Confinement(code, nodes)
-    placement = yield from _place_together(fitting)
-    placer.within = None
-    return placement
+    sets = placer.node_sets(fitting.workload.pods)[-1]
+    if not sets.topology_key:
+        return (yield from _place_together(fitting))
+    domains = placer.snapshot.grid.domains(sets.topology_key)
+    free = domains.sums(fitting.places(demands_of(placer, fitting.workload)[0], None))
+    nodes = domains.of_row == free.argmax() if len(free) else ~domains.missing
+    with confined(placer, sets.code, nodes):
+        return (yield from _place_together(fitting))
+
+
+def _place_parts(fitting: Fitting, parts: list[Fitting]) -> Search[Placement]:
+    transaction, work = fitting.core.transaction, fitting.core.work
+    whole = Placement(transaction.checkpoint(), [])
+    for part in parts:
+        placement = yield from place(part)
+        if not whole.nodes and placement.nodes:
+            whole.why = f"{placement.nodes[0][0].name} got {placement.why}"
+        whole.nodes += placement.nodes
+        if placement.stuck:
+            whole.stuck = placement.stuck
+            yield from transaction.unwind(whole.checkpoint, work)
+            break
+        if work.ends_step():
+            yield
+    return whole
 
 
 def _place_together(fitting: Fitting) -> Search[Placement]:
+    if parts := parts_of(fitting):
+        return _place_apart(fitting, parts)
+    return _place_members(fitting)
+
+
+def _place_apart(fitting: Fitting, parts: list[Fitting]) -> Search[Placement]:
+    placement = yield from _place_parts(fitting, parts)
+    if not placement.stuck or not _may_fit_otherwise(fitting, placement):
+        return placement
+    # An earlier part may have taken the only room that suits a later one.
+    if len({tuple(demands_of(fitting.placer, each.workload)) for each in parts}) > 1:
+        backwards = yield from _place_parts(fitting, parts[::-1])
+        if not backwards.stuck:
+            return backwards
+    return (yield from _arranged(fitting, placement))
+
+
+def _place_members(fitting: Fitting) -> Search[Placement]:
     placement = yield from _place_within(fitting, None)
     if not placement.stuck or not _may_fit_otherwise(fitting, placement):
         return placement
     # Spreading the first members can leave no node whole enough for the others.
     packed = yield from _place_within(fitting, PACK)
-    if not packed.stuck:
-        return packed
+    return (yield from _arranged(fitting, placement)) if packed.stuck else packed
+
+
+def _arranged(fitting: Fitting, failed: Placement) -> Search[Placement]:
     if nodes := (yield from arrange(fitting)):
-        return Placement(placement.checkpoint, nodes, "this arrangement was the first that fits")
-    return placement
+        return Placement(failed.checkpoint, nodes, "this arrangement was the first that fits")
+    return failed
 
 
 def _may_fit_otherwise(fitting: Fitting, failed: Placement) -> bool:

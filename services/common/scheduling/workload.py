@@ -1,5 +1,6 @@
 """The unit of work: pods that start together or not at all. A lone pod is a gang of one."""
 
+import copy
 from collections import Counter
 from collections.abc import Sequence
 
@@ -58,6 +59,12 @@ class Workload:
         other.members = self.members
         ours, theirs = (Counter(burdens[id(p.spec)] for p in each.pods) for each in (self, other))
         return None if ours == theirs else other
+
+    def part(self, pods: list[Pod], spares: Sequence[Pod]) -> "Workload":
+        """Some of its pods, which must all be placed. The spares only say how much room is good."""
+        part = copy.copy(self)
+        part.gang, part.pods, part.spares = None, pods, spares
+        return part
 
     @property
     def thing(self) -> Thing:

@@ -105,3 +105,17 @@ async def test_a_class_that_opts_out_goes_last_unless_the_pod_says_otherwise(own
     world.api.add(PODS, pod("urgent", 2, priorityClassName="high"))
     await world.run_for(60)
     assert bound(world) == {"plain", "precious", "urgent"} - {evicted}
+
+
+@story
+async def test_a_jobs_topology_reaches_its_pods_and_so_does_an_edit():
+    world, name = World(), "kai.scheduler/topology-required-placement"
+    world.api.add(NODES, node("n", labels={"rack": "a"}))
+    add_job_and_pod(world, "j", "1h")
+    world.api.patch(JOBS, "default", "j", {"metadata": {"annotations": {name: "rock"}}})
+    world.start_all()
+    await world.settle()
+    assert not bound(world)
+    world.api.patch(JOBS, "default", "j", {"metadata": {"annotations": {name: "rack"}}})
+    await world.settle()
+    assert (bound(world), specs(world)["j"].topology.required) == ({"j"}, "rack")

@@ -78,6 +78,10 @@ def without_anti_affinity(patch):
     )
 
 
+def without_topology(patch):
+    patch.setattr(pod_reading, "with_topology", lambda pod, *_: pod)
+
+
 def with_snapshots_that_forget_applications(patch):
     patch.setattr(Applications, "restore", lambda *_: None)
 
@@ -93,6 +97,7 @@ def with_pods_that_fit_and_wait(patch):
 
 
 CASES = [
+    (without_topology, "Racks", [], "OneDomain"),
     (without_the_gate, "Pods", ["node_flap"], "Holds"),
     (without_fencing, "Pods", ["pause", "bad_log_link"], "Fencing"),
     (without_the_uid_check, "Pods", ["held_call"], "Identity"),

@@ -207,6 +207,7 @@ def _cut_pod(pod: Pod, problem: str, lost: list[str]) -> Pod:
         unsupported=(*spec.unsupported, bar),
         membership=_cut_membership(spec.membership),
         problem=problem,
+        topology=spec.topology,
     )
     return replace(pod, spec=kept, labels=_some_labels(pod.labels, lost))
 

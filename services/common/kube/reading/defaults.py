@@ -5,6 +5,7 @@ from msgspec import Raw, Struct, field
 
 from wakeline.projections.table import Table
 from wakeline.services.common.kube.reading.common import ApiObject, Metadata
+from wakeline.services.common.kube.reading.topology import topology_annotations
 
 RUN_TIME = "wakeline.dev/run-time"
 ALLOW_PREEMPTION = "yunikorn.apache.org/allow-preemption"
@@ -17,10 +18,13 @@ class Default(Struct, frozen=True, gc=False):
     run_time: str | None = None
     deadline_s: int | None = None
     allow_preemption: str | None = None
+    # Its annotations about topology, which KAI has users put on the workload.
+    topology: tuple[tuple[str, str], ...] = ()
 
     @property
     def says_anything(self) -> bool:
-        return (self.run_time, self.deadline_s, self.allow_preemption) != (None, None, None)
+        said = (self.run_time, self.deadline_s, self.allow_preemption)
+        return said != (None, None, None) or bool(self.topology)
 
 
 class Defaults:
@@ -47,5 +51,11 @@ def read_default(raw: Raw | bytes) -> Default:
     meta, said = source.metadata, (source.metadata.annotations or {}).get
     deadline_s = source.spec.active_deadline_seconds
     return Default(
-        meta.uid, meta.namespace, meta.name, said(RUN_TIME), deadline_s, said(ALLOW_PREEMPTION)
+        meta.uid,
+        meta.namespace,
+        meta.name,
+        said(RUN_TIME),
+        deadline_s,
+        said(ALLOW_PREEMPTION),
+        topology_annotations(meta.annotations or {}),
     )

@@ -2,10 +2,8 @@
 
 import msgspec
 from msgspec import Raw
-from msgspec.structs import replace
 
 from wakeline.events.facts.applications import FROM_WORKER_SET
-from wakeline.events.facts.membership import Membership
 from wakeline.events.facts.pods import FINISHED_PHASES, Owner, Pod, PodSpec, PodTimes
 from wakeline.services.common.kube.reading.common import (
     Condition,
@@ -21,6 +19,7 @@ from wakeline.services.common.kube.reading.membership import (
 )
 from wakeline.services.common.kube.reading.pod_shape import ApiPod, Status
 from wakeline.services.common.kube.reading.requests import read_requests
+from wakeline.services.common.kube.reading.topology import with_topology
 
 _NO_DEFAULT = Default()
 decode_pod = msgspec.json.Decoder(ApiPod).decode
@@ -50,7 +49,7 @@ class PodReader:
         disruption = disruption if disruption and disruption.status == "True" else None
         disrupted = disruption.reason if disruption else ""
         spec = self._spec(pod, labels, owner)
-        return Pod(
+        fact = Pod(
             uid=meta.uid,
             namespace=meta.namespace,
             name=meta.name,
@@ -71,6 +70,8 @@ class PodReader:
             started_ms=read_time_ms(status.start_time) if spec.run_time_s else 0,
             times=_times(pod, ready, disruption),
         )
+        job = self.defaults.jobs.by_uid.get(owner.uid, _NO_DEFAULT) if owner else _NO_DEFAULT
+        return with_topology(fact, meta.annotations or {}, job.topology)
 
     def _spec(self, pod: ApiPod, labels: dict[str, str], owner: Owner | None) -> PodSpec:
         spec, annotations = pod.spec, pod.metadata.annotations or {}
@@ -89,7 +90,7 @@ class PodReader:
             priority=spec.priority or 0,
             preempts=spec.preemption_policy != "Never",
             gates=tuple([gate.name for gate in gates]) if (gates := spec.scheduling_gates) else (),
-            membership=_with_problem(membership, problem) if problem else membership,
+            membership=membership.with_problem(problem) if problem else membership,
             run_time_s=run_time_s,
             evicted_last=allows == "false",
             **read_constraints(spec, pod.metadata.name, labels),
@@ -134,7 +135,3 @@ def _application_id(pod: ApiPod, owner: Owner | None) -> str:
     if name := read_application_name(meta.labels or {}, meta.annotations or {}):
         return f"{meta.namespace}/{name}"
     return owner.uid if owner else meta.uid
-
-
-def _with_problem(membership: Membership, problem: str) -> Membership:
-    return replace(membership, problem="; ".join(filter(None, (membership.problem, problem))))

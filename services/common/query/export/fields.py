@@ -36,7 +36,7 @@ _FIELDS = {
         mirror name namespace namespaces node nominated original_type owner owner_uid path pod_name
         pod_uid queue renames requirements scheduler scope selected_node server set_name set_uid
         step storage_class storage_uri task_minimums template tensor uid uids url user users version
-        volume workers_to_delete EvictionOrdered.waiting WatchedObject.values
+        volume workers_to_delete EvictionOrdered.waiting WatchedObject.values Topology.unit
     """,
     Holds.CODE: """
         access_modes declared_features effect kind known_as node_features operator phase protocol
@@ -64,7 +64,9 @@ _FIELDS = {
     Holds.AMOUNTS: "allocatable guaranteed max min_resources requests resource_weights",
     Holds.QUOTA: "Shortage.resource",
     Holds.QUANTITY: "Shortage.limit Shortage.requested Shortage.used Workload.revision",
-    Holds.KEY: "topology_key Requirement.key Taint.key Toleration.key",
+    Holds.KEY: """
+        topology_key Requirement.key Taint.key Toleration.key Topology.preferred Topology.required
+    """,
     Holds.LABELS: "labels node_selector",
     Holds.TEXT: "BrakeSet.reason",
     Holds.TRACE: "traceparent",

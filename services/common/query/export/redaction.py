@@ -69,7 +69,7 @@ class Redactor:
             Holds.AMOUNTS: self._amounts,
             Holds.QUOTA: self._quota_resource,
             Holds.QUANTITY: lambda text: text if _QUANTITY.fullmatch(text) else names.name(text),
-            Holds.KEY: names.key,
+            Holds.KEY: self._each(names.key),
             Holds.LABELS: self._labels,
             Holds.TEXT: lambda _: "redacted",
             Holds.TRACE: lambda _: "",

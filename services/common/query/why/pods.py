@@ -217,6 +217,7 @@ def _own_rules(pod: Pod) -> list[str]:
         "its pod affinity": spec.affinity,
         "its pod anti-affinity": spec.anti_affinity,
         "its topology spread": any(each.required for each in spec.spread),
+        "its required topology": spec.topology and spec.topology.required,
         "its host ports": spec.host_ports,
         "its volumes": spec.claims,
     }

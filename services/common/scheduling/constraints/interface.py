@@ -39,11 +39,14 @@ class Remedy(NamedTuple):
 class NodeSets(NamedTuple):
     """A gang goes whole onto the nodes with one value of this label. Others refuse it with `code`.
 
-    With no label, all nodes are one set.
+    With no label, all nodes are one set. No room is cleared for one that is only `preferred`.
+    Within a set, the gang spans as few values as it can of the labels `fewest`, narrowest first.
     """
 
     code: str = ""
     topology_key: str = ""
+    preferred: bool = False
+    fewest: tuple[str, ...] = ()
 
 
 class Constraint(Follower):
@@ -132,6 +135,10 @@ class Constraint(Follower):
     def node_sets(self, pods: Sequence[Pod]) -> Sequence[NodeSets]:
         """Where to try a gang, narrowest first. With none, it may use any nodes."""
         return ()
+
+    def part_of(self, pod: Pod) -> Hashable:
+        """By the spec alone. Members that differ in this choose their node sets separately."""
+        return None
 
     def keeps_apart(self, pods: Sequence[Pod]) -> str:
         """A short cut: no two of these members may share a node that has this label."""

@@ -9,6 +9,7 @@ from wakeline.services.common.scheduling.constraints.node_pool import NodePool
 from wakeline.services.common.scheduling.constraints.pod_affinity import PodAffinity
 from wakeline.services.common.scheduling.constraints.resources import Resources
 from wakeline.services.common.scheduling.constraints.taints import Taints
+from wakeline.services.common.scheduling.constraints.topology import GangTopology
 from wakeline.services.common.scheduling.constraints.topology_spread import TopologySpread
 from wakeline.services.common.scheduling.constraints.volumes import Volumes
 
@@ -17,6 +18,7 @@ CONSTRAINTS: tuple[type[Constraint], ...] = (
     Taints,
     NodeAffinity,
     NodeFeatures,
+    GangTopology,
     Resources,
     HostPorts,
     Volumes,

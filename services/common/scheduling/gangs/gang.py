@@ -180,6 +180,7 @@ class Gang:
                 node_selector={} if elsewhere else like.spec.node_selector,
                 node_affinity=None if elsewhere else like.spec.node_affinity,
                 tolerations=tolerations,
+                topology=like.spec.topology,
                 membership=replace(
                     like.spec.membership, gang=GangMark(self.source, self.thing.name)
                 ),
@@ -201,6 +202,7 @@ class Gang:
                 _placement(group.placement),
                 managed=True,
                 requests=group.requests,
+                topology=like.spec.topology,
                 priority=like.spec.priority,
                 preempts=like.spec.preempts,
                 membership=replace(like.spec.membership, gang=mark),

@@ -74,6 +74,7 @@ class Placer:
         ]
         self._ranked = [each for each in self.constraints if isinstance(each, Resources)]
         self._with_node_sets = self._overriding("node_sets")
+        self._with_parts = self._overriding("part_of")
         self._node_keys: Bounded[PodInfo, NodeRules] = Bounded(1024)
         self._clear_caches()
 
@@ -198,6 +199,9 @@ class Placer:
         offers = [found for each in self._with_node_sets if (found := each.node_sets(pods))]
         domains = self.snapshot.grid.domains
         return max(offers, key=lambda offer: domains(offer[-1].topology_key).slots, default=())
+
+    def part_of(self, pod: Pod) -> Hashable:
+        return next(filter(None, (each.part_of(pod) for each in self._with_parts)), None)
 
     def pin_of(self, key: NodeKey) -> Pin:
         """The narrowest of the pins of such pods, or none."""

@@ -11,7 +11,7 @@ from wakeline.events.types.evictions import EvictionOrdered
 from wakeline.services.common.scheduling.blocking import rooms_of
 from wakeline.services.common.scheduling.core import fits_in_record
 from wakeline.services.common.scheduling.fitting import Fitting
-from wakeline.services.common.scheduling.placement import node_sets_within
+from wakeline.services.common.scheduling.node_sets import node_sets_within
 from wakeline.services.common.scheduling.preemption.grounds import is_sound
 from wakeline.services.common.scheduling.preemption.orders import victim_of
 from wakeline.services.common.scheduling.preemption.overstayers import Overstayers

@@ -12,7 +12,8 @@ from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.fitting import Fitting, demand_of
-from wakeline.services.common.scheduling.nodes.grid import Integers
+from wakeline.services.common.scheduling.node_sets import node_sets_within, parts_of
+from wakeline.services.common.scheduling.nodes.grid import Floats, Integers
 from wakeline.services.common.scheduling.nodes.placer import filter_with
 from wakeline.services.common.scheduling.preemption.repellers import Repellers
 from wakeline.services.common.scheduling.preemption.victim_index import Reach
@@ -42,6 +43,10 @@ class VictimPolicy:
         self.fitting, self.reach = fitting, reach
         self.transaction = fitting.core.transaction
         self.gone = self.transaction.removed
+
+    def rough_costs(self, pod: Pod) -> Floats:
+        """By node, for choosing among sets of nodes."""
+        return np.zeros(self.fitting.placer.snapshot.grid.size)
 
     def promising(self, pod: Pod, rows: Integers) -> Integers:
         """Those that lack the least of what the pod asks for come first."""
@@ -80,8 +85,25 @@ class VictimPolicy:
 
 def clear_room(policy: VictimPolicy) -> Search[list[tuple[Pod, str]] | None]:
     """A node for every pod of the workload. They stay assumed, and the victims stay removed."""
-    fitting, nodes, pods = policy.fitting, [], policy.fitting.workload.pods
-    breadth = _breadth(policy)
+    fitting, transaction = policy.fitting, policy.transaction
+    if not (policy.reach and (parts := parts_of(fitting))):
+        return (yield from _clear_for(policy, fitting.workload.pods))
+    nodes, failed = [], set[Hashable]()
+    for part in parts:
+        checkpoint = transaction.checkpoint()
+        for _ in node_sets_within(part, policy.reach, policy.rough_costs, failed):
+            if found := (yield from _clear_for(policy, part.workload.pods)):
+                nodes += found
+                break
+            yield from transaction.unwind(checkpoint, fitting.core.work)
+        else:
+            return None
+    return nodes
+
+
+def _clear_for(policy: VictimPolicy, pods: list[Pod]) -> Search[list[tuple[Pod, str]] | None]:
+    fitting, nodes = policy.fitting, []
+    breadth = _breadth(policy, pods)
     # A further pass serves members whose affinity is to a member that comes later.
     while pods:
         searches: dict[Hashable, _NodeSearch] = {}
@@ -157,9 +179,9 @@ def spare_needless(
     return needed
 
 
-def _breadth(policy: VictimPolicy) -> dict[int, int]:
+def _breadth(policy: VictimPolicy, pods: list[Pod]) -> dict[int, int]:
     """How many nodes to compare, by the id of a spec. Unlike members share the effort."""
-    pods, info_of = policy.fitting.workload.pods, policy.fitting.placer.info_of
+    info_of = policy.fitting.placer.info_of
     keys = {id(pod.spec): pod for pod in pods}
     kinds = {spec: info_of(pod).key for spec, pod in keys.items()}
     counts = Counter(kinds[id(pod.spec)] for pod in pods)

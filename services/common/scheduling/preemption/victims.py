@@ -107,8 +107,11 @@ class Victims(VictimPolicy):
         sets = self.fitting.placer.node_sets([pod])
         return bool(sets and sets[-1].topology_key)
 
+    def rough_costs(self, pod: Pod) -> Floats:
+        return node_costs(self.fitting, self.reach, pod)
+
     def promising(self, pod: Pod, rows: Integers) -> Integers:
-        costs = node_costs(self.fitting, self.reach, pod)
+        costs = self.rough_costs(pod)
         rows = super().promising(pod, rows[costs[rows] < math.inf])
         return np.asarray(rows[np.argsort(costs[rows], kind="stable")])
 

@@ -287,3 +287,21 @@ def test_why_never_advises_removing_work_that_is_within_its_guarantee():
     stage.run(5)
     advice = " ".join(texts(ask(stage, "asker")[1].remedies))
     assert ("borrower0" in advice, "promised" in advice) == (True, False)
+
+
+def test_why_names_the_required_topology_and_the_rack_that_a_gang_is_in():
+    stage, marks = Stage(4), in_gang("g", 2)
+    marks["annotations"]["wakeline.dev/required-topology"] = "rack"
+    for name in ("a0", "a1", "b0"):
+        stage.node(name, 4, labels={"rack": name[0]})
+    stage.pod("other", 4, on="a1")
+    stage.pods("g", 2, 4, **marks)
+    stage.run()
+    for _ in ("while all wait", "for a replacement"):
+        case = ask(stage, "g1")[1]
+        told = " ".join(texts(case.findings))
+        assert "needs the node label rack, which keeps it off node n0" in told
+        assert "the rest of its gang in rack=a, which keeps it off node b0" in told
+        assert "Remove the pod default/other" in " ".join(texts(case.remedies))
+        stage.pod("g0", 4, on="a0", **marks)
+        stage.run()

@@ -1,0 +1,145 @@
+"""Required and preferred topology: the pods of a gang or a replica keep to one rack, or to few."""
+
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from wakeline.events.facts.nodes import Node
+from wakeline.events.facts.pods import Pod, PodSpec, Topology
+from wakeline.events.words import listed
+from wakeline.services.common.scheduling.constraints.interface import (
+    Constraint,
+    NodeSets,
+    Reason,
+    Remedy,
+    Scores,
+)
+from wakeline.services.common.scheduling.nodes.grid import ALL, Mask, Rows, Verdicts
+from wakeline.services.common.scheduling.nodes.residents import Resident
+from wakeline.services.common.scheduling.nodes.snapshot import Snapshot
+from wakeline.services.common.scheduling.nodes.tally import DomainCounts, Tally
+from wakeline.services.common.scheduling.topics import TOPOLOGY, Topic
+
+NO_TOPOLOGY_LABEL = "NoTopologyLabel"
+OTHER_DOMAIN = "OtherTopologyDomain"
+# More than all other preferences together, so that they only choose within a domain.
+_POINTS = 10_000.0
+
+
+class GangTopology(Constraint):
+    ignores_requests = True
+    reasons = {
+        NO_TOPOLOGY_LABEL: Reason("node(s) lacked the label of the required topology", True),
+        OTHER_DOMAIN: Reason("node(s) were outside the one topology domain of its gang", True),
+    }
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        # By unit and required label: where its pods are.
+        self._members: dict[Hashable, Tally] = {}
+
+    def node_key(self, spec: PodSpec, namespace: str) -> Hashable:
+        return (spec.topology and spec.topology.required) or None
+
+    def filter_nodes(self, key: str) -> Iterator[tuple[str, Mask]]:
+        yield NO_TOPOLOGY_LABEL, self.snapshot.grid.domains(key).missing
+
+    def applies(self, pod: Pod) -> bool:
+        return pod.spec.topology is not None and bool(pod.spec.topology.unit)
+
+    def filter(self, pod: Pod, at: Rows) -> Verdicts:
+        rule = _rule_of(pod)
+        if rule.required and (members := self._placed(rule, rule.required)):
+            yield OTHER_DOMAIN, ~members.by_row(members.occupied, at)
+
+    def score(self, pod: Pod, fits: Mask) -> Scores:
+        """The narrowest domain that has members and room. In it, or with none, the roomiest."""
+        rule = _rule_of(pod)
+        best, unused = fits, []
+        for key in (*rule.preferred, rule.required) if rule.required else rule.preferred:
+            if members := self._placed(rule, key):
+                if key == rule.required:
+                    break
+                if (near := fits & members.by_row(members.occupied, ALL)).any():
+                    best = near
+                    break
+            unused.append(key)
+        for key in reversed(unused):
+            domains = self.snapshot.grid.domains(key)
+            if (sizes := domains.sums(best.astype(np.float64))).any():
+                best = best & (domains.of_row == sizes.argmax())
+        if best is not fits:
+            yield "topology", best.astype(np.float64) * _POINTS
+
+    def part_of(self, pod: Pod) -> Hashable:
+        return _key(_rule_of(pod)) if self.applies(pod) else None
+
+    def node_sets(self, pods: Sequence[Pod]) -> Sequence[NodeSets]:
+        """Once a member has a node, `filter` and `score` bring the others to it."""
+        if len(pods) < 2 or not (part := self.part_of(pods[0])):
+            return ()
+        if any(self.part_of(pod) != part for pod in {id(e.spec): e for e in pods}.values()):
+            return ()
+        rule = _rule_of(pods[0])
+        if any(self._placed(rule, key) for key in filter(None, (rule.required, *rule.preferred))):
+            return ()
+        levels = enumerate((*rule.preferred, rule.required))
+        return [
+            NodeSets(OTHER_DOMAIN, key, key != rule.required, rule.preferred[:number])
+            for number, key in levels
+        ]
+
+    def tracks(self, pod: Pod) -> bool:
+        """A gang that is being replaced whole may begin anew in any domain."""
+        return self.applies(pod) and not pod.terminating
+
+    def reserve(self, resident: Resident) -> None:
+        self._members.setdefault(self.part_of(resident.pod), Tally()).add(resident.node, 1)
+
+    def unreserve(self, resident: Resident) -> None:
+        key = self.part_of(resident.pod)
+        self._members[key].add(resident.node, -1)
+        if not self._members[key].by_node:
+            del self._members[key]
+
+    def concerns(self, pod: Pod, other: Pod) -> bool:
+        """Room that is kept for one pod of a unit, or a bind in doubt, settles its domain."""
+        part = self.part_of(pod)
+        return bool(part and part == self.part_of(other) and _rule_of(pod).required)
+
+    def changed_by(self, resident: Resident) -> Iterable[Topic]:
+        return [self.part_of(resident.pod)]
+
+    def retry_on(self, pod: Pod, codes: Collection[str]) -> Iterable[Topic]:
+        return (TOPOLOGY, self.part_of(pod)) if OTHER_DOMAIN in codes else ()
+
+    def explain(self, pod: Pod, code: str, nodes: Sequence[Node]) -> str:
+        rule = _rule_of(pod)
+        if code == NO_TOPOLOGY_LABEL:
+            return f"its required topology needs the node label {rule.required}, which"
+        if not (members := self._placed(rule, rule.required)):
+            return ""
+        numbers = self.snapshot.grid.domains(rule.required).numbers
+        values = listed([value for value, number in numbers.items() if members.occupied[number]])
+        return f"it must be with the rest of its gang in {rule.required}={values}, which"
+
+    def remedy(self, pod: Pod, code: str, node: Node) -> Remedy:
+        advice = f"make its required topology {_rule_of(pod).required} a preferred one"
+        return Remedy(advice, replace(pod.spec, topology=None))
+
+    def _placed(self, rule: Topology, key: str) -> DomainCounts | None:
+        """The unit's pods by the values of a label, if any is on a node that has it."""
+        self.snapshot.residents.follow(self)
+        tally = self._members.get(_key(rule))
+        counts = self.snapshot.sums.of(tally, key) if tally else None
+        return counts if counts and counts.total else None
+
+
+def _rule_of(pod: Pod) -> Topology:
+    assert pod.spec.topology
+    return pod.spec.topology
+
+
+def _key(rule: Topology) -> Hashable:
+    return (OTHER_DOMAIN, rule.unit, rule.required)
