@@ -18,6 +18,8 @@ from wakeline.events.facts.waits import Wait
 from wakeline.projections.queue_placement import Applicant, Outcome, lineage, place
 
 NOBODY = "nobody"
+# No queue file can have this name.
+KUEUE_QUEUE = f"{ROOT}.(kueue)"
 _MOST_REMEMBERED = 50_000
 # A user's name is repeated in every wait for their limit.
 _LONGEST_USER = 512
@@ -66,6 +68,10 @@ class QueueTree:
         if fault and not file:
             message = f"the queue file is invalid, and there is no earlier one: {fault}"
             self.closed = Wait("QueueFileInvalid", message, details={"version": fault.version})
+        # Kueue has applied its own quota to these pods, so no rule or limit here binds them.
+        queues = (Queue(KUEUE_QUEUE), self.configured.get(ROOT, plain[0]))
+        meters = tuple(Meter((queue.path, "", ""), {}, 0, {}) for queue in queues)
+        self.of_kueue = Account((*(meter.key for meter in meters), ""), queues, meters, (), None)
         self._by_applicant: dict[tuple[str, str, tuple[str, ...], str], Account] = {}
         self._by_key: dict[tuple[object, ...], Account] = {}
 

@@ -35,6 +35,8 @@ class Queues(Projection):
     def account_of(self, pod: Pod) -> Account:
         """A pod's own label comes first, so it counts even while its application is unknown."""
         marks = pod.spec.membership
+        if marks.admitted:
+            return self.tree.of_kueue
         asked = marks.queue
         if not asked and (application := self._declared.get(pod.application)):
             asked = application.queue

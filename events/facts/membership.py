@@ -30,7 +30,11 @@ class TaskGroup(Fact, frozen=True):
 
 
 class GangMark(Fact, frozen=True):
-    """`name` is empty if the gang is the pod's application. `group` is its part of the gang."""
+    """`name` is empty if the gang is the pod's application. `group` is its part of the gang.
+
+    One that is `inferred` from the pod's owner may also have minimums by group, and
+    `min_resources` as a PodGroup has. It counts as a label, so that every release heeds its size.
+    """
 
     source: str
     name: str = ""
@@ -39,16 +43,28 @@ class GangMark(Fact, frozen=True):
     task_groups: tuple[TaskGroup, ...] = ()
     timeout_s: int = 0
     hard: bool = False
+    inferred: bool = False
+    task_minimums: dict[str, int] = {}
+    min_resources: Amounts = {}
 
 
 class Membership(Fact, frozen=True):
-    """An empty `user` is YuniKorn's `nobody`. A pod with a `problem` waits, and shows it."""
+    """An empty `user` is YuniKorn's `nobody`. A pod with a `problem` waits, and shows it.
+
+    If the problem is with an owner, `awaited` is its name. `pod_group` names one of Kubernetes'
+    own, and `group_size` is a LeaderWorkerSet's. It is `admitted` once its `kueue_workload` is.
+    """
 
     queue: str = ""
     user: str = ""
     groups: tuple[str, ...] = ()
     gang: GangMark | None = None
     problem: str = ""
+    awaited: str = ""
+    pod_group: str = ""
+    group_size: int = 0
+    kueue_workload: str = ""
+    admitted: bool = False
 
     def with_problem(self, problem: str) -> "Membership":
         return replace(self, problem="; ".join(filter(None, (self.problem, problem))))

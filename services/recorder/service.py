@@ -28,6 +28,7 @@ from wakeline.services.common.kube.interface import (
     Scope,
 )
 from wakeline.services.common.kube.mirrors import NodeMirror, PodMirror
+from wakeline.services.common.kube.owners.feed import OwnedPods
 from wakeline.services.common.kube.placement_kinds import placement_kinds
 from wakeline.services.common.kube.reading.nodes import read_node
 from wakeline.services.common.kube.reading.pods import PodReader
@@ -61,9 +62,10 @@ class Recorder:
         pods = KubeFeed(kube, PODS, PodReader(""), on_read=health.pods.saw)
         nodes = KubeFeed(kube, NODES, read_node, on_read=health.nodes.saw)
         notices = KubeFeed(kube, EVENTS, read_notice, scope=Scope(fields="involvedObject.kind=Pod"))
+        owned = OwnedPods(kube, writer, pods)
         kinds: list[Kind[Any]] = [
             Kind("nodes", nodes, NodeMirror(state)),
-            Kind("pods", pods, PodMirror(state, no_controller=True)),
+            Kind("pods", owned, PodMirror(state, no_controller=True)),
         ]
         for kind in (Kind("events", notices, _NoticeMirror(state)), *placement_kinds(kube, state)):
             if await self._may_list(kind):
@@ -71,6 +73,7 @@ class Recorder:
         await drop_unwatched(writer, self._watches)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(health.run())
+            tasks.create_task(owned.run())
             await synchronize(writer, [*kinds, *watched_kinds(kube, writer, self._watches)])
 
     async def _may_list(self, kind: Kind[Any]) -> bool:

@@ -87,7 +87,7 @@ class DefaultsWatcher:
                     self._news |= {
                         pod.owner.uid: True
                         for pod in waiting
-                        if pod.spec.membership.problem and pod.owner and pod.owner.kind == kind.kind
+                        if _is_malformed(pod) and pod.owner and pod.owner.kind == kind.kind
                     }
                     self._has_news.set()
                 warning.clear()
@@ -127,7 +127,7 @@ class DefaultsWatcher:
             news, self._news, failed = self._news, {}, False
             for pod in [p.fact for p in self._cluster.pending.values() if p.fact.spec.managed]:
                 job, spec = pod.owner.uid if pod.owner else "", pod.spec
-                if job in news and (news[job] or not (spec.run_time_s or spec.membership.problem)):
+                if job in news and (news[job] or not (spec.run_time_s or _is_malformed(pod))):
                     try:
                         await self._unbound.touch(pod.thing())
                     except KubeError as fault:
@@ -137,3 +137,7 @@ class DefaultsWatcher:
             if not failed:
                 warning.clear()
                 backoff.reset()
+
+
+def _is_malformed(pod: Pod) -> bool:
+    return bool(pod.spec.membership.problem) and not pod.spec.membership.awaited

@@ -13,6 +13,7 @@ from wakeline.services.common.kube.feed import KubeFeed
 from wakeline.services.common.kube.health.following import HealthFollower
 from wakeline.services.common.kube.interface import NODES, NOTHING, Kube
 from wakeline.services.common.kube.mirrors import NodeMirror, PodMirror
+from wakeline.services.common.kube.owners.feed import OwnedPods
 from wakeline.services.common.kube.placement_kinds import placement_kinds
 from wakeline.services.common.kube.reading.batch import POD_GROUPS
 from wakeline.services.common.kube.reading.nodes import read_node
@@ -78,10 +79,11 @@ class Shim:
         nodes = KubeFeed(kube, NODES, functools.partial(read_node, pool=self._pool))
         defaults = DefaultsWatcher(kube, writer, unbound, self._reader.defaults)
         pods = PodFeed(kube, self._reader, unbound, defaults, revoker.revoke_or_log, self._scope)
+        owned = OwnedPods(kube, writer, pods)
         groups = [PodGroupFeed(kube, source, writer) for source in POD_GROUPS]
         kinds: list[Kind[Any]] = [
             Kind("nodes", nodes, NodeMirror(state)),
-            Kind("pods", pods, PodMirror(state)),
+            Kind("pods", owned, PodMirror(state)),
             *placement_kinds(kube, state),
             *batch_kinds(kube, state, groups),
             *watched_kinds(kube, writer, self._watches),
@@ -92,6 +94,7 @@ class Shim:
         pods.on_read, nodes.on_read = health.pods.saw, health.nodes.saw
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(defaults.run())
+            tasks.create_task(owned.run())
             await drop_unwatched(writer, self._watches)
             tasks.create_task(synchronize(writer, kinds))
             await writer.until(lambda: state.writers.sees(SHIM))

@@ -14,6 +14,7 @@ from wakeline.events.types.cluster import PodObserved
 from wakeline.events.types.lifecycle import SyncCompleted
 from wakeline.events.types.placements import PlacementRevoked
 from wakeline.services.common.kube.interface import NODES, PODS, Unavailable
+from wakeline.services.common.kube.owners import feed
 from wakeline.services.common.kube.reading import pods as pod_reading
 from wakeline.services.common.query.status import status_of
 from wakeline.services.common.runtime import leadership, sync
@@ -29,7 +30,7 @@ class Releases:
 
     def __init__(self, monkeypatch, *features_of_node):
         self.world, self._patch = World(1), monkeypatch
-        self._read = pod_reading.read_constraints
+        self._read, self._is_tied = pod_reading.read_constraints, feed._may_be_tied
         made = node("a")
         made["status"]["declaredFeatures"] = list(features_of_node)
         self.world.api.add(NODES, made)
@@ -44,6 +45,7 @@ class Releases:
         if role == "shim":
             unseen = {"unsupported": (), "node_features": ()} if blind else {}
             self._patch.setattr(pod_reading, "read_constraints", lambda *a: self._read(*a) | unseen)
+            self._patch.setattr(feed, "_may_be_tied", (lambda _: False) if blind else self._is_tied)
             world.roles["shim"] = lambda kube: Shim(kube, resume_scope=scope)
         world.start(role)
         await world.until(lambda: world.state.writers.terms.id_of(role) != before)

@@ -129,7 +129,7 @@ def test_its_scheduler_fails_closed_on_newer_constraints_and_cut_down_facts(
     report = json.loads(first_release.python("-m", "wakeline", *asked))
     pods = {each["name"]: each for each in report["pods"]}
     assert pods["restarts"]["wait"]["code"] == "UnsupportedConstraint"
-    assert pods["member"]["wait"]["code"] == "UnsupportedConstraint"
+    assert pods["member"]["wait"]["message"] == "its PodGroup g does not exist"
     assert pods["guarded"]["node"] == "budget"
     # It does not know the label that marks lost labels.
     expected = {name: may for name, may in PLACEABLE.items() if name != "avoids-lost-label"}

@@ -31,7 +31,9 @@ MoreFiles = Annotated[
 ]
 Queues = Annotated[
     Path | None,
-    typer.Option("--queues", metavar="FILE", help="YuniKorn's queues.yaml, or its ConfigMap."),
+    typer.Option(
+        "--queues", metavar="FILE", help="YuniKorn's queues.yaml, its ConfigMap or Helm values."
+    ),
 ]
 _PAST = "From a log"
 FromLog = Annotated[

@@ -33,7 +33,8 @@ def refused_for_ms(refusal: Refusal) -> int:
 def pre_enqueue(state: State, pod: PodState, now_ms: int) -> Unschedulable | None:
     fact = pod.fact
     if problem := fact.spec.membership.problem:
-        return Unschedulable(Wait("InvalidAnnotation", problem, details={"problem": problem}))
+        code = "AwaitingOwner" if fact.spec.membership.awaited else "InvalidAnnotation"
+        return Unschedulable(Wait(code, problem, details={"problem": problem}))
     if hold := state.gate.held.get(fact.uid):
         needs = " and ".join(f"{need.kind} {need.key}" for need in hold.missing)
         details = {need.kind: need.key for need in hold.missing}

@@ -76,6 +76,9 @@ spec:
                   stepsJoin: {description: Not acted on., x-kubernetes-preserve-unknown-fields: true}
                   joinWindowMs: {description: Not acted on., x-kubernetes-preserve-unknown-fields: true}
               input: {description: Not acted on., x-kubernetes-preserve-unknown-fields: true}
+              dataflow: {description: Not acted on., x-kubernetes-preserve-unknown-fields: true}
+              allowCycles: {description: Not acted on., x-kubernetes-preserve-unknown-fields: true}
+              maxStepRevisits: {description: Not acted on., x-kubernetes-preserve-unknown-fields: true}
           status:
             type: object
             properties:

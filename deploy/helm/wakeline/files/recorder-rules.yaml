@@ -7,3 +7,10 @@
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [list, watch]}
+# The owners from which a pod's gang follows, and Kueue's admissions.
+- {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
+- {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
+- {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [list, watch]}
+- {apiGroups: [ray.io], resources: [rayclusters], verbs: [list, watch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [podgroups], verbs: [list, watch]}

@@ -17,3 +17,10 @@
 - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups/status], verbs: [patch]}
 # Volcano's PodGroup has no status subresource, so its phase is written on the object.
 - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
+# The owners from which a pod's gang follows, and Kueue's admissions.
+- {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
+- {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
+- {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [list, watch]}
+- {apiGroups: [ray.io], resources: [rayclusters], verbs: [list, watch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [podgroups], verbs: [list, watch]}

@@ -12,9 +12,11 @@ from wakeline.events.errors import InputError
 from wakeline.events.facts.workers import MAX_PODS_IN_GROUP
 from wakeline.services.common.formats.convert.ray_start import RayNode, StartParams, start_ray_in
 from wakeline.services.common.kube.interface import WORKER_SETS, Json
+from wakeline.services.common.kube.owners.parts import RAY_HEAD
 
 HEAD_GROUP = "head"
 _SET_NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 _LONGEST_GROUP_NAME = 50
 _MOST_GROUPS = 64
 _QUEUE_LABELS = ("wakeline.dev/queue", "yunikorn.apache.org/queue", "volcano.sh/queue-name")
@@ -116,7 +118,7 @@ def _groups(cluster: _RayCluster, notes: list[str]) -> list[Json]:
         given.template = copy.deepcopy(given.template)
         node = RayNode(name, group, given is head, *head_at, given.ray_start_params, own_command)
         try:
-            start_ray_in(given.template, node)
+            notes.extend(f"{path}: {note}" for note in start_ray_in(given.template, node))
         except ValueError as fault:
             raise InputError(f"{path}.template is invalid: {fault}.") from None
         if (scheduler := given.template["spec"].pop("schedulerName", "wakeline")) != "wakeline":
@@ -124,7 +126,9 @@ def _groups(cluster: _RayCluster, notes: list[str]) -> list[Json]:
         return given.template
 
     one = {"replicas": 1, "minReplicas": 1, "maxReplicas": 1}
-    groups = [{"name": HEAD_GROUP, **one, "template": template("spec.headGroupSpec", "head", head)}]
+    groups = [
+        {"name": HEAD_GROUP, **one, "template": template("spec.headGroupSpec", RAY_HEAD, head)}
+    ]
     for index, workers in enumerate(cluster.spec.worker_group_specs):
         path = f"spec.workerGroupSpecs[{index}]"
         group = re.sub("[^a-z0-9]+", "-", workers.group_name.lower())
@@ -134,8 +138,19 @@ def _groups(cluster: _RayCluster, notes: list[str]) -> list[Json]:
         if group != workers.group_name:
             notes.append(f"{path}.groupName becomes {group!r}, since it is part of host names.")
         sizes = _sizes(path, workers)
-        groups.append({"name": group, **sizes, "template": template(path, group, workers)})
+        groups.append(
+            {
+                "name": group,
+                **sizes,
+                "template": template(path, _label(workers.group_name, group), workers),
+            }
+        )
     return groups
+
+
+def _label(given: str, group: str) -> str:
+    """Selectors name a group as KubeRay did."""
+    return given if _LABEL_VALUE.fullmatch(given) else group
 
 
 def _sizes(path: str, workers: _Workers) -> Json:

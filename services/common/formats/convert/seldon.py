@@ -31,7 +31,7 @@ FIELDS: dict[str, dict[str, Any]] = {
             **dict.fromkeys(("triggers", "triggersJoinType"), False),
         },
         "output": {"steps": True, "tensorMap": True, "stepsJoin": False, "joinWindowMs": False},
-        "input": False,
+        **dict.fromkeys(("input", "dataflow", "allowCycles", "maxStepRevisits"), False),
     },
     "Experiment": {
         "default": True,

@@ -28,6 +28,7 @@ Amounts = dict[str, str]
 
 _STEP = re.compile(r"\.([^.\[]+)|\[([0-9]+)\]")
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
+_STANDARD_RESOURCE = re.compile("cpu|memory|ephemeral-storage|hugepages-.+")
 _TYPE_WORDS = {
     "str": "text",
     "int": "a whole number",
@@ -187,10 +188,26 @@ def check_pod(manifest: Manifest, path: FieldPath, pod: Json) -> None:
     shaped(manifest, (*path, "spec"), pod.get("spec", {}), _PodExtras)
     _check_values(manifest, path, pod)
     fact = read_with(manifest, path, {"metadata": {}, **pod}, _read_pod)
+    _check_resource_names(manifest, path, pod["spec"])
     for index, each in enumerate(fact.spec.tolerations):
         if each.operator in ("Gt", "Lt") and not PLAIN_INTEGER.fullmatch(each.value):
             cause = f"{each.operator} needs a whole number with no plus sign or leading zero"
             raise manifest.error((*path, "spec", "tolerations", index, "value"), cause)
+
+
+def _check_resource_names(manifest: Manifest, path: FieldPath, spec: Json) -> None:
+    holders: list[tuple[FieldPath, Json]] = [((), spec)]
+    for key in ("containers", "initContainers"):
+        holders += [((key, index), each) for index, each in enumerate(spec.get(key, ()))]
+    for at, holder in holders:
+        for key in ("requests", "limits"):
+            for name in holder.get("resources", {}).get(key, ()):
+                if "/" not in name and not _STANDARD_RESOURCE.fullmatch(name):
+                    cause = (
+                        "Kubernetes refuses a resource with no domain, but for cpu, memory, "
+                        "ephemeral-storage and hugepages. Write it as in nvidia.com/gpu"
+                    )
+                    raise manifest.error((*path, "spec", *at, "resources", key, name), cause)
 
 
 def shaped(manifest: Manifest, path: FieldPath, value: object, shape: type[Result]) -> Result:

@@ -112,17 +112,17 @@ class Workload:
         identity = {"apiVersion": f"{GROUPS[kind]}/v1", "kind": kind, "name": self._name}
         return identity | {"uid": uid, "controller": True}
 
-    def _claim_templates(self) -> list[Json]:
+    def claim_templates(self) -> list[Json]:
         return list(self.manifest.body["spec"].get("volumeClaimTemplates", ()))
 
     def _claims(self, pod_name: str) -> Iterator[Json]:
-        for claim in self._claim_templates():
+        for claim in self.claim_templates():
             name = f"{claim['metadata']['name']}-{pod_name}"
             metadata = claim["metadata"] | {"name": name, "namespace": self._namespace}
             yield {"metadata": metadata, "spec": claim["spec"]}
 
     def _with_claims(self, spec: Json, pod_name: str) -> Json:
-        names = [claim["metadata"]["name"] for claim in self._claim_templates()]
+        names = [claim["metadata"]["name"] for claim in self.claim_templates()]
         if not names:
             return spec
         volumes = [volume for volume in spec.get("volumes", ()) if volume["name"] not in names]

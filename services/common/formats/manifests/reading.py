@@ -33,6 +33,8 @@ class Manifest:
     file: str
     # What it was read from, to find a field's line when asked.
     _source: Value | JsonPart = field(repr=False, compare=False)
+    # The object that holds this one as a template, and where.
+    outer: "tuple[Manifest, FieldPath] | None" = field(default=None, repr=False, compare=False)
 
     @property
     def line(self) -> int:
@@ -63,6 +65,8 @@ class Manifest:
 
     def error(self, path: FieldPath, cause: str) -> InputError:
         """An error that names the file, the line, the object and the field."""
+        if self.outer:
+            return self.outer[0].error((*self.outer[1], *path), cause)
         dotted = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
         subject = f"{self.kind} {self.name!r}" if self.name else self.kind
         parts = (self.where(path), subject, dotted.removeprefix("."), cause.rstrip("."))

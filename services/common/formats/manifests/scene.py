@@ -2,15 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from wakeline.events.errors import InputError
-from wakeline.services.common.formats.convert.ray import convert_ray_cluster
+from wakeline.events.facts.queues import QueueFileFault
+from wakeline.events.types.queues import QUEUE_CONFIG_MAP
+from wakeline.services.common.formats.manifests.budget import PodBudget, lean
 from wakeline.services.common.formats.manifests.checking import check_object, check_pod, read_with
 from wakeline.services.common.formats.manifests.expansion import GROUPS, TEMPLATE_HASH, Workload
 from wakeline.services.common.formats.manifests.kinds import RUNTIME_CLASSES, TAKEN
+from wakeline.services.common.formats.manifests.operators import OPERATED, Made, Operated, stand_ins
 from wakeline.services.common.formats.manifests.reading import FieldPath, Manifest, Notice
+from wakeline.services.common.formats.queue_file.reading import KEY, read_queue_file
 from wakeline.services.common.kube.interface import (
+    CONFIG_MAPS,
     JOBS,
     NODES,
     PODS,
@@ -22,7 +26,6 @@ from wakeline.services.common.kube.interface import (
 from wakeline.services.common.kube.reading.storage import CLAIMS
 from wakeline.services.common.kube.reading.worker_sets import read_worker_set
 
-MAX_PODS = 500_000
 _KUBELET_MAX_PODS = "110"
 _BUILT_IN_PRIORITIES = ("system-cluster-critical", "system-node-critical")
 
@@ -45,7 +48,7 @@ class Scene:
         self.objects: dict[Resource, dict[Key, Staged]] = {resource: {} for resource in TAKEN}
         self._notice = notice
         self._generated: Counter[str] = Counter()
-        self._pods_to_come = 0
+        self._budget = PodBudget()
 
     def put(self, resource: Resource, body: Json, source: Manifest | None = None) -> None:
         """Add an object as it is, in place of any other of that name."""
@@ -54,7 +57,9 @@ class Scene:
 
     def apply(self, manifests: Iterable[Manifest]) -> None:
         """Add these, and the pods of their workloads. Raises InputError."""
-        chosen = self._choose(manifests)
+        given = list(manifests)
+        made = Made(given)
+        chosen = self._choose(new for old in given for new in stand_ins(old, made, self._notice))
         for resource in TAKEN:
             for (_, name), manifest in chosen[resource.group, resource.kind].items():
                 body: Json = manifest.body | {"apiVersion": resource.api_version}
@@ -66,19 +71,26 @@ class Scene:
             for key, manifest in chosen[group, kind].items()
         }
         self._expand(workloads)
+        for key, kind in OPERATED.items():
+            for (_, name), manifest in chosen[key].items():
+                self._operate(Operated(kind, manifest, name), made)
 
     def _choose(self, manifests: Iterable[Manifest]) -> dict[Key, dict[Key, Manifest]]:
         """The manifests that matter, by group and kind, then by namespace and name."""
         namespaced = {(each.group, each.kind): each.namespaced for each in TAKEN}
         namespaced |= {(group, kind): True for kind, group in GROUPS.items()}
+        namespaced |= dict.fromkeys(OPERATED, True)
         chosen: dict[Key, dict[Key, Manifest]] = defaultdict(dict)
         skipped: dict[str, list[Manifest]] = {}
-        for given in manifests:
-            manifest = self._converted(given)
+        for manifest in manifests:
             kind = (manifest.group, manifest.kind)
+            if kind == ("", CONFIG_MAPS.kind) and self._take_queue_file(manifest):
+                continue
             if kind not in namespaced:
                 _refuse_near_miss(manifest, namespaced)
-                skipped.setdefault(manifest.kind, []).append(manifest)
+                is_namesake = any(manifest.kind == name for _, name in namespaced)
+                name = f"{manifest.kind}.{manifest.group}" if is_namesake else manifest.kind
+                skipped.setdefault(name, []).append(manifest)
                 continue
             check_object(manifest)
             key = (_key(manifest.body, namespaced[kind])[0], self._name_for(manifest))
@@ -96,18 +108,23 @@ class Scene:
             )
         return chosen
 
-    def _converted(self, manifest: Manifest) -> Manifest:
-        if (manifest.group, manifest.kind) != ("ray.io", "RayCluster"):
-            return manifest
-        try:
-            worker_set, _ = convert_ray_cluster(manifest.body)
-        except InputError as fault:
-            raise manifest.error((), str(fault)) from None
-        self._notice(
-            f"RayCluster {manifest.name!r} ({manifest.where()}) is read as a WorkerSet. "
-            "`wakeline convert` shows it, and what differs."
-        )
-        return replace(manifest, body=worker_set)
+    def _take_queue_file(self, manifest: Manifest) -> bool:
+        if manifest.name != QUEUE_CONFIG_MAP.name:
+            return False
+        check_object(manifest)
+        if _key(manifest.body, True)[0] != QUEUE_CONFIG_MAP.namespace:
+            self._notice(
+                f"ConfigMap {manifest.name!r} ({manifest.where()}) is not the queue file, which "
+                f"is in the namespace {QUEUE_CONFIG_MAP.namespace}."
+            )
+            return True
+        data = manifest.body.get("data")
+        if not isinstance(text := data.get(KEY) if isinstance(data, dict) else None, str):
+            raise manifest.error(("data", KEY), "it is missing")
+        if isinstance(fault := read_queue_file(text), QueueFileFault):
+            raise manifest.error(("data", KEY), str(fault))
+        self.put(CONFIG_MAPS, manifest.body, manifest)
+        return True
 
     def _name_for(self, manifest: Manifest) -> str:
         if manifest.body["metadata"].get("name"):
@@ -126,10 +143,9 @@ class Scene:
         groups = []
         for index, group in enumerate(body["spec"]["groups"]):
             path, counts = ("spec", "groups", index), fact.groups[index]
-            self._count_pods(
-                manifest, path, max(counts.replicas, counts.min_replicas) * counts.hosts
-            )
-            template = self._admit_pod(manifest, (*path, "template"), group["template"])
+            template = lean(self._admit_pod(manifest, (*path, "template"), group["template"]))
+            pods = max(counts.replicas, counts.min_replicas) * counts.hosts
+            self._budget.spend(manifest, path, pods, template)
             groups.append(group | {"template": template})
         return body | {"spec": body["spec"] | {"groups": groups}}
 
@@ -191,24 +207,33 @@ class Scene:
                 living.update(_owners(pod.body))
         for key, workload in workloads.items():
             manifest, namespace = workload.manifest, key[1]
-            template = self._admit_pod(manifest, ("spec", "template"), workload.template)
+            template = lean(self._admit_pod(manifest, ("spec", "template"), workload.template))
             if manifest.kind == JOBS.kind:
                 self.put(JOBS, workload.as_owner(), manifest)
             if any(owner in workloads for owner in _owners(manifest.body)):
                 continue
             lacking = max(0, workload.wanted - living[key])
             size = "parallelism" if manifest.kind == "Job" else "replicas"
-            self._count_pods(manifest, ("spec", size), lacking)
+            self._budget.spend(
+                manifest, ("spec", size), lacking, template, workload.claim_templates()
+            )
             for body, claims in workload.pods(template, lacking, names[namespace]):
                 names[namespace].add(body["metadata"]["name"])
                 self.put(PODS, body, manifest)
                 for claim in claims:
                     self.objects[CLAIMS].setdefault(_key(claim, True), Staged(claim, manifest))
 
-    def _count_pods(self, manifest: Manifest, path: FieldPath, count: int) -> None:
-        self._pods_to_come += count
-        if self._pods_to_come > MAX_PODS:
-            raise manifest.error(path, f"the workloads come to more than {MAX_PODS:,} pods")
+    def _operate(self, owner: Operated, made: Made) -> None:
+        manifest = owner.manifest
+        for resource, body in owner.objects():
+            self.objects.setdefault(resource, {}).setdefault(
+                _key(body, True), Staged(body, manifest)
+            )
+        for part in owner.parts() if not made.by(manifest) else ():
+            template = lean(self._admit_pod(manifest, part.path, part.template))
+            self._budget.spend(manifest, part.path[:-1], owner.count(part), template)
+            for body in owner.pods(part, template, self.objects[PODS]):
+                self.put(PODS, body, manifest)
 
 
 def _refuse_near_miss(manifest: Manifest, taken: Iterable[Key]) -> None:

@@ -18,6 +18,7 @@ from wakeline.services.common.formats.yaml_loader import load_documents
 from wakeline.services.common.formats.yaml_values import Value, quoted
 
 KEY = "queues.yaml"
+_HELM_KEY = "yunikornDefaults"
 # As much as a ConfigMap holds.
 LARGEST_FILE_BYTES = 1 << 20
 _LARGEST_FACT_BYTES = MAX_EVENT_BYTES - 1024
@@ -47,7 +48,7 @@ def read_queue_file(text: str) -> QueueFile | QueueFileFault:
 
 
 def load_queue_file(path: Path) -> LoadedQueueFile:
-    """Read the bare file, or a ConfigMap that holds it. Raises InputError."""
+    """Read the bare file, or a ConfigMap or Helm values that hold it. Raises InputError."""
     try:
         with open(path, "rb") as source:
             data = source.read(LARGEST_FILE_BYTES + 1)
@@ -85,9 +86,13 @@ def _within_limit(data: bytes) -> bytes:
 def _embedded(documents: list[Value]) -> Value | None:
     maps = [document for document in documents if isinstance(document.content, dict)]
     holders = [each["data"] if "kind" in each.entries() else each for each in maps]
+    # The values of YuniKorn's Helm chart.
+    holders += [each[_HELM_KEY] for each in maps if _HELM_KEY in each.entries()]
     found = [holder[KEY] for holder in holders if KEY in holder.entries()]
     if len(found) > 1:
         raise found[1].invalid(f"there is more than one {KEY} in this file")
+    if not found and any(_HELM_KEY in each.entries() for each in maps):
+        raise maps[0].invalid(f"{_HELM_KEY} has no key {KEY}")
     if not found and any("kind" in each.entries() for each in maps):
         raise maps[0].invalid(f"no ConfigMap here has the key {KEY} under data")
     return found[0] if found else None

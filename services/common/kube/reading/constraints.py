@@ -26,6 +26,9 @@ Labels = Mapping[str, str]
 # Fields of PodSpec, by name.
 Fields = dict[str, Any]
 
+# It bars a pod until the shim has tied it to its PodGroup.
+SCHEDULING_GROUP = "a scheduling group"
+
 # Disks named in the pod itself have rules for sharing and attaching that Wakeline does not check.
 _INLINE_DISKS = (
     "awsElasticBlockStore",
@@ -45,7 +48,7 @@ def read_constraints(spec: Spec, pod_name: str, labels: Labels) -> Fields:
     if spec.workload_ref:
         unsupported.append("a workload reference")
     if spec.scheduling_group:
-        unsupported.append("a scheduling group")
+        unsupported.append(SCHEDULING_GROUP)
     if features := read_node_features(spec):
         fields["node_features"] = features
         unsupported.append(NODE_FEATURES)

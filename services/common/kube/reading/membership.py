@@ -42,10 +42,12 @@ _TASK_GROUPS = "yunikorn.apache.org/task-groups"
 _TASK_GROUP = "yunikorn.apache.org/task-group-name"
 _PARAMETERS = "yunikorn.apache.org/schedulingPolicyParameters"
 _USER = "yunikorn.apache.org/user.info"
+_KUEUE_WORKLOAD = "kueue.x-k8s.io/workload"
+GROUP_SIZE = "leaderworkerset.sigs.k8s.io/size"
 _NOTHING = Membership()
 
 
-class _Malformed(Exception):
+class _Malformed(ValueError):
     def __init__(self, annotation: str, fault: object) -> None:
         super().__init__(f"the annotation {annotation} is malformed: {str(fault)[:200]}")
 
@@ -93,9 +95,27 @@ def read_membership(labels: Texts, annotations: Texts) -> Membership:
     try:
         if _USER in annotations:
             user, groups = _user(annotations[_USER])
-        return Membership(queue, user, groups, _gang(labels, annotations))
+        size = annotations.get(GROUP_SIZE)
+        return Membership(
+            *(queue, user, groups, _gang(labels, annotations)),
+            group_size=_whole(GROUP_SIZE, size, LARGEST_GANG) if size else 0,
+            kueue_workload=annotations.get(_KUEUE_WORKLOAD, "")[:_LONGEST_NAME],
+        )
     except _Malformed as fault:
         return Membership(queue, user, groups, problem=str(fault))
+
+
+def read_owner_marks(annotations: Texts, *, default: bool) -> tuple[bool, int]:
+    """Whether an owner's pods are a gang, and its timeout or 0. Raises ValueError."""
+    said = annotations.get(_GANG, str(default)).lower()
+    if said not in ("true", "false"):
+        raise _Malformed(_GANG, f"it is {said[:60]!r}, and must be true or false")
+    return said == "true", _timeout_s(annotations) if said == "true" else 0
+
+
+def _timeout_s(annotations: Texts) -> int:
+    timeout = annotations.get(_GANG_TIMEOUT)
+    return 0 if timeout is None else _whole(_GANG_TIMEOUT, timeout, LONGEST_TIMEOUT_S)
 
 
 def read_run_time_s(annotations: Texts, deadline_s: int | None, job: Default) -> tuple[int, str]:
@@ -127,9 +147,7 @@ def _user(text: str) -> tuple[str, tuple[str, ...]]:
 def _gang(labels: Texts, annotations: Texts) -> GangMark | None:
     if name := labels.get(_GANG):
         size = _whole(_GANG_SIZE, annotations.get(_GANG_SIZE), LARGEST_GANG)
-        timeout = annotations.get(_GANG_TIMEOUT)
-        timeout_s = 0 if timeout is None else _whole(_GANG_TIMEOUT, timeout, LONGEST_TIMEOUT_S)
-        return GangMark(BY_LABEL, name, size=size, timeout_s=timeout_s)
+        return GangMark(BY_LABEL, name, size=size, timeout_s=_timeout_s(annotations))
     if _GANG_SIZE in annotations:
         raise _Malformed(_GANG_SIZE, f"it needs the label {_GANG}, which names the gang")
     if name := labels.get("scheduling.x-k8s.io/pod-group"):

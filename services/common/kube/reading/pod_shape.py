@@ -117,6 +117,10 @@ class ProjectedSource(ApiObject):
     sources: list[Projection] | None = None
 
 
+class SchedulingGroup(ApiObject):
+    pod_group_name: str | None = None
+
+
 class Spec(ApiObject):
     containers: list[Container] | None = None
     init_containers: list[Container] | None = None
@@ -139,7 +143,7 @@ class Spec(ApiObject):
     volumes: list[dict[str, Raw]] | None = None
     resource_claims: list[Unread] | None = None
     workload_ref: Unread | None = None
-    scheduling_group: Unread | None = None
+    scheduling_group: SchedulingGroup | None = None
 
 
 class Termination(ApiObject):

@@ -77,6 +77,8 @@ class PodReader:
         spec, annotations = pod.spec, pod.metadata.annotations or {}
         scheduler = spec.scheduler_name or "default-scheduler"
         membership = read_membership(labels, annotations)
+        if spec.scheduling_group and (group := spec.scheduling_group.pod_group_name):
+            membership = replace(membership, pod_group=group[:253])
         job = self.defaults.jobs.by_uid.get(owner.uid, _NO_DEFAULT) if owner else _NO_DEFAULT
         run_time_s, problem = read_run_time_s(annotations, spec.active_deadline_seconds, job)
         allows = annotations.get(ALLOW_PREEMPTION, "").lower()

@@ -37,6 +37,7 @@ _FIELDS = {
         pod_uid queue renames requirements scheduler scope selected_node server set_name set_uid
         step storage_class storage_uri task_minimums template tensor uid uids url user users version
         volume workers_to_delete EvictionOrdered.waiting WatchedObject.values Topology.unit
+        Membership.kueue_workload Membership.pod_group
     """,
     Holds.CODE: """
         access_modes declared_features effect kind known_as node_features operator phase protocol

@@ -206,7 +206,9 @@ def _explain_verdict(case: Case, fitting: Fitting) -> tuple[Wait | None, str | W
 def _advise_on_bars(case: Case, state: State, spec: PodSpec) -> None:
     if spec.gates:
         case.advise(f"remove its scheduling gates, {listed(spec.gates)}")
-    if spec.managed and spec.membership.problem:
+    if spec.managed and spec.membership.awaited:
+        case.advise(f"see to what defines its gang: {spec.membership.problem}")
+    elif spec.managed and spec.membership.problem:
         case.advise(f"correct its annotations: {spec.membership.problem}")
     if spec.managed and unchecked(spec):
         case.advise(f"drop {listed(unchecked(spec))}, or give it to another scheduler")

@@ -189,6 +189,12 @@ class GangIndex:
             gang.minimums = dict(state.workers.gang_minimums(first.application))
             gang.defined_at = state.workers.sets.observed_at.get(first.application, START)
         elif source == BY_LABEL:
+            if marks[0][0].inferred:
+                # The shim keeps only the marks of unbound pods up to date with their owner.
+                marks = [each for each in marks if not each[1].fact.node] or marks
+                gang.min_resources = marks[0][0].min_resources
+                for mark, _ in marks:
+                    gang.minimums |= {group: n for group, n in mark.task_minimums.items() if n}
             gang.total = max(mark.size for mark, _ in marks)
             gang.timeout_ms = 1000 * max(mark.timeout_s for mark, _ in marks) or gang.timeout_ms
         elif source == BY_TASK_GROUPS:
@@ -234,8 +240,10 @@ def _whole_of(id: str) -> str:
 def _has_outgrown_its_start(gang: Gang) -> bool:
     """Whether all that runs is as whole as it began, and the rest is new."""
     if gang.source == BY_LABEL:
-        sizes = (mark.size for pod in gang.running if (mark := mark_of(pod.fact)))
-        return gang.counted.total() >= max(sizes, default=0)
+        marks = [mark for pod in gang.running if (mark := mark_of(pod.fact))]
+        return gang.counted.total() >= max((mark.size for mark in marks), default=0) and not any(
+            gang.counted[group] < n for mark in marks for group, n in mark.task_minimums.items()
+        )
     return gang.source == BY_WORKER_SET and not any(
         0 < gang.counted[group] < minimum for group, minimum in gang.minimums.items()
     )

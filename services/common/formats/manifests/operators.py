@@ -1,0 +1,203 @@
+"""The pods and objects that CronJobs and other projects' operators would make."""
+
+import itertools
+from collections.abc import Container, Iterator
+from dataclasses import replace
+
+from wakeline.events.errors import InputError
+from wakeline.events.facts.membership import BY_VOLCANO
+from wakeline.services.common.formats.convert.ray_owners import RAY_KINDS, convert_ray
+from wakeline.services.common.formats.manifests.checking import check_object, read_with, shaped
+from wakeline.services.common.formats.manifests.reading import Manifest, Notice
+from wakeline.services.common.kube.interface import JOBS, Json, Resource
+from wakeline.services.common.kube.owners import kinds
+from wakeline.services.common.kube.owners.parts import JOBSET, LWS, Part
+from wakeline.services.common.kube.reading.batch import POD_GROUPS
+from wakeline.services.common.kube.reading.common import ApiObject, Condition, Metadata
+from wakeline.services.common.kube.reading.membership import GROUP_SIZE
+
+# By group and kind. Jobs are expanded with Kubernetes' other workloads.
+OPERATED = {
+    (kind.resource.group, kind.resource.kind): kind
+    for kind in kinds.OWNER_KINDS
+    if kind not in (kinds.JOB, kinds.POD_GROUP)
+}
+_NAMED_BY_LABEL = {
+    f"{JOBSET}jobset-name": "JobSet",
+    f"{LWS}name": "LeaderWorkerSet",
+    "sparkoperator.k8s.io/app-name": "SparkApplication",
+}
+_ENDED = ("Succeeded", "Complete", "Completed", "Failed")
+
+
+class _Suspension(ApiObject):
+    suspend: bool = False
+
+
+class _Spec(_Suspension):
+    run_policy: _Suspension | None = None
+
+
+class _State(ApiObject):
+    phase: str = ""
+    state: str = ""
+
+
+class _Status(ApiObject):
+    conditions: list[Condition] = []
+    # Those of Volcano, Spark and a RayJob. A RayCluster's `state` is a word.
+    state: _State | str = ""
+    application_state: _State | None = None
+    job_deployment_status: str = ""
+
+
+class _Lifecycle(ApiObject):
+    spec: _Spec
+    status: _Status | None = None
+
+
+class _JobTemplate(ApiObject):
+    spec: Json
+    metadata: Metadata | None = None
+
+
+class _CronSpec(ApiObject):
+    job_template: _JobTemplate
+
+
+class _CronJob(ApiObject):
+    spec: _CronSpec
+
+
+class Made:
+    """Which owners have something of theirs among the manifests, as in a dump."""
+
+    def __init__(self, manifests: list[Manifest]) -> None:
+        self._owners: set[tuple[str, str, str]] = set()
+        for manifest in manifests:
+            meta = manifest.body.get("metadata", {})
+            labels, owners = meta.get("labels"), meta.get("ownerReferences")
+            # What is malformed here is reported when the manifest is checked.
+            named = [
+                (each.get("kind"), each.get("name"))
+                for each in (owners if isinstance(owners, list) else ())
+                if isinstance(each, dict)
+            ]
+            if manifest.kind == "Pod" and isinstance(labels, dict):
+                named += [
+                    (kind, labels[key]) for key, kind in _NAMED_BY_LABEL.items() if key in labels
+                ]
+            if manifest.kind in ("Pod", "Job", "StatefulSet", "RayCluster"):
+                self._owners.update((str(k), _namespace(manifest), str(n)) for k, n in named)
+
+    def by(self, manifest: Manifest) -> bool:
+        return (manifest.kind, _namespace(manifest), manifest.name) in self._owners
+
+
+def stand_ins(manifest: Manifest, made: Made, notice: Notice) -> list[Manifest]:
+    """A CronJob stands for one run of its Job, and KubeRay's kinds for what `convert` makes."""
+    if (manifest.group, manifest.kind) == ("batch", "CronJob"):
+        check_object(manifest)
+        shaped(manifest, (), manifest.body, _CronJob)
+        if made.by(manifest) or _is_idle(manifest):
+            return []
+        template = manifest.body["spec"]["jobTemplate"]
+        names = {"name": manifest.name, "namespace": _namespace(manifest)}
+        job = JOBS.typed(
+            {"metadata": template.get("metadata", {}) | names, "spec": template["spec"]}
+        )
+        return [replace(manifest, body=job, outer=(manifest, ("spec", "jobTemplate")))]
+    if manifest.group != "ray.io" or manifest.kind not in RAY_KINDS:
+        return [manifest]
+    if made.by(manifest):
+        return [manifest] if manifest.kind == "RayCluster" else []
+    subject = f"{manifest.kind} {manifest.name!r} ({manifest.where()})"
+    if manifest.kind == "RayJob":
+        if _is_idle(manifest):
+            return []
+        if "clusterSelector" in manifest.body["spec"]:
+            notice(f"Skipped {subject}: it runs on a cluster that exists already.")
+            return []
+    try:
+        bodies, _ = convert_ray(manifest.body)
+    except InputError as fault:
+        raise manifest.error((), str(fault)) from None
+    read_as = " and ".join(f"a {body['kind']}" for body in bodies)
+    notice(f"{subject} is read as {read_as}. `wakeline convert` shows it, and what differs.")
+    return [replace(manifest, body=body) for body in bodies]
+
+
+class Operated:
+    """An owner from the table. Its pods are shaped as its operator's, for the shim to judge."""
+
+    def __init__(self, kind: kinds.OwnerKind, manifest: Manifest, name: str) -> None:
+        self.manifest, self._kind, self._name = manifest, kind, name
+        self._namespace, given = _namespace(manifest), manifest.body["metadata"]
+        self._uid = (
+            given.get("uid") or f"{kind.resource.plural}.{manifest.group}/{self._namespace}/{name}"
+        )
+        self._body = manifest.body | {"metadata": given | {"name": name, "uid": self._uid}}
+        self._layout = read_with(manifest, (), self._body, kind.read)
+        if not self._layout.parts:
+            raise manifest.error(("spec",), "it defines no pods")
+
+    def objects(self) -> Iterator[tuple[Resource, Json]]:
+        resource, parts = self._kind.resource, self._layout.parts
+        if self._kind.tie:
+            yield resource, self._body | {"apiVersion": resource.api_version}
+        if self._kind is kinds.VOLCANO_JOB:
+            tasks = {part.role: part.minimum for part in parts}
+            spec = {"minMember": self._layout.total or sum(tasks.values()), "minTaskMember": tasks}
+            metadata = {"name": self._name, "namespace": self._namespace}
+            yield POD_GROUPS[BY_VOLCANO], {"metadata": metadata, "spec": spec}
+
+    def parts(self) -> list[Part]:
+        return [] if _is_idle(self.manifest) else self._layout.parts
+
+    def count(self, part: Part) -> int:
+        return part.count * self._layout.copies
+
+    def pods(self, part: Part, template: Json, taken: Container[tuple[str, str]]) -> Iterator[Json]:
+        given, resource = template.get("metadata", {}), self._kind.resource
+        owner = {"apiVersion": resource.api_version, "kind": self._kind.through or resource.kind}
+        owner |= {"name": self._name, "uid": self._uid}
+        for copy in range(self._layout.copies if part.count else 0):
+            stem, labels = self._name, given.get("labels", {}) | part.labels
+            annotations = dict(given.get("annotations", {}))
+            if self._kind is kinds.LEADER_WORKER_SET:
+                stem = f"{stem}-{copy}"
+                labels |= {
+                    f"{LWS}group-index": str(copy),
+                    f"{LWS}group-key": stem[-63:].lstrip("-."),
+                }
+                annotations[GROUP_SIZE] = str(sum(each.count for each in self._layout.parts))
+            elif self._kind is kinds.VOLCANO_JOB:
+                annotations["scheduling.k8s.io/group-name"] = self._name
+            names = (f"{stem}-{part.role.replace('.', '-')}-{n}" for n in itertools.count())
+            free = (name for name in names if (self._namespace, name) not in taken)
+            for name in itertools.islice(free, part.count):
+                metadata = {
+                    "name": name,
+                    "namespace": self._namespace,
+                    "labels": labels,
+                    "annotations": annotations,
+                    "ownerReferences": [owner | {"controller": True}],
+                }
+                yield {"metadata": metadata, "spec": template["spec"]}
+
+
+def _namespace(manifest: Manifest) -> str:
+    return str(manifest.body.get("metadata", {}).get("namespace") or "default")
+
+
+def _is_idle(manifest: Manifest) -> bool:
+    """Whether it is suspended or over."""
+    found = shaped(manifest, (), manifest.body, _Lifecycle)
+    spec, status = found.spec, found.status or _Status()
+    words = [each.type for each in status.conditions if each.status == "True"]
+    words.append(status.job_deployment_status)
+    for state in (status.state, status.application_state):
+        if isinstance(state, _State):
+            words.append((state.phase or state.state).title())
+    suspended = spec.suspend or bool(spec.run_policy and spec.run_policy.suspend)
+    return suspended or any(word in _ENDED for word in words)

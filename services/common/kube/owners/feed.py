@@ -1,0 +1,231 @@
+"""Gives each pod the gang that its owner implies, on its way into the log."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from msgspec.structs import replace
+
+from wakeline.events.facts.membership import BY_WORKER_SET, Membership
+from wakeline.events.facts.pods import Pod
+from wakeline.events.types.cluster import PodObserved
+from wakeline.services.common.kube.interface import Kube
+from wakeline.services.common.kube.owners.kinds import (
+    JOB,
+    KUEUE_WORKLOAD,
+    POD_GROUP,
+    OwnerKind,
+    Tie,
+    owner_of,
+)
+from wakeline.services.common.kube.owners.watch import Key, OwnerWatch
+from wakeline.services.common.kube.reading.constraints import SCHEDULING_GROUP
+from wakeline.services.common.runtime.sync import Feed, Observations
+from wakeline.services.common.runtime.writer import Writer
+
+_PODS_AT_ONCE = 1024
+_FIRST_LISTS_TIMEOUT_S = 1
+
+
+class OwnedPods(Feed[Pod]):
+    """A feed of pods around another. Run `run` beside its sync.
+
+    A kind is watched from when a pod is first tied to it. News of an owner is applied to its pods
+    as the log has them, which takes no call to Kubernetes.
+    """
+
+    def __init__(self, kube: Kube, writer: Writer, pods: Feed[Pod]) -> None:
+        self._kube, self._writer, self._pods = kube, writer, pods
+        self._logged = writer.state.cluster.pods
+        self._watches: dict[OwnerKind, OwnerWatch] = {}
+        self._unstarted: list[OwnerWatch] = []
+        self._tied: dict[tuple[OwnerKind, Key], dict[str, None]] = {}
+        self._ties: dict[str, tuple[tuple[OwnerKind, Key], ...]] = {}
+        self._stale: dict[str, None] = {}
+        self._has_work = asyncio.Event()
+        # Held while pods are on their way into the log, so that no older fact follows a newer.
+        self._turn = asyncio.Lock()
+        self._following = False
+
+    async def settle(self) -> None:
+        async with self._turn:
+            await self._pods.settle()
+
+    async def list_in_parts(self) -> AsyncGenerator[dict[str, Pod | None], None]:
+        async with aclosing(self._pods.list_in_parts()) as parts:
+            async for part in parts:
+                watches = len(self._watches)
+                completed = {uid: pod and self._complete(pod) for uid, pod in part.items()}
+                if len(self._watches) > watches:
+                    # A gang that seemed for a moment to have no pods would lose its reservation.
+                    await self._first_lists()
+                    completed = {uid: pod and self._complete(pod) for uid, pod in part.items()}
+                yield completed
+
+    async def _first_lists(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FIRST_LISTS_TIMEOUT_S):
+                for watch in list(self._watches.values()):
+                    await watch.tried.wait()
+
+    def cursor(self) -> tuple[str, str] | None:
+        return self._pods.cursor()
+
+    async def resume(self, version: str, scope: str) -> Observations[Pod] | None:
+        missed = await self._pods.resume(version, scope)
+        return missed and self._complete_all(missed)
+
+    async def follow(self) -> AsyncGenerator[Observations[Pod], None]:
+        # After a resume, most pods are known only from the log.
+        self._stale |= dict.fromkeys(self._ties)
+        self._stale |= {
+            uid: None
+            for uid, pod in self._logged.items()
+            if uid not in self._ties and _may_be_tied(pod.fact)
+        }
+        self._following = True
+        self._has_work.set()
+        try:
+            async with aclosing(self._pods.follow()) as changes:
+                async for observations in changes:
+                    async with self._turn:
+                        yield self._complete_all(observations)
+        finally:
+            self._following = False
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while await self._has_work.wait():
+                self._has_work.clear()
+                while self._unstarted:
+                    tasks.create_task(self._unstarted.pop().run())
+                stale, self._stale = list(self._stale), {}
+                for start in range(0, len(stale), _PODS_AT_ONCE):
+                    await self._refresh(stale[start : start + _PODS_AT_ONCE])
+                    await asyncio.sleep(0)
+
+    async def _refresh(self, uids: list[str]) -> None:
+        async with self._turn:
+            events = []
+            # Otherwise a sync is under way, and all are looked at after it.
+            for uid in uids if self._following else ():
+                if (known := self._logged.get(uid)) is None:
+                    self._index(uid, ())
+                elif (pod := self._complete(known.fact)) != known.fact:
+                    events.append(PodObserved(pod))
+            if events:
+                await self._writer.append(events)
+
+    def _complete_all(self, observations: Observations[Pod]) -> Observations[Pod]:
+        completed: list[tuple[str, Pod | None]] = []
+        for uid, pod in observations:
+            completed.append((uid, pod and self._complete(pod)))
+            if pod is None:
+                self._index(uid, ())
+        return completed
+
+    def _complete(self, pod: Pod) -> Pod:
+        """It may be given its own result again."""
+        if not _may_be_tied(pod):
+            self._index(pod.uid, ())
+            return pod
+        known, given = self._logged.get(pod.uid), pod.spec.membership
+        logged, own = known.fact.spec.membership if known else None, _as_read(given)
+        is_marked = own.gang or own.problem or (pod.owner and pod.owner.kind == BY_WORKER_SET)
+        owner = owner_of(pod) if own.pod_group or not is_marked else None
+        marks, ties = own, []
+        if owner:
+            marks = self._with_gang(pod, own, logged, *owner)
+            ties.append((owner[0], (pod.namespace, owner[1].name)))
+        if own.kueue_workload:
+            plan = self._watch(KUEUE_WORKLOAD).plan_of(pod.namespace, Tie(own.kueue_workload))
+            was = bool(logged and logged.admitted and logged.kueue_workload == own.kueue_workload)
+            admitted = was if plan is None else plan.admitted or (was and bool(pod.node))
+            marks = replace(marks, admitted=admitted)
+            ties.append((KUEUE_WORKLOAD, (pod.namespace, own.kueue_workload)))
+        self._index(pod.uid, tuple(ties))
+        unsupported = pod.spec.unsupported
+        if own.pod_group and (pod.spec.managed or marks.gang):
+            others = tuple(each for each in unsupported if each != SCHEDULING_GROUP)
+            unsupported = (*others, SCHEDULING_GROUP) if marks.awaited else others
+        if marks == given and unsupported == pod.spec.unsupported:
+            return pod
+        return replace(pod, spec=replace(pod.spec, membership=marks, unsupported=unsupported))
+
+    def _with_gang(
+        self, pod: Pod, own: Membership, logged: Membership | None, kind: OwnerKind, tie: Tie
+    ) -> Membership:
+        watch, key = self._watch(kind), (pod.namespace, tie.name)
+        plan = watch.plan_of(pod.namespace, tie)
+        before = logged.gang if logged and logged.gang and logged.gang.inferred else None
+        if plan and not plan.problem:
+            mark = plan.mark_for(pod, tie)
+            # A gang's minimum is that of its waiting pods, so the others are not logged again.
+            if pod.node and mark and before and before.name == mark.name:
+                mark = before
+            return replace(own, gang=own.gang or mark)
+        own = replace(own, gang=own.gang or before)
+        if pod.node or pod.leaving or not pod.spec.managed or own.problem:
+            return own
+        if plan:
+            why = f"defines no gang that can be used: {plan.problem}"
+        elif before:
+            return own
+        elif kind is JOB and (watch.forbidden or (logged and not logged.awaited)):
+            # Few Jobs are gangs, and the others must not wait for a right or a restart.
+            return own
+        elif watch.forbidden:
+            why = f"cannot be read: the shim may not list and watch {kind.resource.plural}"
+        elif not watch.is_absent(key, tie.uid, (pod.owner or pod).uid):
+            why = "has not been seen yet"
+        elif kind is POD_GROUP:
+            why = "does not exist"
+        else:
+            return own
+        owner = f"{kind.resource.kind} {tie.name}"
+        return replace(own, awaited=tie.name, problem=f"its {owner} {why}")
+
+    def _watch(self, kind: OwnerKind) -> OwnerWatch:
+        def changed(key: Key | None) -> None:
+            for each in [(kind, key)] if key else [tie for tie in self._tied if tie[0] is kind]:
+                if pods := self._tied.get(each):
+                    self._stale |= pods
+                    self._has_work.set()
+
+        if kind not in self._watches:
+            self._watches[kind] = OwnerWatch(self._kube, kind, changed)
+            self._unstarted.append(self._watches[kind])
+            self._has_work.set()
+        return self._watches[kind]
+
+    def _index(self, uid: str, ties: tuple[tuple[OwnerKind, Key], ...]) -> None:
+        before = self._ties.get(uid, ())
+        if ties == before:
+            return
+        for tie in set(before).difference(ties):
+            del self._tied[tie][uid]
+            if not self._tied[tie]:
+                del self._tied[tie]
+                self._watches[tie[0]].forget(tie[1])
+        for tie in ties:
+            self._tied.setdefault(tie, {})[uid] = None
+        if ties:
+            self._ties[uid] = ties
+        else:
+            del self._ties[uid]
+
+
+def _may_be_tied(pod: Pod) -> bool:
+    """Every operator's pod has an owner. Most pods are a ReplicaSet's, and need no closer look."""
+    if pod.owner and pod.owner.kind not in ("ReplicaSet", "DaemonSet", BY_WORKER_SET):
+        return True
+    marks = pod.spec.membership
+    if marks.pod_group or marks.kueue_workload or marks.group_size or marks.awaited:
+        return True
+    return bool(marks.gang and marks.gang.inferred)
+
+
+def _as_read(marks: Membership) -> Membership:
+    if marks.awaited:
+        marks = replace(marks, awaited="", problem="")
+    return replace(marks, gang=None) if marks.gang and marks.gang.inferred else marks

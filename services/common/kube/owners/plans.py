@@ -1,0 +1,136 @@
+"""What is kept of an owner: the gang mark that each role's pods get. No template is kept."""
+
+import zlib
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from wakeline.events.facts.membership import BY_LABEL, GangMark
+from wakeline.events.facts.nodes import Amounts
+from wakeline.events.facts.pods import Pod
+from wakeline.projections.nodes import add_amounts
+from wakeline.services.common.kube.owners.kinds import (
+    JOB,
+    KUEUE_WORKLOAD,
+    POD_GROUP,
+    OwnerKind,
+    Tie,
+)
+from wakeline.services.common.kube.owners.parts import Layout, Part, decode
+from wakeline.services.common.kube.reading.common import (
+    UNREADABLE,
+    ApiObject,
+    Condition,
+    Metadata,
+    read_metadata,
+)
+from wakeline.services.common.kube.reading.membership import (
+    LARGEST_GANG,
+    read_membership,
+    read_owner_marks,
+)
+from wakeline.services.common.kube.reading.pod_shape import Spec, Status
+from wakeline.services.common.kube.reading.requests import read_requests
+
+# Every member's fact repeats the roles and the resources.
+_MOST_ENTRIES = 16
+_PLACEMENT = ("nodeSelector", "affinity", "tolerations")
+
+
+class Plan(Struct, frozen=True, gc=False):
+    """`marks` is by role. The pods of one with a `problem` wait."""
+
+    uid: str
+    namespace: str
+    name: str
+    marks: dict[str, GangMark] | None = None
+    problem: str = ""
+    admitted: bool = False
+
+    def mark_for(self, pod: Pod, tie: Tie) -> GangMark | None:
+        marks = self.marks or {}
+        mark = next((marks[role] for role in tie.roles if role in marks), None)
+        if mark is None:
+            return None
+        if tie.copy:
+            mark = replace(mark, name=f"{mark.name}-{tie.copy}")
+        workers, needs = pod.spec.membership.group_size - 1, mark.task_minimums
+        if workers >= 0 and needs.get("worker", workers) != workers:
+            # Until a rolling update reaches a LeaderWorkerSet's group, it keeps its old size.
+            needs = needs | {"worker": workers}
+            mark = replace(mark, size=sum(needs.values()), task_minimums=needs, min_resources={})
+        return mark
+
+
+class _Status(ApiObject):
+    conditions: list[Condition] | None = None
+
+
+class _Workload(ApiObject):
+    status: _Status | None = None
+
+
+def read_plan(kind: OwnerKind, raw: Raw | bytes) -> Plan:
+    meta = read_metadata(raw)
+    plan = Plan(meta.uid, meta.namespace, meta.name)
+    try:
+        if kind is KUEUE_WORKLOAD:
+            conditions = (decode(raw, _Workload).status or _Status()).conditions or ()
+            holding = {each.type for each in conditions if each.status == "True"}
+            return replace(plan, admitted="Admitted" in holding and "Finished" not in holding)
+        is_gang, timeout_s = read_owner_marks(meta.annotations or {}, default=kind is not JOB)
+        if not is_gang and kind is not POD_GROUP:
+            return plan
+        # An owner that is made again under its name has another gang.
+        name = f"{meta.name[:180]}-{zlib.crc32(meta.uid.encode()) >> 12:05x}"
+        blank = GangMark(BY_LABEL, name, timeout_s=timeout_s, inferred=True)
+        return replace(plan, marks=_marks(kind.read(raw), blank))
+    except UNREADABLE as fault:
+        return replace(plan, problem=str(fault)[:300])
+
+
+def _marks(layout: Layout, blank: GangMark) -> dict[str, GangMark]:
+    """All roles are one gang, but a pod waits only for the pods that are made at its own stage."""
+    parts = [part for part in layout.parts if not _has_own_marks(part)]
+    stages: dict[str, dict[str, int]] = {}
+    for part in parts:
+        stages.setdefault(part.stage, {})[part.role[:80]] = part.minimum
+    blank, marks = replace(blank, min_resources=_with_later_pods(layout, parts)), {}
+    for part in parts:
+        needs = stages[part.stage]
+        size = sum(needs.values())
+        if size > LARGEST_GANG:
+            raise ValueError(f"its gang has more than {LARGEST_GANG:,} pods")
+        if layout.total is not None and layout.total < size and not part.stage:
+            size, needs = layout.total, {}
+        elif len(parts) == 1 or len(needs) > _MOST_ENTRIES:
+            needs = {}
+        marks[part.role] = replace(blank, group=part.role[:80], size=size, task_minimums=needs)
+    return marks
+
+
+def _has_own_marks(part: Part) -> bool:
+    """Those pods join another gang, so this one must not wait for them."""
+    meta = msgspec.convert(part.template.get("metadata") or {}, Metadata)
+    return read_membership(meta.labels or {}, meta.annotations or {}).gang is not None
+
+
+def _with_later_pods(layout: Layout, parts: list[Part]) -> Amounts:
+    """What the first pods and those that join them need in all, so that room is kept for both.
+
+    Otherwise the leaders of several gangs could take the room that each one's workers need. It is
+    kept on the nodes that the first pods may use, so it helps only if the later ones use the same.
+    """
+    together = [part for part in parts if part.minimum and (part.joins or not part.stage)]
+    if layout.total is not None or not any(part.stage for part in together):
+        return {}
+    specs = [part.template.get("spec") or {} for part in together]
+    shapes = [decode(msgspec.json.encode(spec), Spec) for spec in specs]
+    if any(spec.get(key) != specs[0].get(key) for spec in specs for key in _PLACEMENT):
+        return {}
+    total: Amounts = {}
+    for part, shape in zip(together, shapes, strict=True):
+        each = read_requests(shape, Status())
+        add_amounts(total, {name: amount * part.minimum for name, amount in each.items()})
+    return total if len(total) <= _MOST_ENTRIES and max(total.values()) < 2**62 else {}

@@ -1,0 +1,233 @@
+"""`simulate` and `convert` on what users have: other projects' kinds and files."""
+
+import json
+import shlex
+import subprocess
+from collections import Counter
+
+import pytest
+import yaml
+
+from support.objects import node
+from support.programs import shared_path
+from wakeline.events.errors import InputError
+from wakeline.services.cli.commands import convert as converting
+from wakeline.services.cli.commands import simulate as simulating
+from wakeline.services.cli.options import Format
+from wakeline.services.common.formats.manifests.budget import MAX_PODS
+from wakeline.services.common.runtime.location import LogOptions
+
+TEMPLATE = {
+    "spec": {"containers": [{"name": "a", "image": "b", "resources": {"limits": {"cpu": 1}}}]}
+}
+NODE = {"apiVersion": "v1", "kind": "Node", **node("n", 2)}
+
+
+def given(name):
+    return shared_path("data", "inputs", f"{name}.yaml")
+
+
+def thing(api_version, kind, spec, **rest):
+    return {
+        "apiVersion": api_version,
+        "kind": kind,
+        "metadata": {"name": "x"},
+        "spec": spec,
+        **rest,
+    }
+
+
+@pytest.fixture
+def written(tmp_path):
+    def written(*objects):
+        (tmp_path / "in.yaml").write_text(yaml.safe_dump_all(objects))
+        return tmp_path / "in.yaml"
+
+    return written
+
+
+@pytest.fixture
+def simulate(capsys):
+    def simulate(*paths, queues=None):
+        files = list(map(str, paths))
+        simulating.command(LogOptions(), files=files, queues=queues, output=Format.JSON)
+        out, simulate.notices = capsys.readouterr()
+        return {each["name"]: each for each in json.loads(out)["pods"]}
+
+    return simulate
+
+
+@pytest.fixture
+def convert(capsys):
+    def convert(path):
+        converting.command([str(path)])
+        out, convert.notices = capsys.readouterr()
+        return list(yaml.safe_load_all(out))
+
+    return convert
+
+
+def placed(pods):
+    return sum(bool(each["node"]) for each in pods.values())
+
+
+@pytest.mark.parametrize(
+    ("names", "bound", "waiting", "why"),
+    [
+        ("nodes declared-feature", 0, 1, "required features"),
+        ("numeric-toleration", 1, 0, ""),
+        ("pod-level-resize", 1, 1, "Insufficient cpu"),
+        ("nodes queue-configmap-among-manifests", 2, 3, "limited to 2 cpu"),
+        ("nodes ray-labels", 2, 0, ""),
+        ("nodes scheduling-group", 0, 1, "its PodGroup train does not exist"),
+    ],
+)
+def test_who_is_placed(simulate, names, bound, waiting, why):
+    pods = simulate(*map(given, names.split()))
+    waits = [each["wait"]["message"] for each in pods.values() if not each["node"]]
+    assert (placed(pods), len(waits)) == (bound, waiting)
+    assert all(why in each for each in waits)
+
+
+def test_every_batch_kind_makes_its_pods(simulate):
+    pods = simulate(given("nodes"), given("batch-kinds"))
+    assert Counter(name.partition("-")[0] for name in pods) == {
+        "nightly": 2,
+        "tune": 2,
+        "serve": 1,
+        "torch": 3,
+        "ring": 3,
+        "slices": 4,
+        "llm": 3,
+        "solver": 2,
+        "etl": 4,
+    }
+    assert placed(pods) == 24 and "Skipped" not in simulate.notices
+
+
+def test_a_resource_with_no_domain_is_refused(simulate):
+    with pytest.raises(InputError, match=r"line 8: .*resources\.limits\.gpu: .* no domain"):
+        simulate(given("nodes"), given("bare-resource-name"))
+
+
+def test_the_queue_file_in_helm_values(simulate, written):
+    job = thing("batch/v1", "Job", {"parallelism": 14, "template": TEMPLATE})
+    assert (
+        placed(simulate(given("nodes"), written(job), queues=given("yunikorn-helm-values"))) == 12
+    )
+
+
+def pod_specs(worker_set):
+    return {each["name"]: each["template"]["spec"] for each in worker_set["spec"]["groups"]}
+
+
+def test_ray_is_told_of_its_accelerators(convert):
+    specs = pod_specs(*convert(given("ray-accelerators")))
+    words = {name: shlex.split(spec["containers"][0]["args"][0]) for name, spec in specs.items()}
+    assert "--num-gpus=2" in words["slices"]
+    [resources] = [each for each in words["tpus"] if each.startswith("--resources=")]
+    assert json.loads(resources.partition("=")[2]) == {"fast": 1, "TPU": 4}
+
+
+def test_init_containers_find_the_head(convert):
+    spec = pod_specs(*convert(given("ray-init-container")))["small"]
+    first = {each["name"]: each["value"] for each in spec["initContainers"][0]["env"]}
+    assert first == {"RAY_IP": "head-0.lab", "FQ_RAY_IP": "head-0.lab"}
+    names = [each["name"] for each in spec["containers"][0]["env"]]
+    assert "RAY_IP" in names and names.index("RAY_CLUSTER_NAMESPACE") < names.index("LOG_PREFIX")
+
+
+def test_a_ray_job_and_a_ray_service_convert(convert):
+    kinds = [(each["kind"], each["metadata"]["name"]) for each in convert(given("batch-kinds"))]
+    assert kinds == [("WorkerSet", "tune"), ("Job", "tune"), ("WorkerSet", "serve")]
+
+
+def test_the_submitter_passes_the_entrypoint_on_and_what_is_lost_is_named(convert, written):
+    spec = {
+        "entrypoint": "python run.py --name 'a b'",
+        "runtimeEnvYAML": 'env_vars: {WHO: "it\'s"}',
+        "shutdownAfterJobFinishes": True,
+        "rayClusterSpec": {"headGroupSpec": {"template": TEMPLATE}},
+    }
+    _, job = convert(written(thing("ray.io/v1", "RayJob", spec)))
+    assert "spec.shutdownAfterJobFinishes is not carried over" in convert.notices
+    ray = 'ray() { [ "$2" != status ] && printf "%s\\n" "$@"; }\n'
+    script = ray + job["spec"]["template"]["spec"]["containers"][0]["args"][0]
+    said = subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True)
+    assert said.stdout.splitlines() == [
+        *("job", "submit", "--address", "http://head-0.x:8265", "--submission-id", "x"),
+        *("--runtime-env-json", '{"env_vars": {"WHO": "it\'s"}}'),
+        *("--", "python", "run.py", "--name", "a b"),
+    ]
+
+
+def test_seldons_newer_fields_are_kept_and_named(convert, written):
+    newer = {"dataflow": {"cleanTopicsOnDelete": True}, "allowCycles": True, "maxStepRevisits": 3}
+    spec = {"steps": [{"name": "a"}], **newer}
+    [pipeline] = convert(written(thing("mlops.seldon.io/v1alpha1", "Pipeline", spec)))
+    assert pipeline["spec"] == spec
+    assert all(f"spec.{key} is kept, but Wakeline does not act" in convert.notices for key in newer)
+
+
+THREE = {"replicas": 3, "template": TEMPLATE}
+JOB = {"spec": {"parallelism": 3, "template": TEMPLATE}}
+AS_GANG = {"metadata": {"annotations": {"wakeline.dev/gang": "true"}}}
+OF_THREE = [
+    thing("batch/v1", "CronJob", {"jobTemplate": JOB | AS_GANG}),
+    thing("kubeflow.org/v1", "PyTorchJob", {"pytorchReplicaSpecs": {"Worker": THREE}}),
+    thing("kubeflow.org/v2beta1", "MPIJob", {"mpiReplicaSpecs": {"Worker": THREE}}),
+    thing(
+        "jobset.x-k8s.io/v1alpha2", "JobSet", {"replicatedJobs": [{"name": "a", "template": JOB}]}
+    ),
+    thing(
+        "leaderworkerset.x-k8s.io/v1",
+        "LeaderWorkerSet",
+        {"leaderWorkerTemplate": {"size": 3, "workerTemplate": TEMPLATE}},
+    ),
+    thing("batch.volcano.sh/v1alpha1", "Job", {"tasks": [THREE]}),
+]
+
+
+@pytest.mark.parametrize("owner", OF_THREE, ids=lambda each: each["kind"])
+def test_a_gang_of_three_gets_nothing_of_two_cores(simulate, written, owner):
+    pods = simulate(written(NODE, owner))
+    assert len(pods) == 3
+    assert all("needs 3 pods placed together" in each["wait"]["message"] for each in pods.values())
+
+
+@pytest.mark.parametrize("owner", OF_THREE, ids=lambda each: each["kind"])
+def test_a_fault_in_a_template_is_named_by_its_own_path(simulate, written, owner):
+    broken = yaml.safe_load(json.dumps(owner).replace('"cpu": 1', '"cpu": "lots"'))
+    with pytest.raises(InputError, match=rf"{owner['kind']} 'x': spec\.\w+\S*emplate\.spec\.cont"):
+        simulate(written(NODE, broken))
+
+
+def test_an_owner_that_is_suspended_or_has_its_pods_in_the_dump_makes_none(simulate, written):
+    owner = OF_THREE[1]
+    suspended = owner | {"spec": owner["spec"] | {"runPolicy": {"suspend": True}}}
+    assert not simulate(written(NODE, suspended))
+    reference = {"kind": "PyTorchJob", "name": "x", "uid": "u"}
+    labels = {"training.kubeflow.org/replica-type": "worker"}
+    metadata = {"name": "x-worker-0", "labels": labels, "ownerReferences": [reference]}
+    dumped = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, **TEMPLATE}
+    [pod] = simulate(
+        written(NODE, owner | {"metadata": {"name": "x", "uid": "u"}}, dumped)
+    ).values()
+    assert "needs 3 pods" in pod["wait"]["message"]
+
+
+@pytest.mark.parametrize(("kind", "mebibytes"), [("Scala", 4096 + 409), ("Python", 4096 + 1638)])
+def test_spark_asks_for_its_overhead_too(simulate, written, kind, mebibytes):
+    spec = {"type": kind, "executor": {"instances": 1, "memory": "4g", "coreRequest": "500m"}}
+    pods = simulate(written(NODE, thing("sparkoperator.k8s.io/v1beta2", "SparkApplication", spec)))
+    assert pods["x-executor-0"]["requests"] == {"cpu": 500, "memory": mebibytes << 20, "pods": 1}
+
+
+def test_large_templates_count_for_more_of_the_limit(simulate, written):
+    template = TEMPLATE | {"metadata": {"annotations": {"note": "x" * 5000}}}
+    large = thing("apps/v1", "Deployment", {"replicas": MAX_PODS // 5, "template": template})
+    with pytest.raises(InputError, match="a large template counts for several"):
+        simulate(written(large))
+    many = {"pytorchReplicaSpecs": {"Worker": THREE | {"replicas": MAX_PODS + 1}}}
+    with pytest.raises(InputError, match=f"more than {MAX_PODS:,} pods"):
+        simulate(written(thing("kubeflow.org/v1", "PyTorchJob", many)))

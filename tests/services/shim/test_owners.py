@@ -1,0 +1,341 @@
+"""Gangs that nobody marked. Every pod asks for one core."""
+
+import asyncio
+
+import pytest
+from msgspec.structs import replace
+
+from support import owners
+from support.objects import node, pod
+from support.owners import add, add_pods, replicated
+from support.queues import queue, queue_file
+from support.stories import bound, logged, story
+from wakeline.events.types.evictions import EvictionOrdered
+from wakeline.events.types.gangs import GangPlaced
+from wakeline.projections.membership import gang_id_of
+from wakeline.services.common.kube.interface import CONFIG_MAPS, JOBS, NODES, PODS
+from wakeline.services.controller.queues import queue_config_map
+from wakeline.services.recorder.service import Recorder
+from wakeline.services.simulation.cluster.stand_ins import Kubelet
+from wakeline.services.simulation.kube_port import KubePort
+from wakeline.services.simulation.world import World
+
+OF_THREE = {
+    "jobs": owners.job,
+    "jobsets": owners.job_set,
+    "leaderworkersets": owners.leader_worker_set,
+    "pytorchjobs": owners.pytorch_job,
+    "mpijobs": owners.mpi_job,
+    "rayclusters": owners.ray_cluster,
+    "podgroups": owners.pod_group,
+}
+
+
+async def started(cores):
+    # With no garbage collector, since the Jobs and StatefulSets between owner and pod are not made.
+    world = World(stand_ins=False)
+    Kubelet(world.cluster)
+    world.api.add(NODES, node("n", cores))
+    world.start_all()
+    await world.settle()
+    return world
+
+
+async def come(world, pods):
+    add_pods(world, pods)
+    await world.run_for(6)
+
+
+def names(pods):
+    return {each["metadata"]["name"] for each in pods}
+
+
+def waits(world):
+    return {each.fact.name: each.wait for each in world.state.cluster.pending.values()}
+
+
+@pytest.mark.parametrize("plural", OF_THREE)
+@story
+async def test_it_starts_whole_or_not_at_all_and_a_replacement_starts_alone(plural):
+    world = await started(2)
+    pods = OF_THREE[plural](world)
+    await come(world, pods[:2])
+    assert {wait.code for wait in waits(world).values()} == {"GangIncomplete"}
+    await come(world, pods[2:])
+    assert not bound(world)
+    world.restart("shim")
+    world.api.add(NODES, node("more", 1))
+    await world.run_for(10)
+    assert bound(world) == names(pods)
+    assert [len(each.members) for each in logged(world, GangPlaced)] == [3]
+    world.api.delete(PODS, "default", pods[1]["metadata"]["name"], grace_s=0)
+    await come(world, pods[1:2])
+    assert bound(world) == names(pods)
+
+
+@pytest.mark.parametrize("plural", OF_THREE)
+@story
+async def test_no_pod_goes_alone_while_the_watch_of_its_owner_lags(plural, monkeypatch):
+    async def lagging(self, resource, *rest):
+        async for changes in watch(self, resource, *rest):
+            if resource.plural == plural and changes:
+                await caught_up.wait()
+            yield changes
+
+    watch, caught_up = KubePort.watch, asyncio.Event()
+    monkeypatch.setattr(KubePort, "watch", lagging)
+    world = await started(4)
+    # An earlier owner of that kind and name, so that the kind is watched already.
+    earlier = OF_THREE[plural](world)[0]
+    await come(world, [earlier])
+    [resource] = [r for r in world.cluster.resources() if r.plural == plural and world.api.items(r)]
+    world.api.delete(PODS, "default", earlier["metadata"]["name"], grace_s=0)
+    world.api.delete(resource, "default", world.api.items(resource)[0]["metadata"]["name"])
+    caught_up.set()
+    await world.run_for(3)
+    caught_up.clear()
+    pods = OF_THREE[plural](world)
+    await come(world, [*pods, pod("other", 1)])
+    await world.run_for(60)
+    assert bound(world) == {"other"}
+    assert {wait.code for wait in waits(world).values()} == {"AwaitingOwner"}
+    caught_up.set()
+    await world.run_for(3)
+    assert [len(each.members) for each in logged(world, GangPlaced)] == [3]
+
+
+@story
+async def test_a_forbidden_kind_holds_only_its_own_pods_and_says_why():
+    world = await started(8)
+    world.network.forbidden = {"jobsets", "workloads"}
+    pods, plain = owners.job_set(world), owners.job(world, 1, {})
+    await come(world, [*pods, *plain, pod("queued", annotations={"kueue.x-k8s.io/workload": "w"})])
+    assert bound(world) == {"train-0", "queued"} and world.state.writers.in_sync("shim")
+    assert "may not list and watch jobsets" in waits(world)["driver-0-0"].message
+    world.network.forbidden = set()
+    await world.run_for(40)
+    assert bound(world) > names(pods)
+
+
+@story
+async def test_pods_whose_owner_or_kind_does_not_exist_are_ordinary_until_it_is_installed():
+    world = await started(2)
+    orphans = owners.ray_cluster(world)[:1]
+    world.cluster.serve(owners.RAY_CLUSTERS, False)
+    orphans.append(owners.member("of-no-job", owners.child("Job", "gone")))
+    await come(world, orphans)
+    assert bound(world) == names(orphans)
+    world.api.add(NODES, node("more", 1))
+    world.cluster.serve(owners.RAY_CLUSTERS)
+    world.api.delete(owners.RAY_CLUSTERS, "default", "lab")
+    await come(world, owners.ray_cluster(world)[1:])
+    await world.run_for(10)
+    assert bound(world) == names(orphans)
+
+
+LATER = {
+    "InOrder": (1, lambda w: owners.job_set(w, startupPolicy={"startupPolicyOrder": "InOrder"})),
+    "dependsOn": (
+        1,
+        lambda w: owners.job_set(
+            w,
+            replicated("first", 1, 1),
+            replicated("then", 1, 2, dependsOn=[{"name": "first", "status": "Ready"}]),
+        ),
+    ),
+    "exclusive Jobs": (
+        1,
+        lambda w: owners.job_set(
+            w,
+            replicated("slice", 1, 3),
+            annotations={"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"},
+        ),
+    ),
+    "LeaderReady": (1, lambda w: owners.leader_worker_set(w, startupPolicy="LeaderReady")),
+    "exclusive groups": (
+        1,
+        lambda w: owners.leader_worker_set(
+            w, annotations={"leaderworkerset.sigs.k8s.io/exclusive-topology": "rack"}
+        ),
+    ),
+    "WaitForWorkersReady": (
+        2,
+        lambda w: owners.mpi_job(w, launcherCreationPolicy="WaitForWorkersReady"),
+    ),
+}
+
+
+# The long delay outlasts the room that is reserved.
+@pytest.mark.parametrize(
+    ("order", "delay_s"), [*((each, 0) for each in LATER), ("LeaderReady", 1000)]
+)
+@story
+async def test_pods_do_not_wait_for_those_that_come_only_after_them(order, delay_s):
+    world, (first, make) = await started(3), LATER[order]
+    pods = make(world)
+    await come(world, pods[:first])
+    assert bound(world) == names(pods[:first])
+    await world.run_for(delay_s)
+    await come(world, pods[first:])
+    assert bound(world) == names(pods) and not logged(world, EvictionOrdered)
+
+
+@story
+async def test_leaders_do_not_take_the_room_that_each_others_workers_need():
+    world = await started(3)
+    pods = owners.leader_worker_set(world, replicas=3, startupPolicy="LeaderReady")
+    await come(world, pods[::3])
+    [leader] = bound(world)
+    group = [each for each in pods if each["metadata"]["name"].startswith(leader)]
+    await come(world, group[1:])
+    assert bound(world) == names(group)
+
+
+@story
+async def test_a_stage_that_follows_a_finished_one_is_a_gang_of_its_own_size():
+    world, done = await started(2), [{"name": "data", "status": "Complete"}]
+    first, *rest = owners.job_set(
+        world, replicated("data", 1, 1), replicated("node", 1, 3, dependsOn=done)
+    )
+    await come(world, [first])
+    assert bound(world) == {"data-0-0"}
+    world.api.patch(
+        PODS, "default", "data-0-0", {"status": {"phase": "Succeeded"}}, subresource="status"
+    )
+    await come(world, rest)
+    assert set(waits(world)) == names(rest)
+    world.api.add(NODES, node("more", 1))
+    await world.run_for(5)
+    assert not waits(world)
+
+
+@story
+async def test_spare_workers_do_not_stand_in_for_a_ray_head_and_start_alone():
+    world = await started(4)
+    head, *workers = owners.ray_cluster(world, replicas=3)
+    await come(world, workers)
+    assert not bound(world)
+    await come(world, [head])
+    assert len(bound(world)) == 4 and "lab-head" in bound(world)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"elasticPolicy": {"minReplicas": 1}},
+        {"runPolicy": {"schedulingPolicy": {"minAvailable": 2}}},
+    ],
+)
+@story
+async def test_an_elastic_job_starts_at_its_minimum(spec):
+    world = await started(2)
+    await come(world, owners.pytorch_job(world, **spec))
+    assert [len(each.members) for each in logged(world, GangPlaced)] == [2]
+
+
+@story
+async def test_marks_on_a_pod_win_and_the_others_do_not_wait_for_it():
+    world = await started(2)
+    marks = {"labels": {"wakeline.dev/gang": "own"}, "annotations": {"wakeline.dev/gang-size": "7"}}
+    head, *workers = owners.ray_cluster(world, head=owners.TEMPLATE | {"metadata": marks})
+    head["metadata"]["labels"] |= marks["labels"]
+    head["metadata"]["annotations"] = marks["annotations"]
+    await come(world, [head, *workers])
+    assert bound(world) == names(workers)
+    assert "gang default/own needs 7 pods" in waits(world)["lab-head"].message
+
+
+@pytest.mark.parametrize(("said", "starts"), [(None, 2), ("false", 2), ("true", 0), ("yes", 0)])
+@story
+async def test_a_job_is_a_gang_only_if_it_says_so(said, starts):
+    world = await started(2)
+    await come(world, owners.job(world, annotations={"wakeline.dev/gang": said} if said else {}))
+    assert len(bound(world)) == starts
+    if said == "yes":
+        assert "it is 'yes', and must be true or false" in waits(world)["train-0"].message
+    off = {"metadata": {"annotations": {"wakeline.dev/gang": None}}}
+    world.api.patch(JOBS, "default", "train", off)
+    await world.run_for(5)
+    assert len(bound(world)) == 2
+
+
+@pytest.mark.parametrize("watched", [True, False])
+@story
+async def test_a_replacement_goes_by_the_size_that_its_owner_has_now(watched):
+    world = await started(3)
+    pods = owners.job(world)
+    await come(world, pods)
+    for name in ("train-1", "train-2"):
+        world.api.delete(PODS, "default", name, grace_s=0)
+    await come(world, pods[1:2])
+    assert bound(world) == {"train-0"}
+    if not watched:
+        world.crash("shim")
+    world.api.patch(JOBS, "default", "train", {"spec": {"parallelism": 2}})
+    world.start("shim")
+    await world.run_for(10)
+    assert bound(world) == {"train-0", "train-1"}
+
+
+@story
+async def test_each_group_is_a_gang_and_keeps_its_size_through_an_update():
+    world = await started(5)
+    pods = owners.leader_worker_set(world, replicas=2)
+    larger = {"spec": {"leaderWorkerTemplate": {"size": 4}}}
+    world.api.patch(owners.LEADER_WORKER_SETS, "default", "llm", larger)
+    await come(world, pods)
+    assert bound(world) in (names(pods[:3]), names(pods[3:]))
+
+
+@pytest.mark.parametrize(
+    ("spec", "starts", "why"),
+    [
+        ({"schedulingPolicy": {"basic": {}}}, 2, "Insufficient cpu"),
+        ({"schedulingConstraints": {"topology": [{"key": "rack"}]}}, 0, "cannot check its"),
+        ({}, 0, "needs 3 pods placed together"),
+    ],
+)
+@story
+async def test_kubernetes_own_pod_group_in_an_older_version(spec, starts, why):
+    world = await started(2)
+    for version in ("v1beta1", "v1alpha3"):
+        world.cluster.serve(replace(owners.POD_GROUPS, version=version), False)
+    await come(
+        world, owners.pod_group(world, replace(owners.POD_GROUPS, version="v1alpha2"), **spec)
+    )
+    assert len(bound(world)) == starts
+    assert all(why in wait.message for wait in waits(world).values())
+
+
+@story
+async def test_only_what_kueue_has_admitted_is_outside_the_queues():
+    world = await started(8)
+    text = queue_file(queue("default", resources={"max": {"vcore": 1}}))
+    world.api.add(CONFIG_MAPS, queue_config_map(text))
+    for name, status in (("admitted", "True"), ("pending", "False")):
+        conditions = [{"type": "Admitted", "status": status}]
+        add(world, owners.WORKLOADS, name, {}, status={"conditions": conditions})
+    claims = ("admitted", "pending", "made-up")
+    await come(world, [pod(n, 2, annotations={"kueue.x-k8s.io/workload": n}) for n in claims])
+    await come(world, [pod("own", 1)])
+    assert bound(world) == {"admitted", "own"}
+    world.api.delete(owners.WORKLOADS, "default", "admitted")
+    world.restart("shim")
+    world.api.delete(PODS, "default", "own", grace_s=0)
+    await come(world, [pod("next", 1)])
+    await world.run_for(10)
+    assert bound(world) == {"admitted", "next"}
+
+
+@story
+async def test_the_recorder_logs_the_same_gangs_and_writes_nothing():
+    world = World(stand_ins=False)
+    world.roles = {"recorder": Recorder}
+    add_pods(world, owners.job_set(world))
+    world.start_all()
+    await world.settle()
+    await come(world, owners.ray_cluster(world))
+    facts = [each.fact for each in world.state.cluster.pods.values()]
+    assert len(set(map(gang_id_of, facts))) == 2
+    assert [each.spec.membership.gang.size for each in facts] == [3] * 6
+    assert {verb for verb, _ in world.cluster.calls} <= {"list", "watch", "ping"}
