@@ -6,6 +6,7 @@ import pytest
 
 from support.nats import NatsServer
 from support.objects import node, pod
+from support.owners import JOB_SETS, replicated
 from support.programs import until
 from support.services import Services
 from support.stage import in_task_group
@@ -35,13 +36,13 @@ def definition(resource):
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {
-            "name": f"podgroups.{resource.group}",
+            "name": f"{resource.plural}.{resource.group}",
             "annotations": {"api-approved.kubernetes.io": "unapproved, for tests"},
         },
         "spec": {
             "group": resource.group,
             "scope": "Namespaced",
-            "names": {"plural": "podgroups", "kind": "PodGroup"},
+            "names": {"plural": resource.plural, "kind": resource.kind},
             "versions": [version | {"schema": {"openAPIV3Schema": schema}}],
         },
     }
@@ -166,6 +167,55 @@ def test_pods_take_defaults_from_their_job_and_their_class(real_cluster, service
     logged = services.run("events", "-o", "json").stdout.replace(" ", "")
     assert '"run_time_s":7200' in logged
     assert '"evicted_last":true' in logged
+
+
+def test_gangs_of_the_real_job_controller_with_a_kind_that_is_installed_late(
+    real_cluster, services
+):
+    def add_job(name, labels, **metadata):
+        template = {
+            "metadata": {"labels": labels},
+            "spec": pod("", 1, restartPolicy="Never")["spec"],
+        }
+        spec = {"parallelism": 2, "completions": 2, "template": template}
+        metadata |= {"name": name, "namespace": "default"}
+        plane.create(JOBS.typed({"metadata": metadata, "spec": spec}))
+
+    def await_gang(prefix, size):
+        def pods():
+            names = [name for name in plane.pods() if name.startswith(prefix)]
+            return len(names) == size and names
+
+        names = until(f"the pods of {prefix}", pods)
+        for name in names:
+            await_wait(plane, name, f"needs {size} pods placed together")
+        return names
+
+    plane = real_cluster
+    plane.run_controller_manager("job-controller")
+    plane.create(node("n0", 1))
+    services.start_all()
+    add_job("marked", {}, annotations={"wakeline.dev/gang": "true"})
+    members = await_gang("marked", 2)
+    plane.create(node("n1", 1))
+    await_bound(plane, *members)
+
+    plane.create(node("n2", 3))
+    in_set = {"jobset.sigs.k8s.io/jobset-name": "set", "jobset.sigs.k8s.io/replicatedjob-name": "a"}
+    plane.create(pod("of-no-set", 0, labels=in_set))
+    await_bound(plane, "of-no-set")
+    plane.install_crds([definition(JOB_SETS)])
+    metadata, spec = (
+        {"name": "set", "namespace": "default"},
+        {"replicatedJobs": [replicated("a", 2, 2)]},
+    )
+    plane.delete(PATH + "of-no-set")
+    plane.create(JOB_SETS.typed({"metadata": metadata, "spec": spec}))
+    for name in ("set-a-0", "set-a-1"):
+        add_job(name, in_set)
+    members = await_gang("set-a", 4)
+    plane.create(node("n3", 1))
+    await_bound(plane, *members)
 
 
 def test_preemption_goes_through_the_eviction_api_and_its_budget(real_cluster, services):

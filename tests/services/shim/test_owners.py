@@ -339,3 +339,34 @@ async def test_the_recorder_logs_the_same_gangs_and_writes_nothing():
     assert len(set(map(gang_id_of, facts))) == 2
     assert [each.spec.membership.gang.size for each in facts] == [3] * 6
     assert {verb for verb, _ in world.cluster.calls} <= {"list", "watch", "ping"}
+
+
+@story
+async def test_kueues_pods_wait_for_room_and_yield_to_a_guarantee():
+    world = await started(2)
+    world.api.add(CONFIG_MAPS, queue_config_map(queue_file(queue("a", guaranteed={"vcore": 2}))))
+    add(
+        world,
+        owners.WORKLOADS,
+        "w",
+        {},
+        status={"conditions": [{"type": "Admitted", "status": "True"}]},
+    )
+    marks = {"kueue.x-k8s.io/workload": "w"}
+    await come(world, [pod(name, 2, annotations=marks) for name in ("first", "second")])
+    assert bound(world) == {"first"} and waits(world)["second"].code == "NoNodeFits"
+    await come(world, [pod("owed", 2, labels={"wakeline.dev/queue": "a"})])
+    await world.run_for(70)
+    assert bound(world) == {"owed"}
+
+
+@story
+async def test_the_room_for_later_pods_outlives_the_log():
+    world = await started(3)
+    leader, *workers = owners.leader_worker_set(world, startupPolicy="LeaderReady")
+    await come(world, [leader])
+    await come(world, [pod("other", 1)])
+    world.log.wipe(world.clock.new_id())
+    await world.run_for(20)
+    await come(world, workers)
+    assert bound(world) == names([leader, *workers])

@@ -18,11 +18,13 @@ from wakeline.services.common.kube.owners.kinds import (
     Tie,
     owner_of,
 )
+from wakeline.services.common.kube.owners.parts import JOBSET
 from wakeline.services.common.kube.owners.watch import Key, OwnerWatch
 from wakeline.services.common.kube.reading.constraints import SCHEDULING_GROUP
 from wakeline.services.common.runtime.sync import Feed, Observations
 from wakeline.services.common.runtime.writer import Writer
 
+_JOB_SET_NAME = f"{JOBSET}jobset-name"
 _PODS_AT_ONCE = 1024
 _FIRST_LISTS_TIMEOUT_S = 1
 
@@ -216,13 +218,13 @@ class OwnedPods(Feed[Pod]):
 
 
 def _may_be_tied(pod: Pod) -> bool:
-    """Every operator's pod has an owner. Most pods are a ReplicaSet's, and need no closer look."""
+    """Most pods are a ReplicaSet's, and need no closer look."""
     if pod.owner and pod.owner.kind not in ("ReplicaSet", "DaemonSet", BY_WORKER_SET):
         return True
     marks = pod.spec.membership
     if marks.pod_group or marks.kueue_workload or marks.group_size or marks.awaited:
         return True
-    return bool(marks.gang and marks.gang.inferred)
+    return bool(marks.gang and marks.gang.inferred) or _JOB_SET_NAME in pod.labels
 
 
 def _as_read(marks: Membership) -> Membership:

@@ -94,6 +94,12 @@ POD_GROUP = OwnerKind(
     older_versions=("v1alpha3", "v1alpha2"),
 )
 JOB = OwnerKind(JOBS, parts.read_job, lambda pod: _owned(pod, "Job"))
+JOB_SET = OwnerKind(
+    Resource("jobset.x-k8s.io", "v1alpha2", "jobsets", "JobSet"),
+    parts.read_job_set,
+    _of_job_set,
+    through="Job",
+)
 LEADER_WORKER_SET = OwnerKind(
     Resource("leaderworkerset.x-k8s.io", "v1", "leaderworkersets", "LeaderWorkerSet"),
     parts.read_leader_worker_set,
@@ -109,12 +115,7 @@ VOLCANO_JOB = OwnerKind(
 # A pod's gang comes from the first of these to which it is tied.
 OWNER_KINDS = (
     POD_GROUP,
-    OwnerKind(
-        Resource("jobset.x-k8s.io", "v1alpha2", "jobsets", "JobSet"),
-        parts.read_job_set,
-        _of_job_set,
-        through="Job",
-    ),
+    JOB_SET,
     LEADER_WORKER_SET,
     OwnerKind(
         Resource("kubeflow.org", "v1", "pytorchjobs", "PyTorchJob"),

@@ -33,6 +33,7 @@ def _gang_of(pod: Json) -> str:
         return labels.get("wakeline.dev/application", "")
     return str(
         labels.get("wakeline.dev/gang")
+        or labels.get("jobset.sigs.k8s.io/jobset-name")
         or labels.get("scheduling.x-k8s.io/pod-group")
         or annotations.get("scheduling.k8s.io/group-name", "")
     )
@@ -52,6 +53,9 @@ class _BatchRule(Rule):
         found = write.after or write.before or {}
         if write.resource.kind == "PodGroup":
             self.sizes[name_of(found)] = found["spec"].get("minMember", 0)
+        elif write.resource.kind == "JobSet":
+            [job] = found["spec"]["replicatedJobs"]
+            self.sizes[name_of(found)] = job["template"]["spec"]["parallelism"]
         elif write.resource == PODS:
             self.pods[uid_of(found)] = found
             if gang := _gang_of(found):

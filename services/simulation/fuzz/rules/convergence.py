@@ -28,6 +28,7 @@ _GANG_MARKS = (
     "wakeline.dev/gang",
     "yunikorn.apache.org/task-group-name",
     "scheduling.x-k8s.io/pod-group",
+    "jobset.sigs.k8s.io/jobset-name",
     "scheduling.k8s.io/group-name",
 )
 

@@ -3,6 +3,8 @@
 import json
 
 from wakeline.services.common.kube.interface import PODS, PRIORITY_CLASSES, Json
+from wakeline.services.common.kube.owners.kinds import JOB_SET
+from wakeline.services.common.kube.owners.parts import JOBSET
 from wakeline.services.common.kube.reading.batch import DISRUPTION_BUDGETS, POD_GROUPS
 from wakeline.services.simulation import objects
 from wakeline.services.simulation.arithmetic import name_of, takes_room
@@ -61,9 +63,14 @@ class Gangs(_Batch):
                 self.add(*member)
 
     def _marks(self, name: str, size: int, cpu: str) -> tuple[Json, Json]:
-        source = self.chance.choice(["label", "label", "yunikorn", *POD_GROUPS])
+        source = self.chance.choice(["label", "owner", "yunikorn", *POD_GROUPS])
+        timeout = {"wakeline.dev/gang-timeout-seconds": str(_TIMEOUT_S)}
+        if source == "owner":
+            job = {"name": "all", "template": {"spec": {"parallelism": size}}}
+            owner = {"metadata": {"name": name, "annotations": timeout}}
+            self.api.add(JOB_SET.resource, owner | {"spec": {"replicatedJobs": [job]}})
+            return {f"{JOBSET}jobset-name": name, f"{JOBSET}replicatedjob-name": "all"}, {}
         if source == "label":
-            timeout = {"wakeline.dev/gang-timeout-seconds": str(_TIMEOUT_S)}
             return {"wakeline.dev/gang": name}, {"wakeline.dev/gang-size": str(size), **timeout}
         if source == "yunikorn":
             groups = [{"name": "all", "minMember": size, "minResource": {"cpu": cpu}}]
