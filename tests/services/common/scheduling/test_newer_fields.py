@@ -45,7 +45,7 @@ def certificate(key_type):
 @pytest.mark.parametrize(
     ("files", "name", "placed_on", "words"),
     [
-        ("nodes scheduling-group", "member", None, "it has a scheduling group"),
+        ("nodes scheduling-group", "member", None, "its PodGroup train does not exist"),
         ("nodes declared-feature", "restarts", None, "didn't match Pod's required features"),
         ("pod-level-resize", "next", None, "Insufficient cpu"),
         ("numeric-toleration", "picky", "steady", None),
