@@ -65,6 +65,9 @@ class Membership(Fact, frozen=True):
     group_size: int = 0
     kueue_workload: str = ""
     admitted: bool = False
+    # Which parts of its topology are its owner's.
+    owner_requires: bool = False
+    owner_prefers: bool = False
 
     def with_problem(self, problem: str) -> "Membership":
         return replace(self, problem="; ".join(filter(None, (self.problem, problem))))

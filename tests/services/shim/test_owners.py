@@ -291,7 +291,7 @@ async def test_each_group_is_a_gang_and_keeps_its_size_through_an_update():
     ("spec", "starts", "why"),
     [
         ({"schedulingPolicy": {"basic": {}}}, 2, "Insufficient cpu"),
-        ({"schedulingConstraints": {"topology": [{"key": "rack"}]}}, 0, "cannot check its"),
+        ({"schedulingConstraints": {"topology": [{"key": "a"}, {"key": "b"}]}}, 0, "cannot check"),
         ({}, 0, "needs 3 pods placed together"),
     ],
 )
@@ -370,3 +370,50 @@ async def test_the_room_for_later_pods_outlives_the_log():
     await world.run_for(20)
     await come(world, workers)
     assert bound(world) == names([leader, *workers])
+
+
+REQUIRED = {"wakeline.dev/required-topology": "rack"}
+
+
+def on_its_pods(world):
+    pods = owners.job_set(world)
+    for each in pods:
+        each["metadata"]["annotations"] = REQUIRED
+    return pods
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        on_its_pods,
+        lambda w: owners.job_set(w, annotations=REQUIRED),
+        lambda w: owners.leader_worker_set(
+            w, annotations={"kai.scheduler/topology-required-placement": "rack"}
+        ),
+        lambda w: owners.pod_group(w, schedulingConstraints={"topology": [{"key": "rack"}]}),
+    ],
+)
+@story
+async def test_an_inferred_gang_keeps_to_one_rack(make):
+    world = await started(8)
+    for rack in "ab":
+        world.api.add(NODES, node(rack, 2, labels={"rack": rack}))
+    await come(world, make(world))
+    world.network.forbidden = {"jobsets", "leaderworkersets"}
+    world.restart("shim")
+    await world.run_for(10)
+    assert not bound(world)
+    world.api.add(NODES, node("b2", 1, labels={"rack": "b"}))
+    await world.run_for(5)
+    assert sorted(each.node for each in world.state.cluster.pods.values()) == ["b", "b", "b2"]
+
+
+@pytest.mark.parametrize("name", [*REQUIRED, "kai.scheduler/segment-topology-required-placement"])
+@story
+async def test_pods_wait_for_an_owners_topology_until_it_is_taken_off(name):
+    world = await started(8)
+    await come(world, owners.job_set(world, annotations={name: "rack"}))
+    assert not bound(world)
+    world.api.patch(owners.JOB_SETS, "default", "set0", {"metadata": {"annotations": {name: None}}})
+    await world.run_for(5)
+    assert len(bound(world)) == 3

@@ -19,6 +19,7 @@ from wakeline.services.common.kube.owners.kinds import (
     owner_of,
 )
 from wakeline.services.common.kube.owners.parts import JOBSET
+from wakeline.services.common.kube.owners.topology import inherited, with_owners_topology
 from wakeline.services.common.kube.owners.watch import Key, OwnerWatch
 from wakeline.services.common.kube.reading.constraints import SCHEDULING_GROUP
 from wakeline.services.common.runtime.sync import Feed, Observations
@@ -135,10 +136,15 @@ class OwnedPods(Feed[Pod]):
         logged, own = known.fact.spec.membership if known else None, _as_read(given)
         is_marked = own.gang or own.problem or (pod.owner and pod.owner.kind == BY_WORKER_SET)
         owner = owner_of(pod) if own.pod_group or not is_marked else None
-        marks, ties = own, []
+        marks, ties, asked = own, [], None
         if owner:
             marks = self._with_gang(pod, own, logged, *owner)
             ties.append((owner[0], (pod.namespace, owner[1].name)))
+            plan = self._watch(owner[0]).plan_of(pod.namespace, owner[1])
+            if plan and not plan.problem:
+                asked = plan.topology
+            elif known:
+                asked = inherited(known.fact)
         if own.kueue_workload:
             plan = self._watch(KUEUE_WORKLOAD).plan_of(pod.namespace, Tie(own.kueue_workload))
             was = bool(logged and logged.admitted and logged.kueue_workload == own.kueue_workload)
@@ -150,9 +156,11 @@ class OwnedPods(Feed[Pod]):
         if own.pod_group and (pod.spec.managed or marks.gang):
             others = tuple(each for each in unsupported if each != SCHEDULING_GROUP)
             unsupported = (*others, SCHEDULING_GROUP) if marks.awaited else others
-        if marks == given and unsupported == pod.spec.unsupported:
-            return pod
-        return replace(pod, spec=replace(pod.spec, membership=marks, unsupported=unsupported))
+        completed = pod
+        if marks != given or unsupported != pod.spec.unsupported:
+            spec = replace(pod.spec, membership=marks, unsupported=unsupported)
+            completed = replace(pod, spec=spec)
+        return with_owners_topology(completed, pod, asked)
 
     def _with_gang(
         self, pod: Pod, own: Membership, logged: Membership | None, kind: OwnerKind, tie: Tie

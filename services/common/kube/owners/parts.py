@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Raw
 
 from wakeline.services.common.kube.interface import Json
-from wakeline.services.common.kube.reading.common import ApiObject, Metadata, Unread
+from wakeline.services.common.kube.reading.common import ApiObject, Metadata
 
 Count = Annotated[int, Meta(ge=0, lt=2**31)]
 Path = tuple[str | int, ...]
@@ -49,6 +49,8 @@ class Layout:
     parts: list[Part]
     total: int | None = None
     copies: int = 1
+    # The node label whose value its pods must share.
+    required_topology: str = ""
 
 
 def decode(raw: Raw | bytes, shape: type[Shape]) -> Shape:
@@ -310,8 +312,12 @@ class _Policy(ApiObject):
     gang: _MinCount | None = None
 
 
+class _Level(ApiObject):
+    key: Annotated[str, Meta(min_length=1, max_length=317)]
+
+
 class _Constraints(ApiObject):
-    topology: list[Unread] | None = None
+    topology: list[_Level] | None = None
 
 
 class _PodGroupSpec(ApiObject):
@@ -327,9 +333,11 @@ class _PodGroup(ApiObject):
 def read_pod_group(raw: Raw | bytes) -> Layout:
     """It makes no pods, and only says how many belong together."""
     spec = decode(raw, _PodGroup).spec
-    if spec.scheduling_constraints and spec.scheduling_constraints.topology:
-        raise ValueError("Wakeline cannot check its schedulingConstraints.topology")
+    levels = spec.scheduling_constraints and spec.scheduling_constraints.topology
+    if levels and (len(levels) > 1 or not spec.scheduling_policy.gang):
+        raise ValueError("Wakeline cannot check its topology, unless it is a gang with one key")
     if spec.parent_composite_pod_group_name:
         raise ValueError("Wakeline cannot check its CompositePodGroup")
     gang = spec.scheduling_policy.gang
-    return Layout([Part("", {}, (), 0, gang.min_count)] if gang else [])
+    parts = [Part("", {}, (), 0, gang.min_count)] if gang else []
+    return Layout(parts, required_topology=levels[0].key if levels else "")

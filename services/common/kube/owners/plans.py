@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from wakeline.events.facts.membership import BY_LABEL, GangMark
 from wakeline.events.facts.nodes import Amounts
-from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.pods import Pod, Topology
 from wakeline.projections.nodes import add_amounts
 from wakeline.services.common.kube.owners.kinds import (
     JOB,
@@ -32,6 +32,7 @@ from wakeline.services.common.kube.reading.membership import (
 )
 from wakeline.services.common.kube.reading.pod_shape import Spec, Status
 from wakeline.services.common.kube.reading.requests import read_requests
+from wakeline.services.common.kube.reading.topology import read_owner_topology
 
 # Every member's fact repeats the roles and the resources.
 _MOST_ENTRIES = 16
@@ -47,6 +48,7 @@ class Plan(Struct, frozen=True, gc=False):
     marks: dict[str, GangMark] | None = None
     problem: str = ""
     admitted: bool = False
+    topology: Topology | None = None
 
     def mark_for(self, pod: Pod, tie: Tie) -> GangMark | None:
         marks = self.marks or {}
@@ -80,12 +82,18 @@ def read_plan(kind: OwnerKind, raw: Raw | bytes) -> Plan:
             holding = {each.type for each in conditions if each.status == "True"}
             return replace(plan, admitted="Admitted" in holding and "Finished" not in holding)
         is_gang, timeout_s = read_owner_marks(meta.annotations or {}, default=kind is not JOB)
+        # A Job's topology comes with its other defaults.
+        if kind is not JOB:
+            plan = replace(plan, topology=read_owner_topology(meta.annotations or {}))
         if not is_gang and kind is not POD_GROUP:
             return plan
         # An owner that is made again under its name has another gang.
         name = f"{meta.name[:180]}-{zlib.crc32(meta.uid.encode()) >> 12:05x}"
         blank = GangMark(BY_LABEL, name, timeout_s=timeout_s, inferred=True)
-        return replace(plan, marks=_marks(kind.read(raw), blank))
+        layout = kind.read(raw)
+        if required := layout.required_topology:
+            plan = replace(plan, topology=replace(plan.topology or Topology(), required=required))
+        return replace(plan, marks=_marks(layout, blank))
     except UNREADABLE as fault:
         return replace(plan, problem=str(fault)[:300])
 

@@ -2,6 +2,7 @@
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from wakeline.events.facts.applications import FROM_WORKER_SET
 from wakeline.events.facts.pods import FINISHED_PHASES, Owner, Pod, PodSpec, PodTimes

@@ -64,6 +64,16 @@ def with_topology(pod: Pod, annotations: Texts, of_job: tuple[tuple[str, str], .
     return replace(pod, spec=spec)
 
 
+def read_owner_topology(annotations: Texts) -> Topology | None:
+    """Kueue reads its own annotations only from templates. Raises ValueError."""
+    said = {k: v for k, v in topology_annotations(annotations) if not k.startswith(_KUEUE)}
+    for name in _NOT_HONOURED:
+        if name in said and (name, said[name]) != (_VOLCANO_MODE, "soft"):
+            raise ValueError(f"Wakeline cannot check its annotation {name}")
+    required, preferred = _required(said), _preferred(said)
+    return Topology("", required, preferred) if required or preferred else None
+
+
 def _is_pinned_by_kueue(pod: Pod, said: Texts) -> bool:
     """Kueue has chosen the domains itself, and has written them into the node selector."""
     levels = (text for name, text in said.items() if name in _ANNOTATIONS)
@@ -94,8 +104,13 @@ def _label_keys(name: str, text: str, most: int) -> tuple[str, ...]:
     )
 
 
+def whole_unit(pod: Pod) -> str:
+    """Its unit is this, or this and a part after a space."""
+    return gang_id_of(pod) or (pod.application if pod.application != pod.uid else "")
+
+
 def _unit(pod: Pod, said: Texts) -> str:
-    whole = gang_id_of(pod) or (pod.application if pod.application != pod.uid else "")
+    whole = whole_unit(pod)
     part = ""
     if pod.owner and pod.owner.kind == BY_WORKER_SET:
         part = replica_of_hosts(pod.owner.name, pod.name)
