@@ -111,7 +111,7 @@ def status_of(
         },
         waiting=waiting_by_reason(state),
         held=[view_hold(state, hold) for hold in state.holds.listed()],
-        warnings=_blindness(state, heard_terms) + warnings(state),
+        warnings=warnings(state) + _blindness(state, heard_terms),
         cut_down=cut_down(state),
     )
 

@@ -289,6 +289,20 @@ def test_a_missing_secret(night):
     assert kind == "cannot_start" and "secret default/db does not exist" in summary
 
 
+def test_pressure_a_volume_and_a_refusal_that_is_no_quota(night):
+    night.log(night.pod("web-1"), night.pod("db-1", "cpu-2", phase="Pending"))
+    night.log(say.node_health("cpu-1", StatusCondition("MemoryPressure", "True")))
+    night.log(*evicted("web-1", "TerminationByKubelet"))
+    night.log(say.warned(say.thing("pod", "db-1"), "FailedAttachVolume", Diagnosis("VolumeInUse")))
+    assert [kind for kind, _ in night.told()] == ["node_pressure"]
+    refused = replace(say.over_quota(), diagnosis=Diagnosis("PodSecurity"))
+    night.log(say.workload_seen("Deployment", "api", refused), after_s=120)
+    told = dict(night.told())
+    assert told["node_pressure"].startswith("cpu-1 had MemoryPressure; 1 pod of deployment")
+    assert "attached to another node" in told["cannot_start"]
+    assert "Pod Security" in told["rollout_stuck"]
+
+
 @pytest.mark.parametrize("sign", ["order", "event first", "event last", "nomination"])
 def test_a_preemption_names_its_preemptor(night, sign):
     night.log(night.pod("low-1"), night.pod("low-2"))
