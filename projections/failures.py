@@ -84,10 +84,15 @@ def staying_on(state: State, node: str) -> list[Pod]:
 
 def blocking_budget(state: State, pod: Pod) -> BudgetStatus | None:
     """The budget for which the eviction API would refuse to evict this pod now."""
-    # It asks no budget about a pod that has not started.
-    for budget in () if pod.phase == "Pending" or pod.leaving else state.health.budgets_of(pod):
+    for budget in state.health.budgets_of(pod):
         rules = state.evictions.budgets.by_uid.get(budget.uid)
-        waived = budget.healthy >= budget.desired > 0 or (rules and rules.waives_unready)
-        if not budget.allowed and (pod.ready or not waived):
+        if refuses_eviction(budget, pod, bool(rules and rules.waives_unready)):
             return budget
     return None
+
+
+def refuses_eviction(budget: BudgetStatus, pod: Pod, waives_unready: bool) -> bool:
+    # The eviction API asks no budget about a pod that has not started.
+    if budget.allowed or pod.phase == "Pending" or pod.leaving:
+        return False
+    return pod.ready or not (waives_unready or budget.healthy >= budget.desired > 0)

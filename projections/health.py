@@ -65,8 +65,7 @@ class Health(Projection):
         return sorted(owned, key=lambda pod: (pod.created_ms, pod.name))
 
     def budgets_of(self, pod: Pod) -> list[BudgetStatus]:
-        near = (each for each in self.budgets.values() if each.namespace == pod.namespace)
-        found = [b for b in near if b.selector is not None and selects(b.selector, pod.labels)]
+        found = [each for each in self.budgets.values() if guards(each, pod)]
         return sorted(found, key=lambda each: each.name)
 
     def warnings_of(self, thing: Thing) -> list[KubeWarning]:
@@ -146,3 +145,8 @@ class Health(Projection):
 
 def _by_name(thing: Thing) -> Thing:
     return Thing(thing.kind, thing.namespace, thing.name)
+
+
+def guards(budget: BudgetStatus, pod: Pod) -> bool:
+    near = budget.namespace == pod.namespace
+    return near and budget.selector is not None and selects(budget.selector, pod.labels)

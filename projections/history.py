@@ -22,6 +22,8 @@ from wakeline.events.types.health import WarningObserved, WorkloadObserved
 from wakeline.events.types.lifecycle import (
     BrakeSet,
     EraStarted,
+    SourceLost,
+    SourceReached,
     SyncCompleted,
     SyncStarted,
     TermClaimed,
@@ -40,6 +42,8 @@ from wakeline.projections.troubles.reconciling import Row
 from wakeline.projections.troubles.trouble import Trouble
 
 MARKED = frozenset({EraStarted, TermClaimed, TermReleased, SyncStarted, SyncCompleted, BrakeSet})
+# Kept with the marks for a writer's trace.
+_MARKED_FOR_TRACES = (SourceLost, SourceReached)
 
 
 class RecordRow(Struct, frozen=True, gc=False):
@@ -171,7 +175,7 @@ class Indexer:
             else:
                 counted = True
                 detector.take(fold.state, step)
-                if type(step.event) in MARKED:
+                if type(step.event) in MARKED or type(step.event) in _MARKED_FOR_TRACES:
                     chunk.marks.append(step)
                 elif isinstance(step.event, ObjectObserved):
                     seen = step.event.object

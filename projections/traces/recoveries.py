@@ -46,6 +46,15 @@ class RecoveryTraces:
         self._spans.end_all(step.writer, step, "its term ended first")
         self._spans.instant("term released", _scope(step.writer, step.term), step)
 
+    @folds(lifecycle.SourceLost)
+    def _source_lost(self, event: lifecycle.SourceLost, step: Step) -> None:
+        span = self._spans.instant("cut off from Kubernetes", _scope(step.writer, step.term), step)
+        span.fail(event.cause or "no answer")
+
+    @folds(lifecycle.SourceReached)
+    def _source_reached(self, event: lifecycle.SourceReached, step: Step) -> None:
+        self._spans.instant("reached Kubernetes again", _scope(step.writer, step.term), step)
+
     @folds(lifecycle.SyncStarted)
     def _sync_started(self, event: lifecycle.SyncStarted, step: Step) -> None:
         name = _sync(event.kind)

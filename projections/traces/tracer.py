@@ -13,6 +13,7 @@ from wakeline.events.types.lifecycle import EraStarted
 from wakeline.projections.base import handlers_of
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
+from wakeline.projections.traces.drains import DrainTraces
 from wakeline.projections.traces.models import ModelTraces
 from wakeline.projections.traces.names import Names
 from wakeline.projections.traces.nodes import NodeTraces
@@ -43,6 +44,7 @@ class Tracer:
             self._pods,
             self._models,
             RecoveryTraces(spans),
+            DrainTraces(spans, self._nodes, self._pods),
         )
         self._names = Names(self._traced)
         self._handlers: dict[type[Event], list[Callable[[Any, Step], None]]] = {}

@@ -50,7 +50,8 @@ async def lifecycle_steps(
 ) -> list[Step]:
     """Every era, claim, release, brake, and start and end of a sync."""
     rows = await indexed.store.rows(
-        "SELECT position, time_ms, writer, term, data FROM marks WHERE position BETWEEN ? AND ?",
+        "SELECT position, time_ms, writer, term, data FROM marks WHERE position BETWEEN ? AND ? "
+        "AND type NOT LIKE 'info.source%'",
         *(since, indexed.last if until is None else min(until, indexed.last)),
     )
     return [Step(*row[:-1], unpack(row[-1], AnyEvent)) for row in rows]  # type: ignore[call-arg]

@@ -15,7 +15,12 @@ from wakeline.events.facts.pods import Pod
 from wakeline.events.log.interface import Bounds
 from wakeline.events.position import Position, is_position, parse_position, position_at, sequence_of
 from wakeline.events.record import decode_record
-from wakeline.events.types.cluster import ApplicationDeclared, ApplicationRemoved, PodObserved
+from wakeline.events.types.cluster import (
+    ApplicationDeclared,
+    ApplicationRemoved,
+    NodeObserved,
+    PodObserved,
+)
 from wakeline.events.types.evictions import EvictionOrdered, PodDisrupted
 from wakeline.events.types.health import WarningObserved, WorkloadObserved, WorkloadRemoved
 from wakeline.events.types.watched import NoticeObserved
@@ -83,6 +88,8 @@ class Gathering:
             pods = [each for each in dict.fromkeys(about) if each.kind == "pod"]
         elif thing.kind in APPLICATION_KINDS:
             pods = await self._members(thing.uid, await self._add_application(thing.uid), pod_limit)
+        elif thing.kind == "node":
+            await self._add_drains(thing)
         if thing.kind in (*WORKLOAD_KINDS, *APPLICATION_KINDS):
             owned = await self._add_workload(thing.uid, pod_limit)
             pods = pods if thing.kind in APPLICATION_KINDS else owned
@@ -140,6 +147,22 @@ class Gathering:
     async def _add_at(self, positions: Iterable[Position]) -> None:
         steps = await self._indexed.steps_at(set(positions) - self._steps.keys())
         self._steps.update((step.position, step) for step in steps if not step.ignored)
+
+    async def _add_drains(self, node: Thing) -> None:
+        """If it was ever cordoned: the pods that it had, and the budgets that may guard them."""
+        events = (step.event for step in await self._add(node))
+        if not any(isinstance(each, NodeObserved) and each.node.unschedulable for each in events):
+            return
+        positions = await self._indexed.positions_of(node, until=self.end)
+        steps = await self._indexed.steps_at(positions[-_MOST_ON_NODE:])
+        pods = dict.fromkeys(t for s in reversed(steps) for t in things_of(s) if t.kind == "pod")
+        rows = await self._indexed.store.rows(
+            "SELECT DISTINCT kind, namespace, name FROM mentions WHERE kind = 'poddisruptionbudget'"
+        )
+        namespaces = {pod.namespace for pod in pods}
+        budgets = [Thing(*row) for row in rows if row[1] in namespaces]
+        guarded = {budget.namespace for budget in budgets}
+        await self._add(*budgets, *[p for p in pods if p.namespace in guarded][:_MOST_BLAMED])
 
     async def _add_marks(self, condition: str) -> None:
         sql = f"SELECT position FROM marks WHERE {condition} AND position <= ?"

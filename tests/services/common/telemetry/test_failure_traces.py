@@ -1,6 +1,7 @@
 """Failures in traces: their names, their status and their links, live and afterwards."""
 
 import gc
+import itertools
 import tracemalloc
 
 import pytest
@@ -8,12 +9,13 @@ from msgspec.structs import replace
 
 from support import traced
 from support.asking import indexed
-from support.failures import over_quota, workload_seen
+from support.failures import budget_status, over_quota, workload_seen
 from support.traced import spans_of
-from support.transcript import Transcript, names, node_seen
+from support.transcript import Transcript, application_declared, names, node_seen, pod_seen
 from support.troubled import healthy_rollout, replica_set, running, troubled_night
 from wakeline.events.position import parse_position, sequence_of
 from wakeline.events.types.cluster import ApplicationRemoved, PodRemoved
+from wakeline.events.types.lifecycle import SourceLost, SourceReached
 from wakeline.projections.fold import Fold
 from wakeline.projections.traces import span_store
 from wakeline.projections.traces.tracer import Tracer
@@ -184,3 +186,38 @@ def test_memory_stays_level_while_things_fail_and_go(with_workloads, monkeypatch
     finally:
         tracemalloc.stop()
     assert after - before < 10_000
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+async def test_a_budget_that_blocks_a_drain_is_an_error_in_the_nodes_trace(order):
+    log, labels = Transcript(), {"app": "db"}
+    log.say("shim", node_seen("n1"), node_seen("n2", unschedulable=True), application_declared())
+    log.say("shim", budget_status("other", {"app": "other"}))
+    pod = pod_seen("db-0", node="n1", phase="Running", ready=True, labels=labels)
+    parts = (pod, budget_status("db", labels), node_seen("n1", unschedulable=True))
+    log.say("shim", *(parts[each] for each in order), budget_status("db", labels))
+    log.say("shim", budget_status("db", labels, healthy=3))
+    closed = budget_status("db", labels)
+    log.say("shim", replace(closed, budget=replace(closed.budget, expected=3)))
+    live = spans_of(log.entries)
+    drains = [span for span in live if span.name.startswith("drain")]
+    assert told(drains, live) == [
+        ("n1 drain blocked: db", ["n1 node cordoned"]),
+        ("n1 drain waits: db", ["n1 node cordoned"]),
+    ]
+    assert [bool(span.error) for span in drains] == [True, False]
+    async with indexed(log.entries) as index:
+        past = (await trace_of(index, await find_traced(index, "node/n1"))).spans
+    assert [replace(s, depth=0) for s in past if s.name.startswith("drain")] == drains
+
+
+async def test_a_writer_that_is_cut_off_has_an_error_in_its_trace():
+    log = Transcript()
+    log.say("shim", SourceLost("no route"), SourceReached())
+    async with indexed(log.entries) as index:
+        past = (await trace_of(index, await find_traced(index, "writer/shim"))).spans
+    for spans in (past, spans_of(log.entries)):
+        assert [(span.name, span.error or "") for span in spans if "Kubernetes" in span.name] == [
+            ("cut off from Kubernetes", "no route"),
+            ("reached Kubernetes again", ""),
+        ]
