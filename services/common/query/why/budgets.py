@@ -41,7 +41,7 @@ async def explain_budget(case: Case) -> None:
         if drained:
             nodes = listed([str(each) for each in drained], 3)
             summary += f", so it blocks the drain of {nodes}"
-            case.find(f"it guards pods on {nodes}, which take no new ones", *drained[:20])
+            case.find(f"it guards pods on {nodes}, where no new pod may go", *drained[:20])
         case.conclude("blocking" if drained else "closed", summary, derived=bool(drained))
         await explain_shortfall(case, state, case.thing, budget.selector)
     await explain_watched(case, state)
@@ -78,7 +78,9 @@ async def explain_shortfall(
         case.find(f"{budget} selects no pod")
         return
     if status and 0 < status.expected <= status.desired:
-        case.find(f"{budget} needs every one of its pods, so it would not open if all were healthy")
+        case.find(
+            f"{budget} needs every one of its pods, so it allows none to go even if all are healthy"
+        )
     case.advise(
         f"add a healthy replica, or relax minAvailable or maxUnavailable of {budget}", budget
     )

@@ -1,5 +1,7 @@
 """Why a Deployment, ReplicaSet, StatefulSet, DaemonSet, Job or CronJob is as it is."""
 
+from itertools import groupby
+
 from wakeline.events.base import Thing
 from wakeline.events.facts.health import Workload
 from wakeline.events.facts.pods import Pod
@@ -32,7 +34,10 @@ async def explain_workload(case: Case) -> None:
     if workload is None:
         await _explain_unread(case, state)
         return
-    case.cite(*(step for step, _ in seen[:1] + seen[-_CITED:]))
+    # A sighting may differ from the one before it only in what its sentence leaves out.
+    alike = groupby((step for step, _ in seen), lambda step: step.event and step.event.describe())
+    news = [next(steps) for _, steps in alike]
+    case.cite(*news[:1], *news[-_CITED:])
     removal = next((step for step in case.steps if is_removal(step, case.thing)), None)
     if removal is None and workload.uid not in state.health.workloads:
         await explain_absence(case, state, seen[-1][0])
@@ -96,7 +101,7 @@ async def _of_replicas(case: Case, state: State, workload: Workload) -> tuple[st
     present = [pod for pod in pods if not pod.leaving or (short and not pod.finished)]
     cause = await _by_its_pods(case, state, present)
     if cause and case.troubled:
-        return "failing", f"{head}: {cause}"
+        return "failing", f"{head}{':' if short else ', but'} {cause}"
     tell_warnings(case, state.health.warnings_of(case.thing))
     head = with_detail(head, cause)
     if lost := await _lost_pods(case, state, sets or [workload]):
@@ -181,12 +186,14 @@ async def _by_its_pods(case: Case, state: State, pods: list[Pod]) -> str:
     if theirs is None:
         return ""
     ailing = [pod for pod in pods if not pod.ready and pod.phase != "Succeeded"]
-    if len(ailing) > 1:
-        names = listed([pod.name for pod in ailing])
-        case.find(
-            f"{len(ailing):,} of its pods are not ready: {names}",
-            *(p.thing() for p in ailing[:100]),
-        )
+    for how, failed in (("failed", True), ("not ready", False)):
+        some = [pod for pod in ailing if (pod.phase == "Failed") == failed]
+        if some and len(ailing) > 1:
+            verb = "" if failed else "are " if len(some) > 1 else "is "
+            case.find(
+                f"{len(some):,} of its pods {verb}{how}: {listed([pod.name for pod in some])}",
+                *(pod.thing() for pod in some[:100]),
+            )
     case.adopt(theirs)
     case.troubled, case.derived = theirs.troubled, theirs.derived
     return theirs.summary

@@ -103,4 +103,5 @@ def _wait(code: str, meter: Meter, resource: str, ending: str) -> Wait:
     if kind:
         details[kind] = name
         owner = f"{kind} {name} in {owner}"
-    return Wait(code, f"{owner} is limited to {most} {resource}, and {ending}", details=details)
+    unit = "application" if counted and meter.max_applications == 1 else resource
+    return Wait(code, f"{owner} is limited to {most} {unit}, and {ending}", details=details)

@@ -386,3 +386,20 @@ def test_a_scale_down_is_blamed_only_for_the_pods_that_it_takes():
     assert summary(log, "pod/db-2").endswith("statefulset default/db was scaled down from 3 to 2.")
     for name in ("db-0", POD.name):
         assert summary(log, f"pod/{name}").endswith("the log does not say who deleted it.")
+
+
+def test_a_jobs_pods_that_failed_are_not_called_unready():
+    pods = [pod(f"etl-{each}", owner=JOB, phase="Failed", ready=False) for each in "ab"]
+    answer = explained(shop([*pods, f.job_failed("etl")]).entries, "job/etl")
+    assert "2 of its pods failed: etl-a and etl-b." in texts(answer.findings)
+    assert "not ready" not in " ".join(texts(answer.findings))
+
+
+def test_a_deployment_that_is_whole_but_has_a_failing_new_pod_says_both_once():
+    new = pod("web-1-c", owner=SET, phase="Pending", ready=False)
+    surge = f.workload_seen(
+        "Deployment", "web", revision="1", desired=2, ready=2, current=3, updated=3
+    )
+    answer = explained(shop([new, surge, f.pull_failure("web-1-c")]).entries, "deploy/web")
+    assert "has 2 of 2 pods ready, but pod default/web-1-c cannot start" in answer.summary
+    assert len([text for text in texts(answer.chain) if text.startswith("Deployment")]) == 1

@@ -201,6 +201,7 @@ async def test_an_application_that_runs_may_grow_while_others_wait_to_start(scen
     await scene.settle()
     assert scene.running() == {"first": 1, "more": 1}
     assert scene.wait_of("second-0").code == "TooManyApplications"
+    assert "is limited to 1 application, and" in scene.wait_of("second-0").message
     await scene.end("first-0", "more-0")
     assert scene.running() == {"second": 1}
 
