@@ -153,6 +153,18 @@ class SqliteLog:
     def on_beat(self, listener: BeatListener) -> None:
         self._beats.listen(listener)
 
+    def quiet_s(self) -> float:
+        """For at least this long, no process has sent a heartbeat."""
+        return self._beats.quiet_s()
+
+    async def is_copy(self) -> bool:
+        """Whether `write_log_file` made it, and no service has used it since."""
+        with suppress(LogDamaged):
+            if await self._file.rows("SELECT 1 FROM sqlite_master WHERE name = 'copied'"):
+                unchanged = await self._file.rows("SELECT 1 FROM copied JOIN log USING (last)")
+                return bool(unchanged) and not self._beats.exists()
+        return False
+
     async def close(self) -> None:
         self._beats.close()
         await self._file.close()

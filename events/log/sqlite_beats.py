@@ -6,6 +6,7 @@ They stay out of the database so that a log at rest is never written to or synce
 import asyncio
 import os
 import secrets
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,6 +43,16 @@ class BeatFile:
         if self._timer is None:
             self._new_lines()  # What is there already says nothing about who is alive now.
             self._poll()
+
+    def quiet_s(self) -> float:
+        """Nobody has sent one for at least this long. Removing the file changes its directory."""
+        for path in (self._path, self._path.parent):
+            with suppress(OSError):
+                return time.time() - path.stat().st_mtime
+        return 0
+
+    def exists(self) -> bool:
+        return os.path.lexists(self._path)
 
     def close(self) -> None:
         if self._timer is not None:

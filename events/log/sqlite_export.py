@@ -14,6 +14,8 @@ from wakeline.events.log.sqlite_file import checksum, creation_script, explain
 
 _CHUNK_BYTES = 1024 * 1024
 _INSERT = "INSERT INTO entries SELECT ?, end_byte, ?, ?, ? FROM log"
+# It stays a mere copy only until a service appends to it, so the mark says where it ended.
+_MARK_AS_COPY = "CREATE TABLE copied AS SELECT last FROM log"
 
 
 async def write_log_file(
@@ -34,6 +36,7 @@ async def write_log_file(
             async with aiosqlite.connect(draft) as database:
                 await database.executescript(creation_script(log_id, cluster))
                 await _fill(database, entries)
+                await database.execute(_MARK_AS_COPY)
                 await database.commit()
             draft.replace(path)
     except (sqlite3.Error, OSError) as error:

@@ -30,8 +30,9 @@ def joined(thing: str, second_word: str | None) -> str:
     return thing if second_word is None else f"{thing}/{second_word}"
 
 
-async def warn_if_blind(indexed: IndexedLog, *moments: Moment | None, fold: bool = True) -> None:
-    listener = Listener(indexed.log)
+async def warn_if_blind(
+    indexed: IndexedLog, listener: Listener, *moments: Moment | None, fold: bool = True
+) -> None:
     found = [each for at in moments for each in await blind_spots(indexed, at, listener, fold=fold)]
     for warning in dict.fromkeys(found):
         notice(warning)

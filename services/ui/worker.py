@@ -20,6 +20,7 @@ from wakeline.services.common.runtime.location import (
     LogOptions,
     demo_options,
     log_for_reading,
+    reads_demo,
     remembered,
 )
 from wakeline.services.common.runtime.process import tune_process
@@ -98,7 +99,7 @@ class Answerer:
             await self._indexed.refresh()
             return
         async with AsyncExitStack() as opening:
-            is_demo = self._where.log is None and not remembered(self._where)
+            is_demo = reads_demo(self._where)
             where = demo_options(self._where.data_dir) if is_demo else self._where
             log = await opening.enter_async_context(log_for_reading(where))
             address = "the demo's log" if is_demo else _address_of(where, log)

@@ -11,7 +11,8 @@ from wakeline.services.cli.querying import MOMENT_HELP, ask, warn_if_blind
 from wakeline.services.cli.render.changes import print_changes
 from wakeline.services.common.query.diff import Diff, diff
 from wakeline.services.common.query.indexed import IndexedLog
-from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.common.query.liveness import Listener
+from wakeline.services.common.runtime.location import LogOptions, reads_demo
 from wakeline.services.common.runtime.moments import moment_from
 from wakeline.services.common.runtime.terminal import print_json, print_section, say
 
@@ -29,8 +30,9 @@ def command(
     start, end = moment_from(before), moment_from(after)
 
     async def question(indexed: IndexedLog) -> Diff:
+        listener = Listener(indexed.log, saved=reads_demo(where))
         found = await diff(indexed, start, end)
-        await warn_if_blind(indexed, start, end)
+        await warn_if_blind(indexed, listener, start, end)
         changes = [each for each in found.changes if namespace in (None, each.thing.namespace)]
         return replace(found, changes=changes)
 

@@ -12,14 +12,16 @@ from wakeline.services.cli.process import run
 from wakeline.services.cli.querying import At, SecondWord, ask, joined, warn_if_blind
 from wakeline.services.cli.render.changes import print_fields
 from wakeline.services.cli.render.reports import print_state, state_report
+from wakeline.services.common.query.blind_spots import blind_at_end
 from wakeline.services.common.query.finding import resolve
 from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.query.names import command_line_name
 from wakeline.services.common.query.newest import Newest, newest_state
 from wakeline.services.common.query.objects import object_in
-from wakeline.services.common.runtime.location import LogOptions, log_for_reading
+from wakeline.services.common.runtime.location import LogOptions, log_for_reading, reads_demo
 from wakeline.services.common.runtime.moments import format_time, moment_from
-from wakeline.services.common.runtime.terminal import print_json, progress, say
+from wakeline.services.common.runtime.terminal import notice, print_json, progress, say
 
 
 def command(
@@ -42,9 +44,10 @@ def command(
             print_state(state, namespace)
 
     async def one_object(indexed: IndexedLog) -> dict[str, Any]:
+        listener = Listener(indexed.log, saved=reads_demo(where))
         found = await resolve(indexed, joined(thing or "", second_word), namespace)
         state = await indexed.state_at(moment)
-        await warn_if_blind(indexed, moment)
+        await warn_if_blind(indexed, listener, moment)
         position, time = format_position(state.position), format_time(state.time_ms)
         return {
             "position": position,
@@ -53,15 +56,25 @@ def command(
             "object": object_in(state, found),
         }
 
+    async def whole_state(indexed: IndexedLog) -> State:
+        listener = Listener(indexed.log, saved=reads_demo(where))
+        state = await indexed.state_at(moment)
+        await warn_if_blind(indexed, listener, moment)
+        return state
+
     async def from_the_log_alone() -> Newest:
         async with log_for_reading(where) as log:
+            listener = Listener(log, saved=reads_demo(where))
             with progress("Replaying records") as update:
-                return await newest_state(log, update)
+                newest = await newest_state(log, update)
+            for warning in await blind_at_end(newest.state, listener):
+                notice(warning)
+            return newest
 
     if thing is not None:
         ask(where, one_object, print_json if output is Format.JSON else _print_object, up_to=moment)
     elif moment:
-        ask(where, lambda indexed: indexed.state_at(moment), show_state, up_to=moment)
+        ask(where, whole_state, show_state, up_to=moment)
     else:
         state, damage = run(from_the_log_alone())
         show_state(state)

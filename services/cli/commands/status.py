@@ -15,7 +15,7 @@ from wakeline.services.common.query.newest import newest_state
 from wakeline.services.common.query.outlook import Capacity, Outlook, outlook_of
 from wakeline.services.common.query.status import Status, WriterView, describe_open_syncs, status_of
 from wakeline.services.common.runtime.clock import Clock
-from wakeline.services.common.runtime.location import LogOptions, log_for_reading
+from wakeline.services.common.runtime.location import LogOptions, log_for_reading, reads_demo
 from wakeline.services.common.runtime.terminal import print_json, print_section, progress, say
 
 _HELD_SHOWN = 20
@@ -27,7 +27,7 @@ def command(where: LogOptions, output: Output = Format.TEXT) -> None:
 
     async def main() -> tuple[Status, Outlook, dict[str, Any], WakelineError | None]:
         async with log_for_reading(where) as log:
-            listener = Listener(log)
+            listener = Listener(log, saved=reads_demo(where))
             with progress("Replaying records") as update:
                 state, damage = await newest_state(log, update, where)
             await listener.wait_for_writers(state)

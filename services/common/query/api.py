@@ -82,7 +82,7 @@ class Reader:
         if self._indexed.damage:
             raise LogDamaged(self._indexed.damage)
         self._listener = self._listener or Listener(self._log)
-        self._listener.terms.clear()
+        self._listener.start_over()
         heard = await listen(self._indexed, self._listener)
         return (await incidents(self._indexed, *period, namespace, 0, heard)).incidents
 

@@ -15,7 +15,9 @@ from wakeline.services.common.runtime.moments import Moment, format_time
 
 _RECORDS_AT_ONCE = 16
 _MOST_RECORDS = 512
+_NOTABLE_SILENCE_MS = 60_000
 _STALE = "so this may be out of date"
+_COPY = "this is a saved copy of the log, which ends at {}"
 
 
 async def blind_spots(
@@ -30,10 +32,8 @@ async def blind_spots(
         state = await indexed.state_at(Moment(position=position))
     else:
         state = await _terms_alone(indexed, position)
-    terms = {n: t for n, t in sorted(state.writers.terms.current.items()) if n in OBSERVERS}
-    running = {name: term for name, term in terms.items() if not term.released}
     found = []
-    for name, term in (running or terms).items():
+    for name, term in _observers(state).items():
         if blind := await _blindness(indexed, state, name, term, at, listener):
             found.append(blind)
         if unread := state.writers.unread.get(name):
@@ -41,6 +41,35 @@ async def blind_spots(
                 f"the {name} cannot read {listed(list(unread), 8)}, so a cause may be missing"
             )
     return list(map(sentence, found))
+
+
+async def blind_at_end(state: State, listener: Listener) -> list[str]:
+    """The same for the newest state, as far as it can be told with no index."""
+    found = []
+    for name, term in _observers(state).items():
+        if trouble := _out_of_touch(state, name, term):
+            found.append(trouble)
+        elif term.released:
+            found.append(f"the {name} had stopped, {_STALE}")
+        elif await listener.is_copy():
+            found.append(_COPY.format(format_time(state.time_ms)))
+        elif not await listener.heard_of({term.id}):
+            found.append(f"the {name} seems to be down: it sends no heartbeats, {_STALE}")
+    return list(map(sentence, found))
+
+
+def _observers(state: State) -> dict[str, Term]:
+    """One that has stopped matters only if no other runs."""
+    terms = {n: t for n, t in sorted(state.writers.terms.current.items()) if n in OBSERVERS}
+    return {name: term for name, term in terms.items() if not term.released} or terms
+
+
+def _out_of_touch(state: State, name: str, term: Term) -> str:
+    if term.cut_off:
+        return f"the {name} was cut off from Kubernetes ({term.cut_off.rstrip('.')}), {_STALE}"
+    if not term.released and state.writers.open_syncs(name) and not state.writers.sees(name):
+        return f"the {name} was not in sync{hanging_syncs(state, name)}, {_STALE}"
+    return ""
 
 
 async def _terms_alone(indexed: IndexedLog, position: Position) -> State:
@@ -67,12 +96,8 @@ async def _blindness(
     later = [s for s in await lifecycle_steps(indexed, state.position + 1) if s.writer == name]
     synced = (s for s in later if isinstance(s.event, SyncCompleted) and s.event.kind == "pods")
     back = next((f". It had caught up by {format_time(s.time_ms)}" for s in synced), "")
-    if term.cut_off:
-        return (
-            f"the {name} was cut off from Kubernetes ({term.cut_off.rstrip('.')}), {_STALE}{back}"
-        )
-    if not term.released and state.writers.open_syncs(name) and not state.writers.sees(name):
-        return f"the {name} was not in sync{hanging_syncs(state, name)}, {_STALE}{back}"
+    if trouble := _out_of_touch(state, name, term):
+        return trouble + back
     last = await _nearest(indexed, name, state.position, -1)
     if term.released:
         since = f" at {format_time(last.time_ms)}" if last else ""
@@ -90,7 +115,16 @@ async def _blindness(
         end = f"until it {'found itself cut off' if lost else 'started again'}"
         end += f" at {format_time(following.time_ms)}"
         return f"this moment may lie in an outage: the {name} {silence}, {end}"
-    if following or later or listener is None or await listener.hears(term.id):
+    if following or later or listener is None:
+        return ""
+    if await listener.is_copy():
+        extent = await indexed.extent()
+        lags = last is None or extent.last_ms - last.time_ms > _NOTABLE_SILENCE_MS
+        if lags:
+            return f"{_COPY.format(extent.last_time)}. The {name} {silence}"
+        at_end = await indexed.position_of(at) == indexed.last
+        return _COPY.format(extent.last_time) if at_end else ""
+    if await listener.heard_of({term.id}):
         return ""
     return f"the {name} seems to be down: it sends no heartbeats, and {silence}, {_STALE}"
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from typing import Protocol, runtime_checkable
 
 from wakeline.events.log.interface import Log
 from wakeline.projections.state import State
@@ -9,17 +10,35 @@ from wakeline.services.common.runtime.heartbeats import BEAT_EVERY_S, LOG_FULL
 
 # Long enough for a busy writer to miss a few beats.
 _LISTEN_S = 5 * BEAT_EVERY_S
+# A file that has carried no heartbeat for this long is not listened to.
+_AT_REST_S = 10
+
+
+@runtime_checkable
+class _FileLog(Protocol):
+    def quiet_s(self) -> float: ...
+
+    async def is_copy(self) -> bool: ...
 
 
 class Listener:
     """Collects heartbeats. Create it before reading the log, so that the two waits overlap."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, *, saved: bool = False) -> None:
+        self._log, self._saved = log, saved
         self.terms: set[str] = set()
         self.log_full = False
-        self._until_s = asyncio.get_running_loop().time() + _LISTEN_S
         self._heard = asyncio.Event()
+        self.start_over()
         log.on_beat(self._on_beat)
+
+    def start_over(self) -> None:
+        self.terms.clear()
+        self._until_s = asyncio.get_running_loop().time() + _LISTEN_S
+
+    async def is_copy(self) -> bool:
+        """No service writes to an export or to the demo's log, so its silence tells nothing."""
+        return self._saved or (isinstance(self._log, _FileLog) and await self._log.is_copy())
 
     async def wait_for_writers(self, state: State) -> None:
         """Return as soon as all writers have been heard, or once a live one would have been."""
@@ -30,17 +49,22 @@ class Listener:
             left_s = 0
         await self._wait(awaited, max(left_s, 2 * BEAT_EVERY_S))
 
-    async def hears(self, term: str) -> bool:
-        """It gives up sooner if nobody at all is heard, as on any saved log."""
+    async def heard_of(self, terms: set[str]) -> set[str]:
+        """Those of the terms that are heard. It gives up sooner if nobody at all is."""
+        if not terms:
+            return terms
         now_s = asyncio.get_running_loop().time
         brief_s = self._until_s - _LISTEN_S + 2 * BEAT_EVERY_S - now_s()
         # Beats that came while this process was busy have yet to be read.
-        await self._wait({term}, max(brief_s, BEAT_EVERY_S / 3))
+        await self._wait(terms, max(brief_s, BEAT_EVERY_S / 3))
         if self.terms:
-            await self._wait({term}, self._until_s - now_s())
-        return term in self.terms
+            await self._wait(terms, self._until_s - now_s())
+        return terms & self.terms
 
     async def _wait(self, awaited: set[str], most_s: float) -> None:
+        at_rest = isinstance(self._log, _FileLog) and self._log.quiet_s() > _AT_REST_S
+        if at_rest or await self.is_copy():
+            return
         with suppress(TimeoutError):
             async with asyncio.timeout(most_s):
                 while not (self.terms and awaited <= self.terms):

@@ -89,6 +89,10 @@ def demo_options(data_dir: Path) -> LogOptions:
     return LogOptions(data_dir=data_dir / "demo")
 
 
+def reads_demo(options: LogOptions) -> bool:
+    return options.log is None and not remembered(options)
+
+
 def remembered(options: LogOptions) -> str | None:
     try:
         return (cluster_dir(options) / "log").read_text().strip() or None
@@ -106,7 +110,7 @@ async def log_for_reading(
 
     A `retrying` caller retries by itself, so NATS may be down or have no log yet.
     """
-    if options.log is None and not remembered(options):
+    if reads_demo(options):
         demo = demo_options(options.data_dir)
         if options.cluster != demo.cluster or not remembered(demo):
             raise InputError(

@@ -41,8 +41,19 @@ async def replay(log: Log, at: Moment | None = None, progress: Progress | None =
         await check_inside(log, bounds, at)
     fold = Fold(bounds.log_id)
     first = await start_for(log, bounds, at)
+    after = Moment(time_ms=at.time_ms + 1) if at and at.time_ms is not None else None
+    # A publisher's clock may be wrong, so a later record that is in time overrules it.
+    doubted: list[Entry] = []
     async with aclosing(stored_entries(log, bounds, first, progress)) as entries:
         async for entry in entries:
+            if after and (doubted or published_since(entry, after)):
+                if record_time_ms(entry) is None:
+                    doubted.append(entry)
+                    continue
+                if compare_to(entry, after) < 0:
+                    for each in doubted:
+                        fold.apply(each)
+                    doubted.clear()
             if not fold_unless_past(fold, entry, at):
                 break
     return fold

@@ -156,7 +156,7 @@ def test_a_time_well_after_the_end_gives_the_end_and_says_what_range_there_is(wa
     status, out, err = wakeline("replay", "--at", "2099-01-01T00:00:00Z")
     assert (status, out) == wakeline("replay")[:2]
     assert "runs from 2027-01-15T08:00:00.000Z to 2027-01-15T08:00:11.000Z" in err
-    assert wakeline("replay", "--at", "2027-01-15T08:00:12Z")[2] == ""
+    assert "nothing later" not in wakeline("replay", "--at", "2027-01-15T08:00:12Z")[2]
 
 
 def test_a_trace_steps_over_a_damaged_era(wakeline, tmp_path):

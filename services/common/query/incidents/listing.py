@@ -1,6 +1,5 @@
 """The incidents of a period, from the index, and those that a bare state shows."""
 
-import asyncio
 from collections.abc import Container
 
 import msgspec
@@ -21,7 +20,6 @@ from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.query.managed_index import healing
 from wakeline.services.common.runtime.clock import Clock
-from wakeline.services.common.runtime.heartbeats import BEAT_EVERY_S
 from wakeline.services.common.runtime.moments import Moment, format_time
 
 DEFAULT_LIMIT = 100
@@ -30,7 +28,6 @@ _PUBLISHED_BEFORE_MS = 1_800_000
 _PUBLISHED_AFTER_MS = 300_000
 _MOST_PUBLISHED = 5
 _RECENT_MS = 3_600_000
-_LOOKS_PER_BEAT = 6
 # A vast incident is told from its first and its last troubles.
 _MOST_READ, _FEWEST_READ = 5_000, 200
 _SPANS = (
@@ -89,13 +86,8 @@ async def incidents(
 
 
 async def listen(indexed: IndexedLog, listener: Listener) -> set[str]:
-    """The terms that are heard. It gives up sooner if none is, as on any exported log."""
-    awaited = {each.term for each in indexed.speakers.values()}
-    for looks in range(1, 5 * _LOOKS_PER_BEAT):
-        if awaited <= listener.terms or (looks > 2 * _LOOKS_PER_BEAT and not listener.terms):
-            break
-        await asyncio.sleep(BEAT_EVERY_S / _LOOKS_PER_BEAT)
-    return awaited & listener.terms
+    """The terms of the log's writers that are heard."""
+    return await listener.heard_of({each.term for each in indexed.speakers.values()})
 
 
 def wrong_now(state: State, now_ms: int = 0) -> list[Incident]:
