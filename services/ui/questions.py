@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from wakeline.events.base import RECORDER, Thing
+from wakeline.events.base import AGENT, RECORDER, Thing, role_of
 from wakeline.events.errors import InputError
 from wakeline.events.position import LAST_INDEX, parse_position, position_at, sequence_of
+from wakeline.events.types.cluster import PodRemoved
 from wakeline.projections.history import queue_thing
 from wakeline.projections.state import State
 from wakeline.projections.traces.recoveries import WRITER
@@ -101,7 +102,10 @@ async def thing(indexed: IndexedLog, query: Query, heard: Heard) -> Answer:
         return answer | await _marks_around(indexed, found.name, at)
     answer["why"] = await _or_refusal(why(indexed, found, at))
     answer["history"] = await _history_around(indexed, replace(found, uid=""), at)
-    return answer | relations_of(state, found)
+    answer |= relations_of(state, found)
+    if found.kind == "pod" and not answer["fields"]:
+        answer["related"] = await _last_related(indexed, found, at)
+    return answer
 
 
 QUESTIONS: dict[str, Callable[[IndexedLog, Query, Heard], Awaitable[Answer]]] = {
@@ -133,10 +137,20 @@ async def state_for(indexed: IndexedLog, at: Moment | None) -> State:
 
 async def _located(indexed: IndexedLog, at: Moment | None, state: State) -> Answer:
     position, time_ms = await indexed.locate(await indexed.position_of(at))
-    stopped = [writer.name for writer in view_writers(state) if writer.released]
+    # Agents come and go with their pods, and one that has left never takes its term again.
+    stopped = [w.name for w in view_writers(state) if w.released and role_of(w.name) != AGENT]
     if not is_recording(state):
         stopped = [name for name in stopped if name != RECORDER]
     return {"position": position, "time_ms": (at and at.time_ms) or time_ms, "stopped": stopped}
+
+
+async def _last_related(indexed: IndexedLog, pod: Thing, at: Moment | None) -> object:
+    """What a pod that has gone belonged to at its end."""
+    life = await indexed.life_of(pod, await indexed.position_of(at))
+    for step in reversed(await indexed.steps_at(life[-_LATER_EVENTS:])):
+        if isinstance(step.event, PodRemoved) and not step.ignored:
+            return relations_of(await indexed.state_before(step.position), pod)["related"]
+    return []
 
 
 async def _marks_around(indexed: IndexedLog, writer: str, at: Moment | None) -> Answer:

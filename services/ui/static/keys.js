@@ -21,6 +21,8 @@ const IN_TIME = {
   ".": () => moves.toRecord(1),
   "[": () => moves.toMark(-1),
   "]": () => moves.toMark(1),
+  p: () => moves.toIncident(-1),
+  n: () => moves.toIncident(1),
   Home: moves.toStart,
   End: moves.toEnd,
   "+": () => moves.zoom(1),

@@ -1,6 +1,6 @@
 // The time slider: which moment is chosen, which stretch of time shows, and the ways to move both.
 
-import { get, go, pick } from "./address.js";
+import { get, go, pageOf, pick } from "./address.js";
 import { byId, fill } from "./dom.js";
 import { comparePositions, dayAndTime, isoTime } from "./format.js";
 import { drawLanes } from "./lanes.js";
@@ -19,6 +19,8 @@ let range = { from: 0, to: 1 };
 let located = {};
 let typing = false;
 let pausedMs = null;
+// The incident that a key last opened. Several may begin at one moment, or have one cause.
+let opened = null;
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 export const shareOf = (ms) => clamp((ms - range.from) / (range.to - range.from), 0, 1);
@@ -88,6 +90,15 @@ export const moves = {
     const now = get("at")?.match(/^\d+\.\d+$/)?.[0] ?? located.position ?? log.extent.last;
     const beyond = log.marks.filter((mark) => comparePositions(mark.position, now) * step > 0);
     if (beyond.length) go({ at: beyond.at(step > 0 ? 0 : -1).position });
+  },
+  toIncident(step) {
+    const idOf = ({ kind, position, cause }) => JSON.stringify([position, kind, cause]);
+    const all = log.incidents.toSorted((a, b) => a.since_ms - b.since_ms || idOf(a).localeCompare(idOf(b)));
+    const here = all.findIndex((each) => idOf(each) === opened && pageOf(each.cause).thing === get("thing"));
+    const next = here < 0 ? all.at(step > 0 ? 0 : -1) : all[here + step];
+    if (!next) return;
+    opened = idOf(next);
+    go({ ...pageOf(next.cause), at: next.at }, { push: true });
   },
   zoom(step) {
     const { first_ms, last_ms } = log.extent;

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -100,3 +101,29 @@ def test_workloads_and_budgets_are_found_and_lead_to_their_pods(page, night):
         expect(field(page, name)).to_have_text(value)
     region(page, "Pods").get_by_role("link").click()
     expect(region(page, "Related").locator("dt:text-is('job') + dd")).to_have_text("ml/pretrain")
+
+
+def test_keys_open_every_incident_of_the_timeline_in_turn(page, night):
+    page.goto(night.url)
+    expect(page.locator("#tracks .outbreak")).to_have_count(len(night.incidents))
+    opened = []
+    for _ in night.incidents:
+        before = page.url
+        page.keyboard.press("n")
+        expect(page).not_to_have_url(before)
+        opened.append(parse_qs(urlsplit(page.url).query)["thing"][0])
+    causes = {f"{each.cause.kind}/{each.cause.name}": each.since_ms for each in night.incidents}
+    assert sorted(opened) == sorted(causes)
+    assert opened == sorted(opened, key=causes.get)
+    page.keyboard.press("p")
+    expect(page).to_have_url(before)
+
+
+def test_a_pod_that_has_gone_still_leads_to_its_queue_and_owner(page, night):
+    [failure] = [each for each in night.incidents if each.kind == "node_failure"]
+    evicted = next(each for each in failure.affected if each.kind == "pod")
+    page.goto(f"{night.url}?thing=pod/{evicted.name}&n=shop")
+    expect(region(page, "Why")).to_contain_text("has gone")
+    related = region(page, "Related")
+    expect(related.locator("dt:text-is('queue') + dd")).to_contain_text("root.")
+    expect(related.locator("dt:text-is('deployment') + dd")).to_have_text("shop/ledger")
