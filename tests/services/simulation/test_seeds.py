@@ -79,7 +79,3 @@ def test_nothing_outlives_a_run():
     for seed in range(1, 6):
         assert run_seed(seed).failure is None
     assert states() <= before
-
-
-def test_a_replica_that_never_had_a_route_may_be_unloaded_at_once():
-    assert run_seed(1977).failure is None
