@@ -163,3 +163,11 @@ def test_the_demos_log_only_says_when_it_ends(tmp_path, monkeypatch, endless_lis
     with pytest.raises(SystemExit):
         main()
     assert "saved copy of the log" in capsys.readouterr().out
+
+
+async def test_a_log_that_is_no_file_is_listened_to_before_its_shim_is_called_dead(monkeypatch):
+    monkeypatch.setattr(liveness, "BEAT_EVERY_S", 0)
+    monkeypatch.setattr(liveness, "_LISTEN_S", 0)
+    async with indexed(watched_by("shim").entries) as opened:
+        [warning] = await blind_spots(opened, None, liveness.Listener(opened.log))
+    assert warning.startswith("The shim seems to be down")
