@@ -29,6 +29,8 @@ DIAGNOSES = {
     "NotFound": "{} does not exist",
     "KeyNotFound": "{} lacks a key that the pod needs",
     "RunsAsRoot": "the image would run as root, which the pod forbids",
+    "UserNotNumeric": "the image names its user, and runAsNonRoot needs a number",
+    "VolumeKeyNotFound": "the volume's Secret or ConfigMap lacks a key that the pod needs",
     "CommandNotFound": "the container's command does not exist",
     "VolumeInUse": "the volume is attached to another node",
     "ImageNotFound": "the registry has no such image",

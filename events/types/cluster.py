@@ -133,7 +133,7 @@ class PodStatusChanged(PodEvent, frozen=True, tag="pod.status_changed"):
         )
 
     def describe(self) -> str:
-        ready = ", ready" if self.ready else ""
+        ready = "" if self.phase != "Running" else ", ready" if self.ready else ", not ready"
         terminating = ", terminating" if self.terminating else ""
         return with_aside(f"{self.thing()} is {self.phase}{ready}{terminating}", self.reason)
 

@@ -16,7 +16,7 @@ from wakeline.events.types.gangs import GangPlaced
 from wakeline.projections.base import folds
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
-from wakeline.projections.traces.span_store import EraCache, SpanStore
+from wakeline.projections.traces.span_store import EraCache, Recent, SpanStore
 from wakeline.projections.traces.spans import (
     Context,
     Scope,
@@ -52,6 +52,7 @@ class PodTraces:
 
     def __init__(self, spans: SpanStore, workloads: WorkloadTraces) -> None:
         self._spans, self._workloads = spans, workloads
+        self._removed_roots: Recent[bool] = Recent()
         self.applications: EraCache[Application] = EraCache()
         self.pods: EraCache[_Followed] = EraCache()
 
@@ -124,7 +125,10 @@ class PodTraces:
         fact = event.application
         before, scope = self.applications.get(fact.id), application_scope(fact)
         self.applications.put(fact.id, fact)
-        if before is None or application_scope(before).context != scope.context:
+        if self._removed_roots.pop(scope.context.span_id, None):
+            # An owner's application goes with its last pod. Its root has been sent already.
+            self._spans.instant("application declared again", scope, step)
+        elif before is None or application_scope(before).context != scope.context:
             submitter, owner = scope.context.trace.submitter, self._workloads.scope_of(fact.id)
             root = self._spans.root("application declared", scope, submitter, step)
             if owner and submitter:
@@ -136,7 +140,9 @@ class PodTraces:
     @folds(cluster.ApplicationRemoved)
     def _application_removed(self, event: cluster.ApplicationRemoved, step: Step) -> None:
         if fact := self.applications.pop(event.id):
-            self._spans.instant("application removed", application_scope(fact), step)
+            scope = application_scope(fact)
+            self._spans.instant("application removed", scope, step)
+            self._removed_roots.put(scope.context.span_id, True)
 
     @folds(cluster.PodObserved)
     def _observed(self, event: cluster.PodObserved, step: Step) -> None:

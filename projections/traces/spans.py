@@ -63,6 +63,8 @@ class Span(Struct, gc=False):
     needs: tuple[str, ...] = ()
     # Whether its thing's other spans hang under it.
     is_root: bool = False
+    # The kind of its error, if its name does not tell that.
+    error_type: str = ""
 
     def fail(self, error: str, *causes: Context) -> Context:
         """Returns what its effects should link to."""

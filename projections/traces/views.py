@@ -70,7 +70,7 @@ def view_span(span: Span) -> SpanView:
     if start.event.causes:
         attributes["wakeline.causes"] = start.event.causes
     if span.error:
-        attributes["error.type"] = span.name.rpartition(": ")[2]
+        attributes["error.type"] = span.error_type or span.name.rpartition(": ")[2]
     reason = attributes.get("wakeline.wait.reason")
     return SpanView(
         name=f"{span.name}: {reason}" if reason else span.name,

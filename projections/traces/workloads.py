@@ -89,7 +89,8 @@ class WorkloadTraces:
             if fact.owner and (owner := self.workloads.get(fact.owner.uid)):
                 told = spans.instant(name, _scope(owner.thing()), step)
                 told.fail(span.error if owner.failure else "", span.scope.context)
-            spans.end(fact.uid, _WORK, step, str(failure))
+            if work := spans.end(fact.uid, _WORK, step, str(failure)):
+                work.error_type = name.rpartition(": ")[2]
 
     @folds(WorkloadRemoved)
     def _removed(self, event: WorkloadRemoved, step: Step) -> None:

@@ -15,6 +15,7 @@ from wakeline.services.cli.options import Format, Namespace, Output
 from wakeline.services.cli.querying import At, SecondWord, ask, joined
 from wakeline.services.cli.render.waterfall import print_waterfall
 from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.query.trace_period import period_of, spans_between
 from wakeline.services.common.query.traces import (
     DEFAULT_POD_LIMIT,
@@ -23,7 +24,7 @@ from wakeline.services.common.query.traces import (
     time_reached,
     trace_of,
 )
-from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.common.runtime.location import LogOptions, reads_demo
 from wakeline.services.common.runtime.moments import format_time, moment_from
 from wakeline.services.common.runtime.terminal import (
     notice,
@@ -75,10 +76,13 @@ def command(
             "http://localhost:4318, and leave OTEL_SDK_DISABLED and OTEL_TRACES_EXPORTER unset."
         )
 
+    def listener(indexed: IndexedLog) -> Listener:
+        return Listener(indexed.log, saved=reads_demo(where))
+
     async def of_thing(indexed: IndexedLog) -> tuple[TraceReport, Origin]:
         found = await find_traced(indexed, joined(thing or "", second_word), namespace)
         first, _ = await period_of(indexed, start, end)
-        report = await trace_of(indexed, found, end, pods, first)
+        report = await trace_of(indexed, found, end, pods, first, listener(indexed))
         return report, origin_of(indexed.log, where.cluster)
 
     def show_thing(answer: tuple[TraceReport, Origin]) -> None:
@@ -90,7 +94,7 @@ def command(
 
     async def of_period(indexed: IndexedLog) -> _Period:
         first, last = await period_of(indexed, start, end)
-        period = _Period(until_ms=await time_reached(indexed, end))
+        period = _Period(until_ms=await time_reached(indexed, end, listener(indexed)))
         with (
             _exporting(settings, origin_of(indexed.log, where.cluster), period.until_ms) as send,
             progress("Tracing records") as update,

@@ -9,8 +9,10 @@ from wakeline.events.types.cluster import PodRemoved
 from wakeline.events.types.workers import DeleteExpected
 from wakeline.projections.fold import Step
 from wakeline.projections.history import things_of
+from wakeline.projections.traces.workloads import WORKLOAD_KINDS
 from wakeline.projections.writers import NEW_TERM
 from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.owned_pods import pod_failures
 from wakeline.services.common.query.steps import StepView, remarks_on, view_step
 from wakeline.services.common.query.timeline import Mark, marks
 from wakeline.services.common.query.watched_changes import with_changes
@@ -75,6 +77,10 @@ async def history(
         if not step.ignored and (uid := uid_in(step, thing)):
             spans.setdefault(uid, []).append(view.position)
     views += await _of_its_pods(indexed, thing, steps, start, end)
+    if thing.kind in WORKLOAD_KINDS:
+        first = start if len(shown) == len(positions) else shown[0]
+        failures = {step.position: step for step in await pod_failures(indexed, thing, life, end)}
+        views += [view_step(step, thing) for at, step in failures.items() if at >= first]
     views.sort(key=lambda view: parse_position(view.position))
     return History(
         thing=thing,

@@ -14,10 +14,13 @@ from wakeline.projections.traces.spans import Span
 from wakeline.projections.traces.views import SpanView, view_span
 from wakeline.projections.traces.workloads import WORKLOAD_KINDS
 from wakeline.services.common.query.finding import resolve
+from wakeline.services.common.query.incidents.listing import listen
 from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.query.managed_index import healing
 from wakeline.services.common.query.names import command_line_name, parse_name
 from wakeline.services.common.query.trace_gathering import APPLICATION_KINDS, Gathering
+from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.moments import Moment
 
 DEFAULT_POD_LIMIT = 50
@@ -54,6 +57,7 @@ async def trace_of(
     at: Moment | None = None,
     pod_limit: int = DEFAULT_POD_LIMIT,
     first: Position = START,
+    listener: Listener | None = None,
 ) -> TraceReport:
     """Up to a moment, for the last thing that had this name unless it comes with a UID.
 
@@ -62,7 +66,7 @@ async def trace_of(
     gathering = Gathering(indexed, await indexed.position_of(at))
     if thing.kind not in TRACED_KINDS:
         thing = await _application_owned_by(indexed, thing, gathering.end)
-    until_ms = await time_reached(indexed, at)
+    until_ms = await time_reached(indexed, at, listener)
     more_pods = False
     if thing.kind == WRITER:
         thing, spans = await gathering.recovery(thing.name)
@@ -74,8 +78,15 @@ async def trace_of(
     return TraceReport(thing, list(_as_tree(map(view_span, spans))), until_ms, more_pods)
 
 
-async def time_reached(indexed: IndexedLog, at: Moment | None) -> int:
-    """How long the spans that are open at this moment have lasted."""
+async def time_reached(
+    indexed: IndexedLog, at: Moment | None, listener: Listener | None = None
+) -> int:
+    """How long the spans that are open at this moment have lasted.
+
+    A quiet cluster logs nothing. So if any writer is heard, the log is taken to hold up to now.
+    """
+    if at is None and listener and await listen(indexed, listener):
+        at = Moment(time_ms=max(Clock().now_ms(), (await indexed.extent()).last_ms))
     record = await indexed.record(sequence_of(await indexed.position_of(at)))
     return max(record.reached_ms if record else 0, (at and at.time_ms) or 0)
 

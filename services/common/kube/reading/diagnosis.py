@@ -13,7 +13,13 @@ _OF_A_PULL = re.compile(r"Failed to pull image|Back-off pulling image")
 _QUANTITIES = re.compile(r", requested: (\S+), used: (\S+), limited: (\S+)")
 _QUANTITY = re.compile(r"([\w./-]{1,317})=([\w.+-]{1,32})")
 _KINDS = "secret|configmap|serviceaccount|persistentvolumeclaim|storageclass"
-_UNNAMESPACED = ("webhook", "validatingadmissionpolicy", "priorityclass", "storageclass")
+_UNNAMESPACED = (
+    "webhook",
+    "validatingadmissionpolicy",
+    "priorityclass",
+    "runtimeclass",
+    "storageclass",
+)
 
 # Each has a code, the kind of the object that it names, and a pattern. The first match counts.
 _Rules = tuple[tuple[str, str, str], ...]
@@ -37,11 +43,15 @@ _RULES: _Rules = (
     ("NamespaceTerminating", "", r"because it is being terminated"),
     ("NotFound", "", rf'(?P<kind>{_KINDS})(s|\.storage\.k8s\.io)? "{_NAME}" not found'),
     ("NotFound", "priorityclass", rf"no PriorityClass with name {_NAME} was found"),
+    ("NotFound", "runtimeclass", rf'RuntimeClass "{_NAME}" not found'),
     ("KeyNotFound", "", rf"couldn't find key \S+ in (?P<kind>Secret|ConfigMap) [\w-]+/{_NAME}"),
-    ("RunsAsRoot", "", r"has runAsNonRoot and image will run as root"),
+    ("RunsAsRoot", "", r"runAsNonRoot and image will run as root|runAsUser breaks non-root policy"),
+    ("UserNotNumeric", "", r"has runAsNonRoot and image has non-numeric user"),
+    ("VolumeKeyNotFound", "", r"references non-existent (secret|config) key"),
     ("CommandNotFound", "", r'exec: "[^"]*": (executable file not found|stat .*no such file)'),
     ("VolumeInUse", "", r"Multi-Attach error"),
     ("NodeLow", "", r"The node was low on resource: (?P<resource>[a-z-]{1,32})"),
+    ("NodeLow", "", r"The node had condition: \[\w+Pressure"),
     ("StorageLimit", "", r"ephemeral local storage usage exceeds|local ephemeral storage limit"),
     ("StorageLimit", "", r"Usage of EmptyDir volume \S+ exceeds"),
 )

@@ -68,6 +68,10 @@ class Case:
         self.verdict, self.summary, self.derived = "", "", False
         # Set if something is wrong with the thing, as opposed to its having run, ended or waited.
         self.troubled = False
+        # Set if the trouble is over for now: it is ready again.
+        self.recovered = False
+        # For a pod that waits: the claim or the dead node that is behind the scheduler's reason.
+        self.obstacle: Thing | None = None
         # Set if only its gist is wanted, because it is asked about for another thing's sake.
         self.brief = False
 

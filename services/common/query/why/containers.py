@@ -1,9 +1,12 @@
 """What is wrong with a pod that has its node: the node, a container, a volume or a probe."""
 
+from msgspec.structs import replace
+
 from wakeline.events.base import Thing
 from wakeline.events.facts.health import CRASH_LOOP, OUT_OF_MEMORY, ContainerHealth, KubeWarning
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import Position
+from wakeline.events.types.cluster import PodObserved, PodStatusChanged
 from wakeline.events.types.health import PodHealthChanged
 from wakeline.events.words import amount, counted, with_aside, with_detail
 from wakeline.projections.state import State
@@ -13,6 +16,7 @@ from wakeline.services.common.query.why.warned import tell_warnings, warnings_in
 
 # These only repeat what a container's state says, or are about the time before it had a node.
 _TOLD_OTHERWISE = ("BackOff", "Failed", "FailedScheduling")
+_MOST_SUMMED_UP = 3
 _STARTING = ("ContainerCreating", "PodInitializing")
 _KILLING_PROBES = ("LivenessProbe", "StartupProbe")
 # The kubelet forgets a container's back-off once it has run this long.
@@ -34,13 +38,19 @@ async def explain_trouble(case: Case, state: State, pod: Pod) -> str:
             return f"is on {home}, which {failure}"
     health = state.health.pods.get(pod.uid)
     containers = health.containers if health else ()
+    if pod.ready and _is_ready_since_its_health(case):
+        containers = tuple(
+            replace(each, waiting="", ended=None, previous=each.last_exit) for each in containers
+        )
     warnings = [each for each in warnings_in(case) if each.reason not in _TOLD_OTHERWISE]
     if failing := [each for each in containers if each.failing and each.waiting not in _STARTING]:
         first = failing[0]
-        for other in failing[1:]:
+        for other in failing[_MOST_SUMMED_UP:]:
             case.find(f"also, {describe_failing(case, other)}")
         tell_warnings(case, warnings)
-        advise_on(case, first)
+        for each in failing[:_MOST_SUMMED_UP]:
+            advise_on(case, each)
+        told = ", and ".join(describe_failing(case, each) for each in failing[:_MOST_SUMMED_UP])
         how = (
             "is crash-looping"
             if first.crash_looping
@@ -48,7 +58,7 @@ async def explain_trouble(case: Case, state: State, pod: Pod) -> str:
             if first.waiting
             else "is failing"
         )
-        return f"{how} on {pod.node}: {describe_failing(case, first)}"
+        return f"{how} on {pod.node}: {told}"
     if pod.phase == "Pending" and warnings:
         # A mount's timeout follows the warning that says why, and says less.
         cause = next((each for each in reversed(warnings) if each.diagnosis), warnings[-1])
@@ -59,6 +69,7 @@ async def explain_trouble(case: Case, state: State, pod: Pod) -> str:
         if each.restarts and (last := each.previous):
             if not pod.ready or state.time_ms - last.finished_ms < _RECOVERED_MS:
                 advise_on(case, each)
+                case.recovered = pod.ready
                 return f"runs on {pod.node} again, after {describe_failing(case, each)}"
             case.find(f"at {when(last.finished_ms)}, {describe_failing(case, each)}")
     if pod.phase == "Running" and not pod.ready:
@@ -73,6 +84,12 @@ async def explain_trouble(case: Case, state: State, pod: Pod) -> str:
         if probe:
             return f"runs on {pod.node}, but is not ready: {_probe_text(probe)}"
     return ""
+
+
+def _is_ready_since_its_health(case: Case) -> bool:
+    """Health is paced and readiness is not, so a recovery shows in the pod's status first."""
+    health, status = case.last(PodHealthChanged), case.last(PodStatusChanged, PodObserved)
+    return bool(health and status and status.position > health.position)
 
 
 def last_failing(case: Case, before: Position) -> ContainerHealth | None:

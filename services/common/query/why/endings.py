@@ -6,6 +6,7 @@ from wakeline.events.facts.pods import EXIT, FINISHED_PHASES, Pod
 from wakeline.events.position import format_position
 from wakeline.events.types.cluster import (
     NodeObserved,
+    NodeRemoved,
     PodObserved,
     PodRemoved,
     PodStatusChanged,
@@ -22,9 +23,14 @@ from wakeline.projections.state import State
 from wakeline.services.common.query.history import same_name
 from wakeline.services.common.query.steps import void_reason
 from wakeline.services.common.query.timeline import lifecycle_steps
-from wakeline.services.common.query.why.case import Case, events_in
+from wakeline.services.common.query.why.case import Case, events_in, when
 from wakeline.services.common.query.why.containers import advise_on, describe_failing, last_failing
-from wakeline.services.common.query.why.node_failures import failure_at, node_at, own_steps
+from wakeline.services.common.query.why.node_failures import (
+    failure_at,
+    node_at,
+    own_steps,
+    pressure_at,
+)
 from wakeline.services.common.query.why.notices import ending_notice, told_ending
 from wakeline.services.common.query.why.owners import owners_doing
 from wakeline.services.common.query.why.pod_lists import last_seen
@@ -54,7 +60,7 @@ _LIKELY_WITHIN_MS = 600_000
 
 async def explain_end(case: Case, verdict: str) -> None:
     head = f"{case.thing} {_HEADS[verdict]}"
-    end = next((step for step in case.steps if _is_ending(step)), case.steps[-1])
+    end = ending_in(case) or case.steps[-1]
     case.cite(end)
     cause = await _ordered(case, end) or await _disrupted(case, end) or told_ending(case)
     case.troubled = bool(cause) and not case.last(DeleteExpected)
@@ -112,6 +118,11 @@ async def note_if_seen_late(case: Case, step: Step, kind: str) -> None:
         )
 
 
+def ending_in(case: Case) -> Step | None:
+    """Where the pod began to leave."""
+    return next((step for step in case.steps if _is_ending(step)), None)
+
+
 def _is_ending(step: Step) -> bool:
     event = step.event
     seen = event.pod if isinstance(event, PodObserved) else event
@@ -161,6 +172,14 @@ async def _disrupted(case: Case, end: Step) -> str:
             case.cite(failure.began, failure.told)
             case.find(f"Kubernetes gave the reason {reason}, for {home}", home)
             return f"it was evicted because {home} {failure}"
+        if ending is Ending.NODE_FAILURE and node is None:
+            for step, _ in [e for e in events_in(own, NodeRemoved) if e[0].position < end.position][
+                -1:
+            ]:
+                case.cite(step)
+                return (
+                    f"it was evicted because {home} was deleted at {when(step.time_ms)} ({reason})"
+                )
         if ending is Ending.DRAIN and node and node.unschedulable:
             case.cite(*(s for s, e in events_in(own, NodeObserved) if e.node is node))
             case.find(f"`wakeline why node/{pod.node}` says how that drain stands", home)
@@ -178,6 +197,9 @@ async def _disrupted(case: Case, end: Step) -> str:
                     return (
                         f"the kubelet of {home} evicted it, because {warning.diagnosis} ({reason})"
                     )
+            if pressure := pressure_at(own, end):
+                case.cite(pressure[0])
+                return f"the kubelet evicted it, because {home} had {pressure[1]} ({reason})"
     return ""
 
 
@@ -272,8 +294,8 @@ async def _inferred(case: Case, end: Step) -> str:
             lead_ms = end.time_ms - step.time_ms
             if -5000 <= lead_ms <= _LIKELY_WITHIN_MS and step.position > case.steps[0].position:
                 case.cite(step)
-                when = f"{duration(lead_ms)} earlier" if lead_ms >= 1000 else "at the same time"
-                return f"{suspect} was deleted {when}, and Kubernetes removed what depended on it"
+                ago = f"{duration(lead_ms)} earlier" if lead_ms >= 1000 else "at the same time"
+                return f"{suspect} was deleted {ago}, and Kubernetes removed what depended on it"
     if owner and owner.kind != "WorkerSet":
         case.find(
             f"it mirrored a static pod, whose manifest on {owner.name} may have changed or gone"

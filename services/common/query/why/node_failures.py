@@ -10,12 +10,14 @@ from wakeline.events.facts.nodes import Node
 from wakeline.events.position import Position
 from wakeline.events.types.cluster import NodeObserved, NodeRemoved
 from wakeline.events.types.health import NodeHealthChanged
-from wakeline.events.words import with_aside
+from wakeline.events.words import listed, with_aside
 from wakeline.projections.fold import Step
 from wakeline.services.common.query.why.case import LAST_STEPS, Case, events_in, when
 
 # Several times the pods that a node can hold.
 _MOST_ON_NODE = 1000
+# A kubelet looks at its conditions every 10 s.
+_REPORTED_MS = 15_000
 
 
 @dataclass
@@ -76,6 +78,17 @@ def failure_at(steps: list[Step], moment: Step) -> Failure | None:
     for failure in reversed(failures_in(steps)):
         if failure.began.position < moment.position or failure.since_ms < moment.time_ms:
             return None if failure.ended and failure.ended.position < moment.position else failure
+    return None
+
+
+def pressure_at(steps: list[Step], moment: Step) -> tuple[Step, str] | None:
+    """What the node was short of then. The kubelet may evict before it reports that."""
+    changes = events_in(steps, NodeHealthChanged)
+    before = [each for each in changes if each[0].position < moment.position]
+    soon = [e for e in changes[len(before) :] if e[0].time_ms - moment.time_ms <= _REPORTED_MS]
+    for step, changed in before[-1:] + soon:
+        if types := [c.type for c in changed.health.conditions if c.type.endswith("Pressure")]:
+            return step, listed(types)
     return None
 
 

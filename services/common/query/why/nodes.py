@@ -21,7 +21,7 @@ from wakeline.services.common.query.why.budgets import (
     explain_shortfall,
     margin_of,
 )
-from wakeline.services.common.query.why.case import Case, events_in
+from wakeline.services.common.query.why.case import Case, events_in, when
 from wakeline.services.common.query.why.endings import explain_absence, note_if_seen_late
 from wakeline.services.common.query.why.node_failures import (
     Failure,
@@ -47,9 +47,19 @@ async def explain_node(case: Case) -> None:
     failure = next(reversed(failures_in(own)), None)
     if node is None or node.fact.uid != case.thing.uid:
         if removals := events_in(own, NodeRemoved):
-            summary = f"{case.thing} has gone: it was deleted from Kubernetes"
+            removal = removals[0][0]
+            summary = (
+                f"{case.thing} has gone: it was deleted from Kubernetes at {when(removal.time_ms)}"
+            )
+            since, until = removal.position, case.at
+            if node:
+                until = (await case.indexed.positions_by_uid(node.fact.thing(), case.at))[0]
             if failure and not failure.ended:
-                summary += f" after it {failure}{await _toll(case, state, failure)}"
+                summary, since = f"{summary}, after it {failure}", failure.began.position
+            if evicted := await _evicted(case, state, since, until, Ending.NODE_FAILURE):
+                summary += f"; {evicted}"
+            elif pods and node is None:
+                summary += f", with {counted(len(pods), 'pod')} on it: {pod_names(pods, most=3)}"
             case.conclude("gone", summary)
             await note_if_seen_late(case, removals[0][0], "nodes")
         else:

@@ -4,6 +4,7 @@ from wakeline.events.facts.watched import Notice
 from wakeline.events.types.cluster import PodObserved
 from wakeline.events.types.watched import NoticeObserved
 from wakeline.services.common.query.why.case import Case
+from wakeline.services.common.query.why.warned import warnings_in
 
 WAITING = ("FailedScheduling",)
 PLACING = ("Scheduled",)
@@ -46,6 +47,14 @@ def _notices(case: Case) -> list[Notice]:
 
 def quoted(notice: Notice) -> str:
     return f'{notice.source or "Kubernetes"} said "{notice.message.strip()}"'
+
+
+def said_of_wait(case: Case) -> str:
+    """Another scheduler's last word on why the pod has no node."""
+    if notice := last_notice(case, WAITING):
+        return quoted(notice)
+    said = (each for each in reversed(warnings_in(case)) if each.message)
+    return next((f'{w.source or "Kubernetes"} said "{w.message.strip()}"' for w in said), "")
 
 
 def told_ending(case: Case) -> str:

@@ -17,16 +17,16 @@ from wakeline.services.common.query.why.case import LAST_STEPS, Case, when
 from wakeline.services.common.query.why.containers import explain_trouble
 from wakeline.services.common.query.why.endings import explain_absence, explain_end
 from wakeline.services.common.query.why.holds import explain_hold
+from wakeline.services.common.query.why.node_failures import failures_in, own_steps
 from wakeline.services.common.query.why.notices import (
     PLACING,
-    WAITING,
     ending_notice,
     last_notice,
     quoted,
+    said_of_wait,
 )
 from wakeline.services.common.query.why.pod_lists import last_seen
 from wakeline.services.common.query.why.preemptions import victims_of
-from wakeline.services.common.query.why.warned import warnings_in
 
 _EACH_TYPE_CITED = 3
 
@@ -100,16 +100,33 @@ async def _explain_waiting(case: Case, state: State, pod: PodState) -> None:
 
     await case.trace(case.last(PodDeferred))
     worked_out = await explain_wait(case, state, pod)
-    notice = last_notice(case, WAITING)
-    logged = pod.wait.message if pod.wait else notice and quoted(notice)
-    for warning in warnings_in(case):
-        if warning.message and not (pod.wait or notice):
-            logged = f'{warning.source or "Kubernetes"} said "{warning.message.strip()}"'
+    logged = pod.wait.message if pod.wait else said_of_wait(case)
     since = when(pod.fact.created_ms or case.steps[0].time_ms)
     victims = "" if pod.wait else await victims_of(case, state, pod.fact, [])
     lead = f"preempted {victims}, and " if victims else ""
-    summary = f"{case.thing} {lead}has been waiting since {since}: {logged or worked_out}"
-    case.conclude("waiting", summary, derived=not logged)
+    cause = await _behind_wait(case, state)
+    summary = f"{case.thing} {lead}has been waiting since {since}{cause}: {logged or worked_out}"
+    case.conclude("waiting", summary, derived=bool(cause) or not logged)
+
+
+async def _behind_wait(case: Case, state: State) -> str:
+    """A scheduler names a taint or an unbound claim, and not what led to that."""
+    obstacle, nodes = case.obstacle, [each.fact for each in state.cluster.nodes.values()]
+    if obstacle is None:
+        return ""
+    if obstacle.kind != "node":
+        for warning in state.health.warnings_of(obstacle)[-1:]:
+            cause = warning.diagnosis or "Kubernetes warned"
+            return f", because {cause} ({warning.reason} for {obstacle})"
+        return ""
+    if not any(each.ready for each in nodes):
+        lead = f"no node is ready, and {obstacle}" if nodes[1:] else f"{obstacle}, the only one,"
+    else:
+        lead = f"{obstacle}, where it would fit,"
+    for failure in failures_in(await own_steps(case, obstacle))[-1:]:
+        case.cite(failure.began, failure.told)
+        return f", because {lead} {failure}"
+    return ""
 
 
 async def _explain_place(case: Case, state: State, pod: PodState) -> None:

@@ -7,6 +7,7 @@ from functools import cache
 
 from msgspec.structs import replace
 
+from wakeline.events.base import Thing
 from wakeline.events.facts.nodes import Node
 from wakeline.events.facts.pods import Pod
 from wakeline.events.words import amounts, listed
@@ -36,6 +37,7 @@ from wakeline.services.common.scheduling.reasons import RESERVED
 from wakeline.services.common.scheduling.work import finish
 
 _PLANS_SHOWN = 3
+_MOST_DEAD_TRIED = 10
 _LARGEST_GANG_PLANNED = 256
 _MOST_NEW_NODES = 512
 
@@ -70,10 +72,21 @@ def advise_pod(case: Case, fitting: Fitting, pod: Pod, by_code: dict[str, list[s
     for text, plan in list(told.items())[:_PLANS_SHOWN]:
         node = fitting.cycle.state.cluster.nodes[plan.node].fact.thing()
         case.advise(f"{text}. It then fits on {plan.node}", node, *pod_things(plan.removed))
+    case.obstacle = _dead_node_for(fitting, pod)
     for code in by_code:
         constraint = fitting.placer.constraint_of(code)
         if constraint and not case.remedies and (hint := constraint.untried_remedy(pod, code)):
             case.advise(f"{hint}. This was not tried")
+
+
+def _dead_node_for(fitting: Fitting, pod: Pod) -> Thing | None:
+    """One that would take the pod, if only it were ready."""
+    dead = [each.fact for each in fitting.cycle.state.cluster.nodes.values() if not each.fact.ready]
+    for node in dead[:_MOST_DEAD_TRIED]:
+        plan = plans.plan_for(fitting, pod, node.name)
+        if plan and len(plan.changes) == 1 and not (plan.removed or plan.cut):
+            return node.thing()
+    return None
 
 
 def advise_gang(case: Case, fitting: Fitting) -> None:
@@ -128,7 +141,9 @@ def advise_nodes(case: Case, fitting: Fitting, stuck: Pod, left_over: int) -> No
     marked = f", labelled {listed(labels)}" if labels else ""
     if like.declared_features:
         marked += f", declaring {listed(like.declared_features)}"
-    case.advise(f"add {nodes} with room for {amounts(like.allocatable)}{marked}")
+    asks = any(n for name, n in like.allocatable.items() if name != "pods")
+    room = f" with room for {amounts(like.allocatable)}" if asks else ""
+    case.advise(f"add {nodes}{room}{marked}")
 
 
 def _text(changes: list[str], removed: list[PodState]) -> str:

@@ -80,13 +80,21 @@ async def _explain_obstacles(case: Case, state: State, pod: PodState) -> str:
         if claim := room.details.get("claim"):
             volume = Thing("persistentvolumeclaim", pod.fact.namespace, claim)
             await case.cite_at(*(await case.indexed.positions_of(volume, until=case.at))[-2:])
+            case.obstacle = volume
             case.advise(f"create or mend its PersistentVolumeClaim {claim}")
+        behind = case.obstacle or (_one_of_all_dead(state) if room.nodes else None)
+        case.obstacle = None if bars or limit or mates else behind
         return mates or (limit or room).message
     if limit:
         case.find(f"only its queue is in the way: it would fit on {room}")
         return mates or limit.message
     reason = _explain_fit(case, state, pod, room, barred=bool(bars), stopped=bool(stopped))
     return mates or reason
+
+
+def _one_of_all_dead(state: State) -> Thing | None:
+    nodes = [each.fact for each in state.cluster.nodes.values()]
+    return nodes[0].thing() if nodes and not any(each.ready for each in nodes) else None
 
 
 def _explain_no_evictions(case: Case, state: State, pod: PodState) -> None:

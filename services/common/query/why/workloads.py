@@ -12,8 +12,9 @@ from wakeline.events.words import counted, listed, with_aside, with_detail
 from wakeline.projections.state import State
 from wakeline.services.common.query.why.case import Case, when
 from wakeline.services.common.query.why.containers import advise_on, describe_failing, last_failing
-from wakeline.services.common.query.why.endings import explain_absence, is_removal
+from wakeline.services.common.query.why.endings import ending_in, explain_absence, is_removal
 from wakeline.services.common.query.why.owners import sightings
+from wakeline.services.common.query.why.past_trouble import Trouble, last_trouble, recent_troubles
 from wakeline.services.common.query.why.pod_lists import last_seen
 from wakeline.services.common.query.why.preemptions import victims_of
 from wakeline.services.common.query.why.refusals import refusal_of
@@ -22,6 +23,7 @@ from wakeline.services.common.query.why.warned import tell_warnings
 from wakeline.services.common.query.why.worst_pod import explained, former_pods, worst_of
 
 KINDS = ("deployment", "replicaset", "statefulset", "daemonset", "job", "cronjob")
+_REVISION = "controller-revision-hash"
 _CITED = 4
 _MOST_LOST = 3
 _MOST_ASKED = 5
@@ -76,8 +78,12 @@ async def _explain_unread(case: Case, state: State) -> None:
 
 async def _of_replicas(case: Case, state: State, workload: Workload) -> tuple[str, str]:
     sets, pods = state.health.owned_by(workload.uid), state.health.pods_under(workload.uid)
+    owners = sets or [workload]
     ready = f"{workload.ready:,} of {counted(workload.desired, 'pod')} ready"
     rolling = workload.kind != "ReplicaSet" and workload.updated < workload.current
+    if workload.kind == "StatefulSet":
+        # It counts no terminating pod as updated, whatever its revision.
+        rolling &= any(pod.labels.get(_REVISION) != workload.revision for pod in pods)
     rollout = f"its rollout of revision {workload.revision}" if workload.revision else "its rollout"
     if len(active := [each for each in sets if each.desired or each.current]) > 1:
         rolling = True
@@ -101,13 +107,15 @@ async def _of_replicas(case: Case, state: State, workload: Workload) -> tuple[st
     present = [pod for pod in pods if not pod.leaving or (short and not pod.finished)]
     cause = await _by_its_pods(case, state, present)
     if cause and case.troubled:
-        return "failing", f"{head}{':' if short else ', but'} {cause}"
+        well = "progressing" if rolling or short else "ready"
+        verdict = well if case.recovered and not stalled else "failing"
+        if case.recovered:
+            _tell(case, await recent_troubles(case, state, owners, present))
+        return verdict, f"{head}{':' if short else ', but'} {cause}"
     tell_warnings(case, state.health.warnings_of(case.thing))
     head = with_detail(head, cause)
-    if lost := await _lost_pods(case, state, sets or [workload]):
-        head = _then(head, f"Earlier, {lost.summary}")
-    elif not cause:
-        head = _then(head, await _preemptions(case, pods))
+    past = [] if cause or stalled else await recent_troubles(case, state, owners, present)
+    head = await _with_past(case, state, head, owners, [] if cause else pods, past)
     if cause and not stalled:
         return "waiting", head
     if stalled:
@@ -142,6 +150,7 @@ async def _of_job(case: Case, state: State, job: Workload) -> tuple[str, str]:
         return "failing", f"cannot create pods, because {refusal}"
     cause = await _by_its_pods(case, state, pods)
     verdict = "failing" if case.troubled else "waiting" if cause else "running"
+    verdict = "running" if case.recovered else verdict
     head = with_detail(f"has not finished, with {job.progress()}", cause)
     if not case.troubled and (lost := await _lost_pods(case, state, [job])):
         return verdict, _then(head, f"Earlier, {lost.summary}")
@@ -195,7 +204,7 @@ async def _by_its_pods(case: Case, state: State, pods: list[Pod]) -> str:
                 *(pod.thing() for pod in some[:100]),
             )
     case.adopt(theirs)
-    case.troubled, case.derived = theirs.troubled, theirs.derived
+    case.troubled, case.recovered, case.derived = theirs.troubled, theirs.recovered, theirs.derived
     return theirs.summary
 
 
@@ -212,6 +221,31 @@ async def _preemptions(case: Case, pods: list[Pod]) -> str:
     return ""
 
 
+async def _with_past(
+    case: Case,
+    state: State,
+    head: str,
+    owners: list[Workload],
+    pods: list[Pod],
+    past: list[Trouble],
+) -> str:
+    """The summary gains the gravest of what is over. The rest are findings."""
+    if lost := await _lost_pods(case, state, owners):
+        if end := ending_in(lost):
+            past = [Trouble(end, f"it lost {lost.thing}"), *past]
+        _tell(case, past)
+        return _then(head, f"Earlier, {lost.summary}")
+    head = _then(head, await _preemptions(case, pods))
+    _tell(case, past[1:])
+    case.cite(*(each.step for each in past))
+    return _then(head, f"Earlier, {past[0]}") if past else head
+
+
+def _tell(case: Case, troubles: list[Trouble]) -> None:
+    for each in troubles:
+        case.find(str(each))
+
+
 def _then(text: str, more: str) -> str:
     """A second sentence. The first may end in a quotation, which has its own full stop."""
     stop = "" if text.endswith((".", '."')) else "."
@@ -222,6 +256,7 @@ async def _lost_pods(case: Case, state: State, owners: list[Workload]) -> Case |
     """The last of its pods to have gone badly. A few more are told as findings."""
     lost: list[Case] = []
     uids = {each.uid for each in owners}
+    ran_out = any(each.failure for each in owners)
     for thing in await former_pods(case, state, owners):
         pod = last_seen(await case.about(thing))
         if pod and pod.owner and pod.owner.uid in uids and len(lost) < _MOST_LOST:
@@ -232,6 +267,9 @@ async def _lost_pods(case: Case, state: State, owners: list[Workload]) -> Case |
                 theirs.summary = f"in {thing}, {describe_failing(theirs, failing)}"
                 theirs.troubled, theirs.derived, theirs.findings = True, False, []
                 advise_on(theirs, failing)
+            elif restarted and ran_out and (trouble := last_trouble(theirs)):
+                theirs.summary = trouble.text
+                theirs.troubled, theirs.derived, theirs.findings = True, False, []
             lost += [theirs] if theirs.troubled else []
     for other in lost[1:]:
         case.find(other.summary, other.thing)

@@ -6,13 +6,12 @@ from wakeline.events.base import Thing
 from wakeline.events.facts.health import Workload
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.state import State
+from wakeline.services.common.query.owned_pods import pods_named_for
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.pods import explain_pod
 
 _MOST_TRIED = 5
 _MOST_GONE = 20
-# Kubernetes cuts a name to this length before it adds a random ending.
-_LONGEST_PREFIX = 52
 
 
 async def worst_of(case: Case, state: State, pods: Sequence[Pod]) -> Case | None:
@@ -34,10 +33,10 @@ async def explained(case: Case, pod: Thing) -> Case:
 
 async def former_pods(case: Case, state: State, owners: Sequence[Workload]) -> list[Thing]:
     """Pods that have left and are named as these owners' are, the last to go first."""
-    prefix = f"{case.thing.name}-"[:_LONGEST_PREFIX]
-    named = await case.indexed.named_like("pod", case.thing.namespace, prefix, case.at)
-    starts = tuple(f"{each.name}-"[:_LONGEST_PREFIX] for each in owners)
-    named, pods = [each for each in named if each.name.startswith(starts)], state.cluster.pods
+    named, pods = (
+        await pods_named_for(case.indexed, case.thing, owners, case.at),
+        state.cluster.pods,
+    )
     return [each for each in named if each.uid not in pods or pods[each.uid].fact.leaving][
         :_MOST_GONE
     ]
@@ -52,7 +51,7 @@ def _rank(state: State, pod: Pod) -> int:
         return _WELL
     if pod.leaving:
         return 4
-    if (health and health.failing) or (node and not node.fact.ready):
+    if (health and health.failing and not pod.ready) or (node and not node.fact.ready):
         return 0
     if not pod.node:
         return 1

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from support import failures as f
-from support.asking import explained, texts
+from support.asking import explained, indexed, texts
 from support.transcript import (
     START_MS,
     Transcript,
@@ -26,6 +26,7 @@ from wakeline.events.types.cluster import (
 from wakeline.events.types.evictions import PodDisrupted
 from wakeline.events.types.health import BudgetStatusDropped, WorkloadRemoved
 from wakeline.events.types.watched import ObjectObserved
+from wakeline.services.common.query.history import history
 
 WEB, SET, JOB = f.owner("Deployment", "web"), f.owner("ReplicaSet", "web-1"), f.owner("Job", "etl")
 POD = f.thing("pod", "web-1-a")
@@ -403,3 +404,116 @@ def test_a_deployment_that_is_whole_but_has_a_failing_new_pod_says_both_once():
     answer = explained(shop([new, surge, f.pull_failure("web-1-c")]).entries, "deploy/web")
     assert "has 2 of 2 pods ready, but pod default/web-1-c cannot start" in answer.summary
     assert len([text for text in texts(answer.chain) if text.startswith("Deployment")]) == 1
+
+
+LOST = node_seen("n", ready=False, taints=(Taint("node.kubernetes.io/unreachable", "NoSchedule"),))
+UNBOUND = {"node": "", "phase": "Pending", "ready": False}
+
+
+@pytest.mark.parametrize(("revision", "rolling"), [("db-1", False), ("db-2", True)])
+def test_a_stateful_set_rolls_out_only_if_a_pod_has_another_revision(revision, rolling):
+    labels = {"controller-revision-hash": "db-1"}
+    log = shop(
+        [pod("db-0", owner=f.owner("StatefulSet", "db"), labels=labels)],
+        evicted("db-0", "DeletionByTaintManager"),
+        [f.workload_seen("StatefulSet", "db", desired=1, current=1, revision=revision)],
+    )
+    assert ("rollout" in summary(log, "sts/db")) == rolling
+
+
+def test_a_pod_that_is_ready_again_has_recovered_though_its_health_lags():
+    crash = f.crash_loop(POD.name, at_ms=START_MS)
+    log = shop([status(POD.name), crash], [status(POD.name, ready=True)])
+    assert explained(log.entries, "deploy/web", 3).verdict == "failing"
+    answer = explained(log.entries, "deploy/web")
+    assert answer.verdict == "ready" and "runs on n again, after container main" in answer.summary
+    log.say("recorder", status("web-1-b"), f.pull_failure("web-1-b"))
+    assert "web-1-b cannot start" in summary(log, "deploy/web")
+
+
+def test_each_failing_container_is_in_the_summary():
+    lacking = ContainerHealth("b", waiting="CreateContainerConfigError", diagnosis=NO_SECRET)
+    both = f.pod_health(POD.name, *f.crash_loop(POD.name).health.containers, lacking)
+    told = summary(shop([status(POD.name), both]), "deploy/web")
+    assert "exit code 1" in told and "secret default/db does not exist" in told
+
+
+def test_a_job_whose_pod_never_got_a_node():
+    waits = f.warned(f.thing("pod", "etl-a"), "FailedScheduling", message="1 Insufficient cpu.")
+    log = shop(
+        [f.workload_seen("Job", "etl"), pod("etl-a", owner=JOB, **UNBOUND), waits],
+        [PodRemoved(*names("etl-a")), f.job_failed("etl", "DeadlineExceeded")],
+    )
+    assert summary(log, "job/etl").endswith(
+        'pod default/etl-a never got a node: Kubernetes said "1 Insufficient cpu."'
+    )
+
+
+def test_a_wait_is_traced_to_the_dead_node_that_the_pod_would_fit():
+    small = node_seen("m", taints=(Taint("other", "NoSchedule"),))
+    log = shop([LOST, f.node_lost("n"), small], [pod("p", **UNBOUND)])
+    assert f"because node n, where it would fit, {DEAD}: " in summary(log, "pod/p")
+
+
+def test_a_pod_that_asks_for_nothing_needs_just_a_node():
+    fact = pod("p", **UNBOUND).pod
+    log = Transcript()
+    bare = PodObserved(replace(fact, spec=replace(fact.spec, requests={"pods": 1})))
+    log.say("recorder", application_declared(), LOST, bare)
+    answer = explained(log.entries, "pod/p")
+    assert "because node n, the only one, went NotReady" in answer.summary
+    assert "Add a node." in texts(answer.remedies)
+
+
+def test_a_wait_for_a_claim_is_traced_to_its_missing_class():
+    fact = pod("p", **UNBOUND).pod
+    claiming = PodObserved(replace(fact, spec=replace(fact.spec, claims=("data",))))
+    missing = Diagnosis("NotFound", replace(f.thing("storageclass", "fast"), namespace=""))
+    warned = f.warned(f.thing("persistentvolumeclaim", "data"), "ProvisioningFailed", missing)
+    log = Transcript()
+    log.say("shim", application_declared(), node_seen("n"), claiming, warned)
+    assert "because storageclass fast does not exist" in summary(log, "pod/p")
+
+
+@pytest.mark.parametrize("reported_first", [True, False])
+def test_an_eviction_with_no_warning_is_traced_to_its_nodes_pressure(reported_first):
+    records = [
+        [f.node_health("n", StatusCondition("DiskPressure", "True"))],
+        [status(POD.name, "Failed", reason="TerminationByKubelet")],
+    ]
+    log = shop(*(records if reported_first else records[::-1]))
+    assert "because node n had DiskPressure" in summary(log, "pod/web-1-a")
+
+
+def test_a_healthy_node_that_was_deleted_and_the_pods_that_it_took_down():
+    log = shop([NodeRemoved("uid-n", "n")], evicted(POD.name, "DeletionByPodGC"))
+    at = "at 2027-01-15T08:00:02Z"
+    assert f"{at}, with 2 pods on it" in summary(log, "node/n", 3)
+    assert f"{at}; 1 pod of deployment default/web was evicted" in summary(log, "node/n")
+    assert f"because node n was deleted {at}" in summary(log, "pod/web-1-a")
+
+
+ROLLED_BACK = (
+    [NEXT_SET, pod("web-2-a", owner=f.owner("ReplicaSet", "web-2"), ready=False)],
+    [f.pull_failure("web-2-a")],
+    [pod("web-2-b", ready=False), f.crash_loop("web-2-b")],
+    [replace(NEXT_SET, workload=replace(NEXT_SET.workload, desired=0))],
+    [PodRemoved(*names("web-2-a"))],
+)
+
+
+def test_a_workload_that_was_rolled_back_says_what_went_wrong_and_when_to_ask():
+    log = shop(*ROLLED_BACK)
+    answer = explained(log.entries, "deploy/web")
+    assert answer.verdict == "ready"
+    assert "(ask with `--at 4.0`), in pod default/web-2-a, container main cannot" in answer.summary
+    assert explained(log.entries, "deploy/web", "4.0").verdict == "failing"
+
+
+async def test_a_workloads_history_has_the_failures_of_its_own_pods():
+    async with indexed(shop(*ROLLED_BACK, [status(POD.name)]).entries) as log:
+        told = [each.message for each in (await history(log, f.thing("deployment", "web"))).events]
+        own = [each.message for each in (await history(log, POD)).events]
+    [failure] = (each for each in told if "pod " in each)
+    assert failure.startswith("in pod default/web-2-a, container main cannot pull")
+    assert own[-1] == "pod default/web-1-a is Running, not ready"

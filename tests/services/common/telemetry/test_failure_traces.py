@@ -8,10 +8,17 @@ import pytest
 from msgspec.structs import replace
 
 from support import traced
-from support.asking import indexed
+from support.asking import indexed, moment
 from support.failures import budget_status, over_quota, workload_seen
 from support.traced import spans_of
-from support.transcript import Transcript, application_declared, names, node_seen, pod_seen
+from support.transcript import (
+    START_MS,
+    Transcript,
+    application_declared,
+    names,
+    node_seen,
+    pod_seen,
+)
 from support.troubled import healthy_rollout, replica_set, running, troubled_night
 from wakeline.events.position import parse_position, sequence_of
 from wakeline.events.types.cluster import ApplicationRemoved, PodRemoved
@@ -21,6 +28,7 @@ from wakeline.projections.traces import span_store
 from wakeline.projections.traces.tracer import Tracer
 from wakeline.projections.traces.views import view_span
 from wakeline.services.common.query.traces import find_traced, trace_of
+from wakeline.services.common.runtime.clock import Clock
 
 
 def told(spans, among=None):
@@ -68,6 +76,9 @@ def test_each_failure_is_an_error_that_says_what_happened_and_links_to_its_cause
         ("shop deployment stuck: ProgressDeadlineExceeded", shop),
         ("shop rollout", []),
     ]
+    types = {f"{span.thing.name} {span.name}": span.attributes["error.type"] for span in errors}
+    assert types["etl job active"] == "BackoffLimitExceeded"
+    assert types["shop rollout"] == "ProgressDeadlineExceeded"
     assert ("db-2 pod evicted: drain", ["n3 node cordoned"]) in told(spans)
     assert ("n1 pod evicted", ["web-1 pod evicted: node failure"]) in told(spans)
     assert ("high victim preempted", ["low-1 pod preempted"]) in told(spans)
@@ -88,6 +99,24 @@ async def test_a_healthy_rollout_has_no_error_though_a_pod_exits_with_143():
     assert {span.thing.name for span in spans} == {"web", "web-a", "web-b", "web-0", "web-1"}
 
 
+@pytest.mark.parametrize("alive", [True, False])
+async def test_open_spans_last_until_now_while_a_writer_is_heard(alive, monkeypatch):
+    log = Transcript()
+    log.say("shim", workload_seen("Job", "etl"))
+    now_ms = START_MS + 180_000
+    monkeypatch.setattr(Clock, "now_ms", lambda self: now_ms)
+
+    class Listener:
+        async def heard_of(self, terms):
+            return terms if alive else set()
+
+    async with indexed(log.entries) as index:
+        job = await find_traced(index, "job/etl")
+        report = await trace_of(index, job, listener=Listener())
+        assert report.until_ms == (now_ms if alive else (await index.extent()).last_ms)
+        assert (await trace_of(index, job, moment(2), listener=Listener())).until_ms < now_ms
+
+
 async def test_a_job_and_its_pods_are_one_tree():
     async with indexed(troubled_night()) as index:
         spans = (await trace_of(index, await find_traced(index, "job/etl"))).spans
@@ -104,9 +133,10 @@ def test_a_job_that_is_logged_after_its_pod_joins_it_and_makes_no_ring(tracepare
     log.say("shim", declared, pod, workload_seen("Job", "etl"), PodRemoved(*names("etl-0")))
     log.say("shim", ApplicationRemoved("uid-etl", "default", "etl"), declared)
     spans = spans_of(log.entries)
-    first, again = (span for span in spans if span.name == "application declared")
+    first, again = (span for span in spans if span.name.startswith("application declared"))
     [job] = (span for span in spans if span.name == "job observed")
-    assert first.parent_id == again.parent_id != job.span_id
+    assert again.parent_id == first.span_id and first.parent_id != job.span_id
+    assert len({span.span_id for span in spans}) == len(spans)
     if traceparent:
         assert told([job], spans) == [("etl job observed", ["etl application declared"])]
     else:

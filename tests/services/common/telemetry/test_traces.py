@@ -326,6 +326,7 @@ def test_memory_stays_level_under_churn(monkeypatch):
             world.api.delete(PODS, "default", name)
 
     monkeypatch.setattr(span_store, "LINKABLE_EVENTS", 50)
+    monkeypatch.setattr(span_store, "REMEMBERED", 20)
     entries, tracer = entries_of(story), Tracer()
     uids = {thing.uid for s in traced.steps_of(entries) for thing in s.event.about() if thing.uid}
 
