@@ -13,7 +13,7 @@ from wakeline.events.facts.evictions import (
     GANG_INCOMPLETE,
     GANG_TIMED_OUT,
 )
-from wakeline.events.facts.health import BudgetStatus
+from wakeline.events.facts.health import BudgetStatus, ContainerHealth, KubeWarning
 from wakeline.events.facts.nodes import Node
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.state import State
@@ -40,6 +40,9 @@ _ENDINGS = {
     "EvictionByEvictionAPI": Ending.DRAIN,
     "DeletionByTaintManager": Ending.TAINT,
 }
+_KILLING_PROBES = ("LivenessProbe", "StartupProbe")
+# Repeats of a warning are logged this late, so one from the last few runs counts as well.
+_WARNING_LAG_MS = 600_000
 
 
 def ending_of(reason: str, node: Node | None) -> Ending | None:
@@ -73,6 +76,22 @@ def preemptor_of(state: State, victim: Thing, pod: Pod | None) -> Thing | None:
     nominees = [each for each in waiting if each.nominated == pod.node]
     above = [each for each in nominees if each.spec.priority > pod.spec.priority]
     return above[0].thing() if len(above) == 1 else None
+
+
+def killing_probe(warnings: list[KubeWarning], container: ContainerHealth) -> KubeWarning | None:
+    """A probe that failed during the last run, if that did not end by an error of its own."""
+    last = container.last_exit
+    if last is None or last.exit_code not in (0, 137, 143):
+        return None
+    for each in reversed(warnings):
+        own = each.container == container.name and each.last_ms >= last.started_ms - _WARNING_LAG_MS
+        if own and each.diagnosis and each.diagnosis.code in _KILLING_PROBES:
+            return each
+    return None
+
+
+def is_of_job(pod: Pod) -> bool:
+    return pod.owner is not None and pod.owner.kind == "Job"
 
 
 def staying_on(state: State, node: str) -> list[Pod]:

@@ -56,10 +56,17 @@ CREATE TABLE IF NOT EXISTS published (
     kind TEXT, namespace TEXT, name TEXT, message TEXT, api_group TEXT);
 CREATE INDEX IF NOT EXISTS published_by_thing ON published (name, kind, namespace);
 CREATE TABLE IF NOT EXISTS troubles (
-    id TEXT UNIQUE, released INTEGER, key TEXT, kind TEXT, namespace TEXT, pod_uid TEXT,
-    since_ms INTEGER, until_ms INTEGER, patience_ms INTEGER, data BLOB);
-CREATE INDEX IF NOT EXISTS troubles_held ON troubles (released);
+    id TEXT, known INTEGER, outdated INTEGER, released INTEGER, key TEXT, kind TEXT,
+    namespace TEXT, pod_uid TEXT, since_ms INTEGER, until_ms INTEGER, patience_ms INTEGER,
+    data BLOB, UNIQUE (id, known));
+CREATE INDEX IF NOT EXISTS troubles_held ON troubles (outdated, released);
 CREATE TABLE IF NOT EXISTS checkpoints (sequence INTEGER PRIMARY KEY, lasting INTEGER, data BLOB);
+"""
+# A trouble has a row for each change, so that an answer about the past has nothing from later.
+_OUTDATE = """
+UPDATE troubles SET outdated = (
+    SELECT min(known) FROM troubles AS later WHERE later.id = ?1 AND later.known > troubles.known)
+WHERE id = ?1 AND +outdated IS NULL
 """
 
 
@@ -124,6 +131,8 @@ class HistoryStore:
             passed = [[row.trouble.id] for row in chunk.troubles if _is_void(row)]
             if passed:
                 await self._database.executemany("DELETE FROM troubles WHERE id = ?", passed)
+            if changed := {(row.trouble.id,) for row in chunk.troubles if not _is_void(row)}:
+                await self._database.executemany(_OUTDATE, changed)
             if checkpoint and head.cursor:
                 await self._database.execute("DELETE FROM checkpoints WHERE NOT lasting")
                 await self._database.execute(
@@ -143,6 +152,7 @@ class HistoryStore:
                     *((table, "position", start) for table in _BY_POSITION),
                     ("mentions", "last", start),
                     ("troubles", "released", start),
+                    ("troubles", "outdated", start),
                 ):
                     await self._database.execute(f"DELETE FROM {table} WHERE {column} < ?", [bound])
                 await self._set_head(head)
@@ -159,7 +169,9 @@ class HistoryStore:
 
     async def held_troubles(self) -> list[Trouble]:
         """Those that the detector held at the head, oldest first."""
-        rows = await self.rows("SELECT data FROM troubles WHERE released IS NULL")
+        rows = await self.rows(
+            "SELECT data FROM troubles WHERE outdated IS NULL AND released IS NULL"
+        )
         return sorted((unpack(data, Trouble) for (data,) in rows), key=lambda each: each.position)
 
     async def positions(
@@ -270,7 +282,7 @@ def _rows_of(chunk: Chunk) -> dict[str, Sequence[tuple[Any, ...]]]:
             for s, e in chunk.published
         ],
         "troubles": [
-            (row.trouble.id, row.released, *row.trouble.span(), pack(row.trouble))
+            (row.trouble.id, row.known, None, row.released, *row.trouble.span(), pack(row.trouble))
             for row in chunk.troubles
             if not _is_void(row)
         ],

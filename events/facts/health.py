@@ -11,6 +11,8 @@ from wakeline.events.words import amount, counted, listed, with_aside, with_deta
 CRASH_LOOP = "CrashLoopBackOff"
 OUT_OF_MEMORY = "OOMKilled"
 PREEMPTED = "Preempted"
+# How a container ends that the runtime could not start.
+NEVER_RAN = ("StartError", "ContainerCannotRun")
 PULL_FAILURES = frozenset(
     {
         *("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"),

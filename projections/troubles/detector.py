@@ -5,7 +5,9 @@ So whatever is said twice, after a restart or in a new era, opens nothing twice.
 
 from collections.abc import Iterable, Iterator
 
-from wakeline.events.base import CONTROLLER, OBSERVERS, SCHEDULER
+from msgspec.structs import replace
+
+from wakeline.events.base import CONTROLLER, OBSERVERS, SCHEDULER, Thing
 from wakeline.events.facts.health import PREEMPTED
 from wakeline.events.position import Position
 from wakeline.events.types import cluster, health, lifecycle
@@ -13,7 +15,7 @@ from wakeline.events.types.evictions import PodDisrupted
 from wakeline.events.types.placements import PodDeferred
 from wakeline.events.types.watched import NoticeObserved
 from wakeline.projections.base import folds, handlers_of
-from wakeline.projections.failures import preemptor_of
+from wakeline.projections.failures import is_of_job, preemptor_of, staying_on
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
 from wakeline.projections.troubles import objects
@@ -21,7 +23,7 @@ from wakeline.projections.troubles.losses import Losses
 from wakeline.projections.troubles.memory import Memory, Speaker
 from wakeline.projections.troubles.pods import LONG_WAIT_MS, troubles_of_pod
 from wakeline.projections.troubles.reconciling import Row, reconcile
-from wakeline.projections.troubles.trouble import NEVER, Kind, Trouble
+from wakeline.projections.troubles.trouble import NEVER, Kind, Trouble, key_of
 
 _WRITERS = (*sorted(OBSERVERS), CONTROLLER, SCHEDULER)
 _TICK_MS = 60_000
@@ -31,13 +33,18 @@ class Detector:
     """A trouble is held while the state shows it, even if it is over, as a Job's failure is."""
 
     def __init__(self, state: State, memory: Memory, held: Iterable[Trouble] = ()) -> None:
-        self._changed: dict[str, Row] = {}
+        self._changed: dict[tuple[str, Position], Row] = {}
         self._state, self._memory = state, memory
-        self._held: dict[str, dict[Kind, Trouble]] = {}
+        self._held: dict[str, dict[str, Trouble]] = {}
+        # The Jobs that keep a CronJob failing, by its UID.
+        self._failed_runs: dict[str, set[str]] = {}
+        # The nodes that this record has removed.
+        self._removed: set[str] = set()
         troubles = list(held)
         for each in troubles:
             if not each.lost:
-                self._held.setdefault(each.thing.uid or each.thing.name, {})[each.kind] = each
+                self._held.setdefault(each.thing.uid or each.thing.name, {})[each.slot] = each
+                self._note_run(each)
         self._losses = Losses((each for each in troubles if each.lost), self._save)
         # The UIDs and writers to judge at the end of the record, each with the event to cite.
         self._due: dict[str, Position] = {}
@@ -70,6 +77,9 @@ class Detector:
             self._mark_pods_on(self._odd_nodes, at, namespace)
         self._drains_due.clear()
         self._judge_due()
+        self._removed.clear()
+        if not self._memory.relisting:
+            self._losses.end_record(state)
 
     def before_record(self, time_ms: int) -> None:
         if time_ms // _TICK_MS > self._state.time_ms // _TICK_MS:
@@ -83,7 +93,7 @@ class Detector:
             self._losses.review(self._state)
 
     def drain(self) -> list[Row]:
-        """The troubles that have changed since the last call."""
+        """Each change of a trouble since the last call."""
         changed, self._changed = self._changed, {}
         return list(changed.values())
 
@@ -91,9 +101,13 @@ class Detector:
         """For a state with no history. Where it does not tell since when, that stays 0."""
         self._mark_all()
         self._mark_waiting(now_ms - LONG_WAIT_MS)
+        state = self._state
+        if any(state.writers.has_synced(name, "nodes") for name in OBSERVERS):
+            self._removed = state.cluster.usage.keys() - state.cluster.nodes.keys()
+            self._mark_pods_on(self._removed, state.position)
         for subject in self._in_order():
             if subject not in _WRITERS:
-                self._held[subject] = {each.kind: each for each in self._findings(subject)}
+                self._held[subject] = {each.slot: each for each in self._findings(subject)}
         return [each for found in self._held.values() for each in found.values()]
 
     def _adopt(self, state: State) -> None:
@@ -102,7 +116,7 @@ class Detector:
         self._ready = {node.uid for node in nodes if node.ready}
         self._odd_nodes = {node.name for node in nodes if node.unschedulable or not node.ready}
         notices = sorted(state.watched.notices.by_uid.values(), key=lambda each: each.first_ms)
-        self._said = {n.subject.uid: n.message for n in notices if n.reason == "FailedScheduling"}
+        self._said = {n.subject.uid: n for n in notices if n.reason == "FailedScheduling"}
 
     def _mark_all(self) -> None:
         state, at = self._state, self._state.position
@@ -150,20 +164,36 @@ class Detector:
         found = list(self._findings(subject))
         (self._slowed.add if any(map(_is_slowed, found)) else self._slowed.discard)(subject)
         before = self._held.pop(subject, {})
-        for trouble, held in reconcile(before, found, at, state.time_ms):
+        pod = state.cluster.pods.get(subject)
+        # A Job is meant to try again, so the crashes that it got over are no incident.
+        got_over = pod and is_of_job(pod.fact) and not pod.fact.terminating
+        for trouble, held in reconcile(before, found, at, state):
+            if got_over and trouble.kind is Kind.CRASH_LOOP and trouble.until_ms is not None:
+                trouble.patience_ms = NEVER
             self._save(trouble, held)
+        for trouble in found:
+            self._note_run(trouble)
         if found:
-            self._held[subject] = {each.kind: each for each in found}
+            self._held[subject] = {each.slot: each for each in found}
 
     def _save(self, trouble: Trouble, held: bool) -> None:
-        self._changed[trouble.id] = Row(trouble, None if held else self._state.position)
+        at, copy = (
+            self._state.position,
+            replace(trouble, lost=trouble.lost and replace(trouble.lost)),
+        )
+        self._changed[trouble.id, at] = Row(copy, at, None if held else at)
+
+    def _note_run(self, trouble: Trouble) -> None:
+        if trouble.kind is Kind.JOB_FAILED and trouble.until_ms is None and trouble.workload:
+            self._failed_runs.setdefault(trouble.workload.uid, set()).add(trouble.thing.uid)
 
     def _findings(self, subject: str) -> Iterator[Trouble]:
         state = self._state
+        failed = Kind.NODE_FAILURE in self._held.get(subject, ())
         if pod := state.cluster.pods.get(subject):
-            found = troubles_of_pod(state, pod, self._said.get(subject, ""))
+            failed = failed or pod.fact.node in self._removed
+            found = troubles_of_pod(state, pod, self._said.get(subject), failed)
         elif node := state.cluster.nodes_by_uid.get(subject):
-            failed = Kind.NODE_FAILURE in self._held.get(subject, ())
             found = objects.troubles_of_node(state, node, failed or subject in self._ready)
         elif workload := state.health.workloads.get(subject):
             found = objects.troubles_of_workload(state, workload)
@@ -190,7 +220,11 @@ class Detector:
     @folds(cluster.PodObserved)
     def _pod_observed(self, event: cluster.PodObserved, step: Step) -> None:
         pod = event.pod
-        if pod.uid in self._held or pod.phase == "Failed" or pod.node in self._odd_nodes:
+        ended = pod.phase == "Failed" or (pod.terminating and pod.phase == "Pending")
+        if pod.uid in self._held or ended or pod.node in self._odd_nodes:
+            self._due[pod.uid] = step.position
+        elif not pod.node and pod.created_ms < step.time_ms + _TICK_MS - LONG_WAIT_MS:
+            # Its wait will be long before the next look around.
             self._due[pod.uid] = step.position
         if pod.nominated and self._losses.unexplained:
             self._losses.nominate(self._state, pod)
@@ -202,6 +236,7 @@ class Detector:
         if event.uid in self._held or event.node in self._odd_nodes:
             self._due[event.uid] = step.position
         self._said.pop(event.uid, None)
+        self._losses.note_bound(self._state, event.uid)
         pod = self._state.cluster.pods.get(event.uid)
         if pod and pod.fact.created_ms and not event.first_seen:
             waited_ms = (event.bound_ms or step.time_ms) - pod.fact.created_ms
@@ -209,7 +244,8 @@ class Detector:
 
     @folds(cluster.PodStatusChanged)
     def _pod_changed(self, event: cluster.PodStatusChanged, step: Step) -> None:
-        if event.uid in self._held or event.phase == "Failed":
+        gave_up = event.terminating and event.phase == "Pending"
+        if event.uid in self._held or event.phase == "Failed" or gave_up:
             self._due[event.uid] = step.position
         if self._losses.unreplaced and (event.ready or event.phase == "Succeeded"):
             self._losses.note_running(self._state, event.uid)
@@ -225,13 +261,16 @@ class Detector:
 
     @folds(PodDisrupted)
     def _pod_disrupted(self, event: PodDisrupted, step: Step) -> None:
-        self._losses.add(self._state, step, event)
+        stranded = self._held.get(event.uid, {}).get(Kind.NODE_FAILURE)
+        self._losses.add(self._state, step, event, down_ms=stranded.since_ms if stranded else 0)
 
     @folds(cluster.NodeObserved, cluster.NodeRemoved)
     def _node_changed(self, event: cluster.NodeObserved | cluster.NodeRemoved, step: Step) -> None:
         [thing] = event.about()
         node = self._state.cluster.nodes_by_uid.get(thing.uid)
         odd = node is not None and (node.unschedulable or not node.ready)
+        if node is None and thing.name not in self._state.cluster.nodes:
+            self._node_deleted(thing, step)
         if odd or thing.name in self._odd_nodes or thing.uid in self._held:
             self._due[thing.uid] = step.position
             self._mark_pods_on([thing.name], step.position)
@@ -241,11 +280,25 @@ class Detector:
         elif node.ready:
             self._ready.add(thing.uid)
 
+    def _node_deleted(self, node: Thing, step: Step) -> None:
+        """With no pods on it, that only adds to the story of a node in trouble."""
+        in_use = any(not pod.finished for pod in staying_on(self._state, node.name))
+        if in_use or node.uid in self._held:
+            trouble = Trouble(Kind.NODE_FAILURE, key_of("node", node), node, node, objects.DELETED)
+            trouble.since_ms = trouble.until_ms = step.time_ms
+            trouble.position = trouble.shown = step.position
+            trouble.patience_ms = 0 if in_use else NEVER
+            self._save(trouble, False)
+            self._removed.add(node.name)
+            self._mark_pods_on([node.name], step.position)
+
     @folds(health.PodHealthChanged, health.NodeHealthChanged)
     @folds(health.WorkloadObserved, health.WorkloadRemoved)
     def _health_changed(self, event: health.PodHealthChanged, step: Step) -> None:
         thing = event.about()[0]
         self._due[thing.uid] = step.position
+        for uid in sorted(self._failed_runs.pop(thing.uid, ())):
+            self._due[uid] = step.position
         self._doubt_drains(thing.namespace, step)
 
     @folds(health.BudgetStatusChanged, health.BudgetStatusDropped)
@@ -272,12 +325,13 @@ class Detector:
     def _noticed(self, event: NoticeObserved, step: Step) -> None:
         notice, uid = event.notice, event.notice.subject.uid
         if notice.reason == "FailedScheduling" and uid in self._state.cluster.pending:
-            self._said[uid] = notice.message
+            self._said[uid] = max(notice, self._said.get(uid, notice), key=lambda n: n.first_ms)
             if uid in self._held:
                 self._due[uid] = step.position
 
     @folds(health.CoverageChanged)
     def _covered(self, event: health.CoverageChanged, step: Step) -> None:
+        self._memory.covered_ms = self._memory.covered_ms or step.time_ms
         self._mark_all()
 
     @folds(lifecycle.TermClaimed, lifecycle.TermReleased, lifecycle.SyncStarted)

@@ -17,6 +17,8 @@ _KINDS = {
 }
 # The log may learn of an eviction this long after the successor was made.
 _LAG_MS = 60_000
+# How many pods a review may look at, on average, for each record.
+_REVIEWED_PER_RECORD = 50
 
 
 class Losses:
@@ -30,10 +32,16 @@ class Losses:
         # Those whose preemptor is not known yet.
         self.unexplained: dict[str, Trouble] = {}
         self._successors: set[str] = set()
+        # The victims of each preemptor by its UID.
+        self._victims: dict[str, set[str]] = {}
+        self._owed = 0
         for trouble in held:
             self._hold(trouble)
 
-    def add(self, state: State, step: Step, event: PodDisrupted, time_ms: int = 0) -> None:
+    def add(
+        self, state: State, step: Step, event: PodDisrupted, time_ms: int = 0, down_ms: int = 0
+    ) -> None:
+        """`down_ms` is since when the pod is known to have been on a node that failed."""
         known, host = state.cluster.pods.get(event.uid), state.cluster.nodes.get(event.node)
         pod = known.fact if known else None
         kind = _KINDS.get(ending_of(event.reason, host.fact if host else None) or Ending.DRAIN)
@@ -45,7 +53,10 @@ class Losses:
         trouble = Trouble(kind, key_of("node", node), node, event.thing(), node=event.node)
         trouble.since_ms, trouble.position = time_ms or step.time_ms, step.position
         trouble.workload = workload_of(state, pod) if pod else event.thing()
-        trouble.lost = Loss(pod.application if pod else "")
+        if pod and host and not host.fact.ready and host.fact.ready_ms:
+            down_ms = max(host.fact.ready_ms, pod.created_ms)
+        down_ms = min(down_ms or trouble.since_ms, trouble.since_ms)
+        trouble.lost, trouble.shown = Loss(pod.application if pod else "", down_ms), step.position
         if pod is None or pod.owner is None:
             trouble.until_ms = trouble.since_ms
         if kind is Kind.PREEMPTION:
@@ -60,6 +71,8 @@ class Losses:
         trouble = self.by_uid.get(victim_uid)
         if preemptor and trouble and trouble.kind is Kind.PREEMPTION and not trouble.detail:
             _blame(state, trouble, preemptor)
+            trouble.shown = state.position
+            self._hold(trouble)
             self.unexplained.pop(victim_uid, None)
             self._save(trouble, True)
 
@@ -67,6 +80,13 @@ class Losses:
         for uid, trouble in list(self.unexplained.items()):
             if trouble.node == pod.nominated:
                 self.explain(state, uid, pod.thing())
+
+    def note_bound(self, state: State, uid: str) -> None:
+        """A preemption shows best once its preemptor has taken the room."""
+        for victim in sorted(self._victims.pop(uid, ())):
+            if trouble := self.by_uid.get(victim):
+                trouble.shown = state.position
+                self._save(trouble, True)
 
     def note_running(self, state: State, uid: str) -> None:
         known = state.cluster.pods.get(uid)
@@ -83,13 +103,21 @@ class Losses:
             self._hold(trouble)
             self._save(trouble, True)
 
+    def end_record(self, state: State) -> None:
+        """Review at once, so that any moment can be asked about. Vast losses take turns."""
+        self._owed = max(0, self._owed - _REVIEWED_PER_RECORD)
+        if self.unreplaced and not self._owed:
+            self.review(state)
+
     def review(self, state: State) -> None:
         """A loss goes on while the pod has not gone, or a successor has yet to run."""
         starting: dict[str, list[str]] = {}
+        self._owed = len(self.by_uid)
         for trouble in list(self.by_uid.values()):
             if (lost := trouble.lost) and not lost.successor and trouble.workload != trouble.thing:
                 if lost.application not in starting:
                     members = state.cluster.members.get(lost.application, {}).items()
+                    self._owed += len(members)
                     starting[lost.application] = [
                         uid for uid, pod in members if not (pod.fact.ready or pod.fact.leaving)
                     ]
@@ -112,6 +140,8 @@ class Losses:
         self.by_uid[uid] = trouble
         if trouble.cause == trouble.thing:
             self.unexplained[uid] = trouble
+        elif trouble.kind is Kind.PREEMPTION:
+            self._victims.setdefault(trouble.cause.uid, set()).add(uid)
         if trouble.lost and trouble.lost.successor:
             self._successors.add(trouble.lost.successor)
         else:
@@ -120,6 +150,10 @@ class Losses:
     def _forget(self, trouble: Trouble) -> None:
         uid, name = trouble.thing.uid, str(trouble.workload)
         del self.by_uid[uid]
+        if victims := self._victims.get(trouble.cause.uid):
+            victims.discard(uid)
+            if not victims:
+                del self._victims[trouble.cause.uid]
         self.unexplained.pop(uid, None)
         self._successors.discard(trouble.lost.successor if trouble.lost else "")
         if self.unreplaced.get(name, {}).pop(uid, None) and not self.unreplaced[name]:

@@ -22,11 +22,13 @@ class Memory(Struct):
     """`waits` has a count and a mean in milliseconds for each namespace.
 
     While a new era is `relisting` the cluster, what it lacks may yet come, so no trouble ends.
+    `covered_ms` is when an observer first logged failures, which the first release did not.
     """
 
     speakers: dict[str, Speaker] = {}
     waits: dict[str, tuple[int, int]] = {}
     relisting: bool = False
+    covered_ms: int = 0
 
     def long_wait_ms(self, namespace: str) -> int:
         count, mean_ms = self.waits.get(namespace, (0, 0))

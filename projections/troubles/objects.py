@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from wakeline.events.facts.health import Diagnosis, KubeWarning, Workload
 from wakeline.events.facts.nodes import Node
-from wakeline.events.words import listed, with_aside, with_detail
+from wakeline.events.words import with_aside, with_detail
 from wakeline.projections.failures import staying_on
 from wakeline.projections.state import State
 from wakeline.projections.troubles.trouble import Kind, Trouble, key_of, writer_thing
@@ -18,6 +18,7 @@ _SETTLING_MS = 60_000
 _RESTART_MS = 5_000
 STALLED = "has stopped rolling out"
 DIED = "fell silent"
+DELETED = "was deleted"
 
 
 def troubles_of_node(state: State, node: Node, was_ready: bool) -> Iterator[Trouble]:
@@ -29,12 +30,14 @@ def troubles_of_node(state: State, node: Node, was_ready: bool) -> Iterator[Trou
         retired = node.unschedulable or any(taint.key in _RETIRING for taint in node.taints)
         # A node that joins is not ready at first, and one that was drained is then switched off.
         broke = was_ready or (ready is not None and ready.status == "Unknown")
-        if (broke and not retired) or staying_on(state, node.name):
-            detail = ready.reason if ready else ""
-            yield Trouble(Kind.NODE_FAILURE, key, thing, thing, detail, since_ms=node.ready_ms)
-    elif others := [each for each in conditions if each.type != "Ready"]:
-        detail, since_ms = listed([each.type for each in others]), others[0].since_ms
-        yield Trouble(Kind.NODE_PRESSURE, key, thing, thing, detail, since_ms=since_ms)
+        if not ((broke and not retired) or staying_on(state, node.name)):
+            return
+        detail = ready.reason if ready else ""
+        yield Trouble(Kind.NODE_FAILURE, key, thing, thing, detail, since_ms=node.ready_ms)
+    for each in conditions:
+        if each.type != "Ready" and (node.ready or each.status != "Unknown"):
+            detail = each.type if each.status == "True" else f"{each.type}={each.status}"
+            yield Trouble(Kind.NODE_PRESSURE, key, thing, thing, detail, since_ms=each.since_ms)
 
 
 def troubles_of_workload(state: State, seen: Workload) -> Iterator[Trouble]:
@@ -44,7 +47,11 @@ def troubles_of_workload(state: State, seen: Workload) -> Iterator[Trouble]:
     if seen.kind == "Job" and failure:
         trouble.kind, trouble.key, trouble.cause = Kind.JOB_FAILED, key_of("workload", top), thing
         trouble.detail = failure.reason
-        trouble.since_ms = trouble.until_ms = failure.since_ms
+        trouble.since_ms = failure.since_ms
+        # A CronJob is failing until one of its Jobs succeeds.
+        cron = state.health.workloads.get(top.uid) if top.kind == "cronjob" else None
+        if not cron or cron.suspended or cron.finished_ms > failure.since_ms:
+            trouble.until_ms = failure.since_ms
     elif seen.deleting or seen.suspended:
         return
     elif failure and failure.type == "Progressing":

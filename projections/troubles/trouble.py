@@ -28,6 +28,8 @@ class Kind(StrEnum):
     CRASH_LOOP = "crash_loop"
     IMAGE_PULL = "image_pull"
     CANNOT_START = "cannot_start"
+    POD_FAILED = "pod_failed"
+    NOT_READY = "not_ready"
     LONG_WAIT = "long_wait"
     ROLLOUT_STUCK = "rollout_stuck"
 
@@ -36,7 +38,9 @@ class Trouble(Struct, omit_defaults=True, gc=False):
     """`key` is equal for all troubles of one cause. A pod or a ReplicaSet has a `workload`.
 
     It counts once it has lasted for `patience_ms`. A `since_ms` of 0 is not known, and an
-    `until_ms` of None has not come. An evicted pod has `lost`.
+    `until_ms` of None has not come. An evicted pod has `lost`. The log first shows it at
+    `position`, and `shown` is where it last had news of it that was not its end. A wait whose
+    reason changed at `changed_ms`, when it was already long, had the reason `earlier` until then.
     """
 
     kind: Kind
@@ -50,11 +54,19 @@ class Trouble(Struct, omit_defaults=True, gc=False):
     until_ms: int | None = None
     patience_ms: int = 0
     position: Position = START
+    shown: Position = START
+    earlier: str = ""
+    changed_ms: int = 0
     lost: "Loss | None" = None
 
     @property
+    def slot(self) -> str:
+        """An object has one trouble of a kind at a time, but a node has one for each condition."""
+        return f"{self.kind} {self.detail}" if self.kind is Kind.NODE_PRESSURE else self.kind
+
+    @property
     def id(self) -> str:
-        return f"{self.position} {self.kind} {self.thing.uid or self.thing.name} {not self.lost}"
+        return f"{self.position} {self.slot} {self.thing.uid or self.thing.name} {not self.lost}"
 
     def span(self) -> tuple[str, str, str, str, int, int | None, int]:
         """All that grouping and ranking need, so that the index can give it with no decoding."""
@@ -70,9 +82,13 @@ class Trouble(Struct, omit_defaults=True, gc=False):
 
 
 class Loss(Struct, omit_defaults=True, gc=False):
-    """`successor` is the UID of the pod that took the place of an evicted one, on `back_on`."""
+    """`successor` is the UID of the pod that took the place of an evicted one, on `back_on`.
+
+    It had been down since `down_ms`, which is long before its eviction if its node had died.
+    """
 
     application: str = ""
+    down_ms: int = 0
     successor: str = ""
     back_on: str = ""
 

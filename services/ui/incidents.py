@@ -5,8 +5,6 @@ from collections.abc import Container
 from msgspec.structs import asdict
 
 from wakeline.events.base import Thing
-from wakeline.events.position import parse_position
-from wakeline.projections.troubles.trouble import Kind
 from wakeline.services.common.query.history import same_name
 from wakeline.services.common.query.incidents.listing import incidents
 from wakeline.services.common.query.incidents.telling import Incident
@@ -16,8 +14,6 @@ from wakeline.services.common.runtime.moments import Moment, format_time
 _WORST = 5
 _MOST = 200
 _AFFECTED = 4
-# These are seen just after their end instead: the Job's verdict, the room taken, the recovery.
-_TOLD_BY_THEIR_END = (Kind.JOB_FAILED, Kind.PREEMPTION, Kind.OUTAGE)
 _LOGGED_WITHIN_MS = 5000
 
 
@@ -26,7 +22,7 @@ async def worst_incidents(
 ) -> dict[str, object]:
     found = await incidents(indexed, until=at, limit=_MOST if many else _WORST, heard_terms=heard)
     shown = [await _shown(indexed, each, _AFFECTED) for each in found.incidents]
-    return {"incidents": shown, "more_incidents": found.more}
+    return {"incidents": shown, "more_incidents": found.more, "unseen": found.notices}
 
 
 async def incident_lane(
@@ -56,14 +52,11 @@ async def incidents_of(
 
 
 async def _shown(indexed: IndexedLog, incident: Incident, most: int | None) -> dict[str, object]:
-    """One that is over is best seen just before its end, while its cause was still there."""
-    at = None
-    if incident.until_ms is not None:
-        best_ms = incident.until_ms - 1
-        if incident.kind in _TOLD_BY_THEIR_END:
-            best_ms = min(incident.until_ms + _LOGGED_WITHIN_MS, (await indexed.extent()).last_ms)
-        _, seen_ms = await indexed.locate(parse_position(incident.position))
-        at = format_time(best_ms) if seen_ms <= best_ms else incident.position
+    """An outage that is over is best seen just after its end, with the recovery."""
+    at = incident.ask_at
+    if incident.ask is None and incident.until_ms is not None:
+        last_ms = (await indexed.extent()).last_ms
+        at = format_time(min(incident.until_ms + _LOGGED_WITHIN_MS, last_ms))
     others = [each for each in incident.affected if not same_name(each, incident.cause)]
     shown = others[:most]
     return asdict(incident) | {"affected": shown, "more": len(others) - len(shown), "at": at}

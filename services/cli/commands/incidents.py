@@ -12,7 +12,6 @@ from wakeline.services.common.query.incidents.telling import Incidents
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.query.names import command_line_name
-from wakeline.services.common.query.status import unread_notice
 from wakeline.services.common.runtime.location import LogOptions, reads_demo
 from wakeline.services.common.runtime.moments import moment_from
 from wakeline.services.common.runtime.terminal import notice, print_json, say
@@ -37,9 +36,8 @@ def command(
         if indexed.last and not heard and end is None:
             last = (await indexed.extent()).last_time
             notice(f"No service is heard on this log, so nothing after {last} is known.")
-        for name, speaker in indexed.speakers.items():
-            if speaker.unread:
-                notice(unread_notice(name, list(speaker.unread)))
+        for each in found.notices:
+            notice(each)
         return found
 
     ask(where, question, print_json if output is Format.JSON else _print_incidents, up_to=end)
@@ -58,7 +56,8 @@ def _print_incidents(found: Incidents) -> None:
         for event in each.published:
             say(f"  beside it, {event.time[:19]}Z {event.message}")
         if each.ask:
-            say(f"  -> wakeline why {command_line_name(each.ask)}")
+            at = f" --at {each.ask_at}" if each.ask_at else ""
+            say(f"  -> wakeline why {command_line_name(each.ask)}{at}")
     if found.more:
         say()
         say(f"{counted(found.more, 'lesser incident')} left out. Add --limit 0 to see all.")

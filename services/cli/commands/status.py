@@ -61,8 +61,12 @@ def _print_wrong(status: Status, outlook: Outlook) -> None:
         what = "evictions" if status.brake.stops == "evictions" else "all decisions"
         say(f"The brake has stopped {what} since {status.brake.since}{reason}")
         say()
+    if not outlook.knows_failures:
+        say("Crashes, failed pulls, failed Jobs and stuck rollouts go unseen: no shim or recorder")
+        say("has listed them. It has yet to start, or is of the first release, which logs none.")
     if not outlook.wrong:
-        say("No node or workload is in trouble. For the past, see `wakeline incidents`.")
+        if outlook.knows_failures:
+            say("No node or workload is in trouble. For the past, see `wakeline incidents`.")
         return
     say("What is wrong, worst first. For more, see `wakeline incidents`.")
     for each in outlook.wrong[:_WRONG_SHOWN]:

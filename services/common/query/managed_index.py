@@ -72,6 +72,11 @@ class ManagedIndex:
         return self._indexing.head.latest
 
     @property
+    def covered_ms(self) -> int:
+        """When an observer first logged what explains failures, or 0 if none has."""
+        return self._indexing.head.troubles.covered_ms
+
+    @property
     def speakers(self) -> dict[str, Speaker]:
         """The writers that hold a term at the end of the log, by name."""
         speakers = self._indexing.head.troubles.speakers

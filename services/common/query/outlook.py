@@ -31,6 +31,7 @@ class Capacity(Struct, frozen=True):
 class Outlook(Struct, frozen=True):
     wrong: list[Wrong]
     capacity: Capacity
+    knows_failures: bool
 
 
 def outlook_of(state: State, now_ms: int = 0) -> Outlook:
@@ -49,4 +50,5 @@ def outlook_of(state: State, now_ms: int = 0) -> Outlook:
     return Outlook(
         [Wrong(e.kind, e.summary, e.cause, e.ask) for e in wrong_now(state, now_ms)],
         Capacity(dict(sorted(allocatable.items())), used, waiting, not_ready, cordoned),
+        knows_failures=bool(state.writers.unread),
     )

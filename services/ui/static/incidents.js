@@ -6,7 +6,7 @@ import { capital, dayAndTime, duration, number } from "./format.js";
 import { eventRow, momentLink, thingLink } from "./parts.js";
 
 const MOST_LISTED = 200;
-const LABELLED_ROWS = 8;
+const LABELLED_ROWS = 12;
 const ROW_PX = 15;
 const LETTER_PX = 6.5;
 
@@ -14,7 +14,7 @@ const kindOf = (incident) => incident.kind.replaceAll("_", " ");
 const lookOf = (incident) => (incident.until === null ? "bad" : "warn");
 const whileItLasted = ({ at }) => (at ? { at } : {});
 
-export function incidentsCard({ incidents, more_incidents }, nowMs, { expandable = false } = {}) {
+export function incidentsCard({ incidents, more_incidents, unseen = [] }, nowMs, { expandable = false } = {}) {
   const count = number(incidents.length + more_incidents);
   const expanded = expandable && get("incidents");
   const rest = expandable && !expanded
@@ -23,7 +23,7 @@ export function incidentsCard({ incidents, more_incidents }, nowMs, { expandable
   const fewer = expanded && h("a", linkTo({ incidents: null }), "Show only the worst");
   const aside = h("span.muted", incidents.length ? `${count} up to this moment, worst first` : "None up to this moment.");
   const rows = incidents.length > 0 && h("ol.rows", incidents.map((each) => row(each, nowMs)));
-  return card("Incidents", [aside, more_incidents > 0 && rest, fewer], rows);
+  return card("Incidents", [aside, more_incidents > 0 && rest, fewer], unseen.map((each) => h("p.muted", each)), rows);
 }
 
 function row(incident, nowMs) {
@@ -50,7 +50,7 @@ function row(incident, nowMs) {
   );
 }
 
-/** The worst choose their rows first. Those that find no room for a label share a last row. */
+/** The worst choose their rows first. Those that find no room for a label share a last row, as marks of their starts. */
 export function incidentLane({ incidents, more_incidents }, range, shareOf, widthPx) {
   const taken = [];
   let rows = 1;
@@ -68,7 +68,7 @@ export function incidentLane({ incidents, more_incidents }, range, shareOf, widt
     return h(
       `div.outbreak.${lookOf(incident)}`,
       {
-        style: { left: percentOf(left), width: percentOf(right - left), top: `${at * ROW_PX}px` },
+        style: { left: percentOf(left), width: percentOf(at < LABELLED_ROWS ? right - left : 0), top: `${at * ROW_PX}px` },
         title: `${dayAndTime(incident.since_ms)} ${capital(incident.summary)}`,
         "data-page": JSON.stringify(pageOf(incident.cause)),
         "data-position": incident.at,
@@ -77,8 +77,8 @@ export function incidentLane({ incidents, more_incidents }, range, shareOf, widt
     );
   });
   const style = { height: `${rows * ROW_PX + 6}px` };
-  // Where they overlap, the short ones must stay in reach.
-  const longestFirst = bars.toSorted((a, b) => parseFloat(b.style.width) - parseFloat(a.style.width));
+  const crowded = taken.filter((each) => each.at === LABELLED_ROWS).length;
+  const rest = crowded > 0 && h("span.crowded", { style: { top: `${LABELLED_ROWS * ROW_PX}px` } }, `starts of ${crowded} more`);
   const name = more_incidents ? `worst ${incidents.length} incidents` : "incidents";
-  return bars.length > 0 && [h("span.muted", { style, title: name }, name), h("div.track", { style }, longestFirst)];
+  return bars.length > 0 && [h("span.muted", { style, title: name }, name, rest), h("div.track", { style }, bars)];
 }

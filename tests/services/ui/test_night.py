@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -9,12 +10,17 @@ from playwright.sync_api import expect
 
 from support.asking import log_file
 from support.browser import field, link, region, ui
+from support.failures import job_failed
+from wakeline.events.log.interface import Entry
 from wakeline.events.log.memory import MemoryLog
+from wakeline.events.record import encode_event, encode_record
+from wakeline.events.types.lifecycle import TermClaimed
 from wakeline.services.common.query.incidents.listing import incidents
 from wakeline.services.common.query.indexed import open_indexed
 from wakeline.services.simulation.demo.running import perform, scenarios
 
 pytestmark = pytest.mark.real
+START_MS = 1_767_225_600_000
 
 
 @pytest.fixture(scope="session")
@@ -81,10 +87,25 @@ def test_the_timeline_has_each_incident_and_leads_to_when_it_lasted(page, night)
     [failed] = [each for each in night.incidents if each.kind == "job_failed"]
     bars.and_(page.get_by_title("BackoffLimitExceeded")).click()
     page.wait_for_url(re.compile("thing=job/report.*at=|at=.*thing=job/report"))
-    expect(page.get_by_role("slider")).to_have_attribute(
-        "aria-valuenow", str(failed.until_ms + 5000)
-    )
+    assert parse_qs(urlsplit(page.url).query)["at"] == [failed.ask_at]
     expect(region(page, "Why").locator(".summary")).to_contain_text("BackoffLimitExceeded")
+
+
+def test_a_crowded_lane_has_no_bar_without_a_label_and_an_old_log_says_so(page, tmp_path):
+    jobs = [encode_event(job_failed(f"job-{n}")) for n in range(15)]
+    claim = [encode_event(TermClaimed("recorder", "recorder", "nobody held it"))]
+    entries = [
+        Entry(n + 1, "recorder", encode_record("recorder", "t", n, START_MS + n * 9000, events))
+        for n, events in enumerate([claim, jobs, [encode_event(job_failed("job-0"))]])
+    ]
+    # The browser's event loop has this thread.
+    with ThreadPoolExecutor() as other:
+        file = other.submit(log_file, tmp_path / "log.db", entries).result()
+    with ui(file, tmp_path) as child:
+        page.goto(child.url)
+        expect(page.locator("#tracks .outbreak > span")).to_have_count(12)
+        expect(page.get_by_text("starts of 3 more")).to_be_visible()
+        expect(region(page, "Incidents")).to_contain_text("This log holds no failure events")
 
 
 def test_workloads_and_budgets_are_found_and_lead_to_their_pods(page, night):

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Raw, field
 
 from wakeline.events.facts.health import (
+    NEVER_RAN,
     ContainerExit,
     ContainerHealth,
     NodeHealth,
@@ -28,8 +29,6 @@ MOST_CONDITIONS = 16
 _MOST_CONTAINERS = 8
 _LONGEST_IMAGE = 300
 _STARTING = ("ContainerCreating", "PodInitializing")
-# The runtime wrote the message of these. That of any other end is the container's own.
-_NEVER_RAN = ("StartError", "ContainerCannotRun")
 _CREDENTIALS = re.compile(r"^.*@(?!sha\d+:)", re.S)
 # Any other condition of a node means trouble when it is true.
 _GOOD_WHEN_TRUE = ("Ready", "Healthy", "Available", "EtcdIsVoter")
@@ -158,7 +157,8 @@ def _container(
         status.last_state.terminated,
     )
     diagnosis = diagnose(waiting.reason, waiting.message, namespace) if waiting else None
-    if not diagnosis and (last := ended or previous) and last.reason in _NEVER_RAN:
+    # The runtime wrote the message of these. That of any other end is the container's own.
+    if not diagnosis and (last := ended or previous) and last.reason in NEVER_RAN:
         diagnosis = diagnose(last.reason, last.message, namespace)
     limits = parse_amounts(spec.resources.limits) if spec.resources else {}
     return ContainerHealth(

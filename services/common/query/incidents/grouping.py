@@ -22,6 +22,8 @@ _HARM = {
     Kind.CRASH_LOOP: 4,
     Kind.IMAGE_PULL: 3,
     Kind.CANNOT_START: 3,
+    Kind.POD_FAILED: 1,
+    Kind.NOT_READY: 3,
     Kind.LONG_WAIT: 1,
     Kind.ROLLOUT_STUCK: 4,
 }

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from wakeline.events.base import Thing
 from wakeline.events.errors import InputError
-from wakeline.events.position import format_position, parse_position
+from wakeline.events.position import Position, format_position, parse_position, sequence_of
 from wakeline.projections.history_store import unpack
 from wakeline.projections.state import State
 from wakeline.projections.troubles.detector import Detector
@@ -19,6 +19,7 @@ from wakeline.services.common.query.incidents.telling import Beside, Incident, I
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.query.managed_index import healing
+from wakeline.services.common.query.status import unread_notice
 from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.moments import Moment, format_time
 
@@ -32,7 +33,13 @@ _RECENT_MS = 3_600_000
 _MOST_READ, _FEWEST_READ = 5_000, 200
 _SPANS = (
     "SELECT rowid, key, kind, namespace, pod_uid, since_ms, until_ms, patience_ms FROM troubles "
-    "WHERE since_ms <= ? ORDER BY since_ms, id"
+    "WHERE known <= ?1 AND coalesce(outdated > ?1, TRUE) AND since_ms <= ?2 ORDER BY since_ms, id"
+)
+# An observer takes a moment to list what explains failures.
+_LISTING_MS = 60_000
+UNCOVERED = (
+    "This log holds no failure events{}, so crashes, failed pulls, failed Jobs and stuck "
+    "rollouts go unseen{}. The first release of Wakeline logs none."
 )
 
 
@@ -45,7 +52,7 @@ async def incidents(
     limit: int = DEFAULT_LIMIT,
     heard_terms: Container[str] | None = None,
 ) -> Incidents:
-    """Those that went on at some time in the period, as they stood at its end.
+    """Those that went on at some time in the period, as the log knew them at its end.
 
     A quiet cluster logs nothing. So if any writer is heard, the log is taken to hold up to now.
     """
@@ -60,10 +67,12 @@ async def incidents(
                 silent.append(lost)
     if since and until and await _time_of(indexed, since) > await _time_of(indexed, until):
         raise InputError(f"The period ends at {until}, before it begins at {since}.")
-    if until:
-        await indexed.position_of(until)
-        now_ms = min(now_ms, await _time_of(indexed, until))
-    spans: list[Span] = await indexed.store.rows(_SPANS, now_ms)
+    at = await indexed.position_of(until)
+    if until and until.time_ms is not None:
+        now_ms = min(now_ms, until.time_ms)
+    elif until and (record := await indexed.record(sequence_of(at))):
+        now_ms = record.reached_ms
+    spans: list[Span] = await indexed.store.rows(_SPANS, at, now_ms)
     if silent:
         spans += [(-1 - number, *each.span()) for number, each in enumerate(silent)]
         spans.sort(key=lambda span: span[5])
@@ -80,9 +89,25 @@ async def incidents(
         del numbers[half:-half]
         unread -= len(numbers)
         troubles = await _troubles_at(indexed, numbers, silent)
-        incident = tell(group, troubles, now_ms)
-        told.append(replace(incident, published=await _beside(indexed, incident, until, now_ms)))
-    return Incidents(told, len(groups) - len(told))
+        incident = tell(group, troubles, now_ms, parse_position(extent.first))
+        if until and incident.ask and not incident.ask_at:
+            moment = (
+                format_time(now_ms) if until.position is None else (await indexed.locate(at))[0]
+            )
+            incident = replace(incident, ask_at=moment)
+        told.append(replace(incident, published=await _beside(indexed, incident, at)))
+    notices = _gaps_in(indexed, max(since_ms, extent.first_ms)) if indexed.last else []
+    return Incidents(told, len(groups) - len(told), notices)
+
+
+def _gaps_in(indexed: IndexedLog, since_ms: int) -> list[str]:
+    speakers, covered_ms = indexed.speakers.items(), indexed.covered_ms
+    found = [unread_notice(name, list(each.unread)) for name, each in speakers if each.unread]
+    if not covered_ms:
+        found.append(UNCOVERED.format("", ""))
+    elif covered_ms - since_ms > _LISTING_MS:
+        found.append(UNCOVERED.format(f" before {format_time(covered_ms)}", " until then"))
+    return found
 
 
 async def listen(indexed: IndexedLog, listener: Listener) -> set[str]:
@@ -99,7 +124,7 @@ def wrong_now(state: State, now_ms: int = 0) -> list[Incident]:
             each.patience_ms = 0
         each.since_ms = min(each.since_ms or state.time_ms, now_ms)
         each.until_ms = None if each.until_ms is None else each.since_ms
-        each.position = state.position
+        each.position = each.shown = state.position
     troubles.sort(key=lambda each: (each.since_ms, each.id))
     groups = grouped(((number, *each.span()) for number, each in enumerate(troubles)), now_ms)
     return [
@@ -125,9 +150,7 @@ async def _troubles_at(
     return sorted(troubles, key=lambda each: each.since_ms)
 
 
-async def _beside(
-    indexed: IndexedLog, incident: Incident, until: Moment | None, now_ms: int
-) -> list[Beside]:
+async def _beside(indexed: IndexedLog, incident: Incident, at: Position) -> list[Beside]:
     """The few that are nearest to its start."""
     things = {
         (each.name, each.kind, each.namespace) for each in (incident.cause, *incident.affected)
@@ -137,9 +160,10 @@ async def _beside(
         "SELECT position, time_ms, writer, message, kind, namespace, name "
         "FROM json_each(?) CROSS JOIN published ON name = json_extract(value, '$[0]') "
         "AND kind = json_extract(value, '$[1]') AND namespace = json_extract(value, '$[2]') "
-        "WHERE counts AND time_ms BETWEEN ? AND ? ORDER BY abs(time_ms - ?), position LIMIT ?",
+        "WHERE counts AND time_ms BETWEEN ? AND ? AND +position <= ? "
+        "ORDER BY abs(time_ms - ?), position LIMIT ?",
         *(msgspec.json.encode(things).decode(), incident.since_ms - _PUBLISHED_BEFORE_MS),
-        *(min(end_ms, now_ms) if until else end_ms, incident.since_ms, _MOST_PUBLISHED),
+        *(end_ms, at, incident.since_ms, _MOST_PUBLISHED),
     )
     return [
         Beside(format_position(position), format_time(time_ms), writer, message, Thing(*named))

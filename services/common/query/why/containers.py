@@ -9,6 +9,7 @@ from wakeline.events.position import Position
 from wakeline.events.types.cluster import PodObserved, PodStatusChanged
 from wakeline.events.types.health import PodHealthChanged
 from wakeline.events.words import amount, counted, with_aside, with_detail
+from wakeline.projections.failures import killing_probe
 from wakeline.projections.state import State
 from wakeline.services.common.query.why.case import Case, when
 from wakeline.services.common.query.why.node_failures import failures_in, own_steps
@@ -18,7 +19,6 @@ from wakeline.services.common.query.why.warned import tell_warnings, warnings_in
 _TOLD_OTHERWISE = ("BackOff", "Failed", "FailedScheduling")
 _MOST_SUMMED_UP = 3
 _STARTING = ("ContainerCreating", "PodInitializing")
-_KILLING_PROBES = ("LivenessProbe", "StartupProbe")
 # The kubelet forgets a container's back-off once it has run this long.
 _RECOVERED_MS = 600_000
 _PULL_ADVICE = {
@@ -152,13 +152,7 @@ def advise_on(case: Case, container: ContainerHealth) -> None:
 
 
 def _killing_probe(case: Case, container: ContainerHealth) -> KubeWarning | None:
-    """A probe that failed during the last run, if that did not end by an error of its own."""
-    last = container.last_exit
-    if last is None or last.exit_code not in (0, 137, 143):
-        return None
-    own = [w for w in warnings_in(case) if w.container == container.name]
-    # Repeats of a warning are logged late, so one from the last few runs counts as well.
-    return _probe([w for w in own if w.last_ms >= last.started_ms - _RECOVERED_MS], _KILLING_PROBES)
+    return killing_probe(warnings_in(case), container)
 
 
 def _probe(warnings: list[KubeWarning], codes: tuple[str, ...]) -> KubeWarning | None:

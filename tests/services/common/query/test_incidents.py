@@ -16,13 +16,15 @@ from wakeline.events.facts.health import ContainerExit, ContainerHealth, Diagnos
 from wakeline.events.facts.nodes import Node
 from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.facts.waits import Wait
+from wakeline.events.facts.watched import Notice
 from wakeline.events.log.interface import Entry
 from wakeline.events.record import encode_event, encode_record
 from wakeline.events.types import cluster, health, lifecycle
 from wakeline.events.types.evictions import PodDisrupted
 from wakeline.events.types.placements import PodDeferred
+from wakeline.events.types.watched import NoticeObserved
 from wakeline.projections.fold import Fold
-from wakeline.services.common.query.incidents.listing import incidents
+from wakeline.services.common.query.incidents.listing import incidents, wrong_now
 from wakeline.services.common.query.indexed import open_indexed
 from wakeline.services.common.runtime.moments import Moment, format_time
 
@@ -150,7 +152,7 @@ def test_a_dead_node_with_its_evictions_and_their_successors(night):
     [found] = night.incidents()
     assert found.summary == (
         "cpu-1 went NotReady (NodeStatusUnknown); 2 pods of deployment default/ledger were "
-        "evicted, and ran again on cpu-2 after 41s"
+        "evicted, and ran again on cpu-2 after being down for 1m11s"
     )
     assert (found.kind, found.cause) == ("node_failure", say.thing("node", "cpu-1"))
     assert (found.since_ms, found.until_ms, found.pods) == (died_ms, night.now_ms, 2)
@@ -166,12 +168,153 @@ def test_a_dead_node_with_its_evictions_and_their_successors(night):
     assert not night.incidents(namespace="other")
 
 
-def test_a_node_that_vanishes_under_its_pods(night):
+def test_a_node_with_a_condition_that_then_vanishes_under_its_pods(night):
     night.log(night.pod("web-1"))
-    night.log(cluster.NodeRemoved("uid-cpu-1", "cpu-1"))
-    night.log(*evicted("web-1", "DeletionByPodGC"), after_s=40)
+    fan, disk = StatusCondition("FanBroken", "True"), StatusCondition("DiskPressure", "True")
+    night.log(say.node_health("cpu-1", fan))
+    assert night.told() == [("node_pressure", "cpu-1 has FanBroken")]
+    night.log(say.node_health("cpu-1", disk, fan), after_s=60)
+    night.log(cluster.NodeRemoved("uid-cpu-1", "cpu-1"), after_s=240)
+    deleted_ms = night.now_ms
+    night.log(*evicted("web-1", "DeletionByPodGC"), night.pod("web-2", ""), after_s=44)
+    night.log(*runs("web-2", "cpu-2"))
+    facts = (
+        "cpu-1 had FanBroken from 00:00:03Z, had DiskPressure from 00:01:03Z and was deleted at "
+        "00:05:03Z; 1 pod of deployment default/web was "
+    )
+    sequel = "evicted, and ran again on cpu-2 after being down for 45s"
+    assert night.told() == [("node_failure", facts + sequel)]
+    [then] = night.incidents(until=Moment(time_ms=deleted_ms + 10_000))
+    assert (then.kind, then.summary, then.until) == ("node_failure", facts + "on it", None)
+
+
+def test_a_pod_may_be_logged_before_its_node(night):
+    night.log(night.pod("web-1", "new"), say.pod_health("web-1"))
+    night.log(node("new"))
+    assert not night.incidents()
+
+
+def test_two_containers_have_two_causes_and_a_bad_command_has_one(night):
+    night.log(night.pod("two-1"), night.pod("typo-1"))
+    missing = Diagnosis("NotFound", Thing("secret", "default", "db"))
+    second = ContainerHealth("b", waiting="CreateContainerConfigError", diagnosis=missing)
+    night.log(say.pod_health("two-1", second))
+    night.log(say.pod_health("two-1", *say.crash_loop("two-1").health.containers, second))
+    for waiting in ("RunContainerError", "CrashLoopBackOff") * 2:
+        night.log(say.crash_loop("typo-1", "StartError", 128, waiting=waiting))
+    assert sorted((each.cause.name, each.kind, each.until) for each in night.incidents()) == [
+        ("two", "cannot_start", None),
+        ("two", "crash_loop", None),
+        ("typo", "cannot_start", None),
+    ]
+
+
+def test_probes_are_named(night):
+    night.log(night.pod("live-1"), night.pod("deaf-1", ready=False))
+    unready = StatusCondition("Ready", "False", "ContainersNotReady", night.now_ms)
+    night.log(say.crash_loop("live-1", "Completed", 0), say.pod_health("deaf-1", unready=unready))
+    for name, code in (("live-1", "LivenessProbe"), ("deaf-1", "ReadinessProbe")):
+        pod = say.thing("pod", name)
+        night.log(say.warned(pod, "Unhealthy", Diagnosis(code), night.now_ms, container="main"))
     [(kind, summary)] = night.told()
-    assert kind == "node_failure" and summary.startswith("cpu-1 was shut down or deleted")
+    assert kind == "crash_loop" and "(the liveness probe failed; 3 restarts" in summary
+    night.log(node("cpu-2"), after_s=120)
+    assert dict(night.told())["not_ready"] == (
+        "1 pod of deployment default/deaf is not ready: "
+        "the readiness probe failed in container main"
+    )
+    assert [(each.kind, each.summary) for each in wrong_now(night.state())] == night.told()
+
+
+def test_a_job_is_one_incident_or_none_and_a_bare_pod_is_one(night):
+    night.log(night.pod("flaky-1", kind="Job"), night.pod("late-1", kind="Job", phase="Pending"))
+    main = ContainerHealth("main", waiting="CreateContainerConfigError")
+    night.log(say.crash_loop("flaky-1"), say.pod_health("late-1", main))
+    assert sorted(dict(night.told())) == ["cannot_start", "crash_loop"]
+    night.log(cluster.PodStatusChanged(*names("flaky-1"), "Succeeded"), after_s=20)
+    night.log(gone("late-1"), say.job_failed("late", "DeadlineExceeded"))
+    night.log(night.pod("bare-1", kind=None, phase="Failed", reason="Error, exit code 8"))
+    assert dict(night.told()) == {
+        "job_failed": "job default/late failed (DeadlineExceeded); 1 pod failed: container main "
+        "waits in CreateContainerConfigError",
+        "pod_failed": "pod default/bare-1 failed: it ended with Error, exit code 8",
+    }
+
+
+def test_a_job_past_its_deadline_says_that_its_pod_never_had_a_node(night):
+    night.log(night.pod("late-1", "", "Job", application="slow"))
+    night.log(PodDeferred(*names("late-1"), NO_ROOM), writer="scheduler")
+    night.log(cluster.PodStatusChanged(*names("late-1"), "Pending", terminating=True), after_s=30)
+    night.log(gone("late-1"), say.job_failed("late", "DeadlineExceeded"))
+    [(_, summary)] = night.told()
+    assert summary.endswith("1 pod failed: it never had a node: 2 Insufficient cpu")
+
+
+def test_a_dead_node_names_first_what_it_took_down_and_gone_pods_do_not_crash(night):
+    night.log(night.pod("bad-1"), say.crash_loop("bad-1"))
+    night.log(gone("bad-1"), night.pod("bad-2"), say.crash_loop("bad-2"), night.pod("web-1"))
+    night.log(node("cpu-1", ready=False))
+    told = dict(night.told())
+    assert "2 pods of deployment default/web and deployment default/bad" in told["node_failure"]
+    assert told["crash_loop"].startswith("1 pod of deployment default/bad keeps crashing")
+
+
+def test_a_cronjob_is_failing_until_a_job_succeeds(night):
+    night.log(say.workload_seen("CronJob", "cron"))
+    for name in ("cron-1", "cron-2"):
+        failed = say.job_failed(name, since_ms=night.now_ms, owner=say.owner("CronJob", "cron"))
+        night.log(failed, say.workload_seen("CronJob", "cron"), after_s=3600)
+    assert [(each.cause.name, each.until) for each in night.incidents()] == [("cron-2", None)]
+    assert night.told()[0][1].startswith("2 jobs of cronjob default/cron, of which the last")
+    night.log(say.workload_seen("CronJob", "cron", finished_ms=night.now_ms), after_s=60)
+    assert [each.until_ms for each in night.incidents()] == [night.now_ms]
+
+
+def test_a_wait_has_the_last_whole_reason_and_a_cordon_does_not_regroup_it(night):
+    def said(name, reason, nodes=4):
+        message = (
+            f"0/{nodes} nodes are available: {reason}. no new claims to deallocate, preemption: no."
+        )
+        uid, pod = f"{name}-{night.now_ms}", say.thing("pod", name)
+        notice = Notice(uid, "default", uid, pod, "FailedScheduling", message, "", night.now_ms)
+        return NoticeObserved(notice)
+
+    night.log(*(night.pod(n, "", managed=False, application="slow") for n in ("big-1", "gpu-1")))
+    stale = say.warned(say.thing("pod", "gpu-1"), "FailedScheduling", message="0/4 nodes")
+    night.log(said("big-1", "4 Insufficient cpu"), stale, writer="recorder")
+    night.log(said("gpu-1", "3 Insufficient a.io/gpu", 3), after_s=290, writer="recorder")
+    night.log(said("big-1", "4 node(s) were unschedulable"), after_s=18, writer="recorder")
+    assert sorted(summary.split(": ", 1)[1] for _, summary in night.told()) == [
+        "0/3 nodes are available: 3 Insufficient a.io/gpu",
+        "0/4 nodes are available: 4 node(s) were unschedulable; until 00:05:11Z the reason was: "
+        "0/4 nodes are available: 4 Insufficient cpu",
+    ]
+    night.log(said("gpu-1", "4 node(s) were unschedulable"), writer="recorder")
+    assert [each.pods for each in night.incidents()] == [1, 1]
+
+
+def test_the_hint_leads_to_before_the_deletion(night, tmp_path):
+    night.log(
+        say.workload_seen("Deployment", "web", desired=1), night.pod("web-1", phase="Pending")
+    )
+    night.log(say.pull_failure("web-1"))
+    shown = f"{len(night.entries)}.0"
+    night.log(health.WorkloadRemoved(say.thing("deployment", "web")), after_s=60)
+    night.log(gone("web-1"))
+    where = ("--log", log_file(tmp_path / "log.db", night.entries), "--data-dir", tmp_path)
+    assert f"why deployment/web -n default --at {shown}\n" in run("incidents", *where).stdout
+
+
+def test_a_log_without_failure_events_says_so(night, tmp_path):
+    where = ("--log", log_file(tmp_path / "log.db", night.entries), "--data-dir", tmp_path)
+    assert "This log holds no failure events, so" in run("incidents", *where).stderr
+    status = run("status", *where).stdout
+    assert "go unseen" in status and "No node or workload is in trouble" not in status
+    night.log(health.CoverageChanged(), after_s=3600)
+    log_file(where[1], night.entries)
+    [notice] = ask("incidents", *where)["notices"]
+    assert f"no failure events before {format_time(night.now_ms)}" in notice
+    assert not ask("incidents", "--since", len(night.entries), *where)["notices"]
 
 
 def test_everyday_work_is_no_incident(night):
@@ -298,7 +441,7 @@ def test_pressure_a_volume_and_a_refusal_that_is_no_quota(night):
     refused = replace(say.over_quota(), diagnosis=Diagnosis("PodSecurity"))
     night.log(say.workload_seen("Deployment", "api", refused), after_s=120)
     told = dict(night.told())
-    assert told["node_pressure"].startswith("cpu-1 had MemoryPressure; 1 pod of deployment")
+    assert told["node_pressure"].startswith("cpu-1 has MemoryPressure; 1 pod of deployment")
     assert "attached to another node" in told["cannot_start"]
     assert "Pod Security" in told["rollout_stuck"]
 
