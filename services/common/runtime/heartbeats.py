@@ -30,6 +30,8 @@ class Heartbeats:
         self._awaited: deque[str] = deque(maxlen=_BEATS_IN_FLIGHT)
         self._echoes = 0
         self._heard: dict[str, tuple[str, int]] = {}
+        # By writer, the term of the last leader's heartbeat.
+        self.latest: dict[str, str] = {}
         log.on_beat(self._on_beat)
 
     async def beat(self, term: str, *, log_full: bool = False) -> None:
@@ -52,5 +54,7 @@ class Heartbeats:
             self._echoes += 1
             self._wake()
         term = token.partition(" ")[0]
+        if term != STANDING_BY:
+            self.latest[writer] = term
         if writer in self._heard and self._heard[writer][0] == term:
             self._heard[writer] = (term, self._echoes)

@@ -49,6 +49,7 @@ class Writer:
         # What the last era or log had said, if that is known.
         self.stated = follower.previous.stated if follower.previous else None
         self._heartbeats = heartbeats
+        heartbeats.latest.clear()
         self._queue: deque[_EventGroup] = deque()
         self._wanted = asyncio.Event()
         self._sending: Sending | None = None
@@ -81,6 +82,14 @@ class Writer:
         """Whether that writer has no term, has given it up, or has stopped its heartbeats."""
         term = self.state.writers.terms.current.get(writer)
         return term is None or term.released or self._heartbeats.silent(writer, term.id)
+
+    def has_heard(self, writer: str) -> bool:
+        """Whether the term that the log shows for that writer has sent a heartbeat during ours.
+
+        Silence takes a while to notice, and a rolled-back log can show a term that is over.
+        """
+        term = self.state.writers.terms.current.get(writer)
+        return term is not None and self._heartbeats.latest.get(writer) == term.id
 
     def can_trust(self, writer: str) -> bool:
         """Whether that writer is alive, and in sync on the kinds that all work needs."""

@@ -36,7 +36,8 @@ class Context:
 
     def may_write(self) -> bool:
         writer = self.writer
-        sees = writer.at_head and not writer.stalled and writer.can_trust(SHIM)
+        knows_pods = writer.can_trust(SHIM) and writer.has_heard(SHIM)
+        sees = writer.at_head and not writer.stalled and knows_pods
         return sees and writer.state.writers.sees(CONTROLLER, WORKER_SETS.plural)
 
     def braked(self) -> bool:

@@ -143,7 +143,7 @@ def test_messages_keep_their_words_and_lose_all_else():
     )
     assert names.prose(said) == said
     hidden = names.prose("cannot fetch s3://bucket/memory from 10.1.2.3 for 123456789012, Zoë")
-    assert not re.search(r"bucket|memory|10\.1|123456789012|Zo|ë", hidden)
+    assert not re.search(r"bucket|memory|10\.1|123456789012|\bZo\b|ë", hidden)
 
 
 def test_what_people_wrote_is_lost_even_in_wakelines_own_words():

@@ -218,3 +218,24 @@ async def test_a_set_is_not_ready_while_a_resumed_group_is_still_suspending(stag
     stage.pin(stuck, False)
     await stage.until(lambda: stage.condition("Ready")["status"] == "True")
     assert sorted(stage.pods()) == ["gpu-0", "head-0"]
+
+
+@in_simulation
+async def test_a_log_that_was_rolled_back_to_before_the_pods_does_not_finish_a_suspension(stage):
+    await stage.run_set(group("gpu", 0))
+    before_pods = stage.log.entries[-1].sequence
+    stage.edit("gpu", replicas=1)
+    await stage.settle()
+    name = stage.name_of("gpu-0")
+    stage.pin(name)
+    stage.edit("gpu", suspend=True)
+    await stage.settle()
+    stage.crash("shim")
+    stage.log.roll_back(before_pods)
+    stage.restart("controller")
+    await stage.run_for(10)
+    assert stage.phase("gpu") == "Suspending"
+    stage.start("shim")
+    stage.pin(name, False)
+    await stage.checker.converge()
+    assert (stage.phase("gpu"), stage.uids()) == ("Suspended", {})
