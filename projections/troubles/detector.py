@@ -223,7 +223,7 @@ class Detector:
         ended = pod.phase == "Failed" or (pod.terminating and pod.phase == "Pending")
         if pod.uid in self._held or ended or pod.node in self._odd_nodes:
             self._due[pod.uid] = step.position
-        elif not pod.node and pod.created_ms < step.time_ms + _TICK_MS - LONG_WAIT_MS:
+        elif not pod.node and 0 < pod.created_ms < step.time_ms + _TICK_MS - LONG_WAIT_MS:
             # Its wait will be long before the next look around.
             self._due[pod.uid] = step.position
         if pod.nominated and self._losses.unexplained:
