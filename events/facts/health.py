@@ -11,6 +11,8 @@ from wakeline.events.words import amount, counted, listed, with_aside, with_deta
 CRASH_LOOP = "CrashLoopBackOff"
 OUT_OF_MEMORY = "OOMKilled"
 PREEMPTED = "Preempted"
+# How a container ends that the runtime could not start.
+NEVER_RAN = ("StartError", "ContainerCannotRun")
 PULL_FAILURES = frozenset(
     {
         *("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"),
@@ -29,6 +31,8 @@ DIAGNOSES = {
     "NotFound": "{} does not exist",
     "KeyNotFound": "{} lacks a key that the pod needs",
     "RunsAsRoot": "the image would run as root, which the pod forbids",
+    "UserNotNumeric": "the image names its user, and runAsNonRoot needs a number",
+    "VolumeKeyNotFound": "the volume's Secret or ConfigMap lacks a key that the pod needs",
     "CommandNotFound": "the container's command does not exist",
     "VolumeInUse": "the volume is attached to another node",
     "ImageNotFound": "the registry has no such image",

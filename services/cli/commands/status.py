@@ -15,7 +15,7 @@ from wakeline.services.common.query.newest import newest_state
 from wakeline.services.common.query.outlook import Capacity, Outlook, outlook_of
 from wakeline.services.common.query.status import Status, WriterView, describe_open_syncs, status_of
 from wakeline.services.common.runtime.clock import Clock
-from wakeline.services.common.runtime.location import LogOptions, log_for_reading
+from wakeline.services.common.runtime.location import LogOptions, log_for_reading, reads_demo
 from wakeline.services.common.runtime.terminal import print_json, print_section, progress, say
 
 _HELD_SHOWN = 20
@@ -27,7 +27,7 @@ def command(where: LogOptions, output: Output = Format.TEXT) -> None:
 
     async def main() -> tuple[Status, Outlook, dict[str, Any], WakelineError | None]:
         async with log_for_reading(where) as log:
-            listener = Listener(log)
+            listener = Listener(log, saved=reads_demo(where))
             with progress("Replaying records") as update:
                 state, damage = await newest_state(log, update, where)
             await listener.wait_for_writers(state)
@@ -61,8 +61,12 @@ def _print_wrong(status: Status, outlook: Outlook) -> None:
         what = "evictions" if status.brake.stops == "evictions" else "all decisions"
         say(f"The brake has stopped {what} since {status.brake.since}{reason}")
         say()
+    if not outlook.knows_failures:
+        say("Crashes, failed pulls, failed Jobs and stuck rollouts go unseen: no shim or recorder")
+        say("has listed them. It has yet to start, or is of the first release, which logs none.")
     if not outlook.wrong:
-        say("No node or workload is in trouble. For the past, see `wakeline incidents`.")
+        if outlook.knows_failures:
+            say("No node or workload is in trouble. For the past, see `wakeline incidents`.")
         return
     say("What is wrong, worst first. For more, see `wakeline incidents`.")
     for each in outlook.wrong[:_WRONG_SHOWN]:

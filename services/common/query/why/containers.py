@@ -1,11 +1,15 @@
 """What is wrong with a pod that has its node: the node, a container, a volume or a probe."""
 
+from msgspec.structs import replace
+
 from wakeline.events.base import Thing
 from wakeline.events.facts.health import CRASH_LOOP, OUT_OF_MEMORY, ContainerHealth, KubeWarning
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import Position
+from wakeline.events.types.cluster import PodObserved, PodStatusChanged
 from wakeline.events.types.health import PodHealthChanged
 from wakeline.events.words import amount, counted, with_aside, with_detail
+from wakeline.projections.failures import killing_probe
 from wakeline.projections.state import State
 from wakeline.services.common.query.why.case import Case, when
 from wakeline.services.common.query.why.node_failures import failures_in, own_steps
@@ -13,8 +17,8 @@ from wakeline.services.common.query.why.warned import tell_warnings, warnings_in
 
 # These only repeat what a container's state says, or are about the time before it had a node.
 _TOLD_OTHERWISE = ("BackOff", "Failed", "FailedScheduling")
+_MOST_SUMMED_UP = 3
 _STARTING = ("ContainerCreating", "PodInitializing")
-_KILLING_PROBES = ("LivenessProbe", "StartupProbe")
 # The kubelet forgets a container's back-off once it has run this long.
 _RECOVERED_MS = 600_000
 _PULL_ADVICE = {
@@ -34,13 +38,19 @@ async def explain_trouble(case: Case, state: State, pod: Pod) -> str:
             return f"is on {home}, which {failure}"
     health = state.health.pods.get(pod.uid)
     containers = health.containers if health else ()
+    if pod.ready and _is_ready_since_its_health(case):
+        containers = tuple(
+            replace(each, waiting="", ended=None, previous=each.last_exit) for each in containers
+        )
     warnings = [each for each in warnings_in(case) if each.reason not in _TOLD_OTHERWISE]
     if failing := [each for each in containers if each.failing and each.waiting not in _STARTING]:
         first = failing[0]
-        for other in failing[1:]:
+        for other in failing[_MOST_SUMMED_UP:]:
             case.find(f"also, {describe_failing(case, other)}")
         tell_warnings(case, warnings)
-        advise_on(case, first)
+        for each in failing[:_MOST_SUMMED_UP]:
+            advise_on(case, each)
+        told = ", and ".join(describe_failing(case, each) for each in failing[:_MOST_SUMMED_UP])
         how = (
             "is crash-looping"
             if first.crash_looping
@@ -48,7 +58,7 @@ async def explain_trouble(case: Case, state: State, pod: Pod) -> str:
             if first.waiting
             else "is failing"
         )
-        return f"{how} on {pod.node}: {describe_failing(case, first)}"
+        return f"{how} on {pod.node}: {told}"
     if pod.phase == "Pending" and warnings:
         # A mount's timeout follows the warning that says why, and says less.
         cause = next((each for each in reversed(warnings) if each.diagnosis), warnings[-1])
@@ -59,6 +69,7 @@ async def explain_trouble(case: Case, state: State, pod: Pod) -> str:
         if each.restarts and (last := each.previous):
             if not pod.ready or state.time_ms - last.finished_ms < _RECOVERED_MS:
                 advise_on(case, each)
+                case.recovered = pod.ready
                 return f"runs on {pod.node} again, after {describe_failing(case, each)}"
             case.find(f"at {when(last.finished_ms)}, {describe_failing(case, each)}")
     if pod.phase == "Running" and not pod.ready:
@@ -73,6 +84,12 @@ async def explain_trouble(case: Case, state: State, pod: Pod) -> str:
         if probe:
             return f"runs on {pod.node}, but is not ready: {_probe_text(probe)}"
     return ""
+
+
+def _is_ready_since_its_health(case: Case) -> bool:
+    """Health is paced and readiness is not, so a recovery shows in the pod's status first."""
+    health, status = case.last(PodHealthChanged), case.last(PodStatusChanged, PodObserved)
+    return bool(health and status and status.position > health.position)
 
 
 def last_failing(case: Case, before: Position) -> ContainerHealth | None:
@@ -135,13 +152,7 @@ def advise_on(case: Case, container: ContainerHealth) -> None:
 
 
 def _killing_probe(case: Case, container: ContainerHealth) -> KubeWarning | None:
-    """A probe that failed during the last run, if that did not end by an error of its own."""
-    last = container.last_exit
-    if last is None or last.exit_code not in (0, 137, 143):
-        return None
-    own = [w for w in warnings_in(case) if w.container == container.name]
-    # Repeats of a warning are logged late, so one from the last few runs counts as well.
-    return _probe([w for w in own if w.last_ms >= last.started_ms - _RECOVERED_MS], _KILLING_PROBES)
+    return killing_probe(warnings_in(case), container)
 
 
 def _probe(warnings: list[KubeWarning], codes: tuple[str, ...]) -> KubeWarning | None:

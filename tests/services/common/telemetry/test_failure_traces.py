@@ -1,24 +1,34 @@
 """Failures in traces: their names, their status and their links, live and afterwards."""
 
 import gc
+import itertools
 import tracemalloc
 
 import pytest
 from msgspec.structs import replace
 
 from support import traced
-from support.asking import indexed
-from support.failures import over_quota, workload_seen
+from support.asking import indexed, moment
+from support.failures import budget_status, over_quota, workload_seen
 from support.traced import spans_of
-from support.transcript import Transcript, names, node_seen
+from support.transcript import (
+    START_MS,
+    Transcript,
+    application_declared,
+    names,
+    node_seen,
+    pod_seen,
+)
 from support.troubled import healthy_rollout, replica_set, running, troubled_night
 from wakeline.events.position import parse_position, sequence_of
 from wakeline.events.types.cluster import ApplicationRemoved, PodRemoved
+from wakeline.events.types.lifecycle import SourceLost, SourceReached
 from wakeline.projections.fold import Fold
 from wakeline.projections.traces import span_store
 from wakeline.projections.traces.tracer import Tracer
 from wakeline.projections.traces.views import view_span
 from wakeline.services.common.query.traces import find_traced, trace_of
+from wakeline.services.common.runtime.clock import Clock
 
 
 def told(spans, among=None):
@@ -66,6 +76,9 @@ def test_each_failure_is_an_error_that_says_what_happened_and_links_to_its_cause
         ("shop deployment stuck: ProgressDeadlineExceeded", shop),
         ("shop rollout", []),
     ]
+    types = {f"{span.thing.name} {span.name}": span.attributes["error.type"] for span in errors}
+    assert types["etl job active"] == "BackoffLimitExceeded"
+    assert types["shop rollout"] == "ProgressDeadlineExceeded"
     assert ("db-2 pod evicted: drain", ["n3 node cordoned"]) in told(spans)
     assert ("n1 pod evicted", ["web-1 pod evicted: node failure"]) in told(spans)
     assert ("high victim preempted", ["low-1 pod preempted"]) in told(spans)
@@ -86,6 +99,24 @@ async def test_a_healthy_rollout_has_no_error_though_a_pod_exits_with_143():
     assert {span.thing.name for span in spans} == {"web", "web-a", "web-b", "web-0", "web-1"}
 
 
+@pytest.mark.parametrize("alive", [True, False])
+async def test_open_spans_last_until_now_while_a_writer_is_heard(alive, monkeypatch):
+    log = Transcript()
+    log.say("shim", workload_seen("Job", "etl"))
+    now_ms = START_MS + 180_000
+    monkeypatch.setattr(Clock, "now_ms", lambda self: now_ms)
+
+    class Listener:
+        async def heard_of(self, terms):
+            return terms if alive else set()
+
+    async with indexed(log.entries) as index:
+        job = await find_traced(index, "job/etl")
+        report = await trace_of(index, job, listener=Listener())
+        assert report.until_ms == (now_ms if alive else (await index.extent()).last_ms)
+        assert (await trace_of(index, job, moment(2), listener=Listener())).until_ms < now_ms
+
+
 async def test_a_job_and_its_pods_are_one_tree():
     async with indexed(troubled_night()) as index:
         spans = (await trace_of(index, await find_traced(index, "job/etl"))).spans
@@ -102,9 +133,10 @@ def test_a_job_that_is_logged_after_its_pod_joins_it_and_makes_no_ring(tracepare
     log.say("shim", declared, pod, workload_seen("Job", "etl"), PodRemoved(*names("etl-0")))
     log.say("shim", ApplicationRemoved("uid-etl", "default", "etl"), declared)
     spans = spans_of(log.entries)
-    first, again = (span for span in spans if span.name == "application declared")
+    first, again = (span for span in spans if span.name.startswith("application declared"))
     [job] = (span for span in spans if span.name == "job observed")
-    assert first.parent_id == again.parent_id != job.span_id
+    assert again.parent_id == first.span_id and first.parent_id != job.span_id
+    assert len({span.span_id for span in spans}) == len(spans)
     if traceparent:
         assert told([job], spans) == [("etl job observed", ["etl application declared"])]
     else:
@@ -184,3 +216,38 @@ def test_memory_stays_level_while_things_fail_and_go(with_workloads, monkeypatch
     finally:
         tracemalloc.stop()
     assert after - before < 10_000
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+async def test_a_budget_that_blocks_a_drain_is_an_error_in_the_nodes_trace(order):
+    log, labels = Transcript(), {"app": "db"}
+    log.say("shim", node_seen("n1"), node_seen("n2", unschedulable=True), application_declared())
+    log.say("shim", budget_status("other", {"app": "other"}))
+    pod = pod_seen("db-0", node="n1", phase="Running", ready=True, labels=labels)
+    parts = (pod, budget_status("db", labels), node_seen("n1", unschedulable=True))
+    log.say("shim", *(parts[each] for each in order), budget_status("db", labels))
+    log.say("shim", budget_status("db", labels, healthy=3))
+    closed = budget_status("db", labels)
+    log.say("shim", replace(closed, budget=replace(closed.budget, expected=3)))
+    live = spans_of(log.entries)
+    drains = [span for span in live if span.name.startswith("drain")]
+    assert told(drains, live) == [
+        ("n1 drain blocked: db", ["n1 node cordoned"]),
+        ("n1 drain waits: db", ["n1 node cordoned"]),
+    ]
+    assert [bool(span.error) for span in drains] == [True, False]
+    async with indexed(log.entries) as index:
+        past = (await trace_of(index, await find_traced(index, "node/n1"))).spans
+    assert [replace(s, depth=0) for s in past if s.name.startswith("drain")] == drains
+
+
+async def test_a_writer_that_is_cut_off_has_an_error_in_its_trace():
+    log = Transcript()
+    log.say("shim", SourceLost("no route"), SourceReached())
+    async with indexed(log.entries) as index:
+        past = (await trace_of(index, await find_traced(index, "writer/shim"))).spans
+    for spans in (past, spans_of(log.entries)):
+        assert [(span.name, span.error or "") for span in spans if "Kubernetes" in span.name] == [
+            ("cut off from Kubernetes", "no route"),
+            ("reached Kubernetes again", ""),
+        ]
