@@ -255,7 +255,7 @@ BAD = [
     (pod("p", "lots"), "cpu: lots", r"spec.containers\[0\].resources.requests.cpu: 'lots' is not"),
     (workload("Job", "j", "-1"), "cpu: '-1'", r"spec.template.spec.containers\[0\].*zero or more"),
     (workload("Deployment", "d", replicas=-1), "replicas", "spec.replicas: expected a whole"),
-    (workload("Deployment", "d", replicas=10**9), "replicas", "more than 50,000 pods"),
+    (workload("Deployment", "d", replicas=10**9), "replicas", r"more than [\d,]+ pods"),
     (with_spec(containers=[]), "containers", "spec.containers: expected a list"),
     (with_spec(nodeSelector=["a"]), "nodeSelector", "nodeSelector: expected a map, got a list"),
     (with_spec(tolerations=[{"effect": "No"}]), "effect", "'No' is not one of NoSchedule"),

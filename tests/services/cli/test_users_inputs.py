@@ -14,7 +14,7 @@ from wakeline.events.errors import InputError
 from wakeline.services.cli.commands import convert as converting
 from wakeline.services.cli.commands import simulate as simulating
 from wakeline.services.cli.options import Format
-from wakeline.services.common.formats.manifests.budget import MAX_PODS
+from wakeline.services.common.formats.manifests import budget
 from wakeline.services.common.runtime.location import LogOptions
 
 TEMPLATE = {
@@ -223,11 +223,15 @@ def test_spark_asks_for_its_overhead_too(simulate, written, kind, mebibytes):
     assert pods["x-executor-0"]["requests"] == {"cpu": 500, "memory": mebibytes << 20, "pods": 1}
 
 
-def test_large_templates_count_for_more_of_the_limit(simulate, written):
+def test_the_limit_follows_memory_and_large_templates_count_for_more(
+    simulate, written, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(budget, "_CONTAINER_LIMIT", tmp_path / "memory.max")
+    (tmp_path / "memory.max").write_text(f"{2 << 30}\n")
     template = TEMPLATE | {"metadata": {"annotations": {"note": "x" * 5000}}}
-    large = thing("apps/v1", "Deployment", {"replicas": MAX_PODS // 5, "template": template})
+    large = thing("apps/v1", "Deployment", {"replicas": 10_000, "template": template})
     with pytest.raises(InputError, match="a large template counts for several"):
         simulate(written(large))
-    many = {"pytorchReplicaSpecs": {"Worker": THREE | {"replicas": MAX_PODS + 1}}}
-    with pytest.raises(InputError, match=f"more than {MAX_PODS:,} pods"):
+    many = {"pytorchReplicaSpecs": {"Worker": THREE | {"replicas": 50_001}}}
+    with pytest.raises(InputError, match=r"more than 50,000 pods .* for each GiB"):
         simulate(written(thing("kubeflow.org/v1", "PyTorchJob", many)))

@@ -1,6 +1,9 @@
-"""Bounds the pods that workloads expand to, so that a simulation fits in 2 GiB."""
+"""Bounds the pods that workloads expand to, so that a simulation fits in memory."""
 
+import os
+import resource
 from collections.abc import Sequence
+from pathlib import Path
 
 import msgspec
 
@@ -8,7 +11,9 @@ from wakeline.services.common.formats.manifests.reading import FieldPath, Manife
 from wakeline.services.common.kube.interface import Json
 from wakeline.services.common.kube.reading.pod_shape import Container
 
-MAX_PODS = 50_000
+MAX_PODS = 500_000
+_PODS_PER_GIB = 25_000
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 # A template that is longer than this, as JSON, counts for more than one pod.
 _ORDINARY_BYTES = 500
 _READ = frozenset({*Container.__struct_encode_fields__, "image"})
@@ -22,8 +27,19 @@ def lean(template: Json) -> Json:
     return template | {"spec": spec}
 
 
+def _memory_bytes() -> int:
+    """The least of what the machine has, and what the process and its container may take."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    if (own := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        limits.append(own)
+    if _CONTAINER_LIMIT.exists() and (text := _CONTAINER_LIMIT.read_text().strip()).isdecimal():
+        limits.append(int(text))
+    return min(limits)
+
+
 class PodBudget:
     def __init__(self) -> None:
+        self._limit = min(MAX_PODS, _memory_bytes() * _PODS_PER_GIB >> 30)
         self._pods = 0
         self._weight = 0.0
 
@@ -40,8 +56,10 @@ class PodBudget:
         size = len(msgspec.json.encode((template, claims))) / _ORDINARY_BYTES
         self._pods += count
         self._weight += count * (max(1, size) + len(claims) + ephemeral)
-        if self._weight > MAX_PODS:
-            cause = f"the workloads come to more than {MAX_PODS:,} pods"
-            if self._pods <= MAX_PODS:
+        if self._weight > self._limit:
+            cause = f"the workloads come to more than {self._limit:,} pods"
+            if self._limit < MAX_PODS:
+                cause += f" ({_PODS_PER_GIB:,} for each GiB of memory)"
+            if self._pods <= self._limit:
                 cause += ", where claims count too, and a large template counts for several"
             raise manifest.error(path, cause)
