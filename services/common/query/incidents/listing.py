@@ -90,6 +90,8 @@ async def incidents(
         unread -= len(numbers)
         troubles = await _troubles_at(indexed, numbers, silent)
         incident = tell(group, troubles, now_ms, parse_position(extent.first))
+        if incident.ask and not await indexed.uids_of(incident.ask, at):
+            incident = _ask_its_pod(incident, troubles)
         if until and incident.ask and not incident.ask_at:
             moment = (
                 format_time(now_ms) if until.position is None else (await indexed.locate(at))[0]
@@ -98,6 +100,15 @@ async def incidents(
         told.append(replace(incident, published=await _beside(indexed, incident, at)))
     notices = _gaps_in(indexed, max(since_ms, extent.first_ms)) if indexed.last else []
     return Incidents(told, len(groups) - len(told), notices)
+
+
+def _ask_its_pod(incident: Incident, troubles: list[Trouble]) -> Incident:
+    """`why` knows nothing of a workload whose kind the observer may not read."""
+    pods = [each for each in troubles if each.workload == incident.ask and each.thing.kind == "pod"]
+    if not pods:
+        return incident
+    last = max(pods, key=lambda each: (each.until_ms is None, each.shown))
+    return replace(incident, ask=last.thing, ask_at=incident.ask_at and format_position(last.shown))
 
 
 def _gaps_in(indexed: IndexedLog, since_ms: int) -> list[str]:

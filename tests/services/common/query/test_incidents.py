@@ -552,7 +552,8 @@ def test_the_commands_and_the_api(night, tmp_path):
     first = ask("incidents", "--limit", 1, *where)
     assert (first["incidents"][0]["cause"]["name"], first["more"]) == ("web", 1)
     printed = run("incidents", *where)
-    assert "wakeline why deployment/web -n default" in printed.stdout
+    # The log does not have the Deployment itself.
+    assert "wakeline why pod/web-1 -n default" in printed.stdout
     assert "\x1b" not in printed.stdout and "No service is heard" in printed.stderr
     assert run("incidents", "--since", "now", "--until", "1h ago", *where).returncode == 2
 
