@@ -52,6 +52,8 @@ class GangTopology(Constraint):
         rule = _rule_of(pod)
         if rule.required and (members := self._placed(rule, rule.required)):
             yield OTHER_DOMAIN, ~members.by_row(members.occupied, at)
+        elif rule.required and self._unknown_nodes(rule):
+            yield OTHER_DOMAIN, np.ones(len(self.snapshot.grid.nodes), dtype=np.bool_)[at]
 
     def score(self, pod: Pod, fits: Mask) -> Scores:
         """The narrowest domain that has members and room. In it, or with none, the roomiest."""
@@ -119,7 +121,8 @@ class GangTopology(Constraint):
         if code == NO_TOPOLOGY_LABEL:
             return f"its required topology needs the node label {rule.required}, which"
         if not (members := self._placed(rule, rule.required)):
-            return ""
+            gone = listed(self._unknown_nodes(rule))
+            return gone and f"its gang has pods on {gone}, whose {rule.required} is unknown, which"
         numbers = self.snapshot.grid.domains(rule.required).numbers
         values = listed([value for value, number in numbers.items() if members.occupied[number]])
         return f"it must be with the rest of its gang in {rule.required}={values}, which"
@@ -134,6 +137,11 @@ class GangTopology(Constraint):
         tally = self._members.get(_key(rule))
         counts = self.snapshot.sums.of(tally, key) if tally else None
         return counts if counts and counts.total else None
+
+    def _unknown_nodes(self, rule: Topology) -> list[str]:
+        """A node that was deleted under the unit's pods may come back, in any domain."""
+        tally, known = self._members.get(_key(rule)), self.snapshot.grid.rows
+        return sorted(node for node in tally.by_node if node not in known) if tally else []
 
 
 def _rule_of(pod: Pod) -> Topology:

@@ -24,9 +24,10 @@ from wakeline.services.common.scheduling.nodes.placer import Choice
 CLUSTERS = int(os.environ.get("DIFFERENTIAL_CLUSTERS", "6"))
 RESIDENTS, PODS = 50, 350
 RULES = {
-    # kube-scheduler 1.34 has no rule to compare these three with.
+    # kube-scheduler 1.34 has no rule to compare these with.
     *{code for each in CONSTRAINTS for code in each.reasons}
-    - {"OutsidePool", "NodeCutDown", "NodeDeclaredFeatures", "Insufficient"},
+    - {"OutsidePool", "NodeCutDown", "NodeDeclaredFeatures", "Insufficient"}
+    - {"NoTopologyLabel", "OtherTopologyDomain"},
     *(f"Insufficient:{name}" for name in ("cpu", "memory", "pods", "example.com/gpu")),
     *("ClaimMissing", "ClaimUnbound", "ClaimUnusable"),
 }

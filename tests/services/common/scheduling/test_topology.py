@@ -8,7 +8,7 @@ import pytest
 from support import objects
 from support.stage import Stage, in_gang, in_task_group, of_type
 from wakeline.events.facts.workers import WorkerGroup, WorkerSet
-from wakeline.events.types.cluster import PodObserved
+from wakeline.events.types.cluster import NodeRemoved, PodObserved
 from wakeline.events.types.workers import WorkerSetObserved
 from wakeline.services.common.kube.reading.pods import PodReader
 
@@ -168,6 +168,22 @@ def test_a_replacement_waits_for_its_rack_until_the_rest_of_its_gang_leaves(stag
     stage.status("g1", terminating=True)
     stage.run()
     assert spread(stage, "new") == {"a": 1}
+
+
+@pytest.mark.parametrize("node_returns", [True, False])
+def test_a_replacement_waits_while_its_gangs_node_is_unknown(stage_of, node_returns):
+    stage = racks(stage_of(), a=1, b=2)
+    stage.pod("g0", 4, on="b-0", **member(1))
+    stage.fold(NodeRemoved(stage.state.cluster.nodes["b-0"].fact.uid, "b-0"))
+    stage.pod("new", 4, **member(1))
+    stage.run()
+    assert stage.wait("new").nodes == {"OtherTopologyDomain": 2}
+    if node_returns:
+        racks(stage, b=1)
+    else:
+        stage.remove("g0")
+    stage.run()
+    assert spread(stage, "new") == {"b" if node_returns else "a": 1}
 
 
 def test_preemption_clears_one_rack(stage_of):
