@@ -11,6 +11,8 @@ from wakeline.events.words import amount, counted, listed, with_aside, with_deta
 CRASH_LOOP = "CrashLoopBackOff"
 OUT_OF_MEMORY = "OOMKilled"
 PREEMPTED = "Preempted"
+# What a container waits in while all is well.
+STARTING = ("ContainerCreating", "PodInitializing")
 # How a container ends that the runtime could not start.
 NEVER_RAN = ("StartError", "ContainerCannotRun")
 PULL_FAILURES = frozenset(
@@ -271,6 +273,11 @@ class BudgetStatus(NamespacedObject, frozen=True):
     reason: str = ""
     # When it last began or ceased to allow evictions.
     since_ms: int = 0
+
+    @property
+    def needs_every_pod(self) -> bool:
+        """It never opens. Others hold a drain up only while a successor starts."""
+        return self.desired >= self.expected
 
 
 class KubeWarning(Fact, frozen=True):

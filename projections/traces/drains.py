@@ -34,7 +34,7 @@ class DrainTraces:
             if node.unschedulable:
                 self._told.put(node.name, {})
         for name, budget in self._news(self._on_cordoned(), self._closed.values()):
-            self._told.current[name][budget.uid] = _never_opens(budget)
+            self._told.current[name][budget.uid] = budget.needs_every_pod
 
     def end_era(self) -> None:
         self._closed.clear()
@@ -98,14 +98,14 @@ class DrainTraces:
     ) -> Iterator[tuple[str, BudgetStatus]]:
         for pod in (each for each in pods if not each.tied_to_node):
             for budget in budgets:
-                is_news = self._told.current[pod.node].get(budget.uid) != _never_opens(budget)
+                is_news = self._told.current[pod.node].get(budget.uid) != budget.needs_every_pod
                 waives = budget.uid in self._waiving
                 if is_news and guards(budget, pod) and refuses_eviction(budget, pod, waives):
                     yield pod.node, budget
 
     def _tell(self, pods: Iterable[Pod], budgets: Iterable[BudgetStatus], step: Step) -> None:
         for name, budget in self._news(pods, budgets):
-            blocked = self._told.current[name][budget.uid] = _never_opens(budget)
+            blocked = self._told.current[name][budget.uid] = budget.needs_every_pod
             if node := self._nodes.nodes.get(name):
                 title = f"drain {'blocked' if blocked else 'waits'}: {budget.name}"
                 id = span_id(node.fact.uid, "drain", budget.uid, step.position)
@@ -114,8 +114,3 @@ class DrainTraces:
                 span.links += (cordon,) if cordon else ()
                 if blocked:
                     span.fail(f"{budget.thing()} needs every one of its pods")
-
-
-def _never_opens(budget: BudgetStatus) -> bool:
-    """Any drain waits for a budget now and then, while an evicted pod's successor starts."""
-    return budget.desired >= budget.expected

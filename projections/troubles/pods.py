@@ -9,6 +9,7 @@ from wakeline.events.base import Thing
 from wakeline.events.facts.health import (
     NEVER_RAN,
     OUT_OF_MEMORY,
+    STARTING,
     BudgetStatus,
     ContainerHealth,
     KubeWarning,
@@ -34,7 +35,6 @@ ALREADY_DOWN = "it was down before its node"
 _START_MS = 120_000
 _DRAIN_MS = 300_000
 _RESTARTS_OF_A_LOOP = 3
-_STARTING = ("", "ContainerCreating", "PodInitializing")
 _SETUP_WARNINGS = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 _REGISTRY_FAULTS = ("RegistryUnreachable", "RegistryUntrusted", "ImageRateLimited")
 # A pod that waits for one of these reasons waits for Wakeline itself.
@@ -108,7 +108,7 @@ def _was_down(state: State, pod: Pod, before_ms: int) -> bool:
 
 def _will_not_allow(state: State, budget: BudgetStatus, pod: Pod) -> bool:
     """Any drain waits for a budget now and then, while the last evicted pod's successor starts."""
-    if budget.desired >= budget.expected:
+    if budget.needs_every_pod:
         return True
     for uid, other in state.cluster.members.get(pod.application, {}).items():
         health = state.health.pods.get(uid)
@@ -176,7 +176,8 @@ def _of_container(
     shared = workload if pod.owner else Thing("image", pod.namespace, container.image or pod.name)
     kind = Kind.OUT_OF_MEMORY if killed else Kind.CRASH_LOOP
     trouble = Trouble(kind, _key(pod, shared), workload, pod.thing(), str(container))
-    stuck = container.waiting not in _STARTING and not container.crash_looping and not pod.finished
+    waits = container.waiting not in ("", *STARTING)
+    stuck = waits and not container.crash_looping and not pod.finished
     # The kubelet shows a container that cannot be run as crash-looping between its tries.
     if stuck or (last and last.reason in NEVER_RAN):
         trouble.kind, trouble.key = Kind.CANNOT_START, _key(pod, shared, "start")

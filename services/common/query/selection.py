@@ -90,7 +90,8 @@ async def _select(
             if wanted.labels and labelled is None:
                 labelled = Labelled(wanted.labels, fold.state)
             steps = list(_in_order(fold, entry, causal))
-            watched |= fold.state.watched.kinds()
+            if wanted.thing:
+                watched |= fold.state.watched.kinds()
             if chosen := [step for step in filter(labelled, steps) if wanted.takes(step, watched)]:
                 yield chosen
             # Clocks differ between writers, so only a position or a follower ends the read early.

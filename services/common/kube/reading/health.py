@@ -7,6 +7,7 @@ from msgspec import Raw, field
 
 from wakeline.events.facts.health import (
     NEVER_RAN,
+    STARTING,
     ContainerExit,
     ContainerHealth,
     NodeHealth,
@@ -28,7 +29,6 @@ LONGEST_WORD = 128
 MOST_CONDITIONS = 16
 _MOST_CONTAINERS = 8
 _LONGEST_IMAGE = 300
-_STARTING = ("ContainerCreating", "PodInitializing")
 _CREDENTIALS = re.compile(r"^.*@(?!sha\d+:)", re.S)
 # Any other condition of a node means trouble when it is true.
 _GOOD_WHEN_TRUE = ("Ready", "Healthy", "Available", "EtcdIsVoter")
@@ -136,7 +136,7 @@ def _has_completed(status: _ContainerStatus) -> bool:
 
 def _waiting(status: _ContainerStatus) -> _State | None:
     waiting = status.state.waiting
-    return waiting if waiting and waiting.reason and waiting.reason not in _STARTING else None
+    return waiting if waiting and waiting.reason and waiting.reason not in STARTING else None
 
 
 def _is_told(status: _ContainerStatus, pod_is_unready: bool) -> bool:

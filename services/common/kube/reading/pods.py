@@ -49,7 +49,8 @@ class PodReader:
         ready, disruption = status.condition("Ready"), status.condition("DisruptionTarget")
         disruption = disruption if disruption and disruption.status == "True" else None
         disrupted = disruption.reason if disruption else ""
-        spec = self._spec(pod, labels, owner)
+        job = self.defaults.jobs.by_uid.get(owner.uid, _NO_DEFAULT) if owner else _NO_DEFAULT
+        spec = self._spec(pod, labels, job)
         fact = Pod(
             uid=meta.uid,
             namespace=meta.namespace,
@@ -71,16 +72,14 @@ class PodReader:
             started_ms=read_time_ms(status.start_time) if spec.run_time_s else 0,
             times=_times(pod, ready, disruption),
         )
-        job = self.defaults.jobs.by_uid.get(owner.uid, _NO_DEFAULT) if owner else _NO_DEFAULT
         return with_topology(fact, meta.annotations or {}, job.topology)
 
-    def _spec(self, pod: ApiPod, labels: dict[str, str], owner: Owner | None) -> PodSpec:
+    def _spec(self, pod: ApiPod, labels: dict[str, str], job: Default) -> PodSpec:
         spec, annotations = pod.spec, pod.metadata.annotations or {}
         scheduler = spec.scheduler_name or "default-scheduler"
         membership = read_membership(labels, annotations)
         if spec.scheduling_group and (group := spec.scheduling_group.pod_group_name):
             membership = replace(membership, pod_group=group[:253])
-        job = self.defaults.jobs.by_uid.get(owner.uid, _NO_DEFAULT) if owner else _NO_DEFAULT
         run_time_s, problem = read_run_time_s(annotations, spec.active_deadline_seconds, job)
         allows = annotations.get(ALLOW_PREEMPTION, "").lower()
         if spec.priority_class_name and allows not in ("true", "false"):

@@ -77,7 +77,7 @@ async def explain_shortfall(
     if not pods:
         case.find(f"{budget} selects no pod")
         return
-    if status and 0 < status.expected <= status.desired:
+    if status and status.expected > 0 and status.needs_every_pod:
         case.find(
             f"{budget} needs every one of its pods, so it allows none to go even if all are healthy"
         )

@@ -3,7 +3,13 @@
 from msgspec.structs import replace
 
 from wakeline.events.base import Thing
-from wakeline.events.facts.health import CRASH_LOOP, OUT_OF_MEMORY, ContainerHealth, KubeWarning
+from wakeline.events.facts.health import (
+    CRASH_LOOP,
+    OUT_OF_MEMORY,
+    STARTING,
+    ContainerHealth,
+    KubeWarning,
+)
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import Position
 from wakeline.events.types.cluster import PodObserved, PodStatusChanged
@@ -18,7 +24,6 @@ from wakeline.services.common.query.why.warned import tell_warnings, warnings_in
 # These only repeat what a container's state says, or are about the time before it had a node.
 _TOLD_OTHERWISE = ("BackOff", "Failed", "FailedScheduling")
 _MOST_SUMMED_UP = 3
-_STARTING = ("ContainerCreating", "PodInitializing")
 # The kubelet forgets a container's back-off once it has run this long.
 _RECOVERED_MS = 600_000
 _PULL_ADVICE = {
@@ -43,7 +48,7 @@ async def explain_trouble(case: Case, state: State, pod: Pod) -> str:
             replace(each, waiting="", ended=None, previous=each.last_exit) for each in containers
         )
     warnings = [each for each in warnings_in(case) if each.reason not in _TOLD_OTHERWISE]
-    if failing := [each for each in containers if each.failing and each.waiting not in _STARTING]:
+    if failing := [each for each in containers if each.failing and each.waiting not in STARTING]:
         first = failing[0]
         for other in failing[_MOST_SUMMED_UP:]:
             case.find(f"also, {describe_failing(case, other)}")

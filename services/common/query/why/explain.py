@@ -9,6 +9,7 @@ from wakeline.events.errors import InputError
 from wakeline.events.types.health import WarningObserved
 from wakeline.events.types.watched import NoticeObserved
 from wakeline.events.words import counted
+from wakeline.projections.traces.workloads import WORKLOAD_KINDS
 from wakeline.services.common.query.blind_spots import blind_spots
 from wakeline.services.common.query.cut_down import cut_down
 from wakeline.services.common.query.indexed import IndexedLog
@@ -32,7 +33,7 @@ _HEARSAY = (NoticeObserved, WarningObserved)
 _EXPLAINERS: dict[str, Callable[[Case], Awaitable[None]]] = {
     "pod": explain_pod,
     "node": nodes.explain_node,
-    **dict.fromkeys(workloads.KINDS, workloads.explain_workload),
+    **dict.fromkeys(WORKLOAD_KINDS, workloads.explain_workload),
     "resourcequota": refusals.explain_resource_quota,
     "poddisruptionbudget": budgets.explain_budget,
     "application": groups.explain_application,

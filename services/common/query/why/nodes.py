@@ -69,7 +69,7 @@ async def explain_node(case: Case) -> None:
             case.find(f"the gate holds what still names it: {pod_names(pods)}", *pod_things(pods))
         return
     fact = node.fact
-    await _sum_up(case, state, fact, own, len(pods))
+    await _sum_up(case, state, fact, own, failure, len(pods))
     seen = events_in(own, NodeObserved)
     for (_, earlier), (step, later) in list(pairwise(seen))[-3:]:
         if changes := _node_changes(earlier.node, later.node):
@@ -87,8 +87,9 @@ async def explain_node(case: Case) -> None:
             tell_use(case, pods, resource, used, whole, "overbooked")
 
 
-async def _sum_up(case: Case, state: State, node: Node, own: list[Step], pods: int) -> None:
-    failure = next(reversed(failures_in(own)), None)
+async def _sum_up(
+    case: Case, state: State, node: Node, own: list[Step], failure: Failure | None, pods: int
+) -> None:
     ailed = bool(events_in(own, NodeHealthChanged))
     verdict, how = _standing(node)
     told = f"{how}, and has {counted(pods, 'pod')}"

@@ -97,7 +97,6 @@ async def explain_watched(case: Case, state: State) -> None:
         named = Thing(owner.kind.lower(), seen.namespace, owner.name)
         uids = await case.indexed.uids_of(named, case.at)
         # An owner is named without its group, so those may be of another kind.
-        tables = (await case.state()).watched.objects.values()
         if uids and uids[-1] != owner.uid and not any(owner.uid in t.by_uid for t in tables):
             case.find(f"its owner, {named}, has been made again, and it names the old one", named)
 

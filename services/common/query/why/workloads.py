@@ -22,7 +22,6 @@ from wakeline.services.common.query.why.things import explain_other, explain_wat
 from wakeline.services.common.query.why.warned import tell_warnings
 from wakeline.services.common.query.why.worst_pod import explained, former_pods, worst_of
 
-KINDS = ("deployment", "replicaset", "statefulset", "daemonset", "job", "cronjob")
 _REVISION = "controller-revision-hash"
 _CITED = 4
 _MOST_LOST = 3
