@@ -198,6 +198,8 @@ def test_it_names_whom_kube_scheduler_preempted_a_pod_for(services, real_cluster
     plane.run_scheduler()
     until("a sync", lambda: "in sync" in services.run("status").stdout)
     plane.create(pod("low", 3, scheduler="default-scheduler", nodeName="n"))
+    # kube-scheduler takes in bound and waiting pods apart, so it could see the node as empty.
+    until("the first pod", lambda: "default/low" in services.run("events").stdout)
     plane.create(pod("high", 3, scheduler="default-scheduler", priorityClassName="urgent"))
     until("its event", lambda: "Preempted:" in services.run("history", "pod/low").stdout)
     until("its end", lambda: services.ask("why", "pod/low")["verdict"] in ("terminating", "gone"))
