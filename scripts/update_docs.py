@@ -24,10 +24,10 @@ def event_table():
 
 
 def generated():
-    page = (DOCS / "events.md").read_text()
+    page = (DOCS / "reference/events.md").read_text()
     return {
         DOCS / "record.schema.json": record_schema().decode(),
-        DOCS / "events.md": TABLE.sub(lambda _: event_table(), page),
+        DOCS / "reference/events.md": TABLE.sub(lambda _: event_table(), page),
     }
 
 

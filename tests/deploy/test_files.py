@@ -81,7 +81,7 @@ def test_each_alert_has_a_runbook_and_uses_documented_metrics():
     rules = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
     sections = re.findall(r"^## (Wakeline\w+)", (ROOT / "docs/runbook.md").read_text(), re.M)
     assert [rule["alert"] for rule in rules] == sections == list(ALARMS)
-    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("telemetry", "relay"))
+    manual = (ROOT / "docs/reference/metrics.md").read_text()
     for metric in re.findall(r"wakeline_\w+", ALERTS.read_text()):
         assert f"`{metric.removesuffix('_count')}`" in manual
 

@@ -51,7 +51,7 @@ def test_every_link_in_the_docs_leads_somewhere():
         return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
 
     broken = []
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("tests/**/*.md")):
         for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
             path, _, anchor = link.partition("#")
             target = page.parent / path if path else page

@@ -18,7 +18,8 @@ API = "/apis/wakeline.dev/v1alpha1/namespaces/default"
 
 def read_only_rights():
     """The Read row of the manual's table of permissions."""
-    row = re.search(r"^\| Read \|(.+)\|(.+)\|$", (CHECKOUT / "docs/log.md").read_text(), re.M)
+    page = (CHECKOUT / "docs/reference/permissions.md").read_text()
+    row = re.search(r"^\| Read \|(.+)\|(.+)\|$", page, re.M)
     cells = (re.findall("`(.+?)`", cell.replace("CLUSTER", "default")) for cell in row.groups())
     return dict(zip(("publish", "subscribe"), cells, strict=True))
 

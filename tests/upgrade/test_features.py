@@ -148,7 +148,8 @@ async def test_no_cursor_outlasts_the_list_of_a_shim_that_reads_otherwise(older,
 
 
 def test_the_docs_list_every_feature():
-    section = (CHECKOUT / "docs/events.md").read_text().partition("### Features")[2].split("\n#")[0]
+    page = (CHECKOUT / "docs/reference/events.md").read_text()
+    section = page.partition("## Features")[2].split("\n#")[0]
     assert sorted(re.findall(r"^\| `(.*?)` \|", section, re.M)) == sorted(FEATURES)
 
 

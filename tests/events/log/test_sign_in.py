@@ -226,7 +226,7 @@ async def test_credentials_file(tmp_path):
 def documented_permissions(*roles):
     """The subjects that the manual's table grants, so that the table is what gets tested."""
     granted = {"publish": [], "subscribe": []}
-    for line in (CHECKOUT / "docs" / "log.md").read_text().splitlines():
+    for line in (CHECKOUT / "docs/reference/permissions.md").read_text().splitlines():
         cells = [cell.strip() for cell in line.split("|")]
         if len(cells) == 5 and cells[1] in roles:
             for action, cell in zip(granted, cells[2:4], strict=True):

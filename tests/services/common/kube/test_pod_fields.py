@@ -1,4 +1,4 @@
-"""The table in docs/pod-fields.md is true of the API server's schema and of the pod reader."""
+"""docs/reference/pod-fields.md is true of the API server's schema and of the pod reader."""
 
 import json
 import re
@@ -32,7 +32,7 @@ class Row(NamedTuple):
 
 def read_table():
     table = defaultdict(dict)
-    page = (CHECKOUT / "docs/pod-fields.md").read_text()
+    page = (CHECKOUT / "docs/reference/pod-fields.md").read_text()
     for kind, fields, text in re.findall(r"^\| (\w+) \| (\*?`.*) \| (.*) \|$", page, re.M):
         for star, name in re.findall(r"(\*?)`(\w+)`", fields):
             assert name not in table[kind], f"{kind}.{name} is listed twice"

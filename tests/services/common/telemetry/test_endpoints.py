@@ -117,7 +117,7 @@ async def test_history_is_not_counted_and_labels_are_bounded(monkeypatch):
 
 async def test_promtool_accepts_the_metrics_and_the_manual_names_each():
     text = await exposition_after(traced.incident())
-    manual = (CHECKOUT / "docs" / "telemetry.md").read_text()
+    manual = (CHECKOUT / "docs/reference/metrics.md").read_text()
     names = re.findall(r"^# TYPE (wakeline_\w+)", text, re.MULTILINE)
     assert len(names) > 20
     assert not [name for name in names if f"`{name}`" not in manual]

@@ -26,8 +26,8 @@ def test_the_docs_show_the_lifecycle_table():
         f"| {phase} | {words[asked]} | {words[empty]} | {following} |\n"
         for (phase, asked, empty), following in LIFECYCLE.items()
     )
-    page = (CHECKOUT / "docs" / "workersets.md").read_text()
-    assert f"|---|---|---|---|\n{table}\n" in page, f"The table should be:\n{table}"
+    page = (CHECKOUT / "docs/reference/suspension.md").read_text()
+    assert f"|---|---|---|---|\n{table}\n" in page + "\n", f"The table should be:\n{table}"
 
 
 @pytest.mark.parametrize(
