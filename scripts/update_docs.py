@@ -2,13 +2,23 @@
 
 import inspect
 import re
+from collections import Counter
 from pathlib import Path
 
 from wakeline.events.catalog import EVENT_TYPES
 from wakeline.events.schema import record_schema
+from wakeline.services.cli.command_tree import command_tree
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 TABLE = re.compile(r"\| Type \| Class \|.*\n(\|.*\n)*")
+COMMANDS_INTRO = """# Commands
+
+<!-- Made by scripts/update_docs.py from each command's help. Change that, not this file. -->
+
+An option marked † also has a variable: `WAKELINE_DATA_DIR` for `--data-dir`, and so on.
+The exit status is 2 for bad input, and 1 for any other failure.
+"""
+EVERYDAY = "General"
 
 
 def event_table():
@@ -23,11 +33,66 @@ def event_table():
     return "\n".join(rows) + "\n"
 
 
+def command_reference():
+    commands = command_tree()[1:]
+    counts = Counter(option for command in commands for option in command.options)
+    shared = {}
+    for option, count in counts.items():
+        if count >= (2 if option.panel else 3):
+            shared.setdefault(option.panel or EVERYDAY, []).append(option)
+    parts, panel = [COMMANDS_INTRO], None
+    for command in commands:
+        if command.panel != panel:
+            panel = command.panel
+            parts.append(f"## {panel}\n")
+        parts += command_section(command, shared)
+    parts.append("## Shared options\n")
+    for title, options in shared.items():
+        parts += [f"### {title}\n", option_list(options)]
+    return "\n".join(parts)
+
+
+def command_section(command, shared):
+    usage = " ".join(["wakeline", *command.path, *(each.usage for each in command.arguments)])
+    yield f"### {' '.join(command.path)}\n"
+    yield f"`{usage}`: {markdown(command.help)}\n"
+    stated = {option for options in shared.values() for option in options}
+    if own := [*command.arguments, *(each for each in command.options if each not in stated)]:
+        yield option_list(own)
+    also = []
+    for title, options in shared.items():
+        taken = [each for each in options if each in command.options]
+        if taken == options:
+            also.append(f"[{title}](#{title.lower().replace(' ', '-')})")
+        else:
+            also += (f"`{each.flags[0]}`" for each in taken)
+    if also:
+        yield f"[Also](#shared-options): {', '.join(also)}.\n"
+
+
+def option_list(parameters):
+    def line(each):
+        default = f" Default: `{each.default}`." if each.default else ""
+        needed = " Required." if each.required and each.flags else ""
+        mark = "†" if each.variable else ""
+        return f"- `{each.spelling}`{mark}: {markdown(each.help)}{default}{needed}\n"
+
+    return "".join(map(line, parameters))
+
+
+def markdown(text):
+    """On one line, with all but code spans escaped."""
+    pieces = " ".join(text.split()).split("`")
+    pieces[::2] = [re.sub(r"([*<\[])", r"\\\1", piece) for piece in pieces[::2]]
+    return "`".join(pieces)
+
+
 def generated():
     page = (DOCS / "reference/events.md").read_text()
     return {
         DOCS / "record.schema.json": record_schema().decode(),
         DOCS / "reference/events.md": TABLE.sub(lambda _: event_table(), page),
+        DOCS / "reference/commands.md": command_reference(),
     }
 
 

@@ -19,18 +19,26 @@ from wakeline.services.common.runtime.process import tune_process
 from wakeline.services.common.runtime.terminal import printable
 
 _SUMMARY = "An event-sourced scheduler and state synchronizer for batch and ML work on Kubernetes."
+_WHERE_TO_START = (
+    "New here? Run `wakeline demo`, then `wakeline status`. "
+    "`wakeline COMMAND --help` explains each command."
+)
 _PANELS = {
-    "Try it": ("demo", "simulate"),
-    "Run it": (
+    "Try it, with no cluster": ("demo", "simulate", "backtest"),
+    "See what runs and what waits": ("status", "jobs", "queues", "usage", "ui"),
+    "Find out what happened": (
+        *("why", "incidents", "history", "events"),
+        *("trace", "replay", "diff"),
+    ),
+    "Steer the work": ("hold", "release", "bump", "suspend", "resume", "brake"),
+    "Run it on a cluster": (
         *("up", "record", "controller", "shim", "scheduler"),
-        *("relay", "agent", "gateway", "ui"),
+        *("relay", "agent", "gateway"),
     ),
-    "Read the log": (
-        *("status", "incidents", "events", "replay", "diff", "history", "why"),
-        *("audit", "verify", "export", "trace"),
-    ),
+    "Look after the log": ("audit", "verify", "export", "publish", "reset"),
+    "Install and migrate": ("crds", "completion", "convert", "detach"),
 }
-_OTHER_PANEL = "Operate it"
+_OTHER_PANEL = "Other"
 _INTERRUPTED = 130
 
 
@@ -56,7 +64,7 @@ def build_app(wanted: list[str] | None = None) -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    app.callback(help=_SUMMARY)(_root)
+    app.callback(help=_SUMMARY, epilog=_WHERE_TO_START)(_root)
     present = [module.name for module in pkgutil.iter_modules(commands.__path__)]
     panel_of = {name: panel for panel, names in _PANELS.items() for name in names}
     ordered = [name for name in dict.fromkeys([*panel_of, *present]) if name in present]

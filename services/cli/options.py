@@ -74,9 +74,9 @@ MessageFormat = Annotated[Format, Flag("How to say it.", "Service")]
 @dataclass(frozen=True)
 class ServiceOptions:
     listen: Listen = None
-    replicas: Annotated[int | None, Flag("How many NATS servers keep the log.", "The log")] = None
+    replicas: Annotated[int | None, Flag("How many NATS servers keep the log.", "Service")] = None
     max_log_size: Annotated[
-        str | None, Flag("Refuse records past this size, such as 20Gi.", "The log")
+        str | None, Flag("Refuse records past this size, such as 20Gi.", "Service")
     ] = None
     verbosity: Verbosity = LogLevel.INFO
     message_format: MessageFormat = Format.TEXT

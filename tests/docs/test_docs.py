@@ -7,11 +7,13 @@ import subprocess
 import sys
 
 import jsonschema
+import typer
 
 from support.programs import CHECKOUT
 from support.transcript import Transcript, application_declared, names, node_seen, pod_seen
 from wakeline.events.log.sqlite import write_log_file
 from wakeline.events.types.cluster import PodBound
+from wakeline.services.cli.main import build_app
 
 ROOT = CHECKOUT
 
@@ -27,6 +29,17 @@ def test_the_generated_docs_are_current():
     generated = runpy.run_path(str(ROOT / "scripts" / "update_docs.py"))["generated"]()
     stale = [path.name for path, text in generated.items() if path.read_text() != text]
     assert not stale, "run scripts/update_docs.py"
+
+
+def test_the_command_reference_has_each_command_and_states_each_option_once():
+    page = (ROOT / "docs/reference/commands.md").read_text()
+    sections = dict(each.split("\n", 1) for each in page.split("\n### "))
+    for name, command in typer.main.get_command(build_app()).commands.items():
+        linked = re.findall(r"\[([^]]+)\]\(#", sections[name])
+        told = sections[name] + "".join(sections.get(title, "") for title in linked)
+        options = [each.opts for each in command.params if each.param_type_name == "option"]
+        assert [flags for flags in options if f"`{flags[0]}" not in told] == [], name
+    assert page.count("--nats-token") == 1
 
 
 def test_the_schema_takes_real_records_and_no_others():

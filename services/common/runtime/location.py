@@ -26,7 +26,7 @@ from wakeline.services.common.runtime.process import import_nats_without_websock
 _PRIVATE = "private"
 _OWN_FILE = "log.db"
 DEFAULT_DATA_DIR = Path(".wakeline")
-_THE_LOG, _AUTH = "The log", "Signing in to NATS"
+_THE_LOG, _AUTH = "The log", "NATS sign-in"
 
 
 class Flag(NamedTuple):
