@@ -1,6 +1,7 @@
 """Which gang, and which application, a pod counts in. It follows from the pod alone."""
 
 from wakeline.events.base import Thing
+from wakeline.events.facts.applications import FROM_LABEL, Application
 from wakeline.events.facts.gangs import PodGroup
 from wakeline.events.facts.membership import BY_WORKER_SET, GangMark
 from wakeline.events.facts.pods import Pod
@@ -42,6 +43,18 @@ def group_of(pod: Pod) -> str:
     if mark is _OF_WORKER_SET:
         return pod.labels.get(GROUP_LABEL, "")
     return mark.group if mark else ""
+
+
+def application_of(pod: Pod) -> Application:
+    """What is declared if this is the application's first pod."""
+    if pod.application == pod.uid:
+        source, name = "Pod", pod.name
+    elif pod.owner and pod.application == pod.owner.uid:
+        source, name = pod.owner.kind, pod.owner.name
+    else:
+        source, name = FROM_LABEL, pod.application.partition("/")[2]
+    marks = (pod.spec.membership.queue, pod.created_ms, pod.traceparent)
+    return Application(pod.application, pod.namespace, name, source, *marks)
 
 
 def counted_application(pod: Pod) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from wakeline.events.base import Event
-from wakeline.events.facts.applications import FROM_LABEL, FROM_WORKER_SET, Application
+from wakeline.events.facts.applications import FROM_WORKER_SET
 from wakeline.events.facts.nodes import Node
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import causes
@@ -19,6 +19,7 @@ from wakeline.events.types.cluster import (
     PodRemoved,
     PodStatusChanged,
 )
+from wakeline.projections.membership import application_of
 from wakeline.projections.state import State
 from wakeline.services.common.kube.disruptions import disruption_of
 from wakeline.services.common.runtime.sync import Mirror
@@ -114,26 +115,10 @@ class PodMirror(Mirror[Pod]):
     def _declaration(self, pod: Pod) -> Iterable[Event]:
         if pod.application in self._applications.declared or pod.application in self._declaring:
             return
-        if pod.application == pod.uid:
-            source, name = "Pod", pod.name
-        elif pod.owner and pod.application == pod.owner.uid:
-            source, name = pod.owner.kind, pod.owner.name
-        else:
-            source, name = FROM_LABEL, pod.application.partition("/")[2]
-        if self._is_ours(source):
+        application = application_of(pod)
+        if self._is_ours(application.source):
             self._declaring.add(pod.application)
-            queue = pod.spec.membership.queue
-            yield ApplicationDeclared(
-                Application(
-                    pod.application,
-                    pod.namespace,
-                    name,
-                    source,
-                    queue,
-                    pod.created_ms,
-                    pod.traceparent,
-                )
-            )
+            yield ApplicationDeclared(application)
 
     def _is_ours(self, source: str) -> bool:
         return self._no_controller or source != FROM_WORKER_SET

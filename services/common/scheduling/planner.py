@@ -59,6 +59,11 @@ class Planner:
         waiting = self._queue.active or self._reporter or self._requeue.busy
         return bool(self._cycle or self._decided or self.retries_all or waiting)
 
+    @property
+    def work_spent(self) -> float:
+        """Since its caches were last made anew."""
+        return self._core.work.spent
+
     def next_deadline_ms(self) -> int | None:
         """When time alone can next change a decision."""
         core = self._core

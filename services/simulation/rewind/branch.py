@@ -6,22 +6,19 @@ It works from the folded facts, so every constraint that was logged of a pod sti
 from collections.abc import Iterable
 from contextlib import closing
 
-from msgspec.structs import replace
-
 from wakeline.events.base import Event
 from wakeline.events.facts.pods import Pod
-from wakeline.events.facts.selectors import selects
 from wakeline.events.types.cluster import (
     ApplicationDeclared,
     NodeRemoved,
-    PodBound,
     PodObserved,
     PodRemoved,
 )
-from wakeline.events.types.evictions import BudgetObserved
+from wakeline.events.types.evictions import EvictionOrdered
 from wakeline.events.types.workers import WorkerSetObserved
 from wakeline.projections.state import State
-from wakeline.services.common.scheduling.planner import Planner
+from wakeline.services.common.scheduling.forward.run import ForwardRun, adopted, as_new
+from wakeline.services.common.scheduling.work import finish
 
 # Longer than a queue's default preemption delay, and far shorter than a gang's deadline.
 HORIZON_MS = 60_000
@@ -42,7 +39,7 @@ class Branch:
     def adopt_all(self) -> None:
         """Make every pod Wakeline's, whichever scheduler it names."""
         pods = [pod.fact for pod in self.state.cluster.pods.values()]
-        self.fold(PodObserved(_adopted(pod)) for pod in pods if not pod.spec.managed)
+        self.fold(PodObserved(adopted(pod)) for pod in pods if not pod.spec.managed)
 
     def remove_pod(self, pod: Pod, result: str, cause: str) -> None:
         self.gone[pod.uid] = result, cause
@@ -59,7 +56,7 @@ class Branch:
             if pod.node and not remade:
                 self.remove_pod(pod, "lost", f"{name} has gone, and nothing makes the pod again")
             else:
-                fresh = replace(_adopted(pod), node="", phase="Pending", ready=False)
+                fresh = as_new(adopted(pod))
                 self.fold([PodRemoved(pod.uid, pod.namespace, pod.name), PodObserved(fresh)])
 
     def add(self, events: list[Event]) -> None:
@@ -82,35 +79,9 @@ class Branch:
 
     def play(self) -> None:
         """Decide until nothing is left to decide within the horizon. Every effect succeeds."""
-        state, end_ms = self.state, self._now_ms + HORIZON_MS
-        with closing(Planner(state)) as planner:
-            while state.writers.brake.stops != "all":
-                self.fold(events := planner.decide(self._now_ms))
-                if self._evict() or events or planner.busy:
-                    continue
-                deadline_ms = planner.next_deadline_ms()
-                if deadline_ms is None or max(deadline_ms, self._now_ms + 1) > end_ms:
-                    break
-                self._now_ms = max(deadline_ms, self._now_ms + 1)
-        placed = [(pod.fact, pod.node) for pod in state.cluster.placed.values()]
-        self.fold(PodBound(pod.uid, pod.namespace, pod.name, node) for pod, node in placed)
+        with closing(ForwardRun(self.state, self._now_ms)) as forward:
+            forward.on_eviction = self._note_eviction
+            finish(forward.play(self._now_ms + HORIZON_MS))
 
-    def _evict(self) -> bool:
-        evictions, pods = self.state.evictions, self.state.cluster.pods
-        victims = [(pods[uid].fact, by) for uid, by in evictions.by_victim.items() if uid in pods]
-        for pod, order in victims:
-            # The disruption controller would count the loss.
-            self.fold(
-                [
-                    BudgetObserved(replace(budget, allowed=max(0, budget.allowed - 1)))
-                    for budget in evictions.budgets
-                    if budget.namespace == pod.namespace and not pod.terminating
-                    if selects(budget.selector, pod.labels)
-                ]
-            )
-            self.remove_pod(pod, "evicted", order.event.message)
-        return bool(victims)
-
-
-def _adopted(pod: Pod) -> Pod:
-    return replace(pod, spec=replace(pod.spec, managed=True))
+    def _note_eviction(self, pod: Pod, order: EvictionOrdered) -> None:
+        self.gone[pod.uid] = "evicted", order.message

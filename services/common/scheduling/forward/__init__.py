@@ -1,0 +1,1 @@
+"""The planner and the fold on a turned clock, for start estimates, backtests and what-ifs."""

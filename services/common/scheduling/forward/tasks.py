@@ -1,0 +1,49 @@
+"""What a forward run is told about each pod, and what it finds out."""
+
+from dataclasses import dataclass, field
+
+from wakeline.events.facts.pods import Pod
+
+
+@dataclass(slots=True)
+class Run:
+    """A pod's stay on a node. It has no `end_ms` while it lasts.
+
+    If it was cut short, `stopped_ms` is when its work stopped, and `cause` says why.
+    """
+
+    node: str
+    start_ms: int
+    end_ms: int | None = None
+    stopped_ms: int | None = None
+    cause: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class Task:
+    """The work of one pod, and of the pods that replace it when it is evicted.
+
+    A pod that the state has already is taken as it is there. Any other comes at `arrives_ms`, and
+    if it names a node, it comes bound.
+    """
+
+    pod: Pod
+    # None for one that comes only as another's follower.
+    arrives_ms: int | None = 0
+    # How long it must run from here on. With None it never finishes.
+    needs_ms: int | None = None
+    # How long it had run before, which it loses too if evicted work starts over.
+    done_ms: int = 0
+    # The phase in which it finishes, or the empty string if it is deleted instead.
+    phase: str = "Succeeded"
+    # It is deleted then, whether it runs or waits.
+    leaves_ms: int | None = None
+    # Both count from an eviction. With None, nothing replaces the pod.
+    grace_ms: int = 0
+    returns_after_ms: int | None = 0
+    # The task that arrives so long after this one is over, as a Job's next pod does.
+    follower: "tuple[int, Task] | None" = None
+
+    # The forward run fills in these, and `arrives_ms` for a follower.
+    runs: list[Run] = field(default_factory=list)
+    over_ms: int | None = None
