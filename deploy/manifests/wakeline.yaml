@@ -80,6 +80,25 @@ spec:
       app.kubernetes.io/instance: "wakeline"
       app.kubernetes.io/component: scheduler
 ---
+# Source: wakeline/templates/webhook.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: wakeline-webhook
+  namespace: "wakeline-system"
+  labels:
+    app.kubernetes.io/name: wakeline
+    app.kubernetes.io/instance: "wakeline"
+    app.kubernetes.io/component: webhook
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: wakeline
+      app.kubernetes.io/instance: "wakeline"
+      app.kubernetes.io/component: webhook
+---
 # Source: wakeline/templates/services.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -101,6 +120,17 @@ metadata:
     app.kubernetes.io/name: wakeline
     app.kubernetes.io/instance: "wakeline"
     app.kubernetes.io/component: shim
+---
+# Source: wakeline/templates/webhook.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: wakeline-webhook
+  namespace: "wakeline-system"
+  labels:
+    app.kubernetes.io/name: wakeline
+    app.kubernetes.io/instance: "wakeline"
+    app.kubernetes.io/component: webhook
 ---
 # Source: wakeline/templates/nats.yaml
 apiVersion: v1
@@ -313,6 +343,21 @@ rules:
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [podgroups], verbs: [list, watch]}
 ---
+# Source: wakeline/templates/webhook.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: wakeline-webhook
+  labels:
+    app.kubernetes.io/name: wakeline
+    app.kubernetes.io/instance: "wakeline"
+    app.kubernetes.io/component: webhook
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [wakeline-namespaces]
+    verbs: [list, watch, patch]
+---
 # Source: wakeline/templates/services.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -339,6 +384,19 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: wakeline
 subjects:
   - {kind: ServiceAccount, name: wakeline-shim, namespace: "wakeline-system"}
 ---
+# Source: wakeline/templates/webhook.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: wakeline-webhook
+  labels:
+    app.kubernetes.io/name: wakeline
+    app.kubernetes.io/instance: "wakeline"
+    app.kubernetes.io/component: webhook
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: wakeline-webhook}
+subjects:
+  - {kind: ServiceAccount, name: wakeline-webhook, namespace: "wakeline-system"}
+---
 # Source: wakeline/templates/nats.yaml
 apiVersion: v1
 kind: Service
@@ -360,6 +418,24 @@ spec:
   ports:
     - {name: client, port: 4222}
     - {name: route, port: 6222}
+---
+# Source: wakeline/templates/webhook.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: wakeline-webhook
+  namespace: "wakeline-system"
+  labels:
+    app.kubernetes.io/name: wakeline
+    app.kubernetes.io/instance: "wakeline"
+    app.kubernetes.io/component: webhook
+spec:
+  selector:
+    app.kubernetes.io/name: wakeline
+    app.kubernetes.io/instance: "wakeline"
+    app.kubernetes.io/component: webhook
+  ports:
+    - {name: https, port: 443, targetPort: https}
 ---
 # Source: wakeline/templates/services.yaml
 apiVersion: apps/v1
@@ -619,6 +695,81 @@ spec:
         # It outlives the container, so a restarted process has its snapshot and claims at once.
         - {name: data, emptyDir: {}}
 ---
+# Source: wakeline/templates/webhook.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: wakeline-webhook
+  namespace: "wakeline-system"
+  labels:
+    app.kubernetes.io/name: wakeline
+    app.kubernetes.io/instance: "wakeline"
+    app.kubernetes.io/component: webhook
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: wakeline
+      app.kubernetes.io/instance: "wakeline"
+      app.kubernetes.io/component: webhook
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: wakeline
+        app.kubernetes.io/instance: "wakeline"
+        app.kubernetes.io/component: webhook
+      annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: "data"
+    spec:
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        runAsGroup: 1000
+        fsGroup: 1000
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+      # A Service named like the release would otherwise set WAKELINE_ variables.
+      enableServiceLinks: false
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: wakeline
+              app.kubernetes.io/instance: "wakeline"
+              app.kubernetes.io/component: webhook
+      serviceAccountName: wakeline-webhook
+      containers:
+        - name: webhook
+          image: "wakeline:0.1.0"
+          args: [webhook, "--listen=:9443", "--configuration=wakeline-namespaces"]
+          ports:
+            - {name: https, containerPort: 9443}
+          env:
+            - {name: WAKELINE_SCHEDULER_NAME, value: "wakeline"}
+            - {name: WAKELINE_MESSAGE_FORMAT, value: json}
+            - {name: TMPDIR, value: /data}
+          resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"50m","memory":"96Mi"}}
+          readinessProbe:
+            httpGet: {path: /readyz, port: https, scheme: HTTPS}
+            timeoutSeconds: 2
+            periodSeconds: 3
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+      volumes:
+        # Its key passes through a file, which must reach no disk.
+        - {name: data, emptyDir: {medium: Memory, sizeLimit: 1Mi}}
+---
 # Source: wakeline/templates/nats.yaml
 apiVersion: apps/v1
 kind: StatefulSet
@@ -730,6 +881,46 @@ spec:
         accessModes: [ReadWriteOnce]
         resources:
           requests: {storage: "20Gi"}
+---
+# Source: wakeline/templates/namespaces.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: wakeline-namespaces
+  labels:
+    app.kubernetes.io/name: wakeline
+    app.kubernetes.io/instance: "wakeline"
+    app.kubernetes.io/component: namespaces
+webhooks:
+  - name: namespaces.wakeline.dev
+    # The webhook writes caBundle itself.
+    clientConfig:
+      service: {name: wakeline-webhook, namespace: "wakeline-system", path: /pods}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    timeoutSeconds: 1
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    namespaceSelector:
+      matchLabels: {wakeline.dev/schedule: "true"}
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["wakeline-system"]}
+    # Wakeline cannot place the pods that it needs in order to run, of any release.
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/name, operator: NotIn, values: [wakeline]}
+    failurePolicy: Ignore
+    reinvocationPolicy: Never
+    matchConditions:
+      - name: names-the-default-scheduler
+        expression: object.spec.?schedulerName.orValue('') in ['', 'default-scheduler']
+      # A mirror pod always has a node.
+      - name: has-no-node
+        expression: object.spec.?nodeName.orValue('') == ''
+      - name: not-of-a-daemon-set
+        expression: "!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'DaemonSet')"
+      - name: not-in-a-system-namespace
+        expression: "!request.namespace.matches('^(kube-|openshift(-|$))')"
 ---
 # Source: wakeline/templates/flowschema.yaml
 apiVersion: flowcontrol.apiserver.k8s.io/v1

@@ -33,7 +33,7 @@ _PANELS = {
     "Steer the work": ("hold", "release", "bump", "suspend", "resume", "brake"),
     "Run it on a cluster": (
         *("up", "record", "controller", "shim", "scheduler"),
-        *("relay", "agent", "gateway"),
+        *("relay", "webhook", "agent", "gateway"),
     ),
     "Look after the log": ("audit", "verify", "export", "publish", "reset"),
     "Install and migrate": ("crds", "completion", "convert", "detach"),

@@ -66,6 +66,26 @@ def gang(release):
 
 
 @step
+def labelled_namespace(release):
+    """An unedited Job runs under Wakeline while its namespace has the label, and not after."""
+    cluster, work = release.cluster, Work(release)
+    ours = release.values()["schedulerName"]
+
+    def label(change, scheduler):
+        cluster.kubectl("label", "namespace", JOBS_NAMESPACE, change)
+        until(f"new pods to get {scheduler}", lambda: work.scheduler_of_new_pod() == scheduler, 30)
+
+    label("wakeline.dev/schedule=true", ours)
+    work.submit_unedited_job("unedited")
+    work.wait_for("job/unedited", "Complete")
+    label("wakeline.dev/schedule-", "default-scheduler")
+    [pod] = cluster.items("pods", JOBS_NAMESPACE, "batch.kubernetes.io/job-name=unedited")
+    assert pod["spec"]["schedulerName"] == ours
+    placed = release.run_in("shim", "wakeline", "events", "--type=pod.placed")
+    assert pod["metadata"]["name"] in placed, placed
+
+
+@step
 def worker_set(release):
     """A WorkerSet gets ready, and its workers reach each other by name."""
     work = Work(release)
@@ -127,6 +147,7 @@ def upgrade_under_load(release):
     work = Work(release)
     pods, stream = uids(release.pods()), release.stream()
     settings = [f"{role}.env.REVISION=second" for role in ("controller", "shim", "scheduler")]
+    settings.append("namespaces.webhook.resources.requests.memory=100Mi")
     with (
         tempfile.TemporaryFile("w+") as last_words,
         work.undisturbed_workers("through-upgrade"),

@@ -50,6 +50,16 @@ class Work:
             "batch/v1", "Job", name, counts | {"template": {"metadata": metadata, "spec": pod}}
         )
 
+    def submit_unedited_job(self, name):
+        pod = self._pod({"command": ["true"]}) | {"restartPolicy": "Never"}
+        del pod["schedulerName"]
+        self.create("batch/v1", "Job", name, {"template": {"spec": pod}})
+
+    def scheduler_of_new_pod(self):
+        """Of one that names none, by a dry run."""
+        command = ["run", "probe", "--image=none", "-n", JOBS_NAMESPACE, "--dry-run=server"]
+        return self.cluster.kubectl(*command, "--output=jsonpath={.spec.schedulerName}")
+
     def members(self, gang):
         return self.cluster.items("pods", JOBS_NAMESPACE, f"wakeline.dev/gang={gang}")
 

@@ -39,7 +39,8 @@ def encoded(data):
 class ControlPlane:
     """Use it as a context manager. `kubeconfig` signs in as an administrator."""
 
-    def __init__(self, directory=None):
+    def __init__(self, directory=None, flags=()):
+        self._flags = flags
         self._programs = [require_program(name) for name in ("etcd", "kube-apiserver")]
         self._owns_directory = directory is None
         self.directory = Path(directory or tempfile.mkdtemp(prefix="wakeline-kube-"))
@@ -106,6 +107,7 @@ class ControlPlane:
             "--allow-privileged",
             # Both rely on controllers that do not run here.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            *self._flags,
         )
         self._wait_until_ready()
         self._first_keys = set(self._etcd_keys())

@@ -92,6 +92,13 @@ userPolicy:
   # Who may submit on behalf of others. Wakeline's controller always may.
   trusted: "^system:(kube-controller-manager|serviceaccount:kube-system:.+)$"
 
+# New pods of a namespace with the label wakeline.dev/schedule=true become Wakeline's.
+namespaces:
+  # auto, policy, webhook or none. auto is the policy where the cluster serves it.
+  admission: auto
+  # It takes `replicas`, 2 by default, and `resources`.
+  webhook: {}
+
 # Only record the cluster, to a file, with read-only rights. Install it with --skip-crds.
 recorder:
   only: false

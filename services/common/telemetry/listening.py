@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import socket
+import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
@@ -66,6 +67,7 @@ async def listening(
     shutdown_timeout_s: float = _STOP_TIMEOUT_S,
     cancel_handlers: bool = False,
     head_timeout_s: float = _HEAD_TIMEOUT_S,
+    tls: ssl.SSLContext | None = None,
 ) -> AsyncIterator[Address]:
     """Serve for the length of the block. What it yields has the port that was really taken."""
     runner = web.AppRunner(
@@ -81,7 +83,7 @@ async def listening(
     try:
         try:
             server = await asyncio.get_running_loop().create_server(
-                connect, address.host or None, address.port, backlog=128
+                connect, address.host or None, address.port, backlog=128, ssl=tls
             )
         except (OSError, UnicodeError, ValueError) as fault:
             raise InputError(

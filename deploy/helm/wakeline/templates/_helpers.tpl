@@ -162,7 +162,7 @@ metadata:
   annotations: {{ toJson . }}
   {{- end }}
 rules:
-  {{- .root.Files.Get (printf "files/%s-rules.yaml" .role) | trim | nindent 2 }}
+  {{- .root.Files.Get (printf "files/%s-rules.yaml" .role) | replace "RELEASE" .root.Release.Name | trim | nindent 2 }}
   {{- range .watch }}
   {{- /* It is PLURAL[.VERSION][.GROUP][:FIELDS]. */}}
   {{- $kind := toString . | splitList ":" | first | trim | lower }}

@@ -1,0 +1,1 @@
+"""The admission webhook that gives Wakeline the new pods of a labelled namespace."""
