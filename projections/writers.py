@@ -88,6 +88,12 @@ class Writers(Projection):
         kinds = self._synced_in_era.get(writer, ())
         return kind in kinds or (_ALL_KINDS in kinds and kind != HEALTH)
 
+    def forget_all_but_brake(self) -> None:
+        """For a copy of the state that is played forward, where no writer ever fails."""
+        self.terms.current.clear()
+        self.syncs.clear()
+        self._synced_in_era.clear()
+
     @folds(EraStarted)
     def _era_started(self, event: EraStarted, at: Stamp) -> None:
         self.era_at, self.era_started_ms = at.position, at.time_ms

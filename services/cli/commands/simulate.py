@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -81,7 +82,6 @@ def command(
     For example: kubectl get nodes,pods -A -o json | wakeline simulate -f - -f job.yaml
     """
     from wakeline.services.cli.simulated import outcome_report, print_outcome
-    from wakeline.services.common.formats.manifests.scene import Scene
 
     paths = [*(files or ()), *(more_files or ())]
     from_the_past = from_log is not None or at is not None or bool(without_nodes)
@@ -89,11 +89,7 @@ def command(
         raise InputError("Say what to schedule with -f: files, folders, or - for standard input.")
     # Nearly all that is made here lives to the end, so collecting often would be in vain.
     gc.set_threshold(200_000, 50, 100)
-    scene = Scene(notice)
-    if paths:
-        _add_manifests(scene, paths)
-    if queues:
-        _add_queues(scene, queues)
+    scene = scene_of(paths, queues)
     if from_the_past:
         from wakeline.services.cli.rewinding import simulate_from
 
@@ -107,7 +103,18 @@ def command(
         print_outcome(outcome)
 
 
-def _add_manifests(scene: "Scene", paths: list[str]) -> None:
+def scene_of(paths: Sequence[str], queues: Path | None) -> "Scene":
+    from wakeline.services.common.formats.manifests.scene import Scene
+
+    scene = Scene(notice)
+    if paths:
+        _add_manifests(scene, paths)
+    if queues:
+        _add_queues(scene, queues)
+    return scene
+
+
+def _add_manifests(scene: "Scene", paths: Sequence[str]) -> None:
     from wakeline.services.common.formats.manifests.reading import read_manifests
 
     scene.apply(read_manifests(paths, notice))

@@ -1,7 +1,7 @@
 """Plays a past state forward with changes, and sets each pod's fate beside its real one."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -47,11 +47,7 @@ class Comparison:
 def compare(
     past: State, now_ms: int, sequel: Sequel, without_nodes: Sequence[str], added: list[Event]
 ) -> Comparison:
-    for name in without_nodes:
-        if name not in past.cluster.nodes:
-            near = difflib.get_close_matches(name, past.cluster.nodes)
-            hint = f"Did you mean {' or '.join(near)}?" if near else "`replay --at` lists them."
-            raise InputError(f"There was no node {name!r} at that moment. {hint}")
+    check_nodes_known(without_nodes, past.cluster.nodes, "at that moment")
     changed = _play(past, now_ms, sequel, without_nodes, added)
     control = _play(past, now_ms, sequel, (), []) if without_nodes or added else None
     pods = {uid: pod.fact for uid, pod in (past.cluster.pods | changed.state.cluster.pods).items()}
@@ -65,6 +61,14 @@ def compare(
         else:
             differences.append(Difference(pod.namespace, pod.name, pod.uid, did, would))
     return Comparison(changed.state, differences, unrelated)
+
+
+def check_nodes_known(names: Iterable[str], known: Collection[str], when: str) -> None:
+    for name in names:
+        if name not in known:
+            near = difflib.get_close_matches(name, known)
+            hint = f"Did you mean {' or '.join(near)}?" if near else "`replay --at` lists them."
+            raise InputError(f"There was no node {name!r} {when}. {hint}")
 
 
 def _play(

@@ -29,22 +29,41 @@ def read_sources(
             if identity in seen:
                 continue
             seen.add(identity)
-            name = STANDARD_INPUT if file == "-" else file
+            name = _name_of(file)
             is_named_so = file == "-" or file.lower().endswith(_SUFFIXES)
-            text = "" if file.lower().endswith(".md") else decode_text(_read(file))
-            # Files that were joined with `cat` have a byte order mark at the start of each.
-            text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+            text = "" if file.lower().endswith(".md") else _text_of(file)
             if not is_named_so and not _MENTIONS_KIND.search(text):
                 notice(f"Skipped {name}: it is not a manifest in YAML or JSON.")
                 continue
-            if (spoiled := text.find("\ufffd")) >= 0:
-                line = text.count("\n", 0, spoiled) + 1
-                notice(
-                    f"{name}, line {line}: bytes that are not UTF-8 are read as U+FFFD, here "
-                    "and wherever else they occur. Save the file as UTF-8."
-                )
+            _note_spoiled(name, text, notice)
             data, text = text.encode(), ""  # A large dump is not held twice while it is parsed.
             yield name, data
+
+
+def read_text(file: str, notice: Callable[[str], None]) -> tuple[str, str]:
+    """The name and text of one file of any kind."""
+    name, text = _name_of(file), _text_of(file)
+    _note_spoiled(name, text, notice)
+    return name, text
+
+
+def _name_of(file: str) -> str:
+    return STANDARD_INPUT if file == "-" else file
+
+
+def _text_of(file: str) -> str:
+    # Files that were joined with `cat` have a byte order mark at the start of each.
+    text = decode_text(_read(file)).replace("\ufeff", "")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _note_spoiled(name: str, text: str, notice: Callable[[str], None]) -> None:
+    if (spoiled := text.find("\ufffd")) >= 0:
+        line = text.count("\n", 0, spoiled) + 1
+        notice(
+            f"{name}, line {line}: bytes that are not UTF-8 are read as U+FFFD, here "
+            "and wherever else they occur. Save the file as UTF-8."
+        )
 
 
 def _files(path: str, notice: Callable[[str], None]) -> Iterator[str]:

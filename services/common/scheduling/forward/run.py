@@ -56,6 +56,8 @@ class ForwardRun:
         self.state, self.now_ms = state, now_ms
         # In the planner's units, with one more for each step and each event.
         self.work = 0.0
+        # How many tasks are over.
+        self.finished = 0
         self.on_eviction: Callable[[Pod, EvictionOrdered], None] | None = None
         self._restarts = restarts
         self._planner = Planner(state)
@@ -109,10 +111,6 @@ class ForwardRun:
                 return
             self.now_ms = int(next_ms)
 
-    def pod_of(self, task: Task) -> str | None:
-        """The UID of its present pod, if it has one."""
-        return self._uids.get(task)
-
     def _at(self, time_ms: int, action: Callable[[], None]) -> None:
         heapq.heappush(self._agenda, (max(time_ms, self.now_ms), next(self._serial), action))
 
@@ -157,6 +155,7 @@ class ForwardRun:
         if task.over_ms is not None:
             return
         task.over_ms = self.now_ms
+        self.finished += 1
         if uid := self._uids.pop(task, None):
             del self._tasks[uid]
             pod = self.state.cluster.pods[uid].fact

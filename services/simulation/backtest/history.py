@@ -1,0 +1,179 @@
+"""Reads from a log what arrived in a period, how long it ran, and how the cluster changed."""
+
+from contextlib import aclosing
+
+from wakeline.events.base import CONTROLLER, RECORDER, SHIM, Event
+from wakeline.events.errors import InputError
+from wakeline.events.facts.applications import FROM_WORKER_SET
+from wakeline.events.facts.nodes import Node
+from wakeline.events.facts.pods import PodTimes
+from wakeline.events.log.interface import Entry, Log
+from wakeline.events.types.cluster import (
+    ApplicationDeclared,
+    NodeObserved,
+    NodeRemoved,
+    PodBound,
+    PodObserved,
+    PodRemoved,
+    PodStatusChanged,
+)
+from wakeline.events.types.evictions import BudgetObserved, BudgetRemoved
+from wakeline.events.types.gangs import PodGroupObserved
+from wakeline.events.types.lifecycle import BrakeSet, SyncCompleted
+from wakeline.events.types.namespaces import NamespaceObserved
+from wakeline.events.types.storage import StorageObserved
+from wakeline.events.types.workers import WorkerSetObserved
+from wakeline.projections.fold import Fold
+from wakeline.projections.state import State
+from wakeline.projections.writers import QUEUES
+from wakeline.services.common.query.status import is_recording
+from wakeline.services.common.runtime.moments import Moment
+from wakeline.services.common.runtime.replay import (
+    Progress,
+    check_inside,
+    compare_to,
+    record_time_ms,
+    start_for,
+    stored_entries,
+)
+from wakeline.services.simulation.backtest.lives import Lives
+from wakeline.services.simulation.backtest.period import QUEUE_FILE_EVENTS, Period
+from wakeline.services.simulation.backtest.rerun import add_lives
+
+# These happen again at their own times. What a job needs is never removed, since in a backtest
+# the job may still wait by then.
+_REPLAYED = (
+    *(NodeObserved, NodeRemoved, NamespaceObserved, StorageObserved, PodGroupObserved),
+    *(WorkerSetObserved, BudgetObserved, BudgetRemoved, BrakeSet, *QUEUE_FILE_EVENTS),
+)
+
+
+async def read_period(
+    log: Log,
+    since: Moment | None,
+    until: Moment | None,
+    *,
+    restarts: bool = False,
+    progress: Progress | None = None,
+) -> Period:
+    """It reads on past `until`, to learn how long the period's last jobs ran."""
+    bounds = await log.bounds()
+    for moment in filter(None, (since, until)):
+        await check_inside(log, bounds, moment)
+    first = await start_for(log, bounds, since) if since else bounds.first
+    reader = _Reader(Fold(bounds.log_id), since, until)
+    async with aclosing(stored_entries(log, bounds, first, progress)) as entries:
+        async for entry in entries:
+            reader.take(entry)
+    return reader.finish(restarts=restarts)
+
+
+class _Reader:
+    def __init__(self, fold: Fold, since: Moment | None, until: Moment | None) -> None:
+        self._fold, self._since, self._until = fold, since, until
+        self._period = Period()
+        self._lives: Lives | None = None
+        self._nodes: dict[str, Node] = {}
+        # When the pods that ran before the period were bound.
+        self._bound_ms: dict[str, int] = {}
+
+    def take(self, entry: Entry) -> None:
+        if record_time_ms(entry) is None:
+            self._fold.apply(entry)
+            return
+        if self._lives is None and (not self._since or compare_to(entry, self._since) > 0):
+            self._begin_if_sighted()
+        if self._until and self._period.until_ms is None and compare_to(entry, self._until) > 0:
+            self._period.until_ms = self._until.time_ms or self._fold.state.time_ms
+            if self._lives:
+                self._lives.takes_new = False
+        for step in self._fold.steps(entry):
+            if step.event and not step.ignored:
+                if self._lives:
+                    self._follow(self._lives, step.event, step.time_ms)
+                else:
+                    self._note_bind(step.event, step.time_ms)
+
+    def finish(self, *, restarts: bool) -> Period:
+        period, last_ms = self._period, self._fold.state.time_ms
+        if period.until_ms is None:
+            period.until_ms = last_ms
+        if self._lives is None or period.until_ms <= period.origin_ms:
+            raise InputError(
+                "There is nothing to replay: the log has no record in that period, or none after "
+                "it first knew the cluster's nodes, pods and queues."
+            )
+        period.restarts = restarts
+        add_lives(period, self._lives, last_ms)
+        return period
+
+    def _begin_if_sighted(self) -> None:
+        state, period = self._fold.state, self._period
+        synced = state.writers.has_synced
+        period.recording = is_recording(state)
+        observer = RECORDER if period.recording else SHIM
+        if not (synced(observer, "nodes") and synced(observer, "pods")):
+            return
+        if not (period.recording or synced(CONTROLLER, QUEUES)):
+            return
+        period.origin_ms = now_ms = max(state.time_ms, (self._since and self._since.time_ms) or 0)
+        period.state = State.restore(state.save())
+        period.state.writers.forget_all_but_brake()
+        self._nodes = {name: node.fact for name, node in state.cluster.nodes.items()}
+        period.actual_nodes = period.nodes()
+        self._lives = lives = Lives(now_ms, adopts=period.recording)
+        for uid, pod in state.cluster.pods.items():
+            times = PodTimes(self._bound_ms.get(uid, now_ms))
+            lives.see(pod.fact, now_ms, state.evictions, times)
+
+    def _note_bind(self, event: Event, now_ms: int) -> None:
+        if isinstance(event, PodObserved) and event.pod.node and event.pod.times:
+            self._bound_ms.setdefault(event.pod.uid, event.pod.times.bound_ms or now_ms)
+        elif isinstance(event, PodBound):
+            self._bound_ms.setdefault(event.uid, now_ms)
+        elif isinstance(event, PodRemoved):
+            self._bound_ms.pop(event.uid, None)
+
+    def _follow(self, lives: Lives, event: Event, now_ms: int) -> None:
+        state = self._fold.state
+        pods = state.cluster.pods
+        if isinstance(event, PodBound | PodStatusChanged):
+            if pod := pods.get(event.uid):
+                lives.see(pod.fact, now_ms, state.evictions, None)
+        elif isinstance(event, PodObserved):
+            lives.see(pods[event.pod.uid].fact, now_ms, state.evictions, event.pod.times)
+        elif isinstance(event, PodRemoved):
+            lives.gone(event.uid, now_ms, state.evictions)
+        elif isinstance(event, SyncCompleted):
+            self._drop_unlisted(lives, event.kind, now_ms)
+        elif _is_replayed(event):
+            self._change(lives, event, now_ms)
+
+    def _drop_unlisted(self, lives: Lives, kind: str, now_ms: int) -> None:
+        """A new era starts empty, so it never says what went just before."""
+        state = self._fold.state
+        for uid in lives.uids() if kind == "pods" else ():
+            if uid not in state.cluster.pods:
+                lives.gone(uid, now_ms, state.evictions)
+        for name, node in list(self._nodes.items()) if kind == "nodes" else ():
+            if name not in state.cluster.nodes:
+                self._change(lives, NodeRemoved(node.uid, name), now_ms)
+
+    def _change(self, lives: Lives, event: Event, now_ms: int) -> None:
+        cluster, period = self._fold.state.cluster, self._period
+        if isinstance(event, NodeObserved):
+            self._nodes[event.node.name] = event.node
+            period.actual_nodes.append((now_ms, event.node.name, event.node))
+        elif isinstance(event, NodeRemoved) and event.name not in cluster.nodes:
+            self._nodes.pop(event.name, None)
+            period.actual_nodes.append((now_ms, event.name, None))
+            for uid in list(usage.pods) if (usage := cluster.usage.get(event.name)) else ():
+                lives.node_lost(uid, now_ms)
+        if period.until_ms is None:
+            period.changes.append((now_ms, event))
+
+
+def _is_replayed(event: Event) -> bool:
+    if isinstance(event, ApplicationDeclared):
+        return event.application.source == FROM_WORKER_SET
+    return isinstance(event, _REPLAYED)

@@ -1,0 +1,170 @@
+"""Follows a log's pods, and joins each that was evicted to the pod that took its place."""
+
+from collections import defaultdict, deque
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from wakeline.events.facts.pods import Pod, PodTimes
+from wakeline.projections.evictions import Evictions
+from wakeline.projections.membership import gang_id_of, group_of
+from wakeline.services.common.scheduling.forward.run import NODE_LOST
+from wakeline.services.common.scheduling.forward.tasks import Run, Task
+from wakeline.services.common.scheduling.preemption.victim_index import will_end
+
+_PREEMPTED = "PreemptionByScheduler"
+# How soon an owner's new pod must come, to count as caused by the end of another. A Job waits up
+# to six minutes after a failure.
+_NEXT_WITHIN_MS = 10_000
+_RETRY_WITHIN_MS = 420_000
+
+
+@dataclass(slots=True, eq=False)
+class Life:
+    """What became of a pod and its replacements. It is `decided` if a scheduler here places it."""
+
+    actual: Task
+    decided: bool
+    # The job that it is part of: a pod's UID, or a gang's id and the number of its run.
+    job: Hashable
+    returns_after_ms: int | None = None
+    # Whether its latest pod was cut short, and has no replacement yet.
+    awaits_return: bool = False
+    leader: "Life | None" = None
+
+
+@dataclass(slots=True)
+class _Stay:
+    """One pod of a life."""
+
+    life: Life
+    pod: Pod
+    run: Run | None = None
+    leaving_ms: int | None = None
+
+
+# Lives that a new pod could continue or follow, each with the last time for that.
+_Lines = defaultdict[Hashable, deque[tuple[int, Life]]]
+
+
+class Lives:
+    """With `adopts`, it takes every pod that a scheduler places for Wakeline's."""
+
+    def __init__(self, since_ms: int, *, adopts: bool) -> None:
+        self.all: list[Life] = []
+        # How long each pod that was made to go took to leave.
+        self.graces_ms: list[int] = []
+        self.takes_new = True
+        self._since_ms, self._adopts = since_ms, adopts
+        self._stays: dict[str, _Stay] = {}
+        self._cut_short: _Lines = defaultdict(deque)
+        self._ended: _Lines = defaultdict(deque)
+        # By a gang's id: the number of its run, and how many of its pods are there.
+        self._gangs: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
+
+    def uids(self) -> list[str]:
+        return list(self._stays)
+
+    def see(self, pod: Pod, now_ms: int, evictions: Evictions, times: PodTimes | None) -> None:
+        """`times` come with a pod's first sight, which after an outage may be late."""
+        stay = self._stays.get(pod.uid) or self._arrive(pod, now_ms, times)
+        if stay is None:
+            return
+        actual, stay.pod = stay.life.actual, pod
+        if not (pod.node or pod.leaving) and pod.uid == actual.pod.uid:
+            actual.pod = pod
+        if pod.node and stay.run is None:
+            actual.runs.append(run := Run(pod.node, now_ms))
+            stay.run = run
+        if pod.leaving and stay.leaving_ms is None:
+            stay.leaving_ms = now_ms
+            if order := evictions.by_victim.get(pod.uid):
+                if pod.terminating:
+                    self._cut(stay, now_ms, order.event.reason)
+            elif pod.reason == _PREEMPTED:
+                self._cut(stay, now_ms, _PREEMPTED)
+        if pod.finished:
+            self.gone(pod.uid, now_ms, evictions)
+
+    def node_lost(self, uid: str, now_ms: int) -> None:
+        if (stay := self._stays.get(uid)) and stay.leaving_ms is None:
+            stay.leaving_ms = now_ms
+            self._cut(stay, now_ms, NODE_LOST)
+
+    def gone(self, uid: str, now_ms: int, evictions: Evictions) -> None:
+        if (stay := self._stays.pop(uid, None)) is None:
+            return
+        life, pod, run = stay.life, stay.pod, stay.run
+        if stay.leaving_ms is None and (order := evictions.by_victim.get(uid)):
+            self._cut(stay, now_ms, order.event.reason)
+        if gang := gang_id_of(life.actual.pod):
+            self._gangs[gang][1] -= 1
+        if run:
+            run.end_ms = now_ms
+            if run.stopped_ms is not None and run.cause != NODE_LOST:
+                self.graces_ms.append(now_ms - run.stopped_ms)
+        was_cut = run is not None and run.stopped_ms is not None
+        if was_cut and not (life.awaits_return and run is life.actual.runs[-1]):
+            return
+        life.actual.over_ms = now_ms
+        life.actual.phase = pod.phase if pod.finished and not pod.terminating else ""
+        if run and not was_cut and pod.owner and life.decided and will_end(life.actual.pod):
+            within_ms = _RETRY_WITHIN_MS if pod.phase == "Failed" else _NEXT_WITHIN_MS
+            self._ended[pod.owner.uid].append((now_ms + within_ms, life))
+
+    def _cut(self, stay: _Stay, now_ms: int, cause: str) -> None:
+        if stay.run and stay.life.decided:
+            stay.run.stopped_ms, stay.run.cause = now_ms, cause
+            stay.life.awaits_return = True
+            self._cut_short[_place_of(stay.pod)].append((now_ms + _RETRY_WITHIN_MS, stay.life))
+
+    def _arrive(self, pod: Pod, now_ms: int, times: PodTimes | None) -> _Stay | None:
+        decided = (pod.spec.managed or self._adopts) and not pod.tied_to_node
+        decided = decided and not (pod.terminating and now_ms == self._since_ms)
+        withheld = pod.spec.gates or pod.spec.membership.awaited or pod.terminating
+        if pod.finished or (not pod.node and (withheld or not decided)):
+            return None
+        life = _take(self._cut_short, _place_of(pod), now_ms) if decided else None
+        if life:
+            life.returns_after_ms = now_ms - (life.actual.runs[-1].stopped_ms or now_ms)
+            life.awaits_return, life.actual.over_ms = False, None
+        elif self.takes_new:
+            life = self._begin(pod, now_ms, decided=decided)
+        else:
+            return None
+        if gang := gang_id_of(life.actual.pod):
+            self._gangs[gang][1] += 1
+        stay = self._stays[pod.uid] = _Stay(life, pod)
+        if pod.node and times and times.bound_ms and life.actual.pod is pod:
+            # The log did not see it wait, so Kubernetes' own times must do.
+            stay.run = Run(pod.node, min(times.bound_ms, now_ms))
+            life.actual.runs.append(stay.run)
+        if pod.node and life.actual.pod is pod:
+            start_ms = stay.run.start_ms if stay.run else now_ms
+            life.actual.arrives_ms = max(self._since_ms, min(pod.created_ms or now_ms, start_ms))
+        return stay
+
+    def _begin(self, pod: Pod, now_ms: int, *, decided: bool) -> Life:
+        leader = _take(self._ended, pod.owner.uid, now_ms) if pod.owner and decided else None
+        job: Hashable = pod.uid
+        if gang := gang_id_of(pod):
+            counts = self._gangs[gang]
+            counts[0] += not counts[1] and not leader
+            job = (gang, counts[0])
+        self.all.append(life := Life(Task(pod, now_ms), decided, job, leader=leader))
+        return life
+
+
+def _place_of(pod: Pod) -> Hashable:
+    """What a pod and its replacement have in common."""
+    maker = pod.owner.uid if pod.owner else gang_id_of(pod) or pod.name
+    return pod.namespace, maker, group_of(pod), *pod.spec.requests.items()
+
+
+def _take(lines: _Lines, key: Hashable, now_ms: int) -> Life | None:
+    """The first life in that line whose time is not up."""
+    line = lines.get(key)
+    while line:
+        until_ms, life = line.popleft()
+        if now_ms <= until_ms:
+            return life
+    return None

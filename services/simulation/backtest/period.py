@@ -1,0 +1,159 @@
+"""What a backtest replays, and the changes that can be made to it first."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from wakeline.events.base import Event
+from wakeline.events.facts.membership import BY_LABEL, GangMark, Membership
+from wakeline.events.facts.nodes import Node, is_accelerator
+from wakeline.events.facts.pods import Owner, Pod, PodSpec, Toleration
+from wakeline.events.types.cluster import (
+    ApplicationDeclared,
+    NodeObserved,
+    NodeRemoved,
+    PodEvent,
+    PodObserved,
+)
+from wakeline.events.types.queues import QueueFileAccepted, QueueFileRefused, QueueFileRemoved
+from wakeline.projections.membership import gang_of
+from wakeline.projections.state import State
+from wakeline.services.common.formats.jobs_file import JobRow
+from wakeline.services.common.scheduling.forward.run import ForwardRun
+from wakeline.services.common.scheduling.forward.tasks import Task
+from wakeline.services.simulation.objects import GPU
+from wakeline.services.simulation.rewind.comparison import check_nodes_known
+
+QUEUE_FILE_EVENTS = (QueueFileAccepted, QueueFileRefused, QueueFileRemoved)
+# Where a jobs file's own clock begins. The core takes a time of 0 for none.
+FILE_ORIGIN_MS = 1_000_000_000_000
+_STEPS_BETWEEN_REPORTS = 64
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    """A gang or a lone pod. `actual` is what the log shows of its tasks, if it is from a log."""
+
+    namespace: str
+    name: str
+    tasks: list[Task] = field(default_factory=list)
+    actual: list[Task] = field(default_factory=list)
+
+
+@dataclass
+class Period:
+    """Reported times count from `origin_ms`. With no `until_ms`, it lasts until all work is done.
+
+    `others` are pods that take room as they did, and that no policy here decides on. Each item of
+    `actual_nodes` is a time, a node's name, and the node if it then exists.
+    """
+
+    state: State = field(default_factory=State)
+    origin_ms: int = FILE_ORIGIN_MS
+    until_ms: int | None = None
+    restarts: bool = False
+    # Whether another scheduler ran the cluster.
+    recording: bool = False
+    jobs: list[Job] = field(default_factory=list)
+    others: list[Task] = field(default_factory=list)
+    changes: list[tuple[int, Event]] = field(default_factory=list)
+    actual_nodes: list[tuple[int, str, Node | None]] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)
+
+    def nodes(self) -> list[tuple[int, str, Node | None]]:
+        """As `actual_nodes`, for a period that has yet to be played."""
+        found: list[tuple[int, str, Node | None]] = [
+            (self.origin_ms, name, node.fact) for name, node in self.state.cluster.nodes.items()
+        ]
+        for time_ms, event in sorted(self.changes, key=lambda change: change[0]):
+            if isinstance(event, NodeObserved):
+                found.append((time_ms, event.node.name, event.node))
+            elif isinstance(event, NodeRemoved):
+                found.append((time_ms, event.name, None))
+        return found
+
+    def remove_nodes(self, names: Collection[str]) -> None:
+        check_nodes_known(names, {name for _, name, _ in self.nodes()}, "in that period")
+        self._pin_nodes(names)
+        self.others = [
+            task
+            for task in self.others
+            if task.pod.node not in names or task.pod.uid in self.state.cluster.pods
+        ]
+        present = (self.state.cluster.nodes.get(name) for name in sorted(names))
+        self.changes += [
+            (self.origin_ms, NodeRemoved(node.fact.uid, node.fact.name)) for node in present if node
+        ]
+
+    def add_facts(self, events: Sequence[Event]) -> None:
+        """What manifests say. Their nodes and queue file hold for the whole period."""
+        self._pin_nodes({event.node.name for event in events if isinstance(event, NodeObserved)})
+        if any(isinstance(event, QueueFileAccepted) for event in events):
+            self.changes = [c for c in self.changes if not isinstance(c[1], QUEUE_FILE_EVENTS)]
+        jobs: dict[str, Job] = {}
+        declared = self.state.applications.declared
+        for event in events:
+            if isinstance(event, PodObserved):
+                if not (pod := event.pod).leaving:
+                    self._add_pod(pod, jobs)
+            elif isinstance(event, ApplicationDeclared) and event.application.id in declared:
+                continue
+            elif not isinstance(event, PodEvent):
+                self.state.apply([event], self.origin_ms)
+        self.jobs += jobs.values()
+        if jobs:
+            self.assumptions.append(
+                "Pods from manifests arrive at the start. Each runs for its declared run time, "
+                "or else to the end."
+            )
+
+    def add_jobs(self, rows: Sequence[JobRow]) -> None:
+        """As Kubernetes Jobs, each a gang of all its pods."""
+        offered = {name for _, _, node in self.nodes() if node for name in node.allocatable}
+        gpu = GPU if GPU in offered else min(filter(is_accelerator, offered), default=GPU)
+        for row in rows:
+            id, arrives_ms = f"job-{len(self.jobs)}", self.origin_ms + row.submitted_ms
+            asked = {"cpu": row.cpu, "memory": row.memory, gpu: row.gpus, "pods": 1}
+            gang = GangMark(BY_LABEL, id, size=row.pods) if row.pods > 1 else None
+            spec = PodSpec(
+                managed=True,
+                requests={name: amount for name, amount in sorted(asked.items()) if amount},
+                priority=row.priority,
+                # As Kubernetes' ExtendedResourceToleration adds.
+                tolerations=(Toleration(gpu, "Exists", effect="NoSchedule"),) if row.gpus else (),
+                membership=Membership(row.queue, gang=gang),
+                run_time_s=row.run_time_s,
+            )
+            owner = Owner("Job", row.name, id)
+            pods = (
+                Pod(f"{id}-{n}", "default", f"{row.name}-{n}", id, spec, {}, owner, arrives_ms)
+                for n in range(row.pods)
+            )
+            tasks = [Task(pod, arrives_ms, row.duration_ms) for pod in pods]
+            self.jobs.append(Job("default", row.name, tasks))
+
+    def play(self, progress: Callable[[int, int], None] | None = None) -> None:
+        """Fill in each task's runs. It can be done only once."""
+        tasks = [task for job in self.jobs for task in job.tasks]
+        forward = ForwardRun(
+            self.state, self.origin_ms, self.others + tasks, self.changes, restarts=self.restarts
+        )
+        with closing(forward):
+            steps = forward.play() if self.until_ms is None else forward.play(self.until_ms)
+            for count, _ in enumerate(steps):
+                if progress and not count % _STEPS_BETWEEN_REPORTS:
+                    progress(forward.finished, len(self.others) + len(tasks))
+
+    def _pin_nodes(self, names: Collection[str]) -> None:
+        def is_about_one(event: Event) -> bool:
+            return isinstance(event, NodeObserved | NodeRemoved) and event.about()[0].name in names
+
+        self.changes = [change for change in self.changes if not is_about_one(change[1])]
+
+    def _add_pod(self, pod: Pod, jobs: dict[str, Job]) -> None:
+        task = Task(pod, self.origin_ms, 1000 * pod.spec.run_time_s or None)
+        if pod.tied_to_node:
+            self.others.append(task)
+            return
+        thing = gang_of(pod) or pod.thing()
+        jobs.setdefault(thing.uid, Job(thing.namespace, thing.name)).tasks.append(task)

@@ -1,0 +1,111 @@
+"""Turns what a log shows of each pod into what it needs in order to run again."""
+
+import statistics
+from collections.abc import Hashable, Sequence
+
+from wakeline.events.types.cluster import PodObserved, PodRemoved
+from wakeline.events.words import counted, duration
+from wakeline.projections.membership import gang_of
+from wakeline.services.common.scheduling.forward.run import adopted, as_new
+from wakeline.services.common.scheduling.forward.tasks import Task
+from wakeline.services.common.scheduling.preemption.victim_index import will_end
+from wakeline.services.simulation.backtest.lives import Life, Lives
+from wakeline.services.simulation.backtest.period import Job, Period
+
+# Kubernetes' default, for a log that shows no eviction.
+_GRACE_MS = 30_000
+
+
+def add_lives(period: Period, lives: Lives, last_ms: int) -> None:
+    """`last_ms` is the end of the log."""
+    returns_ms = [each.returns_after_ms for each in lives.all if each.returns_after_ms is not None]
+    grace_ms, return_ms = _median(lives.graces_ms, _GRACE_MS), _median(returns_ms, 0)
+    jobs: dict[Hashable, Job] = {}
+    tasks: dict[Life, Task] = {}
+    for life in lives.all:
+        if not life.decided:
+            period.others.append(_as_it_was(life.actual))
+            continue
+        task = tasks[life] = _again(life, period, last_ms, grace_ms, return_ms)
+        if (leader := life.leader) and leader.actual.over_ms and task.arrives_ms:
+            tasks[leader].follower = (max(0, task.arrives_ms - leader.actual.over_ms), task)
+            task.arrives_ms = None
+        thing = gang_of(task.pod) or task.pod
+        job = jobs.setdefault(life.job, Job(thing.namespace, thing.name))
+        job.tasks.append(task)
+        job.actual.append(life.actual)
+    period.jobs += jobs.values()
+    _align_state(period, [*period.others, *tasks.values()])
+    if period.recording:
+        period.assumptions.append(
+            "This is a recording, so Wakeline takes the place of every scheduler in it."
+        )
+    period.assumptions += [
+        f"An evicted pod takes {duration(grace_ms)} to leave, and its replacement comes "
+        f"{duration(return_ms)} after the eviction, unless the log shows that pod's own times.",
+        "Work arrives when it did, but an owner's next pod comes after the end of its last one. "
+        "Pods of services, and pods that were deleted while they waited, leave when they did.",
+    ]
+    if endless := sum(any(t.over_ms is None for t in job.actual) for job in jobs.values()):
+        period.assumptions.append(
+            f"{counted(endless, 'job')} never ended in the log. Such a job runs for its declared "
+            "run time, or else to the end."
+        )
+    if period.others:
+        period.assumptions.append(
+            f"{counted(len(period.others), 'pod')} that Wakeline would not place, such as those "
+            "of DaemonSets, took room as in the log. No figure counts them."
+        )
+
+
+def _as_it_was(actual: Task) -> Task:
+    return Task(
+        actual.pod, actual.runs[0].start_ms, leaves_ms=actual.over_ms, returns_after_ms=None
+    )
+
+
+def _again(life: Life, period: Period, last_ms: int, grace_ms: int, return_ms: int) -> Task:
+    actual, runs = life.actual, life.actual.runs
+    if actual.pod.uid not in period.state.cluster.pods or not actual.pod.node:
+        actual.pod = as_new(actual.pod)
+    task = Task(adopted(actual.pod), actual.arrives_ms, phase=actual.phase, grace_ms=grace_ms)
+    task.returns_after_ms = return_ms if life.returns_after_ms is None else life.returns_after_ms
+    if runs and runs[0].stopped_ms and runs[0].end_ms:
+        task.grace_ms = runs[0].end_ms - runs[0].stopped_ms
+    worked_ms = [(run.stopped_ms or run.end_ms or last_ms) - run.start_ms for run in runs]
+    if life.awaits_return and runs[-1].end_ms:
+        # Nothing replaced it, so all that is known of its length is how long it stayed.
+        worked_ms[-1] = runs[-1].end_ms - runs[-1].start_ms
+        task.returns_after_ms = task.returns_after_ms if len(runs) > 1 else None
+    total_ms = max(worked_ms, default=0) if period.restarts else sum(worked_ms)
+    ran_to_end = bool(runs) and runs[-1].end_ms == actual.over_ms
+    declared_ms = 1000 * task.pod.spec.run_time_s
+    if actual.over_ms is None:
+        task.needs_ms = declared_ms if declared_ms > total_ms else None
+        task.phase = "Succeeded"
+    elif ran_to_end and will_end(task.pod):
+        task.needs_ms = total_ms
+    else:
+        task.leaves_ms = actual.over_ms
+    if task.pod.node and task.needs_ms is not None:
+        task.done_ms = max(0, period.origin_ms - runs[0].start_ms)
+        task.needs_ms -= task.done_ms
+    if runs:
+        runs[0].start_ms = max(runs[0].start_ms, period.origin_ms)
+    return task
+
+
+def _align_state(period: Period, tasks: Sequence[Task]) -> None:
+    """A pod that waited at the start, but in another form, arrives anew."""
+    state, wanted = period.state, {task.pod.uid: task.pod for task in tasks}
+    for uid, pod in list(state.cluster.pods.items()):
+        if (fact := pod.fact).finished or wanted.get(uid) == fact:
+            continue
+        if fact.node and uid in wanted:
+            state.apply([PodObserved(wanted[uid])], period.origin_ms)
+        else:
+            state.apply([PodRemoved(uid, fact.namespace, fact.name)], period.origin_ms)
+
+
+def _median(spans_ms: Sequence[int], default_ms: int) -> int:
+    return statistics.median_low(spans_ms) if spans_ms else default_ms
