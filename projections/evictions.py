@@ -76,7 +76,8 @@ class Evictions(Projection):
 
     def is_needed(self, order: Order) -> bool:
         """Whether all whom it makes room for still wait. The release of a gang is always needed."""
-        return all(uid in self._cluster.pending for uid in order.event.waiting)
+        pending = self._cluster.pending
+        return all(uid in pending and not pending[uid].held_at for uid in order.event.waiting)
 
     def broken_gangs(self, order: Order) -> set[str]:
         """The gangs that have begun to leave. They are finished off, needed or not."""

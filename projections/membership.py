@@ -33,6 +33,16 @@ def gang_of(pod: Pod) -> Thing | None:
     return Thing("gang", pod.namespace, name, gang_id_of(pod))
 
 
+def owner_of(pod: Pod) -> Thing | None:
+    owner = pod.owner
+    return Thing(owner.kind.lower(), pod.namespace, owner.name, owner.uid) if owner else None
+
+
+def job_of(pod: Pod) -> Thing:
+    """What people wait for: its gang, or else its owner, or else the pod alone."""
+    return gang_of(pod) or owner_of(pod) or pod.thing()
+
+
 def gang_defined_by(group: PodGroup) -> Thing:
     name = group.thing().name
     return Thing("gang", group.namespace, name, f"{group.source}:{group.namespace}/{name}")

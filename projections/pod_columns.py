@@ -21,7 +21,10 @@ _STATE_COLUMNS = PodState.__struct_fields__[1:]
 _SPEC_COLUMNS = PodSpec.__struct_fields__
 _UNIQUE_COLUMNS = ("uid", "name", "observed_at", "placed_at", "wait_at")
 # Equal values of these are often different objects. All others are shared, or have no hash.
-_BY_VALUE = ("namespace", "application", "owner", "created_ms", "node", "phase", "reason")
+_BY_VALUE = (
+    *("namespace", "application", "owner", "created_ms", "node", "phase", "reason"),
+    *("held_at", "bumped_ms"),
+)
 # Values as JSON, and which of them each pod has: None for one each, and empty if all have the one.
 Column = tuple[bytes, bytes | None]
 _SavedLabels = tuple[int, tuple[list[list[str]], bytes], tuple[list[str], bytes]]

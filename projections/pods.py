@@ -26,6 +26,9 @@ class PodState(Struct, gc=False):
     wait: Wait | None = None
     wait_at: Position = START
     refusal: Refusal | None = None
+    # The position of an operator's hold on it, and the time of an operator's bump.
+    held_at: Position = START
+    bumped_ms: int = 0
 
     @property
     def takes_room(self) -> bool:

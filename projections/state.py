@@ -21,6 +21,7 @@ from wakeline.projections.gang_runs import GangRuns
 from wakeline.projections.gangs import Gangs
 from wakeline.projections.health import Health
 from wakeline.projections.holds import Holds
+from wakeline.projections.job_orders import JobOrders
 from wakeline.projections.models import Models
 from wakeline.projections.namespaces import Namespaces
 from wakeline.projections.publishers import Publishers
@@ -62,6 +63,7 @@ class State:
         self.rivals = Rivals(self.cluster, self.writers, self.doubts)
         self.publishers = Publishers()
         self.health = Health(self.cluster)
+        self.job_orders = JobOrders(self.cluster, self.gangs)
 
         self.projections = {
             name: value for name, value in vars(self).items() if isinstance(value, Projection)

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from wakeline.events.base import OPERATOR
 from wakeline.events.position import START, Position
 from wakeline.events.stamp import Stamp
 from wakeline.events.terms import Terms
@@ -28,6 +29,11 @@ NEW_TERM = "a new term"
 _ALL_KINDS = "*"
 # Their writer is of no use without these. Any other kind concerns only the work that uses it.
 _ESSENTIAL_KINDS = ("nodes", "pods", QUEUES, "inventory")
+
+
+def moves_brake(event: BrakeSet, writer: str) -> bool:
+    """An operator's other orders repeat the brake for the first release. That may be stale."""
+    return not (event.restated and writer == OPERATOR)
 
 
 class Sync(Struct):
@@ -150,7 +156,8 @@ class Writers(Projection):
 
     @folds(BrakeSet)
     def _brake_set(self, event: BrakeSet, at: Stamp) -> None:
-        self.brake, self.brake_at = event, at.position
+        if moves_brake(event, at.writer):
+            self.brake, self.brake_at = event, at.position
 
     def content(self) -> object:
         # Terms and syncs are left out, so that a restart which changes nothing keeps the digest.

@@ -46,7 +46,8 @@ class Retention:
                     await self.trim(log, clock.now_ms())
             if leadership.writer and (reason := self._era_is_due(leadership.writer)):
                 with starting.catching():
-                    await start_era(log, clock, reason, host.follower.state.publishers)
+                    fold = host.follower.fold
+                    await start_era(log, clock, reason, fold.state.publishers, fold=fold)
                     logger.info("Started a new era: %s.", reason)
 
     async def trim(self, log: Log, now_ms: int) -> None:

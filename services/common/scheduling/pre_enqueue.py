@@ -9,6 +9,7 @@ from wakeline.projections.state import State
 from wakeline.services.common.scheduling.reasons import (
     AWAITING_UPGRADE,
     BIND_IN_DOUBT,
+    ON_HOLD,
     Unschedulable,
     barred,
 )
@@ -32,6 +33,11 @@ def refused_for_ms(refusal: Refusal) -> int:
 
 def pre_enqueue(state: State, pod: PodState, now_ms: int) -> Unschedulable | None:
     fact = pod.fact
+    if pod.held_at:
+        held = state.job_orders.covering(fact)[0].event
+        return Unschedulable(
+            Wait(ON_HOLD, held.describe(), {}, {"job": held.job.name}), pod.held_at
+        )
     if problem := fact.spec.membership.problem:
         code = "AwaitingOwner" if fact.spec.membership.awaited else "InvalidAnnotation"
         return Unschedulable(Wait(code, problem, details={"problem": problem}))

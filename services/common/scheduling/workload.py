@@ -18,7 +18,9 @@ Rank = tuple[bool, SortKey]
 
 
 def sort_key(pod: PodState) -> SortKey:
-    return (-pod.fact.spec.priority, pod.fact.created_ms, pod.observed_at, pod.fact.uid)
+    """A bumped pod counts as older than any other, and the last to be bumped as the oldest."""
+    fact = pod.fact
+    return (-fact.spec.priority, -pod.bumped_ms or fact.created_ms, pod.observed_at, fact.uid)
 
 
 class Workload:

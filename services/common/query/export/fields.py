@@ -69,7 +69,7 @@ _FIELDS = {
         topology_key Requirement.key Taint.key Toleration.key Topology.preferred Topology.required
     """,
     Holds.LABELS: "labels node_selector",
-    Holds.TEXT: "BrakeSet.reason",
+    Holds.TEXT: "BrakeSet.reason JobOrdered.reason JobReleased.reason",
     Holds.TRACE: "traceparent",
     Holds.MIXED: """
         CoverageChanged.unread HostPort.address PublishedRestated.seen Requirement.values

@@ -60,6 +60,8 @@ def why_wait_is_over(cycle: Cycle, record: GangState, *, is_queued: bool) -> str
     gang = cycle.core.gangs.get(record.gang.uid)
     if gang is None or not (gang.running or gang.waiting):
         return "its pods have gone"
+    if (gang.running or gang.waiting)[0].held_at and not is_queued and record.phase != SOFT:
+        return "an operator put it on hold"
     if record.phase == STARTED:
         return "its other members did not come in time" if cycle.now_ms >= record.until_ms else ""
     awaited = gang.waiting if record.phase == SOFT else is_queued

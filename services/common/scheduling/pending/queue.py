@@ -38,7 +38,7 @@ class SchedulingQueue:
         """Put a pod in its class, and activate that class, unless the pod is there just so."""
         uid, key = pod.fact.uid, (key, urgent)
         if filed := self.filed.get(uid):
-            if filed[2] is pod.fact and filed[0].key == key:
+            if filed[2] is pod.fact and filed[0].key == key and filed[1] == sort_key(pod):
                 return
             self.remove(uid)
         pods = self._classes.get(key)

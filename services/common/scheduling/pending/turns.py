@@ -31,6 +31,8 @@ from wakeline.services.common.scheduling.quota.shares import (
 # A class's rank in its branch, by the names of the table's columns. Lower goes first.
 RANK = ("lead", "started", "negated priority", "created", "observed")
 _FIELDS = ("offset", "unfenced", "priority first", "tier", "share")
+# In a fair queue, bumped work waits as an application that uses nothing.
+_BUMPED = "(bumped)"
 
 
 @dataclass(slots=True, eq=False)
@@ -92,11 +94,12 @@ class Turns:
             pod = pods.head
             if not (account := self._quota.account_of(pod)).refusal:
                 settings = account.leaf.settings
-                branch = self._branch(
-                    account.queues, counted_application(pod) if settings.fair else ""
-                )
+                bumped, application = pods.entries[0][1].bumped_ms, ""
+                if settings.fair:
+                    application = _BUMPED if bumped else counted_application(pod)
+                branch = self._branch(account.queues, application)
                 lead = negated if settings.fair or settings.priority_first else 0
-                started = 0 if settings.fair else self._quota.started_ms(pod)
+                started = 0 if settings.fair else -bumped or self._quota.started_ms(pod)
         if pods.branch is not branch:
             branch.children += 1
             self.forget(pods)

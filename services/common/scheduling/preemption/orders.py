@@ -118,7 +118,9 @@ def _outcome(state: State, order: Order, now_ms: int, *, regrouped: bool) -> str
         return "" if evictions.still_to_evict(order) else "all its pods are leaving"
     pods = [pod for uid in waiting if (pod := state.cluster.pods.get(uid))]
     outcome = ""
-    if not evictions.is_needed(order):
+    if any(pod.held_at and not pod.node for pod in pods):
+        outcome = "an operator put it on hold"
+    elif not evictions.is_needed(order):
         outcome = "it was placed" if any(pod.node for pod in pods) else "it no longer waits whole"
     elif regrouped:
         outcome = "its gang now needs other pods to start together"
