@@ -21,6 +21,7 @@ from wakeline.events.types import watched
 from wakeline.events.types.cluster import PodBound, PodStatusChanged
 from wakeline.events.types.evictions import PodDisrupted
 from wakeline.events.types.gangs import GangRunRestated
+from wakeline.events.types.jobs import JobBumped, JobHeld, JobReleased
 from wakeline.events.types.lifecycle import BrakeSet, EraStarted
 from wakeline.events.types.placements import BackfillsRestated, BindInDoubt, BindSettled, PodPlaced
 from wakeline.projections.fold import Fold
@@ -102,6 +103,19 @@ def news():
     return log.entries
 
 
+def orders():
+    """A hold, a bump and a release, and the era that carries what stands."""
+    log, pod = Transcript(), pod_seen("p")
+    job, gang = pod.pod.thing(), Thing("gang", "default", "g", "label:default/g")
+    held = JobHeld(job, (job.uid,), 1000, "a test")
+    log.say("shim", pod)
+    log.record("operator", "one", 0, held, JobBumped(gang, ("owner",), 2000))
+    log.record("operator", "two", 0, JobReleased(gang, "done"), restated(BrakeSet("all")))
+    log.record("era", "next", 0, EraStarted("a test"), restated(held))
+    log.say("shim", restated(pod))
+    return log.entries
+
+
 def widest(seeds):
     """A few seeds that between them have every type that any has."""
     logs = {seed: run_seed(seed).entries for seed in seeds}
@@ -119,7 +133,7 @@ def widest(seeds):
 if __name__ == "__main__":
     seeds = () if FOLDER.exists() else widest(range(1, 101))
     FOLDER.mkdir(exist_ok=True)
-    written = [(make.__name__, make()) for make in (recording, handover, published, news)]
+    written = [(make.__name__, make()) for make in (recording, handover, published, news, orders)]
     for name, entries in [*written, *seeds]:
         if (FOLDER / f"{name}.db").exists():
             continue

@@ -69,7 +69,7 @@ def give(
     order = kind(job, target.uids, since_ms, reason[:LONGEST_REASON])
     if _fit([order, *others]):
         return [order]
-    present = {each.uid for each in _things(state)}
+    present = {each.uid for each in _things(state) if each.kind != "application"}
     if not _fit([order, *(each for each in others if not present.isdisjoint(each.uids))]):
         raise InputError(
             f"At most {MOST_ORDERS} jobs can be held or bumped at once, with {MOST_UIDS:,} pods "

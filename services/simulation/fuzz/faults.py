@@ -5,10 +5,11 @@ import random
 from collections.abc import Callable
 from dataclasses import replace
 
-from wakeline.events.base import ERA
+from wakeline.events.base import ERA, OPERATOR
 from wakeline.events.record import encode_event, encode_record
 from wakeline.events.types.lifecycle import EraStarted
 from wakeline.services.common.kube.interface import NODES, PODS, Json
+from wakeline.services.common.runtime.eras import StandingOrders
 from wakeline.services.simulation.arithmetic import labels_of, name_of
 from wakeline.services.simulation.fuzz.workload import CHURN
 from wakeline.services.simulation.network import Call
@@ -184,8 +185,12 @@ class Faults:
         return f"the log is rolled back to record {last}"
 
     def new_era(self) -> str:
-        clock, event = self._world.clock, encode_event(EraStarted("a fault"))
-        self._world.log.store(ERA, encode_record(ERA, clock.new_id(), 0, clock.now_ms(), [event]))
+        clock, log, standing = self._world.clock, self._world.log, StandingOrders()
+        for entry in log.entries:
+            if entry.writer == OPERATOR:
+                standing.take(entry)
+        events = map(encode_event, [EraStarted("a fault"), *standing.jobs()])
+        log.store(ERA, encode_record(ERA, clock.new_id(), 0, clock.now_ms(), events))
         return "an era starts"
 
     def damaged_snapshot(self) -> str:
