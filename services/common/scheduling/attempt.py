@@ -1,6 +1,7 @@
 """One attempt at one workload: start it, or say why it waits and do what could end the wait."""
 
 from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.waits import Wait
 from wakeline.events.position import START, causes, format_position
 from wakeline.events.types.gangs import GangReleased
 from wakeline.events.types.placements import PodPlaced
@@ -9,7 +10,7 @@ from wakeline.services.common.scheduling.core import Cycle
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs import starting, waiting
 from wakeline.services.common.scheduling.holds import hold_back
-from wakeline.services.common.scheduling.placement import Placement, no_room, place
+from wakeline.services.common.scheduling.placement import no_room, place
 from wakeline.services.common.scheduling.preemption.orders import await_victims, note_setback
 from wakeline.services.common.scheduling.preemption.preempt import preempt
 from wakeline.services.common.scheduling.reasons import (
@@ -27,6 +28,23 @@ def attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
     if not workload.urgent:
         return _attempt(cycle, workload)
     return _attempt_urgent(cycle, workload)
+
+
+def start_unopposed(cycle: Cycle, pod: PodState) -> bool:
+    """`attempt` for a lone pod that simply fits. It is for bursts, where its set-up costs the most.
+
+    With False nothing has changed, and the pod needs a whole attempt.
+    """
+    core, fact = cycle.core, pod.fact
+    if core.reservations.any or cycle.unsynced.syncs or core.quota.admit((fact,)):
+        return False
+    choice = core.placer.select_node(fact, core.quota.node_policy_for(core.placer.info_of(fact)))
+    if isinstance(choice, Wait):
+        return False
+    core.work.spent += 1
+    core.transaction.assume(fact, choice.node)
+    _commit_pod(cycle, pod, choice.node, choice.why, False)
+    return True
 
 
 def _attempt_urgent(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
@@ -54,7 +72,8 @@ def _attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
         if placement.stuck:
             refusal = no_room(fitting, placement)
         elif gang is None:
-            _commit_pod(fitting, placement)
+            node, is_backfill = placement.nodes[0][1], fitting.is_backfill(placement.nodes)
+            _commit_pod(cycle, workload.members[0], node, placement.why, is_backfill)
             return None
         elif (refusal := (yield from starting.commit(fitting, gang, placement))) is None:
             return None
@@ -93,9 +112,8 @@ def _preempt(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
     refusal.preempts_from_ms = earliest(refusal.preempts_from_ms, own.preempts_from_ms)
 
 
-def _commit_pod(fitting: Fitting, placement: Placement) -> None:
-    cycle, pod = fitting.cycle, fitting.workload.members[0]
-    fact, node = placement.nodes[0]
+def _commit_pod(cycle: Cycle, pod: PodState, node: str, reason: str, is_backfill: bool) -> None:
+    fact = pod.fact
     order = cycle.state.evictions.orders.get(fact.uid)
     if order or pod.wait_at or pod.refusal:
         why = causes(order.position if order else START, *_news_for(cycle, pod, fact, node))
@@ -108,9 +126,9 @@ def _commit_pod(fitting: Fitting, placement: Placement) -> None:
             fact.name,
             node,
             cycle.seen,
-            placement.why,
+            reason,
             cycle.decided_ms,
-            fitting.is_backfill(placement.nodes),
+            is_backfill,
             causes=why,
         )
     )

@@ -11,7 +11,7 @@ from wakeline.events.position import causes
 from wakeline.events.types.gangs import GangReleased, GangReserved
 from wakeline.projections.gangs import STARTED
 from wakeline.projections.state import State
-from wakeline.services.common.scheduling.attempt import attempt
+from wakeline.services.common.scheduling.attempt import attempt, start_unopposed
 from wakeline.services.common.scheduling.core import Core, Cycle
 from wakeline.services.common.scheduling.gangs.waiting import why_wait_is_over
 from wakeline.services.common.scheduling.pending.intake import Intake
@@ -157,6 +157,8 @@ class Planner:
     def _take_turns(self, cycle: Cycle, most_pods: float) -> Search[None]:
         queue, requeue, work = self._queue, self._requeue, self._core.work
         unlimited = most_pods < math.inf
+        # The classes of lone pods of which one has just started, so that the next is likely to.
+        starting: set[PodClass] = set()
         while not cycle.closed and len(cycle.placed) < most_pods:
             if work.ends_step(0.5):
                 if not unlimited:
@@ -172,6 +174,9 @@ class Planner:
                 if queue.active or requeue.due:
                     continue
                 return
+            if pods in starting and start_unopposed(cycle, pods.entries[0][1]):
+                self._dequeue(cycle.placed[-1:], 0)
+                continue
             spent, placed, retry = work.spent, len(cycle.placed), pods.retried_for
             workload = None if pods.obstacle else self._workload_of(pods)
             cycle.holds_from_ms = cycle.now_ms if retry == Retry.HOLD else requeue.holds_from_ms
@@ -181,14 +186,20 @@ class Planner:
             if refusal and cycle.closed and cycle.events and type(cycle.events[-1]) is GangReserved:
                 requeue.held(work.spent - spent)
             if refusal and not cycle.closed:
+                starting.discard(pods)
                 self._set_aside(cycle, pods, workload, refusal, work.spent - spent)
-                continue
-            for uid in (uids := cycle.placed[placed:]):
-                queue.remove(uid)
-            if not uids:
+            elif uids := cycle.placed[placed:]:
+                self._dequeue(uids, retry)
+                if not pods.gang:
+                    starting.add(pods)
+            else:
                 queue.activate(pods)
-            elif queue.unschedulable.classes:
-                requeue.placed(retry, uids)
+
+    def _dequeue(self, placed: list[str], retry: int) -> None:
+        for uid in placed:
+            self._queue.remove(uid)
+        if self._queue.unschedulable.classes:
+            self._requeue.placed(retry, placed)
 
     def _workload_of(self, pods: PodClass) -> Workload:
         if not pods.gang:

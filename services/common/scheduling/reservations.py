@@ -95,7 +95,7 @@ class Reservations:
 
     def against(self, workload: Workload, may_backfill: Callable[[], bool]) -> Blocking:
         """Those that this workload must respect."""
-        if not self._by_key:
+        if not self.any:
             return NOTHING_RESERVED
         rank = workload.rank
         key: Hashable = (bisect_left(self._ranks, rank), bisect_left(self._priorities, -rank[1][0]))
@@ -125,6 +125,7 @@ class Reservations:
 
     def _index(self) -> None:
         self._sorted = sorted(self._by_key.values(), key=lambda each: each.position)
+        self.any = bool(self._sorted)
         self._owners = {each.owner.uid for each in self._sorted}
         self._holds = [each for each in self._sorted if each.rank]
         self._ranks: list[Rank] = sorted(each.rank for each in self._sorted if each.rank)

@@ -48,7 +48,8 @@ class _Terms:
         self.preferred = _resolve(spec.preferred_pods, namespace)
         # A resident must match every term of a required affinity to count for any.
         self.partners = tuple(term.matcher for term in self.affinity)
-        self.label_keys = _keys(self.affinity)
+        # Those of its anti-affinity are watched as soon as one such pod is placed.
+        self.label_keys = _keys(self.affinity + self.anti_affinity)
 
 
 class PodAffinity(Constraint):
@@ -115,7 +116,7 @@ class PodAffinity(Constraint):
         self._count(resident, -1)
 
     def label_keys(self, pod: Pod) -> Collection[str]:
-        return self._terms_of(pod).label_keys if pod.spec.affinity else ()
+        return self._terms_of(pod).label_keys if self.tracks(pod) else ()
 
     def kinds(self, pod: Pod) -> Iterator[str]:
         own, of_residents = self._terms_of(pod), self._anti_affinity_terms.candidates(pod)

@@ -26,6 +26,7 @@ Verdicts = Iterator[tuple[str, Any]]
 # Stands for the node's name where a label key is expected. No label can be called this.
 NAME = "<name>"
 MISSING = -1
+_FEW_DOMAINS = 8
 _name_of: Callable[[Node], str] = attrgetter("name")
 
 
@@ -51,11 +52,19 @@ class Domains:
         self.any_missing = bool(self.missing.any())
         self.slots = len(numbers) + 1
         self._one_each = len(numbers) == len(self.of_row)
+        self._by_row: Bounded[Hashable, NDArray[Any]] = Bounded(64)
 
     def by_row(self, by_domain: NDArray[Any], at: Rows) -> Any:
+        """Do not change the result."""
         if self._one_each:
             return by_domain[:MISSING][at]
-        return by_domain.take(self.of_row[at])
+        if at is not ALL or by_domain.nbytes > _FEW_DOMAINS:
+            return by_domain.take(self.of_row[at])
+        # A handful of zones are open or closed in the same few ways, pod after pod.
+        key = (by_domain.dtype, by_domain.tobytes())
+        if (found := self._by_row.get(key)) is None:
+            found = self._by_row.keep(key, by_domain.take(self.of_row))
+        return found
 
     def sums(self, by_row: Floats) -> Floats:
         """By domain, without the nodes that lack the label."""

@@ -99,9 +99,17 @@ class Placer:
 
     def shape_of(self, pod: Pod) -> Hashable:
         """Pods of equal shape get equal answers, for as long as no more labels are watched."""
-        uid = pod.uid if pod.spec.ephemeral_claims else ""
         info = self.info_of(pod)
-        return (info.key, uid, *self._labels_of(pod, info))
+        if pod.spec.ephemeral_claims:
+            return (info.key, pod.uid, *self._labels_of(pod, info))
+        applying, watched = self.applying_to(pod, info), self.snapshot.watched_labels
+        if info.shape[0] is not applying or info.shape[1] is not watched:
+            info.shape = (applying, watched, (info.key, "", *self._labels_of(pod, info)))
+        return info.shape[2]
+
+    def label_keys(self, pod: Pod, info: PodInfo | None = None) -> list[str]:
+        """The labels that are part of its shape whether they are watched or not."""
+        return [key for each in self.applying_to(pod, info) for key in each.label_keys(pod)]
 
     def rules_for(self, pod: Pod) -> NodeRules:
         info = self.info_of(pod)
@@ -242,10 +250,7 @@ class Placer:
 
     def _labels_of(self, pod: Pod, info: PodInfo | None = None) -> Sequence[tuple[str, str]]:
         """Those that any answer depends on."""
-        keys = self.snapshot.watched_labels
-        for constraint in self.applying_to(pod, info):
-            if not keys.issuperset(own := constraint.label_keys(pod)):
-                keys = keys.union(own)
+        keys = self.snapshot.watched_labels.union(self.label_keys(pod, info))
         return sorted(each for each in pod.labels.items() if each[0] in keys) if keys else ()
 
     def _overriding(self, method: str) -> list[Constraint]:

@@ -1,6 +1,6 @@
 """What follows from a pod's spec and namespace alone, worked out once for all that share them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -31,12 +31,22 @@ class PerSpec(Generic[T]):
 
 
 class PodInfo:
-    __slots__ = ("applying", "barred", "exceeds_float_precision", "key", "packed", "requests")
+    __slots__ = (
+        "applying",
+        "barred",
+        "exceeds_float_precision",
+        "key",
+        "packed",
+        "requests",
+        "shape",
+    )
 
     def __init__(self, spec: PodSpec, namespace: str) -> None:
         self.key = encode((namespace, spec))
         # The placer's note of which constraints apply: at which revision, and with which labels.
         self.applying: tuple[int, object, list[Any]] = (-1, None, [])
+        # And of its shape: with which list of those, and which watched labels.
+        self.shape: tuple[object, object, Hashable] = (None, None, None)
         self.barred = barred(spec)
         self.requests = tuple(sorted(item for item in spec.requests.items() if item[1]))
         self.exceeds_float_precision = any(amount >= EXACT_BELOW for _, amount in self.requests)

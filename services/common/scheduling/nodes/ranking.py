@@ -17,8 +17,9 @@ _ROOM_POINTS = 100
 _POD_COUNT_POINTS = 1
 _STRANDING_POINTS = 300
 # Up to this many rows are quicker one at a time than as a vector.
-_FEW_ROWS = 16
+_FEW_ROWS = 8
 _UNFIT = -math.inf
+_UNFIT_ARRAY = np.array(_UNFIT)
 _DEFAULT_WEIGHTS = (("cpu", 1.0), ("memory", 1.0))
 
 
@@ -69,30 +70,43 @@ class _Formula:
         points: Floats,
         requests: Requests,
         worth: dict[str, Floats],
-        through: Callable[[Floats], Any],
+        *,
+        many: bool,
     ) -> None:
-        asked = {resource: float(amount) for resource, amount in requests}
+        asked = dict(requests)
+        through: Callable[[Floats], Any] = np.asarray if many else cells_of
 
-        def terms(name: str, weights: Floats | None = None) -> tuple[Any, float, Any]:
+        def terms(name: str, weights: Floats | None = None) -> tuple[Any, Any, Any]:
             column = capacity.column(name)
             weights = column.unit_share if weights is None else weights
-            return through(column.free), asked.get(name, 0.0), through(weights)
+            return through(column.free), constant(float(asked.get(name, 0))), through(weights)
 
-        self.asked = [terms(name)[:2] for name in asked]
+        def constant(value: float) -> Any:
+            """NumPy would convert a plain number again at each use."""
+            return np.array(value) if many else value
+
+        self._zero, self._false = constant(0.0), constant(False)
         self._points = through(points)
-        self._worth = [terms(name, each) for name, each in worth.items()]
+        self._worth = [(*terms(name, each), name in asked) for name, each in worth.items()]
+        self._only_asked = [terms(name)[:2] for name in asked if name not in worth]
         self._accelerators = list(map(terms, filter(is_accelerator, grid.resources)))
         self._feeders = [terms("cpu"), terms("memory")]
 
-    def score(self, at: Rows) -> Any:
-        score = self._points[at]
-        for free, amount, worth in self._worth:
-            score = score + (free[at] - amount) * worth[at]
+    def score(self, at: Rows) -> tuple[Any, Any]:
+        """With whether the node lacks something that is asked for."""
+        score, lacks, zero = self._points[at], self._false, self._zero
+        for free, amount, worth, is_asked in self._worth:
+            left = free[at] - amount
+            score = score + left * worth[at]
+            if is_asked:
+                lacks = lacks | (left < zero)
+        for free, amount in self._only_asked:
+            lacks = lacks | (free[at] < amount)
         for free, amount, unit in self._accelerators:
             score = score - _STRANDING_POINTS * self._stranding(free[at], amount, unit[at], at)
-        return score
+        return score, lacks
 
-    def _stranding(self, idle: Any, taken: float, share: Any, at: Rows) -> Any:
+    def _stranding(self, idle: Any, taken: Any, share: Any, at: Rows) -> Any:
         """How much further the share of idle accelerators would outrun that of CPU or memory."""
         idle_before, idle_after = idle * share, (idle - taken) * share
         growth = 0.0
@@ -122,8 +136,8 @@ class Ranking:
         self.fits = grid.everywhere(False)
         self.count = 0
         self._capacity = capacity
-        self._of_many = _Formula(grid, capacity, rules.points, requests, worth, np.asarray)
-        self._of_one = _Formula(grid, capacity, rules.points, requests, worth, cells_of)
+        self._of_many = _Formula(grid, capacity, rules.points, requests, worth, many=True)
+        self._of_one = _Formula(grid, capacity, rules.points, requests, worth, many=False)
         self._score_cells, self._fit_cells = cells_of(self.scores), cells_of(self.fits)
         self._score_many(ALL)
         self._read_to = capacity.forgotten + len(capacity.journal)
@@ -143,21 +157,19 @@ class Ranking:
     def _score_each(self, rows: list[int]) -> None:
         formula, scores, fits = self._of_one, self._score_cells, self._fit_cells
         for row in rows:
-            score = formula.score(row)
-            for free, amount in formula.asked:
-                if free[row] < amount:
-                    score = _UNFIT
+            score, lacks = formula.score(row)
+            if lacks:
+                score = _UNFIT
             scores[row] = score
             if fits[row] is (score == _UNFIT):
                 fits[row] = not fits[row]
                 self.count += 1 if fits[row] else -1
 
     def _score_many(self, at: Rows) -> None:
-        scores = self._of_many.score(at)
-        for free, amount in self._of_many.asked:
-            np.putmask(scores, free[at] < amount, _UNFIT)
+        scores, lacks = self._of_many.score(at)
+        scores[lacks] = _UNFIT
         self.scores[at] = scores
-        self.fits[at] = scores > _UNFIT
+        self.fits[at] = scores > _UNFIT_ARRAY
         self.count = int(np.count_nonzero(self.fits))
 
 

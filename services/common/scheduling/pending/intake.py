@@ -19,7 +19,8 @@ class Intake:
     def __init__(self, core: Core, queue: SchedulingQueue) -> None:
         self._core, self._queue = core, queue
         self._unfiled = dict.fromkeys(core.state.cluster.pending)
-        self._basis: Hashable = None
+        self._missing_features: Hashable = None
+        self._watched_labels: frozenset[str] = frozenset()
 
     def look_again(self, uids: Iterable[str]) -> None:
         self._unfiled.update(dict.fromkeys(uids))
@@ -41,9 +42,10 @@ class Intake:
                     queue.rank_activated()
                     yield
         missing = tuple(missing_features(core.state.writers.terms))
-        if self._basis != (basis := (core.placer.snapshot.watched_labels, missing)):
-            self._basis = basis
+        if self._missing_features != missing:
+            self._missing_features = missing
             self.look_again(queue.filed)
+        self._follow_watched_labels()
         yield from self._file_all(now_ms)
 
     def wake(self, classes: list[PodClass], now_ms: int) -> Search[None]:
@@ -56,6 +58,15 @@ class Intake:
                 self._queue.rank_activated()
                 yield
         yield from self._file_all(now_ms)
+
+    def _follow_watched_labels(self) -> None:
+        """Pods that were alike may differ in a label that has come to matter."""
+        placer = self._core.placer
+        if new := placer.snapshot.watched_labels - self._watched_labels:
+            self._watched_labels |= new
+            for pods in self._queue.classes.values():
+                if not pods.gang and not new.issubset(placer.label_keys(pods.head)):
+                    self.look_again(pod.fact.uid for _, pod in pods.entries)
 
     def _file_all(self, now_ms: int) -> Search[None]:
         queue, pending = self._queue, self._core.state.cluster.pending

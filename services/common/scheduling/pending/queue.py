@@ -24,7 +24,7 @@ class SchedulingQueue:
         # The gangs that have lost their class. The planner empties it.
         self.left_gangs: dict[str, None] = {}
         self.filed: dict[str, tuple[PodClass, SortKey, Pod]] = {}
-        self._classes: dict[Hashable, PodClass] = {}
+        self.classes: dict[Hashable, PodClass] = {}
         self._unranked: dict[PodClass, None] = {}
 
     def file(
@@ -41,9 +41,9 @@ class SchedulingQueue:
             if filed[2] is pod.fact and filed[0].key == key and filed[1] == sort_key(pod):
                 return
             self.remove(uid)
-        pods = self._classes.get(key)
+        pods = self.classes.get(key)
         if pods is None:
-            pods = self._classes[key] = PodClass(key, gang, urgent, obstacle)
+            pods = self.classes[key] = PodClass(key, gang, urgent, obstacle)
         if gang:
             self.of_gang[gang] = pods
         order = sort_key(pod)
@@ -66,7 +66,7 @@ class SchedulingQueue:
         if pods.untold:
             pods.untold.pop(uid, None)
         if not pods.entries:
-            del self._classes[pods.key]
+            del self.classes[pods.key]
             if self.of_gang.get(pods.gang) is pods:
                 del self.of_gang[pods.gang]
                 self.left_gangs[pods.gang] = None
