@@ -69,6 +69,11 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "The newest queue file was refused."}
+      - alert: WakelineGuaranteeStarved
+        # The metric is a duration already, and leaves out waits that are the queue's own doing.
+        expr: max by (queue) (wakeline_queue_starved_seconds) > 900
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.queue }} is within its guarantee, yet its work cannot start."}
       - alert: WakelineBrakeOn
         expr: max by (stops) (wakeline_brake) == 1
         for: 1h

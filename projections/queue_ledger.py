@@ -57,6 +57,10 @@ class Ledger:
     def tally(self, key: MeterKey) -> Tally:
         return self._tallies.get(key, _NOTHING)
 
+    def accounts(self) -> list[Account]:
+        """Those under which pods take room."""
+        return list(self._charged)
+
     def used_by_queue(self) -> dict[str, Amounts]:
         """A copy, by path, for each queue that has pods."""
         whole = ((path, tally) for (path, whose, _), tally in self._tallies.items() if not whose)

@@ -6,11 +6,13 @@ import gc
 import importlib
 import inspect
 import pkgutil
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperArgument, TyperCommand
 
 from wakeline.events.errors import InputError, WakelineError
 from wakeline.services.cli import commands
@@ -69,10 +71,53 @@ def build_app(wanted: list[str] | None = None) -> typer.Typer:
     panel_of = {name: panel for panel, names in _PANELS.items() for name in names}
     ordered = [name for name in dict.fromkeys([*panel_of, *present]) if name in present]
     for name in wanted if wanted and wanted[0] in present else ordered:
-        command = importlib.import_module(f"{commands.__name__}.{name}").command
+        module = importlib.import_module(f"{commands.__name__}.{name}")
         panel = panel_of.get(name, _OTHER_PANEL)
-        app.command(name, rich_help_panel=panel)(_with_option_groups(command))
+        if hasattr(module, "subcommands"):
+            group = _with_subcommands(module.command, module.subcommands)
+            app.add_typer(group, name=name, rich_help_panel=panel)
+        else:
+            app.command(name, cls=_Command, rich_help_panel=panel)(
+                _with_option_groups(module.command)
+            )
     return app
+
+
+class _Command(TyperCommand):
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """Typer would show hidden arguments too, and put braces around required ones."""
+        pieces = ["[OPTIONS]"]
+        for each in self.params:
+            if isinstance(each, TyperArgument) and not each.hidden:
+                choices = "|".join(getattr(each.type, "choices", ()))
+                name = each.metavar or choices or str(each.name).upper()
+                pieces.append(name if each.required or "[" in name else f"[{name}]")
+        return pieces
+
+
+def _with_subcommands(
+    command: Callable[..., Any], subcommands: Sequence[Callable[..., Any]]
+) -> typer.Typer:
+    """A command that runs by itself, as `queues` does, unless one of the others is named."""
+    run = _with_option_groups(command)
+
+    def alone(context: typer.Context, **values: Any) -> None:
+        if context.invoked_subcommand is None:
+            run(**values)
+        elif early := [word for word in sys.argv[2:3] if word.startswith("-")]:
+            raise InputError(f"Put options such as {early[0]} after {context.invoked_subcommand}.")
+
+    signature = inspect.signature(run)
+    first = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
+    alone.__signature__ = signature.replace(  # type: ignore[attr-defined]
+        parameters=[first, *signature.parameters.values()]
+    )
+    alone.__annotations__ = {"context": typer.Context, **run.__annotations__}
+    group = typer.Typer(invoke_without_command=True, subcommand_metavar="[COMMAND]")
+    group.callback(help=run.__doc__)(alone)
+    for each in subcommands:
+        group.command(cls=_Command)(_with_option_groups(each))
+    return group
 
 
 def _show_version(asked: bool) -> None:
@@ -119,6 +164,8 @@ def _with_option_groups(command: Callable[..., Any]) -> Callable[..., None]:
 
             process.run(coroutine)
 
+    # The terminal's width decides where a paragraph's lines break.
+    run.__doc__ = re.sub(r"(?<!\n)\n(?!\n)", " ", inspect.getdoc(command) or "")
     run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return run

@@ -21,6 +21,7 @@ def as_option(field: Parameter) -> Parameter:
         envvar=f"WAKELINE_{field.name.upper()}",
         rich_help_panel=flag.panel,
         min=flag.min,
+        metavar=flag.metavar,
     )
     return field.replace(annotation=Annotated[kind, option])
 
@@ -32,7 +33,8 @@ class Format(StrEnum):
 
 Output = Annotated[Format, typer.Option("-o", "--output", help="How to print the result.")]
 Namespace = Annotated[
-    str | None, typer.Option("-n", "--namespace", help="The namespace, as in kubectl.")
+    str | None,
+    typer.Option("-n", "--namespace", metavar="NAME", help="The namespace, as in kubectl."),
 ]
 SchedulerName = Annotated[str, Flag("The spec.schedulerName of the pods that Wakeline places.")]
 NodeSelector = Annotated[str, Flag("Place pods only on these nodes, such as pool=batch.")]
@@ -52,7 +54,8 @@ _KUBERNETES = "Kubernetes"
 @dataclass(frozen=True)
 class KubeOptions:
     kubeconfig: Annotated[
-        Path | None, Flag("By default kubectl's, or the pod's service account.", _KUBERNETES)
+        Path | None,
+        Flag("The file to use. By default kubectl's, or the pod's service account.", _KUBERNETES),
     ] = None
     context: Annotated[str | None, Flag("The context in the kubeconfig.", _KUBERNETES)] = None
     rate_limit: Annotated[
@@ -68,7 +71,7 @@ class LogLevel(StrEnum):
 
 Listen = Annotated[str | None, Flag("HOST:PORT for /healthz, /readyz and /metrics.", "Service")]
 Verbosity = Annotated[LogLevel, Flag("How much to say on standard error.", "Service")]
-MessageFormat = Annotated[Format, Flag("How to say it.", "Service")]
+MessageFormat = Annotated[Format, Flag("The format of those messages.", "Service")]
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,14 @@ from wakeline.services.common.runtime.moments import Moment
 from wakeline.services.common.runtime.terminal import notice, progress
 
 T = TypeVar("T")
-MOMENT_HELP = "A position (412.3), a time (14:05, 2026-03-01T14:05:00Z) or an age ('10m ago')."
-At = Annotated[str | None, typer.Option(help=MOMENT_HELP)]
+MOMENT_HELP = "A time (14:05, 2026-03-01T14:05:00Z), an age ('10m ago') or a log position (412.3)."
+At = Annotated[
+    str | None, typer.Option(metavar="MOMENT", help=f"As things stood then. {MOMENT_HELP}")
+]
+Since = Annotated[str | None, typer.Option(metavar="MOMENT", help=f"From then on. {MOMENT_HELP}")]
+Until = Annotated[
+    str | None, typer.Option(metavar="MOMENT", help="Up to then, written as for --since.")
+]
 ThingName = Annotated[
     str, typer.Argument(metavar="THING", help="As in kubectl, such as pod/web-0 or node/gpu-7.")
 ]

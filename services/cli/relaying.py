@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from wakeline.services.relay.service import Relay
 
 RelaySize = Annotated[
-    str | None, Flag("Drop the oldest relayed events past this size. At first, 1Gi.", "Relay")
+    str | None,
+    Flag("Drop the oldest relayed events past this size. A new stream has 1Gi.", "Relay"),
 ]
 
 

@@ -15,9 +15,11 @@ _PANEL = "Retention"
 
 @dataclass(frozen=True)
 class RetentionOptions:
-    era_size: Annotated[str, Flag("Start a new era when this one is so large.", _PANEL)] = "512Mi"
-    era_age: Annotated[str, Flag("Start a new era when this one is so old.", _PANEL)] = "24h"
-    retain: Annotated[str, Flag("Trim an era so long after it ended, or 'forever'.", _PANEL)] = "7d"
+    era_size: Annotated[
+        str, Flag("Start a new era, the unit of trimming, at this size.", _PANEL)
+    ] = "512Mi"
+    era_age: Annotated[str, Flag("Start a new era at this age.", _PANEL)] = "24h"
+    retain: Annotated[str, Flag("How long to keep an ended era, or 'forever'.", _PANEL)] = "7d"
     archive: Annotated[
         Path | None, Flag("Save each era in this folder before trimming it.", _PANEL)
     ] = None

@@ -24,7 +24,7 @@ _PANEL = "The web page"
 class PageOptions:
     token: Annotated[
         str | None,
-        Flag("What readers must give. Needed off loopback. Prefer the variable.", _PANEL),
+        Flag("The page's password, needed unless on loopback. Prefer the variable.", _PANEL),
     ] = None
     allow_host: Annotated[
         str, Flag("Host names to answer to, with commas between them.", _PANEL)

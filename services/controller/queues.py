@@ -24,6 +24,7 @@ from wakeline.projections.writers import QUEUES
 from wakeline.services.common.kube.feed import KubeFeed
 from wakeline.services.common.kube.interface import CONFIG_MAPS, Json, Kube, Scope
 from wakeline.services.common.runtime.sync import Kind, Mirror, Observations
+from wakeline.services.controller.queue_notices import QueueNotices
 
 logger = logging.getLogger(__name__)
 
@@ -43,11 +44,16 @@ class _Version(Struct, frozen=True):
     name: str = _NAME
 
 
-def queue_kinds(kube: Kube, state: State, previous: Remnant | None = None) -> list[Kind[Any]]:
+def queue_kinds(
+    kube: Kube, state: State, previous: Remnant | None = None, notices: QueueNotices | None = None
+) -> list[Kind[Any]]:
     """`previous` is from before a new era or log, and its last good file must outlive it."""
     restating = previous and not state.writers.has_synced(CONTROLLER, QUEUES)
     mirror = _QueueMirror(state, previous.queue_file if previous and restating else None)
-    return [Kind(QUEUES, _QueueFeed(kube, CONFIG_MAPS, _read, scope=_SCOPE), mirror)]
+    feed = _QueueFeed(kube, CONFIG_MAPS, _read, scope=_SCOPE)
+    if notices:
+        feed.on_read = lambda version, raw: notices.saw(version.read, raw)
+    return [Kind(QUEUES, feed, mirror)]
 
 
 async def ping_queue_file(kube: Kube) -> None:

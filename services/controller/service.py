@@ -9,6 +9,7 @@ from wakeline.services.common.kube.serving_kinds import SERVING_KINDS, ServingFe
 from wakeline.services.common.runtime.sync import Kind, synchronize
 from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.controller.models.reconciler import StatusReconciler
+from wakeline.services.controller.queue_notices import QueueNotices
 from wakeline.services.controller.queues import ping_queue_file, queue_kinds
 from wakeline.services.controller.workers.autoscaling.autoscaler import Autoscaling
 from wakeline.services.controller.workers.autoscaling.metrics import (
@@ -39,9 +40,10 @@ class Controller:
         kube, state = self._kube, writer.state
         # The sync and the reconcilers share the feeds, so that each kind is watched once.
         feed, serving = WorkerSetFeed(kube), [ServingFeed(kube, kind) for kind in SERVING_KINDS]
+        notices = QueueNotices(kube, writer)
         kinds = [
             Kind("workersets", feed, WorkerSetMirror(state)),
-            *queue_kinds(kube, state, writer.previous),
+            *queue_kinds(kube, state, writer.previous, notices),
             *(each.sync_kind(state) for each in serving),
         ]
         prometheus = Prometheus(self._prometheus_url)
@@ -50,4 +52,5 @@ class Controller:
         async with aclosing(prometheus), asyncio.TaskGroup() as tasks:
             tasks.create_task(synchronize(writer, kinds))
             tasks.create_task(manager.run())
+            tasks.create_task(notices.run())
             tasks.create_task(StatusReconciler(kube, writer, serving).run())

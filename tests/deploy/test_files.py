@@ -39,6 +39,7 @@ ALARMS = {
     "WakelineSecondScheduler": ("wakeline_foreign_binds_total", "0+1x70", "3x70"),
     "WakelineOrphans": ('wakeline_orphans{kind="pod"}', "1x70", "0x70"),
     "WakelineQueueFileInvalid": ("wakeline_queue_file_invalid", "1x70", "0x70"),
+    "WakelineGuaranteeStarved": ("wakeline_queue_starved_seconds", "0+60x70", "600x70"),
     "WakelineBrakeOn": ('wakeline_brake{stops="all"}', "1x70", "0x70"),
     "WakelinePublisherFlood": ('wakeline_published_total{writer="a"}', "0+9000x70", "0+5000x70"),
     "WakelinePublishersFillLog": ("wakeline_era_published_bytes", "140000000x70", "1000000x70"),

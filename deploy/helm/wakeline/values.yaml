@@ -53,6 +53,10 @@ log:
   # A Secret with ca.crt; and with tls.crt and tls.key if the servers run here.
   tlsSecret: ""
 
+# A ConfigMap with files/dashboard.json, and the label that Grafana's sidecar looks for.
+dashboard:
+  enabled: false
+
 # Each NAME gets the NATS user app-NAME, who may subscribe, and publish under that name alone.
 publishers: []
 

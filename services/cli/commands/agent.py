@@ -34,7 +34,7 @@ async def command(
     ] = None,
     max_model_size: Annotated[str, Flag("Refuse a model whose files are larger.")] = "50Gi",
     drain_seconds: Annotated[
-        float, Flag("The time between a route's end and the unload.", min=0)
+        float, Flag("How long requests may finish before a model is unloaded.", min=0)
     ] = 2,
 ) -> None:
     """Run beside a model server: fetch, load and unload its models, and report what it holds.

@@ -29,7 +29,7 @@ async def command(
     where: LogOptions,
     reason: Annotated[str, typer.Option(help="Why, for the log and for `status`.")] = "",
 ) -> None:
-    """Stop evictions, or all decisions, until the brake is lifted. Facts are still logged.
+    """Stop evictions, or all scheduling, until `brake lift`. The cluster is still recorded.
 
     It lasts through restarts and new eras. Binds that were already decided still land.
     """

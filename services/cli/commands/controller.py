@@ -12,7 +12,7 @@ async def command(
     scheduler_name: SchedulerName = "wakeline",
     prometheus_url: PrometheusUrl = None,
 ) -> None:
-    """Log what is wanted (WorkerSets, models and queues), make its pods, and write its status.
+    """Run the controller, which reads the queue file and manages WorkerSets and models.
 
     It runs without the CRDs too, and ordinary pods are then scheduled. A second copy stands by.
     """

@@ -29,7 +29,7 @@ _ALWAYS_SUGGESTED = [
 
 async def command(
     where: LogOptions,
-    name: Annotated[str, typer.Argument(help="Which incident to stage.")] = "recovery",
+    name: Annotated[str, typer.Argument(help="Which incident to stage. See --list.")] = "recovery",
     list_names: Annotated[bool, typer.Option("--list", help="List the incidents.")] = False,
 ) -> None:
     """Stage an incident and its recovery on a simulated cluster, and leave its log to explore.

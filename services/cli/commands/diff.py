@@ -19,9 +19,9 @@ from wakeline.services.common.runtime.terminal import print_json, print_section,
 
 def command(
     where: LogOptions,
-    before: Annotated[str, typer.Argument(metavar="A", help=MOMENT_HELP)],
+    before: Annotated[str, typer.Argument(metavar="FROM", help=MOMENT_HELP)],
     after: Annotated[
-        str | None, typer.Argument(metavar="B", help="By default, the end of the log.")
+        str | None, typer.Argument(metavar="TO", help="By default, the end of the log.")
     ] = None,
     namespace: Namespace = None,
     output: Output = Format.TEXT,

@@ -13,7 +13,7 @@ from wakeline.events.errors import InputError
 from wakeline.projections.fold import Step
 from wakeline.services.cli.options import Format, Namespace, Output
 from wakeline.services.cli.process import run
-from wakeline.services.cli.querying import At, SecondWord, ask, joined
+from wakeline.services.cli.querying import SecondWord, Since, Until, ask, joined
 from wakeline.services.common.kube.reading.label_query import parse_label_query
 from wakeline.services.common.query.finding import resolve
 from wakeline.services.common.query.history import first_position
@@ -40,27 +40,31 @@ def command(
     ] = None,
     second_word: SecondWord = None,
     namespace: Namespace = None,
-    since: At = None,
-    until: At = None,
+    since: Since = None,
+    until: Until = None,
     types: Annotated[
         list[str] | None,
-        typer.Option("--type", help="Such as pod.placed, pod, or published. Repeatable."),
+        typer.Option("--type", help="Only this type, such as pod.placed, or pod. Repeatable."),
     ] = None,
     writers: Annotated[
-        list[str] | None, typer.Option("--writer", help="Such as shim. Repeatable.")
+        list[str] | None,
+        typer.Option("--writer", help="Only from this service, such as shim. Repeatable."),
     ] = None,
     warnings: Annotated[
         bool, typer.Option("--warnings", help="Only Kubernetes' warnings, failures and waits.")
     ] = False,
     selector: Annotated[
         str,
-        typer.Option("-l", "--selector", help="Only of pods, nodes and workloads so labelled."),
+        typer.Option(
+            "-l", "--selector", help="Only of objects with these labels, such as app=web."
+        ),
     ] = "",
     order: Annotated[
-        Order, typer.Option(help="With causal, a held thing's events wait for what it needs.")
+        Order, typer.Option(help="With causal, a pod comes after its application and node.")
     ] = Order.LOG,
     ignored: Annotated[
-        bool, typer.Option("--ignored", help="Also show the records that fencing ignored.")
+        bool,
+        typer.Option("--ignored", help="Also show repeated or stale records, which never counted."),
     ] = False,
     follow: Annotated[bool, typer.Option("-f", "--follow", help="Wait for new events.")] = False,
     output: Output = Format.TEXT,

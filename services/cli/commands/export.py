@@ -14,7 +14,7 @@ from wakeline.events.log.interface import Log, LogDamaged
 from wakeline.events.log.sqlite import SqliteLog
 from wakeline.events.words import counted
 from wakeline.services.cli.options import Format, Output
-from wakeline.services.cli.querying import MOMENT_HELP
+from wakeline.services.cli.querying import Since, Until
 from wakeline.services.common.query.export.copying import Export, Summary
 from wakeline.services.common.runtime.location import LogOptions, log_for_reading
 from wakeline.services.common.runtime.moments import moment_from
@@ -33,9 +33,11 @@ async def command(
             metavar="FILE", help="A log file. NAME.jsonl, or - for standard output, is JSON Lines."
         ),
     ],
-    since: Annotated[str | None, typer.Option(help=MOMENT_HELP)] = None,
-    until: Annotated[str | None, typer.Option(help="The last moment to include.")] = None,
-    redact: Annotated[bool, typer.Option("--redact", help="Replace names consistently.")] = False,
+    since: Since = None,
+    until: Until = None,
+    redact: Annotated[
+        bool, typer.Option("--redact", help="Replace names with pseudonyms, for sharing.")
+    ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
     output: Output = Format.TEXT,
 ) -> None:

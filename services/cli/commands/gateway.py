@@ -32,7 +32,7 @@ async def command(
         ),
     ] = None,
     client_timeout_seconds: Annotated[
-        float, Flag("How long a client may take over 64Ki.", min=0.001)
+        float, Flag("How long a client may take to send or read 64Ki.", min=0.001)
     ] = 20,
     timeout_seconds: Annotated[
         float, Flag("How long a server may take over one call.", min=0.001)

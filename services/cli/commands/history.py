@@ -7,7 +7,15 @@ import typer
 from wakeline.events.position import parse_position
 from wakeline.events.words import counted
 from wakeline.services.cli.options import Format, Namespace, Output
-from wakeline.services.cli.querying import At, SecondWord, ThingName, ask, joined, warn_if_blind
+from wakeline.services.cli.querying import (
+    SecondWord,
+    Since,
+    ThingName,
+    Until,
+    ask,
+    joined,
+    warn_if_blind,
+)
 from wakeline.services.common.query.finding import resolve
 from wakeline.services.common.query.history import DEFAULT_LIMIT, History, history
 from wakeline.services.common.query.indexed import IndexedLog
@@ -22,17 +30,18 @@ def command(
     thing: ThingName,
     second_word: SecondWord = None,
     namespace: Namespace = None,
-    since: At = None,
-    until: At = None,
+    since: Since = None,
+    until: Until = None,
     limit: Annotated[
-        int, typer.Option(min=0, help="Show the newest so many events, or with 0 all.")
+        int, typer.Option(min=0, help="The most events to show, the newest. 0 shows all.")
     ] = DEFAULT_LIMIT,
     ignored: Annotated[
-        bool, typer.Option("--ignored", help="Also show the events that fencing ignored.")
+        bool,
+        typer.Option("--ignored", help="Also show repeated or stale events, which never counted."),
     ] = False,
     output: Output = Format.TEXT,
 ) -> None:
-    """Tell a thing's life, across re-creations, with the restarts and takeovers around it."""
+    """Tell all that happened to a pod, node or other object, even if it was made again."""
     start, end = moment_from(since, bare_index=0), moment_from(until)
 
     async def question(indexed: IndexedLog) -> History:

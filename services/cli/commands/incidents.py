@@ -6,7 +6,7 @@ import typer
 
 from wakeline.events.words import counted, duration
 from wakeline.services.cli.options import Format, Namespace, Output
-from wakeline.services.cli.querying import At, ask
+from wakeline.services.cli.querying import Since, Until, ask
 from wakeline.services.common.query.incidents.listing import DEFAULT_LIMIT, incidents, listen
 from wakeline.services.common.query.incidents.telling import Incidents
 from wakeline.services.common.query.indexed import IndexedLog
@@ -20,10 +20,10 @@ from wakeline.services.common.runtime.terminal import notice, print_json, say
 def command(
     where: LogOptions,
     namespace: Namespace = None,
-    since: At = None,
-    until: At = None,
+    since: Since = None,
+    until: Until = None,
     limit: Annotated[
-        int, typer.Option(min=0, help="Show the worst so many, or with 0 all.")
+        int, typer.Option(min=0, help="The most incidents to show. 0 shows all.")
     ] = DEFAULT_LIMIT,
     output: Output = Format.TEXT,
 ) -> None:

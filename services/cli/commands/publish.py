@@ -14,7 +14,9 @@ from wakeline.services.common.runtime.terminal import print_json, say
 
 async def command(
     event_type: Annotated[str, typer.Argument(metavar="TYPE", help="Such as deploy.finished.")],
-    source: Annotated[str, typer.Option(metavar="NAME", help="Who says it, as app-NAME.")],
+    source: Annotated[
+        str, typer.Option(metavar="NAME", help="The publisher's name. The log shows app-NAME.")
+    ],
     where: LogOptions,
     id: Annotated[
         str | None, typer.Option("--id", help="Makes a repeat harmless. By default, a new one.")
@@ -24,7 +26,7 @@ async def command(
         typer.Option(metavar="THING", help="KIND/[NAMESPACE/]NAME, such as pod/shop/web-0."),
     ] = None,
     namespace: Namespace = None,
-    data: Annotated[str | None, typer.Option(metavar="JSON", help="What it has to say.")] = None,
+    data: Annotated[str | None, typer.Option(metavar="JSON", help="The event's details.")] = None,
     causes: Annotated[
         list[str] | None,
         typer.Option("--cause", metavar="POSITION", help="An event that led to it. Repeatable."),

@@ -34,7 +34,7 @@ def command(
     at: At = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Rebuild the state from the log, as it is now or as it was at any moment."""
+    """List the nodes, pods and queues as they are now, or as they were at any moment."""
     moment = moment_from(at)
 
     def show_state(state: State) -> None:

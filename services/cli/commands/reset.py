@@ -22,7 +22,7 @@ async def command(
     where: LogOptions,
     reason: Annotated[str, typer.Option(help="Why, for the log.")] = "an operator asked for it",
 ) -> None:
-    """Start a new era: every service drops its state and syncs again from Kubernetes.
+    """Make every service drop its state and read Kubernetes again. This starts a new era.
 
     History stays in the log, no workload is touched, and the brake, holds and bumps stay.
     """

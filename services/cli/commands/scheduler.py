@@ -9,7 +9,7 @@ from wakeline.services.common.runtime.location import LogOptions
 async def command(
     where: LogOptions, service: ServiceOptions, retention_options: RetentionOptions
 ) -> None:
-    """Decide where pods and models go. It reads only the log, and needs no Kubernetes rights.
+    """Run the scheduler, which decides where pods and models go. It needs only the log.
 
     It starts to decide once the shim and the controller have synced. A second copy stands by.
     """

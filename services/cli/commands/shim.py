@@ -21,7 +21,7 @@ async def command(
     no_pod_group_phases: NoPodGroupPhases = False,
     watch: Watch = None,
 ) -> None:
-    """Log the cluster's nodes and pods, and bind and evict as the scheduler decides.
+    """Run the shim, which logs nodes and pods, and binds and evicts as the scheduler decides.
 
     A second copy stands by, and takes over when the first stops or falls silent.
     """

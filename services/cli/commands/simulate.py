@@ -28,12 +28,12 @@ Files = Annotated[
     ),
 ]
 MoreFiles = Annotated[
-    list[str] | None, typer.Argument(metavar="[PATH]...", help="More of them, as from -f *.yaml.")
+    list[str] | None, typer.Argument(metavar="[PATH]...", help="More manifests, as -f takes them.")
 ]
 Queues = Annotated[
     Path | None,
     typer.Option(
-        "--queues", metavar="FILE", help="YuniKorn's queues.yaml, its ConfigMap or Helm values."
+        "--queues", metavar="FILE", help="A queues.yaml, or its ConfigMap or Helm values."
     ),
 ]
 _PAST = "From a log"
@@ -50,7 +50,7 @@ At = Annotated[
     str | None,
     typer.Option(
         metavar="MOMENT",
-        help="A position, a time or an age ('10m ago'). By default, the log's end.",
+        help="A time, an age ('10m ago') or a position. By default, the log's end.",
         rich_help_panel=_PAST,
     ),
 ]

@@ -23,7 +23,7 @@ _WRONG_SHOWN = 10
 
 
 def command(where: LogOptions, output: Output = Format.TEXT) -> None:
-    """Show what is wrong, how full the cluster is, who is running, and what waits."""
+    """Show what is wrong, how full the cluster is, which services run, and what waits."""
 
     async def main() -> tuple[Status, Outlook, dict[str, Any], WakelineError | None]:
         async with log_for_reading(where) as log:

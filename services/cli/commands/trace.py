@@ -12,7 +12,7 @@ from wakeline.events.errors import InputError, WakelineError
 from wakeline.events.words import counted
 from wakeline.projections.traces.views import SpanView
 from wakeline.services.cli.options import Format, Namespace, Output
-from wakeline.services.cli.querying import At, SecondWord, ask, joined
+from wakeline.services.cli.querying import At, SecondWord, Since, Until, ask, joined
 from wakeline.services.cli.render.waterfall import print_waterfall
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.liveness import Listener
@@ -50,17 +50,17 @@ def command(
     second_word: SecondWord = None,
     namespace: Namespace = None,
     at: At = None,
-    since: At = None,
-    until: At = None,
+    since: Since = None,
+    until: Until = None,
     pods: Annotated[
-        int, typer.Option(help="Show so many of its newest pods.", min=1)
+        int, typer.Option(help="The most pods to show, the newest.", min=1)
     ] = DEFAULT_POD_LIMIT,
     export: Annotated[
         bool, typer.Option("--export", help="Also send it to OTEL_EXPORTER_OTLP_ENDPOINT.")
     ] = False,
     output: Output = Format.TEXT,
 ) -> None:
-    """Show a thing's trace as a waterfall, or export it over OTLP. It is made from the log.
+    """Show where the time went for a pod, job or node, as a trace. It can go to OTLP too.
 
     With --since or --until and no THING, it takes every trace of that period.
     """

@@ -21,7 +21,7 @@ async def command(
     verbosity: Verbosity = LogLevel.INFO,
     message_format: MessageFormat = Format.TEXT,
 ) -> None:
-    """Serve the web page, for a live log or a file. It changes nothing.
+    """Serve a read-only web page of the cluster and its history, from a live log or a file.
 
     It exports traces if OTEL_EXPORTER_OTLP_ENDPOINT is set.
     """

@@ -32,7 +32,7 @@ async def command(
     no_pod_group_phases: NoPodGroupPhases = False,
     watch: Watch = None,
 ) -> None:
-    """Run the controller, the shim and the scheduler in one process, against a cluster.
+    """Schedule pods on your cluster: the controller, shim and scheduler in one process.
 
     With no --log it starts a private nats-server if one is installed, and else uses a file.
     It serves the web page on 127.0.0.1:8080, or at --listen.

@@ -16,7 +16,9 @@ async def command(
     where: LogOptions,
     decisions: Annotated[
         bool,
-        typer.Option("--decisions", help="Also decide each placement and eviction again."),
+        typer.Option(
+            "--decisions", help="Also check that each placement and eviction would be repeated."
+        ),
     ] = False,
     output: Output = Format.TEXT,
 ) -> None:

@@ -47,6 +47,10 @@ def _print_queues(report: Row) -> None:
     if report["version"]:
         headings = ("QUEUE", "RUNNING", "WAITING", "USED/MAX", "GUARANTEED")
         print_section(headings, map(_queue_row, report["queues"]))
+    print_queue_file_faults(report)
+
+
+def print_queue_file_faults(report: Row) -> None:
     if report["refusal"] or report["warnings"]:
         say()
     if refusal := report["refusal"]:

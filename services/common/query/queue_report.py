@@ -80,13 +80,13 @@ def _shown(row: QueueRow) -> dict[str, Any]:
         "name": row.queue.path,
         "source": row.source,
         "leaf": row.queue.leaf,
-        "guaranteed": _quantities(settings.guaranteed),
-        "max": _quantities(settings.max),
+        "guaranteed": quantities(settings.guaranteed),
+        "max": quantities(settings.max),
         "max_applications": settings.max_applications or None,
         "limits": [_limit(limit) for limit in row.queue.limits],
-        "used": _quantities(row.used),
+        "used": quantities(row.used),
         "over_max": [name for name, most in settings.max.items() if row.used.get(name, 0) > most],
-        "used_by_user": {user: _quantities(row.users[user]) for user in sorted(row.users)},
+        "used_by_user": {user: quantities(row.users[user]) for user in sorted(row.users)},
         "running_applications": len(row.applications),
         "running_pods": row.pods["running"],
         "waiting_pods": row.pods["waiting"],
@@ -97,10 +97,10 @@ def _limit(limit: Limit) -> dict[str, Any]:
     return {
         "users": list(limit.names.users),
         "groups": list(limit.names.groups),
-        "max": _quantities(limit.max),
+        "max": quantities(limit.max),
         "max_applications": limit.max_applications or None,
     }
 
 
-def _quantities(amounts: Amounts) -> dict[str, str]:
+def quantities(amounts: Amounts) -> dict[str, str]:
     return {name: format_amount(name, amounts[name]) for name in sorted(amounts)}

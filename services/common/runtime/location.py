@@ -35,6 +35,7 @@ class Flag(NamedTuple):
     help: str
     panel: str | None = None
     min: float | None = None
+    metavar: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,8 +44,9 @@ class LogOptions:
         str | None,
         Flag(
             "A file, or nats:// or tls:// addresses with commas between them. "
-            "By default, the log that the data directory remembers.",
+            "By default, the one last used with --data-dir.",
             _THE_LOG,
+            metavar="LOG",
         ),
     ] = None
     data_dir: Annotated[
@@ -53,7 +55,7 @@ class LogOptions:
     cluster: Annotated[str, Flag("Which cluster's log, where there are several.", _THE_LOG)] = (
         "default"
     )
-    nats_user: Annotated[str | None, Flag("A user name.", _AUTH)] = None
+    nats_user: Annotated[str | None, Flag("The NATS user.", _AUTH)] = None
     nats_password: Annotated[str | None, Flag("Its password. Prefer the variable.", _AUTH)] = None
     nats_token: Annotated[str | None, Flag("A token. Prefer the variable.", _AUTH)] = None
     nats_credentials: Annotated[Path | None, Flag("A .creds file.", _AUTH)] = None

@@ -6,19 +6,23 @@ from wakeline.events.base import Event
 from wakeline.events.catalog import EVENT_TYPES
 from wakeline.events.stamp import Voided
 from wakeline.events.types.cluster import PodBound, PodObserved, PodRemoved
+from wakeline.events.types.evictions import PodDisrupted
 from wakeline.events.types.gangs import GangPlaced
 from wakeline.events.types.placements import PlacementRevoked, PodPlaced
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
 from wakeline.services.common.runtime.follower import Follower
+from wakeline.services.common.telemetry.queue_metrics import QueueMetrics
 
 _BIND_BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _WAIT_BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 15, 60, 300, 1800, 7200, 43200)
 
 
 class Activity:
-    def __init__(self, follower: Follower, registry: CollectorRegistry) -> None:
-        self._follower = follower
+    def __init__(
+        self, follower: Follower, registry: CollectorRegistry, queues: QueueMetrics
+    ) -> None:
+        self._follower, self._queues = follower, queues
         events = Counter("wakeline_events_total", "Events folded.", ["type"], registry=registry)
         # All start at zero, or `increase` would miss the first of each.
         self._counters = {known: events.labels(name) for name, known in EVENT_TYPES.items()}
@@ -73,8 +77,12 @@ class Activity:
             case PodRemoved():
                 self._seen_ms.pop(event.uid, None)
                 self._placed_ms.pop(event.uid, None)
+            case PodDisrupted() if event.on_behalf_of and not event.restated:
+                self._queues.count_victim(self._follower.state, event.uid, event.reason)
 
     def _bound(self, uid: str, time_ms: int) -> None:
+        if uid in self._placed_ms:
+            self._queues.count_start(self._follower.state, uid, time_ms)
         for began, histogram in ((self._placed_ms, self._bind), (self._seen_ms, self._scheduling)):
             if uid in began:
                 # Two writers' clocks can disagree.

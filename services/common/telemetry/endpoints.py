@@ -14,6 +14,7 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from wakeline.events.base import SCHEDULER
 from wakeline.events.errors import WakelineError
 from wakeline.events.log.interface import Bounds, Log
 from wakeline.services.common.runtime.host import Host, Runnable
@@ -22,6 +23,7 @@ from wakeline.services.common.telemetry.gauges import Gauges
 from wakeline.services.common.telemetry.health import readiness
 from wakeline.services.common.telemetry.live import LiveTraces
 from wakeline.services.common.telemetry.metered_log import MeteredLog
+from wakeline.services.common.telemetry.queue_metrics import QueueMetrics
 
 PATHS = ("/healthz", "/readyz", "/metrics")
 # Where other routes of the same server register their own metrics.
@@ -37,6 +39,7 @@ class Endpoints:
 
     _host: Host
     _gauges: Gauges
+    _queues: QueueMetrics
 
     def __init__(self, log: Log, runnables: Sequence[Runnable] = ()) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -50,7 +53,13 @@ class Endpoints:
 
     def application(self, host: Host) -> web.Application:
         self._host, self._gauges = host, Gauges(host)
+        self._queues = QueueMetrics(
+            lambda: host.follower.state if self._gauges.caught_up else None,
+            host.follower.clock.now_ms,
+            judges=any(each.role.name == SCHEDULER for each in host.leaderships),
+        )
         self._registry.register(self._gauges)
+        self._registry.register(self._queues)
         app = web.Application()
         app[REGISTRY] = self._registry
         for path, handle in zip(PATHS, (self._healthz, self._readyz, self._metrics), strict=True):
@@ -59,14 +68,14 @@ class Endpoints:
 
     async def run(self, host: Host) -> None:
         follower = host.follower
-        activity = Activity(follower, self._registry)
+        activity = Activity(follower, self._registry, self._queues)
         # Not sooner, so that history is neither counted nor folded the slow way.
         await follower.until(lambda: follower.at_head)
         follower.observers.append(activity.observe)
         self._gauges.caught_up = True
         while True:
             await asyncio.sleep(_TIDY_EVERY_S)
-            self._gauges.tidy()
+            self._queues.tidy()
 
     async def exposition(self) -> bytes:
         self._ready.set(all(check.passed for check in await readiness(self._host)))

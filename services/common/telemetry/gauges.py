@@ -1,6 +1,5 @@
 """Metrics that are read off the fold when Prometheus asks, and so cost nothing in between."""
 
-import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
@@ -10,20 +9,16 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from wakeline.events.base import AGENT, CONTROLLER, RECORDER, SHIM, role_of
-from wakeline.events.facts.nodes import Amounts
 from wakeline.events.gate import NEEDS
 from wakeline.events.log.interface import Bounds
 from wakeline.events.position import sequence_of
 from wakeline.projections.pods import PodState
-from wakeline.projections.queue_ledger import Ledger
 from wakeline.projections.scopes import Scope
 from wakeline.projections.state import State
 from wakeline.services.common.runtime.host import Host
 from wakeline.services.common.runtime.publisher_traffic import PublisherTraffic
 
-# Users choose the names of queues, resources and agents, so each label has a bound.
-MOST_QUEUES = 250
-MOST_RESOURCES = 16
+# Users choose the names of agents, so each label has a bound.
 MOST_WRITERS = 250
 MOST_REASONS = 50
 _SYNCING_ROLES = (CONTROLLER, SHIM, AGENT, RECORDER)
@@ -37,7 +32,6 @@ class Gauges(Collector):
         self.caught_up = False
         self._host = host
         self._version = version("wakeline")
-        self._ledger: Ledger | None = None
 
     def collect(self) -> Iterator[Metric]:
         yield _by("build_info", "The release.", ["version"], {self._version: 1})
@@ -51,15 +45,6 @@ class Gauges(Collector):
             yield from _serving(state)
             if state.scope is Scope.WHOLE:
                 yield from _work(state)
-                yield from self._queues(state)
-
-    def tidy(self) -> None:
-        """Keep the ledger's list of changes short when scrapes stop."""
-        if self._ledger and self._ledger.tree is self._host.follower.state.queues.tree:
-            self._ledger.catch_up()
-        elif self._ledger:
-            self._ledger.close()
-            self._ledger = None
 
     def _reading(self) -> Iterator[Metric]:
         follower, bounds = self._host.follower, self.bounds
@@ -90,27 +75,6 @@ class Gauges(Collector):
             if (missed := getattr(each.role, "missed_wakeups", None)) is not None:
                 help = "Decisions that only the periodic retry of all waiting work has found."
                 yield CounterMetricFamily("wakeline_missed_wakeups", help, missed)
-
-    def _queues(self, state: State) -> Iterator[Metric]:
-        self.tidy()
-        ledger = self._ledger = self._ledger or Ledger(state.queues)
-        by_depth = sorted(ledger.tree.configured.values(), key=lambda queue: queue.path.count("."))
-        queues = by_depth[:MOST_QUEUES]
-        tallies = {queue.path: ledger.tally((queue.path, "", "")) for queue in queues}
-        limits = {queue.path: queue.settings.max for queue in queues}
-        promises = {queue.path: queue.settings.guaranteed for queue in queues}
-        used = {
-            path: dict.fromkeys(("cpu", "memory", *limits[path], *promises[path]), 0) | tally.used
-            for path, tally in tallies.items()
-        }
-        for name, help, amounts in (
-            ("queue_usage", "What a queue's placed pods request.", used),
-            ("queue_max", "A queue's limit.", limits),
-            ("queue_guaranteed", "A queue's guarantee.", promises),
-        ):
-            yield _by(name, help, ["queue", "resource"], dict(_in_base_units(amounts)))
-        invalid = state.queues.fault is not None
-        yield _one("queue_file_invalid", "1 while the newest queue file is refused.", invalid)
 
 
 def _published(traffic: PublisherTraffic) -> Iterator[Metric]:
@@ -175,12 +139,6 @@ def _work(state: State) -> Iterator[Metric]:
 def _serving(state: State) -> Iterator[Metric]:
     yield _one("waiting_models", "Models that lack a server.", len(state.models.waits))
     yield _one("lost_servers", "Model servers whose agent is silent.", len(state.models.lost_at))
-
-
-def _in_base_units(by_queue: Mapping[str, Amounts]) -> Iterator[tuple[tuple[str, str], float]]:
-    for queue, amounts in by_queue.items():
-        for resource, amount in itertools.islice(amounts.items(), MOST_RESOURCES):
-            yield (queue, resource), amount / 1000 if resource == "cpu" else float(amount)
 
 
 def _one(name: str, help: str, value: float) -> Metric:

@@ -30,10 +30,21 @@ _PARTITION_KEYS = ("name", "queues", "placementrules", "limits", "preemption", "
 
 @dataclass(frozen=True)
 class LoadedQueueFile:
-    """`text` is the bare `queues.yaml`. Each warning starts with the file's name and a line."""
+    """`text` is the bare `queues.yaml`. Each warning starts with the file's name and a line.
+
+    `remarks` are the same warnings, each as its line and its text.
+    """
 
     text: str
     warnings: tuple[str, ...]
+    remarks: tuple[tuple[int, str], ...]
+    file: QueueFile
+
+
+class InvalidQueueFile(InputError):
+    def __init__(self, path: Path, line: int, cause: str) -> None:
+        super().__init__(f"{path}:{line}: {cause}")
+        self.line, self.cause = line, cause
 
 
 def read_queue_file(text: str) -> QueueFile | QueueFileFault:
@@ -56,10 +67,10 @@ def load_queue_file(path: Path) -> LoadedQueueFile:
         raise InputError(f"Cannot read the queue file {path}: {fault.strerror}.") from None
     inner: Value | None = None
 
-    def place(line: int) -> str:
+    def placed(line: int, said: str) -> tuple[int, str]:
         if inner is None or inner.block_line:
-            return f"{path}:{line + (inner.block_line - 1 if inner else 0)}"
-        return f"{path}:{inner.line}: line {line} of {KEY}"
+            return line + (inner.block_line - 1 if inner else 0), said
+        return inner.line, f"line {line} of {KEY}: {said}"
 
     try:
         text = decode_text(_within_limit(data))
@@ -67,10 +78,11 @@ def load_queue_file(path: Path) -> LoadedQueueFile:
         if found := _embedded(documents):
             text, inner = found.text(), found
             documents = _documents(text.encode())
-        _, warnings = _read(documents, "")
+        file, warnings = _read(documents, "")
     except Malformed as fault:
-        raise InputError(f"{place(fault.line)}: {fault.sentence}") from None
-    return LoadedQueueFile(text, tuple(f"{place(line)}: {said}" for line, said in warnings))
+        raise InvalidQueueFile(path, *placed(fault.line, fault.sentence)) from None
+    remarks = tuple(placed(*each) for each in warnings)
+    return LoadedQueueFile(text, tuple(f"{path}:{n}: {said}" for n, said in remarks), remarks, file)
 
 
 def _documents(data: bytes) -> list[Value]:

@@ -29,7 +29,7 @@ def covering(
         guaranteed = queue.settings.guaranteed
         if named := [name for name in guaranteed if amounts.get(name)]:
             over = (
-                _surplus(ledger, queue, name) + (0 if counted else amounts[name]) for name in named
+                surplus(ledger, queue, name) + (0 if counted else amounts[name]) for name in named
             )
             if max(over) <= 0:
                 found[queue.path] = named
@@ -38,7 +38,7 @@ def covering(
 
 def has_slack(ledger: Ledger, queues: Iterable[Queue]) -> bool:
     """Whether a guarantee of these queues could cover any more work."""
-    return any(_surplus(ledger, q, name) < 0 for q in queues for name in q.settings.guaranteed)
+    return any(surplus(ledger, q, name) < 0 for q in queues for name in q.settings.guaranteed)
 
 
 class Sides:
@@ -71,14 +71,14 @@ class Sides:
 
     def borrowed(self, resource: str) -> float:
         """How much of it the victim's side uses beyond every guarantee on that side."""
-        return min((_surplus(self._ledger, q, resource) for q in self.theirs), default=math.inf)
+        return min((surplus(self._ledger, q, resource) for q in self.theirs), default=math.inf)
 
     def spare_pods(self, requests: Amounts) -> float:
         """How many such pods the victim's side can lose, and keep each guarantee in something."""
         fewest = math.inf
         for queue in self.theirs:
             named = (name for name in queue.settings.guaranteed if requests.get(name))
-            counts = (_surplus(self._ledger, queue, name) // requests[name] for name in named)
+            counts = (surplus(self._ledger, queue, name) // requests[name] for name in named)
             fewest = min(fewest, max(counts, default=math.inf))
         return max(fewest, 0)
 
@@ -99,7 +99,7 @@ class Sides:
         # Guaranteed accelerators that it took along with its claim would be reclaimed in turn.
         for name in (each for each in contested if each not in claimed and is_accelerator(each)):
             owed = (queue for queue in self.theirs if queue.settings.guaranteed.get(name))
-            if any(_surplus(self._ledger, queue, name) < freed[name] for queue in owed):
+            if any(surplus(self._ledger, queue, name) < freed[name] for queue in owed):
                 return 0
         return max((self.borrowed(n) / freed[n] for n in contested if n in claimed), default=0)
 
@@ -109,7 +109,8 @@ class Sides:
         return min(lead, priority - victim_priority)
 
 
-def _surplus(ledger: Ledger, queue: Queue, resource: str) -> int:
+def surplus(ledger: Ledger, queue: Queue, resource: str) -> int:
+    """What the queue uses beyond its guarantee. It is negative while some of that is left."""
     used = ledger.tally((queue.path, "", "")).used
     return used.get(resource, 0) - queue.settings.guaranteed.get(resource, 0)
 

@@ -22,7 +22,7 @@ from wakeline.events.log.memory import MemoryLog
 from wakeline.services.common.kube.interface import CONFIG_MAPS, NODES, PODS
 from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.host import Host
-from wakeline.services.common.telemetry import gauges
+from wakeline.services.common.telemetry import queue_metrics
 from wakeline.services.common.telemetry.endpoints import Endpoints
 from wakeline.services.common.telemetry.health import readiness
 from wakeline.services.common.telemetry.listening import Address, parse_address
@@ -108,7 +108,7 @@ async def test_the_metrics_tell_what_the_log_holds():
 
 
 async def test_history_is_not_counted_and_labels_are_bounded(monkeypatch):
-    monkeypatch.setattr(gauges, "MOST_QUEUES", 1)
+    monkeypatch.setattr(queue_metrics, "MOST_QUEUES", 1)
     seen = samples(await exposition_after(traced.entries_of(_busy), as_history=True))
     assert seen["wakeline_bind_duration_seconds_count"] == 0
     assert seen["wakeline_queue_usage root cpu"] == 1.5

@@ -1,0 +1,163 @@
+"""Finds work that its queue's guarantee covers, and that waits through no doing of that queue."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+
+from wakeline.events.facts.nodes import Amounts
+from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.waits import Wait
+from wakeline.projections.nodes import add_amounts
+from wakeline.projections.pods import PodState
+from wakeline.projections.queue_placement import lineage
+from wakeline.projections.queue_tree import Account
+from wakeline.services.common.scheduling.constraints.resources import INSUFFICIENT
+from wakeline.services.common.scheduling.gangs.gang import total_requests
+from wakeline.services.common.scheduling.gangs.index import GangIndex
+from wakeline.services.common.scheduling.nodes.capacity import slots
+from wakeline.services.common.scheduling.nodes.grid import Floats
+from wakeline.services.common.scheduling.nodes.placer import Placer
+from wakeline.services.common.scheduling.quota.limits import limits_too_low
+from wakeline.services.common.scheduling.quota.reclaim import covering, has_slack
+from wakeline.services.common.scheduling.quota.standing import Standings
+from wakeline.services.common.scheduling.reasons import (
+    HOLDER,
+    NO_NODE_FITS,
+    PREEMPTING,
+    QUEUE_HELD,
+    QUOTA_FULL,
+    RESERVED,
+)
+from wakeline.services.common.scheduling.workload import Workload, sort_key
+
+_FOR_QUOTA = (QUOTA_FULL, QUEUE_HELD)
+_FOR_ROOM = (NO_NODE_FITS, "GangDoesNotFit")
+# Of each queue's covered workloads, only so many are compared with the nodes.
+_MOST_COMPARED = 8
+
+
+def starved_guarantees(standings: Standings, now_ms: int) -> dict[str, Workload]:
+    """The first such workload, by the path of the nearest queue whose guarantee covers it."""
+    found: dict[str, Workload] = {}
+    waiting = [
+        (sort_key(pod), account, pod, pod.wait)
+        for account, pod in ((account, pods[0]) for account, pods in standings.waiting)
+        if pod.wait and pod.wait.code in (*_FOR_QUOTA, *_FOR_ROOM, PREEMPTING)
+        if pod.fact.created_ms + account.leaf.settings.preemption_delay_ms <= now_ms
+        if has_slack(standings.ledger, account.queues)
+    ]
+    with _Judge(standings) as judge:
+        for _, account, pod, wait in sorted(waiting, key=lambda each: each[0]):
+            workload = judge.workload_of(pod)
+            asked = total_requests(workload.pods)
+            for path, named in list(covering(standings.ledger, account.queues, asked).items())[:1]:
+                if path not in found and judge.is_wronged(account, path, named, workload, wait):
+                    found[path] = workload
+    return found
+
+
+class _Judge(ExitStack):
+    """It reads the nodes and the running pods only if a verdict needs them."""
+
+    def __init__(self, standings: Standings) -> None:
+        super().__init__()
+        self._standings, self._state = standings, standings.state
+        self._gangs = GangIndex(self._state)
+        self._of_gangs: dict[str, Workload] = {}
+        self._compared: Counter[str] = Counter()
+        self._room: dict[tuple[str, str], Floats] = {}
+
+    def workload_of(self, pod: PodState) -> Workload:
+        gang = self._gangs.deciding(pod.fact)
+        if gang and gang.id not in self._of_gangs:
+            self._of_gangs[gang.id] = Workload(gang.waiting, gang)
+        return self._of_gangs[gang.id] if gang else Workload([pod])
+
+    def is_wronged(
+        self, account: Account, path: str, named: list[str], workload: Workload, wait: Wait
+    ) -> bool:
+        ledger, pods = self._standings.ledger, workload.pods
+        above = set(lineage(path)) - {path}
+        too_low = limits_too_low(ledger, [(account, pod) for pod in pods])
+        if not all(pod.spec.preempts for pod in pods) or any(
+            limit.meter.key[0] not in above or limit.meter.key[1] for limit in too_low
+        ):
+            return False
+        if wait.code in _FOR_QUOTA:
+            # A maximum that it shares with other queues, which they have used up.
+            shared = wait.details.get("queue") in above
+            return shared and not wait.details.keys() & {"user", "group"}
+        used, asked = ledger.tally((path, "", "")).used, total_requests(pods)
+        if wait.code == PREEMPTING or any(
+            used.get(name, 0) + asked[name] > self._available.get(name, 0) for name in named
+        ):
+            return True
+        if path in self._holders.get(wait.details.get(HOLDER, ""), ()):
+            return False
+        lacking_room = sum(
+            count
+            for code, count in wait.nodes.items()
+            if code == RESERVED or code.startswith(INSUFFICIENT)
+        )
+        if not lacking_room or "larger_than" in wait.details:
+            return False
+        self._compared[path] += 1
+        return self._compared[path] <= _MOST_COMPARED and self._would_fit(path, pods, lacking_room)
+
+    def _would_fit(self, path: str, pods: Sequence[Pod], lacking_room: int) -> bool:
+        """Whether by their sizes they would fit, if all pods of other queues left."""
+        placer, too_small = self._placer, []
+        counts = Counter(id(pod.spec) for pod in pods)
+        for key, pod in {id(pod.spec): pod for pod in pods}.items():
+            allowed, asked = placer.rules_for(pod).allowed, placer.info_of(pod).requests
+            room = {name: self._room_for(path, name) for name, _ in asked}
+            if asked and (slots(room, dict(asked)) * allowed).sum() < counts[key]:
+                return False
+            too_small.append((allowed & ~placer.snapshot.capacity.large_enough(asked)).sum())
+        # If only nodes that are too small lacked room, the others refused it by its own rules.
+        return bool(lacking_room > min(too_small))
+
+    def _room_for(self, path: str, resource: str) -> Floats:
+        """What each node has, less what the queue and DaemonSets use there."""
+        if (path, resource) not in self._room:
+            if path:
+                room, pods = self._room_for("", resource).copy(), self._state.cluster.pods
+                own = self._standings.ledger.holders((path, "", ""), resource)
+                self._take(room, resource, map(pods.__getitem__, own))
+            else:
+                room = self._placer.snapshot.capacity.column(resource).allocatable.copy()
+                self._take(room, resource, self._daemons)
+            self._room[path, resource] = room
+        return self._room[path, resource]
+
+    def _take(self, room: Floats, resource: str, pods: Iterable[PodState]) -> None:
+        rows = self._placer.snapshot.grid.rows
+        for pod in pods:
+            if pod.node in rows:
+                room[rows[pod.node]] -= pod.fact.spec.requests.get(resource, 0)
+
+    @cached_property
+    def _placer(self) -> Placer:
+        placer = Placer(self._state)
+        self.callback(placer.snapshot.close)
+        return placer
+
+    @cached_property
+    def _holders(self) -> dict[str, list[str]]:
+        """The queues of all that keeps room, by the name that a wait has for it."""
+        kept = self._standings.kept
+        return {str(each.owner): list(lineage(each.account.leaf.path)) for each in kept}
+
+    @cached_property
+    def _daemons(self) -> list[PodState]:
+        pods = self._state.cluster.pods.values()
+        return [p for p in pods if (o := p.fact.owner) and o.kind == "DaemonSet" and p.takes_room]
+
+    @cached_property
+    def _available(self) -> Amounts:
+        total: Amounts = {}
+        for node in self._state.cluster.nodes_by_uid.values():
+            if node.ready and not node.unschedulable and not node.excluded:
+                add_amounts(total, node.allocatable)
+        return total
