@@ -31,6 +31,7 @@ from wakeline.events.types.lifecycle import (
 )
 from wakeline.events.types.placements import PodDeferred
 from wakeline.events.types.queues import QueueFileAccepted
+from wakeline.events.types.usage import UsageKept
 from wakeline.events.types.watched import ObjectObserved
 from wakeline.events.types.workers import GroupEvent, WorkerSetObserved
 from wakeline.projections.fold import Cursor, Fold, Step
@@ -40,6 +41,7 @@ from wakeline.projections.troubles.detector import Detector
 from wakeline.projections.troubles.memory import Memory
 from wakeline.projections.troubles.reconciling import Row
 from wakeline.projections.troubles.trouble import Trouble
+from wakeline.projections.usage.notes import NoteTaker, Observer
 
 MARKED = frozenset({EraStarted, TermClaimed, TermReleased, SyncStarted, SyncCompleted, BrakeSet})
 # Kept with the marks for a writer's trace.
@@ -85,6 +87,7 @@ class Head(Struct):
     latest: Sample | None = None
     troubles: Memory = field(default_factory=Memory)
     watched_kinds: dict[str, tuple[str, ...]] = {}
+    observer: Observer = field(default_factory=Observer)
 
 
 class Chunk:
@@ -99,6 +102,8 @@ class Chunk:
         self.samples: list[Sample] = []
         self.published: list[tuple[Step, Published]] = []
         self.troubles: list[Row] = []
+        self.usage_notes: list[tuple[Position, bytes]] = []
+        self.kept_usage: list[tuple[Position, UsageKept]] = []
 
 
 def group_thing(namespace: str, worker_set: str, group: str, set_uid: str = "") -> Thing:
@@ -154,6 +159,7 @@ class Indexer:
         self.chunk = Chunk()
         self._sampler = Sampler()
         self._detector = Detector(fold.state, head.troubles, held)
+        self.notes = NoteTaker(head.observer)
 
     def close(self) -> None:
         self._sampler.close()
@@ -164,7 +170,7 @@ class Indexer:
         before = fold.state
         if time_ms is not None and self._sampler.is_due(before, head.events, time_ms):
             chunk.samples.append(self._sample())
-        detector, counted = self._detector, False
+        detector, notes, counted = self._detector, self.notes, False
         if time_ms is not None:
             detector.before_record(time_ms)
         mentions, count, ignored = chunk.mentions, 0, ""
@@ -175,6 +181,7 @@ class Indexer:
             else:
                 counted = True
                 detector.take(fold.state, step)
+                notes.take(fold.state, step)
                 if type(step.event) in MARKED or type(step.event) in _MARKED_FOR_TRACES:
                     chunk.marks.append(step)
                 elif isinstance(step.event, ObjectObserved):
@@ -196,6 +203,7 @@ class Indexer:
         state = fold.state
         if counted:
             detector.end_record(entry.writer)
+            notes.end_record(state, entry.writer)
         if not head.era or (entry.writer == ERA and state is not before):
             head.era, head.reached_ms = entry.sequence, 0
         head.reached_ms = max(head.reached_ms, state.time_ms)
@@ -215,6 +223,8 @@ class Indexer:
             self._detector.look_around()
         chunk, self.chunk = self.chunk, Chunk()
         chunk.troubles = self._detector.drain()
+        chunk.usage_notes = self.notes.drain()
+        chunk.kept_usage, self.notes.kept = self.notes.kept, []
         return chunk
 
     def _sample(self) -> Sample:

@@ -31,7 +31,7 @@ T = TypeVar("T")
 _BUSY_S = 30
 _FILES_KEPT = 6
 _SIDE_FILES = ("", "-wal", "-shm")
-_BY_POSITION = ("remarks", "marks", "samples", "published")
+_BY_POSITION = ("remarks", "marks", "samples", "published", "usage_notes", "kept_usage")
 _TABLES = ("head", "records", "mentions", "checkpoints", "troubles", *_BY_POSITION)
 _SCHEMA = """
 PRAGMA synchronous = NORMAL;
@@ -60,6 +60,9 @@ CREATE TABLE IF NOT EXISTS troubles (
     namespace TEXT, pod_uid TEXT, since_ms INTEGER, until_ms INTEGER, patience_ms INTEGER,
     data BLOB, UNIQUE (id, known));
 CREATE INDEX IF NOT EXISTS troubles_held ON troubles (outdated, released);
+CREATE TABLE IF NOT EXISTS usage_notes (position INTEGER PRIMARY KEY, data BLOB);
+CREATE TABLE IF NOT EXISTS kept_usage (
+    position INTEGER PRIMARY KEY, since_ms INTEGER, until_ms INTEGER, data BLOB);
 CREATE TABLE IF NOT EXISTS checkpoints (sequence INTEGER PRIMARY KEY, lasting INTEGER, data BLOB);
 """
 # A trouble has a row for each change, so that an answer about the past has nothing from later.
@@ -174,6 +177,11 @@ class HistoryStore:
         )
         return sorted((unpack(data, Trouble) for (data,) in rows), key=lambda each: each.position)
 
+    async def usage_notes(self) -> list[bytes]:
+        """The pages that `lives_in` reads."""
+        rows = await self.rows("SELECT data FROM usage_notes ORDER BY position")
+        return [_unseal(data) for (data,) in rows]
+
     async def positions(
         self, thing: Thing, first: Position, last: Position, uid: str | None = None
     ) -> list[Position]:
@@ -281,6 +289,8 @@ def _rows_of(chunk: Chunk) -> dict[str, Sequence[tuple[Any, ...]]]:
             )
             for s, e in chunk.published
         ],
+        "usage_notes": [(position, _seal(page)) for position, page in chunk.usage_notes],
+        "kept_usage": [(at, e.since_ms, e.until_ms, pack(e)) for at, e in chunk.kept_usage],
         "troubles": [
             (row.trouble.id, row.known, None, row.released, *row.trouble.span(), pack(row.trouble))
             for row in chunk.troubles

@@ -9,6 +9,17 @@ FOR_GUARANTEE = "QueueGuarantee"
 FOR_OVERSTAY = "Overstay"
 GANG_INCOMPLETE = "GangIncomplete"
 GANG_TIMED_OUT = "GangTimedOut"
+# These count even without a dated DisruptionTarget condition.
+_ENDED_FROM_OUTSIDE = (
+    *("Evicted", "Preempting", "NodeShutdown", "Terminated", "TerminationByKubelet"),
+    *("PreemptionByScheduler", "EvictionByEvictionAPI", "DeletionByTaintManager"),
+    *("DeletionByPodGC", GANG_TIMED_OUT),
+)
+
+
+def ended_by_itself(reason: str, disrupted_ms: int) -> bool:
+    """For a finished pod, given its reason and the time of its DisruptionTarget condition."""
+    return not disrupted_ms and reason not in _ENDED_FROM_OUTSIDE
 
 
 class DisruptionBudget(NamespacedObject, frozen=True):

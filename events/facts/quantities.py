@@ -46,13 +46,16 @@ def parse_amounts(quantities: Mapping[str, Quantity] | None) -> Amounts:
     }
 
 
+def counts_bytes(resource: str) -> bool:
+    return resource.endswith(("memory", "storage")) or resource.startswith("hugepages-")
+
+
 def format_amount(resource: str, amount: int) -> str:
     """The shortest exact quantity, as kubectl would show it."""
     if resource == "cpu":
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
-    in_bytes = resource.endswith(("memory", "storage")) or resource.startswith("hugepages-")
     forms = [str(amount)]
-    if in_bytes and amount:
+    if counts_bytes(resource) and amount:
         units = {name: 1 << power for name, power in _POWERS_OF_TWO.items()}
         units |= {name: 10**power for name, power in _POWERS_OF_TEN.items() if power > 0}
         forms += [f"{amount // unit}{name}" for name, unit in units.items() if not amount % unit]

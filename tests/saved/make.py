@@ -14,6 +14,7 @@ from support.transcript import Transcript, application_declared, names, node_see
 from wakeline.events.base import Thing
 from wakeline.events.facts.gangs import Finished
 from wakeline.events.facts.pods import PodTimes
+from wakeline.events.facts.usage import Unseen, UsageTotal
 from wakeline.events.facts.watched import Notice, WatchedObject
 from wakeline.events.log.sqlite import write_log_file
 from wakeline.events.record import FORMAT_VERSION
@@ -24,6 +25,7 @@ from wakeline.events.types.gangs import GangRunRestated
 from wakeline.events.types.jobs import JobBumped, JobHeld, JobReleased
 from wakeline.events.types.lifecycle import BrakeSet, EraStarted
 from wakeline.events.types.placements import BackfillsRestated, BindInDoubt, BindSettled, PodPlaced
+from wakeline.events.types.usage import UsageKept
 from wakeline.projections.fold import Fold
 from wakeline.projections.statements import restated
 from wakeline.services.simulation.fuzz.seeds import run_seed
@@ -116,6 +118,19 @@ def orders():
     return log.entries
 
 
+def kept():
+    """A day's totals, with an amount past 64 bits."""
+    log, day_ms = Transcript(), 86_400_000
+    used = {"cpu": 1000 * day_ms, "memory": 2**40 * day_ms}
+    totals = (
+        UsageTotal("queue", "root.a", "", used, 2000, ((2000, 1),), 2000, 2000, 1, used),
+        UsageTotal("label", "vision", "team", used),
+    )
+    unseen = (Unseen(0, 5000, "the shim was stopped"),)
+    log.say("scheduler", UsageKept(0, day_ms, 2, totals, unseen, ("job-name",)))
+    return log.entries
+
+
 def widest(seeds):
     """A few seeds that between them have every type that any has."""
     logs = {seed: run_seed(seed).entries for seed in seeds}
@@ -133,7 +148,8 @@ def widest(seeds):
 if __name__ == "__main__":
     seeds = () if FOLDER.exists() else widest(range(1, 101))
     FOLDER.mkdir(exist_ok=True)
-    written = [(make.__name__, make()) for make in (recording, handover, published, news, orders)]
+    makers = (recording, handover, published, news, orders, kept)
+    written = [(make.__name__, make()) for make in makers]
     for name, entries in [*written, *seeds]:
         if (FOLDER / f"{name}.db").exists():
             continue

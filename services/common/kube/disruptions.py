@@ -1,24 +1,17 @@
 """Tells a pod that was made to go from one that ended, or that somebody simply deleted."""
 
-from wakeline.events.facts.evictions import GANG_TIMED_OUT
+from wakeline.events.facts.evictions import ended_by_itself
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import causes
 from wakeline.events.types.evictions import PodDisrupted
 from wakeline.projections.evictions import Evictions
 
-# These count even without a dated DisruptionTarget condition.
-_ENDED_FROM_OUTSIDE = (
-    *("Evicted", "Preempting", "NodeShutdown", "Terminated", "TerminationByKubelet"),
-    *("PreemptionByScheduler", "EvictionByEvictionAPI", "DeletionByTaintManager"),
-    *("DeletionByPodGC", GANG_TIMED_OUT),
-)
 _LONGEST_MESSAGE = 1000
 
 
 def disruption_of(pod: Pod, evictions: Evictions) -> PodDisrupted | None:
     """For a pod that has just begun to leave, or that has gone without being seen to."""
-    marked = pod.times is not None and pod.times.disrupted_ms
-    if pod.finished and not marked and pod.reason not in _ENDED_FROM_OUTSIDE:
+    if pod.finished and ended_by_itself(pod.reason, pod.times.disrupted_ms if pod.times else 0):
         return None
     names = (pod.uid, pod.namespace, pod.name, pod.node)
     if order := evictions.by_victim.get(pod.uid):

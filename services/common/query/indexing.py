@@ -106,6 +106,7 @@ class Indexing:
                     return await self._commit(indexer, last=True)
                 # A new era owes nothing to the records before it.
                 self.head.gaps = [*self.head.gaps, Gap(broken, era.sequence, str(fault))]
+                indexer.notes.skip_records()
                 following = era.sequence
 
     async def _read(

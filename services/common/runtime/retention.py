@@ -15,6 +15,7 @@ from wakeline.services.common.runtime.eras import event_in, start_era
 from wakeline.services.common.runtime.host import Host
 from wakeline.services.common.runtime.replay import stored_entries
 from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
+from wakeline.services.common.runtime.usage_keeper import UsageKeeper
 from wakeline.services.common.runtime.writer import Writer
 
 logger = logging.getLogger(__name__)
@@ -38,25 +39,31 @@ class Retention:
         log, clock = host.follower.log, host.follower.clock
         starting = ThrottledWarning(logger, "Starting an era")
         trimming = ThrottledWarning(logger, "Trimming old eras")
+        keeper = UsageKeeper(host.follower, leadership)
         while True:
             await asyncio.sleep(min(_LONGEST_BETWEEN_LOOKS_S, max(1, self.era_age_s / 4)))
             # A full log refuses claims too, and trimming is what makes room for them.
             if leadership.writer or leadership.warning.cause:
                 with trimming.catching():
-                    await self.trim(log, clock.now_ms())
+                    await keeper.pay()
+                    await self.trim(log, clock.now_ms(), keeper)
             if leadership.writer and (reason := self._era_is_due(leadership.writer)):
                 with starting.catching():
                     fold = host.follower.fold
                     await start_era(log, clock, reason, fold.state.publishers, fold=fold)
                     logger.info("Started a new era: %s.", reason)
 
-    async def trim(self, log: Log, now_ms: int) -> None:
+    async def trim(self, log: Log, now_ms: int, keeper: UsageKeeper | None = None) -> None:
         if self.retain_s is None:
             return
         bounds = await log.bounds()
         first = bounds.first
-        for start, started_ms in await _era_starts(log, bounds):
+        starts = await _era_starts(log, bounds)
+        for index, (start, started_ms) in enumerate(starts):
             if now_ms - started_ms < self.retain_s * 1000:
+                return
+            following, _ = starts[min(index + 1, len(starts) - 1)]
+            if keeper and not await keeper.keep(first, start, following):
                 return
             if self.archive:
                 await self._archive(log, self.archive, bounds, first, start - 1)

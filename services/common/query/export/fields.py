@@ -48,7 +48,7 @@ _FIELDS = {
         ObjectCondition.status ObjectCondition.type ObjectRemoved.resource PodGroup.source
         RuleStep.name Settings.preemption StatusCondition.reason StatusCondition.status
         StatusCondition.type TroubleChanged.activity TroubleChanged.reason Wait.code
-        Replica.state Source.side WatchedObject.resource
+        Replica.state Source.side UsageTotal.by WatchedObject.resource
     """,
     Holds.REASON: """
         KubeWarning.reason Notice.reason Pod.reason PodDisrupted.reason PodStatusChanged.reason
@@ -58,15 +58,18 @@ _FIELDS = {
         EvictionOrdered.message EvictionRefused.reason ExpectationDropped.detail GangReleased.reason
         KubeWarning.message Notice.message PlacementRevoked.reason PodDisrupted.message
         QueueFile.warnings QueueFileFault.cause Replica.message Server.fault SourceLost.cause
-        SyncStarted.reason TermClaimed.reason TroubleChanged.message Wait.message
+        SyncStarted.reason TermClaimed.reason TroubleChanged.message Unseen.cause Wait.message
     """,
     Holds.FEATURE: "PodSpec.unsupported TermClaimed.features",
     Holds.POSITION: "causes seen EvictionRefused.order PlacementRevoked.placement",
-    Holds.AMOUNTS: "allocatable guaranteed max min_resources requests resource_weights",
+    Holds.AMOUNTS: """
+        allocatable guaranteed lost_ms max min_resources requests resource_ms resource_weights
+    """,
     Holds.QUOTA: "Shortage.resource",
     Holds.QUANTITY: "Shortage.limit Shortage.requested Shortage.used Workload.revision",
     Holds.KEY: """
         topology_key Requirement.key Taint.key Toleration.key Topology.preferred Topology.required
+        UsageKept.dropped_labels UsageTotal.label
     """,
     Holds.LABELS: "labels node_selector",
     Holds.TEXT: "BrakeSet.reason JobOrdered.reason JobReleased.reason",

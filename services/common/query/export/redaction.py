@@ -19,6 +19,7 @@ from wakeline.events.facts.nodes import Taint
 from wakeline.events.facts.pods import EXIT, HostPort, PodSpec, Toleration
 from wakeline.events.facts.queues import RuleFilter, RuleStep
 from wakeline.events.facts.selectors import Requirement
+from wakeline.events.facts.usage import UsageTotal
 from wakeline.events.facts.waits import Wait
 from wakeline.events.facts.watched import Notice, WatchedObject
 from wakeline.events.facts.workers import Scaling
@@ -32,6 +33,7 @@ from wakeline.events.types.health import CoverageChanged
 from wakeline.events.types.repeats import PublishedRestated
 from wakeline.events.types.workers import CreateExpected
 from wakeline.projections.queue_tree import NOBODY
+from wakeline.projections.usage.totals import LABEL, NAME_OF
 from wakeline.services.common.query.export.fields import Holds, holds
 from wakeline.services.common.query.export.pseudonyms import Pseudonyms
 from wakeline.services.common.query.export.published import PublishedRedactor
@@ -170,6 +172,8 @@ class Redactor:
                 return {"fields": {self._path(path): each for path, each in old.fields.items()}}
             case PublishedRestated():
                 return {"seen": self._published.window(old)}
+            case UsageTotal() if old.by in (*NAME_OF, LABEL):
+                return {"by": old.by}
             case Scaling():
                 return {"metric": names.prose(old.metric)[:_LONGEST_METRIC]}
         return {}
