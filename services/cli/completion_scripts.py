@@ -89,8 +89,9 @@ def zsh(tree: list[Command]) -> str:
         if children := _children(command, tree):
             listed = " ".join(quote(f"{each.path[-1]}:{_summary(each.help)}") for each in children)
             yield f"1:command:{{local -a all=({listed}); _describe command all}}"
-        for argument in filter(_values, command.arguments[:1]):
-            yield f"*:argument:{action(argument)}"
+        for argument in command.arguments[:1]:
+            # With no action at all, zsh would not complete the options that follow.
+            yield f"*:argument:{action(argument).strip() or '{false}'}"
 
     lines = (
         f"        {quote(_name(each))}) _arguments {' '.join(map(quote, specs(each)))} ;;"
