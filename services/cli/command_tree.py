@@ -53,7 +53,10 @@ def _walk(command: Any, path: tuple[str, ...], panel: str) -> Iterator[Command]:
     shown = [_parameter(each) for each in command.params if not each.hidden]
     arguments = tuple(each for each in shown if not each.flags)
     yield Command(path, command.help, panel, arguments, tuple(each for each in shown if each.flags))
-    for name, child in getattr(command, "commands", {}).items():
+    children = getattr(command, "commands", {}).items()
+    # Typer lists those that have subcommands last, whatever their panel.
+    panels = [child.rich_help_panel for _, child in children]
+    for name, child in sorted(children, key=lambda each: panels.index(each[1].rich_help_panel)):
         yield from _walk(child, (*path, name), panel or child.rich_help_panel)
 
 

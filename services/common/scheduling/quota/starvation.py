@@ -78,23 +78,23 @@ class _Judge(ExitStack):
         self, account: Account, path: str, named: list[str], workload: Workload, wait: Wait
     ) -> bool:
         ledger, pods = self._standings.ledger, workload.pods
+        used, asked = ledger.tally((path, "", "")).used, total_requests(pods)
         above = set(lineage(path)) - {path}
-        too_low = limits_too_low(ledger, [(account, pod) for pod in pods])
-        if not all(pod.spec.preempts for pod in pods) or any(
-            limit.meter.key[0] not in above or limit.meter.key[1] for limit in too_low
-        ):
+        for meter, name, _, _ in limits_too_low(ledger, [(account, pod) for pod in pods]):
+            # Only a maximum that other queues share, and have used up, is not its own doing.
+            is_shared = meter.key[0] in above and not meter.key[1]
+            if not is_shared or used.get(name, 0) + asked.get(name, 0) > meter.max.get(name, -1):
+                return False
+        if not all(pod.spec.preempts for pod in pods):
+            return False
+        if path in self._holders.get(wait.details.get(HOLDER, ""), ()):
             return False
         if wait.code in _FOR_QUOTA:
-            # A maximum that it shares with other queues, which they have used up.
-            shared = wait.details.get("queue") in above
-            return shared and not wait.details.keys() & {"user", "group"}
-        used, asked = ledger.tally((path, "", "")).used, total_requests(pods)
+            return wait.details.get("queue") in above
         if wait.code == PREEMPTING or any(
             used.get(name, 0) + asked[name] > self._available.get(name, 0) for name in named
         ):
             return True
-        if path in self._holders.get(wait.details.get(HOLDER, ""), ()):
-            return False
         lacking_room = sum(
             count
             for code, count in wait.nodes.items()

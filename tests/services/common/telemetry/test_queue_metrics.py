@@ -123,6 +123,12 @@ def its_own_max_of_another_resource():
     return it
 
 
+def its_own_use_of_the_parents_max():
+    it = Watched(team("p", team("a", gpus=8), team("b"), max={"vcore": 1}))
+    it.stage.pods("ours", 2, **asks(4, "p.a"))
+    return it
+
+
 def a_selector_that_no_node_matches():
     it = shared()
     it.stage.pod("ours", nodeSelector={"zone": "none"}, **asks(4, "a"))
@@ -168,9 +174,10 @@ def its_own_anti_affinity():
 
 
 def its_own_large_job_that_holds_the_room():
-    it = shared(borrowed=2)
+    it = shared(borrowed=1)
     it.stage.pods("large", 2, **asks(8, "a", in_gang("g", 2)))
-    it.run(60)
+    # Each hold lasts as long as the job has waited.
+    it.run(6000)
     it.stage.pod("ours", **asks(1, "a"))
     return it
 
@@ -184,7 +191,7 @@ QUIET = (
     *(its_own_limit_for_a_user, its_own_max_of_another_resource, a_selector_that_no_node_matches),
     *(a_pod_larger_than_any_node, a_pod_that_leaves_no_room_for_a_daemon_set),
     *(a_pod_that_never_preempts, its_own_pods_scattered_over_the_nodes, its_own_anti_affinity),
-    its_own_large_job_that_holds_the_room,
+    *(its_own_large_job_that_holds_the_room, its_own_use_of_the_parents_max),
 )
 
 
@@ -197,8 +204,7 @@ def test_the_alert_fires_only_if_the_wait_is_not_the_queues_own_doing(scene, tmp
         for name in (name for name in seen if name.startswith(STARVED)):
             series.setdefault(name.split()[1], []).append(seen[name])
     ((queue, values),) = series.items()
-    if scene is not its_own_large_job_that_holds_the_room:
-        assert any(uid.startswith("ours") for uid in it.stage.state.cluster.pending)
+    assert any(uid.startswith("ours") for uid in it.stage.state.cluster.pending)
     if scene in QUIET:
         assert set(values) == {0}
         return
