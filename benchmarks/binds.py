@@ -1,6 +1,15 @@
 """Binds a second from a cold start, beside kube-scheduler and bare bind calls.
 
 The pods wait in a new API server. The clock runs from starting the processes to the last bind.
+
+In Wakeline's favour, NATS runs before the clock starts, with one replica on loopback, and two cores
+make kube-scheduler's parallel filters compete with the API server. Wakeline also holds its
+`Scheduled` events back until the binds are done, so the time until those are written is given too.
+In kube-scheduler's favour, its rate limit is lifted and leader election is off. The bare calls have
+no start-up, list or watch. Nothing throttles any client, and etcd does not sync to disk.
+
+The Alibaba trace asks for more than there is, so its run ends at the last bind before five quiet
+seconds.
 """
 
 import argparse

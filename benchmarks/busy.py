@@ -3,6 +3,9 @@
 The planner runs on a real fold, whose own time is left out. Changes come 100 ms apart by the
 planner's clock, and every timer between them is honoured. With `--against COMMIT`, that commit's
 planner runs each case too.
+
+A node that joins also starts the work that then fits. Full passes of Python's garbage collector are
+timed apart from the steps.
 """
 
 import argparse

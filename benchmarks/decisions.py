@@ -1,6 +1,8 @@
 """Placements a second by the scheduler's decisions alone, beside a plain NumPy scan of every node.
 
 It counts all that the planner does, from taking pods in to making events. Folding is left out.
+
+The pods are in one application, and there is no queue file.
 """
 
 import argparse

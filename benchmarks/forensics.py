@@ -2,6 +2,8 @@
 
 The log is a file with the whole lives of pods on 5,000 nodes. The peer is the same question
 answered with no index, by a scan of the log in the same run.
+
+On a live log, an answer also waits for a heartbeat, which this leaves out.
 """
 
 import argparse

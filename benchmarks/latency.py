@@ -1,4 +1,8 @@
-"""From creating a pod to seeing its bind, at a steady rate, beside kube-scheduler and a floor."""
+"""From creating a pod to seeing its bind, at a steady rate, beside kube-scheduler and a floor.
+
+The floor is a bind on sight, with no log, decision or event. A pod crosses the log twice before its
+bind, so a remote or replicated log adds two round trips. A busy host doubles even the floor.
+"""
 
 import argparse
 import asyncio

@@ -1,6 +1,8 @@
 """The relay's rate and delay, beside a plain forwarder on nats-py and a reader of the log itself.
 
 The forwarder republishes each event with an id against repeats. It has no fencing, order or traces.
+
+The stream has one replica and no `sync_interval: always`, which would make both far slower.
 """
 
 import argparse

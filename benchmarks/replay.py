@@ -3,6 +3,8 @@
 All read the same events: the whole lives of pods, in applications of 50, on 1,000 nodes. The
 library reads them from its SQLite store in two ways. It rebuilds each object as an aggregate, which
 is how it replays state. Or it only decodes each event, which is the fastest that it can go.
+
+Records have runs of 256 events of one type, which favours Wakeline, and NATS has a core of its own.
 """
 
 import argparse

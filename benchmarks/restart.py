@@ -2,6 +2,9 @@
 
 Wakeline is measured both ways: resuming its pod watch, and listing after an API server restart has
 thrown the watch history away.
+
+In Wakeline's favour, NATS stays up, the data directories survive, little changes in the outage, and
+an unbound pod waits, without which the shim would list.
 """
 
 import argparse

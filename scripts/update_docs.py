@@ -1,13 +1,17 @@
 """Rewrites the parts of the docs that come from the code. A test checks that they are current."""
 
 import inspect
+import json
 import re
 from collections import Counter
 from pathlib import Path
 
+import yaml
+
 from wakeline.events.catalog import EVENT_TYPES
 from wakeline.events.schema import record_schema
 from wakeline.services.cli.command_tree import command_tree
+from wakeline.services.common.formats.crds import definitions_text
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 TABLE = re.compile(r"\| Type \| Class \|.*\n(\|.*\n)*")
@@ -17,6 +21,12 @@ COMMANDS_INTRO = """# Commands
 
 An option marked † also has a variable: `WAKELINE_DATA_DIR` for `--data-dir`, and so on.
 The exit status is 2 for bad input, and 1 for any other failure.
+"""
+RESOURCES_INTRO = """# Fields of Wakeline's kinds
+
+<!-- Made by scripts/update_docs.py from the CRDs. Change those, not this file. -->
+
+All are in `wakeline.dev/v1alpha1`. Their [conditions](conditions.md) have a page of their own.
 """
 EVERYDAY = "General"
 
@@ -80,6 +90,31 @@ def option_list(parameters):
     return "".join(map(line, parameters))
 
 
+def resource_reference():
+    parts = [RESOURCES_INTRO]
+    for definition in yaml.safe_load_all(definitions_text()):
+        schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+        rows = ["| Field | Type | Default | Means |", "|---|---|---|---|"]
+        for part in ("spec", "status"):
+            rows += field_rows(part, schema["properties"][part])
+        parts += [f"## {definition['spec']['names']['kind']}\n", schema["description"] + "\n"]
+        parts.append("\n".join(rows) + "\n")
+    return "\n".join(parts)
+
+
+def field_rows(path, schema):
+    if "items" in schema:
+        path, schema = f"{path}[]", schema["items"]
+    for name, field in schema.get("properties", {}).items():
+        required = "Required" if name in schema.get("required", ()) else ""
+        default = f"`{json.dumps(field['default'])}`" if "default" in field else required
+        means = markdown(field.get("description", ""))
+        yield f"| `{path}.{name}` | {field.get('type', '')} | {default} | {means} |"
+        # What is inside these two is Kubernetes' own.
+        if name not in ("conditions", "template"):
+            yield from field_rows(f"{path}.{name}", field)
+
+
 def markdown(text):
     """On one line, with all but code spans escaped."""
     pieces = " ".join(text.split()).split("`")
@@ -93,6 +128,7 @@ def generated():
         DOCS / "record.schema.json": record_schema().decode(),
         DOCS / "reference/events.md": TABLE.sub(lambda _: event_table(), page),
         DOCS / "reference/commands.md": command_reference(),
+        DOCS / "reference/resources.md": resource_reference(),
     }
 
 

@@ -1,4 +1,8 @@
-"""Binds each placed pod. A placement ends only when the pod is bound, gone, or safely revoked."""
+"""Binds each placed pod. A placement ends only when the pod is bound, gone, or safely revoked.
+
+A bind carries the pod's UID and resource version. So touching the pod makes every bind that was
+prepared earlier fail, even one that a paused process has yet to send.
+"""
 
 import asyncio
 import logging

@@ -1,4 +1,8 @@
-"""Every scheduler's pods, from a list, or after a short outage from the logged cursor."""
+"""Every scheduler's pods, from a list, or after a short outage from the logged cursor.
+
+After resuming, it writes an annotation on an unbound pod, and is in sync when the watch shows that
+write. It lists instead if that is not possible, or if other code or settings logged the cursor.
+"""
 
 import asyncio
 import logging

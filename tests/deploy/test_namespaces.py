@@ -13,7 +13,7 @@ import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from support.chart import CHART, ROOT, containers, helm, launch, refusal, rendered
+from support.chart import CHART, POLICIES, ROOT, containers, helm, launch, refusal, rendered
 from support.child import Child
 from support.control_plane import ControlPlane
 from support.objects import container
@@ -26,7 +26,6 @@ from wakeline.services.webhook import certificates
 from wakeline.services.webhook.service import serve_webhook
 
 GROUP = "admissionregistration.k8s.io"
-POLICIES = ["--feature-gates=MutatingAdmissionPolicy=true", f"--runtime-config={GROUP}/v1beta1"]
 HOOK = f"/apis/{GROUP}/v1/mutatingwebhookconfigurations/wakeline-namespaces"
 HERE = "namespaces/wakeline-system"
 DEFAULT = "default-scheduler"

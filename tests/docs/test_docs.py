@@ -70,4 +70,4 @@ def test_every_link_in_the_docs_leads_somewhere():
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {link}")
-    assert broken == []
+    assert not broken, "\n".join(broken)

@@ -11,6 +11,11 @@ from support.programs import require_program
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "deploy/helm/wakeline"
+# With these flags, an API server serves the chart's MutatingAdmissionPolicy.
+POLICIES = [
+    "--feature-gates=MutatingAdmissionPolicy=true",
+    "--runtime-config=admissionregistration.k8s.io/v1beta1",
+]
 EVERYTHING = ("gateway.replicas=1", "ui.replicas=1", "models.replicas=1", "relay.replicas=2")
 EVERYTHING += ("publishers={ci}",)
 

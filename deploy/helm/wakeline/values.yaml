@@ -69,7 +69,7 @@ nats:
   image: nats:2.11-alpine
   # Needs nats-server 2.10 or newer.
   syncEveryWrite: true
-  # Of each server. To change it later, see "Growing the log" in docs/operations.md.
+  # Of each server. To change it later, see "Growing the log" in docs/log.md.
   storage: 20Gi
   storageClassName: ""
   # The names of agents that run outside this chart.

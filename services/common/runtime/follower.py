@@ -1,4 +1,8 @@
-"""Keeps one fold at the head of the log, through restarts, reconnects and a wiped log."""
+"""Keeps one fold at the head of the log, through restarts, reconnects and a wiped log.
+
+A server that loses its tail says nothing, and uses those sequences again. So each connection checks
+the log's id, the last records up to the cursor, and that the era's start is still there.
+"""
 
 import asyncio
 import logging

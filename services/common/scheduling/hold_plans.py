@@ -1,4 +1,9 @@
-"""Which room and quota waiting work should hold, and whether it may hold any."""
+"""Which room and quota waiting work should hold, and whether it may hold any.
+
+A hold takes only what its pods need on a node. It prefers nodes whose pods have declared the
+earliest end, and then those whose pods are youngest. A lone pod for which the end of any other
+would make room holds nothing, since smaller pods cannot starve it.
+"""
 
 import math
 from collections.abc import Collection, Mapping

@@ -1,4 +1,9 @@
-"""Large work that has waited a while keeps later pods out of what it needs, as that comes free."""
+"""Large work that has waited a while keeps later pods out of what it needs, as that comes free.
+
+A hold is reviewed after 15 minutes, after as long as the work had waited, or 15 minutes after its
+room is due, whichever is latest. Without progress it lapses briefly, so that it cannot block for
+ever a pod that a running pod waits for. It still outlasts any pod that ends.
+"""
 
 from msgspec.structs import replace
 

@@ -1,4 +1,8 @@
-"""Finds a node for each pod of a workload, or for none."""
+"""Finds a node for each pod of a workload, or for none.
+
+The largest members choose first. If members differ and that fails, packing is tried, and then a
+search that backtracks, starting with the member that has the fewest nodes to choose from.
+"""
 
 from collections.abc import Hashable
 from dataclasses import dataclass

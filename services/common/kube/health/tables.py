@@ -1,4 +1,8 @@
-"""For each kind of fact: its pace, what counts as news, and its events."""
+"""For each kind of fact: its pace, what counts as news, and its events.
+
+Each object may log a burst of changes, and then earns one more at a fixed rate. Half of the burst
+is kept for news, such as a new reason or exit code, so that a rising count cannot crowd that out.
+"""
 
 import asyncio
 import contextlib

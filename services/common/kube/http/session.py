@@ -1,4 +1,9 @@
-"""Authenticated requests over a pool of keep-alive connections. No write is ever sent twice."""
+"""Authenticated requests over a pool of keep-alive connections. No write is ever sent twice.
+
+If an idle connection turns out to be closed, a read is sent once more. A write is not, because the
+repeat of one that had landed would look like a failure. The client is Wakeline's own because
+aiohttp binds more slowly, as benchmarks/http_clients.py shows.
+"""
 
 import asyncio
 import math

@@ -2,6 +2,8 @@
 
 Leaving the object out would hide a cordon, or the room that a pod takes. So the fact keeps what
 protects others, and fails closed through fields that every release knows. Its `problem` says why.
+
+Each kind is cut so that it fails closed, in ways that a scheduler of the first release obeys too.
 """
 
 import hashlib

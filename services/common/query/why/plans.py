@@ -1,6 +1,9 @@
 """The least that must change for a pod to fit one node: mend the first rule that fails, and again.
 
 Each constraint offers its own remedy. A plan stands only if the core then accepts the pod.
+
+No plan removes a DaemonSet's pod, a static one or a member of the pod's own gang, or tolerates a
+sick or leaving node.
 """
 
 from collections.abc import Iterable, Iterator

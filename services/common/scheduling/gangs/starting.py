@@ -1,4 +1,8 @@
-"""Logs a gang's placement, and later puts its late members into the room reserved for them."""
+"""Logs a gang's placement, and later puts its late members into the room reserved for them.
+
+A late member that is larger than its place goes wherever it fits, and may use up several places. If
+its queue or user is not that of the first member, its own limits must admit it.
+"""
 
 from collections import Counter
 from collections.abc import Hashable

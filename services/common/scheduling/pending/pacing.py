@@ -1,4 +1,9 @@
-"""Budgets for retries that come to nothing, so that they cannot crowd out work that can start."""
+"""Budgets for retries that come to nothing, so that they cannot crowd out work that can start.
+
+Past a budget, every other retry goes round all candidates in turn, so that the last is always
+reached. Room that comes free is never rationed. A long search that failed rests for up to a minute,
+unless its workload changes or room for it comes free.
+"""
 
 import math
 

@@ -1,4 +1,8 @@
-"""Finds the cheapest eviction order that lets a workload start."""
+"""Finds the cheapest eviction order that lets a workload start.
+
+First each pod takes the cheapest victims in turn, and those that turn out needless are spared. For
+small work, a bounded backtracking search then looks for a cheaper plan, or one that was missed.
+"""
 
 import math
 from collections.abc import Callable, Sequence

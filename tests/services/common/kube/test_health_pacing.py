@@ -1,4 +1,4 @@
-"""What a thousand crash-looping pods add to the log in an hour. docs/failures.md states it."""
+"""What a thousand crash-looping pods add to the log in an hour. docs/incidents.md states it."""
 
 from collections import Counter
 
