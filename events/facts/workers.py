@@ -14,6 +14,11 @@ MAX_PODS_IN_GROUP = 20_000
 
 WORKER_SET_LABEL = "wakeline.dev/workerset"
 GROUP_LABEL = "wakeline.dev/group"
+TOKEN_KEY = "auth_token"
+
+
+def token_secret_name(set_name: str) -> str:
+    return f"{set_name}-token"
 
 
 class WorkerGroup(Fact, frozen=True):

@@ -83,7 +83,7 @@ class GroupAutoscaled(GroupEvent, frozen=True, tag="workerset.autoscaled"):
 
 
 class TroubleChanged(GroupEvent, frozen=True, tag="workerset.trouble_changed"):
-    """An `activity` is held up: pods, autoscaling or service. An empty `reason` ends that."""
+    """An `activity` is held up: pods, autoscaling, service or token. An empty `reason` ends it."""
 
     activity: str
     reason: str = ""

@@ -209,7 +209,7 @@ class ControlPlane:
         program = require_program("kube-scheduler")
         return self._run(self._components, program, f"--config={path}", "--secure-port=0")
 
-    def run_controller_manager(self, *controllers):
+    def run_controller_manager(self, *controllers, flags=()):
         """Start the named controllers of kube-controller-manager, or its garbage collector."""
         return self._run(
             self._components,
@@ -220,6 +220,7 @@ class ControlPlane:
             "--secure-port=0",
             "--kube-api-qps=1000",
             "--kube-api-burst=1000",
+            *flags,
         )
 
     def request(self, method, path, body=None, content_type="application/json"):

@@ -10,6 +10,7 @@ from wakeline.projections.worker_survey import TEMPLATE_LABEL, Slot
 from wakeline.services.common.kube.interface import WORKER_SETS, Json
 
 SET_UID_LABEL = "wakeline.dev/workerset-uid"
+HOST_LABEL = "wakeline.dev/host"
 
 
 def host_name(group: WorkerGroup, slot: Slot) -> str:
@@ -64,7 +65,7 @@ def pod_manifest(
         SET_UID_LABEL: fact.uid,
         GROUP_LABEL: group.name,
         "wakeline.dev/replica": str(slot.replica),
-        "wakeline.dev/host": str(slot.host),
+        HOST_LABEL: str(slot.host),
         TEMPLATE_LABEL: group.template,
     }
     told = {

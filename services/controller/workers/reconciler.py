@@ -24,13 +24,16 @@ from wakeline.services.controller.workers.status import (
     AUTOSCALING,
     PODS,
     SERVICE,
+    TOKEN,
     Troubles,
     make_status,
     outline,
     parts_of,
     phases_in,
+    scale_status,
 )
 from wakeline.services.controller.workers.stored_status import StoredStatus
+from wakeline.services.controller.workers.token_secret import TokenSecret
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +56,7 @@ class WorkerSetReconciler:
             context, autoscaling, self._uid, self._last_count, self.requeue
         )
         self.service = HeadlessService(context, self._uid, self.requeue)
+        self._token = TokenSecret(context, self._uid, self.requeue)
         self._warning = ThrottledWarning(logger, f"Reconciling {wanted.fact.thing()}")
         self._failures = Failures()
         self._indexes: dict[str, Collection[int]] = {}
@@ -66,6 +70,7 @@ class WorkerSetReconciler:
         context, backoff = self._context, Backoff(0.1, LONGEST_RETRY_S)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.service.run())
+            tasks.create_task(self._token.run())
             tasks.create_task(self._autoscaler.run())
             while True:
                 async with context.turn:
@@ -97,7 +102,7 @@ class WorkerSetReconciler:
         phases = next_phases(fact, latched, survey.is_empty)
         stepped = [name for name, phase in phases.items() if phase != latched.get(name, "Active")]
         if stepped:
-            await self._write(self._status(fact, survey, phases, self._troubles()))
+            await self._write(self._status(wanted, survey, phases, self._troubles()))
             self.requeue()
         if await self._log_phases(fact, phases) or stepped:
             survey = self._survey(fact)
@@ -110,7 +115,7 @@ class WorkerSetReconciler:
             # A read has shown the late write of an earlier term.
             self.requeue()
         elif await stored.agrees_with(wanted):
-            await self._report(fact, survey, phases)
+            await self._report(wanted, survey, phases)
 
     async def _act(
         self, wanted: Wanted, survey: Survey, phases: dict[str, Phase], tasks: asyncio.TaskGroup
@@ -141,9 +146,10 @@ class WorkerSetReconciler:
             self._calls.follow(tasks, plan.withdrawn)
             self.requeue()
 
-    async def _report(self, fact: WorkerSet, survey: Survey, phases: dict[str, Phase]) -> None:
-        troubles = self._troubles()
-        status = self._status(fact, survey, phases, troubles)
+    async def _report(self, wanted: Wanted, survey: Survey, phases: dict[str, Phase]) -> None:
+        fact, troubles = wanted.fact, self._troubles()
+        status = self._status(wanted, survey, phases, troubles)
+        self._token.set_needed(wanted.generate_token and status["ready"] < status["desired"])
         changes = self._trouble_changes(fact, troubles)
         if status == self._stored.value and not changes:
             return
@@ -208,13 +214,19 @@ class WorkerSetReconciler:
         troubles |= {(AUTOSCALING, group): why for group, why in self._autoscaler.holds.items()}
         if self.service.trouble:
             troubles[SERVICE, WHOLE_SET] = self.service.trouble
+        if self._token.trouble:
+            troubles[TOKEN, WHOLE_SET] = self._token.trouble
         return troubles
 
     def _status(
-        self, fact: WorkerSet, survey: Survey, phases: dict[str, Phase], troubles: Troubles
+        self, wanted: Wanted, survey: Survey, phases: dict[str, Phase], troubles: Troubles
     ) -> Json:
+        fact = wanted.fact
         desired, now_ms = self._desired(fact, phases), self._context.writer.clock.now_ms()
-        return make_status(fact, survey, phases, desired, troubles, self._stored.value, now_ms)
+        status = make_status(fact, survey, phases, desired, troubles, self._stored.value, now_ms)
+        if wanted.scaled_group:
+            status["scale"] = scale_status(fact, wanted.scaled_group, status)
+        return status
 
     def _desired(self, fact: WorkerSet, phases: dict[str, Phase]) -> dict[str, int]:
         def count(group: WorkerGroup) -> int:

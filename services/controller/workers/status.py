@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from wakeline.events.facts.workers import WHOLE_SET, Phase, WorkerGroup, WorkerSet
+from wakeline.events.facts.workers import GROUP_LABEL, WHOLE_SET, Phase, WorkerGroup, WorkerSet
 from wakeline.projections.worker_survey import Survey
 from wakeline.services.common.kube.interface import Json
 from wakeline.services.controller.conditions import condition, condition_in, stamp_conditions
+from wakeline.services.controller.workers.pods import HOST_LABEL, SET_UID_LABEL
 
-PODS, AUTOSCALING, SERVICE = "pods", "autoscaling", "service"
+PODS, AUTOSCALING, SERVICE, TOKEN = "pods", "autoscaling", "service", "token"
 _COUNTS = ("desired", "current", "ready")
 _LATCHED: tuple[Phase, ...] = ("Suspending", "Suspended")
 
@@ -77,8 +78,9 @@ def make_status(
     else:
         ready = condition("Ready", True, "Ready")
     conditions = [ready, *_suspension(whole, survey.left[WHOLE_SET], trouble)]
-    if blocked := troubles.get((SERVICE, WHOLE_SET)):
-        conditions.append(condition("ServiceReady", False, *blocked.in_full()))
+    for activity, kind in ((SERVICE, "ServiceReady"), (TOKEN, "TokenReady")):
+        if blocked := troubles.get((activity, WHOLE_SET)):
+            conditions.append(condition(kind, False, *blocked.in_full()))
     status = {
         "observedGeneration": fact.generation,
         **{count: sum(group[count] for group in groups) for count in _COUNTS},
@@ -89,6 +91,12 @@ def make_status(
     for name, part in parts_of(status).items():
         stamp_conditions(part, earlier.get(name, {}), fact.generation, now_ms)
     return status
+
+
+def scale_status(fact: WorkerSet, group: str, status: Json) -> Json:
+    """A HorizontalPodAutoscaler counts each pod as a replica, so it is shown one of each."""
+    selector = f"{SET_UID_LABEL}={fact.uid},{GROUP_LABEL}={group},{HOST_LABEL}=0"
+    return {"replicas": parts_of(status)[group]["current"], "selector": selector}
 
 
 def _group_status(

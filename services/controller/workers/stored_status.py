@@ -36,6 +36,9 @@ class StoredStatus:
     async def write(self, status: Json) -> None:
         """The version keeps it from landing on a newer spec, or on a set made again."""
         fact = self._fact
+        # A merge patch keeps what it does not name.
+        if "scale" in self.value:
+            status = {"scale": None} | status
         body = {"metadata": {"resourceVersion": self._version}, "status": status}
         try:
             found = await self._kube.patch(

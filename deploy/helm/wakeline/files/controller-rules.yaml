@@ -6,6 +6,8 @@
   verbs: [patch]
 - {apiGroups: [""], resources: [pods], verbs: [get, create, delete]}
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch]}
+# For a WorkerSet's generateToken. It can neither read a Secret nor change one.
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [wakeline-queues], verbs: [list, watch]}
 # The autoscalers' stores. RBAC cannot match the start of a name.

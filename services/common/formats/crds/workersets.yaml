@@ -17,6 +17,10 @@ spec:
     storage: true
     subresources:
       status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.scale.replicas
+        labelSelectorPath: .status.scale.selector
     additionalPrinterColumns:
     - {name: Queue, type: string, jsonPath: .spec.queue}
     - {name: Desired, type: integer, jsonPath: .status.desired}
@@ -41,7 +45,32 @@ spec:
           spec:
             type: object
             required: [groups]
+            x-kubernetes-validations:
+            - rule: '!has(self.scaledGroup) || self.groups.exists(g, g.name == self.scaledGroup)'
+              message: scaledGroup must be the name of a group
+            - rule: >-
+                !has(self.replicas) || self.groups.exists_one(g, !has(g.autoscale) && (
+                has(self.scaledGroup) ? g.name == self.scaledGroup
+                : !has(g.maxReplicas) || g.minReplicas < g.maxReplicas))
+              message: >-
+                replicas counts one group, which has no autoscale of its own.
+                Name that group in spec.scaledGroup
             properties:
+              replicas:
+                description: >-
+                  What kubectl scale and a HorizontalPodAutoscaler set. While it is present, it
+                  takes the place of the scaled group's own replicas.
+                type: integer
+                format: int32
+                minimum: 0
+              scaledGroup:
+                description: By default, the only group that has no autoscale and no fixed size.
+                type: string
+                minLength: 1
+                maxLength: 50
+              generateToken:
+                description: Make the Secret NAME-token, with a random auth_token, if it is missing.
+                type: boolean
               queue:
                 description: The queue that the pods count toward, such as root.research.
                 type: string
@@ -158,6 +187,12 @@ spec:
               desired: {type: integer}
               current: {type: integer}
               ready: {type: integer}
+              scale:
+                description: The scaled group, while spec.replicas is present.
+                type: object
+                properties:
+                  replicas: {type: integer}
+                  selector: {type: string, description: One pod of each replica.}
               conditions:
                 type: array
                 x-kubernetes-list-type: map

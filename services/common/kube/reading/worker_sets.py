@@ -33,10 +33,13 @@ class _Group(Struct, rename="camel"):
     autoscale: Autoscale | None = None
 
 
-class _Spec(Struct):
+class _Spec(Struct, rename="camel"):
     groups: list[_Group]
     queue: str = ""
     suspend: bool = False
+    replicas: Count | None = None
+    scaled_group: str = ""
+    generate_token: bool = False
 
 
 class _WorkerSet(Struct):
@@ -53,6 +56,9 @@ class Wanted(Struct, frozen=True):
     autoscale: dict[str, Autoscale]
     version: str
     status: Json
+    # The group whose count came from `spec.replicas`, if any.
+    scaled_group: str = ""
+    generate_token: bool = False
 
 
 _decode = msgspec.json.Decoder(_WorkerSet).decode
@@ -65,6 +71,10 @@ def read_worker_set(raw: Raw | bytes) -> Wanted:
     templates = {group.name: group.template for group in spec.groups}
     if len(templates) < len(spec.groups):
         raise ValueError("two groups have the same name - at `$.spec.groups`")
+    scaled = ""
+    if spec.replicas is not None:
+        group = _scaled_group(spec)
+        scaled, group.replicas = group.name, spec.replicas
     fact = WorkerSet(
         uid=meta.uid,
         namespace=meta.namespace,
@@ -78,7 +88,23 @@ def read_worker_set(raw: Raw | bytes) -> Wanted:
         traceparent=meta.traceparent(),
     )
     autoscale = {group.name: group.autoscale for group in spec.groups if group.autoscale}
-    return Wanted(fact, templates, autoscale, meta.resource_version, found.status or {})
+    version, status = meta.resource_version, found.status or {}
+    return Wanted(fact, templates, autoscale, version, status, scaled, spec.generate_token)
+
+
+def _scaled_group(spec: _Spec) -> _Group:
+    """The CRD has the same rule, so that the API server refuses a scale that would be unclear."""
+    if spec.scaled_group:
+        groups = [group for group in spec.groups if group.name == spec.scaled_group]
+    else:
+        groups = [group for group in spec.groups if group.min_replicas != group.max_replicas]
+    groups = [group for group in groups if group.autoscale is None]
+    if len(groups) != 1:
+        raise ValueError(
+            "replicas counts one group, which has no autoscale of its own. "
+            "Name that group in spec.scaledGroup - at `$.spec.replicas`"
+        )
+    return groups[0]
 
 
 def _read_group(group: _Group) -> WorkerGroup:
