@@ -122,7 +122,7 @@ def pod_specs(worker_set):
 
 
 def test_ray_is_told_of_its_accelerators(convert):
-    specs = pod_specs(*convert(given("ray-accelerators")))
+    specs = pod_specs(convert(given("ray-accelerators"))[0])
     words = {name: shlex.split(spec["containers"][0]["args"][0]) for name, spec in specs.items()}
     assert "--num-gpus=2" in words["slices"]
     [resources] = [each for each in words["tpus"] if each.startswith("--resources=")]
@@ -130,7 +130,7 @@ def test_ray_is_told_of_its_accelerators(convert):
 
 
 def test_init_containers_find_the_head(convert):
-    spec = pod_specs(*convert(given("ray-init-container")))["small"]
+    spec = pod_specs(convert(given("ray-init-container"))[0])["small"]
     first = {each["name"]: each["value"] for each in spec["initContainers"][0]["env"]}
     assert first == {"RAY_IP": "head-0.lab", "FQ_RAY_IP": "head-0.lab"}
     names = [each["name"] for each in spec["containers"][0]["env"]]
@@ -139,7 +139,10 @@ def test_init_containers_find_the_head(convert):
 
 def test_a_ray_job_and_a_ray_service_convert(convert):
     kinds = [(each["kind"], each["metadata"]["name"]) for each in convert(given("batch-kinds"))]
-    assert kinds == [("WorkerSet", "tune"), ("Job", "tune"), ("WorkerSet", "serve")]
+    assert kinds == [
+        *(("WorkerSet", "tune"), ("Service", "tune-head-svc"), ("Job", "tune")),
+        *(("WorkerSet", "serve"), ("Service", "serve-head-svc")),
+    ]
 
 
 def test_the_submitter_passes_the_entrypoint_on_and_what_is_lost_is_named(convert, written):
@@ -149,7 +152,7 @@ def test_the_submitter_passes_the_entrypoint_on_and_what_is_lost_is_named(conver
         "shutdownAfterJobFinishes": True,
         "rayClusterSpec": {"headGroupSpec": {"template": TEMPLATE}},
     }
-    _, job = convert(written(thing("ray.io/v1", "RayJob", spec)))
+    *_, job = convert(written(thing("ray.io/v1", "RayJob", spec)))
     assert "spec.shutdownAfterJobFinishes is not carried over" in convert.notices
     ray = 'ray() { [ "$2" != status ] && printf "%s\\n" "$@"; }\n'
     script = ray + job["spec"]["template"]["spec"]["containers"][0]["args"][0]

@@ -1,16 +1,26 @@
-"""Turns a KubeRay RayCluster into a WorkerSet, and lists what does not carry over."""
+"""Turns a KubeRay RayCluster into a WorkerSet and a Service, and lists what does not carry over."""
 
 import copy
 import re
 from collections.abc import Iterator
-from typing import Annotated
+from contextlib import contextmanager
+from typing import Annotated, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
 
 from wakeline.events.errors import InputError
+from wakeline.events.facts.quantities import Quantity
 from wakeline.events.facts.workers import MAX_PODS_IN_GROUP
-from wakeline.services.common.formats.convert.ray_start import RayNode, StartParams, start_ray_in
+from wakeline.services.common.formats.convert.ray_auth import Auth, AuthOptions, choose_auth
+from wakeline.services.common.formats.convert.ray_flags import StartParams, group_params
+from wakeline.services.common.formats.convert.ray_service import head_service
+from wakeline.services.common.formats.convert.ray_start import (
+    RayNode,
+    keeps_command,
+    own_env,
+    start_ray_in,
+)
 from wakeline.services.common.kube.interface import WORKER_SETS, Json
 from wakeline.services.common.kube.owners.parts import RAY_HEAD
 
@@ -27,29 +37,33 @@ _SPENT_MARKS = (
     "ray.io/scheduler-name",
     "kubectl.kubernetes.io/last-applied-configuration",
 )
-_OWN_SERVICE = "the set has one headless Service. Make your own for the label ray.io/node-type=head"
 _ADVICE = {
     "enableInTreeAutoscaling": "Ray's autoscaler needs a RayCluster. Give the group `autoscale`",
     "autoscalerOptions": "they are for Ray's autoscaler",
     "idleTimeoutSeconds": "it is for Ray's autoscaler",
     "scaleStrategy": "it names KubeRay's pods. The group has its own `workersToDelete`",
     "gcsFaultToleranceOptions": "set the Redis address and storage namespace in the head's env",
-    **dict.fromkeys(("serviceType", "headService", "headServiceAnnotations"), _OWN_SERVICE),
-    "enableIngress": _OWN_SERVICE,
+    "enableIngress": "make an Ingress of your own for the head's Service",
+    "tlsOptions": "traffic is not encrypted until you mount certificates and set RAY_USE_TLS",
 }
 
 Count = Annotated[int, Meta(ge=0, lt=2**31)]
 
 
-class _Head(Struct, rename="camel"):
+class _Group(Struct, rename="camel", kw_only=True):
     template: Json
     ray_start_params: StartParams = {}
+    resources: dict[str, Quantity] = {}
+    labels: dict[str, str] = {}
 
 
-class _Workers(Struct, rename="camel"):
+class _Head(_Group):
+    service_type: str = ""
+    head_service: Json | None = None
+
+
+class _Workers(_Group):
     group_name: str
-    template: Json
-    ray_start_params: StartParams = {}
     replicas: Count = 0
     min_replicas: Count = 0
     max_replicas: Count | None = None
@@ -62,6 +76,8 @@ class _Spec(Struct, rename="camel"):
     worker_group_specs: Annotated[list[_Workers], Meta(max_length=_MOST_GROUPS - 1)] = []
     suspend: bool = False
     ray_version: object = None
+    auth_options: AuthOptions | None = None
+    head_service_annotations: dict[str, str] | None = None
 
 
 class _Metadata(Struct):
@@ -76,8 +92,17 @@ class _RayCluster(Struct):
     spec: _Spec
 
 
-def convert_ray_cluster(manifest: Json) -> tuple[Json, list[str]]:
-    """The WorkerSet, and a note for each thing that is lost or differs. Raises InputError."""
+class Converted(NamedTuple):
+    """`notes` has one for each thing that is lost or differs."""
+
+    worker_set: Json
+    notes: list[str]
+    service: Json
+    auth: Auth
+
+
+def convert_ray_cluster(manifest: Json) -> Converted:
+    """The same input gives the same result. Raises InputError."""
     try:
         cluster = msgspec.convert(manifest, _RayCluster)
     except msgspec.ValidationError as fault:
@@ -89,38 +114,54 @@ def convert_ray_cluster(manifest: Json) -> tuple[Json, list[str]]:
             "63 lower-case letters, digits and hyphens."
         )
     notes = list(_lost_fields(manifest["spec"]))
-    groups = _groups(cluster, notes)
+    head = spec.head_group_spec
+    with _faults_in("spec.headGroupSpec.template"):
+        auth = choose_auth(meta.name, spec.auth_options or AuthOptions(), own_env(head.template))
+    groups = _groups(cluster, auth, notes)
     queue = next((meta.labels[key] for key in _QUEUE_LABELS if meta.labels.get(key)), "")
     if queue and queue == meta.labels.get("volcano.sh/queue-name"):
         notes.append(f"The Volcano queue {queue!r} becomes spec.queue. Define it in queues.yaml.")
     if "ray.io/ft-enabled" in meta.annotations:
         notes.append(_lost("metadata.annotations.ray.io/ft-enabled", "gcsFaultToleranceOptions"))
-    notes.append(
-        f"The head is at {HEAD_GROUP}-0.{meta.name}, not at {meta.name}-head-svc, "
-        "and KubeRay's own liveness and readiness probes are not added."
-    )
+    if auth.note:
+        notes.append(auth.note)
     marks = {"labels": _unspent(meta.labels), "annotations": _unspent(meta.annotations)}
-    return {
+    whole = {"queue": queue, "suspend": spec.suspend, "generateToken": auth.generate_token}
+    worker_set = {
         "apiVersion": WORKER_SETS.api_version,
         "kind": WORKER_SETS.kind,
         "metadata": _present({"name": meta.name, "namespace": meta.namespace, **marks}),
-        "spec": _present({"queue": queue, "suspend": spec.suspend, "groups": groups}),
-    }, notes
+        "spec": _present(whole | {"groups": groups}),
+    }
+    own, annotations = head.head_service or {}, spec.head_service_annotations or {}
+    service = head_service(worker_set, own, head.service_type, annotations, head.ray_start_params)
+    return Converted(worker_set, notes, service, auth)
 
 
-def _groups(cluster: _RayCluster, notes: list[str]) -> list[Json]:
+@contextmanager
+def _faults_in(path: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as fault:
+        raise InputError(f"{path} is invalid: {fault}.") from None
+
+
+def _groups(cluster: _RayCluster, auth: Auth, notes: list[str]) -> list[Json]:
     name, head = cluster.metadata.name, cluster.spec.head_group_spec
-    own_command = cluster.metadata.annotations.get("ray.io/overwrite-container-cmd") == "true"
+    own_command = keeps_command(cluster.metadata.annotations)
+    version = str(cluster.spec.ray_version)
     head_at = (f"{HEAD_GROUP}-0.{name}", str(head.ray_start_params.get("port", 6379)))
 
-    def template(path: str, group: str, given: _Head | _Workers) -> Json:
+    def template(path: str, group: str, given: _Group) -> Json:
         # Groups may share one template, through a YAML anchor.
         given.template = copy.deepcopy(given.template)
-        node = RayNode(name, group, given is head, *head_at, given.ray_start_params, own_command)
-        try:
+        with _faults_in(f"{path}.resources"):
+            params = given.ray_start_params | group_params(given.resources, given.labels)
+        node = RayNode(
+            name, group, given is head, *head_at, params, given.labels, own_command, version, auth
+        )
+        with _faults_in(f"{path}.template"):
             notes.extend(f"{path}: {note}" for note in start_ray_in(given.template, node))
-        except ValueError as fault:
-            raise InputError(f"{path}.template is invalid: {fault}.") from None
         if (scheduler := given.template["spec"].pop("schedulerName", "wakeline")) != "wakeline":
             notes.append(f"{path}: the schedulerName {scheduler!r} is dropped, for Wakeline's.")
         return given.template

@@ -1,4 +1,4 @@
-"""Turns a RayJob or a RayService into the WorkerSet of its cluster, and a RayJob's submitter."""
+"""Turns a RayJob or a RayService into the objects of its cluster, and a RayJob's submitter."""
 
 import copy
 import json
@@ -10,6 +10,8 @@ from msgspec import Meta, Struct, field
 
 from wakeline.events.errors import InputError
 from wakeline.services.common.formats.convert.ray import HEAD_GROUP, convert_ray_cluster
+from wakeline.services.common.formats.convert.ray_auth import Auth
+from wakeline.services.common.formats.convert.ray_start import add_env, plain_env
 from wakeline.services.common.formats.manifests.bodies import to_body
 from wakeline.services.common.formats.text import Malformed
 from wakeline.services.common.formats.yaml_loader import load_documents
@@ -25,6 +27,12 @@ _ENDS = "delete or suspend the WorkerSet once the Job has ended"
 _ADVICE = {
     "serveConfigV2": "once the set runs, give that text to `serve deploy`",
     **dict.fromkeys(("shutdownAfterJobFinishes", "ttlSecondsAfterFinished"), _ENDS),
+}
+# So that Serve notices a dead replica or head soon.
+_SERVE_VARIABLES = {
+    "RAY_timeout_ms_task_wait_for_death_info": "0",
+    "RAY_gcs_server_request_timeout_seconds": "5",
+    "RAY_SERVE_KV_TIMEOUT_S": "5",
 }
 
 
@@ -66,17 +74,20 @@ def convert_ray(manifest: Json) -> tuple[list[Json], list[str]]:
     """
     key, spec = _CLUSTER_FIELDS.get(manifest["kind"]), manifest.get("spec")
     if key is None:
-        worker_set, notes = convert_ray_cluster(manifest)
-        return [worker_set], notes
+        worker_set, notes, service, _ = convert_ray_cluster(manifest)
+        return [worker_set, service], [_goes_first(manifest), *notes]
     if not isinstance(spec, dict) or not isinstance(cluster := spec.get(key), dict):
         raise InputError(f"It has no spec.{key}, so there is no cluster to convert.")
     cluster = cluster | ({"suspend": True} if spec.get("suspend") is True else {})
     try:
-        worker_set, notes = convert_ray_cluster(manifest | {"spec": cluster})
+        worker_set, notes, service, auth = convert_ray_cluster(manifest | {"spec": cluster})
     except InputError as fault:
         raise InputError(str(fault).replace("spec.", f"spec.{key}.", 1)) from None
     notes = [f"spec.{key}.{n.removeprefix('spec.')}" if n.startswith("spec.") else n for n in notes]
-    results, carried = [worker_set], {key}
+    results, carried = [worker_set, service], {key}
+    if manifest["kind"] == "RayService":
+        for group in worker_set["spec"]["groups"]:
+            add_env(group["template"]["spec"]["containers"][0], plain_env(_SERVE_VARIABLES))
     if manifest["kind"] == "RayJob":
         try:
             job = msgspec.convert(spec, _JobSpec)
@@ -84,16 +95,23 @@ def convert_ray(manifest: Json) -> tuple[list[Json], list[str]]:
             raise InputError(f"Its spec is invalid: {fault}.") from None
         carried.update(_JobSpec.__struct_encode_fields__)
         if job.submission_mode != "InteractiveMode":
-            results.append(_submitter(job, spec, worker_set))
+            results.append(_submitter(job, spec, worker_set, auth))
             notes.append("A Job submits its entrypoint. The WorkerSet stays when that has ended.")
     for name, value in spec.items():
         if name not in carried and value not in (False, {}, [], None, ""):
             advice = _ADVICE.get(name, "a WorkerSet has nothing like it")
             notes.append(f"spec.{name} is not carried over: {advice}.")
-    return results, notes
+    return results, [_goes_first(manifest), *notes]
 
 
-def _submitter(job: _JobSpec, given: Json, worker_set: Json) -> Json:
+def _goes_first(manifest: Json) -> str:
+    return (
+        f"If this {manifest['kind']} is in the cluster, delete it before you apply the result. "
+        "KubeRay owns the head's Service, and may delete new pods that carry its labels."
+    )
+
+
+def _submitter(job: _JobSpec, given: Json, worker_set: Json, auth: Auth) -> Json:
     meta, head = worker_set["metadata"], given["rayClusterSpec"]["headGroupSpec"]
     port = head.get("rayStartParams", {}).get("dashboard-port", 8265)
     address, job_id = f"{HEAD_GROUP}-0.{meta['name']}:{port}", job.job_id or meta["name"]
@@ -110,7 +128,7 @@ def _submitter(job: _JobSpec, given: Json, worker_set: Json) -> Json:
         container["command"] = ["/bin/bash", "-c", "--"]
         container["args"] = [_script(job, shlex.quote(f"http://{address}"), shlex.quote(job_id))]
     ours = {"RAY_DASHBOARD_ADDRESS": address, "RAY_JOB_SUBMISSION_ID": job_id}
-    container["env"] = [{"name": k, "value": v} for k, v in ours.items()] + container.get("env", [])
+    add_env(container, plain_env(ours) + auth.env_for(container.get("env", [])))
     if queue := worker_set["spec"].get("queue"):
         try:
             metadata = template.setdefault("metadata", {})

@@ -1,25 +1,30 @@
 """Puts into a pod template what KubeRay would add at run time to start Ray in it."""
 
-import json
 import re
-import shlex
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 
-from wakeline.events.facts.quantities import Quantity, parse_thousandths
+from wakeline.services.common.formats.convert.ray_auth import ACCOUNT_TOKEN_FOLDER, Auth
+from wakeline.services.common.formats.convert.ray_flags import (
+    METRICS_PORT,
+    Resources,
+    StartParams,
+    port_of,
+    start_command,
+)
 from wakeline.services.common.kube.interface import Json
 
-StartParams = dict[str, str | bool | int | float]
-
-_ACCELERATORS = {"google.com/tpu": "TPU", "aws.amazon.com/neuroncore": "neuron_cores"}
-# Every other true or false is a bare flag, or none.
-_TAKE_TRUE_OR_FALSE = ("include-dashboard", "log-color")
-_GPU = re.compile(r".*gpu|nvidia\.com/mig-[0-9]+g\.[0-9]+gb")
-_SHARED_MEMORY = "/dev/shm"
+_OWN_COMMAND = "ray.io/overwrite-container-cmd"
+_AGENT_PORT = ("dashboard-agent-listen-port", 52365)
+_FIRST_WITH_ONE_HEALTH_CHECK = (2, 53)
+# KubeRay's timings. A node has ten minutes to start, or to come back, before it is restarted.
+_PROBES = {
+    "readinessProbe": {"initialDelaySeconds": 10, "failureThreshold": 10},
+    "livenessProbe": {"initialDelaySeconds": 30, "failureThreshold": 120},
+}
 
 
 @dataclass(frozen=True)
@@ -30,21 +35,27 @@ class RayNode:
     head_host: str
     head_port: str
     params: StartParams
+    labels: dict[str, str]
     # Whether the RayCluster says to leave the container's command alone.
     own_command: bool
+    ray_version: str
+    auth: Auth
 
 
-class _Resources(Struct):
-    limits: dict[str, Quantity] = {}
-    requests: dict[str, Quantity] = {}
+class _Port(Struct, rename="camel"):
+    container_port: int
+    name: str = ""
+    protocol: str = ""
 
 
 class _Container(Struct, rename="camel"):
     command: list[str] = []
     args: list[str] = []
     env: list[Json] = []
+    env_from: list[Json] = []
+    ports: list[_Port] = []
     volume_mounts: list[Json] = []
-    resources: _Resources = msgspec.field(default_factory=_Resources)
+    resources: Resources = msgspec.field(default_factory=Resources)
 
 
 class _PodSpec(Struct, rename="camel"):
@@ -55,11 +66,17 @@ class _PodSpec(Struct, rename="camel"):
 
 class _Metadata(Struct):
     labels: dict[str, str] = {}
+    annotations: Json | None = None
 
 
 class _Template(Struct):
     spec: _PodSpec
     metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+
+
+def own_env(template: Json) -> list[Json]:
+    """The variables that its Ray container has. Raises ValueError."""
+    return _shape(template).spec.containers[0].env
 
 
 def start_ray_in(template: Json, node: RayNode) -> list[str]:
@@ -68,98 +85,115 @@ def start_ray_in(template: Json, node: RayNode) -> list[str]:
     Raises ValueError.
     """
     notes: list[str] = []
-    try:
-        shape = msgspec.convert(template, _Template)
-    except msgspec.ValidationError as fault:
-        raise ValueError(str(fault)) from None
-    given, container = shape.spec.containers[0], template["spec"]["containers"][0]
-    labels = {
-        "ray.io/cluster": node.cluster,
-        "ray.io/node-type": "head" if node.is_head else "worker",
-        "ray.io/group": node.group,
-        "ray.io/is-ray-node": "yes",
-        "ray.io/identifier": f"{node.cluster}-{'head' if node.is_head else 'worker'}"[-63:].lstrip(
-            "-"
-        ),
-    }
-    template["metadata"] = template.get("metadata", {}) | {"labels": shape.metadata.labels | labels}
+    shape, pod = _shape(template), template["spec"]
+    given, container = shape.spec.containers[0], pod["containers"][0]
+    template["metadata"] = template.get("metadata", {}) | {"labels": _labels(shape.metadata, node)}
 
-    start, own = _start_command(node, given.resources, notes), " ".join(given.command + given.args)
-    host = "127.0.0.1" if node.is_head else node.head_host
-    variables = {"RAY_ADDRESS": f"{host}:{node.head_port}", "RAY_CLUSTER_NAME": node.cluster}
-    variables |= {"FQ_RAY_IP": host, "RAY_IP": host, "RAY_PORT": node.head_port}
-    if node.own_command or "ray start" in own:
-        variables["KUBERAY_GEN_RAY_START_CMD"] = start
-    else:
-        wait = f"until ray health-check --address {host}:{node.head_port}; do sleep 5; done; "
-        steps = f"ulimit -n 65536; {'' if node.is_head else wait}exec {start}"
+    join = "" if node.is_head else f"{node.head_host}:{node.head_port}"
+    start = start_command(node.params, join, given.resources, notes)
+    own = " ".join(given.command + given.args)
+    if not (node.own_command or keeps_command(shape.metadata.annotations) or "ray start" in own):
+        wait = join and f"until ray health-check --address {join}; do sleep 5; done; "
+        steps = f"ulimit -n ${{RAY_START_ULIMIT_OPEN_FILES:-65536}}; {wait}exec {start}"
         container["command"] = ["/bin/bash", "-c", "--"]
         # On lines of its own, since it may end in a newline, a semicolon or a comment.
         container["args"] = [f"{{\n{own}\n}} && {{ {steps}; }}" if own.strip() else steps]
-    namespace = {"fieldRef": {"fieldPath": "metadata.namespace"}}
-    _add_env(container, variables, {"name": "RAY_CLUSTER_NAMESPACE", "valueFrom": namespace})
-    for each in template["spec"].get("initContainers", ()):
-        _add_env(each, dict.fromkeys(("FQ_RAY_IP", "RAY_IP"), node.head_host))
+
+    add_env(container, _variables(node, start) + node.auth.env_for(given.env))
+    if given.env_from and node.auth.generate_token:
+        notes.append("the new token hides any RAY_AUTH_TOKEN that its envFrom may hold.")
+    for each in pod.get("initContainers", ()):
+        add_env(each, plain_env(dict.fromkeys(("FQ_RAY_IP", "RAY_IP"), node.head_host)))
+    _add_probes(container, node, notes)
+    metrics = port_of(node.params, "metrics-export-port", METRICS_PORT)
+    if metrics and not any(p.name == "metrics" or p.container_port == metrics for p in given.ports):
+        container.setdefault("ports", []).append({"name": "metrics", "containerPort": metrics})
 
     # Ray's object store needs more than a container's 64 MiB of shared memory.
-    if all(mount.get("mountPath") != _SHARED_MEMORY for mount in given.volume_mounts):
+    if "plasma-directory" not in node.params:
         size = given.resources.limits.get("memory") or given.resources.requests.get("memory")
         memory = {"medium": "Memory", **({"sizeLimit": str(size)} if size else {})}
-        template["spec"].setdefault("volumes", []).append({"name": "ray-shm", "emptyDir": memory})
-        mount = {"name": "ray-shm", "mountPath": _SHARED_MEMORY}
-        container.setdefault("volumeMounts", []).append(mount)
+        _mount(pod, "/dev/shm", {"name": "ray-shm", "emptyDir": memory})
+    if node.auth.mounts_account_token:
+        token = {"sources": [{"serviceAccountToken": {"path": "token"}}]}
+        _mount(pod, ACCOUNT_TOKEN_FOLDER, {"name": "ray-account-token", "projected": token})
     return notes
 
 
-def _add_env(container: Json, values: dict[str, str], *others: Json) -> None:
+def keeps_command(annotations: Json | None) -> bool:
+    return str((annotations or {}).get(_OWN_COMMAND)).lower() == "true"
+
+
+def plain_env(values: dict[str, str]) -> list[Json]:
+    return [{"name": name, "value": text} for name, text in values.items()]
+
+
+def add_env(container: Json, ours: list[Json]) -> None:
     """Ours go first, so that the container's own can refer to them."""
     own = container.get("env", [])
     named = [variable.get("name") for variable in own]
-    ours = [*({"name": name, "value": text} for name, text in values.items()), *others]
     container["env"] = [each for each in ours if each["name"] not in named] + own
 
 
-def _start_command(node: RayNode, resources: _Resources, notes: list[str]) -> str:
-    limits = {name: _whole(amount) for name, amount in sorted(resources.limits.items())}
-    found = {
-        "num-cpus": limits.get("cpu") or _whole(resources.requests.get("cpu", 0)),
-        "memory": limits.get("memory"),
-        "num-gpus": next(
-            (count for name, count in limits.items() if _GPU.fullmatch(name) and count), 0
-        ),
+def _shape(template: Json) -> _Template:
+    try:
+        return msgspec.convert(template, _Template)
+    except msgspec.ValidationError as fault:
+        raise ValueError(str(fault)) from None
+
+
+def _labels(given: _Metadata, node: RayNode) -> dict[str, str]:
+    role = "head" if node.is_head else "worker"
+    return {
+        "app.kubernetes.io/name": "kuberay",
+        **given.labels,
+        **node.labels,
+        "ray.io/cluster": node.cluster,
+        "ray.io/node-type": role,
+        "ray.io/group": node.group,
+        "ray.io/is-ray-node": "yes",
+        "ray.io/identifier": f"{node.cluster}-{role}"[-63:].lstrip("-"),
     }
-    params: StartParams = {name: amount for name, amount in found.items() if amount}
-    if node.is_head:
-        params["dashboard-host"] = "0.0.0.0"
-    else:
-        params["address"] = f"{node.head_host}:{node.head_port}"
-    params |= {"metrics-export-port": 8080, **node.params, "block": True}
-    if custom := {ray: limits[name] for name, ray in _ACCELERATORS.items() if limits.get(name)}:
-        stated = _stated_resources(str(params.get("resources", "{}")))
-        if stated is None:
-            notes.append(f"{' and '.join(custom)} is not added, since its `resources` is not JSON.")
-        elif not stated.keys() & set(_ACCELERATORS.values()):
-            params["resources"] = shlex.quote(json.dumps(stated | custom))
-    words = ["ray start --head" if node.is_head else "ray start"]
-    # As in KubeRay, a value is shell text: it brings its own quotes and variables.
-    for name, value in sorted(params.items()):
-        truth = str(value).lower()
-        if truth not in ("true", "false"):
-            words.append(f"--{name}={value}")
-        elif name in _TAKE_TRUE_OR_FALSE:
-            words.append(f"--{name}={truth}")
-        elif truth == "true":
-            words.append(f"--{name}")
-    return " ".join(words)
 
 
-def _stated_resources(text: str) -> Json | None:
-    """It is JSON, and usually in the shell's quotes."""
-    with suppress(ValueError, msgspec.DecodeError, RecursionError):
-        [word] = [text] if text.startswith("{") else shlex.split(text)
-        return msgspec.json.decode(word, type=dict[str, Any])
-    return None
+def _variables(node: RayNode, start: str) -> list[Json]:
+    host = "127.0.0.1" if node.is_head else node.head_host
+    values = {
+        "RAY_ADDRESS": f"{host}:{node.head_port}",
+        "RAY_CLUSTER_NAME": node.cluster,
+        "FQ_RAY_IP": host,
+        "RAY_IP": host,
+        "RAY_PORT": node.head_port,
+        "RAY_NODE_TYPE_NAME": node.group,
+        "RAY_DASHBOARD_ENABLE_K8S_DISK_USAGE": "1",
+        "KUBERAY_GEN_RAY_START_CMD": start,
+    }
+    of_pod = {"RAY_CLUSTER_NAMESPACE": "namespace", "RAY_CLOUD_INSTANCE_ID": "name"}
+    return plain_env(values) + [
+        {"name": name, "valueFrom": {"fieldRef": {"fieldPath": f"metadata.{key}"}}}
+        for name, key in of_pod.items()
+    ]
 
 
-def _whole(quantity: Quantity) -> int:
-    return -(-parse_thousandths(quantity) // 1000)
+def _add_probes(container: Json, node: RayNode, notes: list[str]) -> None:
+    """Ray's agent answers with no token, and only once the head has taken the node in.
+
+    The kubelet asks it directly, so the image needs no wget.
+    """
+    missing = [kind for kind in _PROBES if not container.get(kind)]
+    if not (port := port_of(node.params, *_AGENT_PORT)):
+        notes += [f"it gets no {k}, since its {_AGENT_PORT[0]} is not fixed." for k in missing]
+        return
+    version = tuple(map(int, re.findall("[0-9]{1,9}", node.ray_version)[:2]))
+    with_gcs = node.is_head and version >= _FIRST_WITH_ONE_HEALTH_CHECK
+    check = {"path": "/api/healthz" if with_gcs else "/api/local_raylet_healthz", "port": port}
+    for kind in missing:
+        container[kind] = {"httpGet": check, "periodSeconds": 5, "timeoutSeconds": 5}
+        container[kind] |= _PROBES[kind]
+
+
+def _mount(pod: Json, path: str, volume: Json) -> None:
+    container = pod["containers"][0]
+    if all(mount.get("mountPath") != path for mount in container.get("volumeMounts", ())):
+        pod.setdefault("volumes", []).append(volume)
+        container.setdefault("volumeMounts", []).append({"name": volume["name"], "mountPath": path})

@@ -9,7 +9,7 @@ from wakeline.events.facts.membership import BY_VOLCANO
 from wakeline.services.common.formats.convert.ray_owners import RAY_KINDS, convert_ray
 from wakeline.services.common.formats.manifests.checking import check_object, read_with, shaped
 from wakeline.services.common.formats.manifests.reading import Manifest, Notice
-from wakeline.services.common.kube.interface import JOBS, Json, Resource
+from wakeline.services.common.kube.interface import JOBS, SERVICES, Json, Resource
 from wakeline.services.common.kube.owners import kinds
 from wakeline.services.common.kube.owners.parts import JOBSET, LWS, Part
 from wakeline.services.common.kube.reading.batch import POD_GROUPS
@@ -122,6 +122,7 @@ def stand_ins(manifest: Manifest, made: Made, notice: Notice) -> list[Manifest]:
         bodies, _ = convert_ray(manifest.body)
     except InputError as fault:
         raise manifest.error((), str(fault)) from None
+    bodies = [body for body in bodies if body["kind"] != SERVICES.kind]
     read_as = " and ".join(f"a {body['kind']}" for body in bodies)
     notice(f"{subject} is read as {read_as}. `wakeline convert` shows it, and what differs.")
     return [replace(manifest, body=body) for body in bodies]

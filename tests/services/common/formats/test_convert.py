@@ -47,7 +47,7 @@ def test_the_head_starts_and_workers_wait_for_it_and_join(tmp_path):
     params = {"port": "7000", "num-cpus": "0", "include-dashboard": "false", "no-monitor": "true"}
     given = ray_cluster({"rayStartParams": params}, replicas=3, minReplicas=2, numOfHosts=2)
     untouched = copy.deepcopy(given)
-    converted, notes = convert_ray_cluster(given)
+    converted, notes, *_ = convert_ray_cluster(given)
     head, workers = converted["spec"]["groups"]
     assert (given, converted["spec"]["queue"]) == (untouched, "root.ml")
     assert [workers[key] for key in ("name", "replicas", "hostsPerReplica")] == ["gpu-a", 3, 2]
@@ -78,12 +78,12 @@ def test_a_containers_own_command_runs_first_or_instead(tmp_path):
 
 
 def test_what_is_lost_is_listed():
-    given = ray_cluster({"serviceType": "NodePort", "enableIngress": False}, novelty=3)
+    given = ray_cluster({"serviceType": "NodePort", "enableIngress": True}, novelty=3, off=False)
     given["spec"]["enableInTreeAutoscaling"] = True
     lost = [note.split()[0] for note in convert_ray_cluster(given)[1] if "not carried" in note]
     assert lost == [
         "spec.enableInTreeAutoscaling",
-        "spec.headGroupSpec.serviceType",
+        "spec.headGroupSpec.enableIngress",
         "spec.workerGroupSpecs[0].novelty",
     ]
 
@@ -116,7 +116,11 @@ def test_the_command_keeps_core_objects_and_names_what_it_skips():
         {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": {"name": "q"}},
     ]
     ran = services.run("convert", "-", stdin=to_yaml([ray_cluster(), *others]))
-    assert [each["kind"] for each in yaml.safe_load_all(ran.stdout)] == ["WorkerSet", "ConfigMap"]
+    assert [each["kind"] for each in yaml.safe_load_all(ran.stdout)] == [
+        "WorkerSet",
+        "Service",
+        "ConfigMap",
+    ]
     assert "Skipped Queue 'q'" in ran.stderr
     refused = services.run("convert", "-", stdin=to_yaml([others[0], ray_cluster(replicas=-1)]))
     assert (refused.returncode, refused.stdout) == (2, "")

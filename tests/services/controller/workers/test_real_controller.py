@@ -169,8 +169,10 @@ def test_the_kuberay_samples_convert_apply_and_get_their_pods(real_cluster, tmp_
     with running(real_cluster, tmp_path, roles=("controller", "shim")):
         applied = kubectl(real_cluster, "apply", "-f", "-", stdin=converted.stdout)
         assert (applied.returncode, applied.stderr) == (0, "")
-        sets = [each for each in yaml.safe_load_all(converted.stdout) if "spec" in each]
-        assert len(sets) == 5
+        kinds = [each["kind"] for each in yaml.safe_load_all(converted.stdout)]
+        assert kinds.count("WorkerSet") == kinds.count("Service") == 5
+        tokens = "/api/v1/namespaces/default/secrets?labelSelector=wakeline.dev/workerset"
+        until("a token for each set", lambda: len(real_cluster.items(tokens)) == 5)
         until("a pod for each head and host", lambda: len(real_cluster.pods()) == 12)
 
 
