@@ -128,6 +128,7 @@ def test_the_python_api():
 def test_json_keys(tmp_path):
     assert run("demo", "--log", "demo.db", cwd=tmp_path).returncode == 0
     examples = {"THING": "pod/web-0", "MOMENT": "20", "FILE": "saved.db"}
+    examples["QUEUES"] = CHECKOUT / "examples/tutorial/queues.yaml"
     commands = {row[0].strip(" `"): quoted(row[1]) for row in rows(page("json").split("\n## ")[0])}
     # The first needs a cluster, and the second has its keys in words.
     del commands["audit"], commands["simulate"]

@@ -15,7 +15,7 @@ from support.child import Child
 from support.control_plane import ControlPlane
 from support.objects import node
 from support.programs import CHECKOUT, require_program, until
-from support.services import environment
+from support.services import environment, run
 
 TUTORIAL = (CHECKOUT / "docs/tutorial.md").read_text()
 
@@ -37,11 +37,26 @@ def test_the_tutorial_shows_its_queue_file():
     assert (CHECKOUT / "examples/tutorial/queues.yaml").read_text() in TUTORIAL
 
 
+def exchanges(page):
+    """Each command of a page's sessions, followed by the lines that it prints."""
+    session = "".join(re.findall(r"```console\n(.*?)```", page, re.S))
+    assert session
+    return [each.splitlines() for each in re.split(r"^\$ ", session, flags=re.M)[1:]]
+
+
 def shows(result, lines):
     """Whether the lines were printed, in that order. Columns may be of any width."""
     printed = (" ".join(each.split()) for each in result.stdout.splitlines())
     patterns = (".*".join(map(re.escape, " ".join(each.split()).split("..."))) for each in lines)
     return all(any(re.fullmatch(pattern, each) for each in printed) for pattern in patterns)
+
+
+def test_the_page_on_simulate_shows_what_its_commands_print(tmp_path):
+    (tmp_path / "examples").symlink_to(CHECKOUT / "examples")
+    assert run("demo", "--log", "demo.db", cwd=tmp_path).returncode == 0
+    for command, *lines in exchanges((CHECKOUT / "docs/simulate.md").read_text()):
+        result = run(*shlex.split(command)[1:], cwd=tmp_path)
+        assert shows(result, lines), result.stdout + result.stderr
 
 
 def play_kubelet(plane):
@@ -60,8 +75,7 @@ def test_the_tutorial_works_on_a_real_api_server(tmp_path, monkeypatch):
         (tmp_path / folder).symlink_to(CHECKOUT / folder)
     programs = {name: [require_program(name)] for name in ("kubectl", "helm")}
     programs["wakeline"] = [sys.executable, "-m", "wakeline"]
-    session = "".join(re.findall(r"```console\n(.*?)```", TUTORIAL, re.S))
-
+    
     with ControlPlane(flags=POLICIES) as plane, ExitStack() as stack:
         plane.create(node("kind-control-plane"))
         plane.run_controller_manager("job-controller")
@@ -77,8 +91,7 @@ def test_the_tutorial_works_on_a_real_api_server(tmp_path, monkeypatch):
             assert result.returncode == 0 or lines, result.stderr
             return result.returncode == 0 and shows(result, lines)
 
-        for exchange in re.split(r"^\$ ", session, flags=re.M)[1:]:
-            command, *lines = exchange.splitlines()
+        for command, *lines in exchanges(TUTORIAL):
             program, *arguments = shlex.split(command)
             if arguments[-1] == "&":
                 words = [*programs[program], *arguments[:-1]]
