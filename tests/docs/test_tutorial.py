@@ -75,7 +75,7 @@ def test_the_tutorial_works_on_a_real_api_server(tmp_path, monkeypatch):
         (tmp_path / folder).symlink_to(CHECKOUT / folder)
     programs = {name: [require_program(name)] for name in ("kubectl", "helm")}
     programs["wakeline"] = [sys.executable, "-m", "wakeline"]
-    
+
     with ControlPlane(flags=POLICIES) as plane, ExitStack() as stack:
         plane.create(node("kind-control-plane"))
         plane.run_controller_manager("job-controller")
