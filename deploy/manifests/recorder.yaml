@@ -40,7 +40,7 @@ rules:
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [list, watch]}
   - {apiGroups: [ray.io], resources: [rayclusters], verbs: [list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
-  - {apiGroups: [scheduling.k8s.io], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [podgroups, workloads], verbs: [list, watch]}
 ---
 # Source: wakeline/templates/recorder.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -3,7 +3,8 @@
 from wakeline.events.base import Fact, Thing
 from wakeline.events.facts.nodes import Amounts
 
-# Ends the name of a PodGroup that was cut down, so that no release takes it for a definition.
+# Ends the name of a PodGroup that was cut down or has something unsupported, so that no release
+# takes it for a definition.
 CUT_DOWN_SUFFIX = "?"
 
 
@@ -19,6 +20,8 @@ class PodGroup(Fact, frozen=True):
     problem: str = ""
     min_resources: Amounts = {}
     timeout_s: int = 0
+    # A hard constraint that Wakeline cannot check.
+    unsupported: str = ""
 
     def thing(self) -> Thing:
         return Thing("podgroup", self.namespace, self.name.removesuffix(CUT_DOWN_SUFFIX), self.uid)

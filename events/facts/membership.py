@@ -68,6 +68,8 @@ class Membership(Fact, frozen=True):
     # Which parts of its topology are its owner's.
     owner_requires: bool = False
     owner_prefers: bool = False
+    # Kubernetes 1.35's: the Workload, its pod group, and the replica key.
+    workload_ref: tuple[str, ...] = ()
 
     def with_problem(self, problem: str) -> "Membership":
         return replace(self, problem="; ".join(filter(None, (self.problem, problem))))

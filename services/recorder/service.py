@@ -36,6 +36,7 @@ from wakeline.services.common.kube.reading.watched import (
     is_about_placement,
     read_notice,
 )
+from wakeline.services.common.kube.shared_watches import SharedWatches
 from wakeline.services.common.kube.watching import Watch, drop_unwatched, watched_kinds
 from wakeline.services.common.runtime.sync import Kind, TableMirror, synchronize
 from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
@@ -56,7 +57,8 @@ class Recorder:
         await self._kube.ping(NODES, NOTHING)
 
     async def lead(self, writer: Writer) -> None:
-        kube, state = self._kube, writer.state
+        shared = SharedWatches(self._kube)
+        kube, state = shared.kube, writer.state
         # No pod names the empty scheduler, so none counts as Wakeline's.
         health = HealthFollower(kube, writer, "")
         pods = KubeFeed(kube, PODS, PodReader(""), on_read=health.pods.saw)
@@ -72,6 +74,7 @@ class Recorder:
                 kinds.append(kind)
         await drop_unwatched(writer, self._watches)
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(shared.run())
             tasks.create_task(health.run())
             tasks.create_task(owned.run())
             await synchronize(writer, [*kinds, *watched_kinds(kube, writer, self._watches)])

@@ -187,7 +187,8 @@ class PhaseWriter:
         if phase != seen.written:
             seen.written = phase
             seen.backoff.reset()
-        kube, at = self._feed.kube, (self._feed.resource, seen.group.namespace, seen.group.name)
+        kube, group = self._feed.kube, seen.group.thing()
+        at = (self._feed.resource, group.namespace, group.name)
         # The version keeps the write from a namesake, and from one that Volcano has just marked.
         body = {"metadata": {"resourceVersion": seen.status.version}, "status": {"phase": phase}}
         try:

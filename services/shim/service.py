@@ -18,6 +18,7 @@ from wakeline.services.common.kube.placement_kinds import placement_kinds
 from wakeline.services.common.kube.reading.batch import POD_GROUPS
 from wakeline.services.common.kube.reading.nodes import read_node
 from wakeline.services.common.kube.reading.pods import PodReader
+from wakeline.services.common.kube.shared_watches import SharedWatches
 from wakeline.services.common.kube.watching import (
     Watch,
     drop_unwatched,
@@ -77,22 +78,24 @@ class Shim:
         revoker = StaleBindRevoker(writer, unbound, self._unsettled, self._last_term)
         self._last_term = writer.term.id
         nodes = KubeFeed(kube, NODES, functools.partial(read_node, pool=self._pool))
-        defaults = DefaultsWatcher(kube, writer, unbound, self._reader.defaults)
+        shared = SharedWatches(kube)
+        defaults = DefaultsWatcher(shared.kube, writer, unbound, self._reader.defaults)
         pods = PodFeed(kube, self._reader, unbound, defaults, revoker.revoke_or_log, self._scope)
-        owned = OwnedPods(kube, writer, pods)
+        owned = OwnedPods(shared.kube, writer, pods)
         groups = [PodGroupFeed(kube, source, writer) for source in POD_GROUPS]
         kinds: list[Kind[Any]] = [
             Kind("nodes", nodes, NodeMirror(state)),
             Kind("pods", owned, PodMirror(state)),
             *placement_kinds(kube, state),
-            *batch_kinds(kube, state, groups),
-            *watched_kinds(kube, writer, self._watches),
+            *batch_kinds(shared.kube, state, groups),
+            *watched_kinds(shared.kube, writer, self._watches),
         ]
         status_writer = StatusWriter(kube, writer, unbound)
         binder = Binder(kube, writer, unbound, self._unsettled, status_writer.bound)
-        health = HealthFollower(kube, writer, self._reader.scheduler_name, binder.is_busy)
+        health = HealthFollower(shared.kube, writer, self._reader.scheduler_name, binder.is_busy)
         pods.on_read, nodes.on_read = health.pods.saw, health.nodes.saw
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(shared.run())
             tasks.create_task(defaults.run())
             tasks.create_task(owned.run())
             await drop_unwatched(writer, self._watches)

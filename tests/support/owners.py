@@ -12,6 +12,7 @@ MPI_JOBS = Resource("kubeflow.org", "v2beta1", "mpijobs", "MPIJob")
 RAY_CLUSTERS = Resource("ray.io", "v1", "rayclusters", "RayCluster")
 POD_GROUPS = Resource("scheduling.k8s.io", "v1beta1", "podgroups", "PodGroup")
 WORKLOADS = Resource("kueue.x-k8s.io", "v1beta2", "workloads", "Workload")
+KUBE_WORKLOADS = Resource("scheduling.k8s.io", "v1alpha1", "workloads", "Workload")
 TEMPLATE = {"spec": pod("", 1)["spec"]}
 
 
@@ -146,3 +147,30 @@ def ray_cluster(world, replicas=1, head=TEMPLATE):
 def pod_group(world, resource=POD_GROUPS, **spec):
     add(world, resource, "g", {"schedulingPolicy": {"gang": {"minCount": 3}}, **spec})
     return [pod(f"g-{n}", 1, schedulingGroup={"podGroupName": "g"}) for n in range(3)]
+
+
+def workload(world):
+    groups = [
+        {"name": "g", "policy": {"gang": {"minCount": 3}}},
+        {"name": "loose", "policy": {"basic": {}}},
+    ]
+    add(world, KUBE_WORKLOADS, "w", {"podGroups": groups})
+    return [pod(f"g-{n}", 1, workloadRef={"name": "w", "podGroup": "g"}) for n in range(3)]
+
+
+def kueue_workload(world, name, count=1, cores=2, admitted=True, owner=None):
+    """Of which `count` pods are admitted, though it asked for more."""
+    spec = {"podSets": [{"name": "main", "count": 99, "template": pod("", cores)}]}
+    status = {
+        "conditions": [{"type": "Admitted", "status": str(admitted)}],
+        "admission": {"podSetAssignments": [{"name": "main", "count": count}]},
+    }
+    metadata = {"name": name, "ownerReferences": [owner] if owner else []}
+    world.api.add(WORKLOADS, {"metadata": metadata, "spec": spec, "status": status})
+
+
+def of_kueue(body, workload):
+    metadata = body["metadata"]
+    metadata["labels"] = (metadata.get("labels") or {}) | {"kueue.x-k8s.io/podset": "main"}
+    metadata["annotations"] = {"kueue.x-k8s.io/workload": workload}
+    return body

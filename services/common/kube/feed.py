@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 F = TypeVar("F", bound=Named)
 _LOOK_FOR_KIND_EVERY_S = 5
-_SHORTEST_WATCH_S = 1
+SHORTEST_WATCH_S = 1
 
 
 class KubeFeed(Feed[F]):
@@ -82,7 +82,7 @@ class KubeFeed(Feed[F]):
                     if changes:
                         yield self.observations(changes)
             # A proxy that ends every watch at once must not cause a hot loop.
-            await asyncio.sleep(max(0, began_s + _SHORTEST_WATCH_S - loop.time()))
+            await asyncio.sleep(max(0, began_s + SHORTEST_WATCH_S - loop.time()))
 
     def observations(self, changes: "Changes") -> Observations[F]:
         seen: list[tuple[str, F | None]] = []

@@ -7,13 +7,15 @@ from msgspec.structs import replace
 
 from support import owners
 from support.objects import node, pod
-from support.owners import add, add_pods, replicated
+from support.owners import add, add_pods, of_kueue, replicated
 from support.queues import queue, queue_file
 from support.stories import bound, logged, story
 from wakeline.events.types.evictions import EvictionOrdered
 from wakeline.events.types.gangs import GangPlaced
 from wakeline.projections.membership import gang_id_of
 from wakeline.services.common.kube.interface import CONFIG_MAPS, JOBS, NODES, PODS
+from wakeline.services.common.kube.reading.batch import POD_GROUPS
+from wakeline.services.common.kube.reading.workloads import REPLICA_SETS, STATEFUL_SETS
 from wakeline.services.controller.queues import queue_config_map
 from wakeline.services.recorder.service import Recorder
 from wakeline.services.simulation.cluster.stand_ins import Kubelet
@@ -28,6 +30,7 @@ OF_THREE = {
     "mpijobs": owners.mpi_job,
     "rayclusters": owners.ray_cluster,
     "podgroups": owners.pod_group,
+    "workloads": owners.workload,
 }
 
 
@@ -308,23 +311,75 @@ async def test_kubernetes_own_pod_group_in_an_older_version(spec, starts, why):
 
 
 @story
-async def test_only_what_kueue_has_admitted_is_outside_the_queues():
+async def test_each_replica_of_a_workloads_pod_group_is_a_gang_of_its_own():
+    def member(name, group, key=""):
+        return pod(name, 1, workloadRef={"name": "w", "podGroup": group, "podGroupReplicaKey": key})
+
     world = await started(8)
+    owners.workload(world)
+    whole = [member(f"a{n}", "g", "a") for n in range(3)]
+    await come(world, [member("b0", "g", "b"), *whole, member("x", "loose"), member("y", "typo")])
+    assert bound(world) == {"x", *names(whole)}
+    assert waits(world)["b0"].code == "GangIncomplete"
+    assert "its Workload w has no pod group typo" in waits(world)["y"].message
+
+
+async def with_a_quota_of_one_core():
+    world = await started(32)
     text = queue_file(queue("default", resources={"max": {"vcore": 1}}))
     world.api.add(CONFIG_MAPS, queue_config_map(text))
-    for name, status in (("admitted", "True"), ("pending", "False")):
-        conditions = [{"type": "Admitted", "status": status}]
-        add(world, owners.WORKLOADS, name, {}, status={"conditions": conditions})
-    claims = ("admitted", "pending", "made-up")
-    await come(world, [pod(n, 2, annotations={"kueue.x-k8s.io/workload": n}) for n in claims])
+    return world
+
+
+@story
+async def test_only_what_kueue_has_admitted_is_outside_the_queues():
+    world = await with_a_quota_of_one_core()
+    owners.kueue_workload(world, "admitted")
+    owners.kueue_workload(world, "pending", admitted=False)
+    await come(world, [of_kueue(pod(n, 2), n) for n in ("admitted", "pending", "made-up")])
+    world.network.forbidden = {"workloads"}
+    world.restart("shim")
     await come(world, [pod("own", 1)])
     assert bound(world) == {"admitted", "own"}
+
+    # A pod that outlives its Workload counts in its queue.
+    world.network.forbidden = set()
+    await world.run_for(40)
     world.api.delete(owners.WORKLOADS, "default", "admitted")
-    world.restart("shim")
     world.api.delete(PODS, "default", "own", grace_s=0)
+    await world.run_for(2)
     await come(world, [pod("next", 1)])
+    assert bound(world) == {"admitted"}
+
+
+@story
+async def test_naming_an_admitted_workload_gets_no_more_than_was_admitted():
+    world = await with_a_quota_of_one_core()
+    owners.kueue_workload(world, "w", count=2)
+    await come(world, [of_kueue(pod("large", 5), "w")])
+    await come(world, [of_kueue(pod(f"p{n}", 2), "w") for n in (2, 3)])
+    world.crash("shim")
+    add_pods(world, [of_kueue(pod(f"p{n}", 2), "w") for n in (0, 1)])
+    world.start("shim")
     await world.run_for(10)
-    assert bound(world) == {"admitted", "next"}
+    assert bound(world) == {"p2", "p3"}
+    world.api.delete(PODS, "default", "p2", grace_s=0)
+    await world.run_for(5)
+    assert len(bound(world) & {"p0", "p1"}) == 1 and "large" not in bound(world)
+
+
+@pytest.mark.parametrize("plural", ["jobs", "jobsets", "leaderworkersets", "mpijobs"])
+@story
+async def test_only_the_pods_of_a_workloads_owner_are_admitted(plural):
+    world = await with_a_quota_of_one_core()
+    pods = OF_THREE[plural](world)
+    [resource] = [r for r in world.cluster.resources() if r.plural == plural]
+    meta = world.api.items(resource)[0]["metadata"]
+    owner = resource.typed({"name": meta["name"], "uid": meta["uid"]})
+    owners.kueue_workload(world, "w", count=3, owner=owner)
+    await come(world, [of_kueue(pod("stranger", 2), "w")])
+    await come(world, [of_kueue(each, "w") for each in pods])
+    assert bound(world) == names(pods)
 
 
 @story
@@ -345,15 +400,8 @@ async def test_the_recorder_logs_the_same_gangs_and_writes_nothing():
 async def test_kueues_pods_wait_for_room_and_yield_to_a_guarantee():
     world = await started(2)
     world.api.add(CONFIG_MAPS, queue_config_map(queue_file(queue("a", guaranteed={"vcore": 2}))))
-    add(
-        world,
-        owners.WORKLOADS,
-        "w",
-        {},
-        status={"conditions": [{"type": "Admitted", "status": "True"}]},
-    )
-    marks = {"kueue.x-k8s.io/workload": "w"}
-    await come(world, [pod(name, 2, annotations=marks) for name in ("first", "second")])
+    owners.kueue_workload(world, "w", count=2)
+    await come(world, [of_kueue(pod(name, 2), "w") for name in ("first", "second")])
     assert bound(world) == {"first"} and waits(world)["second"].code == "NoNodeFits"
     await come(world, [pod("owed", 2, labels={"wakeline.dev/queue": "a"})])
     await world.run_for(70)
@@ -372,6 +420,7 @@ async def test_the_room_for_later_pods_outlives_the_log():
     assert bound(world) == names([leader, *workers])
 
 
+GANG = "wakeline.dev/gang"
 REQUIRED = {"wakeline.dev/required-topology": "rack"}
 
 
@@ -382,10 +431,34 @@ def on_its_pods(world):
     return pods
 
 
+def marked(pods):
+    for each in pods:
+        each["metadata"]["labels"] = (each["metadata"].get("labels") or {}) | {GANG: "own"}
+        each["metadata"]["annotations"] = {f"{GANG}-size": "3"}
+    return pods
+
+
+def of_a(resource, world, annotations=REQUIRED):
+    owner = add(world, resource, "set", {}, annotations)
+    return [owners.member(f"set-{n}", owner) for n in range(3)]
+
+
+def in_a_pod_group(world):
+    owners.pod_group(world)
+    pods = owners.job_set(world, annotations=REQUIRED)
+    for each in pods:
+        each["spec"]["schedulingGroup"] = {"podGroupName": "g"}
+    return pods
+
+
 @pytest.mark.parametrize(
     "make",
     [
         on_its_pods,
+        in_a_pod_group,
+        lambda w: marked(owners.job_set(w, annotations=REQUIRED | {GANG: "malformed"})),
+        lambda w: marked(of_a(STATEFUL_SETS, w)),
+        lambda w: marked(of_a(REPLICA_SETS, w)),
         lambda w: owners.job_set(w, annotations=REQUIRED),
         lambda w: owners.leader_worker_set(
             w, annotations={"kai.scheduler/topology-required-placement": "rack"}
@@ -394,7 +467,7 @@ def on_its_pods(world):
     ],
 )
 @story
-async def test_an_inferred_gang_keeps_to_one_rack(make):
+async def test_a_gang_keeps_to_the_rack_that_its_owner_requires(make):
     world = await started(8)
     for rack in "ab":
         world.api.add(NODES, node(rack, 2, labels={"rack": rack}))
@@ -408,12 +481,52 @@ async def test_an_inferred_gang_keeps_to_one_rack(make):
     assert sorted(each.node for each in world.state.cluster.pods.values()) == ["b", "b", "b2"]
 
 
+@pytest.mark.parametrize("marks", [marked, list])
 @pytest.mark.parametrize("name", [*REQUIRED, "kai.scheduler/segment-topology-required-placement"])
 @story
-async def test_pods_wait_for_an_owners_topology_until_it_is_taken_off(name):
+async def test_pods_wait_for_an_owners_topology_until_it_is_taken_off(name, marks):
     world = await started(8)
-    await come(world, owners.job_set(world, annotations={name: "rack"}))
+    await come(world, marks(owners.job_set(world, annotations={name: "rack"})))
     assert not bound(world)
     world.api.patch(owners.JOB_SETS, "default", "set0", {"metadata": {"annotations": {name: None}}})
     await world.run_for(5)
     assert len(bound(world)) == 3
+
+
+@pytest.mark.parametrize("marks", [marked, list])
+@story
+async def test_no_pod_escapes_its_jobs_topology_by_coming_before_it(marks, monkeypatch):
+    async def lagging(self, resource, *rest):
+        async for changes in watch(self, resource, *rest):
+            await asyncio.sleep(3 if resource == JOBS and changes else 0)
+            yield changes
+
+    watch = KubePort.watch
+    monkeypatch.setattr(KubePort, "watch", lagging)
+    world = await started(8)
+    await come(world, [owners.member("early", add(world, JOBS, "early", {}))])
+    await come(world, marks(owners.job(world, annotations=REQUIRED)))
+    await world.run_for(10)
+    assert bound(world) == {"early"} and len(waits(world)) == 3
+
+
+HARD = {"networkTopology": {"mode": "hard", "highestTierAllowed": 1}}
+
+
+@pytest.mark.parametrize(
+    "spec", [HARD, {"networkTopology": {"highestTierName": "rack"}}, {"subGroupPolicy": [HARD]}]
+)
+@story
+async def test_volcanos_hard_topology_makes_pods_wait_until_it_is_soft(spec):
+    world, groups = await started(8), POD_GROUPS["volcano"]
+    add(world, groups, "g", {"minMember": 1, **spec})
+    await world.run_for(10)
+    # Otherwise Volcano's controller would make no pod on which to show the reason.
+    assert world.api.get(groups, "default", "g")["status"]["phase"] == "Inqueue"
+    await come(world, [pod("p", 1, annotations={"scheduling.k8s.io/group-name": "g"})])
+    wait = waits(world)["p"]
+    assert wait.code == "UnsupportedConstraint" and "g has a hard networkTopology" in wait.message
+    soft = {"networkTopology": {"mode": "soft"}, "subGroupPolicy": None}
+    world.api.patch(groups, "default", "g", {"spec": soft})
+    await world.run_for(5)
+    assert bound(world) == {"p"}

@@ -8,7 +8,7 @@ from wakeline.services.common.kube.interface import (
     WORKER_SETS,
     Resource,
 )
-from wakeline.services.common.kube.owners.kinds import KUEUE_WORKLOAD, POD_GROUP
+from wakeline.services.common.kube.owners.kinds import GROUPS, KUEUE_WORKLOAD
 from wakeline.services.common.kube.reading.batch import DISRUPTION_BUDGETS, POD_GROUPS
 from wakeline.services.common.kube.reading.storage import (
     CLAIMS,
@@ -35,7 +35,7 @@ TAKEN = (
     VOLUMES,
     CLAIMS,
     *POD_GROUPS.values(),
-    POD_GROUP.resource,
+    *(kind.resource for kind in GROUPS),
     KUEUE_WORKLOAD.resource,
     WORKER_SETS,
     PODS,

@@ -20,7 +20,7 @@ from wakeline.services.common.kube.reading.membership import GROUP_SIZE
 OPERATED = {
     (kind.resource.group, kind.resource.kind): kind
     for kind in kinds.OWNER_KINDS
-    if kind not in (kinds.JOB, kinds.POD_GROUP)
+    if kind is not kinds.JOB
 }
 _NAMED_BY_LABEL = {
     f"{JOBSET}jobset-name": "JobSet",
@@ -138,6 +138,7 @@ class Operated:
             given.get("uid") or f"{kind.resource.plural}.{manifest.group}/{self._namespace}/{name}"
         )
         self._body = manifest.body | {"metadata": given | {"name": name, "uid": self._uid}}
+        assert kind.read
         self._layout = read_with(manifest, (), self._body, kind.read)
         if not self._layout.parts:
             raise manifest.error(("spec",), "it defines no pods")

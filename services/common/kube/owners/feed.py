@@ -1,7 +1,7 @@
 """Gives each pod the gang that its owner implies, on its way into the log."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing, suppress
 
 from msgspec.structs import replace
@@ -11,21 +11,24 @@ from wakeline.events.facts.pods import Pod
 from wakeline.events.types.cluster import PodObserved
 from wakeline.services.common.kube.interface import Kube
 from wakeline.services.common.kube.owners.kinds import (
+    GROUPS,
     JOB,
     KUEUE_WORKLOAD,
-    POD_GROUP,
+    WORKLOAD,
     OwnerKind,
     Tie,
-    owner_of,
+    owners_of,
 )
+from wakeline.services.common.kube.owners.kueue import AdmittedPods
 from wakeline.services.common.kube.owners.parts import JOBSET
-from wakeline.services.common.kube.owners.topology import inherited, with_owners_topology
+from wakeline.services.common.kube.owners.topology import combined, inherited, with_owners_topology
 from wakeline.services.common.kube.owners.watch import Key, OwnerWatch
-from wakeline.services.common.kube.reading.constraints import SCHEDULING_GROUP
+from wakeline.services.common.kube.reading.constraints import SCHEDULING_GROUP, WORKLOAD_REFERENCE
 from wakeline.services.common.runtime.sync import Feed, Observations
 from wakeline.services.common.runtime.writer import Writer
 
 _JOB_SET_NAME = f"{JOBSET}jobset-name"
+_UNSEEN = "has not been seen yet"
 _PODS_AT_ONCE = 1024
 _FIRST_LISTS_TIMEOUT_S = 1
 
@@ -46,6 +49,7 @@ class OwnedPods(Feed[Pod]):
         self._ties: dict[str, tuple[tuple[OwnerKind, Key], ...]] = {}
         self._stale: dict[str, None] = {}
         self._has_work = asyncio.Event()
+        self._admitted = AdmittedPods(self._logged, self._look_again)
         # Held while pods are on their way into the log, so that no older fact follows a newer.
         self._turn = asyncio.Lock()
         self._following = False
@@ -80,7 +84,7 @@ class OwnedPods(Feed[Pod]):
 
     async def follow(self) -> AsyncGenerator[Observations[Pod], None]:
         # After a resume, most pods are known only from the log.
-        self._stale |= dict.fromkeys(self._ties)
+        self._stale |= dict.fromkeys([*self._ties, *self._admitted.places])
         self._stale |= {
             uid: None
             for uid, pod in self._logged.items()
@@ -135,32 +139,63 @@ class OwnedPods(Feed[Pod]):
         known, given = self._logged.get(pod.uid), pod.spec.membership
         logged, own = known.fact.spec.membership if known else None, _as_read(given)
         is_marked = own.gang or own.problem or (pod.owner and pod.owner.kind == BY_WORKER_SET)
-        owner = owner_of(pod) if own.pod_group or not is_marked else None
-        marks, ties, asked = own, [], None
-        if owner:
-            marks = self._with_gang(pod, own, logged, *owner)
-            ties.append((owner[0], (pod.namespace, owner[1].name)))
-            plan = self._watch(owner[0]).plan_of(pod.namespace, owner[1])
-            if plan and not plan.problem:
-                asked = plan.topology
+        ties: list[tuple[OwnerKind, Key]] = []
+        marks, asked = own, None
+        for kind, tie in owners_of(pod):
+            if kind in GROUPS or (kind.read and not is_marked and not ties):
+                marks = self._with_gang(pod, own, logged, kind, tie)
+            elif pod.spec.managed:
+                marks = self._awaiting_topology(pod, marks, logged, kind, tie)
+            else:
+                continue
+            ties.append((kind, (pod.namespace, tie.name)))
+            plan = self._watch(kind).plan_of(pod.namespace, tie)
+            if plan and not plan.topology_problem and not marks.awaited:
+                asked = combined(asked, plan.topology)
             elif known:
-                asked = inherited(known.fact)
+                asked = combined(asked, inherited(known.fact))
         if own.kueue_workload:
-            plan = self._watch(KUEUE_WORKLOAD).plan_of(pod.namespace, Tie(own.kueue_workload))
-            was = bool(logged and logged.admitted and logged.kueue_workload == own.kueue_workload)
-            admitted = was if plan is None else plan.admitted or (was and bool(pod.node))
-            marks = replace(marks, admitted=admitted)
+            marks = replace(marks, admitted=self._is_admitted(pod))
             ties.append((KUEUE_WORKLOAD, (pod.namespace, own.kueue_workload)))
+        else:
+            self._admitted.forget(pod.uid)
         self._index(pod.uid, tuple(ties))
         unsupported = pod.spec.unsupported
-        if own.pod_group and (pod.spec.managed or marks.gang):
-            others = tuple(each for each in unsupported if each != SCHEDULING_GROUP)
-            unsupported = (*others, SCHEDULING_GROUP) if marks.awaited else others
+        if (own.pod_group or own.workload_ref) and (pod.spec.managed or marks.gang):
+            bar = SCHEDULING_GROUP if own.pod_group else WORKLOAD_REFERENCE
+            others = tuple(each for each in unsupported if each != bar)
+            unsupported = (*others, bar) if marks.awaited else others
         completed = pod
         if marks != given or unsupported != pod.spec.unsupported:
             spec = replace(pod.spec, membership=marks, unsupported=unsupported)
             completed = replace(pod, spec=spec)
         return with_owners_topology(completed, pod, asked)
+
+    def _is_admitted(self, pod: Pod) -> bool:
+        name, watch = pod.spec.membership.kueue_workload, self._watch(KUEUE_WORKLOAD)
+        plan = watch.plan_of(pod.namespace, Tie(name))
+        is_known = bool(plan) or watch.is_absent((pod.namespace, name), "", "")
+        return self._admitted.admits(pod, plan.admission if plan else None, is_known=is_known)
+
+    def _awaiting_topology(
+        self, pod: Pod, marks: Membership, logged: Membership | None, kind: OwnerKind, tie: Tie
+    ) -> Membership:
+        """For an owner that does not define the pod's gang, but may still require a topology."""
+        watch = self._watch(kind)
+        if pod.node or pod.leaving or marks.problem:
+            return marks
+        if plan := watch.plan_of(pod.namespace, tie):
+            why = (
+                plan.topology_problem
+                and f"has a topology that cannot be used: {plan.topology_problem}"
+            )
+        elif watch.forbidden or (logged and not logged.awaited):
+            # Few owners require one, and the others' pods must not wait for a right or a restart.
+            return marks
+        else:
+            absent = watch.is_absent((pod.namespace, tie.name), tie.uid, (pod.owner or pod).uid)
+            why = "" if absent else _UNSEEN
+        return _awaiting(marks, kind, tie, why) if why else marks
 
     def _with_gang(
         self, pod: Pod, own: Membership, logged: Membership | None, kind: OwnerKind, tie: Tie
@@ -170,6 +205,10 @@ class OwnedPods(Feed[Pod]):
         before = logged.gang if logged and logged.gang and logged.gang.inferred else None
         if plan and not plan.problem:
             mark = plan.mark_for(pod, tie)
+            if kind is WORKLOAD and not (mark or pod.node or own.problem) and pod.spec.managed:
+                return _awaiting(own, kind, tie, f"has no pod group {tie.roles[0]}")
+            if kind is WORKLOAD and mark and not mark.size:
+                return own
             # A gang's minimum is that of its waiting pods, so the others are not logged again.
             if pod.node and mark and before and before.name == mark.name:
                 mark = before
@@ -187,20 +226,22 @@ class OwnedPods(Feed[Pod]):
         elif watch.forbidden:
             why = f"cannot be read: the shim may not list and watch {kind.resource.plural}"
         elif not watch.is_absent(key, tie.uid, (pod.owner or pod).uid):
-            why = "has not been seen yet"
-        elif kind is POD_GROUP:
+            why = _UNSEEN
+        elif kind in GROUPS:
             why = "does not exist"
         else:
             return own
-        owner = f"{kind.resource.kind} {tie.name}"
-        return replace(own, awaited=tie.name, problem=f"its {owner} {why}")
+        return _awaiting(own, kind, tie, why)
+
+    def _look_again(self, uids: Iterable[str]) -> None:
+        self._stale |= dict.fromkeys(uids)
+        self._has_work.set()
 
     def _watch(self, kind: OwnerKind) -> OwnerWatch:
         def changed(key: Key | None) -> None:
             for each in [(kind, key)] if key else [tie for tie in self._tied if tie[0] is kind]:
                 if pods := self._tied.get(each):
-                    self._stale |= pods
-                    self._has_work.set()
+                    self._look_again(pods)
 
         if kind not in self._watches:
             self._watches[kind] = OwnerWatch(self._kube, kind, changed)
@@ -209,6 +250,8 @@ class OwnedPods(Feed[Pod]):
         return self._watches[kind]
 
     def _index(self, uid: str, ties: tuple[tuple[OwnerKind, Key], ...]) -> None:
+        if not ties and self._admitted.places:
+            self._admitted.forget(uid)
         before = self._ties.get(uid, ())
         if ties == before:
             return
@@ -225,14 +268,20 @@ class OwnedPods(Feed[Pod]):
             del self._ties[uid]
 
 
+def _awaiting(marks: Membership, kind: OwnerKind, tie: Tie, why: str) -> Membership:
+    return replace(marks, awaited=tie.name, problem=f"its {kind.resource.kind} {tie.name} {why}")
+
+
 def _may_be_tied(pod: Pod) -> bool:
     """Most pods are a ReplicaSet's, and need no closer look."""
     if pod.owner and pod.owner.kind not in ("ReplicaSet", "DaemonSet", BY_WORKER_SET):
         return True
     marks = pod.spec.membership
-    if marks.pod_group or marks.kueue_workload or marks.group_size or marks.awaited:
+    if marks.pod_group or marks.workload_ref or marks.kueue_workload:
         return True
-    return bool(marks.gang and marks.gang.inferred) or _JOB_SET_NAME in pod.labels
+    if marks.gang and (marks.gang.inferred or (pod.owner and pod.owner.kind == "ReplicaSet")):
+        return True
+    return bool(marks.group_size or marks.awaited) or _JOB_SET_NAME in pod.labels
 
 
 def _as_read(marks: Membership) -> Membership:

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from msgspec import Raw
 
+from wakeline.events.facts.membership import BY_VOLCANO
 from wakeline.events.facts.pods import Pod
 from wakeline.services.common.kube.interface import JOBS, Resource
 from wakeline.services.common.kube.owners import parts
 from wakeline.services.common.kube.owners.parts import JOBSET, KUBEFLOW, LWS, Layout
 from wakeline.services.common.kube.owners.spark import read_spark_application
+from wakeline.services.common.kube.reading.workloads import REPLICA_SETS, STATEFUL_SETS
 
 
 class Tie(NamedTuple):
@@ -27,10 +29,10 @@ class Tie(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class OwnerKind:
-    """Only a kind with a `tie` is watched. `through` is the kind that owns its pods directly."""
+    """One with no `read` defines no gang. `through` is the kind that owns its pods directly."""
 
     resource: Resource
-    read: Callable[[Raw | bytes], Layout]
+    read: Callable[[Raw | bytes], Layout] | None = None
     tie: Callable[[Pod], Tie | None] | None = None
     older_versions: tuple[str, ...] = ()
     through: str = ""
@@ -79,7 +81,23 @@ def _of_pod_group(pod: Pod) -> Tie | None:
 
 
 def _of_workload(pod: Pod) -> Tie | None:
-    return Tie(name) if (name := pod.spec.membership.kueue_workload) else None
+    if not (names := pod.spec.membership.workload_ref):
+        return None
+    name, group, replica = names
+    return Tie(name, "", (group,), f"{group}.{replica}" if replica else group)
+
+
+def _of_job(pod: Pod) -> Tie | None:
+    # Volcano's kind is called Job too.
+    mark = pod.spec.membership.gang
+    if mark and mark.source == BY_VOLCANO and "volcano.sh/job-name" in pod.labels:
+        return None
+    return _owned(pod, "Job")
+
+
+def _of_replica_set(pod: Pod) -> Tie | None:
+    """Only a gang's, so that a cluster's many other pods of Deployments cost nothing."""
+    return _owned(pod, "ReplicaSet") if pod.spec.membership.gang else None
 
 
 def _owned(pod: Pod, kind: str, role: str = "") -> Tie | None:
@@ -93,7 +111,14 @@ POD_GROUP = OwnerKind(
     _of_pod_group,
     older_versions=("v1alpha3", "v1alpha2"),
 )
-JOB = OwnerKind(JOBS, parts.read_job, lambda pod: _owned(pod, "Job"))
+WORKLOAD = OwnerKind(
+    Resource("scheduling.k8s.io", "v1alpha1", "workloads", "Workload"),
+    parts.read_workload,
+    _of_workload,
+)
+# These make no pods. A pod names one, and then cannot start without it.
+GROUPS = (POD_GROUP, WORKLOAD)
+JOB = OwnerKind(JOBS, parts.read_job, _of_job)
 JOB_SET = OwnerKind(
     Resource("jobset.x-k8s.io", "v1alpha2", "jobsets", "JobSet"),
     parts.read_job_set,
@@ -112,9 +137,8 @@ RAY_CLUSTER = OwnerKind(
 VOLCANO_JOB = OwnerKind(
     Resource("batch.volcano.sh", "v1alpha1", "jobs", "Job"), parts.read_volcano_job
 )
-# A pod's gang comes from the first of these to which it is tied.
+# A pod was made by the first of these to which it is tied. One with no `tie` is only simulated.
 OWNER_KINDS = (
-    POD_GROUP,
     JOB_SET,
     LEADER_WORKER_SET,
     OwnerKind(
@@ -136,18 +160,26 @@ OWNER_KINDS = (
         read_spark_application,
     ),
 )
-# It defines no gang. It only says whether Kueue has admitted the pods that name it.
-KUEUE_WORKLOAD = OwnerKind(
-    Resource("kueue.x-k8s.io", "v1beta2", "workloads", "Workload"),
-    lambda _: Layout([]),
-    _of_workload,
-    older_versions=("v1beta1",),
+# Their pods take only their topology.
+_SETS = (
+    OwnerKind(STATEFUL_SETS, tie=lambda pod: _owned(pod, "StatefulSet")),
+    OwnerKind(REPLICA_SETS, tie=_of_replica_set),
 )
-_TIES = [(kind, kind.tie) for kind in OWNER_KINDS if kind.tie]
+# It only says which of the pods that name it Kueue has admitted.
+KUEUE_WORKLOAD = OwnerKind(
+    Resource("kueue.x-k8s.io", "v1beta2", "workloads", "Workload"), older_versions=("v1beta1",)
+)
+_TIES = [
+    [(kind, kind.tie) for kind in kinds if kind.tie] for kinds in (GROUPS, OWNER_KINDS + _SETS)
+]
 
 
-def owner_of(pod: Pod) -> tuple[OwnerKind, Tie] | None:
-    for kind, tie_of in _TIES:
-        if tie := tie_of(pod):
-            return kind, tie
-    return None
+def owners_of(pod: Pod) -> list[tuple[OwnerKind, Tie]]:
+    """The group that it names, and then what made it, as far as it has them."""
+    found = []
+    for ties in _TIES:
+        for kind, tie_of in ties:
+            if tie := tie_of(pod):
+                found.append((kind, tie))
+                break
+    return found

@@ -341,3 +341,25 @@ def read_pod_group(raw: Raw | bytes) -> Layout:
     gang = spec.scheduling_policy.gang
     parts = [Part("", {}, (), 0, gang.min_count)] if gang else []
     return Layout(parts, required_topology=levels[0].key if levels else "")
+
+
+class _WorkloadGroup(ApiObject):
+    name: str
+    policy: _Policy
+
+
+class _WorkloadSpec(ApiObject):
+    pod_groups: list[_WorkloadGroup] = []
+
+
+class _Workload(ApiObject):
+    spec: _WorkloadSpec
+
+
+def read_workload(raw: Raw | bytes) -> Layout:
+    """Each of its pod groups is on its own. One that is no gang has the minimum 0."""
+    sizes = {
+        each.name: each.policy.gang.min_count if each.policy.gang else 0
+        for each in decode(raw, _Workload).spec.pod_groups
+    }
+    return Layout([Part(name, {}, (), 0, size, stage=name) for name, size in sizes.items()])

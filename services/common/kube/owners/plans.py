@@ -11,17 +11,16 @@ from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod, Topology
 from wakeline.projections.nodes import add_amounts
 from wakeline.services.common.kube.owners.kinds import (
+    GROUPS,
     JOB,
     KUEUE_WORKLOAD,
-    POD_GROUP,
     OwnerKind,
     Tie,
 )
+from wakeline.services.common.kube.owners.kueue import Admission, read_admission
 from wakeline.services.common.kube.owners.parts import Layout, Part, decode
 from wakeline.services.common.kube.reading.common import (
     UNREADABLE,
-    ApiObject,
-    Condition,
     Metadata,
     read_metadata,
 )
@@ -40,14 +39,18 @@ _PLACEMENT = ("nodeSelector", "affinity", "tolerations")
 
 
 class Plan(Struct, frozen=True, gc=False):
-    """`marks` is by role. The pods of one with a `problem` wait."""
+    """`marks` is by role. The pods of one with a `problem` wait.
+
+    Those with gang marks of their own wait only for a `topology_problem`.
+    """
 
     uid: str
     namespace: str
     name: str
     marks: dict[str, GangMark] | None = None
     problem: str = ""
-    admitted: bool = False
+    topology_problem: str = ""
+    admission: Admission | None = None
     topology: Topology | None = None
 
     def mark_for(self, pod: Pod, tie: Tie) -> GangMark | None:
@@ -65,27 +68,21 @@ class Plan(Struct, frozen=True, gc=False):
         return mark
 
 
-class _Status(ApiObject):
-    conditions: list[Condition] | None = None
-
-
-class _Workload(ApiObject):
-    status: _Status | None = None
-
-
 def read_plan(kind: OwnerKind, raw: Raw | bytes) -> Plan:
     meta = read_metadata(raw)
     plan = Plan(meta.uid, meta.namespace, meta.name)
     try:
-        if kind is KUEUE_WORKLOAD:
-            conditions = (decode(raw, _Workload).status or _Status()).conditions or ()
-            holding = {each.type for each in conditions if each.status == "True"}
-            return replace(plan, admitted="Admitted" in holding and "Finished" not in holding)
-        is_gang, timeout_s = read_owner_marks(meta.annotations or {}, default=kind is not JOB)
-        # A Job's topology comes with its other defaults.
-        if kind is not JOB:
+        if kind is not KUEUE_WORKLOAD:
             plan = replace(plan, topology=read_owner_topology(meta.annotations or {}))
-        if not is_gang and kind is not POD_GROUP:
+    except ValueError as fault:
+        return replace(plan, problem=str(fault)[:300], topology_problem=str(fault)[:300])
+    try:
+        if kind is KUEUE_WORKLOAD:
+            return replace(plan, admission=read_admission(raw))
+        if not kind.read:
+            return plan
+        is_gang, timeout_s = read_owner_marks(meta.annotations or {}, default=kind is not JOB)
+        if not is_gang and kind not in GROUPS:
             return plan
         # An owner that is made again under its name has another gang.
         name = f"{meta.name[:180]}-{zlib.crc32(meta.uid.encode()) >> 12:05x}"

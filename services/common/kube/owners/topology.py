@@ -17,6 +17,12 @@ def inherited(pod: Pod) -> Topology | None:
     return Topology("", required, preferred) if required or preferred else None
 
 
+def combined(first: Topology | None, second: Topology | None) -> Topology | None:
+    if not (first and second):
+        return first or second
+    return Topology("", first.required or second.required, first.preferred or second.preferred)
+
+
 def with_owners_topology(pod: Pod, before: Pod, asked: Topology | None) -> Pod:
     """`before` is the pod before its gang was inferred. What it asks for itself wins."""
     spec, marks = pod.spec, pod.spec.membership

@@ -113,7 +113,8 @@ class OwnerWatch:
 
     def _take(self, uid: str, plan: Plan | None) -> None:
         if plan is None:
-            self._plans.drop(uid)
+            if gone := self._plans.drop(uid):
+                self._changed((gone.namespace, gone.name))
         elif plan != self._plans.by_uid.get(uid):
             self._plans.put(plan, START)
             self.forget((plan.namespace, plan.name))

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw, field
 
 from wakeline.events.facts.evictions import DisruptionBudget
-from wakeline.events.facts.gangs import PodGroup
+from wakeline.events.facts.gangs import CUT_DOWN_SUFFIX, PodGroup
 from wakeline.events.facts.membership import BY_COSCHEDULING, BY_VOLCANO
 from wakeline.events.facts.quantities import Quantity, parse_amounts
 from wakeline.services.common.kube.interface import Resource
@@ -28,7 +28,16 @@ DISRUPTION_BUDGETS = Resource("policy", "v1", "poddisruptionbudgets", "PodDisrup
 _QUOTA_PREFIXES = ("requests.", "limits.", "count/")
 
 
-class _GroupSpec(ApiObject):
+class _NetworkTopology(ApiObject):
+    mode: str = "hard"
+
+
+class _SubGroup(ApiObject):
+    network_topology: _NetworkTopology | None = None
+
+
+class _GroupSpec(_SubGroup):
+    sub_group_policy: list[_SubGroup] | None = None
     min_member: int | None = None
     min_task_member: dict[str, int] | None = None
     min_resources: dict[str, Quantity] | None = None
@@ -94,7 +103,14 @@ def read_pod_group(raw: Raw | bytes, source: str) -> PodGroup:
     asked = parse_amounts(group.spec.min_resources or {})
     asked = {name: n for name, n in asked.items() if n > 0 and not name.startswith(_QUOTA_PREFIXES)}
     timeout_s = max(0, min(group.spec.schedule_timeout_seconds or 0, LONGEST_TIMEOUT_S))
-    return PodGroup(meta.uid, meta.namespace, meta.name, source, total, tasks, "", asked, timeout_s)
+    name, unsupported = meta.name, ""
+    topologies = (
+        each.network_topology for each in (group.spec, *(group.spec.sub_group_policy or ()))
+    )
+    if any(each and each.mode != "soft" for each in topologies):
+        name, unsupported = name + CUT_DOWN_SUFFIX, "a hard networkTopology"
+    fields = (source, total, tasks, "", asked, timeout_s, unsupported)
+    return PodGroup(meta.uid, meta.namespace, name, *fields)
 
 
 def read_group_status(raw: Raw) -> GroupStatus:

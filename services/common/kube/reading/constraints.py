@@ -26,8 +26,8 @@ Labels = Mapping[str, str]
 # Fields of PodSpec, by name.
 Fields = dict[str, Any]
 
-# It bars a pod until the shim has tied it to its PodGroup.
-SCHEDULING_GROUP = "a scheduling group"
+# Each bars a pod until the shim has tied it to its PodGroup or Workload.
+SCHEDULING_GROUP, WORKLOAD_REFERENCE = "a scheduling group", "a workload reference"
 
 # Disks named in the pod itself have rules for sharing and attaching that Wakeline does not check.
 _INLINE_DISKS = (
@@ -46,7 +46,7 @@ def read_constraints(spec: Spec, pod_name: str, labels: Labels) -> Fields:
     fields: Fields = {"host_ports": _host_ports(spec)}
     unsupported = ["dynamic resource claims"] if spec.resource_claims else []
     if spec.workload_ref:
-        unsupported.append("a workload reference")
+        unsupported.append(WORKLOAD_REFERENCE)
     if spec.scheduling_group:
         unsupported.append(SCHEDULING_GROUP)
     if features := read_node_features(spec):

@@ -146,7 +146,7 @@ def _closed(fact: object, lost: list[str]) -> dict[str, Any] | None:
         case PodGroup():
             # Its gang then waits as for a missing PodGroup. A minimum out of reach would instead
             # time the gang out, and evict its running members.
-            return {"name": fact.name + CUT_DOWN_SUFFIX, "task_minimums": {}}
+            return {"name": fact.thing().name + CUT_DOWN_SUFFIX, "task_minimums": {}}
         case WorkerSet():
             # The controller leaves a set alone while the log differs from what it has read.
             return {"groups": _some(replace(each, workers_to_delete=()) for each in fact.groups)}

@@ -121,6 +121,12 @@ class SchedulingGroup(ApiObject):
     pod_group_name: str | None = None
 
 
+class WorkloadRef(ApiObject):
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
 class Spec(ApiObject):
     containers: list[Container] | None = None
     init_containers: list[Container] | None = None
@@ -142,7 +148,7 @@ class Spec(ApiObject):
     host_users: bool | None = None
     volumes: list[dict[str, Raw]] | None = None
     resource_claims: list[Unread] | None = None
-    workload_ref: Unread | None = None
+    workload_ref: WorkloadRef | None = None
     scheduling_group: SchedulingGroup | None = None
 
 

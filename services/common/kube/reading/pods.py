@@ -80,6 +80,9 @@ class PodReader:
         membership = read_membership(labels, annotations)
         if spec.scheduling_group and (group := spec.scheduling_group.pod_group_name):
             membership = replace(membership, pod_group=group[:253])
+        elif (ref := spec.workload_ref) and ref.name:
+            names = (ref.name[:253], ref.pod_group[:63], ref.pod_group_replica_key[:63])
+            membership = replace(membership, workload_ref=names)
         run_time_s, problem = read_run_time_s(annotations, spec.active_deadline_seconds, job)
         allows = annotations.get(ALLOW_PREEMPTION, "").lower()
         if spec.priority_class_name and allows not in ("true", "false"):

@@ -25,11 +25,13 @@ _PREFERRED = (
     "kai.scheduler/topology-preferred-placement",
 )
 _VOLCANO_MODE = "volcano.sh/network-topology-mode"
+_VOLCANO_TIER = "volcano.sh/network-topology-highest-tier"
 _NOT_HONOURED = (
     f"{_KUEUE}podset-slice-required-topology",
     f"{_KUEUE}podset-slice-required-topology-constraints",
     "kai.scheduler/segment-topology-required-placement",
     _VOLCANO_MODE,
+    _VOLCANO_TIER,
 )
 _ANNOTATIONS = frozenset((*_REQUIRED, *_PREFERRED, *_NOT_HONOURED))
 _MOST_LEVELS = 8
@@ -49,9 +51,7 @@ def with_topology(pod: Pod, annotations: Texts, of_job: tuple[tuple[str, str], .
     spec, said = pod.spec, {**dict(of_job), **annotations}
     if _is_pinned_by_kueue(pod, said):
         said = {name: text for name, text in said.items() if not name.startswith(_KUEUE)}
-    if said.get(_VOLCANO_MODE) == "soft":
-        del said[_VOLCANO_MODE]
-    unsupported = [f"the annotation {name}" for name in _NOT_HONOURED if name in said]
+    unsupported = [f"the annotation {name}" for name in _not_honoured(said)]
     try:
         required, preferred = _required(said), _preferred(said)
     except ValueError as fault:
@@ -67,11 +67,16 @@ def with_topology(pod: Pod, annotations: Texts, of_job: tuple[tuple[str, str], .
 def read_owner_topology(annotations: Texts) -> Topology | None:
     """Kueue reads its own annotations only from templates. Raises ValueError."""
     said = {k: v for k, v in topology_annotations(annotations) if not k.startswith(_KUEUE)}
-    for name in _NOT_HONOURED:
-        if name in said and (name, said[name]) != (_VOLCANO_MODE, "soft"):
-            raise ValueError(f"Wakeline cannot check its annotation {name}")
+    if names := _not_honoured(said):
+        raise ValueError(f"Wakeline cannot check its annotation {names[0]}")
     required, preferred = _required(said), _preferred(said)
     return Topology("", required, preferred) if required or preferred else None
+
+
+def _not_honoured(said: Texts) -> list[str]:
+    """Volcano takes a tier with no mode, or with an unknown one, as hard."""
+    soft = (_VOLCANO_MODE, _VOLCANO_TIER) if said.get(_VOLCANO_MODE, "").lower() == "soft" else ()
+    return [name for name in _NOT_HONOURED if name in said and name not in soft]
 
 
 def _is_pinned_by_kueue(pod: Pod, said: Texts) -> bool:

@@ -37,7 +37,7 @@ _FIELDS = {
         pod_uid queue renames requirements scheduler scope selected_node server set_name set_uid
         step storage_class storage_uri task_minimums template tensor uid uids url user users version
         volume workers_to_delete EvictionOrdered.waiting WatchedObject.values Topology.unit
-        Membership.kueue_workload Membership.pod_group
+        Membership.kueue_workload Membership.pod_group Membership.workload_ref
     """,
     Holds.CODE: """
         access_modes declared_features effect kind known_as node_features operator phase protocol
@@ -46,6 +46,7 @@ _FIELDS = {
         ContainerHealth.waiting DeleteExpected.reason Diagnosis.code EvictionOrdered.reason
         GangMark.source KubeWarning.source Notice.source ObjectCondition.reason
         ObjectCondition.status ObjectCondition.type ObjectRemoved.resource PodGroup.source
+        PodGroup.unsupported
         RuleStep.name Settings.preemption StatusCondition.reason StatusCondition.status
         StatusCondition.type TroubleChanged.activity TroubleChanged.reason Wait.code
         Replica.state Source.side UsageTotal.by WatchedObject.resource

@@ -57,6 +57,8 @@ class Gang:
     task_groups: tuple[TaskGroup, ...] = ()
     timeout_ms: int = GANG_TIMEOUT_S * 1000
     hard: bool = False
+    # What its PodGroup requires and Wakeline cannot check, if that is why.
+    unsupported: str = ""
     # What all of its pods will ask for, if its PodGroup says so.
     min_resources: Amounts = field(default_factory=dict)
     # It is short only because its minimum has risen.

@@ -211,7 +211,7 @@ class GangIndex:
         else:
             gang.lacks_pod_group = True
             if table and (group := table.named(first.namespace, name + CUT_DOWN_SUFFIX)):
-                gang.problem = group.problem
+                gang.problem, gang.unsupported = group.problem, group.unsupported
         return gang
 
     def _groups_together(self, gang: Gang) -> frozenset[str]:

@@ -14,7 +14,7 @@ from wakeline.services.common.scheduling.core import Cycle, fits_in_record
 from wakeline.services.common.scheduling.gangs.gang import Gang
 from wakeline.services.common.scheduling.pre_enqueue import refused_for_ms
 from wakeline.services.common.scheduling.preemption.orders import victim_of
-from wakeline.services.common.scheduling.reasons import Retry, Unschedulable
+from wakeline.services.common.scheduling.reasons import UNSUPPORTED, Retry, Unschedulable
 from wakeline.services.common.scheduling.workload import Workload
 
 HOLD_AFTER_MS = 10_000
@@ -29,6 +29,10 @@ def not_assembled(cycle: Cycle, gang: Gang, workload: Workload) -> Unschedulable
         return Unschedulable(wait, order.position)
     if gang.lacks_pod_group:
         _release(cycle, gang, "its PodGroup has gone")
+        if gang.unsupported:
+            whose = f"its {gang.source} PodGroup {gang.thing.name}"
+            message = f"{whose} has {gang.unsupported}, which Wakeline cannot check"
+            return Unschedulable(Wait(UNSUPPORTED, message, {}, details))
         trouble = "does not exist"
         if gang.problem:
             trouble, details["problem"] = f"was cut down: {gang.problem}", gang.problem

@@ -323,12 +323,14 @@ def test_room_for_members_to_come_is_reserved_in_the_same_rack(stage_of):
         ({f"{KUEUE}podset-slice-required-topology": "rack"}, "UnsupportedConstraint"),
         ({f"{KAI}segment-topology-required-placement": "rack"}, "UnsupportedConstraint"),
         ({"volcano.sh/network-topology-mode": "hard"}, "UnsupportedConstraint"),
+        ({"volcano.sh/network-topology-highest-tier": "1"}, "UnsupportedConstraint"),
     ],
 )
 def test_an_annotation_that_cannot_be_honoured_makes_only_its_pod_wait(said, code):
     stage = racks(Stage(), a=1)
     stage.pod("bad", annotations=said)
-    stage.pod("soft", annotations={"volcano.sh/network-topology-mode": "soft"})
+    soft = {"mode": "Soft", "highest-tier": "1"}
+    stage.pod("soft", annotations={f"volcano.sh/network-topology-{k}": v for k, v in soft.items()})
     stage.run()
     assert (stage.placed(), stage.wait("bad").code) == (["soft"], code)
     assert all(name in stage.wait("bad").message for name in said)
