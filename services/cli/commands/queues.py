@@ -49,7 +49,7 @@ def command(where: LogOptions, at: At = None, output: Output = Format.TEXT) -> N
         listener = Listener(indexed.log, saved=reads_demo(where))
         state = await indexed.state_at(moment)
         await warn_if_blind(indexed, listener, moment)
-        asked_ms = min((moment and moment.time_ms) or 0, Clock().now_ms())
+        asked_ms = min((moment and moment.time_ms) or 0, (await indexed.extent()).last_ms)
         return state, max(state.time_ms, asked_ms)
 
     if moment:

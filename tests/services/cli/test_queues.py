@@ -61,6 +61,8 @@ def test_the_tree_now_and_then(log):
     assert any("`wakeline why pod/owed -n default`" in line for line in lines)
     root = ask("queues", "--at", before, *where)["queues"][0]
     assert (root["used"][GPU], root["demand"], root["longest_wait_seconds"]) == ("7", {}, None)
+    late = ask("queues", "--at", "2999-01-01T00:00:00Z", *where)
+    assert (late["time"], late["queues"]) == (answer["time"], answer["queues"])
 
 
 def check(folder, text, *flags, stdin=""):
