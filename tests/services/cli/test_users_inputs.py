@@ -172,6 +172,8 @@ def test_seldons_newer_fields_are_kept_and_named(convert, written):
     assert all(f"spec.{key} is kept, but Wakeline does not act" in convert.notices for key in newer)
 
 
+SPARK = ("sparkoperator.k8s.io/v1beta2", "SparkApplication")
+TRAINER = "trainer.kubeflow.org/v1alpha1"
 THREE = {"replicas": 3, "template": TEMPLATE}
 JOB = {"spec": {"parallelism": 3, "template": TEMPLATE}}
 AS_GANG = {"metadata": {"annotations": {"wakeline.dev/gang": "true"}}}
@@ -224,6 +226,144 @@ def test_spark_asks_for_its_overhead_too(simulate, written, kind, mebibytes):
     spec = {"type": kind, "executor": {"instances": 1, "memory": "4g", "coreRequest": "500m"}}
     pods = simulate(written(NODE, thing("sparkoperator.k8s.io/v1beta2", "SparkApplication", spec)))
     assert pods["x-executor-0"]["requests"] == {"cpu": 500, "memory": mebibytes << 20, "pods": 1}
+
+
+def test_spark_asks_for_what_spark_4_3_did_with_the_same_settings(simulate, written):
+    conf = {
+        "driver.memory": "2g",
+        "driver.minMemoryOverhead": "1g",
+        "kubernetes.driver.request.cores": "500m",
+        "executor.memory": "4g",
+        "executor.cores": "3",
+        "executor.pyspark.memory": "1g",
+        "executor.memoryOverheadFactor": "0.25",
+        "executor.resource.gpu.amount": "2",
+        "executor.resource.gpu.vendor": "nvidia.com",
+        "memory.offHeap.enabled": "true",
+        "memory.offHeap.size": "512m",
+    }
+    spec = {"type": "Python", "sparkConf": {f"spark.{key}": text for key, text in conf.items()}}
+    pods = simulate(written(NODE, thing(*SPARK, spec)))
+    driver, executor = (pods[f"x-{role}-0"]["requests"] for role in ("driver", "executor"))
+    assert driver == {"cpu": 500, "memory": 3 << 30, "pods": 1}
+    assert executor == {"cpu": 3000, "memory": 6656 << 20, "nvidia.com/gpu": 2, "pods": 1}
+    with pytest.raises(InputError, match=r"spec.sparkConf: spark.driver.memory cannot be '2Gi'"):
+        simulate(written(thing(*SPARK, {"sparkConf": {"spark.driver.memory": "2Gi"}})))
+
+
+def test_sparks_pod_template_and_selectors_count(simulate, written):
+    sidecar = TEMPLATE["spec"]["containers"][0]
+    spec = {
+        "driver": {"template": {"spec": {"containers": [{"name": "main"}, sidecar]}}},
+        "sparkConf": {"spark.kubernetes.executor.node.selector.disk": "ssd"},
+    }
+    pods = simulate(written(NODE, thing(*SPARK, spec)))
+    assert pods["x-driver-0"]["requests"] == {"cpu": 2000, "memory": 1408 << 20, "pods": 1}
+    assert "selector" in pods["x-executor-0"]["wait"]["message"]
+
+
+HARD = {"networkTopology": {"mode": "hard", "highestTierAllowed": 1}}
+
+
+@pytest.mark.parametrize(
+    ("job", "task", "why"),
+    [
+        (HARD, {}, "hard networkTopology"),
+        ({}, {"partitionPolicy": HARD}, "hard networkTopology"),
+        ({"volumes": [{"mountPath": "/d", "volumeClaimName": "data"}]}, {}, "data"),
+    ],
+)
+def test_what_a_volcano_job_requires_holds_for_its_pods(simulate, written, job, task, why):
+    spec = {"tasks": [{"replicas": 1, "template": TEMPLATE} | task]} | job
+    [pod] = simulate(written(NODE, thing("batch.volcano.sh/v1alpha1", "Job", spec))).values()
+    assert why in pod["wait"]["message"]
+
+
+def test_a_volcano_jobs_pods_take_its_priority(simulate, written):
+    spec = {"tasks": [THREE], "priorityClassName": "high"}
+    with pytest.raises(InputError, match="no PriorityClass 'high'"):
+        simulate(written(NODE, thing("batch.volcano.sh/v1alpha1", "Job", spec)))
+
+
+def runtime(policy, *jobs):
+    def replicated(name, step):
+        pod = {"spec": {"containers": [TEMPLATE["spec"]["containers"][0] | {"name": "node"}]}}
+        labels = {"trainer.kubeflow.org/trainjob-ancestor-step": step}
+        return {
+            "name": name,
+            "template": {"metadata": {"labels": labels}, "spec": {"template": pod}},
+        }
+
+    template = {"spec": {"replicatedJobs": [replicated(*each) for each in jobs]}}
+    return thing(TRAINER, "ClusterTrainingRuntime", {"mlPolicy": policy, "template": template})
+
+
+TRAIN_JOB = {"runtimeRef": {"name": "x"}}
+TRAIN_JOB["trainer"] = {"numNodes": 3, "resourcesPerNode": {"limits": {"cpu": 2}}}
+MPI = (("launcher", "trainer"), ("node", ""))
+
+
+@pytest.mark.parametrize(
+    ("runtimes", "cores"),
+    [
+        ([], {"node": 6}),
+        ([runtime({"numNodes": 1}, ("data", ""), ("node", "trainer"))], {"data": 1, "node": 6}),
+        ([runtime({"mpi": {}}, *MPI)], {"launcher": 1, "node": 6}),
+        ([runtime({"mpi": {"runLauncherAsNode": True}}, *MPI)], {"launcher": 2, "node": 4}),
+    ],
+)
+def test_a_train_job_is_a_gang_of_its_runtimes_pods(simulate, written, runtimes, cores):
+    pods, found = (
+        simulate(written(NODE, thing(TRAINER, "TrainJob", TRAIN_JOB), *runtimes)),
+        Counter(),
+    )
+    for name, pod in pods.items():
+        found[name.split("-")[1]] += pod["requests"]["cpu"] // 1000
+        assert f"needs {len(pods)} pods placed together" in pod["wait"]["message"]
+    assert found == cores and "Skipped" not in simulate.notices
+    assert ("no ClusterTrainingRuntime 'x'" in simulate.notices) == (not runtimes)
+
+
+ON_SSD, TARGET = {"nodeSelector": {"disk": "ssd"}}, {"targetJobs": [{"name": "node"}]}
+PATCHED = {
+    "replicatedJobs": [{"name": "node", "template": {"spec": {"template": {"spec": ON_SSD}}}}]
+}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"podSpecOverrides": [TARGET | ON_SSD]},
+        {"podTemplateOverrides": [TARGET | {"spec": ON_SSD}]},
+        {"runtimePatches": [{"trainingRuntimeSpec": {"template": {"spec": PATCHED}}}]},
+    ],
+)
+def test_a_train_job_may_change_its_runtimes_pods(simulate, written, change):
+    job = thing(TRAINER, "TrainJob", {"runtimeRef": {"name": "x"}} | change)
+    pods = simulate(written(NODE, runtime({"numNodes": 2}, ("node", "trainer")), job))
+    assert len(pods) == 2 and all("selector" in each["wait"]["message"] for each in pods.values())
+
+
+def test_a_fault_in_a_train_job_is_named(simulate, written):
+    with pytest.raises(InputError, match=r"TrainJob 'x': spec.trainer.numNodes: expected"):
+        simulate(written(thing(TRAINER, "TrainJob", TRAIN_JOB | {"trainer": {"numNodes": "x"}})))
+
+
+@pytest.mark.parametrize("kind", ["StatefulSet", "Deployment"])
+def test_a_sets_topology_holds_for_its_gang(simulate, written, kind):
+    marks = {"labels": {"wakeline.dev/gang": "g"}, "annotations": {"wakeline.dev/gang-size": "1"}}
+    metadata = {"name": "x", "annotations": {"wakeline.dev/required-topology": "rack"}}
+    owner = thing("apps/v1", kind, {"template": TEMPLATE | {"metadata": marks}}, metadata=metadata)
+    assert placed(simulate(written(NODE, owner))) == 0
+
+
+def test_a_worker_sets_topology_holds_for_its_pods(simulate, written):
+    metadata = {"name": "x", "annotations": {"wakeline.dev/required-topology": "rack"}}
+    spec = {"groups": [{"name": "g", "replicas": 1, "template": TEMPLATE}]}
+    pods = simulate(
+        written(NODE, thing("wakeline.dev/v1alpha1", "WorkerSet", spec, metadata=metadata))
+    )
+    assert (len(pods), placed(pods)) == (1, 0)
 
 
 def test_the_limit_follows_memory_and_large_templates_count_for_more(

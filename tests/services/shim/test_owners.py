@@ -443,6 +443,13 @@ def of_a(resource, world, annotations=REQUIRED):
     return [owners.member(f"set-{n}", owner) for n in range(3)]
 
 
+def of_a_train_job(world):
+    pods, meta = owners.job_set(world), add(world, owners.TRAIN_JOBS, "t", {}, REQUIRED)["metadata"]
+    above = [owners.TRAIN_JOBS.typed({"name": "t", "uid": meta["uid"], "controller": True})]
+    world.api.patch(owners.JOB_SETS, "default", "set0", {"metadata": {"ownerReferences": above}})
+    return pods
+
+
 def in_a_pod_group(world):
     owners.pod_group(world)
     pods = owners.job_set(world, annotations=REQUIRED)
@@ -456,6 +463,7 @@ def in_a_pod_group(world):
     [
         on_its_pods,
         in_a_pod_group,
+        of_a_train_job,
         lambda w: marked(owners.job_set(w, annotations=REQUIRED | {GANG: "malformed"})),
         lambda w: marked(of_a(STATEFUL_SETS, w)),
         lambda w: marked(of_a(REPLICA_SETS, w)),

@@ -9,6 +9,7 @@ from wakeline.events.facts.membership import BY_VOLCANO
 from wakeline.services.common.formats.convert.ray_owners import RAY_KINDS, convert_ray
 from wakeline.services.common.formats.manifests.checking import check_object, read_with, shaped
 from wakeline.services.common.formats.manifests.reading import Manifest, Notice
+from wakeline.services.common.formats.manifests.train_jobs import RUNTIMES, TRAINER, job_set_of
 from wakeline.services.common.kube.interface import JOBS, SERVICES, Json, Resource
 from wakeline.services.common.kube.owners import kinds
 from wakeline.services.common.kube.owners.parts import JOBSET, LWS, Part
@@ -70,10 +71,12 @@ class _CronJob(ApiObject):
 
 
 class Made:
-    """Which owners have something of theirs among the manifests, as in a dump."""
+    """Which owners have something of theirs among the manifests, and Trainer's runtimes."""
 
     def __init__(self, manifests: list[Manifest]) -> None:
         self._owners: set[tuple[str, str, str]] = set()
+        # Newest first, since a later manifest replaces an earlier one.
+        self.runtimes = [m for m in manifests if m.group == TRAINER and m.kind in RUNTIMES][::-1]
         for manifest in manifests:
             meta = manifest.body.get("metadata", {})
             labels, owners = meta.get("labels"), meta.get("ownerReferences")
@@ -87,7 +90,7 @@ class Made:
                 named += [
                     (kind, labels[key]) for key, kind in _NAMED_BY_LABEL.items() if key in labels
                 ]
-            if manifest.kind in ("Pod", "Job", "StatefulSet", "RayCluster"):
+            if manifest.kind in ("Pod", "Job", "StatefulSet", "RayCluster", "JobSet"):
                 self._owners.update((str(k), _namespace(manifest), str(n)) for k, n in named)
 
     def by(self, manifest: Manifest) -> bool:
@@ -95,7 +98,14 @@ class Made:
 
 
 def stand_ins(manifest: Manifest, made: Made, notice: Notice) -> list[Manifest]:
-    """A CronJob stands for one run of its Job, and KubeRay's kinds for what `convert` makes."""
+    """A CronJob stands for one run of its Job, and a TrainJob for its JobSet.
+
+    KubeRay's kinds stand for what `convert` makes.
+    """
+    if manifest.group == TRAINER and manifest.kind in ("TrainJob", *RUNTIMES):
+        if manifest.kind in RUNTIMES or made.by(manifest) or _is_idle(manifest):
+            return []
+        return [job_set_of(manifest, made.runtimes, notice)]
     if (manifest.group, manifest.kind) == ("batch", "CronJob"):
         check_object(manifest)
         shaped(manifest, (), manifest.body, _CronJob)
@@ -150,6 +160,11 @@ class Operated:
         if self._kind is kinds.VOLCANO_JOB:
             tasks = {part.role: part.minimum for part in parts}
             spec = {"minMember": self._layout.total or sum(tasks.values()), "minTaskMember": tasks}
+            given = self._body["spec"]
+            partitions = [
+                task["partitionPolicy"] for task in given["tasks"] if "partitionPolicy" in task
+            ]
+            spec |= {"networkTopology": given.get("networkTopology"), "subGroupPolicy": partitions}
             metadata = {"name": self._name, "namespace": self._namespace}
             yield POD_GROUPS[BY_VOLCANO], {"metadata": metadata, "spec": spec}
 

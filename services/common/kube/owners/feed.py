@@ -1,7 +1,7 @@
 """Gives each pod the gang that its owner implies, on its way into the log."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing, suppress
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from wakeline.services.common.kube.owners.kinds import (
     GROUPS,
     JOB,
     KUEUE_WORKLOAD,
+    TRAIN_JOB,
     WORKLOAD,
     OwnerKind,
     Tie,
@@ -141,7 +142,7 @@ class OwnedPods(Feed[Pod]):
         is_marked = own.gang or own.problem or (pod.owner and pod.owner.kind == BY_WORKER_SET)
         ties: list[tuple[OwnerKind, Key]] = []
         marks, asked = own, None
-        for kind, tie in owners_of(pod):
+        for kind, tie in self._owners_of(pod):
             if kind in GROUPS or (kind.read and not is_marked and not ties):
                 marks = self._with_gang(pod, own, logged, kind, tie)
             elif pod.spec.managed:
@@ -170,6 +171,13 @@ class OwnedPods(Feed[Pod]):
             spec = replace(pod.spec, membership=marks, unsupported=unsupported)
             completed = replace(pod, spec=spec)
         return with_owners_topology(completed, pod, asked)
+
+    def _owners_of(self, pod: Pod) -> Iterator[tuple[OwnerKind, Tie]]:
+        for kind, tie in owners_of(pod):
+            yield kind, tie
+            plan = self._watch(kind).plan_of(pod.namespace, tie) if pod.spec.managed else None
+            if plan and plan.train_job:
+                yield TRAIN_JOB, plan.train_job
 
     def _is_admitted(self, pod: Pod) -> bool:
         name, watch = pod.spec.membership.kueue_workload, self._watch(KUEUE_WORKLOAD)

@@ -165,6 +165,8 @@ _SETS = (
     OwnerKind(STATEFUL_SETS, tie=lambda pod: _owned(pod, "StatefulSet")),
     OwnerKind(REPLICA_SETS, tie=_of_replica_set),
 )
+# Its JobSet's pods take its topology too, which Trainer does not pass on.
+TRAIN_JOB = OwnerKind(Resource("trainer.kubeflow.org", "v1alpha1", "trainjobs", "TrainJob"))
 # It only says which of the pods that name it Kueue has admitted.
 KUEUE_WORKLOAD = OwnerKind(
     Resource("kueue.x-k8s.io", "v1beta2", "workloads", "Workload"), older_versions=("v1beta1",)

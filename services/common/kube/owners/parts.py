@@ -284,8 +284,15 @@ class _Task(ApiObject):
     min_available: Count | None = None
 
 
+class _VolcanoVolume(ApiObject):
+    volume_claim_name: str = ""
+    volume_claim: Json | None = None
+
+
 class _VolcanoSpec(ApiObject):
     tasks: list[_Task]
+    priority_class_name: str = ""
+    volumes: list[_VolcanoVolume] = []
     min_available: Count | None = None
 
 
@@ -300,8 +307,24 @@ def read_volcano_job(raw: Raw | bytes) -> Layout:
         role, path = task.name or f"default{index}", ("spec", "tasks", index, "template")
         least = task.replicas if task.min_available is None else task.min_available
         labels = {"volcano.sh/job-name": owner.metadata.name, "volcano.sh/task-spec": role}
-        parts.append(Part(role, task.template, path, task.replicas, least, labels))
+        template = _volcano_template(owner.spec, task.template)
+        parts.append(Part(role, template, path, task.replicas, least, labels))
     return Layout(parts, owner.spec.min_available or None)
+
+
+def _volcano_template(job: _VolcanoSpec, template: Json) -> Json:
+    """With the Job's priority, and the existing claims that it names."""
+    spec = template.get("spec")
+    if not isinstance(spec, dict) or not isinstance(own := spec.get("volumes", []), list):
+        return template
+    claims = dict.fromkeys(each.volume_claim_name for each in job.volumes if not each.volume_claim)
+    volumes = [
+        {"name": f"job-{index}", "persistentVolumeClaim": {"claimName": name}}
+        for index, name in enumerate(filter(None, claims))
+    ]
+    priority = spec.get("priorityClassName") or job.priority_class_name
+    added = {"priorityClassName": priority, "volumes": own + volumes}
+    return template | {"spec": spec | {key: value for key, value in added.items() if value}}
 
 
 class _MinCount(ApiObject):

@@ -13,7 +13,9 @@ from wakeline.projections.nodes import add_amounts
 from wakeline.services.common.kube.owners.kinds import (
     GROUPS,
     JOB,
+    JOB_SET,
     KUEUE_WORKLOAD,
+    TRAIN_JOB,
     OwnerKind,
     Tie,
 )
@@ -51,6 +53,7 @@ class Plan(Struct, frozen=True, gc=False):
     problem: str = ""
     topology_problem: str = ""
     admission: Admission | None = None
+    train_job: Tie | None = None
     topology: Topology | None = None
 
     def mark_for(self, pod: Pod, tie: Tie) -> GangMark | None:
@@ -71,6 +74,8 @@ class Plan(Struct, frozen=True, gc=False):
 def read_plan(kind: OwnerKind, raw: Raw | bytes) -> Plan:
     meta = read_metadata(raw)
     plan = Plan(meta.uid, meta.namespace, meta.name)
+    if (above := meta.controller()) and above.kind == TRAIN_JOB.resource.kind and kind is JOB_SET:
+        plan = replace(plan, train_job=Tie(above.name, above.uid))
     try:
         if kind is not KUEUE_WORKLOAD:
             plan = replace(plan, topology=read_owner_topology(meta.annotations or {}))

@@ -9,6 +9,7 @@ from msgspec import Meta, Raw, Struct
 from wakeline.events.facts.workers import MAX_PODS_IN_GROUP, WorkerGroup, WorkerSet
 from wakeline.services.common.kube.interface import Json
 from wakeline.services.common.kube.reading.common import Metadata, read_time_ms
+from wakeline.services.common.kube.reading.topology import topology_annotations
 
 Count = Annotated[int, Meta(ge=0)]
 
@@ -68,7 +69,8 @@ def read_worker_set(raw: Raw | bytes) -> Wanted:
     """Raises one of `UNREADABLE`, which names the field at fault."""
     found = _decode(raw)
     meta, spec = found.metadata, found.spec
-    templates = {group.name: group.template for group in spec.groups}
+    said = dict(topology_annotations(meta.annotations or {}))
+    templates = {group.name: _annotated(group.template, said) for group in spec.groups}
     if len(templates) < len(spec.groups):
         raise ValueError("two groups have the same name - at `$.spec.groups`")
     scaled = ""
@@ -105,6 +107,15 @@ def _scaled_group(spec: _Spec) -> _Group:
             "Name that group in spec.scaledGroup - at `$.spec.replicas`"
         )
     return groups[0]
+
+
+def _annotated(template: Json, defaults: dict[str, str]) -> Json:
+    """New pods get their set's topology. It is not in the template's hash, so it replaces none."""
+    if not defaults:
+        return template
+    own = msgspec.convert(template.get("metadata") or {}, Metadata).annotations or {}
+    metadata = (template.get("metadata") or {}) | {"annotations": defaults | own}
+    return template | {"metadata": metadata}
 
 
 def _read_group(group: _Group) -> WorkerGroup:
