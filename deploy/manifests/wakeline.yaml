@@ -901,7 +901,8 @@ webhooks:
       service: {name: wakeline-webhook, namespace: "wakeline-system", path: /pods}
     admissionReviewVersions: [v1]
     sideEffects: None
-    timeoutSeconds: 1
+    # Only a webhook that hangs takes this long. With less, a burst of new connections loses pods.
+    timeoutSeconds: 2
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
     namespaceSelector:

@@ -12,7 +12,8 @@ webhooks:
       service: {name: {{ .Release.Name }}-webhook, namespace: {{ .Release.Namespace | quote }}, path: /pods}
     admissionReviewVersions: [v1]
     sideEffects: None
-    timeoutSeconds: 1
+    # Only a webhook that hangs takes this long. With less, a burst of new connections loses pods.
+    timeoutSeconds: 2
     rules:
       {{- include "wakeline.podCreations" . | nindent 6 }}
     {{- include "wakeline.movedNamespaces" . | nindent 4 }}
