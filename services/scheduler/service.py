@@ -9,13 +9,12 @@ from wakeline.projections.statements import restated
 from wakeline.projections.writers import NEW_TERM, QUEUES
 from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.common.scheduling.handover import Handover
-from wakeline.services.common.scheduling.planner import Planner
+from wakeline.services.common.scheduling.planner import RETRY_ALL_EVERY_S, Planner
 from wakeline.services.common.scheduling.unsynced import Unsynced
 from wakeline.services.scheduler.models import place_models
 
 # Kinds complete their first sync at different times, and that must not decide who goes first.
 _FIRST_SYNC_TIMEOUT_S = 3
-_RETRY_ALL_EVERY_S = 600
 
 
 class Scheduler:
@@ -98,6 +97,6 @@ async def _rest(writer: Writer, planner: Planner) -> None:
 
 async def _retry_all_now_and_then(writer: Writer, planner: Planner) -> None:
     while True:
-        await asyncio.sleep(_RETRY_ALL_EVERY_S)
+        await asyncio.sleep(RETRY_ALL_EVERY_S)
         planner.retry_all()
         writer.wake()

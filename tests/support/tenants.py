@@ -12,10 +12,13 @@ from unittest.mock import patch
 
 import orjson
 
+from support.programs import until
 from support.queues import queue_file
 from support.teams import team
 from wakeline.services.common.formats.jobs_file import JobRow
+from wakeline.services.common.kube.client import Client
 from wakeline.services.common.kube.interface import CONFIG_MAPS, NODES, PODS, NotFound
+from wakeline.services.common.kube.kubeconfig import find_access
 from wakeline.services.common.runtime import connectivity, leadership
 from wakeline.services.controller.queues import queue_config_map
 from wakeline.services.simulation import objects
@@ -105,7 +108,9 @@ class Tenants:
         ready = {"type": "Ready", "status": str(phase == "Running")}
         body = {"status": {"phase": phase, "conditions": [ready]}}
         with suppress(NotFound):
-            await self._kube.patch(PODS, "default", name, body, subresource="status", strategic=True)
+            await self._kube.patch(
+                PODS, "default", name, body, subresource="status", strategic=True
+            )
 
     async def _delete(self, name, uid, after_s):
         await asyncio.sleep(after_s)
@@ -137,7 +142,32 @@ async def simulated_history(jobs, nodes, meanwhile=None, **tenants):
     await world.settle()
     work = [Tenants(world.cluster, **tenants).run(jobs), *([meanwhile(world)] if meanwhile else ())]
     # Signs of life would take nearly all of a week's CPU time, and no process dies here.
-    with patch.object(leadership, "BEAT_EVERY_S", 60), patch.object(connectivity, "_PING_EVERY_S", 60):
+    with (
+        patch.object(leadership, "BEAT_EVERY_S", 60),
+        patch.object(connectivity, "_PING_EVERY_S", 60),
+    ):
         await asyncio.gather(*work)
     await world.settle()
     return world.log.entries
+
+
+def real_history(plane, services, jobs, nodes, *, delay, grace_s):
+    """Run the services on a real API server until all these jobs have finished."""
+
+    async def work():
+        kube = Client(find_access(plane.kubeconfig, None))
+        try:
+            await Tenants(kube, grace_s).run(jobs)
+        finally:
+            await kube.close()
+
+    config = queue_config_map(three_teams(nodes, delay))
+    namespace = {"name": config["metadata"]["namespace"]}
+    plane.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": namespace})
+    for each in (config, *map(gpu_node, range(nodes))):
+        plane.create(each)
+    services.start_all()
+    plane.create({"apiVersion": "v1", "kind": "Pod", **objects.pod("first")})
+    until("the services to bind a pod", plane.placements)
+    plane.delete("/api/v1/namespaces/default/pods/first")
+    asyncio.run(work())

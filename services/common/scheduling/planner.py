@@ -24,6 +24,8 @@ from wakeline.services.common.scheduling.reasons import Retry, Unschedulable, ea
 from wakeline.services.common.scheduling.work import Search, finish
 from wakeline.services.common.scheduling.workload import Workload
 
+# How often a scheduler calls `retry_all`.
+RETRY_ALL_EVERY_S = 600
 _REASONS_PER_CYCLE = 256
 _REASONS_BESIDE_DECISIONS = 32
 _RELEASES_PER_CYCLE = 256

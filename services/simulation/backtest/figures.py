@@ -46,7 +46,7 @@ class Figures(Struct, frozen=True):
 
 @dataclass(slots=True)
 class Course:
-    """How one job went. Each of its `runs` lasts while any of its pods has a node."""
+    """How one job went. Each of its `runs` lasts while any of its pods is at work."""
 
     tasks: Sequence[Task]
     end_ms: int
@@ -64,16 +64,20 @@ class Course:
         ]
         if not lives:
             return None
-        stays = [run for task in tasks for run in task.runs if run.start_ms <= end_ms]
+        worked = sorted(
+            (run.start_ms, _by(run.stopped_ms or run.end_ms, end_ms), run.node)
+            for task in tasks
+            for run in task.runs
+            if run.start_ms <= end_ms
+        )
         runs: list[tuple[int, int, list[str]]] = []
-        for start, end, node in sorted((r.start_ms, _by(r.end_ms, end_ms), r.node) for r in stays):
+        for start, end, node in worked:
             if runs and (start < runs[-1][1] or (start, end) == runs[-1][:2]):
                 runs[-1][2].append(node)
                 runs[-1] = (runs[-1][0], max(end, runs[-1][1]), runs[-1][2])
             else:
                 runs.append((start, end, [node]))
-        worked = [(run.start_ms, _by(run.stopped_ms or run.end_ms, end_ms)) for run in stays]
-        return cls(tasks, end_ms, min(lives)[0], runs, _outside(lives, worked))
+        return cls(tasks, end_ms, min(lives)[0], runs, _outside(lives, [run[:2] for run in runs]))
 
     @property
     def waited_ms(self) -> int:
@@ -128,7 +132,7 @@ def figures_of(courses: Sequence[Course], room: dict[str, float], since_ms: int)
                     evictions += 1
                     for name in room:
                         held = _units(name, task.pod.spec.requests.get(name, 0))
-                        lost[name] += held * (run.stopped_ms - run.start_ms) / 1000
+                        lost[name] += held * (_by(run.end_ms, course.end_ms) - run.start_ms) / 1000
     used = {name: sum(area(each.loads(name), since_ms) for each in courses) for name in room}
     return Figures(
         len(courses),

@@ -1,8 +1,9 @@
 """Reads from a log what arrived in a period, how long it ran, and how the cluster changed."""
 
 from contextlib import aclosing
+from itertools import pairwise
 
-from wakeline.events.base import CONTROLLER, RECORDER, SHIM, Event
+from wakeline.events.base import CONTROLLER, RECORDER, SCHEDULER, SHIM, Event
 from wakeline.events.errors import InputError
 from wakeline.events.facts.applications import FROM_WORKER_SET
 from wakeline.events.facts.nodes import Node
@@ -19,7 +20,7 @@ from wakeline.events.types.cluster import (
 )
 from wakeline.events.types.evictions import BudgetObserved, BudgetRemoved
 from wakeline.events.types.gangs import PodGroupObserved
-from wakeline.events.types.lifecycle import BrakeSet, SyncCompleted
+from wakeline.events.types.lifecycle import BrakeSet, SyncCompleted, TermClaimed
 from wakeline.events.types.namespaces import NamespaceObserved
 from wakeline.events.types.storage import StorageObserved
 from wakeline.events.types.workers import WorkerSetObserved
@@ -36,9 +37,10 @@ from wakeline.services.common.runtime.replay import (
     start_for,
     stored_entries,
 )
-from wakeline.services.simulation.backtest.lives import Lives
+from wakeline.services.common.scheduling.planner import RETRY_ALL_EVERY_S
+from wakeline.services.simulation.backtest.lineages import Lineages
 from wakeline.services.simulation.backtest.period import QUEUE_FILE_EVENTS, Period
-from wakeline.services.simulation.backtest.rerun import add_lives
+from wakeline.services.simulation.backtest.rerun import add_lineages
 
 # These happen again at their own times. What a job needs is never removed, since in a backtest
 # the job may still wait by then.
@@ -72,25 +74,29 @@ class _Reader:
     def __init__(self, fold: Fold, since: Moment | None, until: Moment | None) -> None:
         self._fold, self._since, self._until = fold, since, until
         self._period = Period()
-        self._lives: Lives | None = None
+        self._lineages: Lineages | None = None
         self._nodes: dict[str, Node] = {}
         # When the pods that ran before the period were bound.
         self._bound_ms: dict[str, int] = {}
+        # When each of the scheduler's terms began.
+        self._terms_ms: list[int] = []
 
     def take(self, entry: Entry) -> None:
         if record_time_ms(entry) is None:
             self._fold.apply(entry)
             return
-        if self._lives is None and (not self._since or compare_to(entry, self._since) > 0):
+        if self._lineages is None and (not self._since or compare_to(entry, self._since) > 0):
             self._begin_if_sighted()
         if self._until and self._period.until_ms is None and compare_to(entry, self._until) > 0:
             self._period.until_ms = self._until.time_ms or self._fold.state.time_ms
-            if self._lives:
-                self._lives.takes_new = False
+            if self._lineages:
+                self._lineages.takes_new = False
         for step in self._fold.steps(entry):
             if step.event and not step.ignored:
-                if self._lives:
-                    self._follow(self._lives, step.event, step.time_ms)
+                if step.writer == SCHEDULER and isinstance(step.event, TermClaimed):
+                    self._terms_ms.append(step.time_ms)
+                if self._lineages:
+                    self._follow(self._lineages, step.event, step.time_ms)
                 else:
                     self._note_bind(step.event, step.time_ms)
 
@@ -98,13 +104,16 @@ class _Reader:
         period, last_ms = self._period, self._fold.state.time_ms
         if period.until_ms is None:
             period.until_ms = last_ms
-        if self._lives is None or period.until_ms <= period.origin_ms:
+        if self._lineages is None or period.until_ms <= period.origin_ms:
             raise InputError(
                 "There is nothing to replay: the log has no record in that period, or none after "
                 "it first knew the cluster's nodes, pods and queues."
             )
         period.restarts = restarts
-        add_lives(period, self._lives, last_ms)
+        for begun_ms, ended_ms in pairwise([*self._terms_ms, period.until_ms]):
+            times_ms = range(begun_ms, ended_ms, 1000 * RETRY_ALL_EVERY_S)
+            period.retries_ms += (ms for ms in times_ms if ms > period.origin_ms)
+        add_lineages(period, self._lineages, last_ms)
         return period
 
     def _begin_if_sighted(self) -> None:
@@ -121,10 +130,10 @@ class _Reader:
         period.state.writers.forget_all_but_brake()
         self._nodes = {name: node.fact for name, node in state.cluster.nodes.items()}
         period.actual_nodes = period.nodes()
-        self._lives = lives = Lives(now_ms, adopts=period.recording)
+        self._lineages = lineages = Lineages(now_ms, adopts=period.recording)
         for uid, pod in state.cluster.pods.items():
             times = PodTimes(self._bound_ms.get(uid, now_ms))
-            lives.see(pod.fact, now_ms, state.evictions, times)
+            lineages.see(pod.fact, now_ms, state.evictions, times)
 
     def _note_bind(self, event: Event, now_ms: int) -> None:
         if isinstance(event, PodObserved) and event.pod.node and event.pod.times:
@@ -134,32 +143,32 @@ class _Reader:
         elif isinstance(event, PodRemoved):
             self._bound_ms.pop(event.uid, None)
 
-    def _follow(self, lives: Lives, event: Event, now_ms: int) -> None:
+    def _follow(self, lineages: Lineages, event: Event, now_ms: int) -> None:
         state = self._fold.state
         pods = state.cluster.pods
         if isinstance(event, PodBound | PodStatusChanged):
             if pod := pods.get(event.uid):
-                lives.see(pod.fact, now_ms, state.evictions, None)
+                lineages.see(pod.fact, now_ms, state.evictions, None)
         elif isinstance(event, PodObserved):
-            lives.see(pods[event.pod.uid].fact, now_ms, state.evictions, event.pod.times)
+            lineages.see(pods[event.pod.uid].fact, now_ms, state.evictions, event.pod.times)
         elif isinstance(event, PodRemoved):
-            lives.gone(event.uid, now_ms, state.evictions)
+            lineages.gone(event.uid, now_ms, state.evictions)
         elif isinstance(event, SyncCompleted):
-            self._drop_unlisted(lives, event.kind, now_ms)
+            self._drop_unlisted(lineages, event.kind, now_ms)
         elif _is_replayed(event):
-            self._change(lives, event, now_ms)
+            self._change(lineages, event, now_ms)
 
-    def _drop_unlisted(self, lives: Lives, kind: str, now_ms: int) -> None:
+    def _drop_unlisted(self, lineages: Lineages, kind: str, now_ms: int) -> None:
         """A new era starts empty, so it never says what went just before."""
         state = self._fold.state
-        for uid in lives.uids() if kind == "pods" else ():
+        for uid in lineages.uids() if kind == "pods" else ():
             if uid not in state.cluster.pods:
-                lives.gone(uid, now_ms, state.evictions)
+                lineages.gone(uid, now_ms, state.evictions)
         for name, node in list(self._nodes.items()) if kind == "nodes" else ():
             if name not in state.cluster.nodes:
-                self._change(lives, NodeRemoved(node.uid, name), now_ms)
+                self._change(lineages, NodeRemoved(node.uid, name), now_ms)
 
-    def _change(self, lives: Lives, event: Event, now_ms: int) -> None:
+    def _change(self, lineages: Lineages, event: Event, now_ms: int) -> None:
         cluster, period = self._fold.state.cluster, self._period
         if isinstance(event, NodeObserved):
             self._nodes[event.node.name] = event.node
@@ -168,7 +177,7 @@ class _Reader:
             self._nodes.pop(event.name, None)
             period.actual_nodes.append((now_ms, event.name, None))
             for uid in list(usage.pods) if (usage := cluster.usage.get(event.name)) else ():
-                lives.node_lost(uid, now_ms)
+                lineages.node_lost(uid, now_ms)
         if period.until_ms is None:
             period.changes.append((now_ms, event))
 

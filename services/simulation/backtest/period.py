@@ -58,6 +58,8 @@ class Period:
     others: list[Task] = field(default_factory=list)
     changes: list[tuple[int, Event]] = field(default_factory=list)
     actual_nodes: list[tuple[int, str, Node | None]] = field(default_factory=list)
+    # When the scheduler tried everything that waited once more.
+    retries_ms: list[int] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)
 
     def nodes(self) -> list[tuple[int, str, Node | None]]:
@@ -139,6 +141,8 @@ class Period:
             self.state, self.origin_ms, self.others + tasks, self.changes, restarts=self.restarts
         )
         with closing(forward):
+            for time_ms in self.retries_ms:
+                forward.retry_all_at(time_ms)
             steps = forward.play() if self.until_ms is None else forward.play(self.until_ms)
             for count, _ in enumerate(steps):
                 if progress and not count % _STEPS_BETWEEN_REPORTS:

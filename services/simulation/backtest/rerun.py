@@ -9,31 +9,33 @@ from wakeline.projections.membership import gang_of
 from wakeline.services.common.scheduling.forward.run import adopted, as_new
 from wakeline.services.common.scheduling.forward.tasks import Task
 from wakeline.services.common.scheduling.preemption.victim_index import will_end
-from wakeline.services.simulation.backtest.lives import Life, Lives
+from wakeline.services.simulation.backtest.lineages import Lineage, Lineages
 from wakeline.services.simulation.backtest.period import Job, Period
 
 # Kubernetes' default, for a log that shows no eviction.
 _GRACE_MS = 30_000
 
 
-def add_lives(period: Period, lives: Lives, last_ms: int) -> None:
+def add_lineages(period: Period, lineages: Lineages, last_ms: int) -> None:
     """`last_ms` is the end of the log."""
-    returns_ms = [each.returns_after_ms for each in lives.all if each.returns_after_ms is not None]
-    grace_ms, return_ms = _median(lives.graces_ms, _GRACE_MS), _median(returns_ms, 0)
+    returns_ms = [
+        each.returns_after_ms for each in lineages.all if each.returns_after_ms is not None
+    ]
+    grace_ms, return_ms = _median(lineages.graces_ms, _GRACE_MS), _median(returns_ms, 0)
     jobs: dict[Hashable, Job] = {}
-    tasks: dict[Life, Task] = {}
-    for life in lives.all:
-        if not life.decided:
-            period.others.append(_as_it_was(life.actual))
+    tasks: dict[Lineage, Task] = {}
+    for lineage in lineages.all:
+        if not lineage.decided:
+            period.others.append(_as_it_was(lineage.actual))
             continue
-        task = tasks[life] = _again(life, period, last_ms, grace_ms, return_ms)
-        if (leader := life.leader) and leader.actual.over_ms and task.arrives_ms:
+        task = tasks[lineage] = _again(lineage, period, last_ms, grace_ms, return_ms)
+        if (leader := lineage.leader) and leader.actual.over_ms and task.arrives_ms:
             tasks[leader].follower = (max(0, task.arrives_ms - leader.actual.over_ms), task)
             task.arrives_ms = None
         thing = gang_of(task.pod) or task.pod
-        job = jobs.setdefault(life.job, Job(thing.namespace, thing.name))
+        job = jobs.setdefault(lineage.job, Job(thing.namespace, thing.name))
         job.tasks.append(task)
-        job.actual.append(life.actual)
+        job.actual.append(lineage.actual)
     period.jobs += jobs.values()
     _align_state(period, [*period.others, *tasks.values()])
     if period.recording:
@@ -64,16 +66,18 @@ def _as_it_was(actual: Task) -> Task:
     )
 
 
-def _again(life: Life, period: Period, last_ms: int, grace_ms: int, return_ms: int) -> Task:
-    actual, runs = life.actual, life.actual.runs
+def _again(lineage: Lineage, period: Period, last_ms: int, grace_ms: int, return_ms: int) -> Task:
+    actual, runs = lineage.actual, lineage.actual.runs
     if actual.pod.uid not in period.state.cluster.pods or not actual.pod.node:
         actual.pod = as_new(actual.pod)
     task = Task(adopted(actual.pod), actual.arrives_ms, phase=actual.phase, grace_ms=grace_ms)
-    task.returns_after_ms = return_ms if life.returns_after_ms is None else life.returns_after_ms
+    task.returns_after_ms = (
+        return_ms if lineage.returns_after_ms is None else lineage.returns_after_ms
+    )
     if runs and runs[0].stopped_ms and runs[0].end_ms:
         task.grace_ms = runs[0].end_ms - runs[0].stopped_ms
     worked_ms = [(run.stopped_ms or run.end_ms or last_ms) - run.start_ms for run in runs]
-    if life.awaits_return and runs[-1].end_ms:
+    if lineage.awaits_return and runs[-1].end_ms:
         # Nothing replaced it, so all that is known of its length is how long it stayed.
         worked_ms[-1] = runs[-1].end_ms - runs[-1].start_ms
         task.returns_after_ms = task.returns_after_ms if len(runs) > 1 else None

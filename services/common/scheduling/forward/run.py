@@ -35,6 +35,8 @@ from wakeline.services.common.scheduling.work import Search
 NODE_LOST = "NodeLost"
 # Holds lapse and begin again for ever, so a run ends this long after the last start, end or change.
 _QUIET_MS = 86_400_000
+# To try a longer backlog again and again would take most of the time.
+_MOST_PODS_RETRIED = 100
 
 
 class ForwardRun:
@@ -83,7 +85,7 @@ class ForwardRun:
 
         A caller may drop it at any yield, and call again later.
         """
-        planner, agenda, state = self._planner, self._agenda, self.state
+        planner, agenda = self._planner, self._agenda
         while True:
             if not planner.searching:
                 self._carry_out()
@@ -92,7 +94,7 @@ class ForwardRun:
                     self._stirred_ms = self.now_ms
                 self._forget_applications()
             deadline_ms = None
-            if state.writers.brake.stops != "all":
+            if self._has_questions():
                 spent = planner.work_spent
                 events = planner.decide(self.now_ms)
                 self.work += 1 + max(0, planner.work_spent - spent)
@@ -102,6 +104,8 @@ class ForwardRun:
                 if events or planner.busy:
                     continue
                 deadline_ms = planner.next_deadline_ms()
+            else:
+                yield
             next_ms = math.inf if deadline_ms is None else max(deadline_ms, self.now_ms + 1)
             if agenda:
                 next_ms = min(next_ms, agenda[0][0])
@@ -110,6 +114,20 @@ class ForwardRun:
             if next_ms > until_ms:
                 return
             self.now_ms = int(next_ms)
+
+    def retry_all_at(self, time_ms: int) -> None:
+        """As a scheduler does now and then. It can change which of two equal plans is made."""
+        self._at(time_ms, self._retry_all)
+
+    def _has_questions(self) -> bool:
+        """While it has none, the planner can catch up later, on many changes at once."""
+        state = self.state
+        unsettled = state.cluster.pending or state.gangs.by_id or state.evictions.orders
+        return bool(unsettled) and state.writers.brake.stops != "all"
+
+    def _retry_all(self) -> None:
+        if len(self.state.cluster.pending) <= _MOST_PODS_RETRIED:
+            self._planner.retry_all()
 
     def _at(self, time_ms: int, action: Callable[[], None]) -> None:
         heapq.heappush(self._agenda, (max(time_ms, self.now_ms), next(self._serial), action))

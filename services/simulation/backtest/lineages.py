@@ -19,7 +19,7 @@ _RETRY_WITHIN_MS = 420_000
 
 
 @dataclass(slots=True, eq=False)
-class Life:
+class Lineage:
     """What became of a pod and its replacements. It is `decided` if a scheduler here places it."""
 
     actual: Task
@@ -29,28 +29,28 @@ class Life:
     returns_after_ms: int | None = None
     # Whether its latest pod was cut short, and has no replacement yet.
     awaits_return: bool = False
-    leader: "Life | None" = None
+    leader: "Lineage | None" = None
 
 
 @dataclass(slots=True)
 class _Stay:
-    """One pod of a life."""
+    """One pod of a lineage."""
 
-    life: Life
+    lineage: Lineage
     pod: Pod
     run: Run | None = None
     leaving_ms: int | None = None
 
 
-# Lives that a new pod could continue or follow, each with the last time for that.
-_Lines = defaultdict[Hashable, deque[tuple[int, Life]]]
+# Lineages that a new pod could continue or follow, each with the last time for that.
+_Lines = defaultdict[Hashable, deque[tuple[int, Lineage]]]
 
 
-class Lives:
+class Lineages:
     """With `adopts`, it takes every pod that a scheduler places for Wakeline's."""
 
     def __init__(self, since_ms: int, *, adopts: bool) -> None:
-        self.all: list[Life] = []
+        self.all: list[Lineage] = []
         # How long each pod that was made to go took to leave.
         self.graces_ms: list[int] = []
         self.takes_new = True
@@ -69,7 +69,7 @@ class Lives:
         stay = self._stays.get(pod.uid) or self._arrive(pod, now_ms, times)
         if stay is None:
             return
-        actual, stay.pod = stay.life.actual, pod
+        actual, stay.pod = stay.lineage.actual, pod
         if not (pod.node or pod.leaving) and pod.uid == actual.pod.uid:
             actual.pod = pod
         if pod.node and stay.run is None:
@@ -93,29 +93,29 @@ class Lives:
     def gone(self, uid: str, now_ms: int, evictions: Evictions) -> None:
         if (stay := self._stays.pop(uid, None)) is None:
             return
-        life, pod, run = stay.life, stay.pod, stay.run
+        lineage, pod, run = stay.lineage, stay.pod, stay.run
         if stay.leaving_ms is None and (order := evictions.by_victim.get(uid)):
             self._cut(stay, now_ms, order.event.reason)
-        if gang := gang_id_of(life.actual.pod):
+        if gang := gang_id_of(lineage.actual.pod):
             self._gangs[gang][1] -= 1
         if run:
             run.end_ms = now_ms
             if run.stopped_ms is not None and run.cause != NODE_LOST:
                 self.graces_ms.append(now_ms - run.stopped_ms)
         was_cut = run is not None and run.stopped_ms is not None
-        if was_cut and not (life.awaits_return and run is life.actual.runs[-1]):
+        if was_cut and not (lineage.awaits_return and run is lineage.actual.runs[-1]):
             return
-        life.actual.over_ms = now_ms
-        life.actual.phase = pod.phase if pod.finished and not pod.terminating else ""
-        if run and not was_cut and pod.owner and life.decided and will_end(life.actual.pod):
+        lineage.actual.over_ms = now_ms
+        lineage.actual.phase = pod.phase if pod.finished and not pod.terminating else ""
+        if run and not was_cut and pod.owner and lineage.decided and will_end(lineage.actual.pod):
             within_ms = _RETRY_WITHIN_MS if pod.phase == "Failed" else _NEXT_WITHIN_MS
-            self._ended[pod.owner.uid].append((now_ms + within_ms, life))
+            self._ended[pod.owner.uid].append((now_ms + within_ms, lineage))
 
     def _cut(self, stay: _Stay, now_ms: int, cause: str) -> None:
-        if stay.run and stay.life.decided:
+        if stay.run and stay.lineage.decided:
             stay.run.stopped_ms, stay.run.cause = now_ms, cause
-            stay.life.awaits_return = True
-            self._cut_short[_place_of(stay.pod)].append((now_ms + _RETRY_WITHIN_MS, stay.life))
+            stay.lineage.awaits_return = True
+            self._cut_short[_place_of(stay.pod)].append((now_ms + _RETRY_WITHIN_MS, stay.lineage))
 
     def _arrive(self, pod: Pod, now_ms: int, times: PodTimes | None) -> _Stay | None:
         decided = (pod.spec.managed or self._adopts) and not pod.tied_to_node
@@ -123,35 +123,35 @@ class Lives:
         withheld = pod.spec.gates or pod.spec.membership.awaited or pod.terminating
         if pod.finished or (not pod.node and (withheld or not decided)):
             return None
-        life = _take(self._cut_short, _place_of(pod), now_ms) if decided else None
-        if life:
-            life.returns_after_ms = now_ms - (life.actual.runs[-1].stopped_ms or now_ms)
-            life.awaits_return, life.actual.over_ms = False, None
+        lineage = _take(self._cut_short, _place_of(pod), now_ms) if decided else None
+        if lineage:
+            lineage.returns_after_ms = now_ms - (lineage.actual.runs[-1].stopped_ms or now_ms)
+            lineage.awaits_return, lineage.actual.over_ms = False, None
         elif self.takes_new:
-            life = self._begin(pod, now_ms, decided=decided)
+            lineage = self._begin(pod, now_ms, decided=decided)
         else:
             return None
-        if gang := gang_id_of(life.actual.pod):
+        if gang := gang_id_of(lineage.actual.pod):
             self._gangs[gang][1] += 1
-        stay = self._stays[pod.uid] = _Stay(life, pod)
-        if pod.node and times and times.bound_ms and life.actual.pod is pod:
+        stay = self._stays[pod.uid] = _Stay(lineage, pod)
+        if pod.node and times and times.bound_ms and lineage.actual.pod is pod:
             # The log did not see it wait, so Kubernetes' own times must do.
             stay.run = Run(pod.node, min(times.bound_ms, now_ms))
-            life.actual.runs.append(stay.run)
-        if pod.node and life.actual.pod is pod:
+            lineage.actual.runs.append(stay.run)
+        if pod.node and lineage.actual.pod is pod:
             start_ms = stay.run.start_ms if stay.run else now_ms
-            life.actual.arrives_ms = max(self._since_ms, min(pod.created_ms or now_ms, start_ms))
+            lineage.actual.arrives_ms = max(self._since_ms, min(pod.created_ms or now_ms, start_ms))
         return stay
 
-    def _begin(self, pod: Pod, now_ms: int, *, decided: bool) -> Life:
+    def _begin(self, pod: Pod, now_ms: int, *, decided: bool) -> Lineage:
         leader = _take(self._ended, pod.owner.uid, now_ms) if pod.owner and decided else None
         job: Hashable = pod.uid
         if gang := gang_id_of(pod):
             counts = self._gangs[gang]
             counts[0] += not counts[1] and not leader
             job = (gang, counts[0])
-        self.all.append(life := Life(Task(pod, now_ms), decided, job, leader=leader))
-        return life
+        self.all.append(lineage := Lineage(Task(pod, now_ms), decided, job, leader=leader))
+        return lineage
 
 
 def _place_of(pod: Pod) -> Hashable:
@@ -160,11 +160,11 @@ def _place_of(pod: Pod) -> Hashable:
     return pod.namespace, maker, group_of(pod), *pod.spec.requests.items()
 
 
-def _take(lines: _Lines, key: Hashable, now_ms: int) -> Life | None:
-    """The first life in that line whose time is not up."""
+def _take(lines: _Lines, key: Hashable, now_ms: int) -> Lineage | None:
+    """The first lineage in that line whose time is not up."""
     line = lines.get(key)
     while line:
-        until_ms, life = line.popleft()
+        until_ms, lineage = line.popleft()
         if now_ms <= until_ms:
-            return life
+            return lineage
     return None
