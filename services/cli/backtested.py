@@ -26,6 +26,8 @@ def check_report_path(path: Path) -> None:
     """Before the run, which may be long."""
     if os.path.isdir(path):
         raise InputError(f"{path} is a folder. Give --html the name of a file.")
+    if os.path.isfile(path) and path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{path} is not an HTML file, so the report will not replace it.")
     if not os.path.isdir(path.parent):
         raise InputError(f"Cannot save the report: there is no folder {path.parent}.")
 

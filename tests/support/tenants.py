@@ -167,7 +167,8 @@ def real_history(plane, services, jobs, nodes, *, delay, grace_s):
     for each in (config, *map(gpu_node, range(nodes))):
         plane.create(each)
     services.start_all()
-    plane.create({"apiVersion": "v1", "kind": "Pod", **objects.pod("first")})
+    first = objects.pod("first", labels={"wakeline.dev/queue": "root.guests"})
+    plane.create({"apiVersion": "v1", "kind": "Pod", **first})
     until("the services to bind a pod", plane.placements)
     plane.delete("/api/v1/namespaces/default/pods/first")
     asyncio.run(work())

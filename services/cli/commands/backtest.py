@@ -119,9 +119,7 @@ def command(
     with progress("Replaying pods") as update:
         outcome = backtest(period, update)
     summary = outcome.summary()
-    changes = [f"the queue file {queues}"] if queues else []
-    changes += [f"the manifests in {path}" for path in files or ()]
-    changes += [f"the jobs in {jobs}"] if jobs else []
+    changes = [str(path) for path in (jobs, *(files or ()), queues) if path]
     changes += [f"no node {name}" for name in without_nodes or ()]
     if output is Format.JSON:
         print_json({"summary": summary, "jobs": outcome.jobs()})

@@ -20,6 +20,7 @@ from wakeline.events.types.cluster import (
 )
 from wakeline.events.types.evictions import BudgetObserved, BudgetRemoved
 from wakeline.events.types.gangs import PodGroupObserved
+from wakeline.events.types.jobs import JobEvent
 from wakeline.events.types.lifecycle import BrakeSet, SyncCompleted, TermClaimed
 from wakeline.events.types.namespaces import NamespaceObserved
 from wakeline.events.types.storage import StorageObserved
@@ -46,7 +47,7 @@ from wakeline.services.simulation.backtest.rerun import add_lineages
 # the job may still wait by then.
 _REPLAYED = (
     *(NodeObserved, NodeRemoved, NamespaceObserved, StorageObserved, PodGroupObserved),
-    *(WorkerSetObserved, BudgetObserved, BudgetRemoved, BrakeSet, *QUEUE_FILE_EVENTS),
+    *(WorkerSetObserved, BudgetObserved, BudgetRemoved, BrakeSet, JobEvent, *QUEUE_FILE_EVENTS),
 )
 
 
@@ -154,17 +155,19 @@ class _Reader:
         elif isinstance(event, PodRemoved):
             lineages.gone(event.uid, now_ms, state.evictions)
         elif isinstance(event, SyncCompleted):
-            self._drop_unlisted(lineages, event.kind, now_ms)
+            self._drop_unlisted(lineages, now_ms)
         elif _is_replayed(event):
             self._change(lineages, event, now_ms)
 
-    def _drop_unlisted(self, lineages: Lineages, kind: str, now_ms: int) -> None:
+    def _drop_unlisted(self, lineages: Lineages, now_ms: int) -> None:
         """A new era starts empty, so it never says what went just before."""
-        state = self._fold.state
-        for uid in lineages.uids() if kind == "pods" else ():
+        state, writer = self._fold.state, RECORDER if self._period.recording else SHIM
+        for uid in lineages.uids() if state.writers.has_synced(writer, "pods") else ():
             if uid not in state.cluster.pods:
                 lineages.gone(uid, now_ms, state.evictions)
-        for name, node in list(self._nodes.items()) if kind == "nodes" else ():
+        for name, node in (
+            list(self._nodes.items()) if state.writers.has_synced(writer, "nodes") else ()
+        ):
             if name not in state.cluster.nodes:
                 self._change(lineages, NodeRemoved(node.uid, name), now_ms)
 

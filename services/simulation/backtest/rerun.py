@@ -42,9 +42,10 @@ def add_lineages(period: Period, lineages: Lineages, last_ms: int) -> None:
         period.assumptions.append(
             "This is a recording, so Wakeline takes the place of every scheduler in it."
         )
+    returns = f"{duration(return_ms)} later" if return_ms else "at once"
     period.assumptions += [
-        f"An evicted pod takes {duration(grace_ms)} to leave, and its replacement comes "
-        f"{duration(return_ms)} after the eviction, unless the log shows that pod's own times.",
+        f"An evicted pod takes {duration(grace_ms)} to leave, and is replaced {returns}, "
+        "unless the log shows that pod's own times.",
         "Work arrives when it did, but an owner's next pod comes after the end of its last one. "
         "Pods of services, and pods that were deleted while they waited, leave when they did.",
     ]

@@ -87,25 +87,20 @@ class ForwardRun:
         """
         planner, agenda = self._planner, self._agenda
         while True:
+            unsettled = False
             if not planner.searching:
-                self._carry_out()
+                self._bind_placed()
+                unsettled = self._evict_next()
                 while agenda and agenda[0][0] <= self.now_ms:
                     heapq.heappop(agenda)[2]()
                     self._stirred_ms = self.now_ms
                 self._forget_applications()
-            deadline_ms = None
-            if self._has_questions():
-                spent = planner.work_spent
-                events = planner.decide(self.now_ms)
-                self.work += 1 + max(0, planner.work_spent - spent)
-                if events:
-                    self._fold(*events)
-                yield
-                if events or planner.busy:
-                    continue
-                deadline_ms = planner.next_deadline_ms()
-            else:
-                yield
+            if asked := self._has_questions():
+                unsettled |= self._decide()
+            yield
+            if unsettled:
+                continue
+            deadline_ms = planner.next_deadline_ms() if asked else None
             next_ms = math.inf if deadline_ms is None else max(deadline_ms, self.now_ms + 1)
             if agenda:
                 next_ms = min(next_ms, agenda[0][0])
@@ -118,6 +113,15 @@ class ForwardRun:
     def retry_all_at(self, time_ms: int) -> None:
         """As a scheduler does now and then. It can change which of two equal plans is made."""
         self._at(time_ms, self._retry_all)
+
+    def _decide(self) -> bool:
+        """One step. Says whether another must follow at once."""
+        planner = self._planner
+        spent = planner.work_spent
+        if events := planner.decide(self.now_ms):
+            self._fold(*events)
+        self.work += 1 + max(0, planner.work_spent - spent)
+        return bool(events) or planner.busy
 
     def _has_questions(self) -> bool:
         """While it has none, the planner can catch up later, on many changes at once."""
@@ -208,10 +212,8 @@ class ForwardRun:
             for uid in sorted(usage.pods):
                 self._stop(cluster.pods[uid].fact, NODE_LOST)
 
-    def _carry_out(self) -> None:
-        """Bind what is placed, and evict the victims."""
-        cluster, evictions = self.state.cluster, self.state.evictions
-        for pod in list(cluster.placed.values()):
+    def _bind_placed(self) -> None:
+        for pod in list(self.state.cluster.placed.values()):
             fact = pod.fact
             names = fact.uid, fact.namespace, fact.name
             started_ms = self.now_ms if fact.spec.run_time_s else 0
@@ -220,9 +222,18 @@ class ForwardRun:
             self._stirred_ms = self.now_ms
             if task := self._tasks.get(fact.uid):
                 self._begin(task, pod.node)
-        for order in evictions.orders.values() if self.state.writers.brake.stops == "none" else ():
-            for victim in evictions.still_to_evict(order):
-                self._evict(cluster.pods[victim.uid].fact, order.event)
+
+    def _evict_next(self) -> bool:
+        """Of each order, one pod or one gang, since the shim takes victims in turn."""
+        state, evicted = self.state, False
+        for order in state.evictions.orders.values() if state.writers.brake.stops == "none" else ():
+            if staying := state.evictions.still_to_evict(order):
+                first, evicted = min(staying, key=lambda victim: victim.gang), True
+                for victim in (
+                    [v for v in staying if v.gang == first.gang] if first.gang else [first]
+                ):
+                    self._evict(state.cluster.pods[victim.uid].fact, order.event)
+        return evicted
 
     def _evict(self, pod: Pod, order: EvictionOrdered) -> None:
         # The disruption controller would count the loss.

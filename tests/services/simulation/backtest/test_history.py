@@ -1,0 +1,224 @@
+"""What a backtest makes of a log. Each log is written by hand, so the right times are known."""
+
+import asyncio
+
+import pytest
+from msgspec.structs import replace
+
+from support.logs import opened
+from support.transcript import START_MS, Transcript, names, node_seen, pod_seen
+from wakeline.events.errors import InputError
+from wakeline.events.facts.pods import Owner, PodTimes
+from wakeline.events.log.sqlite import write_log_file
+from wakeline.events.record import encode_event, encode_record
+from wakeline.events.types.cluster import (
+    NodeRemoved,
+    PodBound,
+    PodObserved,
+    PodRemoved,
+    PodStatusChanged,
+)
+from wakeline.events.types.lifecycle import EraStarted
+from wakeline.services.common.runtime.moments import Moment
+from wakeline.services.simulation.backtest.history import read_period
+from wakeline.services.simulation.backtest.outcome import backtest
+
+JOB = Owner("Job", "job", "uid-job")
+
+
+class Recording(Transcript):
+    """Another scheduler runs a cluster in which each node holds one pod."""
+
+    def __init__(self, path, *nodes):
+        super().__init__()
+        self.path, self.now_s = path, 0
+        self.say("recorder", *(node_seen(name, 1000) for name in nodes))
+        self.sync("recorder")
+
+    def record(self, writer, term, count, *events, **claim):
+        head = (writer, term, count, START_MS + 1000 * self.now_s)
+        return self.raw(writer, encode_record(*head, map(encode_event, events), **claim))
+
+    def at(self, now_s, *events):
+        self.now_s = now_s
+        self.say("recorder", *events)
+
+    def pod(self, now_s, name, node="", spec=None, **fields):
+        fields.setdefault("created_ms", START_MS + 1000 * now_s)
+        pod = pod_seen(name, application=f"uid-{name}", **fields).pod
+        pod = replace(pod, spec=replace(pod.spec, managed=False, **(spec or {})))
+        self.at(now_s, PodObserved(pod))
+        if node:
+            self.bind(now_s, name, node)
+        return pod
+
+    def bind(self, now_s, name, node):
+        self.at(now_s, PodBound(*names(name), node))
+
+    def end(self, now_s, name):
+        self.at(now_s, PodStatusChanged(*names(name), "Succeeded"))
+
+    def remove(self, now_s, name):
+        self.at(now_s, PodRemoved(*names(name)))
+
+    def preempt(self, now_s, name):
+        marks = {"terminating": True, "reason": "PreemptionByScheduler"}
+        self.at(now_s, PodStatusChanged(*names(name), "Running", **marks))
+
+    def period(self, since_s=None, until_s=None, **options):
+        async def read():
+            await write_log_file(self.path, "log", self.entries)
+            async with opened(str(self.path), writable=False) as log:
+                return await read_period(log, *map(moment, (since_s, until_s)), **options)
+
+        return asyncio.run(read())
+
+
+def moment(seconds):
+    return seconds and Moment(time_ms=START_MS + 1000 * seconds)
+
+
+@pytest.fixture
+def log(tmp_path):
+    return Recording(tmp_path / "log.db", "n1", "n2")
+
+
+def runs(outcome, actual=False):
+    views = {job.name: job.actual if actual else job for job in outcome.jobs()}
+    return {name: [(run.start, run.end) for run in view.runs] for name, view in views.items()}
+
+
+def test_wakeline_uses_the_node_that_another_scheduler_left_idle(log):
+    log.pod(10, "a", "n1")
+    log.pod(20, "b")
+    log.end(110, "a")
+    log.bind(110, "b", "n1")
+    log.end(160, "b")
+    outcome = backtest(log.period())
+    assert runs(outcome) == {"a": [(10, 110)], "b": [(20, 70)]}
+    summary = outcome.summary()
+    assert (summary.actual.wait_seconds.longest, summary.backtest.wait_seconds.longest) == (90, 0)
+    assert summary.backtest.utilisation == {"cpu": round(150 / 320, 4)}
+    assert (summary.recording, summary.agreement.jobs, summary.agreement.same) == (True, 2, 1)
+
+
+@pytest.mark.parametrize(("restarts", "ends_s"), [(False, 140), (True, 100)])
+def test_a_preempted_pod_and_its_replacement_are_one_job(log, restarts, ends_s):
+    log.pod(0, "first", "n1", owner=JOB)
+    log.preempt(40, "first")
+    log.pod(41, "second", owner=JOB)
+    log.remove(50, "first")
+    log.bind(200, "second", "n1")
+    log.end(300, "second")
+    outcome = backtest(log.period(restarts=restarts))
+    assert runs(outcome, actual=True) == {"first": [(0, 40), (200, 300)]}
+    assert runs(outcome) == {"first": [(0, ends_s)]}
+    actual = outcome.summary().actual
+    assert (actual.evictions, actual.lost_resource_seconds) == (1, {"cpu": 50})
+    assert actual.wait_seconds.mean == 160
+
+
+def test_an_owners_next_pod_follows_its_last(log):
+    log.pod(0, "first", owner=JOB)
+    log.bind(100, "first", "n1")
+    log.end(150, "first")
+    log.pod(152, "second", "n1", owner=JOB)
+    log.end(200, "second")
+    assert runs(backtest(log.period())) == {"first": [(0, 50)], "second": [(52, 100)]}
+
+
+def test_a_service_and_a_withdrawn_pod_leave_when_they_did(log):
+    log.pod(0, "web", owner=Owner("ReplicaSet", "web", "uid-set"))
+    log.pod(0, "withdrawn")
+    log.bind(50, "web", "n1")
+    log.remove(70, "withdrawn")
+    log.remove(100, "web")
+    assert runs(backtest(log.period())) == {"web": [(0, 100)], "withdrawn": [(0, 70)]}
+
+
+def test_jobs_that_never_ended_run_as_declared_or_to_the_end(log):
+    log.pod(0, "endless", "n1")
+    log.pod(0, "declared", spec={"run_time_s": 30})
+    log.at(100)
+    outcome = backtest(log.period())
+    assert runs(outcome) == {"endless": [(0, 100)], "declared": [(0, 30)]}
+    summary = outcome.summary()
+    assert (summary.actual.waiting, summary.backtest.waiting) == (1, 0)
+    assert any(each.startswith("2 jobs never ended") for each in summary.assumptions)
+
+
+def test_a_gated_pod_arrives_when_its_gate_opens(log):
+    log.pod(0, "gated", spec={"gates": ("kueue",)})
+    log.pod(60, "gated", "n1", created_ms=START_MS)
+    log.end(90, "gated")
+    assert runs(backtest(log.period())) == {"gated": [(60, 90)]}
+
+
+def test_a_pod_first_seen_bound_goes_by_the_times_of_kubernetes(log):
+    times = PodTimes(bound_ms=START_MS + 30_000)
+    pod = pod_seen("late", node="n1", created_ms=START_MS + 10_000, times=times)
+    log.at(50, pod)
+    log.end(90, "late")
+    outcome = backtest(log.period())
+    assert (runs(outcome, actual=True), runs(outcome)) == (
+        {"late": [(30, 90)]},
+        {"late": [(10, 70)]},
+    )
+
+
+def test_a_daemon_takes_room_and_is_no_job(log):
+    log.pod(0, "daemon", "n1", owner=Owner("DaemonSet", "daemon", "uid-daemons"))
+    log.pod(1, "a", "n2")
+    log.pod(2, "b")
+    log.remove(30, "daemon")
+    log.at(100)
+    assert runs(backtest(log.period())) == {"a": [(1, 100)], "b": [(30, 100)]}
+
+
+def test_a_part_of_the_log_starts_with_what_ran_and_learns_lengths_from_beyond_its_end(log):
+    log.pod(0, "running", "n1")
+    log.pod(10, "waiting")
+    log.end(150, "running")
+    log.bind(500, "waiting", "n1")
+    log.pod(510, "later", "n2")
+    log.end(520, "waiting")
+    outcome = backtest(log.period(100, 200))
+    assert runs(outcome) == {"running": [(0, 50)], "waiting": [(0, 20)]}
+    actual = outcome.summary().actual
+    assert (actual.jobs, actual.waiting, actual.wait_seconds.mean) == (2, 1, 100)
+
+
+def test_nodes_come_and_go_as_they_did_unless_one_is_taken_away(log):
+    log.pod(0, "first", "n1", owner=JOB)
+    log.at(40, NodeRemoved("uid-n1", "n1"))
+    log.remove(45, "first")
+    log.pod(45, "second", owner=JOB)
+    log.at(60, node_seen("n3", 1000))
+    log.bind(60, "second", "n3")
+    log.end(100, "second")
+    period = log.period()
+    period.remove_nodes({"n2"})
+    outcome = backtest(period)
+    assert runs(outcome) == runs(outcome, actual=True) == {"first": [(0, 40), (60, 100)]}
+    assert outcome.summary().backtest.utilisation == {"cpu": 1}
+
+
+def test_what_went_between_two_eras_ended_there(log):
+    stays = log.pod(0, "stays", "n1")
+    log.pod(0, "goes", "n2")
+    log.now_s = 50
+    log.record("era", "era-2", 0, EraStarted("a test"))
+    log.at(50, node_seen("n1", 1000), PodObserved(replace(stays, node="n1")))
+    log.sync("recorder")
+    log.end(100, "stays")
+    outcome = backtest(log.period())
+    assert runs(outcome, actual=True) == {"stays": [(0, 100)], "goes": [(0, 50)]}
+    assert outcome.summary().actual.utilisation == {"cpu": 1}
+
+
+@pytest.mark.parametrize("period", [(60, 30), (200, None)])
+def test_an_empty_period_is_refused(log, period):
+    log.pod(10, "a", "n1")
+    log.end(100, "a")
+    with pytest.raises(InputError, match="nothing to replay"):
+        log.period(*period)
