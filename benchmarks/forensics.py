@@ -1,7 +1,7 @@
-"""How long `incidents`, `why`, `history` and `replay --at` take on a large log, with start-up.
+"""How long `incidents`, `why`, `history`, `replay --at` and `usage` take on a large log.
 
 The log is a file with the whole lives of pods on 5,000 nodes. The peer is the same question
-answered with no index, by a scan of the log in the same run.
+answered with no index, by a scan of the log in the same run. Each time includes start-up.
 
 On a live log, an answer also waits for a heartbeat, which this leaves out.
 """
@@ -19,6 +19,7 @@ import uuid
 from collections import Counter, deque
 from pathlib import Path
 
+from busy_week import GPU, Week
 from harness import save, spread
 
 from wakeline.events.facts.applications import Application
@@ -37,7 +38,7 @@ from wakeline.events.types.placements import PodDeferred, PodPlaced
 PER_RECORD = 50
 START_MS = 1_767_225_600_000
 MS_PER_RECORD = 250
-TARGETS_S = {"incidents": 2, "why": 1, "history": 1, "replay": 2}
+TARGETS_S = {"incidents": 2, "why": 1, "history": 1, "replay": 2, "usage": 2}
 
 
 class Story:
@@ -190,11 +191,31 @@ def measure(directory, options):
             took_s, _, printed = timed(directory, *arguments)
             assert is_right(json.loads(printed)), f"a wrong answer to {arguments}"
             seconds.setdefault(name, []).append(took_s)
+    report(seconds)
+    return results | {"seconds": seconds}
+
+
+def measure_usage(directory, options):
+    week, seconds = Week(options.events), {}
+    asyncio.run(write_log_file(directory / "log.db", "week", week.entries()))
+    first_s, _, printed = timed(directory, "usage")
+    rows = json.loads(printed)["rows"]
+    assert {row["name"]: row["resource_seconds"][GPU] for row in rows} == week.gpu_seconds
+    print(f"usage of a week of {week.events:,} events, with no index yet: {first_s:.2f} s")
+    for by in ["queue", "user", "label:team"] * options.runs:
+        took_s, _, printed = timed(directory, "usage", "--by", by)
+        used = sum(row["resource_seconds"][GPU] for row in json.loads(printed)["rows"])
+        assert used == week.gpu_seconds.total(), f"a wrong answer by {by}"
+        seconds.setdefault(f"usage --by {by}", []).append(took_s)
+    report(seconds)
+    return {"events": week.events, "without_index_s": round(first_s, 2), "seconds": seconds}
+
+
+def report(seconds):
     for name, runs in seconds.items():
         target_s = TARGETS_S[name.replace(",", " ").split()[0]]
         verdict = "met" if max(runs) <= target_s else "MISSED"
         print(f"{name}: {spread(runs, 2)} s; the target of {target_s} s is {verdict}")
-    return results | {"seconds": seconds}
 
 
 def main():
@@ -206,8 +227,9 @@ def main():
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--save", help="also write the results to this file")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as directory:
-        save(options.save, measure(Path(directory), options))
+    with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
+        results = measure(Path(one), options)
+        save(options.save, results | {"usage": measure_usage(Path(other), options)})
 
 
 if __name__ == "__main__":

@@ -74,6 +74,7 @@ class QueueTree:
         self.of_kueue = Account((*(meter.key for meter in meters), ""), queues, meters, (), None)
         self._by_applicant: dict[tuple[str, str, tuple[str, ...], str], Account] = {}
         self._by_key: dict[tuple[object, ...], Account] = {}
+        self._leaves: dict[object, str] = {}
 
     def account(self, queue: str, user: str, groups: tuple[str, ...], namespace: str) -> Account:
         account = self._by_applicant.get((queue, user, groups, namespace))
@@ -87,6 +88,17 @@ class QueueTree:
             account = self._by_key.setdefault(account.key, account)
             self._by_applicant[queue, user, groups, namespace] = account
         return account
+
+    def leaf_of(self, queue: str, user: str, groups: tuple[str, ...], namespace: str) -> str:
+        """The path of its account's leaf, without the cost of the account."""
+        if not self.file:
+            return DEFAULT_QUEUE
+        # With no rules, who asks decides only whether the pod may start, and not where it counts.
+        key = (queue, user, groups, namespace) if self.file.rules else queue
+        if (path := self._leaves.get(key)) is None:
+            who = Applicant(queue, user[:_LONGEST_USER] or NOBODY, groups, namespace)
+            path = self._leaves[key] = place(self.configured, self.file.rules, who).path
+        return path
 
     def _open(self, who: Applicant) -> Account:
         outcome = Outcome(DEFAULT_QUEUE, self.closed)

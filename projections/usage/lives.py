@@ -91,7 +91,7 @@ class _Outlook(Struct):
 
 
 class Lives:
-    """`preview` every page, and then `add` each. `by_uid` is in the order of first sight."""
+    """`preview` every page of an era before you `add` any. `by_uid` is in the order of first sight."""
 
     def __init__(self) -> None:
         self.by_uid: dict[str, Life] = {}
@@ -133,7 +133,7 @@ class Lives:
         if page.opens_era or not self._started:
             outlook, self._started = self._outlooks.popleft(), True
             self._queues, self._unlisted = outlook.queues, self._living()
-            if outlook.routed:
+            if outlook.routed and outlook.routed.file != self._tree.file:
                 self._tree = QueueTree(outlook.routed.file)
         self._profiles, self._charges, handlers = page.profiles, {}, self._handlers
         for note in page.notes:
@@ -232,8 +232,8 @@ class Lives:
         if not profile.routed:
             return Charge(profile.queue, profile)
         asked = profile.queue or self._queues.get(profile.application, "")
-        account = self._tree.account(asked, profile.user, profile.groups, profile.namespace)
-        return Charge(account.leaf.path, profile)
+        path = self._tree.leaf_of(asked, profile.user, profile.groups, profile.namespace)
+        return Charge(path, profile)
 
 
 def _recharge(life: Life, charge: Charge, time_ms: int) -> None:
@@ -249,9 +249,15 @@ def _end(life: Life, ended_ms: int, outcome: str) -> None:
 
 
 def lives_in(pages: Iterable[bytes]) -> Lives:
-    lives, decoded = Lives(), list(map(read_page, pages))
-    for page in decoded:
+    lives = Lives()
+    era: list[Page] = []
+    for page in map(read_page, pages):
         lives.preview(page)
-    for page in decoded:
+        if page.opens_era:
+            for earlier in era:
+                lives.add(earlier)
+            era.clear()
+        era.append(page)
+    for page in era:
         lives.add(page)
     return lives

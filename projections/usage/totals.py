@@ -110,26 +110,38 @@ def count_lives(shares: Shares, lives: Iterable[Life], since_ms: int, until_ms: 
             if life.eviction and ended_ms > since_ms and (lost_ms := life.lost_ms) is not None:
                 shares[life.charge].evictions += 1
                 shares[life.charge].lost_ms += lost_ms
-        # The two clocks may disagree on which came first.
-        first_ms = life.arrived_ms if bound_ms is None else min(life.arrived_ms, bound_ms)
-        if first_ms >= until_ms:
+        plain = life.wait_known and not life.earlier
+        if plain and bound_ms is not None and since_ms <= life.arrived_ms <= bound_ms < last_ms:
+            # Nearly all lives are like this, so the case is written out.
+            share, wait_ms = shares[life.charge], bound_ms - life.arrived_ms
+            share.waits_ms.append(wait_ms)
+            share.waiting_ms += wait_ms
+            share.held_ms += last_ms - bound_ms
+        else:
+            _count_stretches(shares, life, since_ms, last_ms, until_ms)
+
+
+def _count_stretches(
+    shares: Shares, life: Life, since_ms: int, last_ms: int, until_ms: int
+) -> None:
+    """Each of its charges gets its part of the time up to `last_ms`, waiting and then running."""
+    runs_ms = last_ms if life.bound_ms is None else life.bound_ms
+    wait_ms = life.wait_ms if since_ms <= runs_ms < until_ms else None
+    # Two clocks may disagree on which came first.
+    first_ms = max(min(life.arrived_ms, runs_ms), since_ms)
+    for to_ms, charge in (*life.earlier, (until_ms, life.charge)):
+        if min(to_ms, until_ms) <= first_ms:
             continue
-        first_ms = max(first_ms, since_ms)
-        starts = bound_ms is not None and since_ms <= bound_ms < until_ms and life.wait_known
-        runs_ms = last_ms if bound_ms is None else bound_ms
-        for to_ms, charge in (*life.earlier, (until_ms, life.charge)):
-            if to_ms <= first_ms:
-                continue
-            share = shares[charge]
-            if starts and runs_ms < to_ms:
-                share.waits_ms.append(life.wait_ms or 0)
-                starts = False
-            to_ms = min(to_ms, last_ms)
-            turn_ms = first_ms if runs_ms < first_ms else min(runs_ms, to_ms)
-            if life.wait_known:
-                share.waiting_ms += turn_ms - first_ms
-            share.held_ms += to_ms - turn_ms
-            first_ms = to_ms
+        share = shares[charge]
+        if wait_ms is not None and runs_ms < to_ms:
+            share.waits_ms.append(wait_ms)
+            wait_ms = None
+        to_ms = min(to_ms, last_ms)
+        turn_ms = min(max(runs_ms, first_ms), to_ms)
+        if life.wait_known:
+            share.waiting_ms += turn_ms - first_ms
+        share.held_ms += to_ms - turn_ms
+        first_ms = to_ms
 
 
 def group_shares(totals: Totals, shares: Iterable[tuple[Charge, Share]], how: Grouping) -> None:

@@ -2,6 +2,7 @@
 
 from bisect import bisect
 from collections.abc import Awaitable, Callable
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -27,6 +28,7 @@ from wakeline.services.common.runtime.moments import Moment, moment_from
 from wakeline.services.ui.incidents import incident_lane, incidents_of, worst_incidents
 from wakeline.services.ui.overview import overview_of, waiting_pods
 from wakeline.services.ui.relations import relations_of
+from wakeline.services.ui.usage import usage_view
 
 Query = dict[str, str]
 Answer = dict[str, object]
@@ -82,6 +84,14 @@ async def waiting(indexed: IndexedLog, query: Query, heard: Heard) -> Answer:
     return {"moment": await _located(indexed, at, state), **shown}
 
 
+async def usage(indexed: IndexedLog, query: Query, heard: Heard) -> Answer:
+    at = await _moment(indexed, query)
+    moment = await _located(indexed, at, await state_for(indexed, at))
+    now_ms = Clock().now_ms() if heard and not at else cast(int, moment["time_ms"])
+    by, period = query.get("usage", ""), query.get("period", "all")
+    return {"moment": moment, **await usage_view(indexed, by, period, at, now_ms, heard)}
+
+
 async def search(indexed: IndexedLog, query: Query, heard: Heard) -> Answer:
     things = await finding.search(indexed, query.get("q", ""), _SEARCH_RESULTS + 1)
     return {"things": things[:_SEARCH_RESULTS], "more": len(things) > _SEARCH_RESULTS}
@@ -109,7 +119,7 @@ async def thing(indexed: IndexedLog, query: Query, heard: Heard) -> Answer:
 
 
 QUESTIONS: dict[str, Callable[[IndexedLog, Query, Heard], Awaitable[Answer]]] = {
-    ask.__name__: ask for ask in (timeline, overview, waiting, search, thing)
+    ask.__name__: ask for ask in (timeline, overview, waiting, search, thing, usage)
 }
 
 

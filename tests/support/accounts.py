@@ -8,7 +8,13 @@ from support.asking import indexed
 from support.objects import namespace, node, pod
 from support.queues import queue, queue_file
 from wakeline.projections.usage.totals import Grouping
-from wakeline.services.common.kube.interface import CONFIG_MAPS, NAMESPACES, NODES, PODS, PRIORITY_CLASSES
+from wakeline.services.common.kube.interface import (
+    CONFIG_MAPS,
+    NAMESPACES,
+    NODES,
+    PODS,
+    PRIORITY_CLASSES,
+)
 from wakeline.services.common.query.usage import usage
 from wakeline.services.common.runtime.moments import Moment
 from wakeline.services.controller.queues import queue_config_map
@@ -47,9 +53,11 @@ class Witness:
         found = write.after or write.before
         meta, status = found["metadata"], found["status"]
         labels = meta.get("labels", {})
-        names = (labels.get(QUEUE), meta["namespace"], labels.get(USER, "nobody"), labels.get("team"))
+        own = (labels.get(QUEUE), meta["namespace"], labels.get(USER, "nobody"), labels.get("team"))
         gpus = found["spec"]["containers"][0].get("resources", {}).get("limits", {}).get(GPU, 0)
-        new = Truth(dict(zip(GROUPINGS, names, strict=True)), int(gpus), ms(meta["creationTimestamp"]))
+        new = Truth(
+            dict(zip(GROUPINGS, own, strict=True)), int(gpus), ms(meta["creationTimestamp"])
+        )
         truth = self.pods.setdefault(meta["uid"], new)
         if truth.ended is not None:
             return
@@ -64,7 +72,7 @@ class Witness:
             truth.ended = ms(finished) if finished else self._clock.now_ms()
 
     def count(self, by, since, until):
-        """For each name: GPU-ms, ms of waiting, starts, the longest wait, evictions, lost GPU-ms."""
+        """For each name, in milliseconds, and in milliseconds of a GPU."""
         rows = defaultdict(Counter)
         for each in self.pods.values():
             row = rows[each.names[by] or "(none)"]

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from wakeline.projections.usage.totals import Grouping
-from wakeline.services.cli.querying import At, ask
+from wakeline.services.cli.querying import Since, Until, ask
 from wakeline.services.cli.render.usage import print_usage, print_usage_csv
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.liveness import Listener
@@ -27,8 +27,8 @@ def command(
     by: Annotated[
         str, typer.Option(metavar="WHAT", help="queue, namespace, user or label:KEY.")
     ] = "queue",
-    since: At = None,
-    until: At = None,
+    since: Since = None,
+    until: Until = None,
     output: Annotated[
         Format, typer.Option("-o", "--output", help="How to print the result.")
     ] = Format.TEXT,

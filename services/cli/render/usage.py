@@ -75,7 +75,7 @@ def _cells(row: Row, columns: list[Column]) -> list[object]:
 
 def _hours(seconds: dict[str, float], column: Column) -> str:
     hours = seconds.get(column.resource, 0) / column.per_hour
-    return f"{hours:.1f}" if hours >= 10 else f"{hours:.3f}" if hours else "0"
+    return f"{hours:.1f}" if hours >= 1 else f"{hours:.4f}" if hours else "0"
 
 
 def _span(seconds: float) -> str:

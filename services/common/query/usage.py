@@ -96,9 +96,10 @@ async def usage(
     since: Moment | None = None,
     until: Moment | None = None,
     heard_terms: Container[str] | None = None,
+    lives: Lives | None = None,
 ) -> Usage:
     """`heard_terms` are those of the writers that are alive, or None for a saved copy of a log."""
-    lives = await lives_of(indexed)
+    lives = lives or await lives_of(indexed)
     last_ms, seen_ms, beyond = await _end_of_sight(indexed, lives, heard_terms)
     begins_ms = lives.eras_ms[0] if lives.eras_ms else last_ms
     asked = await _time_of(indexed, since), await _time_of(indexed, until)

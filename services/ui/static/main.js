@@ -12,7 +12,10 @@ import { forget, recall } from "./stored.js";
 import { startTheme } from "./theme.js";
 import { thingPage } from "./thing.js";
 import * as timeline from "./timeline.js";
+import { usagePage } from "./usage.js";
 
+// Each is shown if the address has its key, which is also the name of its question.
+const VIEWS = { thing: thingPage, waiting: waitingList, usage: usagePage };
 const POLL_MS = 1000;
 const LONGEST_POLL_MS = 10_000;
 // A page that follows a large log leaves the server idle for this many times as long as it works.
@@ -61,12 +64,8 @@ const loadView = coalesced(async () => {
   viewTookMs = 0;
   if (!log || signingIn) return;
   if (!log.extent.events) return showInstead(emptyLog(log.extent));
-  const parameters = address.pick(...address.VIEW_KEYS, "at", "resource", "queues", "incidents");
-  const [question, render] = parameters.thing
-    ? ["thing", thingPage]
-    : parameters.waiting
-      ? ["waiting", waitingList]
-      : ["overview", overview];
+  const parameters = address.pick(...address.VIEW_KEYS, "at", "resource", "queues", "incidents", "period");
+  const [question, render] = Object.entries(VIEWS).find(([key]) => parameters[key]) ?? ["overview", overview];
   const asked = JSON.stringify([parameters, log.extent.log_id, timelineRange]);
   if (asked === shown.asked) {
     if (isInHand()) return;
@@ -88,7 +87,7 @@ const loadView = coalesced(async () => {
   const progress = reply.status === INDEXING && indexing(reply.body.indexing);
   const answer = settled && reply.body;
   refill(view, () => (answer ? render(answer, log) : progress || failure(reply)));
-  showTitle(log, parameters.thing ?? parameters.waiting);
+  showTitle(log, parameters.thing ?? parameters.waiting ?? (parameters.usage && "Usage"));
   if (shown.view && key !== shown.view) {
     scrollTo(0, 0);
     view.focus({ preventScroll: true });
@@ -164,6 +163,7 @@ address.onChange(() => {
   else loadView();
 });
 byId("home").addEventListener("click", address.linkTo(address.OVERVIEW).onclick);
+byId("usage").addEventListener("click", () => address.go({ ...address.OVERVIEW, usage: "queue" }, { push: true }));
 document.addEventListener("visibilitychange", () => document.hidden || loadTimeline());
 byId("sign-out").addEventListener("click", signOut);
 addEventListener("storage", ({ key, newValue }) => key === TOKEN && newValue === null && signOut());

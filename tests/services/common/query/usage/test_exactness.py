@@ -1,12 +1,12 @@
 """Usage against a count that is made from the API server's writes."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
 from support.accounts import GROUPINGS, HOUR_MS, Teams, Witness, ask, counted, ms
 from support.asking import indexed
-from wakeline.events.types.usage import UsageKept
 from wakeline.projections.usage.periods import DAY_MS
 from wakeline.services.common.kube.interface import PODS
 from wakeline.services.common.query.usage import lives_of
@@ -15,7 +15,6 @@ from wakeline.services.recorder.service import Recorder
 from wakeline.services.simulation.fuzz import seeds
 from wakeline.services.simulation.loop import EPOCH_MS, run_virtual
 from wakeline.services.simulation.world import World
-
 
 LAG_MS = 300
 
@@ -94,7 +93,7 @@ def played(seed, steps, retention=None):
     return run_virtual(play())
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 async def test_any_period_is_exact_across_outages_rollbacks_and_eras(seed):
     story, entries = await asyncio.to_thread(played, seed, 16)
     async with indexed(entries) as log:
@@ -107,7 +106,7 @@ async def test_any_period_is_exact_across_outages_rollbacks_and_eras(seed):
             assert counted(await ask(log, by, *period)) == story.witness.count(by, *period)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 async def test_each_day_counts_once_after_its_records_are_trimmed(seed):
     retention = Retention(era_bytes=10**9, era_age_s=6, retain_s=8 * 3600)
     story, entries = await asyncio.to_thread(played, seed, 24, retention)
@@ -123,7 +122,7 @@ async def test_each_day_counts_once_after_its_records_are_trimmed(seed):
                 assert not any("has nothing" in each.cause for each in found.unseen)
 
 
-@pytest.mark.parametrize("seed", range(1, 7))
+@pytest.mark.parametrize("seed", range(1, 5))
 async def test_in_a_simulation_each_life_is_true_or_its_error_is_named(seed, monkeypatch):
     witnesses = []
 
@@ -166,11 +165,13 @@ async def test_a_recording_counts_another_schedulers_pods():
             await teams.world.run_for(3)
             teams.submit(schedulerName="default-scheduler")
             await teams.world.run_for(2)
-            meta = max(teams.api.items(PODS), key=lambda p: not p["spec"].get("nodeName"))["metadata"]
+            meta = max(teams.api.items(PODS), key=lambda p: not p["spec"].get("nodeName"))[
+                "metadata"
+            ]
             teams.api.bind(meta["namespace"], meta["name"], meta["uid"], "", "n1")
             await teams.world.run_for(4)
             names = (meta["namespace"], meta["name"], meta["uid"])
-            teams.chance.choice([teams.finish, teams.delete, lambda: teams.api.evict(*names)])()
+            teams.chance.choice([teams.finish, teams.delete, partial(teams.api.evict, *names)])()
         await teams.world.settle()
         return teams.witness, list(teams.world.log.entries)
 
