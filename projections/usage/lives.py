@@ -91,7 +91,7 @@ class _Outlook(Struct):
 
 
 class Lives:
-    """`preview` every page of an era before you `add` any. `by_uid` is in the order of first sight."""
+    """`preview` every page of an era before you `add` any."""
 
     def __init__(self) -> None:
         self.by_uid: dict[str, Life] = {}
