@@ -26,6 +26,7 @@ from wakeline.projections.history import Chunk, Head
 from wakeline.projections.snapshots import code_id, open_snapshot, take_snapshot
 from wakeline.projections.troubles.reconciling import Row
 from wakeline.projections.troubles.trouble import Trouble
+from wakeline.projections.usage.periods import DAY_MS, part_key
 
 T = TypeVar("T")
 _BUSY_S = 30
@@ -62,7 +63,7 @@ CREATE TABLE IF NOT EXISTS troubles (
 CREATE INDEX IF NOT EXISTS troubles_held ON troubles (outdated, released);
 CREATE TABLE IF NOT EXISTS usage_notes (position INTEGER PRIMARY KEY, data BLOB);
 CREATE TABLE IF NOT EXISTS kept_usage (
-    position INTEGER PRIMARY KEY, since_ms INTEGER, until_ms INTEGER, data BLOB);
+    position INTEGER PRIMARY KEY, day INTEGER, part TEXT, data BLOB, UNIQUE (day, part));
 CREATE TABLE IF NOT EXISTS checkpoints (sequence INTEGER PRIMARY KEY, lasting INTEGER, data BLOB);
 """
 # A trouble has a row for each change, so that an answer about the past has nothing from later.
@@ -290,7 +291,9 @@ def _rows_of(chunk: Chunk) -> dict[str, Sequence[tuple[Any, ...]]]:
             for s, e in chunk.published
         ],
         "usage_notes": [(position, _seal(page)) for position, page in chunk.usage_notes],
-        "kept_usage": [(at, e.since_ms, e.until_ms, pack(e)) for at, e in chunk.kept_usage],
+        "kept_usage": [
+            (at, e.since_ms // DAY_MS, part_key(e), pack(e)) for at, e in chunk.kept_usage
+        ],
         "troubles": [
             (row.trouble.id, row.known, None, row.released, *row.trouble.span(), pack(row.trouble))
             for row in chunk.troubles

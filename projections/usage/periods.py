@@ -112,6 +112,12 @@ def merged(unseen: Iterable[Unseen]) -> list[Unseen]:
     return found
 
 
+def part_key(event: UsageKept) -> str:
+    """Copies of an event have the same, and nothing else has."""
+    ends = [(each.by, each.label, each.name) for each in (*event.totals[:1], *event.totals[-1:])]
+    return repr((event.since_ms, event.until_ms, event.count, ends))
+
+
 def periods_in(events: Iterable[UsageKept], until_ms: int) -> Iterator[list[UsageKept]]:
     """The events of each whole period that ends by then, in order, with no moment in two of them.
 

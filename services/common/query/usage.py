@@ -14,7 +14,14 @@ from wakeline.events.facts.usage import Unseen
 from wakeline.events.types.usage import UsageKept
 from wakeline.projections.history_store import unpack
 from wakeline.projections.usage.lives import Lives, lives_in
-from wakeline.projections.usage.periods import DAY_MS, merged, periods_in, read_period, within
+from wakeline.projections.usage.periods import (
+    DAY_MS,
+    Period,
+    merged,
+    periods_in,
+    read_period,
+    within,
+)
 from wakeline.projections.usage.totals import (
     Grouping,
     Share,
@@ -105,8 +112,8 @@ async def usage(
     asked = await _time_of(indexed, since), await _time_of(indexed, until)
     if asked[0] is not None and asked[1] is not None and asked[0] > asked[1]:
         raise InputError(f"The period would end at {until}, before it begins at {since}.")
-    kept = list(periods_in(await _kept_around(indexed, *asked), begins_ms))
-    spans = [(own[0].since_ms, own[0].until_ms) for own in kept]
+    kept = await _kept_around(indexed, how, begins_ms, *asked)
+    spans = [(period.since_ms, period.until_ms) for period in kept]
     since_ms = min([begins_ms, *(first for first, _ in spans)]) if asked[0] is None else asked[0]
     until_ms = last_ms if asked[1] is None else asked[1]
     since_ms, until_ms, notices = _fitted(min(since_ms, until_ms), until_ms, spans)
@@ -114,10 +121,12 @@ async def usage(
     totals: Totals = defaultdict(Total)
     unseen = [*lives.unseen, Unseen(seen_ms, until_ms, beyond)]
     edges = [since_ms]
-    for own, (first_ms, end_ms) in zip(kept, spans, strict=True):
-        if since_ms <= first_ms and end_ms <= until_ms:
-            edges += first_ms, end_ms
-            unseen += _add_kept(totals, own, how)
+    for period in kept:
+        if since_ms <= period.since_ms and period.until_ms <= until_ms:
+            edges += period.since_ms, period.until_ms
+            unseen += period.unseen
+            for name, total in period.totals[how].items():
+                totals[name].add(total)
     shares: Shares = defaultdict(Share)
     for first_ms, end_ms in list(pairwise([*edges, until_ms]))[::2]:
         if first_ms < min(end_ms, seen_ms):
@@ -197,15 +206,25 @@ async def _time_of(indexed: IndexedLog, moment: Moment | None) -> int | None:
 
 @healing
 async def _kept_around(
-    indexed: IndexedLog, since_ms: int | None, until_ms: int | None
-) -> list[UsageKept]:
+    indexed: IndexedLog, how: Grouping, begins_ms: int, since_ms: int | None, until_ms: int | None
+) -> list[Period]:
     """Whole days are read, so that the same periods are chosen whatever is asked."""
-    rows = await indexed.store.rows(
-        "SELECT data FROM kept_usage WHERE since_ms / ?3 BETWEEN ?1 / ?3 "
-        "AND coalesce(?2, since_ms) / ?3 ORDER BY position",
-        *(since_ms or 0, until_ms, DAY_MS),
+    days = await indexed.store.rows(
+        "SELECT DISTINCT day FROM kept_usage WHERE day BETWEEN ? AND ? ORDER BY day",
+        *((since_ms or 0) // DAY_MS, (begins_ms if until_ms is None else until_ms) // DAY_MS),
     )
-    return [unpack(data, UsageKept) for (data,) in rows]
+    found = []
+    for (day,) in days:
+        sql = "SELECT data FROM kept_usage WHERE day = ? ORDER BY position"
+        events = [unpack(data, UsageKept) for (data,) in await indexed.store.rows(sql, day)]
+        for own in periods_in(events, begins_ms):
+            period = read_period(own, only=how)
+            if (totals := period.totals_by(how)) is None:
+                cause = f"the label {how.label} had too many values for its totals to be kept"
+                period.unseen = [Unseen(period.since_ms, period.until_ms, cause)]
+            period.totals = {how: totals or defaultdict(Total)}
+            found.append(period)
+    return found
 
 
 def _fitted(
@@ -222,16 +241,6 @@ def _fitted(
                 f"so the period's {which} was moved to {format_time(ends[-1])}."
             )
     return ends[0], ends[1], notices
-
-
-def _add_kept(totals: Totals, events: list[UsageKept], how: Grouping) -> list[Unseen]:
-    period = read_period(events, only=how)
-    if (own := period.totals_by(how)) is None:
-        cause = f"the label {how.label} had too many values for its totals to be kept"
-        return [Unseen(period.since_ms, period.until_ms, cause)]
-    for name, total in own.items():
-        totals[name].add(total)
-    return period.unseen
 
 
 def _view_unseen(unseen: list[Unseen]) -> list[UnseenPeriod]:

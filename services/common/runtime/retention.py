@@ -5,6 +5,7 @@ import logging
 from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wakeline.events.base import CONTROLLER, ERA, RECORDER, SCHEDULER, SHIM
 from wakeline.events.errors import WakelineError
@@ -15,8 +16,10 @@ from wakeline.services.common.runtime.eras import event_in, start_era
 from wakeline.services.common.runtime.host import Host
 from wakeline.services.common.runtime.replay import stored_entries
 from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
-from wakeline.services.common.runtime.usage_keeper import UsageKeeper
 from wakeline.services.common.runtime.writer import Writer
+
+if TYPE_CHECKING:
+    from wakeline.services.common.runtime.usage_keeper import UsageKeeper
 
 logger = logging.getLogger(__name__)
 _LONGEST_BETWEEN_LOOKS_S = 10
@@ -39,9 +42,13 @@ class Retention:
         log, clock = host.follower.log, host.follower.clock
         starting = ThrottledWarning(logger, "Starting an era")
         trimming = ThrottledWarning(logger, "Trimming old eras")
-        keeper = UsageKeeper(host.follower, leadership)
+        keeper = None
         while True:
             await asyncio.sleep(min(_LONGEST_BETWEEN_LOOKS_S, max(1, self.era_age_s / 4)))
+            # Only now, so that the service starts sooner.
+            from wakeline.services.common.runtime.usage_keeper import UsageKeeper
+
+            keeper = keeper or UsageKeeper(host.follower, leadership)
             # A full log refuses claims too, and trimming is what makes room for them.
             if leadership.writer or leadership.warning.cause:
                 with trimming.catching():
@@ -53,7 +60,7 @@ class Retention:
                     await start_era(log, clock, reason, fold.state.publishers, fold=fold)
                     logger.info("Started a new era: %s.", reason)
 
-    async def trim(self, log: Log, now_ms: int, keeper: UsageKeeper | None = None) -> None:
+    async def trim(self, log: Log, now_ms: int, keeper: "UsageKeeper | None" = None) -> None:
         if self.retain_s is None:
             return
         bounds = await log.bounds()

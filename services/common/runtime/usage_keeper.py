@@ -4,25 +4,20 @@ They live in the log itself, so they need no other store or right, and its backu
 """
 
 import asyncio
-from contextlib import aclosing, suppress
 
-from wakeline.events.base import OBSERVERS, Event
-from wakeline.events.log.interface import Bounds, LogDamaged, LogFull
+from wakeline.events.base import OBSERVERS
+from wakeline.events.log.interface import Bounds, LogFull
 from wakeline.events.position import sequence_of
-from wakeline.events.record import decode_record, events_of
-from wakeline.events.types.usage import UsageKept
+from wakeline.events.record import encode_event
 from wakeline.projections.fold import Cursor
 from wakeline.projections.statements import restated
 from wakeline.projections.usage.periods import (
     DAY_MS,
-    Period,
-    periods_in,
-    read_period,
 )
 from wakeline.services.common.runtime.era_totals import tally_era
 from wakeline.services.common.runtime.follower import Follower
+from wakeline.services.common.runtime.kept_totals import KeptTotals
 from wakeline.services.common.runtime.leadership import Leadership
-from wakeline.services.common.runtime.replay import stored_entries
 
 KEPT_FOR_DAYS = 400
 # Kubernetes' times are whole seconds, so what happens just after a cut may be dated before it.
@@ -33,7 +28,7 @@ class UsageKeeper:
     def __init__(self, follower: Follower, leadership: Leadership) -> None:
         self._follower, self._leadership = follower, leadership
         # Totals that a full log has refused. Trimming makes room for them.
-        self._owed: list[Event] = []
+        self._owed: list[bytes] = []
         # No totals that are needed lie before this sequence, in the log that has this cursor.
         self._needed_from: tuple[int, Cursor] | None = None
 
@@ -49,18 +44,16 @@ class UsageKeeper:
         periods, cut_ms = await tally_era(self._follower.log, bounds, first, cut)
         if not full and self._follower.clock.now_ms() < cut_ms + _SETTLED_AFTER_MS:
             return False
-        events: list[Event] = [event for period in periods for event in period.events()]
-        needed_from = await self._known_start()
+        since_ms = periods[0].since_ms if periods else cut_ms
+        owed = list(self._owed)
+        needed_from, self._needed_from = await self._known_start(), None
         if needed_from < next_cut:
-            since_ms = periods[0].since_ms if periods else cut_ms
-            carried, needed_from = await self._carry(bounds, first, next_cut, since_ms)
-            events += carried
-        owed, self._owed = self._owed, [*self._owed, *events]
+            needed_from = await self._carry(bounds, first, next_cut, since_ms)
+        self._owed += (encode_event(event) for period in periods for event in period.events())
         if await self.pay():
             if cursor := self._follower.fold.cursor:
-                self._needed_from = min(needed_from, bounds.last + 1), cursor
+                self._needed_from = needed_from, cursor
             return True
-        self._needed_from = None
         if not self._log_is_full():
             # The term is over. The records are still there for the next leader to sum.
             self._owed = owed
@@ -69,7 +62,7 @@ class UsageKeeper:
     async def pay(self) -> bool:
         """Log what is owed, and say whether that is done."""
         while self._owed and (writer := self._leadership.writer) and not self._log_is_full():
-            appending = asyncio.ensure_future(writer.append(self._owed[:1]))
+            appending = asyncio.ensure_future(writer.append_encoded(self._owed[:1]))
             appending.add_done_callback(lambda _: self._follower.wake())
             try:
                 while not appending.done():
@@ -100,49 +93,16 @@ class UsageKeeper:
                 return sequence
         return 0
 
-    async def _carry(
-        self, bounds: Bounds, first: int, before: int, until_ms: int
-    ) -> tuple[list[Event], int]:
-        """All kept totals again, one period for each day, if any lies `before` that sequence.
+    async def _carry(self, bounds: Bounds, first: int, before: int, until_ms: int) -> int:
+        """Log all kept totals again if any lies `before` that sequence, and say where they start.
 
-        It also gives the first sequence that is needed once they are logged.
+        All go together, so that the whole log is searched only once in each `--retain`.
         """
-        found = await _find_totals(self._follower, bounds, first)
-        # A second copy makes the first needless.
-        sequences = {(e.since_ms, e.until_ms, _first_name(e)): at for at, e in found}
         oldest_ms = self._follower.clock.now_ms() - KEPT_FOR_DAYS * DAY_MS
-        fresh = (event for _, event in found if event.until_ms > oldest_ms)
-        chosen = list(periods_in(fresh, until_ms))
-        needed = (sequences[e.since_ms, e.until_ms, _first_name(e)] for own in chosen for e in own)
-        if (needed_from := min(needed, default=bounds.last + 1)) >= before:
-            return [], needed_from
-        events: list[Event] = []
-        day: Period | None = None
-        for period in map(read_period, chosen):
-            if day and day.until_ms == period.since_ms and period.since_ms % DAY_MS:
-                period = day.joined_with(period)
-            elif day:
-                events += map(restated, day.events())
-            day = period
-            await asyncio.sleep(0)
-        return [*events, *map(restated, day.events() if day else ())], bounds.last + 1
-
-
-def _first_name(event: UsageKept) -> tuple[str, ...]:
-    return next(((each.by, each.label, each.name) for each in event.totals), ())
-
-
-async def _find_totals(
-    follower: Follower, bounds: Bounds, first: int
-) -> list[tuple[int, UsageKept]]:
-    """Other records are not decoded. A deposed leader's totals are as true as any."""
-    name, found = UsageKept.wire_name().encode(), []
-    with suppress(LogDamaged):
-        async with aclosing(stored_entries(follower.log, bounds, first)) as entries:
-            async for entry in entries:
-                if entry.writer in UsageKept.writers and name in entry.data:
-                    events = events_of(decode_record(entry.data)) or ()
-                    found += [(entry.sequence, e) for e in events if isinstance(e, UsageKept)]
-                if not entry.sequence % 64:
-                    await asyncio.sleep(0)
-    return found
+        kept = await KeptTotals.find(self._follower.log, bounds, first, oldest_ms, until_ms)
+        if (needed_from := kept.first_sequence() or bounds.last + 1) >= before:
+            return needed_from
+        async for period in kept.periods():
+            self._owed += (encode_event(restated(event)) for event in period.events())
+            await self.pay()
+        return bounds.last + 1
