@@ -24,6 +24,8 @@ def parse_arguments():
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a value of the chart")
     add("--upgrade-from", metavar="CHART", help="install this older chart first, and upgrade it")
     add("--kube-scheduler-image", metavar="IMAGE", help="for the way out; by default the cluster's")
+    add("--ray-cluster", metavar="FILE", help="KubeRay's ray-cluster.complete.yaml, for `ray`")
+    add("--ray-image", metavar="IMAGE", help="built from tests/e2e/ray.Dockerfile, for `ray`")
     add("steps", nargs="*", metavar="STEP", help=f"to run after install: {', '.join(NAMES[1:])}")
     arguments = parser.parse_args()
     # kubectl takes an empty name for the current context.
@@ -34,6 +36,8 @@ def parse_arguments():
         )
     if unknown := [name for name in arguments.steps if name not in NAMES]:
         parser.error(f"there is no step {unknown[0]!r}. The steps are {', '.join(NAMES)}.")
+    if "ray" in arguments.steps and not (arguments.ray_cluster and arguments.ray_image):
+        parser.error("the step ray needs --ray-cluster and --ray-image.")
     return arguments
 
 
@@ -58,7 +62,8 @@ def kube_scheduler_image(cluster):
 
 def main():
     arguments = parse_arguments()
-    chosen = {NAMES[0], *(arguments.steps or NAMES)}
+    # Ray is slow and needs an image of its own, so it runs only when it is named.
+    chosen = {NAMES[0], *(arguments.steps or set(NAMES) - {"ray"})}
     try:
         cluster = Cluster(arguments.context, arguments.kubeconfig)
         refuse_cluster_in_use(cluster)
@@ -67,7 +72,8 @@ def main():
             image = kube_scheduler_image(cluster)
     except Failure as refusal:
         sys.exit(f"Nothing was changed. {refusal}")
-    release = Release(cluster, arguments.set, arguments.upgrade_from, image)
+    ray = arguments.ray_cluster, arguments.ray_image
+    release = Release(cluster, arguments.set, arguments.upgrade_from, image, ray)
     for step in (each for each in STEPS if each.__name__ in chosen):
         print(f"-- {step.__name__}: {step.__doc__}")
         started = time.monotonic()

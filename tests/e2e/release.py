@@ -12,11 +12,13 @@ LABEL = f"app.kubernetes.io/instance={NAME}"
 
 
 class Release:
-    def __init__(self, cluster, settings, older_chart, kube_scheduler_image):
+    def __init__(self, cluster, settings, older_chart, kube_scheduler_image, ray):
         self.cluster = cluster
         self.settings = settings
         self.older_chart = older_chart
         self.kube_scheduler_image = kube_scheduler_image
+        # A RayCluster's file, and the image to run it in.
+        self.ray = ray
 
     def helm(self, *arguments, settings=()):
         flags = [f"--set={setting}" for setting in settings]

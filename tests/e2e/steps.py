@@ -9,6 +9,7 @@ import tempfile
 
 from e2e.cluster import PATIENCE_S, uids, until
 from e2e.failing import FailingWork, Observer
+from e2e.ray_cluster import RayCluster
 from e2e.release import CHART, LABEL, NAME, NAMESPACE
 from e2e.workloads import JOBS_NAMESPACE, Work
 
@@ -108,6 +109,49 @@ def suspend_and_resume(release):
     work.wait_for("workerset/paused", "Ready")
     after = uids(work.workers("paused"))
     assert len(after) == 2 and not after & before
+
+
+@step
+def ray(release):
+    """A converted RayCluster runs tasks on its workers, also once scaled, suspended and resumed."""
+    cluster, ray = release.cluster, RayCluster(release, *release.ray)
+    try:
+        ray.apply(ray.manifest)
+        ray.assert_tasks_run_on(1)
+        token = ray.token()
+        assert ray.dashboard_answers() == ["401", "200"]
+        ray.apply(ray.manifest)
+        assert ray.get(ray.set)["metadata"]["generation"] == 1, "A second conversion differs."
+        cluster.kubectl("scale", ray.set, "-n", JOBS_NAMESPACE, "--replicas=2")
+        ray.assert_tasks_run_on(2)
+        ray.assert_no_restart()
+
+        ray.change(ray.set, "/spec/suspend", True)
+        ray.wait_for(ray.set, "Suspended")
+        assert ray.workers(ray.name) == []
+        cluster.kubectl("scale", ray.set, "-n", JOBS_NAMESPACE, "--replicas=1")
+        ray.change(ray.set, "/spec/groups/0/suspend", True)
+        ray.change(ray.set, "/spec/suspend", False)
+        ray.assert_worker_stays_unready()
+        ray.change(ray.set, "/spec/groups/0/suspend", False)
+        ray.assert_tasks_run_on(1)
+        ray.assert_no_restart()
+
+        ray.apply(ray.as_ray_job("python -c 'print(\"answer\", 6 * 7)'"))
+        ray.wait_for(f"job/{ray.name}", "Complete")
+        assert "answer 42" in cluster.kubectl("logs", "-n", JOBS_NAMESPACE, f"job/{ray.name}")
+        log = release.run_in("shim", "wakeline", "events", "--output=json")
+        assert ray.name in log and token == ray.token() and token not in log
+
+        ray.replace_head()
+        ray.assert_tasks_run_on(1)
+    except Exception:
+        print(ray.output())
+        raise
+    cluster.kubectl("delete", "-n", JOBS_NAMESPACE, ray.set, f"job/{ray.name}")
+    cluster.kubectl("delete", "-n", JOBS_NAMESPACE, f"service/{ray.name}-head-svc")
+    left = ("pods,secrets", JOBS_NAMESPACE, f"wakeline.dev/workerset={ray.name}")
+    until("the pods and the token to go", lambda: not cluster.items(*left))
 
 
 @step

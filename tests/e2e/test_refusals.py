@@ -27,6 +27,7 @@ def own_plane():
         ([IMAGE, "--context="], None, "name the cluster with --context"),
         ([IMAGE, "--context=other"], None, "no context 'other'. It has: test."),
         ([IMAGE, "--context=test", "dance"], None, "there is no step 'dance'"),
+        ([IMAGE, "--context=test", "ray"], None, "needs --ray-cluster and --ray-image"),
         ([IMAGE, "--context=test"], "wakeline-system", "The suite would delete it"),
         (["--context=test"], None, "Give --kube-scheduler-image"),
     ],
