@@ -207,7 +207,8 @@ class Lives:
             self._route_again(note.time_ms)
 
     def _era_began(self, note: EraBegan) -> None:
-        self.eras_ms.append(note.time_ms)
+        # A bind in a new log's first second is dated to the start of that second.
+        self.eras_ms.append(note.time_ms - note.time_ms % 1000 if note.first else note.time_ms)
         if len(self.eras_ms) == 1:
             self.blind = SightLost(note.time_ms, NEW_ERA)
 

@@ -100,6 +100,9 @@ class Routed(_Note, tag=5):
 class EraBegan(_Note, tag=6):
     """An observer's first word in an era. The era's own record may have an operator's clock."""
 
+    # No era came before it in this log.
+    first: bool
+
 
 class SightLost(_Note, tag=7):
     cause: str
@@ -238,7 +241,7 @@ class NoteTaker:
         else:
             self._lose_sight(last.spoke_ms, f"the {step.writer} was down, or its records were lost")
         if era != last.era:
-            self._notes.append(EraBegan(step.time_ms))
+            self._notes.append(EraBegan(step.time_ms, first=not era))
         last.instance, last.era = event.instance, era
 
     @folds(lifecycle.TermReleased)

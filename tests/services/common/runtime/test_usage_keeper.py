@@ -15,6 +15,7 @@ from support.services import Services
 from support.stories import logged
 from support.timed_log import TimedLog
 from support.transcript import names
+from wakeline.events.facts.usage import UsageTotal
 from wakeline.events.log.interface import LogFull
 from wakeline.events.types.cluster import PodRemoved
 from wakeline.events.types.usage import UsageKept
@@ -45,13 +46,15 @@ async def trimming(world, retain_s=0):
     scheduler.process.spawn(Retention(10**9, 4, retain_s)(scheduler.host))
 
 
-def trimmed(days_ago=3, run_s=20):
+def trimmed(days_ago=3):
     async def play():
         world = World(1)
         world.log.entries += three_days(EPOCH_MS - days_ago * DAY_MS).entries
+        every = list(world.log.entries)
+        world.log.on_entry.append(every.append)
         await trimming(world)
-        await world.run_for(run_s)
-        return list(world.log.entries), logged(world, UsageKept)
+        await world.run_for(20)
+        return list(world.log.entries), logged(world, UsageKept), every
 
     return run_virtual(play())
 
@@ -66,13 +69,28 @@ def kept():
 
 
 async def test_totals_are_carried_on_as_one_period_for_each_day(kept):
-    entries, events = kept
+    entries, events, _ = kept
     assert not any(b"pod.observed" in each.data for each in entries)
     old = {(each.since_ms, each.until_ms) for each in events if each.since_ms < EPOCH_MS}
     assert old == {(EPOCH_MS - n * DAY_MS, EPOCH_MS - (n - 1) * DAY_MS) for n in (1, 2, 3)}
     assert hours(await ask(entries)) == {"root.a": 144, "root.b": 144}
     assert hours(await ask(entries, "label:team")) == {"x": 144, "y": 144}
     assert hours(await ask(entries, "label:other")) == {"(none)": 288}
+
+
+async def test_totals_count_only_once_their_records_have_gone(kept):
+    every = kept[2]
+    cuts = [0, *(index for index, entry in enumerate(every) if entry.writer == "era")]
+    for cut in cuts[:-1]:
+        assert hours(await ask(every[cut:])) == {"root.a": 144, "root.b": 144}
+
+
+def test_a_period_that_a_crash_left_half_logged_gives_way_to_its_whole_parts():
+    one, other = UsageTotal("queue", "a"), UsageTotal("queue", "b")
+    parts = [UsageKept(0, 5, 1, (one,)), UsageKept(5, 9, 1, (other,))]
+    halves = [UsageKept(0, 9, 2, (one,)), UsageKept(0, 9, 2, (other,))]
+    assert list(periods.periods_in([*parts, halves[0], halves[0]], 9)) == [parts[:1], parts[1:]]
+    assert list(periods.periods_in([*parts, *halves], 9)) == [halves]
 
 
 async def test_a_period_moves_to_the_nearest_day_and_says_so(kept):
@@ -92,7 +110,7 @@ async def test_a_redacted_copy_keeps_the_totals_and_none_of_their_names(kept):
 async def test_a_label_with_too_many_values_is_named_as_unseen(monkeypatch):
     monkeypatch.setattr(periods, "MOST_LABEL_VALUES", 2)
     monkeypatch.setattr(periods, "_EVENT_BYTES", 200)
-    entries, events = await asyncio.to_thread(trimmed)
+    entries, events, _ = await asyncio.to_thread(trimmed)
     found = await ask(entries, "label:job", until=EPOCH_MS)
     assert found.rows == [] and [each.seconds for each in found.unseen] == [72 * 3600]
     assert "the label job had too many values" in found.unseen[0].cause
@@ -101,7 +119,7 @@ async def test_a_label_with_too_many_values_is_named_as_unseen(monkeypatch):
 
 
 async def test_totals_go_after_400_days():
-    entries, _ = await asyncio.to_thread(trimmed, 402)
+    entries, *_ = await asyncio.to_thread(trimmed, 402)
     assert hours(await ask(entries)) == {"root.a": 48, "root.b": 48}
 
 

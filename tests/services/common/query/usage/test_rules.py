@@ -111,6 +111,14 @@ async def test_after_a_lost_log_the_pods_that_outlasted_it_count_from_their_bind
     assert [each[:2] for each in unseen(found)] == [(-9, 0), (1, 3)]
 
 
+async def test_a_bind_in_the_first_second_of_a_log_has_its_wait():
+    log = TimedLog(START_MS + 400)
+    log.say("shim", log.pod("p", node="", created_ms=START_MS - 5000))
+    log.say("shim", PodBound(*names("p"), "n", START_MS))
+    log.at(1).tick()
+    assert (await ask(log.entries)).rows[0].wait_seconds.max == 5
+
+
 async def test_an_old_eviction_without_a_date_is_not_counted_again_in_each_era():
     log = TimedLog()
     pod = log.pod("p").pod
