@@ -114,6 +114,7 @@ spec:
                       minimum: 0
                       default: 0
                     maxReplicas:
+                      description: The upper bound. By default there is none.
                       type: integer
                       format: int32
                       minimum: 0
@@ -133,6 +134,7 @@ spec:
                       maxItems: 1000
                       items: {type: string, maxLength: 253}
                     autoscale:
+                      description: Follow a PromQL query, or the pods' use of CPU.
                       type: object
                       x-kubernetes-validations:
                       - rule: has(self.query) != has(self.cpuUtilization)
@@ -156,6 +158,7 @@ spec:
                           format: int32
                           minimum: 1
                         intervalSeconds:
+                          description: The time between the autoscaler's cycles.
                           type: integer
                           format: int32
                           minimum: 1
@@ -184,9 +187,9 @@ spec:
             type: object
             properties:
               observedGeneration: {type: integer, format: int64}
-              desired: {type: integer}
-              current: {type: integer}
-              ready: {type: integer}
+              desired: {type: integer, description: The sum over all groups.}
+              current: {type: integer, description: The sum over all groups.}
+              ready: {type: integer, description: The sum over all groups.}
               scale:
                 description: The scaled group, while spec.replicas is present.
                 type: object
