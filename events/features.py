@@ -14,12 +14,13 @@ from wakeline.events.terms import Terms
 # An older scheduler says "it has NAME, which Wakeline cannot check", so a name must fit there.
 NODE_FEATURES = "required-node-features"
 REQUIRED_TOPOLOGY = "required-topology"
+DEVICE_CLAIMS = "device-claims"
 # The shim settles each bind that the log has in doubt, and the scheduler leaves its room free.
 BINDS_IN_DOUBT = "binds-in-doubt"
 # The scheduler obeys holds and bumps. The commands refuse to give one that it would pass over.
 JOB_ORDERS = "job-orders"
 
-FEATURES: tuple[str, ...] = (JOB_ORDERS, NODE_FEATURES, BINDS_IN_DOUBT, REQUIRED_TOPOLOGY)
+FEATURES: tuple[str, ...] = (JOB_ORDERS, NODE_FEATURES, BINDS_IN_DOUBT, REQUIRED_TOPOLOGY, DEVICE_CLAIMS)
 
 
 def unchecked(spec: PodSpec) -> list[str]:

@@ -128,6 +128,10 @@ class ClusterTables(Projection):
         for changes in self._trackers:
             changes.pods.update(dict.fromkeys(uids))
 
+    def mark_changed(self, pod: PodState) -> None:
+        for changes in self._trackers:
+            changes.note(pod)
+
     def _mark_node(self, name: str) -> None:
         for changes in self._trackers:
             changes.nodes[name] = None

@@ -73,7 +73,7 @@ class Ledger:
             for account, pods in self._charged.items()
             if any(meter.key == key for meter in account.meters)
             for uid, pod in pods.items()
-            if pod.spec.requests.get(resource)
+            if pod.spec.charged.get(resource)
         ]
 
     def catch_up(self) -> None:
@@ -100,7 +100,7 @@ class Ledger:
         """Add a pod, or with a `sign` of -1 take it away."""
         if self.before_count:
             self.before_count(account, pod)
-        self._count_amounts(account, pod.spec.requests, sign)
+        self._count_amounts(account, pod.spec.charged, sign)
         self._count_application(account, pod, sign)
 
     def _charge_all(self) -> None:
@@ -114,7 +114,7 @@ class Ledger:
                 alike.setdefault((account, id(pod.spec)), []).append(pod)
         for (account, _), pods in alike.items():
             self._charged.setdefault(account, {}).update((pod.uid, pod) for pod in pods)
-            self._count_amounts(account, pods[0].spec.requests, len(pods))
+            self._count_amounts(account, pods[0].spec.charged, len(pods))
             if counts_applications(account):
                 for pod in pods:
                     self._count_application(account, pod, 1)
@@ -135,7 +135,7 @@ class Ledger:
                 _add_times(tally.applications, {counted_application(pod): 1}, sign)
         if account.leaf.settings.fair:
             key = (account.leaf.path, counted_application(pod))
-            _add_times(self.by_application.setdefault(key, {}), pod.spec.requests, sign)
+            _add_times(self.by_application.setdefault(key, {}), pod.spec.charged, sign)
             if not self.by_application[key]:
                 del self.by_application[key]
 

@@ -15,6 +15,7 @@ from wakeline.events.types.placements import PlacementRevoked, PodDeferred, PodP
 from wakeline.projections.applications import Applications
 from wakeline.projections.base import Handler, Projection, handlers_of
 from wakeline.projections.cluster import Cluster
+from wakeline.projections.devices import Devices
 from wakeline.projections.doubts import Doubts
 from wakeline.projections.evictions import Evictions
 from wakeline.projections.gang_runs import GangRuns
@@ -51,6 +52,7 @@ class State:
         self.applications = Applications(self.cluster)
         self.namespaces = Namespaces()
         self.storage = Storage(self.cluster)
+        self.devices = Devices(self.cluster)
         self.workers = Workers(self.cluster)
         self.queues = Queues(self.cluster, self.applications)
         self.gangs = Gangs(self.cluster)

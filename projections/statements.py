@@ -114,7 +114,7 @@ def _gists_in(state: State) -> Iterator[object]:
     for uid, pod in state.cluster.pods.items():
         fact = pod.fact
         yield uid
-        yield _encode(fact)
+        yield _encode(fact.as_observed())
         yield (uid, fact.phase, fact.ready, fact.terminating)
         if fact.node:
             yield (uid, fact.node)
@@ -142,6 +142,7 @@ def _other_facts(state: State) -> Iterator[object]:
     tables: tuple[Table[Any], ...] = (
         *(state.namespaces.table, state.evictions.budgets, state.workers.sets),
         *state.storage.tables.values(),
+        *state.devices.tables.values(),
         *state.gangs.pod_groups.values(),
         *state.models.tables.values(),
         *state.watched.objects.values(),

@@ -6,7 +6,9 @@ from wakeline.events.base import ClusterObject, Fact
 
 # By resource name. `cpu` is in thousandths of a core, and all else in whole units or bytes.
 Amounts = dict[str, int]
-is_accelerator = re.compile(r".+/(.*gpu|tpu|mig-.+|neuron|gaudi)").fullmatch
+is_accelerator = re.compile(
+    r".+/(.*gpu|tpu|mig-.+|neuron|gaudi)|.+\.deviceclass\.resource\.k8s\.io/devices"
+).fullmatch
 
 
 class Taint(Fact, frozen=True):

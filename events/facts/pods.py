@@ -5,6 +5,7 @@ import re
 from msgspec.structs import replace
 
 from wakeline.events.base import Fact, NamespacedObject, always_written
+from wakeline.events.facts.devices import ClaimUse, DeviceNeeds
 from wakeline.events.facts.membership import Membership
 from wakeline.events.facts.nodes import Amounts, Taint
 from wakeline.events.facts.selectors import NodeTerm, Selector, compares
@@ -114,6 +115,12 @@ class PodSpec(Fact, frozen=True):
     # It has declared that it ends within this time.
     run_time_s: int = 0
     topology: Topology | None = None
+    devices: DeviceNeeds | None = None
+
+    @property
+    def charged(self) -> Amounts:
+        """What counts toward its queue: its requests, and its devices by class."""
+        return self.requests if self.devices is None else self.requests | self.devices.charges
 
     @property
     def depends_on_other_pods(self) -> bool:
@@ -168,6 +175,13 @@ class Pod(NamespacedObject, frozen=True):
     started_ms: int = 0
     # Events carry these for subscribers. No decision needs them, so the state does not keep them.
     times: PodTimes | None = None
+    device_claims: tuple[ClaimUse, ...] = ()
+
+    def as_observed(self) -> "Pod":
+        """Without what the fold has worked out from its claims."""
+        if self.spec.devices is None:
+            return self
+        return replace(self, spec=replace(self.spec, devices=None))
 
     def untimed(self) -> "Pod":
         return self if self.times is None else replace(self, times=None)

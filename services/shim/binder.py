@@ -28,6 +28,8 @@ from wakeline.services.common.kube.interface import (
 )
 from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
+from wakeline.services.shim.allocations import objection_to_bind
+from wakeline.services.shim.device_claims import ClaimWriter
 from wakeline.services.shim.objections import clash_with_doubts, objection, subject_to_other_pods
 from wakeline.services.shim.stale_binds import Unsettled
 from wakeline.services.shim.unbound import UnboundPods
@@ -44,7 +46,7 @@ _BUSY_FOR_S = 0.25
 
 @dataclass(slots=True)
 class _Start:
-    """The pods of one placement. None is bound until the volumes of all are ready."""
+    """The pods of one placement. None is bound until the volumes and devices of all are ready."""
 
     unready: set[str] = field(default_factory=set)
     objection: str = ""
@@ -87,6 +89,7 @@ class Binder:
         self._unsettled = unsettled
         self._on_bound = on_bound
         self._volumes = VolumeBinder(kube, writer)
+        self._claims = ClaimWriter(kube, writer)
         self._jobs: dict[str, _Job] = {}
         self._slots = FairSlots(2 * CONCURRENT_BINDS, _FIRST_WINDOW)
         self._warning = ThrottledWarning(logger, "Binding")
@@ -104,6 +107,7 @@ class Binder:
         changes.pods.update(dict.fromkeys(self._cluster.placed))
         try:
             async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._claims.run())
                 while True:
                     await self._writer.until(lambda: changes.pods or changes.nodes)
                     starts: dict[Position, _Start] = {}
@@ -126,7 +130,7 @@ class Binder:
         inherited = pod.placed_at < self._writer.term.claimed_at
         start = starts.setdefault(pod.placed_at, _Start())
         job = self._jobs[uid] = _Job(pod, pod.node, pod.placed_at, start, in_doubt=inherited)
-        if pod.fact.spec.claims:
+        if pod.fact.spec.claims or pod.fact.device_claims:
             start.unready.add(uid)
         if inherited:
             self._unsettled[uid] = (pod.fact.thing(), pod.node)
@@ -161,10 +165,7 @@ class Binder:
         while self._is_current(job):
             try:
                 if job.pod.fact.uid in start.unready:
-                    if await self._is_still_valid(job):
-                        job.objection = await self._volumes.prepare(
-                            job.pod, lambda: start.objection
-                        )
+                    await self._prepare(job)
                     self._volumes_settled(job, job.objection)
                 if start.unready and not job.objection:
                     await self._writer.until(lambda: start.objection or not start.unready)
@@ -180,6 +181,17 @@ class Binder:
                     job.refuse(fault)
                 else:
                     await backoff.wait(fault.retry_after_s)
+
+    async def _prepare(self, job: _Job) -> None:
+        """Devices come first, since they are quick to give back and a new volume is not."""
+        if job.pod.fact.device_claims and await self._is_still_valid(job):
+            try:
+                job.objection = await self._claims.prepare(job.pod)
+            except Refused as fault:
+                self._warning.report(fault)
+                job.refuse(fault)
+        if job.pod.fact.spec.claims and await self._is_still_valid(job):
+            job.objection = await self._volumes.prepare(job.pod, lambda: job.start.objection)
 
     async def _attempt(self, job: _Job) -> bool:
         if job.objection and not job.in_doubt:
@@ -208,6 +220,9 @@ class Binder:
         if not self._is_current(job):
             return False
         job.objection = job.objection or objection(self._cluster, job.pod)
+        fact = job.pod.fact
+        if fact.device_claims and not job.objection and fact.uid not in job.start.unready:
+            job.objection = objection_to_bind(self._writer.state, job.pod)
         if not job.objection and self._writer.state.doubts.by_pod:
             job.objection, job.refused = clash_with_doubts(self._writer.state, job.pod)
         return not job.objection

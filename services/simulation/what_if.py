@@ -26,6 +26,7 @@ from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.common.scheduling.core import Core
 from wakeline.services.simulation.arithmetic import is_finished, node_of, uid_of
 from wakeline.services.simulation.cluster.api_server import is_ready
+from wakeline.services.simulation.cluster.claim_controller import ClaimController
 from wakeline.services.simulation.cluster.selectors import selects
 from wakeline.services.simulation.cluster.stand_ins import Kubelet, budget_status
 from wakeline.services.simulation.cluster.store import Write, key_of
@@ -91,6 +92,7 @@ async def _play(scene: Scene, progress: Callable[[int, int], None]) -> Outcome:
     # Nothing runs here, so pods never start. Those that are evicted must still go.
     Kubelet(world.cluster, start_s=math.inf)
     VolumeController(world.cluster)
+    ClaimController(world.cluster)
     scheduler = _Deferred(world.roles[SCHEDULER](world.cluster))
     world.roles[SCHEDULER] = lambda _: scheduler
     world.start(_INSTANCE, list(world.roles))

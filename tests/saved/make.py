@@ -131,6 +131,11 @@ def kept():
     return log.entries
 
 
+def devices():
+    """Classes, slices and claims, and the devices that pods were granted."""
+    return run_seed(1, workloads=["Devices"], faults=[]).entries
+
+
 def widest(seeds):
     """A few seeds that between them have every type that any has."""
     logs = {seed: run_seed(seed).entries for seed in seeds}
@@ -148,7 +153,7 @@ def widest(seeds):
 if __name__ == "__main__":
     seeds = () if FOLDER.exists() else widest(range(1, 101))
     FOLDER.mkdir(exist_ok=True)
-    makers = (recording, handover, published, news, orders, kept)
+    makers = (recording, handover, published, news, orders, kept, devices)
     written = [(make.__name__, make()) for make in makers]
     for name, entries in [*written, *seeds]:
         if (FOLDER / f"{name}.db").exists():

@@ -7,12 +7,13 @@ import orjson
 
 from wakeline.events.position import format_position
 from wakeline.events.stamp import Stamp
+from wakeline.events.types import devices as device_events
 from wakeline.events.types import storage as storage_events
 from wakeline.events.types.cluster import NodeObserved, NodeRemoved, PodObserved, PodRemoved
 from wakeline.events.types.namespaces import NamespaceObserved, NamespaceRemoved
 from wakeline.events.types.placements import PodPlaced
 from wakeline.projections.state import State
-from wakeline.services.common.kube.reading import storage
+from wakeline.services.common.kube.reading import devices, storage
 from wakeline.services.common.kube.reading.namespaces import read_namespace
 from wakeline.services.common.kube.reading.nodes import read_node
 from wakeline.services.common.kube.reading.pods import PodReader
@@ -24,6 +25,9 @@ KINDS = {
     "PersistentVolumeClaim": (storage.read_claim, storage_events.VolumeClaimObserved),
     "PersistentVolume": (storage.read_volume, storage_events.VolumeObserved),
     "StorageClass": (storage.read_storage_class, storage_events.StorageClassObserved),
+    "DeviceClass": (devices.read_device_class, device_events.DeviceClassObserved),
+    "ResourceSlice": (devices.read_device_slice, device_events.DeviceSliceObserved),
+    "ResourceClaim": (devices.read_device_claim, device_events.DeviceClaimObserved),
     "CSINode": (storage.read_attach_limits, storage_events.AttachLimitsObserved),
     "CSIDriver": (storage.read_storage_driver, storage_events.StorageDriverObserved),
     "CSIStorageCapacity": (storage.read_storage_capacity, storage_events.StorageCapacityObserved),

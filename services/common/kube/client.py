@@ -28,6 +28,7 @@ from wakeline.services.common.kube.interface import (
 from wakeline.services.common.kube.kubeconfig import Access
 from wakeline.services.common.kube.nesting import decode_at_any_depth
 from wakeline.services.common.kube.paths import collection_path, object_path, query_path, segment
+from wakeline.services.common.kube.verbatim import PROTOBUF, patched_claim
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -147,10 +148,19 @@ class Client:
         subresource: str = "",
         strategic: bool = False,
     ) -> Json:
-        path = object_path(resource, namespace, name)
+        whole = path = object_path(resource, namespace, name)
         if subresource:
             path += f"/{segment(subresource, 'subresource')}"
-        reply = await self._call("PATCH", path, body, STRATEGIC_PATCH if strategic else MERGE_PATCH)
+        try:
+            kind = STRATEGIC_PATCH if strategic else MERGE_PATCH
+            reply = await self._call("PATCH", path, body, kind)
+        except Refused as fault:
+            is_claim = resource.plural == "resourceclaims" and fault.reason == "Invalid"
+            if not is_claim or "allocation" in body.get("status", ()):
+                raise
+            stored = await self._session.call(Request("GET", whole, accept=PROTOBUF))
+            edited = patched_claim(stored, body, strategic=strategic)
+            reply = await self._session.call(Request("PUT", path, edited, PROTOBUF))
         return self._decode(_OBJECT, reply)
 
     async def delete(

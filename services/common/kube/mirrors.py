@@ -55,7 +55,7 @@ class PodMirror(Mirror[Pod]):
 
     def current(self, uid: str) -> Pod | None:
         pod = self._cluster.pods.get(uid)
-        return pod.fact if pod else None
+        return (pod.fact.as_observed() if pod.fact.device_claims else pod.fact) if pod else None
 
     def differs(self, before: Pod | None, after: Pod | None) -> bool:
         return (before and before.untimed()) != (after and after.untimed())

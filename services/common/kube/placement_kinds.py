@@ -6,11 +6,13 @@ from typing import Any
 from msgspec import Raw
 
 from wakeline.events.base import Event
+from wakeline.events.types import devices
 from wakeline.events.types import storage as events
 from wakeline.events.types.namespaces import NamespaceObserved, NamespaceRemoved
 from wakeline.projections.state import State
 from wakeline.services.common.kube.feed import KubeFeed
 from wakeline.services.common.kube.interface import NAMESPACES, Kube, Resource
+from wakeline.services.common.kube.reading import devices as device_reading
 from wakeline.services.common.kube.reading import storage as reading
 from wakeline.services.common.kube.reading.namespaces import read_namespace
 from wakeline.services.common.runtime.sync import Kind, TableMirror
@@ -23,6 +25,12 @@ _STORAGE: tuple[tuple[Resource, Callable[[Raw], Any], Callable[[Any], Event]], .
     (reading.CSI_DRIVERS, reading.read_storage_driver, events.StorageDriverObserved),
     (reading.CSI_CAPACITIES, reading.read_storage_capacity, events.StorageCapacityObserved),
 )
+# Clusters before Kubernetes 1.34 do not serve these.
+_DEVICES: tuple[tuple[Resource, Callable[[Raw], Any], Callable[[Any], Event]], ...] = (
+    (device_reading.DEVICE_CLASSES, device_reading.read_device_class, devices.DeviceClassObserved),
+    (device_reading.DEVICE_SLICES, device_reading.read_device_slice, devices.DeviceSliceObserved),
+    (device_reading.DEVICE_CLAIMS, device_reading.read_device_claim, devices.DeviceClaimObserved),
+)
 
 
 def placement_kinds(kube: Kube, state: State) -> list[Kind[Any]]:
@@ -34,4 +42,8 @@ def placement_kinds(kube: Kube, state: State) -> list[Kind[Any]]:
         table = state.storage.tables[resource.kind.lower()]
         mirror = TableMirror(table, observed, lambda old: events.StorageRemoved(old.thing()))
         kinds.append(Kind(resource.plural, KubeFeed(kube, resource, read), mirror))
+    for resource, read, observed in _DEVICES:
+        table = state.devices.tables[resource.kind.lower()]
+        mirror = TableMirror(table, observed, lambda old: devices.DeviceObjectRemoved(old.thing()))
+        kinds.append(Kind(resource.plural, KubeFeed(kube, resource, read, optional=True), mirror))
     return kinds

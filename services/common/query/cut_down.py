@@ -20,6 +20,9 @@ _EFFECTS = {
     "csinode": "a driver whose limit is not known attaches nothing new there",
     "csidriver": "it provisions only where it reports capacity",
     "csistoragecapacity": "it counts for no node",
+    "deviceclass": "pods that ask for it wait",
+    "resourceslice": "no device of its pool is given out",
+    "resourceclaim": "pods that use it wait, and its devices stay taken",
     "poddisruptionbudget": "it allows no eviction",
     "podgroup": "its pods wait",
     "workerset": "the controller leaves it alone",
@@ -40,6 +43,7 @@ def cut_down(state: State) -> list[CutDownView]:
     tables: tuple[Table[Any], ...] = (
         *(state.namespaces.table, state.evictions.budgets, state.workers.sets),
         *storage.tables.values(),
+        *state.devices.tables.values(),
         *state.gangs.pod_groups.values(),
         *state.watched.objects.values(),
     )

@@ -132,6 +132,8 @@ def _commit_pod(cycle: Cycle, pod: PodState, node: str, reason: str, is_backfill
             causes=why,
         )
     )
+    if fact.spec.unsupported:
+        cycle.events += fitting.placer.decisions(fact, node)
     cycle.core.transaction.charge(fact)
     cycle.placed.append(fact.uid)
     cycle.closed |= order is not None

@@ -69,13 +69,22 @@ class Reservation:
         total: Amounts = {}
         for amounts in by_node(self.rooms).values():
             add_amounts(total, amounts)
+        for room in self.rooms:
+            # The log has no devices for a room, so it counts those of the first pod that it suits.
+            needs = next((pod.spec.devices for pod in self.pods if _suits(room, pod)), None)
+            if needs:
+                add_amounts(total, {name: n * room.count for name, n in needs.charges.items()})
         return total
 
     def nodes_of(self, pod: Pod) -> Iterator[str]:
         """The log does not say which pod a room is for, so each that it would suit stands there."""
         for room in self.rooms:
-            if room.requests == pod.spec.requests and room.group in ("", group_of(pod)):
+            if _suits(room, pod):
                 yield from [room.node] * room.count
+
+
+def _suits(room: Room, pod: Pod) -> bool:
+    return room.requests == pod.spec.requests and room.group in ("", group_of(pod))
 
 
 class Blocking:

@@ -126,6 +126,11 @@ class Fitting:
         asked = self.placer.info_of(pod).requests
         return {name: n for name, amount in asked if (n := amount - self.free_on(node, name)) > 0}
 
+    def lacking(self, pod: Pod, node: str) -> list[str]:
+        """The names of all that is short there, with classes of devices."""
+        asked = self.placer.applying_to(pod) if pod.spec.devices else ()
+        return [*self.shortfall(pod, node), *(name for c in asked for name in c.lacks(pod, node))]
+
     def reserved(self, pod: Pod) -> Mask:
         """At least those nodes that refuse the pod only because of reservations."""
         grid, capacity = self.placer.snapshot.grid, self.placer.snapshot.capacity

@@ -11,7 +11,7 @@ from wakeline.services.common.scheduling.backfill import by_node
 from wakeline.services.common.scheduling.blocking import (
     Reservation,
 )
-from wakeline.services.common.scheduling.gangs.gang import total_requests
+from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.quota.quota import Quota
 from wakeline.services.common.scheduling.quota.reclaim import covering
 from wakeline.services.common.scheduling.work import Work
@@ -31,7 +31,7 @@ class Yielding:
         self._in_the_way: dict[str, set[tuple[Account, str]]] = {}
 
     def note(self, id: str, account: Account, pods: Sequence[Pod], rooms: Iterable[Room]) -> None:
-        self._asked[id] = total_requests(pods)
+        self._asked[id] = total_charged(pods)
         self.look_at_rooms(id, account, rooms)
 
     def forget(self, id: str) -> None:
@@ -48,7 +48,7 @@ class Yielding:
                 continue
             self._work.spent += len(usage.pods) / _PODS_PER_WORK
             facts = (pod.fact for pod in usage.pods.values() if pod.fact.spec.managed)
-            pods = [(self._quota.account_of(pod), pod.spec.requests) for pod in facts]
+            pods = [(self._quota.account_of(pod), pod.spec.charged) for pod in facts]
             for resource in names.intersection(asked):
                 own = sum(n.get(resource, 0) for its, n in pods if its.leaf is account.leaf)
                 left = node.fact.allocatable.get(resource, 0) - usage.used.get(resource, 0) + own

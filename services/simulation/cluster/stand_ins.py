@@ -15,7 +15,7 @@ from wakeline.services.simulation.cluster.selectors import selects
 from wakeline.services.simulation.cluster.store import Write, key_of
 
 
-class _StandIn:
+class StandIn:
     def __init__(self, cluster: SimulatedCluster) -> None:
         self._api = cluster.direct
         self._loop = asyncio.get_running_loop()
@@ -41,7 +41,7 @@ class _StandIn:
         self._loop.call_later(delay_s, look_again, context=Context())
 
 
-class Kubelet(_StandIn):
+class Kubelet(StandIn):
     """A bound pod runs and is ready after `start_s`. A terminating one goes after `stop_s`."""
 
     def __init__(
@@ -69,7 +69,7 @@ class Kubelet(_StandIn):
         self._api.delete(PODS, *key_of(pod), grace_s=0)
 
 
-class GarbageCollector(_StandIn):
+class GarbageCollector(StandIn):
     """Deletes an object `delay_s` after the last of its owners has gone."""
 
     def __init__(self, cluster: SimulatedCluster, delay_s: float = 0.1) -> None:
@@ -104,7 +104,7 @@ class GarbageCollector(_StandIn):
             self._api.delete(resource, *key_of(found))
 
 
-class DisruptionController(_StandIn):
+class DisruptionController(StandIn):
     """Keeps the status of budgets whose `minAvailable` is a count. Others allow no eviction."""
 
     def _notice(self, write: Write) -> None:

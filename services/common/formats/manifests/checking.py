@@ -11,6 +11,7 @@ from wakeline.events.facts.pods import PLAIN_INTEGER
 from wakeline.events.facts.quantities import parse_thousandths
 from wakeline.services.common.formats.manifests.reading import FieldPath, Manifest
 from wakeline.services.common.kube.interface import Json
+from wakeline.services.common.kube.reading import devices
 from wakeline.services.common.kube.reading.common import (
     UNREADABLE,
     ApiObject,
@@ -181,6 +182,27 @@ def check_object(manifest: Manifest) -> None:
         _check_values(manifest, (), manifest.body)
     if manifest.kind == "Node":
         read_with(manifest, (), manifest.body, read_node)
+    if manifest.group == devices.DEVICE_CLAIMS.group:
+        _check_device_object(manifest)
+
+
+def _check_device_object(manifest: Manifest) -> None:
+    body = manifest.body
+    if not body["apiVersion"].endswith(("/v1", "/v1beta2")):
+        cause = f"its fields differ from those of {devices.DEVICE_CLAIMS.api_version}, so use that"
+        raise manifest.error(("apiVersion",), cause)
+    if manifest.kind == devices.CLAIM_TEMPLATES.kind:
+        claim = body.get("spec")
+        if not isinstance(claim, dict) or "spec" not in claim:
+            raise manifest.error(("spec", "spec"), "it is missing")
+        read_with(manifest, ("spec",), {"metadata": {}, **claim}, devices.read_device_claim)
+    elif manifest.kind == devices.DEVICE_CLAIMS.kind:
+        read_with(manifest, (), body, devices.read_device_claim)
+    elif manifest.kind == devices.DEVICE_CLASSES.kind:
+        read_with(manifest, (), body, devices.read_device_class)
+    elif not read_with(manifest, (), body, devices.read_device_slice).slice_count:
+        cause = "it is missing. Say how many slices the pool has, which is usually 1"
+        raise manifest.error(("spec", "pool", "resourceSliceCount"), cause)
 
 
 def check_pod(manifest: Manifest, path: FieldPath, pod: Json) -> None:

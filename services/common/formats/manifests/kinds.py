@@ -10,6 +10,12 @@ from wakeline.services.common.kube.interface import (
 )
 from wakeline.services.common.kube.owners.kinds import GROUPS, KUEUE_WORKLOAD
 from wakeline.services.common.kube.reading.batch import DISRUPTION_BUDGETS, POD_GROUPS
+from wakeline.services.common.kube.reading.devices import (
+    CLAIM_TEMPLATES,
+    DEVICE_CLAIMS,
+    DEVICE_CLASSES,
+    DEVICE_SLICES,
+)
 from wakeline.services.common.kube.reading.storage import (
     CLAIMS,
     CSI_CAPACITIES,
@@ -34,6 +40,10 @@ TAKEN = (
     Resource("storage.k8s.io", "v1", "volumeattachments", "VolumeAttachment", False),
     VOLUMES,
     CLAIMS,
+    DEVICE_CLASSES,
+    DEVICE_SLICES,
+    CLAIM_TEMPLATES,
+    DEVICE_CLAIMS,
     *POD_GROUPS.values(),
     *(kind.resource for kind in GROUPS),
     KUEUE_WORKLOAD.resource,

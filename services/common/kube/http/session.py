@@ -22,7 +22,7 @@ from wakeline.services.common.kube.interface import KubeError
 from wakeline.services.common.kube.kubeconfig import Access
 from wakeline.services.common.kube.paths import namespace_in
 
-_HEADERS = "Accept: application/json\r\nAccept-Encoding: identity\r\nUser-Agent: wakeline\r\n"
+_HEADERS = "Accept-Encoding: identity\r\nUser-Agent: wakeline\r\n"
 # Load balancers drop a quiet connection without a word.
 _MAX_IDLE_S = 15
 
@@ -47,6 +47,7 @@ class Request(Struct, frozen=True, gc=False):
     path: str
     body: bytes = b""
     content_type: str = "application/json"
+    accept: str = "application/json"
 
 
 class Session:
@@ -106,7 +107,7 @@ class Session:
         head = (
             f"{request.method} {self.route.prefix}{request.path} HTTP/1.1\r\n"
             f"{self.route.headers}{_HEADERS}{auth_headers}Content-Type: {request.content_type}\r\n"
-            f"Content-Length: {len(request.body)}\r\n\r\n"
+            f"Accept: {request.accept}\r\nContent-Length: {len(request.body)}\r\n\r\n"
         )
         reused = self._idle_connection(auth.tls)
         while True:

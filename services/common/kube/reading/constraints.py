@@ -7,7 +7,7 @@ import msgspec
 
 from wakeline.events.facts.pods import HostPort, PodTerm, Spread
 from wakeline.events.facts.selectors import Requirement, Selector
-from wakeline.events.features import NODE_FEATURES
+from wakeline.events.features import DEVICE_CLAIMS, NODE_FEATURES
 from wakeline.services.common.kube.reading.common import (
     read_node_selector,
     read_node_term,
@@ -44,7 +44,7 @@ _INLINE_DISKS = (
 
 def read_constraints(spec: Spec, pod_name: str, labels: Labels) -> Fields:
     fields: Fields = {"host_ports": _host_ports(spec)}
-    unsupported = ["dynamic resource claims"] if spec.resource_claims else []
+    unsupported = [DEVICE_CLAIMS] if spec.resource_claims else []
     if spec.workload_ref:
         unsupported.append(WORKLOAD_REFERENCE)
     if spec.scheduling_group:

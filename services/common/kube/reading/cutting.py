@@ -15,7 +15,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from wakeline.events.base import Fact
-from wakeline.events.facts import storage
+from wakeline.events.facts import devices, storage
 from wakeline.events.facts.evictions import DisruptionBudget
 from wakeline.events.facts.gangs import CUT_DOWN_SUFFIX, PodGroup
 from wakeline.events.facts.membership import Membership, TaskGroup
@@ -122,7 +122,7 @@ def _cut_down(fact: Any, problem: str, lost: list[str]) -> Any:
         case Declared():
             identity = (fact.uid, fact.namespace, fact.name, fact.generation, fact.deleting)
             return type(fact)(*identity, problem)
-    changes = _closed_storage(fact) or _closed(fact, lost)
+    changes = _closed_storage(fact) or _closed_devices(fact) or _closed(fact, lost)
     return fact if changes is None else replace(fact, problem=problem, **changes)
 
 
@@ -178,6 +178,19 @@ def _closed_storage(fact: object) -> dict[str, Any] | None:
             return {"reports_capacity": True}
         case storage.StorageCapacity():
             return {"nodes": None}
+    return None
+
+
+def _closed_devices(fact: object) -> dict[str, Any] | None:
+    """A claim keeps its allocation, since its devices are taken whatever it asked for."""
+    match fact:
+        case devices.DeviceClass():
+            return {"selectors": ("false",)}
+        case devices.DeviceSlice():
+            return {"devices": (), "nodes": fact.nodes and ()}
+        case devices.DeviceClaim():
+            allocation = fact.allocation and replace(fact.allocation, nodes=())
+            return {"spec": devices.ClaimSpec(), "allocation": allocation, "announced": None}
     return None
 
 

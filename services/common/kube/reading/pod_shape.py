@@ -127,6 +127,11 @@ class WorkloadRef(ApiObject):
     pod_group_replica_key: str = ""
 
 
+class PodClaim(ApiObject):
+    name: str = ""
+    resource_claim_name: str | None = None
+
+
 class Spec(ApiObject):
     containers: list[Container] | None = None
     init_containers: list[Container] | None = None
@@ -147,7 +152,7 @@ class Spec(ApiObject):
     host_network: bool = False
     host_users: bool | None = None
     volumes: list[dict[str, Raw]] | None = None
-    resource_claims: list[Unread] | None = None
+    resource_claims: list[PodClaim] | None = None
     workload_ref: WorkloadRef | None = None
     scheduling_group: SchedulingGroup | None = None
 
@@ -173,6 +178,7 @@ class Status(ApiObject):
     phase: str = ""
     reason: str = ""
     nominated_node_name: str = ""
+    resource_claim_statuses: list[PodClaim] | None = None
     start_time: str | None = None
     conditions: list[Condition] | None = None
     container_statuses: list[ContainerStatus] | None = None

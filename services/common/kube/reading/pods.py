@@ -13,6 +13,7 @@ from wakeline.services.common.kube.reading.common import (
 )
 from wakeline.services.common.kube.reading.constraints import read_constraints
 from wakeline.services.common.kube.reading.defaults import ALLOW_PREEMPTION, Default, Defaults
+from wakeline.services.common.kube.reading.devices import read_claim_uses
 from wakeline.services.common.kube.reading.membership import (
     read_application_name,
     read_membership,
@@ -71,6 +72,7 @@ class PodReader:
             grace_ends_ms=read_time_ms(meta.deletion_timestamp),
             started_ms=read_time_ms(status.start_time) if spec.run_time_s else 0,
             times=_times(pod, ready, disruption),
+            device_claims=read_claim_uses(pod) if pod.spec.resource_claims else (),
         )
         return with_topology(fact, meta.annotations or {}, job.topology)
 

@@ -38,6 +38,8 @@ _FIELDS = {
         step storage_class storage_uri task_minimums template tensor uid uids url user users version
         volume workers_to_delete EvictionOrdered.waiting WatchedObject.values Topology.unit
         Membership.kueue_workload Membership.pod_group Membership.workload_ref
+        claim_uid device device_class pool reserved_for selectors write_id AttributeMatch.among
+        AttributeMatch.attribute DeviceNeeds.shared GivenDevice.request
     """,
     Holds.CODE: """
         access_modes declared_features effect kind known_as node_features operator phase protocol
@@ -60,11 +62,12 @@ _FIELDS = {
         KubeWarning.message Notice.message PlacementRevoked.reason PodDisrupted.message
         QueueFile.warnings QueueFileFault.cause Replica.message Server.fault SourceLost.cause
         SyncStarted.reason TermClaimed.reason TroubleChanged.message Unseen.cause Wait.message
+        ClaimSpec.unsupported Device.unsupported
     """,
     Holds.FEATURE: "PodSpec.unsupported TermClaimed.features",
     Holds.POSITION: "causes seen EvictionRefused.order PlacementRevoked.placement",
     Holds.AMOUNTS: """
-        allocatable guaranteed lost_ms max min_resources requests resource_ms resource_weights
+        allocatable charges guaranteed lost_ms max min_resources requests resource_ms resource_weights
     """,
     Holds.QUOTA: "Shortage.resource",
     Holds.QUANTITY: "Shortage.limit Shortage.requested Shortage.used Workload.revision",
@@ -72,7 +75,7 @@ _FIELDS = {
         topology_key Requirement.key Taint.key Toleration.key Topology.preferred Topology.required
         UsageKept.dropped_labels UsageTotal.label
     """,
-    Holds.LABELS: "labels node_selector",
+    Holds.LABELS: "labels node_selector Device.attributes Device.capacity",
     Holds.TEXT: "BrakeSet.reason JobOrdered.reason JobReleased.reason",
     Holds.TRACE: "traceparent",
     Holds.MIXED: """

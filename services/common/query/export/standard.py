@@ -49,10 +49,10 @@ COMPONENTS = _listed(
 
 KINDS = _listed(
     """
-    configmap csidriver csinode csistoragecapacity endpoints flinkdeployment
+    configmap csidriver csinode csistoragecapacity deviceclass endpoints flinkdeployment
     horizontalpodautoscaler ingress jobset limitrange mpijob priorityclass pytorchjob raycluster
-    rayjob rayservice replicationcontroller resourceclaim runtimeclass secret serviceaccount
-    sparkapplication workflow workload
+    rayjob rayservice replicationcontroller resourceclaim resourceslice runtimeclass secret
+    serviceaccount sparkapplication workflow workload
     """
 )
 

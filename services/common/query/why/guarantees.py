@@ -9,7 +9,7 @@ from wakeline.projections.history import queue_thing
 from wakeline.projections.pods import PodState
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.scheduling.fitting import Fitting
-from wakeline.services.common.scheduling.gangs.gang import total_requests
+from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.preemption.preempt import shields_of, why_not_preempt
 from wakeline.services.common.scheduling.quota.reclaim import Sides, covering
 from wakeline.services.common.scheduling.work import finish
@@ -20,7 +20,7 @@ _PODS_JUDGED = 1000
 
 def explain_guarantee(case: Case, fitting: Fitting) -> None:
     pods, quota = fitting.workload.pods, fitting.core.quota
-    asked, queues = total_requests(pods), quota.account_of(pods[0]).queues
+    asked, queues = total_charged(pods), quota.account_of(pods[0]).queues
     promised = [each for each in queues if asked.keys() & each.settings.guaranteed.keys()]
     covered = covering(quota.ledger, promised, quota.claim_of(pods))
     if not covered:
@@ -44,11 +44,11 @@ def is_guaranteed(fitting: Fitting, pod: Pod) -> bool:
     if not quota.file or not pod.spec.managed or pod.terminating:
         return False
     theirs = _sides(fitting, pod).theirs
-    return bool(covering(quota.ledger, theirs, pod.spec.requests, counted=True))
+    return bool(covering(quota.ledger, theirs, pod.spec.charged, counted=True))
 
 
 def _standing(fitting: Fitting, queue: Queue) -> str:
-    asked = total_requests(fitting.workload.pods)
+    asked = total_charged(fitting.workload.pods)
     used = fitting.core.quota.ledger.tally((queue.path, "", "")).used
     parts = [
         f"is guaranteed {amount(name, most)}, uses {amount(name, used.get(name, 0))} "
@@ -75,7 +75,7 @@ def _tell_borrowers(case: Case, fitting: Fitting, resources: list[str]) -> None:
             continue
         for pod in (each for each in usage.pods.values() if each.fact.spec.managed):
             sides = _sides(fitting, pod.fact)
-            held = [name for name in resources if pod.fact.spec.requests.get(name)]
+            held = [name for name in resources if pod.fact.spec.charged.get(name)]
             if sides.theirs and (over := [name for name in held if sides.borrowed(name) > 0]):
                 path = sides.theirs[0].path
                 borrowed[path] = listed([amount(name, int(sides.borrowed(name))) for name in over])

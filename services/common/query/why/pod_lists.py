@@ -28,7 +28,7 @@ def pod_names(pods: Sequence[PodState], resource: str = "", most: int = 5) -> st
     names = []
     for pod in pods[: most + 1]:
         fact = pod.fact
-        marks = [amount(resource, fact.spec.requests.get(resource, 0))] if resource else []
+        marks = [amount(resource, fact.spec.charged.get(resource, 0))] if resource else []
         if fact.spec.priority:
             marks.append(f"priority {fact.spec.priority}")
         if fact.terminating:
@@ -43,5 +43,5 @@ def pod_things(pods: Sequence[PodState]) -> list[Thing]:
 
 
 def largest_holders(pods: Sequence[PodState], resource: str) -> list[PodState]:
-    holders = [pod for pod in pods if pod.fact.spec.requests.get(resource)]
-    return sorted(holders, key=lambda pod: (-pod.fact.spec.requests[resource], pod.fact.name))
+    holders = [pod for pod in pods if pod.fact.spec.charged.get(resource)]
+    return sorted(holders, key=lambda pod: (-pod.fact.spec.charged[resource], pod.fact.name))

@@ -76,7 +76,7 @@ def _too_low(case: Case, fitting: Fitting) -> list[Limit]:
     limits = limits_too_low(quota.ledger, [(quota.account_of(pod), pod) for pod in pods])
     for hold in fitting.blocking.holds:
         if hold.demand and (contested := quota.contested(pods, hold.demand)):
-            needed = hold.demand.spec.requests
+            needed = hold.demand.spec.charged
             held = amounts({each.resource: needed[each.resource] for each in contested})
             queue = contested[0].meter.key[0]
             text = f"queue {queue} holds {held} back for {hold.owner}, which comes first"
@@ -109,7 +109,7 @@ def _tell_holders(case: Case, fitting: Fitting, limit: Limit) -> list[PodState]:
         holders, used = largest_holders(members, resource), tally.used.get(resource, 0)
         text = f"uses {amount(resource, used).removesuffix(f' {resource}')}"
         text += f" of its {amount(resource, meter.max[resource])}"
-        if kept := used - sum(each.fact.spec.requests[resource] for each in holders):
+        if kept := used - sum(each.fact.spec.charged[resource] for each in holders):
             text += f", counting {amount(resource, kept)} reserved for pods that are to come"
     if holders:
         who = pod_names(holders, "" if resource == APPLICATIONS else resource)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from wakeline.events.base import Event
 from wakeline.events.facts.nodes import Node
 from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.facts.waits import Wait
@@ -99,6 +100,18 @@ class Constraint(Follower):
 
     def label_keys(self, pod: Pod) -> Collection[str]:
         """Which of the pod's own labels its answers depend on."""
+        return ()
+
+    def is_singular(self, pod: Pod) -> bool:
+        """Whether its answers for this pod may differ from those for others with the same spec."""
+        return False
+
+    def lacks(self, pod: Pod, node: str) -> Collection[str]:
+        """Which of the resources that quotas count, and nodes do not offer, are short there."""
+        return ()
+
+    def decisions(self, pod: Pod, node: str) -> Iterable[Event]:
+        """What it has chosen for a pod that is assumed there, to be logged with the placement."""
         return ()
 
     def kinds(self, pod: Pod) -> Iterable[str]:

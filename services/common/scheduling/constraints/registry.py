@@ -1,6 +1,7 @@
 """The constraints, in the order in which a node's first refusal is found."""
 
 from wakeline.services.common.scheduling.constraints.attach_limits import AttachLimits
+from wakeline.services.common.scheduling.constraints.device_claims import DeviceClaims
 from wakeline.services.common.scheduling.constraints.host_ports import HostPorts
 from wakeline.services.common.scheduling.constraints.interface import Constraint
 from wakeline.services.common.scheduling.constraints.node_affinity import NodeAffinity
@@ -23,6 +24,7 @@ CONSTRAINTS: tuple[type[Constraint], ...] = (
     HostPorts,
     Volumes,
     AttachLimits,
+    DeviceClaims,
     TopologySpread,
     PodAffinity,
 )

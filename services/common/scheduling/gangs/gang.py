@@ -27,7 +27,9 @@ _MOST_STAND_INS = 1000
 
 
 def with_requests(pod: Pod, requests: Amounts) -> Pod:
-    return replace(pod, uid=f"{pod.uid} (room)", spec=replace(pod.spec, requests=requests))
+    return replace(
+        pod, uid=f"{pod.uid} (room)", spec=replace(pod.spec, requests=requests, devices=None)
+    )
 
 
 def total_requests(pods: Sequence[Pod]) -> Amounts:
@@ -37,9 +39,17 @@ def total_requests(pods: Sequence[Pod]) -> Amounts:
     return total
 
 
+def total_charged(pods: Sequence[Pod]) -> Amounts:
+    """What they count for together, toward a queue."""
+    total: Amounts = {}
+    for pod in pods:
+        add_amounts(total, pod.spec.charged)
+    return total
+
+
 def as_one(pods: Sequence[Pod]) -> Pod:
     """A made-up pod like the first, which asks for as much as all of them."""
-    return with_requests(pods[0], total_requests(pods))
+    return with_requests(pods[0], total_charged(pods))
 
 
 @dataclass

@@ -72,7 +72,8 @@ def commit(fitting: Fitting, gang: Gang, placement: Placement) -> Search[Unsched
     if not fits_in_record(event):
         return too_large(gang, fitting.workload.pods)
     cycle.events.append(event)
-    for pod, _ in present:
+    for pod, node in present:
+        cycle.events += fitting.placer.decisions(pod.fact, node)
         cycle.core.transaction.charge(pod.fact)
         cycle.placed.append(pod.fact.uid)
     changes_reservations = absent or order or (record and record.phase != STALLED)
@@ -103,6 +104,8 @@ def fill_reserved(fitting: Fitting, gang: Gang, record: GangState) -> Search[Uns
         causes=causes(record.position, max(pod.observed_at for pod, _ in placed)),
     )
     cycle.conclude(event)
+    for pod, node in placed:
+        cycle.events += fitting.placer.decisions(pod.fact, node)
     cycle.placed += [member.uid for member in members]
     return None
 

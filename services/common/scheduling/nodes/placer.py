@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from wakeline.events.base import Event
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.projections.state import State
@@ -62,7 +63,7 @@ class Likeness(NamedTuple):
 class Placer:
     def __init__(self, state: State, work: Work | None = None) -> None:
         self._work = work or Work()
-        self.snapshot = Snapshot(state)
+        self.snapshot = Snapshot(state, self._work)
         self.constraints = [each(self.snapshot) for each in registry.CONSTRAINTS]
         self._residents = self.snapshot.residents
         self.info_of = PerSpec(PodInfo).of
@@ -100,7 +101,7 @@ class Placer:
     def shape_of(self, pod: Pod) -> Hashable:
         """Pods of equal shape get equal answers, for as long as no more labels are watched."""
         info = self.info_of(pod)
-        if pod.spec.ephemeral_claims:
+        if pod.spec.ephemeral_claims or (pod.spec.unsupported and self._is_singular(pod, info)):
             return (info.key, pod.uid, *self._labels_of(pod, info))
         applying, watched = self.applying_to(pod, info), self.snapshot.watched_labels
         if info.shape[0] is not applying or info.shape[1] is not watched:
@@ -202,6 +203,11 @@ class Placer:
                 usable &= ~refused
         return usable & self.within.nodes if self.within else usable
 
+    def decisions(self, pod: Pod, node: str) -> list[Event]:
+        """Only a pod with a feature has any, since an older shim would not carry them out."""
+        asked = self.applying_to(pod) if pod.spec.unsupported else ()
+        return [event for each in asked for event in each.decisions(pod, node)]
+
     def node_sets(self, pods: Sequence[Pod]) -> Sequence[NodeSets]:
         """If several constraints confine a gang, the one with the smallest sets chooses."""
         offers = [found for each in self._with_node_sets if (found := each.node_sets(pods))]
@@ -247,6 +253,9 @@ class Placer:
     def reason(self, code: str) -> Reason:
         constraint = self.constraint_of(code)
         return constraint.reason(code) if constraint else _RESERVED
+
+    def _is_singular(self, pod: Pod, info: PodInfo) -> bool:
+        return any(each.is_singular(pod) for each in self.applying_to(pod, info))
 
     def _labels_of(self, pod: Pod, info: PodInfo | None = None) -> Sequence[tuple[str, str]]:
         """Those that any answer depends on."""

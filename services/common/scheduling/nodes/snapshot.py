@@ -11,13 +11,16 @@ from wakeline.services.common.scheduling.nodes.pod_index import PodIndex
 from wakeline.services.common.scheduling.nodes.residents import Resident, Residents
 from wakeline.services.common.scheduling.nodes.tally import DomainSums
 from wakeline.services.common.scheduling.topics import NAMESPACES, TOPOLOGY, Topic
+from wakeline.services.common.scheduling.work import Work
 
 
 class Snapshot:
     """`grid` and `capacity` are replaced when a node changes, so keep no reference to them."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, work: Work) -> None:
         self.state = state
+        # For a constraint to charge its searches to.
+        self.work = work
         self.grid = Grid(node.fact for node in state.cluster.nodes.values())
         self.capacity = FreeCapacity(state.cluster, self.grid)
         self.residents = Residents(state.cluster)

@@ -9,7 +9,7 @@ import numpy as np
 from wakeline.events.facts.nodes import is_accelerator
 from wakeline.services.common.scheduling.core import Cycle
 from wakeline.services.common.scheduling.fitting import Fitting
-from wakeline.services.common.scheduling.gangs.gang import total_requests
+from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.hold_plans import (
     Crowd,
     crowded_by,
@@ -204,7 +204,7 @@ class Bounds:
     def _no_better_covered(self, rows: Integers) -> Mask:
         """Of one account, no guarantee that fails to cover this class covers one that asks more."""
         pods, found = self._workload.pods, np.ones(len(rows), np.bool_)
-        asked, queues = total_requests(pods), self._core.quota.account_of(pods[0]).queues
+        asked, queues = total_charged(pods), self._core.quota.account_of(pods[0]).queues
         for name in {name: None for queue in queues for name in queue.settings.guaranteed}:
             total, amount = self._table.total(rows, name), asked.get(name, 0)
             found &= (total >= amount) & ((total > 0) == (amount > 0))

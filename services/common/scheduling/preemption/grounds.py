@@ -4,7 +4,11 @@ from collections.abc import Sequence
 
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.pods import PodState
-from wakeline.services.common.scheduling.gangs.gang import total_requests, with_requests
+from wakeline.services.common.scheduling.gangs.gang import (
+    total_charged,
+    total_requests,
+    with_requests,
+)
 from wakeline.services.common.scheduling.preemption.sparing import Nodes, place_again
 from wakeline.services.common.scheduling.preemption.victims import Victims
 from wakeline.services.common.scheduling.work import Search
@@ -80,4 +84,7 @@ def _shortages(policy: Victims, nodes: Nodes, victims: Sequence[PodState]) -> di
             for name, n in freed.items()
             if asked.get(name) and n > policy.fitting.free_on(node, name)
         ]
+        # Nodes do not offer devices by class, so all that both sides claim are taken to be short.
+        classes = total_charged(going.get(node, [])).keys() - freed.keys()
+        found[node] += sorted(classes.intersection(total_charged(pods)))
     return found

@@ -33,7 +33,7 @@ def loss_of(pods: Iterable[Pod], owned: Mapping[str, Mapping[str, Pod]]) -> Loss
             if uid not in falling and uid in owned:
                 owners.append(uid)
             falling[uid] = pod
-    asked = [pod.spec.requests for pod in falling.values()]
+    asked = [pod.spec.charged for pod in falling.values()]
     return Loss(
         max(pod.spec.priority for pod in falling.values()),
         shielded,

@@ -83,8 +83,10 @@ def stuck_at_ms(state: State, order: Order) -> int | None:
 
 
 def is_cleared(state: State, order: Order) -> bool:
-    pods = state.cluster.pods
-    return not any((pod := pods.get(uid)) and pod.takes_room for uid in _leavers(order))
+    pods, leavers = state.cluster.pods, _leavers(order)
+    if any((pod := pods.get(uid)) and pod.takes_room for uid in leavers):
+        return False
+    return not state.devices.is_still_reserved_for(leavers)
 
 
 def _leavers(order: Order) -> list[str]:

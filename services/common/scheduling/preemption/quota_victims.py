@@ -33,7 +33,7 @@ def _relieve(policy: Victims, sums: Sequence[Pod], limit: Limit) -> Search[bool]
     for uid in core.quota.ledger.holders(limit.meter.key, limit.resource):
         pod = core.state.cluster.pods[uid]
         if uid not in policy.gone and policy.may_go(pod):
-            amount = pod.fact.spec.requests[limit.resource]
+            amount = pod.fact.spec.charged[limit.resource]
             size = (-min(amount, limit.amount), amount)
             costs.append((policy.preference(pod, lacking), size, -pod.fact.created_ms, uid))
         if core.work.ends_step(0.2):

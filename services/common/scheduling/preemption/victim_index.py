@@ -17,7 +17,7 @@ from wakeline.projections.membership import mark_of
 from wakeline.projections.queue_tree import Account, Meter
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.columns import Columns, Numbering
-from wakeline.services.common.scheduling.gangs.gang import total_requests
+from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.groups import add_to_group, remove_from_group
 from wakeline.services.common.scheduling.nodes.capacity import Requests
 from wakeline.services.common.scheduling.nodes.grid import Floats, Grid, Integers, Mask
@@ -267,11 +267,11 @@ class VictimIndex:
             entries["pods"][row] = len(pods)
             ends_ms = self._state.run_times.ends_ms
             entries["ends"][row] = max(ends_ms(pod) or np.inf for pod in pods) if kind.ends else 0
-            for name, total in total_requests(pods).items():
+            for name, total in total_charged(pods).items():
                 entries[f"sum {name}"][row] = total
-                entries[f"max {name}"][row] = max(pod.spec.requests.get(name, 0) for pod in pods)
+                entries[f"max {name}"][row] = max(pod.spec.charged.get(name, 0) for pod in pods)
                 entries[f"min {name}"][row] = min(
-                    filter(None, (p.spec.requests.get(name) for p in pods)), default=0
+                    filter(None, (p.spec.charged.get(name) for p in pods)), default=0
                 )
         for row in old:
             self._kinds.give_back(entries["kind"].item(row))
@@ -287,7 +287,7 @@ class VictimIndex:
             return _Kind(will_end(pod), leaving)
         account = self._quota.account_of(pod)
         names = {name for queue in account.queues for name in queue.settings.guaranteed}
-        guaranteed = tuple(each for each in pod.spec.requests.items() if each[0] in names)
+        guaranteed = tuple(each for each in pod.spec.charged.items() if each[0] in names)
         return _Kind(
             will_end(pod),
             leaving,

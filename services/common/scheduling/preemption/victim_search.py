@@ -139,6 +139,7 @@ def steps_on(
     """Take pods until it fits, then give back each that need not go, the dearest first."""
     fitting, transaction = policy.fitting, policy.transaction
     short, steps = fitting.shortfall(pod, node), list[Step]()
+    lacking = fitting.lacking(pod, node) if pod.spec.devices else short
 
     def covers(some: list[Step]) -> bool:
         """Quicker than asking the constraints, and it nearly always settles the matter."""
@@ -146,8 +147,10 @@ def steps_on(
         return all(sum(e.spec.requests.get(r, 0) for e in pods) >= n for r, n in short.items())
 
     with transaction.trial():
-        for resident in _candidates(policy, node, short, repellers):
-            if resident.fact.uid not in policy.gone and (step := policy.step_for(resident, short)):
+        for resident in _candidates(policy, node, short, lacking, repellers):
+            if resident.fact.uid not in policy.gone and (
+                step := policy.step_for(resident, lacking)
+            ):
                 if pod.spec.affinity and _is_depended_on(policy, step, pod, node):
                     continue
                 step = _absorbing(policy, step, steps) if step.gang else step
@@ -230,7 +233,7 @@ class _NodeSearch:
             if steps := steps_on(policy, pod, node, self._repellers.around(node)):
                 cost = policy.cost(steps)
                 heapq.heappush(heap, (cost, node))
-                lacking = policy.fitting.shortfall(pod, node)
+                lacking = policy.fitting.lacking(pod, node)
                 if cost <= known_cost and (yield from policy.commit(steps, lacking)):
                     return node
             if work.ends_step():
@@ -238,7 +241,11 @@ class _NodeSearch:
 
 
 def _candidates(
-    policy: VictimPolicy, node: str, short: Amounts, repellers: Sequence[PodState]
+    policy: VictimPolicy,
+    node: str,
+    short: Amounts,
+    lacking: Collection[str],
+    repellers: Sequence[PodState],
 ) -> list[PodState]:
     fitting = policy.fitting
     usage = fitting.cycle.state.cluster.usage.get(node)
@@ -255,7 +262,7 @@ def _candidates(
     return sorted(
         (*residents, *(each for each in repellers if each.fact.uid not in policy.gone)),
         key=lambda each: (
-            policy.preference(each, short),
+            policy.preference(each, lacking),
             _misfit(each.fact.spec.requests, short),
             -each.fact.created_ms,
             -each.observed_at,

@@ -15,7 +15,7 @@ from wakeline.projections.membership import gang_id_of, group_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.queue_tree import Account
 from wakeline.services.common.scheduling.fitting import Fitting, demand_of
-from wakeline.services.common.scheduling.gangs.gang import Gang, total_requests, with_requests
+from wakeline.services.common.scheduling.gangs.gang import Gang, total_charged, with_requests
 from wakeline.services.common.scheduling.nodes.grid import Floats, Integers
 from wakeline.services.common.scheduling.preemption.loss import Loss, loss_of, total_loss
 from wakeline.services.common.scheduling.preemption.order_index import is_stuck
@@ -284,7 +284,7 @@ class Victims(VictimPolicy):
         for pod in pods:
             by_account.setdefault(self._core.quota.account_of(pod.fact), []).append(pod.fact)
         return {
-            account: (max(facts, key=lambda each: each.spec.priority), total_requests(facts))
+            account: (max(facts, key=lambda each: each.spec.priority), total_charged(facts))
             for account, facts in by_account.items()
         }
 

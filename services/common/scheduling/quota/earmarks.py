@@ -11,7 +11,7 @@ from wakeline.events.base import Thing
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.queue_tree import Account
-from wakeline.services.common.scheduling.gangs.gang import total_requests
+from wakeline.services.common.scheduling.gangs.gang import total_charged
 
 
 class Earmark(NamedTuple):
@@ -49,7 +49,7 @@ class Earmarks:
 
 def earmark_for(owner: Thing, account: Account, pods: Sequence[Pod]) -> Earmark | None:
     """None unless the nearest guarantee that names what they ask for is large enough for them."""
-    amounts = total_requests(pods)
+    amounts = total_charged(pods)
     for queue in account.queues:
         if named := [(n, most) for n, most in queue.settings.guaranteed.items() if amounts.get(n)]:
             suffices = all(amounts[name] <= most for name, most in named)

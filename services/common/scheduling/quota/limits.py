@@ -78,7 +78,7 @@ def _sums(asks: Iterable[tuple[Account, Pod]], paid: Container[MeterKey]) -> lis
         for meter in account.limits:
             if meter.key not in paid:
                 _, asked, applications = sums.setdefault(meter.key, (meter, {}, set()))
-                add_amounts(asked, pod.spec.requests)
+                add_amounts(asked, pod.spec.charged)
                 applications.add(counted_application(pod))
     return list(sums.values())
 

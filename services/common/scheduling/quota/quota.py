@@ -10,7 +10,7 @@ from wakeline.projections.queue_ledger import Ledger, counts_applications
 from wakeline.projections.queue_tree import Account, Meter, MeterKey
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.bounded import Bounded
-from wakeline.services.common.scheduling.gangs.gang import total_requests
+from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.nodes.pod_info import PodInfo
 from wakeline.services.common.scheduling.nodes.ranking import SPREAD, NodePolicy
 from wakeline.services.common.scheduling.quota.earmarks import Earmark, Earmarks
@@ -98,7 +98,7 @@ class Quota:
     def contested(self, pods: Sequence[Pod], demand: Pod) -> list[Limit]:
         """The limits under which these pods would take quota that `demand` needs."""
         ours, theirs = self.account_of(pods[0]), self.account_of(demand)
-        asked = total_requests(pods)
+        asked = total_charged(pods)
         if covering(self.ledger, self.sides(ours, theirs).ours, self.claim_of(pods)):
             return []
         return limits_contested(self.ledger, ours, asked, theirs, demand.spec.requests)
@@ -110,7 +110,7 @@ class Quota:
 
     def claim_of(self, pods: Sequence[Pod]) -> Amounts:
         """What must be left of a guarantee for it to cover these pods."""
-        asked = total_requests(pods)
+        asked = total_charged(pods)
         if ahead := self.earmarks.ahead_of(self.account_of(pods[0]), pods):
             return {name: n + ahead.amounts.get(name, 0) for name, n in asked.items() if n}
         return asked
@@ -162,7 +162,7 @@ class Quota:
 
     def watch_limits(self, pods: Sequence[Pod]) -> Iterator[Topic]:
         """The topics that say when a limit may have become too low for these pods."""
-        asked = total_requests(pods)
+        asked = total_charged(pods)
         for account in dict.fromkeys(map(self.account_of, pods)):
             for meter in account.limits:
                 for resource in meter.max:

@@ -125,7 +125,7 @@ def test_a_wait_counts_each_node_under_its_first_failing_rule():
     ("fields", "code"),
     [
         ({"schedulingGates": [{"name": "approval"}]}, "SchedulingGated"),
-        ({"resourceClaims": [{"name": "gpu"}]}, "UnsupportedConstraint"),
+        ({"resourceClaims": [{"name": "gpu"}]}, "DeviceClaimNotReady"),
         ({"volumes": [{"name": "disk", "iscsi": {}}]}, "UnsupportedConstraint"),
         ({"volumes": [{"name": "scratch", "ephemeral": {}}]}, "ClaimMissing"),
     ],

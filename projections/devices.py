@@ -1,0 +1,288 @@
+"""Device classes, slices and claims; which claim holds each device; and what pods' claims come to.
+
+A claim holds the devices of its allocation, of a write that is announced on it, and of the grants
+of its placed pods. Each of these begins before the one ahead of it ends, so there is no gap.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from wakeline.events.facts.devices import (
+    Allocation,
+    DeviceClaim,
+    DeviceClass,
+    DeviceId,
+    DeviceNeeds,
+    DeviceSlice,
+    Grant,
+)
+from wakeline.events.facts.nodes import Amounts
+from wakeline.events.facts.pods import Pod, PodSpec
+from wakeline.events.position import Position
+from wakeline.events.stamp import Stamp
+from wakeline.events.types.devices import (
+    DeviceClaimObserved,
+    DeviceClassObserved,
+    DeviceObjectRemoved,
+    DevicesGranted,
+    DeviceSliceObserved,
+)
+from wakeline.projections.base import Projection, folds
+from wakeline.projections.cluster import Cluster
+from wakeline.projections.journal import Journal
+from wakeline.projections.nodes import add_amounts
+from wakeline.projections.pods import PodState
+from wakeline.projections.sharing import Shared
+from wakeline.projections.table import Table
+
+DEVICE_KINDS = ("deviceclasses", "resourceslices", "resourceclaims")
+# A namespace and a name.
+ClaimKey = tuple[str, str]
+# Slices, by driver and pool.
+Pools = dict[tuple[str, str], list[DeviceSlice]]
+
+
+class Granted(Struct, frozen=True, gc=False):
+    placed_at: Position
+    grants: tuple[Grant, ...]
+
+
+class Devices(Projection):
+    """It follows pods only from the first claim on, so other clusters pay nothing for it."""
+
+    classes: Table[DeviceClass]
+    slices: Table[DeviceSlice]
+    claims: Table[DeviceClaim]
+    granted: dict[str, Granted]
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.classes = Table(DeviceClass)
+        self.slices = Table(DeviceSlice)
+        self.claims = Table(DeviceClaim)
+        self.tables: dict[str, Table[Any]] = {
+            DeviceClass.kind: self.classes,
+            DeviceSlice.kind: self.slices,
+            DeviceClaim.kind: self.claims,
+        }
+        # By pod UID.
+        self.granted = {}
+        # By claim UID: its grant for each placed pod, and all the devices that it holds.
+        self.grants: dict[str, dict[str, Allocation]] = {}
+        self.held: dict[str, tuple[DeviceId, ...]] = {}
+        self.holders: dict[DeviceId, tuple[str, ...]] = {}
+        # The claims whose fact, grants or users have changed, with their UIDs.
+        self.changes: Journal[tuple[ClaimKey, str]] = Journal()
+        # The pods that name each claim and have not finished.
+        self._users: dict[ClaimKey, dict[str, PodState]] = {}
+        self._uses: dict[str, tuple[ClaimKey, ...]] = {}
+        self._specs: Shared[PodSpec] = Shared()
+        self._following = False
+        self._pools: tuple[int, Pools] = (0, {})
+
+    def claims_of(self, pod: Pod) -> list[DeviceClaim]:
+        """Those that exist."""
+        return [claim for key in _keys(pod) if (claim := self.claims.by_name.get(key))]
+
+    def is_known(self, pod: Pod) -> bool:
+        """Whether it is a real pod with claims, and not one made up for a trial."""
+        return pod.uid in self._uses
+
+    def is_offered(self, id: DeviceId) -> bool:
+        """Whether the newest generation of its pool lists it."""
+        if self._pools[0] != self.slices.revision:
+            self._pools = (self.slices.revision, newest_pools(self.slices))
+        slices = self._pools[1].get(id[:2], ())
+        return any(device.name == id[2] for each in slices for device in each.devices)
+
+    def users_of(self, claim: DeviceClaim) -> Iterable[PodState]:
+        return self._users.get((claim.namespace, claim.name), {}).values()
+
+    def allocation_of(self, claim: DeviceClaim) -> Allocation | None:
+        """The one that it has, or has been granted."""
+        grants = self.grants.get(claim.uid)
+        return claim.allocation or (grants[min(grants)] if grants else None)
+
+    def consumers_of(self, claim: DeviceClaim) -> list[str]:
+        """The UIDs that it is reserved for, or will be."""
+        placed = (pod.fact.uid for pod in self.users_of(claim) if pod.node and not pod.fact.node)
+        return list(dict.fromkeys((*claim.reserved_for, *placed)))
+
+    def is_still_reserved_for(self, uids: Iterable[str]) -> bool:
+        """Kubernetes frees a claim a moment after its last pod has gone."""
+        gone = set(uids) if self.held else ()
+        claims = (self.claims.by_uid[uid] for uid in self.held)
+        return bool(gone) and any(uid in gone for each in claims for uid in each.reserved_for)
+
+    def rivals_of(self, claim: DeviceClaim, allocation: Allocation) -> list[DeviceClaim]:
+        """The other claims that hold any of these devices."""
+        uids = (uid for id in allocation.taken() for uid in self.holders.get(id, ()))
+        return [self.claims.by_uid[uid] for uid in sorted(set(uids)) if uid != claim.uid]
+
+    @folds(DeviceClassObserved)
+    def _class_observed(self, event: DeviceClassObserved, at: Stamp) -> None:
+        self.classes.put(event.device_class, at.position)
+
+    @folds(DeviceSliceObserved)
+    def _slice_observed(self, event: DeviceSliceObserved, at: Stamp) -> None:
+        self.slices.put(event.slice, at.position)
+
+    @folds(DeviceClaimObserved)
+    def _claim_observed(self, event: DeviceClaimObserved, at: Stamp) -> None:
+        claim = event.claim
+        self._follow_pods()
+        namesake = self.claims.named(claim.namespace, claim.name)
+        self._note_leavers(namesake, claim)
+        self.claims.put(claim, at.position)
+        if namesake and namesake.uid != claim.uid:
+            self._count(namesake)
+        self._claim_changed(claim)
+
+    @folds(DeviceObjectRemoved)
+    def _removed(self, event: DeviceObjectRemoved, at: Stamp) -> None:
+        table = self.tables.get(event.thing.kind)
+        fact = None if table is None else table.drop(event.thing.uid)
+        if isinstance(fact, DeviceClaim):
+            self._note_leavers(fact, None)
+            self._claim_changed(fact)
+
+    @folds(DevicesGranted)
+    def _granted(self, event: DevicesGranted, at: Stamp) -> None:
+        pod = self._cluster.placed.get(event.uid)
+        if pod and pod.node == event.node and event.uid not in self.granted:
+            self._follow_pods()
+            self.granted[event.uid] = Granted(pod.placed_at, event.grants)
+            self._index_grants(event.uid)
+
+    def _follow_pods(self) -> None:
+        if not self._following:
+            self._following = True
+            self._cluster.on_change.append(self._pod_changed)
+            for pod in list(self._cluster.pods.values()):
+                self._pod_changed(pod)
+
+    def _pod_changed(self, pod: PodState) -> None:
+        fact, uid = pod.fact, pod.fact.uid
+        if not (fact.device_claims or uid in self._uses):
+            return
+        is_live = self._cluster.pods.get(uid) is pod and not fact.finished
+        granted = self.granted.get(uid)
+        if granted and not (is_live and pod.placed_at == granted.placed_at and not fact.node):
+            self._drop_grants(uid)
+        before, after = self._uses.pop(uid, ()), _keys(fact) if is_live else ()
+        for key in before:
+            del self._users[key][uid]
+            if not self._users[key]:
+                del self._users[key]
+        for key in after:
+            self._uses[uid] = after
+            self._users.setdefault(key, {})[uid] = pod
+        for key in dict.fromkeys((*before, *after)):
+            if claim := self.claims.by_name.get(key):
+                self.changes.note((key, claim.uid))
+                self._resolve_users(key)
+
+    def _note_leavers(self, before: DeviceClaim | None, after: DeviceClaim | None) -> None:
+        """Whoever waits for one of these pods to leave has also waited for this."""
+        staying = after.reserved_for if after else ()
+        uids = before.reserved_for if before else ()
+        self._cluster.mark_pods([uid for uid in uids if uid not in staying])
+
+    def _claim_changed(self, claim: DeviceClaim) -> None:
+        key = (claim.namespace, claim.name)
+        self._count(claim)
+        self._resolve_users(key)
+        waiting = (uid for uid, pod in self._users.get(key, {}).items() if not pod.node)
+        self._cluster.mark_pods(list(waiting))
+
+    def _index_grants(self, uid: str) -> None:
+        for grant in self.granted[uid].grants:
+            self.grants.setdefault(grant.claim_uid, {})[uid] = grant.allocation
+            if claim := self.claims.by_uid.get(grant.claim_uid):
+                self._count(claim)
+
+    def _drop_grants(self, uid: str) -> None:
+        for claim_uid in dict.fromkeys(each.claim_uid for each in self.granted.pop(uid).grants):
+            del self.grants[claim_uid][uid]
+            if not self.grants[claim_uid]:
+                del self.grants[claim_uid]
+            if claim := self.claims.by_uid.get(claim_uid):
+                self._count(claim)
+
+    def _count(self, claim: DeviceClaim) -> None:
+        """Bring `held` and `holders` up to date for a claim, which may have gone."""
+        uid, holders = claim.uid, self.holders
+        for id in self.held.pop(uid, ()):
+            if others := tuple(each for each in holders.pop(id) if each != uid):
+                holders[id] = others
+        if uid in self.claims.by_uid:
+            sources = (claim.allocation, claim.announced, *self.grants.get(uid, {}).values())
+            if ids := tuple(sorted({id for each in sources if each for id in each.taken()})):
+                self.held[uid] = ids
+                holders.update({id: (*holders.get(id, ()), uid) for id in ids})
+        self.changes.note(((claim.namespace, claim.name), uid))
+
+    def _resolve_users(self, key: ClaimKey) -> None:
+        payers: dict[ClaimKey, str] = {}
+        for pod in self._users.get(key, {}).values():
+            fact = pod.fact
+            if (needs := self._needs_of(fact, payers)) != fact.spec.devices:
+                pod.fact = replace(fact, spec=self._specs.share(replace(fact.spec, devices=needs)))
+                self._cluster.mark_changed(pod)
+
+    def _needs_of(self, pod: Pod, payers: dict[ClaimKey, str]) -> DeviceNeeds | None:
+        """None until all its claims exist."""
+        own, shared, charges = [], [], Amounts()
+        if not all(use.name for use in pod.device_claims):
+            return None
+        for key in _keys(pod):
+            claim, users = self.claims.by_name.get(key), self._users.get(key, {})
+            if claim is None:
+                return None
+            if len(users) > 1:
+                shared.append(claim.name)
+                if key not in payers:
+                    payers[key] = _payer_among(users.values())
+            else:
+                own.append(claim.spec)
+            if payers.get(key, "") in ("", pod.uid):
+                add_amounts(charges, claim.charges())
+        return DeviceNeeds(tuple(own), tuple(shared), charges)
+
+    def restore(self, saved: bytes) -> None:
+        super().restore(saved)
+        for uid in self.granted:
+            self._index_grants(uid)
+        for claim in self.claims:
+            self._count(claim)
+        if self.claims or self.granted:
+            self._follow_pods()
+
+    def content(self) -> object:
+        facts = {kind: list(table) for kind, table in self.tables.items() if table}
+        return facts | {uid: list(each.grants) for uid, each in self.granted.items()}
+
+
+def newest_pools(slices: Iterable[DeviceSlice]) -> Pools:
+    """Only a pool's highest generation counts."""
+    pools: Pools = {}
+    for each in slices:
+        known = pools.get(key := (each.driver, each.pool))
+        if not known or each.generation > known[0].generation:
+            pools[key] = [each]
+        elif each.generation == known[0].generation:
+            known.append(each)
+    return pools
+
+
+def _keys(pod: Pod) -> tuple[ClaimKey, ...]:
+    return tuple(dict.fromkeys((pod.namespace, use.name) for use in pod.device_claims if use.name))
+
+
+def _payer_among(users: Iterable[PodState]) -> str:
+    """A shared claim counts once, for the oldest pod that has a node. Until then any may pay."""
+    ages = ((pod.fact.created_ms, pod.fact.uid) for pod in users if pod.node)
+    return min(ages, default=(0, ""))[1]

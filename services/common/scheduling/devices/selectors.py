@@ -1,0 +1,79 @@
+"""Evaluates a selector once for all devices that it cannot tell apart."""
+
+import re
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from wakeline.events.facts.devices import Device
+from wakeline.services.common.scheduling.bounded import Bounded
+
+_WORD = re.compile(r"\w+")
+_DOMAIN = re.compile(r"""['"]([a-z0-9.-]+)['"]|\.\??([a-z0-9]+)\b""")
+_LOOP = re.compile(r"\.\s*(all|exists|exists_one|existsOne|map|filter)\s*\(")
+# An index that is not a plain literal, or a map to compare with, can reach any attribute.
+_INDIRECT = re.compile(r"""\{|(?<!\bin)(?<=[\w)\]])\s*\[\??(?!\s*(['"])[\w./-]*\1\s*\])""")
+# One run of a loop can take as long as hundreds of plain selectors.
+_LOOP_COST = 200
+_CHARACTERS_PER_COST = 250
+
+
+class Selector:
+    """`problem` says why it does not compile. `cost` weighs one evaluation against a plain one."""
+
+    def __init__(self, expression: str) -> None:
+        from wakeline.services.common.scheduling.devices import cel
+
+        self.expression, self.problem = expression, ""
+        self.cost = (1 + len(expression) // _CHARACTERS_PER_COST) * (
+            _LOOP_COST if _LOOP.search(expression) else 1
+        )
+        self._words = None if _INDIRECT.search(expression) else set(_WORD.findall(expression))
+        self._domains = {quoted or bare for quoted, bare in _DOMAIN.findall(expression)}
+        self._reads_values = self._words is None or bool(self._words & {"attributes", "capacity"})
+        self._answers: Bounded[Hashable, bool | str] = Bounded(4096)
+        self._cel = cel
+        try:
+            self._test = cel.compile_selector(expression)
+        except ValueError as fault:
+            self.problem = str(fault)
+
+    def view_of(self, driver: str, device: Device) -> Hashable:
+        """What it can see of a device. The values that it never names, such as UUIDs, are blank."""
+        if not self._reads_values:
+            return (driver, (), ())
+        return (driver, self._seen(device.attributes), self._seen(device.capacity))
+
+    def answer(self, view: Any) -> bool | str:
+        """Whether a device matches, or the error."""
+        found = self._answers.get(view)
+        if found is None:
+            driver, attributes, capacity = view
+            try:
+                device = {
+                    "driver": driver,
+                    "attributes": self._by_domain(driver, attributes, self._cel.attribute),
+                    "capacity": self._by_domain(driver, capacity, self._cel.quantity),
+                    "allowMultipleAllocations": False,
+                }
+                found = self._test(device)
+            except ValueError as fault:
+                found = str(fault)
+            self._answers.keep(view, found)
+        return found
+
+    def _seen(self, values: dict[str, str]) -> tuple[tuple[str, str], ...]:
+        words = self._words
+        return tuple(
+            (name, value if words is None or name.rpartition("/")[2] in words else "")
+            for name, value in values.items()
+        )
+
+    def _by_domain(
+        self, driver: str, values: tuple[tuple[str, str], ...], read: Callable[[str], object]
+    ) -> dict[str, dict[str, object]]:
+        """In Kubernetes an unknown domain is an empty map, so each that it may name gets one."""
+        found: dict[str, dict[str, object]] = {domain: {} for domain in (driver, *self._domains)}
+        for name, value in values:
+            domain, _, bare = name.rpartition("/")
+            found.setdefault(domain or driver, {})[bare] = read(value) if value else ""
+        return found
