@@ -25,6 +25,7 @@ from harness import (
     bare_binds_s,
     cpu_of,
     create,
+    devices,
     node,
     pod,
     ratios,
@@ -75,7 +76,19 @@ def gangs(number):
 
 
 SHAPES = {"plain": plain, "anti-affinity": anti_affinity, "spread": zone_spread, "gangs": gangs}
-WORKLOADS = [*SHAPES, "alibaba"]
+WORKLOADS = [*SHAPES, "claims", "alibaba"]
+
+
+def claims(node_count, pod_count):
+    """Nodes with eight GPUs of one of two models, and a claim for each pod that selects one."""
+    offers, asks = [devices.device_class()], []
+    for n in range(node_count):
+        gpus = [devices.device(f"gpu{i}", model=n % 2, uuid=f"GPU-{n}-{i}") for i in range(8)]
+        offers.append(devices.resource_slice(f"n{n}", gpus))
+    for n in range(pod_count):
+        request = devices.request(f"{devices.MINE}.model == {n % 2}")
+        asks += [devices.claim(f"p{n}", request), devices.using(f"p{n}")]
+    return [node(f"n{n}", 32, "128Gi") for n in range(node_count)] + offers, asks
 
 
 def alibaba():
@@ -100,6 +113,8 @@ def alibaba():
 def workload(name, node_count, pod_count):
     if name == "alibaba":
         return alibaba()
+    if name == "claims":
+        return claims(node_count // 2, pod_count // 5)
     nodes = [node(f"n{n}", 32, "128Gi", labels={ZONE: f"z{n % 5}"}) for n in range(node_count)]
     return nodes, [SHAPES[name](number) for number in range(pod_count)]
 
@@ -107,6 +122,7 @@ def workload(name, node_count, pod_count):
 def measure(name, contestant_type, nodes, pods):
     with ControlPlane() as plane:
         create(plane, [*nodes, *pods])
+        pods = [each for each in pods if each["kind"] == "Pod"]
         if name == "gangs":
             where = {"name": "wakeline-queues", "namespace": "wakeline-system"}
             core = {"apiVersion": "v1"}
@@ -171,8 +187,8 @@ def report(name, field):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"Of {WORKLOADS}; default all.")
-    parser.add_argument("--nodes", type=int, default=1000)
-    parser.add_argument("--pods", type=int, default=10_000)
+    parser.add_argument("--nodes", type=int, default=1000, help="Claims get half.")
+    parser.add_argument("--pods", type=int, default=10_000, help="Claims get a fifth.")
     parser.add_argument("--runs", type=int, default=3, help="Plain gets two more.")
     parser.add_argument("--alone", action="store_true", help="Run no peer, as when profiling.")
     parser.add_argument("--save", help="Write every run to this JSON file.")

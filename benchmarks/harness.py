@@ -18,18 +18,20 @@ import uvloop
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
+from support import device_objects as devices
 from support.control_plane import ControlPlane
 from support.nats import NatsServer
 from support.objects import node, pod
 from support.programs import shared_path, until
 from support.services import Services
+from wakeline.services.common.formats.manifests.kinds import TAKEN
 from wakeline.services.common.kube.client import Client
-from wakeline.services.common.kube.interface import NODES, PODS
+from wakeline.services.common.kube.interface import PODS
 from wakeline.services.common.kube.kubeconfig import find_access
 from wakeline.services.common.kube.reading.common import read_identity
 from wakeline.services.shim.binder import CONCURRENT_BINDS
 
-__all__ = ["ControlPlane", "NatsServer", "node", "pod", "shared_path", "until"]
+__all__ = ["ControlPlane", "NatsServer", "devices", "node", "pod", "shared_path", "until"]
 UNBOUND = "/api/v1/pods?fieldSelector=spec.nodeName%3D"
 
 
@@ -159,11 +161,11 @@ class BindTimes:
 
 
 def create(plane, manifests):
-    """Create nodes and pods as fast as the API server takes them."""
+    """Create objects as fast as the API server takes them."""
 
     async def send(kube, queue):
         for body in queue:
-            resource = NODES if body["kind"] == "Node" else PODS
+            resource = next(each for each in TAKEN if each.kind == body["kind"])
             await kube.create(resource, body["metadata"].get("namespace", ""), body)
 
     async def main():

@@ -20,7 +20,13 @@ BINDS_IN_DOUBT = "binds-in-doubt"
 # The scheduler obeys holds and bumps. The commands refuse to give one that it would pass over.
 JOB_ORDERS = "job-orders"
 
-FEATURES: tuple[str, ...] = (JOB_ORDERS, NODE_FEATURES, BINDS_IN_DOUBT, REQUIRED_TOPOLOGY, DEVICE_CLAIMS)
+FEATURES: tuple[str, ...] = (
+    JOB_ORDERS,
+    NODE_FEATURES,
+    BINDS_IN_DOUBT,
+    REQUIRED_TOPOLOGY,
+    DEVICE_CLAIMS,
+)
 
 
 def unchecked(spec: PodSpec) -> list[str]:

@@ -122,6 +122,12 @@ class Devices(Projection):
         uids = (uid for id in allocation.taken() for uid in self.holders.get(id, ()))
         return [self.claims.by_uid[uid] for uid in sorted(set(uids)) if uid != claim.uid]
 
+    def is_contested(self, claim: DeviceClaim) -> bool:
+        """Whether two schedulers have raced for a device, and no pod runs with this claim yet."""
+        rivals = self.rivals_of(claim, claim.allocation) if claim.allocation else ()
+        is_allocated = any(each.allocation for each in rivals)
+        return is_allocated and not any(pod.fact.node for pod in self.users_of(claim))
+
     @folds(DeviceClassObserved)
     def _class_observed(self, event: DeviceClassObserved, at: Stamp) -> None:
         self.classes.put(event.device_class, at.position)

@@ -328,6 +328,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities]
     verbs: [list, watch]
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices], verbs: [get, list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, patch, update]}
+  # From Kubernetes 1.36, writing an allocation also takes the second of these.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch, update]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [list, watch]}

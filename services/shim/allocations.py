@@ -21,14 +21,13 @@ def objection_to(state: State, pod: PodState, claim: DeviceClaim | None) -> str:
         return f"resourceclaim {claim.name} has lost its allocation"
     if not allocation.reaches(pod.node, node.fact.labels):
         return f"resourceclaim {claim.name} is allocated where the node cannot reach it"
-    if any(each.fact.node for each in devices.users_of(claim)) and claim.allocation:
-        # Its devices are in use already, so one more pod changes nothing.
-        return ""
+    if claim.allocation:
+        is_contested = devices.is_contested(claim)
+        return f"resourceclaim {claim.name} has a device of another claim" if is_contested else ""
     for rival in devices.rivals_of(claim, allocation):
-        # A grant gives way to what is written, and a mere announcement to an allocation.
-        if rival.allocation or (rival.announced and not claim.allocation):
+        if rival.allocation or rival.announced:
             return f"a device of resourceclaim {claim.name} has gone to {rival.thing()}"
-    if claim.allocation is None and not all(devices.is_offered(e.id) for e in allocation.devices):
+    if not all(devices.is_offered(e.id) for e in allocation.devices):
         return f"a device of resourceclaim {claim.name} is no longer offered"
     return ""
 

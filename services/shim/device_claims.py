@@ -221,7 +221,12 @@ class ClaimWriter:
         try:
             async with self._slots.slot(namespace):
                 return await self._kube.patch(
-                    DEVICE_CLAIMS, namespace, name, body, subresource=subresource, strategic=strategic
+                    DEVICE_CLAIMS,
+                    namespace,
+                    name,
+                    body,
+                    subresource=subresource,
+                    strategic=strategic,
                 )
         except Refused as fault:
             # Kubernetes goes on to quote the value, which may hold opaque parameters.
@@ -254,6 +259,7 @@ class ClaimWriter:
         # Kubernetes never frees a claim that is reserved for nobody.
         is_idle = not claim.reserved_for and not is_placing
         blocks = any(each.wait and "DeviceClaimElsewhere" in each.wait.nodes for each in stuck)
+        blocks |= bool(stuck) and self._devices.is_contested(claim)
         return (claim.uid,) if is_idle and blocks else None
 
     async def _release(self, uid: str) -> None:

@@ -111,6 +111,9 @@ class Stage:
         self.now_ms = max(self.now_ms, end_ms)
         return events
 
+    def bind(self, uid, pod):
+        self.fold(PodBound(uid, "default", uid, pod.node))
+
     def restart(self):
         digest = self.state.digest()
         self.state = State.restore(self.state.save())
@@ -128,7 +131,7 @@ class Stage:
             self.fold(*events)
             logged += events
             for uid, pod in list(self.state.cluster.placed.items()) if bind else ():
-                self.fold(PodBound(uid, "default", uid, pod.node))
+                self.bind(uid, pod)
             if events and self.restarts:
                 self.restart()
         raise AssertionError(f"The planner does not come to rest: {logged[-4:]}")

@@ -133,7 +133,7 @@ def _commit_pod(cycle: Cycle, pod: PodState, node: str, reason: str, is_backfill
         )
     )
     if fact.spec.unsupported:
-        cycle.events += fitting.placer.decisions(fact, node)
+        cycle.events += cycle.core.placer.decisions(fact, node)
     cycle.core.transaction.charge(fact)
     cycle.placed.append(fact.uid)
     cycle.closed |= order is not None

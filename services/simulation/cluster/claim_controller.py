@@ -67,7 +67,9 @@ class ClaimController(StandIn):
         if frees:
             others = [each for each in meta["finalizers"] if each != DELETE_PROTECTION]
             self._api.patch(resource, *key, {"metadata": {"finalizers": others or None}})
-        elif not left and any(each["uid"] in self._ended for each in meta.get("ownerReferences", ())):
+        elif not left and any(
+            each["uid"] in self._ended for each in meta.get("ownerReferences", ())
+        ):
             self._api.delete(resource, *key)
 
 

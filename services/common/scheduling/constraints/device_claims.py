@@ -84,10 +84,16 @@ class DeviceClaims(Constraint):
             names = (use.name for use in pod.device_claims)
             for name in (name for name in names if not devices.claims.named(pod.namespace, name)):
                 message = f"resourceclaim {name} does not exist"
-                return _unready(name, message if name else "Kubernetes has not made its claim yet, so its template may be missing")
+                return _unready(
+                    message
+                    if name
+                    else "Kubernetes has not made its claim yet, so its template may be missing",
+                )
         for need in self._needs(pod):
             if need.claim and devices.is_known(pod) and (flaw := _flaw(need.claim, pod)):
-                return _unready(need.claim.name, f"resourceclaim {need.claim.name} {flaw}")
+                return _unready(f"resourceclaim {need.claim.name} {flaw}")
+            if need.claim and devices.is_contested(need.claim):
+                return _unready(f"resourceclaim {need.claim.name} has a device of another claim")
             if self._holdings.allocation_of(need) is None and (wait := self._unmeetable(pod, need)):
                 return wait
         return None
@@ -124,6 +130,10 @@ class DeviceClaims(Constraint):
         row = self.snapshot.grid.rows[node]
         is_short = any(refused and code == DEVICE_IN_USE for code, refused in self.filter(pod, row))
         return pod.spec.devices.charges if is_short and pod.spec.devices else ()
+
+    def relief(self, pod: Pod) -> Mask | None:
+        claims = tuple(need.spec for need in self._wanting(pod))
+        return self._holdings.fitting_once_drained(claims) if claims else None
 
     def decisions(self, pod: Pod, node: str) -> Iterator[Event]:
         grants = tuple(
@@ -249,5 +259,5 @@ def _flaw(claim: DeviceClaim, pod: Pod) -> str:
     return "belongs to another pod" if is_made and claim.owner_uid != pod.uid else ""
 
 
-def _unready(name: str, message: str) -> Wait:
-    return Wait("DeviceClaimNotReady", message, details={"claim": name} if name else {})
+def _unready(message: str) -> Wait:
+    return Wait("DeviceClaimNotReady", message, details={"problem": message})

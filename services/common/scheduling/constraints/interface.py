@@ -110,6 +110,10 @@ class Constraint(Follower):
         """Which of the resources that quotas count, and nodes do not offer, are short there."""
         return ()
 
+    def relief(self, pod: Pod) -> Mask | None:
+        """The nodes that it refuses only for pods which have gone, and so will not for long."""
+        return None
+
     def decisions(self, pod: Pod, node: str) -> Iterable[Event]:
         """What it has chosen for a pod that is assumed there, to be logged with the placement."""
         return ()

@@ -8,8 +8,9 @@ from wakeline.events.facts.devices import Allocation, ClaimSpec, DeviceClaim, De
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.devices import ClaimKey
 from wakeline.services.common.scheduling.devices.inventory import Inventory, Selectors
-from wakeline.services.common.scheduling.devices.stock import Stock
+from wakeline.services.common.scheduling.devices.stock import FITS, Claims, Stock
 from wakeline.services.common.scheduling.groups import add_to_group, remove_from_group
+from wakeline.services.common.scheduling.nodes.grid import ALL, Mask
 from wakeline.services.common.scheduling.nodes.residents import Resident
 from wakeline.services.common.scheduling.nodes.snapshot import Snapshot
 
@@ -74,6 +75,24 @@ class Holdings:
     def consumers_of(self, claim: DeviceClaim) -> set[str]:
         folded = set(self._devices.consumers_of(claim)) - self._removed
         return folded.union(self._users.get(claim.uid, ()))
+
+    def fitting_once_drained(self, claims: Claims) -> Mask | None:
+        """Where they fit once Kubernetes has freed the claims whose pods have all ended."""
+        pods, known = self._snapshot.state.cluster.pods, self._devices.claims.by_uid
+        self._snapshot.work.spent += len(self._folded) / 200
+        draining = [
+            id
+            for uid, ids in self._folded.items()
+            if known[uid].reserved_for and not self._devices.users_of(known[uid])
+            if not any(each in pods and pods[each].takes_room for each in known[uid].reserved_for)
+            for id in ids
+        ]
+        if not draining:
+            return None
+        self._hold(draining, -1)
+        fitting: Mask = self.stock.answers(claims, ALL).verdicts == FITS
+        self._hold(draining, 1)
+        return fitting
 
     def assume(self, resident: Resident) -> None:
         """A pod for which room is kept takes what it will get, even if that is not yet free."""

@@ -10,6 +10,8 @@ from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.backfill import backfilled_pods
 from wakeline.services.common.scheduling.core import Core, Cycle
 from wakeline.services.common.scheduling.fitting import Fitting
+from wakeline.services.common.scheduling.nodes.grid import ALL
+from wakeline.services.common.scheduling.nodes.placer import filter_with
 from wakeline.services.common.scheduling.placement import place
 from wakeline.services.common.scheduling.preemption.cheapest import cheapest_order
 from wakeline.services.common.scheduling.preemption.orders import setback_of
@@ -36,6 +38,8 @@ def preempt(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
     if refusal.preempts_from_ms > cycle.now_ms or not can_preempt(core, pods):
         return
     refusal.restless |= Retry.VICTIMS
+    if refusal.stuck and refusal.stuck.spec.devices and _will_fit_soon(fitting):
+        return
     reach, limit = (yield from reach_of_victims(fitting)), refusal.limit
     if reach is None or (limit and fitting.quota_within(limit, reach) < limit.amount):
         return
@@ -57,6 +61,19 @@ def evict_overstayers(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
         reach = yield from fitting.core.victims.of_ending_pods(fitting.placer.snapshot.grid)
         order = yield from cheapest_order(fitting, Overstayers, reach, refusal)
         _conclude(cycle, order if order and order.victims else None)
+
+
+def _will_fit_soon(fitting: Fitting) -> bool:
+    """Only a lone pod waits for that, since a busy cluster would always have some for a gang."""
+    placer, (pod, *others) = fitting.placer, fitting.workload.pods
+    for constraint in () if others else placer.applying_to(pod):
+        if (nodes := constraint.relief(pod)) is not None:
+            nodes = nodes & placer.rules_for(pod).allowed & ~fitting.reserved(pod)
+            for code, refused in filter_with(placer.constraints, pod, ALL):
+                if code not in constraint.reasons or constraint.reason(code).lasting:
+                    nodes &= ~refused
+            return bool(nodes.any())
+    return False
 
 
 def _conclude(cycle: Cycle, order: Event | None) -> None:

@@ -68,7 +68,9 @@ class DevicesGivenOnce(Rule):
         for claim in claims:
             pools = {pool for pool, _ in _devices(claim)}
             if uid_of(pod) not in _consumers(claim) or pools != {node_of(pod)}:
-                raise Violation(f"pod {name_of(pod)} is on {node_of(pod)} with {claim.get('status')}")
+                raise Violation(
+                    f"pod {name_of(pod)} is on {node_of(pod)} with {claim.get('status')}"
+                )
 
     def _room(self, pod: Json) -> str:
         """A node that has all it needs, if it has one claim for a count of any devices."""
@@ -82,9 +84,10 @@ class DevicesGivenOnce(Rule):
             free = sum((name, each["name"]) not in taken for each in offer["devices"])
             here = (p for p in checker.pods.values() if node_of(p) == name and not is_finished(p))
             used = total(checker.requests[uid_of(each)] for each in here)
-            if (name in own if own else free >= wanted) and node and welcomes(node, pod):
-                if not exceeded(allocatable(node), used, checker.requests[uid_of(pod)]):
-                    return str(name)
+            if node is None or exceeded(allocatable(node), used, checker.requests[uid_of(pod)]):
+                continue
+            if (name in own if own else free >= wanted) and welcomes(node, pod):
+                return str(name)
         return ""
 
 

@@ -22,7 +22,9 @@ class Devices(Workload):
         self._made = 0
         ClaimController(self.world.cluster, self.chance.choice([0.01, 0.1, 2]))
         selectors = [{"cel": {"expression": f"device.driver == '{_DRIVER}'"}}]
-        self.api.add(DEVICE_CLASSES, {"metadata": {"name": "gpu"}, "spec": {"selectors": selectors}})
+        self.api.add(
+            DEVICE_CLASSES, {"metadata": {"name": "gpu"}, "spec": {"selectors": selectors}}
+        )
         for node in ("n0", "n1"):
             pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
             devices = [{"name": f"gpu{number}"} for number in range(2)]
@@ -57,7 +59,10 @@ class Devices(Workload):
         elif draw < 0.55:
             labels["wakeline.dev/gang"], names = name, [f"{name}-0", f"{name}-1"]
             annotations = {"wakeline.dev/gang-size": "2", "wakeline.dev/gang-timeout-seconds": "20"}
-        spec: Json = {"resourceClaims": [{"name": "gpu", **use}], "priority": 9 if draw > 0.85 else 0}
+        spec: Json = {
+            "resourceClaims": [{"name": "gpu", **use}],
+            "priority": 9 if draw > 0.85 else 0,
+        }
         for each in names:
             self.api.add(PODS, objects.pod(each, labels=labels, annotations=annotations, **spec))
 

@@ -14,20 +14,24 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from support.child import Child
+from support.device_objects import using
 from support.placing import Placing
 from support.programs import require_program, until
 from support.random_cluster import RandomCluster
+from support.random_devices import RandomDevices
 from support.scene import Scene
+from wakeline.services.common.scheduling.constraints.device_claims import DeviceClaims
 from wakeline.services.common.scheduling.constraints.registry import CONSTRAINTS
 from wakeline.services.common.scheduling.nodes.placer import Choice
 
 CLUSTERS = int(os.environ.get("DIFFERENTIAL_CLUSTERS", "6"))
-RESIDENTS, PODS = 50, 350
+RESIDENTS, PODS, PODS_WITH_CLAIMS = 50, 350, 150
+CLAIM_RULES = ("DeviceClaimElsewhere", "NoMatchingDevice", "DeviceInUse")
 RULES = {
     # kube-scheduler 1.34 has no rule to compare these with.
     *{code for each in CONSTRAINTS for code in each.reasons}
     - {"OutsidePool", "NodeCutDown", "NodeDeclaredFeatures", "Insufficient"}
-    - {"NoTopologyLabel", "OtherTopologyDomain"},
+    - {"NoTopologyLabel", "OtherTopologyDomain", *DeviceClaims.reasons},
     *(f"Insufficient:{name}" for name in ("cpu", "memory", "pods", "example.com/gpu")),
     *("ClaimMissing", "ClaimUnbound", "ClaimUnusable"),
 }
@@ -126,3 +130,37 @@ def test_agrees_with_kube_scheduler(real_cluster, extender, tmp_path):
     assert not disagreements, "\n\n".join(map(str, [len(disagreements), *disagreements[:5]]))
     assert verdicts[""] > verdicts.total() / 10
     assert {rule for rule in RULES if verdicts[rule] < 10} == set()
+
+
+@pytest.mark.real
+@pytest.mark.timeout(150 * CLUSTERS)
+def test_agrees_with_kube_scheduler_on_claims(real_cluster, extender, tmp_path):
+    verdicts, disagreements = Counter(), []
+    for seed in range(max(CLUSTERS // 3, 1)):
+        real_cluster.empty()
+        random = RandomDevices(seed)
+        things = list(random.cluster())
+        held = list(random.allocated(each for each in things if each["kind"] == "ResourceSlice"))
+        claims, manifests = {}, []
+        for name in (f"pod{number}" for number in range(PODS_WITH_CLAIMS)):
+            own = [random.claim(f"{name}-{n}") for n in range(random.chance.choice([1, 1, 1, 2]))]
+            claims[name] = own + ([random.chance.choice(held)] if random.maybe(0.1) else [])
+            things += own
+            manifests.append(using(name, *(each["metadata"]["name"] for each in claims[name])))
+        scene = Scene(*create(real_cluster, [*things, *held]))
+        pods = [scene.add(each) for each in create(real_cluster, manifests)]
+        judge_with_kube_scheduler(real_cluster, extender, tmp_path)
+
+        placer = Placing(scene.state)
+        for pod in (scene.state.cluster.pods[each.uid].fact for each in pods):
+            theirs = extender.passed.get(pod.uid, set())
+            # All nodes are asked at once, and then one by one. Each way has code of its own.
+            choice = Placing(scene.state).select_node(pod)
+            codes = {name: placer.filter_node(pod, name) for name in random.node_names}
+            verdicts.update(codes.values())
+            wrong = {name: code for name, code in codes.items() if (name in theirs) == bool(code)}
+            if wrong or (choice.node not in theirs if isinstance(choice, Choice) else theirs):
+                disagreements.append((seed, wrong, choice, claims[pod.name]))
+    print(f"{verdicts.total()} verdicts: {verdicts}")
+    assert not disagreements, "\n\n".join(map(str, [len(disagreements), *disagreements[:5]]))
+    assert min(verdicts[code] for code in ("", *CLAIM_RULES)) > verdicts.total() / 50

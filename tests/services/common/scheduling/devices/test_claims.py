@@ -1,0 +1,323 @@
+"""Pods with resource claims, among gangs, reservations, quotas and preemptors."""
+
+import functools
+
+import pytest
+
+from support.device_objects import (
+    DRIVER,
+    GPUS,
+    MINE,
+    DeviceStage,
+    claim,
+    device,
+    device_class,
+    gpus,
+    request,
+    resource_slice,
+    wanting,
+)
+from support.queues import queue
+from support.stage import in_gang, of_type
+from support.teams import asks, write
+from wakeline.events.facts.devices import Allocation, GivenDevice
+from wakeline.events.position import format_position
+from wakeline.events.types.placements import PlacementRevoked
+
+
+@pytest.fixture(params=["steady", "restarting"])
+def stage_of(request):
+    return functools.partial(DeviceStage, restarts=request.param == "restarting")
+
+
+def on(node, *names):
+    return Allocation(tuple(GivenDevice("gpu", DRIVER, node, name) for name in names), node)
+
+
+def test_devices_are_packed_and_each_is_given_once(stage_of):
+    stage = stage_of(4, 2)
+    for name in "abcdefg":
+        stage.asks(name)
+    stage.run()
+    assert [stage.node_of(name) for name in "abcdefg"] == ["n1"] * 2 + ["n0"] * 4 + [""]
+    assert stage.wait("g").nodes == {"DeviceInUse": 2}
+    freed = stage.given("a")
+    stage.remove("a")
+    stage.run()
+    assert not stage.node_of("g")
+    stage.free("a")
+    stage.run()
+    assert stage.given("g") == freed
+
+
+def test_a_backlog_with_like_claims_is_tried_as_one():
+    stage = DeviceStage(1, reviews=False)
+    for number in range(200):
+        stage.asks(f"p{number:03}")
+    stage.run()
+    spent = stage.planner.work_spent
+    stage.end("p000")
+    stage.run()
+    assert stage.placed() == ["p001"]
+    assert stage.planner.work_spent - spent < 50
+
+
+def test_a_grant_holds_its_device_until_the_placement_is_revoked(stage_of):
+    stage = stage_of(1)
+    stage.asks("first")
+    stage.asks("second")
+    assert len(of_type(stage.run(bind=False), "info.devices_granted")) == 1
+    placement = format_position(stage.state.cluster.pods["first"].placed_at)
+    stage.fold(PlacementRevoked("first", "default", "first", "n0", placement, "a test", True))
+    stage.run()
+    assert (stage.placed(), stage.given("second")) == (["second"], ["n0/gpu0"])
+
+
+@pytest.mark.parametrize("field", ["allocation", "announced"])
+def test_a_device_that_another_writer_has_or_may_yet_write_is_taken(stage_of, field):
+    stage = stage_of(2)
+    stage.add(claim("theirs"))
+    stage.change("theirs", **{field: on("n0", "gpu0")})
+    stage.asks("ours")
+    stage.run()
+    assert stage.given("ours") == ["n0/gpu1"]
+
+
+def test_a_pod_follows_an_allocation_that_it_has_already(stage_of):
+    stage = stage_of(0, 1)
+    stage.asks("blocked")
+    stage.asks("follower")
+    stage.change("follower", allocation=on("n1", "gpu0"))
+    stage.run()
+    assert stage.placed() == ["follower"]
+
+
+def test_a_shared_claim_is_allocated_and_charged_once(stage_of):
+    stage = stage_of(1, 1)
+    stage.add(claim("shared"))
+    for name in "abc":
+        stage.uses(name, "shared")
+    stage.run()
+
+    def charges():
+        return [pod.fact.spec.charged.get(GPUS, 0) for pod in stage.state.cluster.pods.values()]
+
+    assert ({stage.node_of(name) for name in "abc"}, charges()) == ({"n0"}, [1, 0, 0])
+    stage.remove("a")
+    assert charges() == [1, 0]
+
+
+def test_a_pool_for_some_nodes_is_given_with_their_selector(stage_of):
+    stage = stage_of(0)
+    stage.node("far", 4, labels={"rack": "a"})
+    terms = [{"matchExpressions": [{"key": "rack", "operator": "In", "values": ["a"]}]}]
+    stage.add(resource_slice("rack", gpus(1), nodeSelector={"nodeSelectorTerms": terms}))
+    stage.asks("p")
+    stage.asks("q")
+    stage.run()
+    allocation = stage.claim("p").allocation
+    assert (stage.placed(), stage.node_of("p"), allocation.node) == (["p"], "far", "")
+    assert allocation.nodes[0].labels[0].values == ("a",)
+
+
+def test_a_node_with_the_first_alternative_is_preferred(stage_of):
+    stage = stage_of(0, 0)
+    stage.add(resource_slice("n0", gpus(1, big=False)), resource_slice("n1", gpus(4, big=True)))
+    ways = [wanting(f"{MINE}.big", name="big"), wanting(name="any")]
+    stage.asks("p", {"name": "gpu", "firstAvailable": ways})
+    stage.run()
+    assert stage.node_of("p") == "n1"
+
+
+@pytest.mark.parametrize(
+    ("requests", "code", "words"),
+    [
+        ([request(tolerations=[{"operator": "Exists"}])], "UnsupportedConstraint", "tolerations"),
+        ([request(capacity={"requests": {"memory": "1Gi"}})], "UnsupportedConstraint", "capacity"),
+        ([request(of="tpu")], "DeviceClassMissing", "tpu"),
+        ([request(f"{MINE}.typo")], "DeviceSelectorFailed", "typo"),
+        ([request("(")], "DeviceSelectorFailed", "`(`"),
+    ],
+)
+def test_a_claim_that_cannot_be_met_holds_up_only_its_pod(requests, code, words):
+    stage = DeviceStage(2)
+    stage.asks("bad", *requests)
+    stage.asks("good")
+    stage.run(60)
+    assert (stage.placed(), stage.wait("bad").code) == (["good"], code)
+    assert words in stage.wait("bad").message
+
+
+def test_a_selector_may_fail_on_nodes_that_the_pod_rules_out():
+    stage = DeviceStage(1, 0)
+    stage.add(resource_slice("n1", gpus(1, big=True)))
+    stage.asks("p", request(f"{MINE}.big"), nodeSelector={"kubernetes.io/hostname": "n1"})
+    stage.run()
+    assert stage.node_of("p") == "n1"
+
+
+@pytest.mark.parametrize(
+    "offer",
+    [
+        resource_slice("n0", [device("d") | {"taints": [{"key": "k", "effect": "NoSchedule"}]}]),
+        resource_slice("n0", [device("d") | {"consumesCounters": [{"counterSet": "s"}]}]),
+        resource_slice("n0", [device("d") | {"allowMultipleAllocations": True}]),
+        resource_slice("n0", [device("d") | {"bindingConditions": ["Attached"]}]),
+        resource_slice("n0", [device("d")], perDeviceNodeSelection=True),
+        resource_slice("n0", [device("d")], parts=2),
+        resource_slice("n0", [device("d"), device("d")]),
+    ],
+)
+def test_a_device_that_cannot_be_judged_is_not_given_out(offer):
+    stage = DeviceStage(0)
+    stage.add(offer)
+    stage.asks("p")
+    stage.run()
+    assert stage.wait("p").nodes == {"DeviceUnusable": 1}
+    stage.add(resource_slice("n0", gpus(1), generation=2))
+    stage.run()
+    assert stage.given("p") == ["n0/gpu0"]
+
+
+def test_a_pod_waits_for_each_thing_that_it_names(stage_of):
+    stage = stage_of(1)
+    steps = [
+        (lambda: stage.templated("p", ""), "has not made its claim"),
+        (lambda: stage.templated("p", "made"), "made does not exist"),
+        (lambda: stage.add(claim("made", request(of="late"))), "belongs to another pod"),
+        (lambda: stage.change("made", owner_uid="p", terminating=True), "being deleted"),
+        (lambda: stage.change("made", terminating=False), "deviceclass late"),
+    ]
+    for step, words in steps:
+        step()
+        stage.run(6)
+        assert words in stage.wait("p").message
+    stage.add(device_class("late"))
+    stage.run()
+    assert stage.placed() == ["p"]
+
+
+def test_a_gang_gets_all_its_devices_or_none(stage_of):
+    stage = stage_of(2, 1)
+    for name in "ab":
+        stage.asks(name, request(count=2), **in_gang("g", 2))
+    stage.run()
+    assert (stage.placed(), stage.state.devices.holders) == ([], {})
+    stage.add(resource_slice("n1", gpus(2), generation=2))
+    stage.run()
+    assert sorted(stage.given("a") + stage.given("b")) == [
+        "n0/gpu0",
+        "n0/gpu1",
+        "n1/gpu0",
+        "n1/gpu1",
+    ]
+
+
+@pytest.mark.parametrize("members", [1, 2])
+def test_large_work_gathers_devices_as_they_come_free(stage_of, members):
+    stage = stage_of(4)
+    for number in range(4):
+        stage.asks(f"old{number}")
+    stage.run(1)
+    marks = in_gang("g", 2) if members > 1 else {}
+    for number in range(members):
+        stage.asks(f"large{number}", request(count=4 // members), **marks)
+    stage.run(11)
+    for number in range(4):
+        stage.asks(f"new{number}")
+        stage.end(f"old{number}")
+        stage.run(1)
+    assert stage.placed() == [f"large{number}" for number in range(members)]
+
+
+def test_a_quota_counts_devices_by_class(stage_of):
+    stage = stage_of(8)
+    write(stage, queue("a", max={GPUS: 3}))
+    for name, count in {"two": 2, "two-more": 2, "one": 1, "four": 4}.items():
+        stage.asks(name, request(count=count), **asks(0, "a"))
+    stage.run()
+    assert stage.placed() == ["one", "two"]
+    assert [stage.wait(name).code for name in ("two-more", "four")] == [
+        "QuotaFull",
+        "QuotaTooSmall",
+    ]
+    stage.end("two")
+    stage.run()
+    assert stage.placed() == ["one", "two-more"]
+
+
+def test_only_the_holder_of_a_matching_device_is_evicted(stage_of):
+    stage = stage_of(0)
+    stage.add(resource_slice("n0", [device("big", big=True), device("small", big=False)]))
+    stage.asks("on-big", request(f"{MINE}.big"), priority=5)
+    stage.asks("on-small", priority=1)
+    stage.pod("bystander")
+    stage.run()
+    stage.asks("urgent", request(f"{MINE}.big"), priority=9)
+    stage.asks("rival", priority=1)
+    stage.run()
+    assert stage.victims() == ["on-big"]
+    stage.remove("on-big")
+    assert not of_type(stage.run(3), "eviction.ended")
+    stage.free("on-big")
+    stage.run()
+    assert (stage.placed(), stage.given("urgent")) == (
+        ["bystander", "on-small", "urgent"],
+        ["n0/big"],
+    )
+
+
+def test_nobody_is_evicted_for_a_device_that_is_about_to_be_freed(stage_of):
+    stage = stage_of(2)
+    stage.asks("ending")
+    stage.asks("staying")
+    stage.run()
+    stage.remove("ending")
+    stage.asks("urgent", priority=9)
+    stage.run(1)
+    assert stage.victims() == []
+    stage.free("ending")
+    stage.run()
+    assert stage.placed() == ["staying", "urgent"]
+
+
+def test_a_shared_claim_is_freed_only_with_all_its_pods(stage_of):
+    stage = stage_of(1)
+    stage.add(claim("shared"))
+    stage.uses("low", "shared")
+    stage.uses("middle", "shared", priority=5)
+    stage.run()
+    stage.asks("lesser", priority=3)
+    stage.run()
+    assert stage.victims() == []
+    stage.asks("greater", priority=9)
+    stage.run()
+    assert stage.victims() == ["low", "middle"]
+
+
+def test_a_gang_preempts_for_devices_on_several_nodes(stage_of):
+    stage = stage_of(2, 2, 2)
+    for number in range(6):
+        stage.asks(f"small{number}")
+    stage.run()
+    for name in "ab":
+        stage.asks(name, request(count=2), priority=9, **in_gang("g", 2))
+    stage.run()
+    assert len(stage.victims()) == 4
+    stage.end(*stage.victims())
+    stage.run()
+    assert len(stage.given("a") + stage.given("b")) == 4
+
+
+def test_a_guarantee_of_devices_is_reclaimed_and_no_more(stage_of):
+    stage = stage_of(4)
+    write(stage, queue("a", guaranteed={GPUS: 2}), queue("b", guaranteed={GPUS: 2}))
+    for number in range(4):
+        stage.asks(f"a{number}", **asks(0, "a"))
+    stage.run()
+    for number in range(3):
+        stage.asks(f"b{number}", **asks(0, "b"))
+    for _ in range(4):
+        stage.run(31)
+        stage.end(*stage.victims())
+    assert (len(stage.placed("a")), len(stage.placed("b"))) == (2, 2)
