@@ -28,9 +28,20 @@ _SHORT_NAMES = {
 }
 CLUSTER_KINDS = frozenset(
     {"namespace", "node", "persistentvolume", "queue", "server", "storageclass"}
+    | {"deviceclass", "resourceslice"}
 )
 NAMESPACED_KINDS = frozenset(
-    {"cronjob", "experiment", "gang", "job", "model", "pipeline", "podgroup", "service"}
+    {
+        "cronjob",
+        "experiment",
+        "gang",
+        "job",
+        "model",
+        "pipeline",
+        "podgroup",
+        "resourceclaim",
+        "service",
+    }
 ).union(set(_SHORT_NAMES.values()) - CLUSTER_KINDS)
 # The API group that a bare name means. A PodGroup of any group defines a gang.
 _GROUPS = {
@@ -39,6 +50,7 @@ _GROUPS = {
     **dict.fromkeys(("persistentvolume", "persistentvolumeclaim"), ""),
     **dict.fromkeys(("daemonset", "deployment", "replicaset", "statefulset"), "apps"),
     **dict.fromkeys(("cronjob", "job"), "batch"),
+    **dict.fromkeys(("deviceclass", "resourceclaim", "resourceslice"), "resource.k8s.io"),
     "poddisruptionbudget": "policy",
     "storageclass": "storage.k8s.io",
 }

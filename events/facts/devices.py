@@ -20,6 +20,10 @@ def class_resource(device_class: str) -> str:
     return device_class + _BY_CLASS
 
 
+def is_class_resource(resource: str) -> bool:
+    return resource.endswith(_BY_CLASS)
+
+
 class DeviceClass(ClusterObject, frozen=True):
     """`configured` says that it has parameters, which `generation` stands for."""
 

@@ -59,20 +59,24 @@ class RandomDevices(RandomCluster):
             yield objects.claim(f"held-{name}-{taken}") | {"status": status}
 
     def claim(self, name):
-        requests = [self._request(f"r{n}") for n in range(self.chance.choice([1, 1, 2, 3]))]
+        """In kube-scheduler 1.34, `All` is an error for the whole pod on a node where it breaks a
+        constraint, and fails as an alternative after a step back. So it is kept out of both.
+        """
+        is_constrained = self.maybe(0.35)
+        requests = [self._request(f"r{n}", 0 if is_constrained else 0.2) for n in range(self.chance.choice([1, 1, 2, 3]))]
         among = self.chance.choice([{}, {"requests": ["r0"]}])
         attribute = self.chance.choice([NUMA, NUMA, f"{DRIVER}/model"])
-        constraints = [{"matchAttribute": attribute, **among}] if self.maybe(0.35) else []
+        constraints = [{"matchAttribute": attribute, **among}] if is_constrained else []
         return objects.claim(name, *requests, constraints=constraints)
 
-    def _request(self, name):
+    def _request(self, name, share_of_all):
         if self.maybe(0.25):
-            return {"name": name, "firstAvailable": [self._way(name=f"w{n}") for n in range(2)]}
-        return {"name": name, "exactly": self._way()}
+            return {"name": name, "firstAvailable": [self._way(0, name=f"w{n}") for n in range(2)]}
+        return {"name": name, "exactly": self._way(share_of_all)}
 
-    def _way(self, **fields):
+    def _way(self, share_of_all, **fields):
         count = self.chance.choice([1, 1, 1, 2, 3])
-        fields |= {"allocationMode": "All"} if self.maybe(0.12) else {"count": count}
+        fields |= {"allocationMode": "All"} if self.maybe(share_of_all) else {"count": count}
         if self.maybe(0.25):
             return objects.wanting(of="nic", **fields)
         return objects.wanting(

@@ -7,6 +7,7 @@ from contextlib import closing
 
 from msgspec import Struct
 
+from wakeline.events.facts.devices import is_class_resource
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.queues import ROOT, Queue, QueueFile
 from wakeline.events.types.queues import QueueFileAccepted
@@ -40,7 +41,7 @@ def against_nodes(file: QueueFile, capacity: Amounts) -> Iterator[Finding]:
     for name in file.resource_weights:
         users.setdefault(name, ["nodesortpolicy"])
     for name, paths in users.items():
-        if name not in offered:
+        if name not in offered and not is_class_resource(name):
             near = [each for each in offered if each.endswith(f"/{name}")]
             near += difflib.get_close_matches(name, offered, 1, 0.75)
             hint = f". Did you mean {near[0]}?" if near else ""

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from wakeline.events.base import CONTROLLER, Event, Thing
 from wakeline.events.errors import InputError
-from wakeline.events.facts import storage
+from wakeline.events.facts import devices, storage
 from wakeline.events.facts.applications import Application
 from wakeline.events.facts.evictions import DisruptionBudget
 from wakeline.events.facts.gangs import PodGroup
@@ -44,6 +44,9 @@ KINDS = {
     "persistentvolumeclaim": KindOfThing(storage.VolumeClaim, "persistentvolumeclaims"),
     "persistentvolume": KindOfThing(storage.Volume, "persistentvolumes"),
     "storageclass": KindOfThing(storage.StorageClass, "storageclasses"),
+    "deviceclass": KindOfThing(devices.DeviceClass, "deviceclasses"),
+    "resourceslice": KindOfThing(devices.DeviceSlice, "resourceslices"),
+    "resourceclaim": KindOfThing(devices.DeviceClaim, "resourceclaims"),
     "workerset": KindOfThing(WorkerSet, WORKER_SETS),
     "model": KindOfThing(Model, "models"),
     "pipeline": KindOfThing(Pipeline, "pipelines"),

@@ -71,7 +71,7 @@ def test_a_write_that_lands_after_its_shim_has_died_gives_no_device_twice(held, 
         world.crash("shim")
         world.api.delete(PODS, "default", "first")
         if wipes:
-            world.log.wipe()
+            world.log.wipe("new")
         add(world, objects.claim("second"), objects.using("second"))
         world.start("shim@2")
         await world.until(lambda: node_of(world, "second"))

@@ -14,7 +14,6 @@ from wakeline.services.common.kube.reading.common import (
     Metadata,
     NodeSelector,
     NodeSelectorTerm,
-    Unread,
 )
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

@@ -67,7 +67,8 @@ _FIELDS = {
     Holds.FEATURE: "PodSpec.unsupported TermClaimed.features",
     Holds.POSITION: "causes seen EvictionRefused.order PlacementRevoked.placement",
     Holds.AMOUNTS: """
-        allocatable charges guaranteed lost_ms max min_resources requests resource_ms resource_weights
+        allocatable charges guaranteed lost_ms max min_resources requests resource_ms
+        resource_weights
     """,
     Holds.QUOTA: "Shortage.resource",
     Holds.QUANTITY: "Shortage.limit Shortage.requested Shortage.used Workload.revision",

@@ -5,8 +5,9 @@ from msgspec.structs import replace
 from wakeline.events.base import RECORDER, SHIM, Thing
 from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.facts.waits import Wait
-from wakeline.events.features import unchecked
+from wakeline.events.features import DEVICE_CLAIMS, unchecked
 from wakeline.events.words import counted, listed
+from wakeline.projections.devices import DEVICE_KINDS
 from wakeline.projections.membership import gang_id_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
@@ -231,11 +232,15 @@ def _set_bars_aside(case: Case, state: State, workload: Workload, pod: PodState)
     lacks_volumes = is_recording(state) and "persistentvolumeclaims" not in synced
     if spec.claims and lacks_volumes:
         unknown.append("volumes")
+    lacks_devices = is_recording(state) and not synced.keys() >= set(DEVICE_KINDS)
+    if pod.fact.device_claims and lacks_devices:
+        unknown.append("resource claims")
     if unknown:
         case.find(f"what follows leaves out its {listed(unknown)}, which cannot be checked here")
 
     def unbarred(fact: Pod) -> Pod:
-        spec = replace(fact.spec, gates=(), unsupported=())
+        claims = DEVICE_CLAIMS in fact.spec.unsupported and not lacks_devices
+        spec = replace(fact.spec, gates=(), unsupported=(DEVICE_CLAIMS,) if claims else ())
         if lacks_volumes:
             spec = replace(spec, claims=(), ephemeral_claims=())
         return fact if spec == fact.spec else replace(fact, spec=spec)

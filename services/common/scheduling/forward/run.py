@@ -28,6 +28,7 @@ from wakeline.events.types.cluster import (
 from wakeline.events.types.evictions import BudgetObserved, EvictionOrdered
 from wakeline.projections.membership import application_of, gang_id_of
 from wakeline.projections.state import State
+from wakeline.services.common.scheduling.forward import claims
 from wakeline.services.common.scheduling.forward.tasks import Run, Task
 from wakeline.services.common.scheduling.planner import Planner
 from wakeline.services.common.scheduling.work import Search
@@ -193,6 +194,8 @@ class ForwardRun:
 
     def _remove(self, pod: Pod, run: Run | None) -> None:
         self._fold(PodRemoved(pod.uid, pod.namespace, pod.name))
+        if pod.device_claims:
+            self._fold(*claims.released(self.state.devices, pod))
         self._vacated[pod.application] = None
         if run and run.end_ms is None:
             run.end_ms = self.now_ms
@@ -218,6 +221,8 @@ class ForwardRun:
             names = fact.uid, fact.namespace, fact.name
             started_ms = self.now_ms if fact.spec.run_time_s else 0
             running = PodStatusChanged(*names, "Running", ready=True, started_ms=started_ms)
+            if fact.device_claims:
+                self._fold(*claims.reserved(self.state.devices, fact))
             self._fold(PodBound(*names, pod.node), running)
             self._stirred_ms = self.now_ms
             if task := self._tasks.get(fact.uid):
@@ -277,6 +282,9 @@ class ForwardRun:
         again = replace(
             as_new(pod), uid=uid, application=application, created_ms=_whole_second(back_ms)
         )
+        if again.device_claims:
+            again, made = claims.with_new_claims(self.state.devices, again)
+            self._fold(*made)
         self._at(back_ms, partial(self._create, task, again))
 
 

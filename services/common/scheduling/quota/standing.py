@@ -71,7 +71,7 @@ class Standings:
         for account, pods in self.waiting:
             own = sums.get(account) or sums.setdefault(account, Standing(account.leaf))
             fact, count = pods[0].fact, len(pods)
-            asked = {name: amount * count for name, amount in fact.spec.requests.items()}
+            asked = {name: amount * count for name, amount in fact.spec.charged.items()}
             _add_waiting(own, asked, count, fact.created_ms)
         for account, own in sums.items():
             for each in self._lineage(account):

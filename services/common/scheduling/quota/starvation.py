@@ -13,7 +13,7 @@ from wakeline.projections.pods import PodState
 from wakeline.projections.queue_placement import lineage
 from wakeline.projections.queue_tree import Account
 from wakeline.services.common.scheduling.constraints.resources import INSUFFICIENT
-from wakeline.services.common.scheduling.gangs.gang import total_requests
+from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.gangs.index import GangIndex
 from wakeline.services.common.scheduling.nodes.capacity import slots
 from wakeline.services.common.scheduling.nodes.grid import Floats
@@ -50,7 +50,7 @@ def starved_guarantees(standings: Standings, now_ms: int) -> dict[str, Workload]
     with _Judge(standings) as judge:
         for _, account, pod, wait in sorted(waiting, key=lambda each: each[0]):
             workload = judge.workload_of(pod)
-            asked = total_requests(workload.pods)
+            asked = total_charged(workload.pods)
             for path, named in list(covering(standings.ledger, account.queues, asked).items())[:1]:
                 if path not in found and judge.is_wronged(account, path, named, workload, wait):
                     found[path] = workload
@@ -78,7 +78,7 @@ class _Judge(ExitStack):
         self, account: Account, path: str, named: list[str], workload: Workload, wait: Wait
     ) -> bool:
         ledger, pods = self._standings.ledger, workload.pods
-        used, asked = ledger.tally((path, "", "")).used, total_requests(pods)
+        used, asked = ledger.tally((path, "", "")).used, total_charged(pods)
         above = set(lineage(path)) - {path}
         for meter, name, _, _ in limits_too_low(ledger, [(account, pod) for pod in pods]):
             # Only a maximum that other queues share, and have used up, is not its own doing.

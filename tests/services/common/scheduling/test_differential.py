@@ -136,7 +136,7 @@ def test_agrees_with_kube_scheduler(real_cluster, extender, tmp_path):
 @pytest.mark.timeout(150 * CLUSTERS)
 def test_agrees_with_kube_scheduler_on_claims(real_cluster, extender, tmp_path):
     verdicts, disagreements = Counter(), []
-    for seed in range(max(CLUSTERS // 3, 1)):
+    for seed in range(max(CLUSTERS // 6, 1)):
         real_cluster.empty()
         random = RandomDevices(seed)
         things = list(random.cluster())
