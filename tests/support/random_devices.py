@@ -60,10 +60,13 @@ class RandomDevices(RandomCluster):
 
     def claim(self, name):
         """In kube-scheduler 1.34, `All` is an error for the whole pod on a node where it breaks a
-        constraint, and fails as an alternative after a step back. So it is kept out of both.
+        constraint. As an alternative, it takes the matches of the one before. So both are left out.
         """
         is_constrained = self.maybe(0.35)
-        requests = [self._request(f"r{n}", 0 if is_constrained else 0.2) for n in range(self.chance.choice([1, 1, 2, 3]))]
+        requests = [
+            self._request(f"r{n}", 0 if is_constrained else 0.2)
+            for n in range(self.chance.choice([1, 1, 2, 3]))
+        ]
         among = self.chance.choice([{}, {"requests": ["r0"]}])
         attribute = self.chance.choice([NUMA, NUMA, f"{DRIVER}/model"])
         constraints = [{"matchAttribute": attribute, **among}] if is_constrained else []

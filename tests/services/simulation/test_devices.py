@@ -49,7 +49,10 @@ async def _write_nothing(*_):
 @pytest.mark.parametrize(
     ("patches", "words"),
     [
-        ([(Devices, "_count", lambda self, c: self.changes.note((("", ""), c.uid)))], "in 2 claims"),
+        (
+            [(Devices, "_count", lambda self, c: self.changes.note((("", ""), c.uid)))],
+            "in 2 claims",
+        ),
         (
             [
                 (ClaimWriter, "prepare", _write_nothing),
