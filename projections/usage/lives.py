@@ -5,8 +5,9 @@ Kubernetes' own where the log has them. From an era's start on, the lives are th
 not the eras before it were read, which is what lets those be trimmed.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterable
+from bisect import bisect
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -14,10 +15,12 @@ from msgspec import Struct
 
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.usage import Unseen
+from wakeline.projections.nodes import add_amounts
 from wakeline.projections.queue_tree import NOBODY, QueueTree
 from wakeline.projections.usage.notes import (
     DELETED,
     NEW_ERA,
+    Allocated,
     Bound,
     Declared,
     Ended,
@@ -35,10 +38,14 @@ read_page = msgspec.json.Decoder(Page).decode
 
 
 class Charge(Struct, frozen=True, eq=False, gc=False):
-    """Who pays for a pod, and for what. `queue` is empty for a pod that is in none."""
+    """Who pays for a pod, and for what. `queue` is empty for a pod that is in none.
+
+    `devices` are those of its resource claims, by class.
+    """
 
     queue: str
     profile: Profile
+    devices: Amounts | None = None
 
     @property
     def user(self) -> str:
@@ -46,7 +53,7 @@ class Charge(Struct, frozen=True, eq=False, gc=False):
 
     @property
     def requests(self) -> Amounts:
-        return self.profile.requests
+        return self.profile.requests | self.devices if self.devices else self.profile.requests
 
 
 class Life(Struct, gc=False):
@@ -91,7 +98,7 @@ class _Outlook(Struct):
 
 
 class Lives:
-    """`preview` every page of an era before you `add` any."""
+    """`preview` every page of an era before you `add` any, and `charge_devices` at the end."""
 
     def __init__(self) -> None:
         self.by_uid: dict[str, Life] = {}
@@ -100,6 +107,9 @@ class Lives:
         self.eras_ms: list[int] = []
         # Since when nobody has been looking, and why, if that is so at the end.
         self.blind: SightLost | None = None
+        # By a claim's namespace and name.
+        self._allocations: dict[tuple[str, str], list[Allocated]] = defaultdict(list)
+        self._claimants: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         self._unlisted: dict[str, Life] = {}
         self._outlooks: deque[_Outlook] = deque()
         self._started = False
@@ -109,6 +119,7 @@ class Lives:
         self._charges: dict[int, Charge] = {}
         self._handlers: dict[type, Callable[[Any], None]] = {
             Seen: self._seen,
+            Allocated: self._allocated,
             Bound: self._bound,
             Ended: self._ended,
             Evicted: self._evicted,
@@ -139,6 +150,25 @@ class Lives:
         for note in page.notes:
             handlers[type(note)](note)
 
+    def charge_devices(self) -> Iterator[None]:
+        """In steps. A claim that pods share counts once, for the one that has run the longest."""
+        for claim, allocations in self._allocations.items():
+            users = ((self.by_uid[uid], uid) for uid in self._claimants.get(claim, ()))
+            starts = [(life.bound_ms, uid) for life, uid in users if life.bound_ms is not None]
+            paid_until_ms = 0
+            for bound_ms, uid in sorted(starts):
+                life = self.by_uid[uid]
+                if life.ended_ms is None:
+                    _add_devices(life, allocations[-1].devices, max(bound_ms, paid_until_ms))
+                    break
+                if life.ended_ms > paid_until_ms:
+                    # A name may stand for one claim after another.
+                    after = bisect(allocations, life.seen_ms, key=lambda each: each.time_ms)
+                    devices = allocations[max(after - 1, 0)].devices
+                    _add_devices(life, devices, max(bound_ms, paid_until_ms))
+                    paid_until_ms = life.ended_ms
+            yield
+
     def unseen_until(self, time_ms: int) -> list[Unseen]:
         """With the period that the log ends in, if nobody was looking then."""
         last = [Unseen(self.blind.time_ms, time_ms, self.blind.cause)] if self.blind else []
@@ -151,6 +181,8 @@ class Lives:
         charge = self._charges.get(note.profile)
         if charge is None:
             charge = self._charges[note.profile] = self._charge(self._profiles[note.profile])
+        for claim in charge.profile.claims:
+            self._claimants[charge.profile.namespace, claim][note.uid] = None
         life = self.by_uid.get(note.uid)
         if life is None:
             life = self.by_uid[note.uid] = Life(charge, note.created_ms or note.time_ms, 0)
@@ -164,6 +196,9 @@ class Lives:
             relisted = self._unlisted.pop(note.uid, None)
             _recharge(life, charge, self.eras_ms[-1] if relisted and self.eras_ms else note.time_ms)
             life.seen_ms = life.seen_ms if note.finished else note.time_ms
+
+    def _allocated(self, note: Allocated) -> None:
+        self._allocations[note.namespace, note.name].append(note)
 
     def _bound(self, note: Bound) -> None:
         life = self.by_uid.get(note.uid)
@@ -244,6 +279,18 @@ def _recharge(life: Life, charge: Charge, time_ms: int) -> None:
         life.earlier, life.charge = (*life.earlier, (until_ms, old)), charge
 
 
+def _add_devices(life: Life, devices: Amounts, since_ms: int) -> None:
+    def with_devices(charge: Charge) -> Charge:
+        add_amounts(both := dict(devices), charge.devices or {})
+        return Charge(charge.queue, charge.profile, both)
+
+    before = [each for each in life.earlier if each[0] <= since_ms]
+    after = life.earlier[len(before) :]
+    before.append((since_ms, after[0][1] if after else life.charge))
+    life.earlier = (*before, *((until_ms, with_devices(charge)) for until_ms, charge in after))
+    life.charge = with_devices(life.charge)
+
+
 def _end(life: Life, ended_ms: int, outcome: str) -> None:
     began_ms = life.arrived_ms if life.bound_ms is None else life.bound_ms
     life.ended_ms, life.outcome = max(ended_ms, began_ms), outcome
@@ -261,4 +308,5 @@ def lives_in(pages: Iterable[bytes]) -> Lives:
         era.append(page)
     for page in era:
         lives.add(page)
+    list(lives.charge_devices())
     return lives

@@ -18,6 +18,7 @@ from wakeline.events.facts.queues import QueueFile
 from wakeline.events.log.interface import Entry
 from wakeline.events.position import Position
 from wakeline.events.types import cluster, lifecycle
+from wakeline.events.types.devices import DeviceClaimObserved
 from wakeline.events.types.evictions import PodDisrupted
 from wakeline.events.types.queues import QueueFileAccepted, QueueFileRemoved
 from wakeline.events.types.usage import UsageKept
@@ -52,6 +53,7 @@ class Profile(Struct, frozen=True, array_like=True, gc=False):
     application: str
     requests: Amounts
     labels: dict[str, str]
+    claims: tuple[str, ...] = ()
 
 
 class _Note(Struct, array_like=True, gc=False):
@@ -112,7 +114,26 @@ class SightBack(_Note, tag=8):
     pass
 
 
-Note = Seen | Bound | Ended | Evicted | Declared | Routed | EraBegan | SightLost | SightBack
+class Allocated(_Note, tag=9):
+    """A resource claim has these devices, by class."""
+
+    namespace: str
+    name: str
+    devices: Amounts
+
+
+Note = (
+    Allocated
+    | Seen
+    | Bound
+    | Ended
+    | Evicted
+    | Declared
+    | Routed
+    | EraBegan
+    | SightLost
+    | SightBack
+)
 
 
 class Page(Struct, array_like=True):
@@ -214,6 +235,13 @@ class NoteTaker:
     def _declared(self, event: cluster.ApplicationDeclared, step: Step, state: State) -> None:
         if (application := event.application).source != "Pod":
             self._notes.append(Declared(step.time_ms, application.id, application.queue))
+
+    @folds(DeviceClaimObserved)
+    def _claim(self, event: DeviceClaimObserved, step: Step, state: State) -> None:
+        if (claim := event.claim).allocation:
+            self._notes.append(
+                Allocated(step.time_ms, claim.namespace, claim.name, claim.charges())
+            )
 
     @folds(QueueFileAccepted, QueueFileRemoved)
     def _queue_file(self, event: object, step: Step, state: State) -> None:
@@ -318,4 +346,5 @@ def _profile_of(pod: Pod, writer: str) -> Profile:
     inherits = routed and not queue and pod.application != pod.uid
     application = pod.application if inherits else ""
     whose = (pod.namespace, marks.user, marks.groups)
-    return Profile(*whose, routed, queue, application, spec.requests, pod.labels)
+    claims = tuple(use.name for use in pod.device_claims if use.name) if pod.device_claims else ()
+    return Profile(*whose, routed, queue, application, spec.requests, pod.labels, claims)

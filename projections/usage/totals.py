@@ -147,7 +147,7 @@ def _count_stretches(
 def group_shares(totals: Totals, shares: Iterable[tuple[Charge, Share]], how: Grouping) -> None:
     for charge, share in shares:
         if share.held_ms or share.waiting_ms or share.waits_ms or share.evictions:
-            totals[how.name_of(charge)].add_share(charge.profile.requests, share)
+            totals[how.name_of(charge)].add_share(charge.requests, share)
 
 
 def percentile(counts: Mapping[int, int], percent: int) -> int | None:

@@ -82,6 +82,8 @@ async def _read_lives(log: Log, bounds: Bounds, first: int, cut: int) -> tuple[L
         for _, page in pages:
             take(read_page(page))
             await asyncio.sleep(0)
+    for _ in lives.charge_devices():
+        await asyncio.sleep(0)
     return lives, cut_ms or observer.spoke_ms
 
 

@@ -10,6 +10,15 @@ from support.programs import CHECKOUT
 from support.timed_log import TimedLog, two_teams
 from support.transcript import START_MS, names
 from wakeline.events.facts.applications import Application
+from wakeline.events.facts.devices import (
+    Allocation,
+    Alternative,
+    ClaimSpec,
+    ClaimUse,
+    DeviceClaim,
+    GivenDevice,
+    class_resource,
+)
 from wakeline.events.facts.pods import PodTimes
 from wakeline.events.types.cluster import (
     ApplicationDeclared,
@@ -18,6 +27,7 @@ from wakeline.events.types.cluster import (
     PodRemoved,
     PodStatusChanged,
 )
+from wakeline.events.types.devices import DeviceClaimObserved
 from wakeline.events.types.lifecycle import SourceLost, SourceReached, SyncStarted
 from wakeline.events.types.queues import QueueFileRemoved
 from wakeline.projections.fold import Fold
@@ -117,6 +127,35 @@ async def test_a_bind_in_the_first_second_of_a_log_has_its_wait():
     log.say("shim", PodBound(*names("p"), "n", START_MS))
     log.at(1).tick()
     assert (await ask(log.entries)).rows[0].wait_seconds.max == 5
+
+
+async def test_claimed_devices_count_by_class_and_a_shared_claim_counts_once():
+    def claim(name, count):
+        given = tuple(GivenDevice("r", "driver", "pool", f"{name}{n}") for n in range(count))
+        spec = ClaimSpec(((Alternative("r", "gpu", count=count),),))
+        fact = DeviceClaim(f"{name}{count}", "default", name, spec, allocation=Allocation(given))
+        return DeviceClaimObserved(fact)
+
+    def user(name, queue, *claims):
+        return log.pod(name, queue, device_claims=tuple(map(ClaimUse, claims)))
+
+    def devices(found):
+        return [row.resource_seconds[class_resource("gpu")] / 3600 for row in found.rows]
+
+    log = TimedLog()
+    first, claims = user("first", "a", "shared"), (claim("shared", 2), claim("own", 1))
+    log.say("shim", first, claims[0])
+    log.at(1)
+    second = user("second", "b", "shared", "own")
+    log.say("shim", claims[1], second)
+    cut = len(log.entries)
+    log.at(2).new_era(second, first, *claims)
+    log.at(3).say("shim", PodRemoved(*names("first")))
+    log.at(5).say("shim", PodRemoved(*names("second")))
+    log.at(6).say("shim", claim("own", 8), user("third", "a", "own"))
+    log.at(7).tick()
+    assert devices(await ask(log.entries)) == [2 * 3 + 8, 4 + 2 * 2]
+    assert devices(await ask(log.entries[cut:])) == [2 * 1 + 8, 3 + 2 * 2]
 
 
 async def test_an_old_eviction_without_a_date_is_not_counted_again_in_each_era():
