@@ -106,7 +106,8 @@ class Cluster(ClusterTables):
     def _pod_observed(self, event: PodObserved, at: Stamp) -> None:
         fact = event.pod
         self._shared_pods.share(fact)
-        if fact.times is not None:
+        times = fact.times
+        if times is not None:
             fact = fact.untimed()
         uid = fact.uid
         pod = self.pods.get(uid)
@@ -121,6 +122,10 @@ class Cluster(ClusterTables):
             pod.fact, pod.observed_at = keeping_features(pod.fact, fact), at.position
             if fact.node:
                 _settle_on(pod, fact.node)
+        if not fact.node:
+            pod.bound_ms = 0
+        elif not pod.bound_ms:
+            pod.bound_ms = (times and (times.bound_ms or times.started_ms)) or fact.created_ms
         try:
             self.members[fact.application][uid] = pod
         except KeyError:
@@ -150,6 +155,7 @@ class Cluster(ClusterTables):
         pod = self.pods.get(event.uid)
         if pod is None or not event.node:
             return
+        pod.bound_ms = event.bound_ms or pod.bound_ms or at.time_ms
         if pod.node == event.node:
             self.placed.pop(event.uid, None)
             pod.fact, pod.refusal = replace(pod.fact, node=pod.node), None

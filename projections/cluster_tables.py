@@ -143,10 +143,19 @@ class ClusterTables(Projection):
 
     def restore(self, saved: bytes) -> None:
         preface, restored = restore_pods(saved)
-        nodes, used, self.freed_at = msgspec.json.decode(preface, type=_SavedNodes)
+        self.restore_nodes(*msgspec.json.decode(preface, type=_SavedNodes))
+        self.restore_pods(restored)
+
+    def restore_nodes(
+        self, nodes: list[NodeState], used: dict[str, Amounts], freed_at: dict[str, Position]
+    ) -> None:
+        self.freed_at.update(freed_at)
         self.nodes.update((node.fact.name, node) for node in nodes)
         self.nodes_by_uid.update((node.fact.uid, node.fact) for node in nodes)
         self.usage.update((name, Usage({}, amounts)) for name, amounts in used.items())
+
+    def restore_pods(self, restored: list[PodState]) -> None:
+        """All or some of the pods, whose requests `restore_nodes` has counted already."""
         # A restart waits for this loop, so it does `_enter`'s work without the sums.
         pods, on_node = self.pods, {name: usage.pods for name, usage in self.usage.items()}
         members: defaultdict[str, dict[str, PodState]] = defaultdict(dict)
@@ -162,6 +171,8 @@ class ClusterTables(Projection):
                     self.placed[uid] = pod
             elif not fact.terminating:
                 self.pending[uid] = pod
+        for id in members.keys() & self.members.keys():
+            self.members[id].update(members.pop(id))
         self.members.update(members)
 
     def content(self) -> object:

@@ -29,6 +29,8 @@ class PodState(Struct, gc=False):
     # The position of an operator's hold on it, and the time of an operator's bump.
     held_at: Position = START
     bumped_ms: int = 0
+    # When it was bound, or 0 if it is not.
+    bound_ms: int = 0
 
     @property
     def takes_room(self) -> bool:

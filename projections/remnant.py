@@ -26,6 +26,7 @@ class Remnant(Struct, frozen=True):
     worker_sets: list[Progress]
     gang_runs: dict[str, Run]
     backfilled: dict[str, int]
+    run_history: dict[str, tuple[int, ...]]
     stated: Statements
 
     @classmethod
@@ -40,5 +41,6 @@ class Remnant(Struct, frozen=True):
             list(state.workers.progress.values()),
             {id: run for id, run in state.gang_runs.by_id.items() if run.grown or run.listed()},
             dict(state.run_times.backfilled),
+            state.run_history.samples,
             Statements(state, whole=whole),
         )

@@ -28,6 +28,7 @@ from wakeline.projections.namespaces import Namespaces
 from wakeline.projections.publishers import Publishers
 from wakeline.projections.queues import Queues
 from wakeline.projections.rivals import Rivals
+from wakeline.projections.run_history import RunHistory
 from wakeline.projections.run_times import RunTimes
 from wakeline.projections.scopes import Scope
 from wakeline.projections.storage import Storage
@@ -66,6 +67,7 @@ class State:
         self.publishers = Publishers()
         self.health = Health(self.cluster)
         self.job_orders = JobOrders(self.cluster, self.gangs)
+        self.run_history = RunHistory(self.cluster)
 
         self.projections = {
             name: value for name, value in vars(self).items() if isinstance(value, Projection)

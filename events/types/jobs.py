@@ -1,6 +1,6 @@
-"""What operators order for single jobs."""
+"""What operators order for single jobs, and how long jobs have run."""
 
-from wakeline.events.base import ERA, OPERATOR, Event, Thing
+from wakeline.events.base import ERA, OPERATOR, SCHEDULER, Event, Thing
 from wakeline.events.words import with_detail
 
 
@@ -48,3 +48,14 @@ class JobReleased(JobEvent, frozen=True, tag="info.job_released"):
 
     def describe(self) -> str:
         return with_detail(f"an operator released {self.job}", self.reason)
+
+
+class RunHistoryRestated(Event, frozen=True, tag="info.run_history_restated"):
+    """How many seconds jobs ran in earlier eras, by a hash of what they have in common."""
+
+    writers = frozenset({SCHEDULER})
+
+    samples: dict[str, tuple[int, ...]]
+
+    def describe(self) -> str:
+        return "the run times of an earlier era's jobs are kept for estimates"

@@ -32,6 +32,7 @@ def make_shim(
     node_selector: str,
     no_phases: bool = False,
     watches: Sequence["Watch"] = (),
+    no_places: bool = False,
 ) -> "Shim":
     from wakeline.services.common.kube.reading.label_query import parse_label_query
     from wakeline.services.shim.service import Shim
@@ -43,5 +44,11 @@ def make_shim(
         scope.update(path.read_bytes())
     pool, resume_scope = parse_label_query(node_selector), scope.hexdigest()[:16]
     return Shim(
-        kube, scheduler_name, pool, resume_scope, writes_phases=not no_phases, watches=watches
+        kube,
+        scheduler_name,
+        pool,
+        resume_scope,
+        writes_phases=not no_phases,
+        writes_places=not no_places,
+        watches=watches,
     )

@@ -39,6 +39,7 @@ Namespace = Annotated[
 SchedulerName = Annotated[str, Flag("The spec.schedulerName of the pods that Wakeline places.")]
 NodeSelector = Annotated[str, Flag("Place pods only on these nodes, such as pool=batch.")]
 NoPodGroupPhases = Annotated[bool, Flag("Do not write the phases of PodGroups.")]
+NoPlacesOnPods = Annotated[bool, Flag("Do not write places in line and estimates on pods.")]
 Watch = Annotated[
     list[str] | None,
     Flag(

@@ -30,6 +30,7 @@ from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.shim.batch import batch_kinds
 from wakeline.services.shim.binder import Binder
 from wakeline.services.shim.evictor import carry_out_evictions
+from wakeline.services.shim.line_writer import LineWriter
 from wakeline.services.shim.pod_defaults import DefaultsWatcher
 from wakeline.services.shim.pod_feed import PodFeed
 from wakeline.services.shim.pod_groups import PhaseWriter, PodGroupFeed
@@ -58,6 +59,7 @@ class Shim:
         resume_scope: str = "any",
         *,
         writes_phases: bool = True,
+        writes_places: bool = True,
         watches: Sequence[Watch] = (),
     ) -> None:
         self._kube = kube
@@ -65,6 +67,7 @@ class Shim:
         self._pool = pool
         self._watches = watches
         self._writes_phases = writes_phases
+        self._writes_places = writes_places
         self._scope = resume_scope and f"{resume_scope} {scheduler_name}"
         self._unsettled: Unsettled = {}
         self._last_term = ""
@@ -108,6 +111,8 @@ class Shim:
             tasks.create_task(revoker.run())
             tasks.create_task(health.run(lambda: pods.has_listed))
             tasks.create_task(_warn_of_rivals(writer))
+            if self._writes_places:
+                tasks.create_task(LineWriter(kube, writer, unbound, binder.is_busy).run())
             for feed in groups if self._writes_phases else ():
                 stands_in = self._reader.scheduler_name == feed.source == BY_VOLCANO
                 tasks.create_task(PhaseWriter(writer, feed, stands_in=stands_in).run())

@@ -15,6 +15,7 @@ from wakeline.services.common.kube.reading.common import Condition
 from wakeline.services.common.kube.reading.cutting import read_to_fit
 from wakeline.services.common.kube.reading.pod_shape import ApiPod
 from wakeline.services.common.kube.reading.pods import decode_pod
+from wakeline.services.shim.line_marks import Marks
 
 TOUCHED = "wakeline.dev/touched"
 _TRIES_WITHOUT_PAUSE = 3
@@ -27,14 +28,14 @@ class Unbound(Struct, frozen=True, gc=False):
     touched: bool
     scheduled: Condition | None
     nominated: str
+    marks: Marks | None = None
 
     @classmethod
     def of(cls, pod: ApiPod) -> "Unbound":
         touched = TOUCHED in (pod.metadata.annotations or ())
         scheduled = pod.status.condition("PodScheduled")
-        return cls(
-            pod.metadata.resource_version, touched, scheduled, pod.status.nominated_node_name
-        )
+        shown = pod.status.nominated_node_name, Marks.read(pod.metadata.annotations)
+        return cls(pod.metadata.resource_version, touched, scheduled, *shown)
 
 
 class UnboundPods:

@@ -26,6 +26,7 @@ from wakeline.services.common.query.why.explain import why
 from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.moments import Moment, moment_from
 from wakeline.services.ui.incidents import incident_lane, incidents_of, worst_incidents
+from wakeline.services.ui.line import line_card, line_view
 from wakeline.services.ui.overview import overview_of, waiting_pods
 from wakeline.services.ui.relations import relations_of
 from wakeline.services.ui.usage import usage_view
@@ -74,7 +75,15 @@ async def overview(indexed: IndexedLog, query: Query, heard: Heard) -> Answer:
     state = await state_for(indexed, at)
     shown = overview_of(state, query.get("resource", ""))
     shown |= await worst_incidents(indexed, at, heard, many=bool(query.get("incidents")))
+    shown["line"] = line_card(state, _now_ms(state, at, heard))
     return {"moment": await _located(indexed, at, state), "recent": recent, **shown}
+
+
+async def line(indexed: IndexedLog, query: Query, heard: Heard) -> Answer:
+    at = await _moment(indexed, query)
+    state = await state_for(indexed, at)
+    shown = line_view(state, _now_ms(state, at, heard))
+    return {"moment": await _located(indexed, at, state), "line": shown}
 
 
 async def waiting(indexed: IndexedLog, query: Query, heard: Heard) -> Answer:
@@ -119,7 +128,7 @@ async def thing(indexed: IndexedLog, query: Query, heard: Heard) -> Answer:
 
 
 QUESTIONS: dict[str, Callable[[IndexedLog, Query, Heard], Awaitable[Answer]]] = {
-    ask.__name__: ask for ask in (timeline, overview, waiting, search, thing, usage)
+    ask.__name__: ask for ask in (timeline, overview, line, waiting, search, thing, usage)
 }
 
 
@@ -129,6 +138,12 @@ async def _moment(indexed: IndexedLog, query: Query) -> Moment | None:
     if at and (at.time_ms or 0) > max(Clock().now_ms(), (extent := await indexed.extent()).last_ms):
         raise InputError(f"{at} is in the future. The log's last record is of {extent.last_time}.")
     return at
+
+
+def _now_ms(state: State, at: Moment | None, heard: Heard) -> int:
+    if at:
+        return at.time_ms or state.time_ms
+    return max(state.time_ms, Clock().now_ms() if heard else 0)
 
 
 def _time_ms(query: Query, key: str) -> int | None:

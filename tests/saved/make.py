@@ -22,7 +22,7 @@ from wakeline.events.types import watched
 from wakeline.events.types.cluster import PodBound, PodStatusChanged
 from wakeline.events.types.evictions import PodDisrupted
 from wakeline.events.types.gangs import GangRunRestated
-from wakeline.events.types.jobs import JobBumped, JobHeld, JobReleased
+from wakeline.events.types.jobs import JobBumped, JobHeld, JobReleased, RunHistoryRestated
 from wakeline.events.types.lifecycle import BrakeSet, EraStarted
 from wakeline.events.types.placements import BackfillsRestated, BindInDoubt, BindSettled, PodPlaced
 from wakeline.events.types.usage import UsageKept
@@ -118,6 +118,12 @@ def orders():
     return log.entries
 
 
+def run_history():
+    log = Transcript()
+    log.say("scheduler", RunHistoryRestated({"0123456789abcdef": (60, 7200)}))
+    return log.entries
+
+
 def kept():
     """A day's totals, with an amount past 64 bits."""
     log, day_ms = Transcript(), 86_400_000
@@ -153,7 +159,7 @@ def widest(seeds):
 if __name__ == "__main__":
     seeds = () if FOLDER.exists() else widest(range(1, 101))
     FOLDER.mkdir(exist_ok=True)
-    makers = (recording, handover, published, news, orders, kept, devices)
+    makers = (recording, handover, published, news, orders, run_history, kept, devices)
     written = [(make.__name__, make()) for make in makers]
     for name, entries in [*written, *seeds]:
         if (FOLDER / f"{name}.db").exists():

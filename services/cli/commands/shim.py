@@ -3,6 +3,7 @@
 from wakeline.services.cli.options import (
     KubeOptions,
     NodeSelector,
+    NoPlacesOnPods,
     NoPodGroupPhases,
     SchedulerName,
     ServiceOptions,
@@ -19,6 +20,7 @@ async def command(
     scheduler_name: SchedulerName = "wakeline",
     node_selector: NodeSelector = "",
     no_pod_group_phases: NoPodGroupPhases = False,
+    no_places_on_pods: NoPlacesOnPods = False,
     watch: Watch = None,
 ) -> None:
     """Run the shim, which logs nodes and pods, and binds and evicts as the scheduler decides.
@@ -30,5 +32,7 @@ async def command(
 
     async with kubernetes(access) as kube:
         watches = await find_watches(kube.discover, watch or (), wait=True)
-        shim = make_shim(kube, scheduler_name, node_selector, no_pod_group_phases, watches)
+        shim = make_shim(
+            kube, scheduler_name, node_selector, no_pod_group_phases, watches, no_places_on_pods
+        )
         await serve([shim], where, service)

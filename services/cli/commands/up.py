@@ -3,6 +3,7 @@
 from wakeline.services.cli.options import (
     KubeOptions,
     NodeSelector,
+    NoPlacesOnPods,
     NoPodGroupPhases,
     PrometheusUrl,
     SchedulerName,
@@ -30,6 +31,7 @@ async def command(
     node_selector: NodeSelector = "",
     prometheus_url: PrometheusUrl = None,
     no_pod_group_phases: NoPodGroupPhases = False,
+    no_places_on_pods: NoPlacesOnPods = False,
     watch: Watch = None,
 ) -> None:
     """Schedule pods on your cluster: the controller, shim and scheduler in one process.
@@ -54,7 +56,9 @@ async def command(
         watches = await find_watches(kube.discover, watch or (), wait=True)
         roles: list[Role] = [
             Controller(kube, scheduler_name=scheduler_name, prometheus_url=prometheus_url),
-            make_shim(kube, scheduler_name, node_selector, no_pod_group_phases, watches),
+            make_shim(
+                kube, scheduler_name, node_selector, no_pod_group_phases, watches, no_places_on_pods
+            ),
             Scheduler(),
         ]
         await serve(roles, where, service, runnables=runnables, routes=routes, may_choose_log=True)

@@ -15,6 +15,7 @@ from wakeline.projections.evictions import Order
 from wakeline.projections.gangs import HOLDING, SOFT, STARTED, GangState
 from wakeline.projections.nodes import add_amounts, lacking
 from wakeline.projections.remnant import Remnant
+from wakeline.projections.run_history import restatements
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.gangs.gang import Gang
 from wakeline.services.common.scheduling.gangs.index import GangIndex
@@ -26,12 +27,15 @@ class Handover:
         self._gangs = previous.gangs if previous else []
         self._runs = previous.gang_runs if previous else {}
         self._backfilled = previous.backfilled if previous else {}
+        self._run_history = previous.run_history if previous else {}
         self._orders = previous.orders if previous else []
 
     def events(self, state: State, now_ms: int) -> list[Event]:
         """Call it once the shim has synced. What has been decided in this era stands."""
         gangs = GangIndex(state)
         events: list[Event] = []
+        if not state.run_history.has_inherited:
+            events += restatements(self._run_history)
         for id, run in self._runs.items():
             if gang := gangs.get(id):
                 events.append(GangRunRestated(gang.thing, run.listed(), run.grown))

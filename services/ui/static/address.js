@@ -3,7 +3,7 @@
 import { byId, placeIn } from "./dom.js";
 import { recall, remember } from "./stored.js";
 
-export const VIEW_KEYS = ["thing", "n", "uid", "waiting", "message", "usage"];
+export const VIEW_KEYS = ["thing", "n", "uid", "waiting", "message", "usage", "line"];
 // Browsers limit how often the history may change.
 const WRITE_DELAY_MS = 150;
 

@@ -4,6 +4,7 @@ import * as address from "./address.js";
 import { ask, coalesced, INDEXING, isPassing, NEEDS_TOKEN, TOKEN } from "./api.js";
 import { byId, fill, refill, returnTo } from "./dom.js";
 import { listenToKeys } from "./keys.js";
+import { linePage } from "./line.js";
 import { showNotices, showSource, showTitle } from "./notices.js";
 import { overview, waitingList } from "./overview.js";
 import { startSearch } from "./search.js";
@@ -15,7 +16,7 @@ import * as timeline from "./timeline.js";
 import { usagePage } from "./usage.js";
 
 // Each is shown if the address has its key, which is also the name of its question.
-const VIEWS = { thing: thingPage, waiting: waitingList, usage: usagePage };
+const VIEWS = { thing: thingPage, line: linePage, waiting: waitingList, usage: usagePage };
 const POLL_MS = 1000;
 const LONGEST_POLL_MS = 10_000;
 // A page that follows a large log leaves the server idle for this many times as long as it works.

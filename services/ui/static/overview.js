@@ -6,6 +6,7 @@ import { card, h, prose, quiet } from "./dom.js";
 import { amount, capital, counted, duration, number, percent, sum } from "./format.js";
 import { heatMap } from "./heatmap.js";
 import { incidentsCard } from "./incidents.js";
+import { lineCard } from "./line.js";
 import { eventRow, linked, thingLink } from "./parts.js";
 import { nowOf, shareOf } from "./timeline.js";
 
@@ -18,6 +19,7 @@ export function overview(answer, log) {
     answer.warnings.map((text) => h("p.notice", prose(text))),
     incidentsCard(answer, nowOf(answer.moment, log), { expandable: true }),
     figures(answer),
+    lineCard(answer, log),
     h(
       "div.columns",
       h("div.stack", nodes(answer), queues(answer, log.points)),

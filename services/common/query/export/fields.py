@@ -40,6 +40,7 @@ _FIELDS = {
         Membership.kueue_workload Membership.pod_group Membership.workload_ref
         claim_uid device device_class pool reserved_for selectors write_id AttributeMatch.among
         AttributeMatch.attribute DeviceNeeds.shared GivenDevice.request
+        RunHistoryRestated.samples
     """,
     Holds.CODE: """
         access_modes declared_features effect kind known_as node_features operator phase protocol

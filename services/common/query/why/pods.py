@@ -96,10 +96,12 @@ def _cite_life(case: Case) -> None:
 
 async def _explain_waiting(case: Case, state: State, pod: PodState) -> None:
     # NumPy comes with the scheduler's rules, and only this answer needs it.
+    from wakeline.services.common.query.why.place_in_line import explain_place_in_line
     from wakeline.services.common.query.why.waiting import explain_wait
 
     await case.trace(case.last(PodDeferred))
     worked_out = await explain_wait(case, state, pod)
+    await explain_place_in_line(case, state, pod)
     logged = pod.wait.message if pod.wait else said_of_wait(case)
     since = when(pod.fact.created_ms or case.steps[0].time_ms)
     victims = "" if pod.wait else await victims_of(case, state, pod.fact, [])

@@ -1,0 +1,202 @@
+"""How far start estimates are from the starts that follow, and what they cost on a large backlog.
+
+    python benchmarks/estimates.py [--jobs N] [--declared KIND] [--waiting N] [--save FILE]
+
+The traces are microsoft/elasticflow-traces (MIT), published with "ElasticFlow", ASPLOS 2023, on
+the cluster and queues of microsoft_traces.py. The scheduling core plays them. Each `--every`th job
+that still waits a minute after its arrival gets an estimate, which knows of no later arrival. The
+peer says that a job waits as long as the median of the last 20 that waited in its queue.
+"""
+
+import argparse
+import csv
+import json
+import math
+import random
+import statistics
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import orjson
+from msgspec.structs import replace
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+
+from support.programs import shared_path
+from support.queues import queue, queue_file
+from wakeline.events.types.cluster import (
+    ApplicationDeclared,
+    NodeObserved,
+    PodObserved,
+    PodStatusChanged,
+)
+from wakeline.events.types.queues import QueueFileAccepted
+from wakeline.projections.membership import application_of, job_of
+from wakeline.projections.state import State
+from wakeline.services.common.formats.queue_file.reading import read_queue_file
+from wakeline.services.common.kube.reading.nodes import read_node
+from wakeline.services.common.kube.reading.pods import PodReader
+from wakeline.services.common.runtime.process import tune_process
+from wakeline.services.common.scheduling.forward.run import ForwardRun
+from wakeline.services.common.scheduling.forward.tasks import Task
+from wakeline.services.common.scheduling.line.estimates import estimated_line
+from wakeline.services.common.scheduling.work import finish
+from wakeline.services.simulation import objects
+
+QUOTAS = {"cluster02": (72, 128), "cluster03": (104, 160), "cluster05": (16, 48)}
+START_MS, MINUTE_MS, HOUR_MS = 1_800_000_000_000, 60_000, 3_600_000
+# By how much a declared run time is too long.
+DECLARED = {"exact": (1, 1), "loose": (1, 3), "none": None}
+read_pod = PodReader("wakeline")
+
+
+class Cluster(ForwardRun):
+    """Its kubelets report each success, from which the history of run times is made."""
+
+    def _remove(self, pod, run):
+        if run and run.stopped_ms is None:
+            self._fold(PodStatusChanged(pod.uid, pod.namespace, pod.name, "Succeeded"))
+        super()._remove(pod, run)
+
+
+def empty_cluster(nodes, limits=True):
+    state, gpu = State(), objects.GPU
+    queues = [
+        queue(name, guaranteed={gpu: least}, max={gpu: most} if limits else {})
+        for name, (least, most) in QUOTAS.items()
+    ]
+    state.apply([QueueFileAccepted(read_queue_file(queue_file(*queues)))], START_MS)
+    for number in range(nodes):
+        node = objects.node(f"node-{number:04}", "96", "1Ti", gpus=8)
+        node["metadata"]["uid"] = f"uid-{number}"
+        node["status"]["allocatable"] = node["status"]["capacity"]
+        state.apply([NodeObserved(read_node(orjson.dumps(node)))], START_MS)
+    return state
+
+
+def pods_of(name, team, gpus, created_ms, declared_s):
+    size, labels, marks = math.ceil(gpus / 8), {"wakeline.dev/queue": f"root.{team}"}, {}
+    if size > 1:
+        labels |= {"wakeline.dev/gang": name, "wakeline.dev/application": name}
+        marks["wakeline.dev/gang-size"] = str(size)
+    if declared_s:
+        marks["wakeline.dev/run-time"] = f"{declared_s}s"
+    for member in range(size):
+        uid = f"{name}-{member}"
+        pod = objects.pod(uid, "1", "1Gi", gpus=gpus // size, labels=labels, annotations=marks)
+        resources = pod["spec"]["containers"][0]["resources"]
+        resources["requests"] |= resources["limits"]
+        pod["metadata"]["uid"] = uid
+        pod["metadata"]["ownerReferences"] = [
+            {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": name, "controller": True}
+        ]
+        yield replace(read_pod(orjson.dumps(pod)), created_ms=created_ms)
+
+
+def read_jobs(most, too_long):
+    """Each is its queue and its tasks, in the order of arrival."""
+    chance, jobs = random.Random(0), []
+    for team in QUOTAS:
+        with shared_path("data", "microsoft-itp-2021", f"{team}.csv").open() as source:
+            rows = sorted(csv.DictReader(source), key=lambda row: int(row["submission_time"]))
+        for number, row in enumerate(rows[:most]):
+            at_ms, takes_s = START_MS + 1000 * int(row["submission_time"]), int(row["duration"])
+            declared_s = too_long and math.ceil(takes_s * chance.uniform(*too_long))
+            pods = pods_of(f"{team}-{number}", team, int(row["num_gpu"]), at_ms, declared_s)
+            jobs.append((team, [Task(pod, at_ms, 1000 * takes_s, grace_ms=30_000) for pod in pods]))
+    return sorted(jobs, key=lambda job: job[1][0].arrives_ms)
+
+
+def measure_error(most, every, too_long):
+    jobs, state, samples, waiters = read_jobs(most, too_long), empty_cluster(24), [], []
+    with closing(Cluster(state, START_MS, [task for _, own in jobs for task in own])) as cluster:
+        for team, (task, *_) in jobs:
+            now_ms = task.arrives_ms + MINUTE_MS
+            finish(cluster.play(now_ms))
+            if task.runs:
+                continue
+            waiters.append((team, task))
+            if len(waiters) % every == 0:
+                id = job_of(task.pod).uid
+                line = finish(estimated_line(state, now_ms, only=[id]))
+                started = [each for its, each in waiters if its == team and each.runs]
+                last = sorted(started, key=lambda each: each.runs[0].start_ms)[-20:]
+                waits = [each.runs[0].start_ms - each.arrives_ms for each in last]
+                naive_ms = task.arrives_ms + statistics.median(waits or [0])
+                samples.append((task, line.jobs[id].starts_ms, naive_ms))
+        finish(cluster.play())
+    known = [each for each in samples if each[0].runs and each[1]]
+    waits = [task.runs[0].start_ms - task.arrives_ms for task, *_ in known]
+    result = {"sampled": len(samples), "estimated": len(known)}
+    result["median_wait_h"] = round(statistics.median(waits) / HOUR_MS, 2)
+    for column, name in ((1, "wakeline"), (2, "peer")):
+        said = [each[column] - each[0].arrives_ms for each in known]
+        errors = [abs(guess - wait) / HOUR_MS for guess, wait in zip(said, waits, strict=True)]
+        near = [wait / 2 <= guess <= 2 * wait for guess, wait in zip(said, waits, strict=True)]
+        result[name] = {
+            "median_error_h": round(statistics.median(errors), 2),
+            "p90_error_h": round(statistics.quantiles(errors, n=10)[-1], 2),
+            "within_a_factor_of_2": round(statistics.mean(near), 2),
+        }
+    return result
+
+
+def measure_cost(waiting):
+    """On 1,000 full nodes, as the shim does it. Times are of the CPU."""
+    state, chance = empty_cluster(1000, limits=False), random.Random(0)
+    kinds = [
+        next(pods_of("job", team, gpus, START_MS, 3600 * hours))
+        for team in QUOTAS
+        for gpus in (4, 1, 2, 8)
+        for hours in (1, 2, 4)
+    ]
+    running = [pod for pod in kinds if pod.spec.requests[objects.GPU] == 4]
+    for number in range(2000 + waiting):
+        name, node = f"job-{number}", f"node-{number // 2:04}" if number < 2000 else ""
+        pod = replace(chance.choice(running if node else kinds), uid=name, name=name, owner=None)
+        started_ms = START_MS - chance.randrange(HOUR_MS) if node else 0
+        pod = replace(pod, application=name, node=node, started_ms=started_ms)
+        state.apply([ApplicationDeclared(application_of(pod)), PodObserved(pod)], START_MS)
+    search, steps_ms = estimated_line(state, START_MS, 5000), []
+    while True:
+        began = time.process_time()
+        try:
+            next(search)
+        except StopIteration as end:
+            line = end.value
+            break
+        finally:
+            steps_ms.append(1000 * (time.process_time() - began))
+    return {
+        "waiting_pods": waiting,
+        "jobs_estimated": sum(job.starts_ms is not None for job in line.jobs.values()),
+        "cpu_s": round(sum(steps_ms) / 1000, 2),
+        "steps": len(steps_ms),
+        "median_step_ms": round(statistics.median(steps_ms), 1),
+        "longest_steps_ms": [round(each) for each in sorted(steps_ms)[-5:]],
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--jobs", type=int, help="only the first N of each trace")
+    parser.add_argument("--every", type=int, default=50)
+    parser.add_argument("--declared", nargs="*", choices=DECLARED, default=list(DECLARED))
+    parser.add_argument("--waiting", type=int, default=100_000)
+    parser.add_argument("--save", type=Path)
+    options, results = parser.parse_args(), {}
+    tune_process()
+    for name in options.declared:
+        results[name] = measure_error(options.jobs, options.every, DECLARED[name])
+        print(f"Declared run times: {name}. {results[name]}", flush=True)
+    if options.waiting:
+        results["cost"] = measure_cost(options.waiting)
+        print(f"Cost: {results['cost']}")
+    if options.save:
+        options.save.write_text(json.dumps(results, indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""`wakeline jobs`."""
+
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from wakeline.events.errors import InputError, WakelineError
+from wakeline.events.position import format_position
+from wakeline.events.words import duration, listed
+from wakeline.projections.state import State
+from wakeline.services.cli.options import Format, Namespace, Output
+from wakeline.services.cli.querying import At
+from wakeline.services.common.query.jobs import JobView, is_under, line_at, view_jobs
+from wakeline.services.common.query.liveness import Listener
+from wakeline.services.common.query.newest import newest_state
+from wakeline.services.common.query.queue_report import queue_rows
+from wakeline.services.common.query.status import blockers, is_recording, status_of
+from wakeline.services.common.runtime.clock import Clock
+from wakeline.services.common.runtime.location import LogOptions, log_for_reading, reads_demo
+from wakeline.services.common.runtime.moments import Moment, format_time, moment_from
+from wakeline.services.common.runtime.replay import replay
+from wakeline.services.common.runtime.terminal import notice, print_json, print_table, progress, say
+
+_HEADINGS = ("PLACE", "NAMESPACE", "JOB", "QUEUE", "USER", "GPUS", "WAITED", "STARTS", "BLOCKED BY")
+
+
+async def command(
+    where: LogOptions,
+    queue: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this queue, and those under it.")
+    ] = None,
+    namespace: Namespace = None,
+    at: At = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """List the waiting jobs in the scheduler's order, with what blocks each and when it may start.
+
+    An estimate says what it rests on: declared run times, or the history of like jobs.
+    """
+    state, now_ms, stopped, damage = await _read(where, moment_from(at))
+    if queue is not None:
+        known = sorted(queue_rows(state))
+        if not any(is_under(path, queue) for path in known):
+            raise InputError(f"There is no queue {queue}. There are {listed(known, 10)}.")
+    jobs = view_jobs(line_at(state, now_ms), now_ms, queue, namespace)
+    if is_recording(state):
+        notice("This is a recording. Places and estimates are those that Wakeline would give.")
+    else:
+        for blocker in stopped:
+            notice(f"Nothing is being scheduled. {blocker}")
+    if output is Format.JSON:
+        moment = {"position": format_position(state.position), "time": format_time(now_ms)}
+        print_json(moment | {"jobs": jobs})
+    elif jobs:
+        print_table(_HEADINGS, (_row(job, now_ms) for job in jobs))
+    else:
+        say("No job waits.")
+    if damage:
+        raise damage
+
+
+async def _read(
+    where: LogOptions, at: Moment | None
+) -> tuple[State, int, list[str], WakelineError | None]:
+    """The state, the time to count from, what stops all scheduling, and any damage to the log."""
+    async with log_for_reading(where) as log:
+        listener = Listener(log, saved=reads_demo(where))
+        with progress("Replaying records") as update:
+            if at:
+                state = (await replay(log, at, update)).state
+                return state, at.time_ms or state.time_ms, blockers(state), None
+            state, damage = await newest_state(log, update, where)
+        await listener.wait_for_writers(state)
+        if await listener.is_copy():
+            return state, state.time_ms, blockers(state), damage
+        status = status_of(state, listener.terms, log_full=listener.log_full)
+        now_ms = Clock().now_ms() if listener.terms else 0
+        return state, max(now_ms, state.time_ms), status.blockers, damage
+
+
+def _row(job: JobView, now_ms: int) -> tuple[object, ...]:
+    place = f"{job.place}{'^' if job.bumped else ''}" if job.place else job.state
+    starts = "unknown"
+    if job.starts_at:
+        left_s = round(datetime.fromisoformat(job.starts_at).timestamp() - now_ms / 1000)
+        starts = f"in {duration(1000 * left_s)} ({job.estimate_basis})" if left_s > 0 else "now"
+    waited = duration(1000 * job.waited_seconds) if job.waited_seconds else "0s"
+    names = job.namespace, job.name, job.queue, job.user
+    return place, *names, job.gpus, waited, starts, f"{job.reason}: {job.message}"

@@ -1,0 +1,103 @@
+"""The line of waiting jobs, as `jobs`, `why` and the page show it."""
+
+import math
+from collections.abc import Container
+
+from msgspec import Struct
+
+from wakeline.events.facts.nodes import Amounts, is_accelerator
+from wakeline.events.types.cluster import PodObserved
+from wakeline.projections.copying import copy_for_scheduling
+from wakeline.projections.queue_placement import lineage
+from wakeline.projections.queue_tree import NOBODY
+from wakeline.projections.state import State
+from wakeline.services.common.query.status import is_recording
+from wakeline.services.common.runtime.moments import format_time
+from wakeline.services.common.scheduling.forward.run import adopted
+from wakeline.services.common.scheduling.gangs.gang import total_requests
+from wakeline.services.common.scheduling.line.estimates import estimated_line
+from wakeline.services.common.scheduling.line.order import Basis, Job, Line
+from wakeline.services.common.scheduling.reasons import ON_HOLD
+from wakeline.services.common.scheduling.work import finish
+
+
+class JobView(Struct, frozen=True):
+    """`state` is waiting, held or blocked, and only a job that is waiting has a `place`.
+
+    `pods` and `requests` are of its pods that wait. `reason` is a code, and `message` is prose.
+    """
+
+    kind: str
+    namespace: str
+    name: str
+    queue: str
+    user: str
+    state: str
+    place: int | None
+    bumped: bool
+    pods: int
+    requests: Amounts
+    gpus: int
+    waited_seconds: int
+    reason: str
+    message: str
+    starts_at: str | None
+    estimate_basis: Basis | None
+
+
+def line_at(
+    state: State, now_ms: int, most_pods: float = math.inf, only: Container[str] | None = None
+) -> Line:
+    """On a recording, it is the line that Wakeline would make of the other scheduler's pods."""
+    if is_recording(state):
+        state = finish(copy_for_scheduling(state))
+        facts = [pod.fact for pod in state.cluster.pods.values()]
+        state.apply([PodObserved(adopted(pod)) for pod in facts], state.time_ms)
+    return finish(estimated_line(state, now_ms, most_pods, only))
+
+
+def view_jobs(
+    line: Line, now_ms: int, queue: str | None = None, namespace: str | None = None
+) -> list[JobView]:
+    """A queue stands for those under it too. Places stay those in the whole line."""
+    views = (view_job(job, now_ms) for job in line.jobs.values())
+    return [
+        each
+        for each in views
+        if namespace in (None, each.namespace) and (queue is None or is_under(each.queue, queue))
+    ]
+
+
+def is_under(path: str, queue: str) -> bool:
+    """The queue may be named without the `root.` that begins every path."""
+    return any(
+        queue.lower() in (each, each.removeprefix("root.")) for each in lineage(path.lower())
+    )
+
+
+def view_job(job: Job, now_ms: int) -> JobView:
+    first, facts = job.pods[0], [pod.fact for pod in job.pods]
+    wait = first.wait if job.place else job.obstacle
+    if job.place and wait and wait.code == ON_HOLD:
+        # It was released, and the scheduler has yet to look at it again.
+        wait = None
+    created_ms = min(pod.created_ms or now_ms for pod in facts)
+    requests = total_requests(facts)
+    return JobView(
+        job.thing.kind,
+        job.thing.namespace,
+        job.thing.name,
+        job.queue,
+        first.fact.spec.membership.user or NOBODY,
+        "waiting" if job.place else "held" if first.held_at else "blocked",
+        job.place,
+        bool(first.bumped_ms),
+        len(facts),
+        requests,
+        sum(count for name, count in requests.items() if is_accelerator(name)),
+        max(0, now_ms - created_ms) // 1000,
+        wait.code if wait else "Undecided",
+        wait.message if wait else "the scheduler has given no reason yet",
+        None if job.starts_ms is None else format_time(job.starts_ms),
+        job.basis,
+    )

@@ -1,0 +1,208 @@
+"""Shows a waiting job's queue, place and estimated start on its pods, and in an event on its owner.
+
+Nothing depends on these, so they are worked out in spare time, and never enter the log.
+"""
+
+import asyncio
+import gc
+import logging
+from collections.abc import Callable
+from contextlib import closing
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from wakeline.events.facts.pods import Pod
+from wakeline.events.words import sentence
+from wakeline.projections.membership import owner_of
+from wakeline.services.common.kube.interface import (
+    PODS,
+    Conflict,
+    Json,
+    Kube,
+    KubeError,
+    NotFound,
+    Resource,
+)
+from wakeline.services.common.kube.notices import post_notice
+from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
+from wakeline.services.common.runtime.writer import Writer
+from wakeline.services.shim.line_marks import NO_MARKS, Marks, MarksShown
+from wakeline.services.shim.unbound import UnboundPods
+
+if TYPE_CHECKING:
+    from wakeline.services.common.scheduling.line.order import Job, Line
+
+logger = logging.getLogger(__name__)
+
+WRITES_PER_SECOND = 5
+_MOST_PODS = 5000
+_PODS_PER_ROUND = 100
+# Most pods start before this, and are never written to.
+_FIRST_PAUSE_S = 2
+_PAUSE_PER_STEP_S = 0.02
+_REST_PER_STEP_S = 0.1
+_OVERDUE_MS = 60_000
+_EVENT_EVERY_MS = 600_000
+_WRITE_TIMEOUT_S = 5
+_SHUNNED_MS = 60_000
+# Facts are invisible to Python's collector, so it would let copies of the state pile up.
+_COLLECT_AFTER_PODS = 20_000
+
+
+class LineWriter:
+    def __init__(
+        self, kube: Kube, writer: Writer, unbound: UnboundPods, binds_are_busy: Callable[[], bool]
+    ) -> None:
+        self._kube, self._writer, self._unbound = kube, writer, unbound
+        self._cluster = writer.state.cluster
+        self._binds_are_busy = binds_are_busy
+        self._shown = MarksShown()
+        # When each owner's next event may be posted, and when each namespace is tried again.
+        self._events_from_ms: dict[str, int] = {}
+        self._shunned_until_ms: dict[str, int] = {}
+        self._copied_pods = 0
+        self._warning = ThrottledWarning(logger, "Writing places in line")
+
+    async def run(self) -> None:
+        writer, state = self._writer, self._writer.state
+        seen, again_ms = -1, None
+        while True:
+            left_s = None if again_ms is None else max(0, again_ms - writer.clock.now_ms()) / 1000
+            await writer.until(lambda: state.position != seen, left_s)  # noqa: B023
+            await asyncio.sleep(_FIRST_PAUSE_S)
+            await writer.until(lambda: writer.at_head and state.writers.sees(writer.name))
+            seen, again_ms = state.position, None
+            if self._shown.pods or any(pod.wait for pod in self._cluster.pending.values()):
+                again_ms = await self._round()
+
+    async def _round(self) -> int | None:
+        """Returns when to look again even if nothing happens."""
+        began_s = asyncio.get_running_loop().time()
+        line, steps = await self._work_out()
+        now_ms = self._writer.clock.now_ms()
+        for times in (self._events_from_ms, self._shunned_until_ms):
+            for key in [key for key, ms in times.items() if ms <= now_ms]:
+                del times[key]
+        jobs = _pods_to_mark(line)
+        for uid in jobs:
+            # An earlier term may have written them.
+            if (unbound := self._unbound.seen.get(uid)) and unbound.marks:
+                self._shown.pods.setdefault(uid, (unbound.marks, 0))
+        due = self._shown.due(self._cluster, jobs, now_ms, self._shunned_until_ms)
+        starts_ms = [job.starts_ms for job in jobs.values() if job.starts_ms is not None]
+        # An estimate that time has overtaken is news too.
+        later_ms = [*self._shunned_until_ms.values()]
+        later_ms += (ms + _OVERDUE_MS for ms in starts_ms if ms > now_ms)
+        chosen = [(pod, marks, jobs.get(pod.uid)) for pod, marks in due[:_PODS_PER_ROUND]]
+        settled = len(due) == len(chosen)
+        del line, jobs
+        for pod, marks, job in chosen:
+            if pod.namespace not in self._shunned_until_ms:
+                settled &= await self._try_showing(pod, marks, job)
+        if self._copied_pods > _COLLECT_AFTER_PODS:
+            await self._spare_time()
+            self._copied_pods = 0
+            gc.collect()
+        await asyncio.sleep(began_s + steps * _REST_PER_STEP_S - asyncio.get_running_loop().time())
+        return min(later_ms, default=None) if settled else now_ms
+
+    async def _work_out(self) -> tuple["Line", int]:
+        # NumPy comes with the scheduler's rules, and a shim must start without waiting for it.
+        await self._spare_time()
+        from wakeline.services.common.scheduling.line.estimates import estimated_line
+
+        self._copied_pods += len(self._cluster.pods)
+        steps, now_ms = 0, self._writer.clock.now_ms()
+        with closing(estimated_line(self._writer.state, now_ms, _MOST_PODS)) as search:
+            while True:
+                try:
+                    next(search)
+                except StopIteration as end:
+                    return end.value, steps
+                steps += 1
+                await self._spare_time()
+
+    async def _spare_time(self, pause_s: float = _PAUSE_PER_STEP_S) -> None:
+        await asyncio.sleep(pause_s)
+        while self._binds_are_busy() or not self._writer.at_head:
+            await asyncio.sleep(10 * _PAUSE_PER_STEP_S)
+
+    async def _try_showing(self, pod: Pod, marks: Marks, job: "Job | None") -> bool:
+        try:
+            await self._spare_time(1 / WRITES_PER_SECOND)
+            async with asyncio.timeout(_WRITE_TIMEOUT_S):
+                written = await self._write(pod, marks)
+                if written and job:
+                    await self._tell_owner(pod, written, job)
+        except NotFound:
+            self._shown.note(pod, NO_MARKS, 0)
+        except Conflict:
+            return False
+        except (KubeError, TimeoutError) as fault:
+            # Its namespace may have a webhook that is down, which must not hold up the others.
+            self._shunned_until_ms[pod.namespace] = self._writer.clock.now_ms() + _SHUNNED_MS
+            self._warning.report(str(fault) or "no answer")
+            return False
+        return True
+
+    async def _write(self, pod: Pod, marks: Marks) -> Json | None:
+        """Each write changes the pod's version, which a bind carries. So a placed pod gets none."""
+        metadata: Json = {"annotations": marks.annotations()}
+        unbound = await self._unbound.latest(pod) if pod.uid in self._cluster.pending else None
+        known = self._cluster.pods.get(pod.uid)
+        if unbound and pod.uid in self._cluster.pending:
+            metadata["resourceVersion"] = unbound.version
+        elif known and known.fact.node and marks is NO_MARKS:
+            metadata["uid"] = pod.uid
+        else:
+            return None
+        try:
+            # Annotations may be written through the status, which needs no right to edit pods.
+            written = await self._kube.patch(
+                PODS, pod.namespace, pod.name, {"metadata": metadata}, subresource="status"
+            )
+        finally:
+            if unbound:
+                self._unbound.doubt(pod.uid, unbound)
+        self._shown.note(pod, marks, self._writer.clock.now_ms())
+        self._warning.clear()
+        return written
+
+    async def _tell_owner(self, pod: Pod, written: Json, job: "Job") -> None:
+        from wakeline.services.common.query.place_words import describe_place
+
+        owner, now_ms = owner_of(pod), self._writer.clock.now_ms()
+        if owner is None or pod.owner is None:
+            return
+        reason, message = "Queued", f"it is {describe_place(job)}" if job.place else ""
+        if job.obstacle and not job.place:
+            reason, message = job.obstacle.code, job.obstacle.message
+        # A hold, or a first estimate, is told at once. Figures that drift are told seldom.
+        key = f"{owner.uid} {reason} {job.basis is None}"
+        references = written["metadata"].get("ownerReferences", ())
+        reference = next((each for each in references if each["uid"] == owner.uid), None)
+        if key in self._events_from_ms or reference is None:
+            return
+        self._events_from_ms[key] = now_ms + _EVENT_EVERY_MS
+        group, _, version = reference["apiVersion"].rpartition("/")
+        await asyncio.sleep(1 / WRITES_PER_SECOND)
+        await post_notice(
+            self._kube,
+            Resource(group, version, "", pod.owner.kind),
+            owner,
+            reason=reason,
+            message=sentence(message),
+            warning=False,
+            source=pod.spec.scheduler,
+            time_ms=now_ms,
+            occasion=written["metadata"]["resourceVersion"],
+        )
+
+
+def _pods_to_mark(line: "Line") -> dict[str, "Job"]:
+    """By UID: the first pod of each job, in order, and then the others."""
+    jobs = list(islice(line.jobs.values(), _MOST_PODS))
+    others = ((pod.fact.uid, job) for job in jobs for pod in job.pods[1:])
+    return {job.pods[0].fact.uid: job for job in jobs} | dict(
+        islice(others, _MOST_PODS - len(jobs))
+    )
