@@ -1,10 +1,11 @@
 """How well `wakeline backtest` reproduces a log with nothing changed, and how fast it is.
 
-    python benchmarks/backtest.py [simulated] [real] [large] [--save FILE]
+    python benchmarks/backtest.py [simulated] [real] [large] [overloaded] [--save FILE]
 
 simulated: a week of the production services on virtual time, with a simulated API server.
 real: some minutes of them on kube-apiserver and nats-server. Both have three teams on a full
-cluster, with gangs, backfill and preemption. large: a week of 50,000 pods on 1,000 nodes.
+cluster, with gangs, backfill and preemption. large: a week of 50,000 pods on 1,000 nodes, which
+ask for 90% of the GPUs. overloaded: they ask for all, so that work waits and is evicted all week.
 """
 
 import argparse
@@ -63,7 +64,7 @@ class WrittenState(State):
         super().apply([event for event in events if type(event) not in _OF_TERMS], time_ms)
 
 
-def large_history(pods=50_000, nodes=1000):
+def large_history(load, pods=50_000, nodes=1000):
     period = Period(state := WrittenState(), until_ms=FILE_ORIGIN_MS + 1000 * WEEK_S)
     facts = [QueueFileAccepted(read_queue_file(three_teams(nodes)))]
     for number in range(nodes):
@@ -74,7 +75,7 @@ def large_history(pods=50_000, nodes=1000):
     period.add_facts(facts)
     for writer, kind in ((CONTROLLER, "queues"), (SHIM, "nodes"), (SHIM, "pods")):
         state.write(writer, [SyncStarted(kind, "a new term"), SyncCompleted(kind)], FILE_ORIGIN_MS)
-    period.add_jobs(draw_jobs(pods * 13 // 14, WEEK_S, nodes, load=1.0))
+    period.add_jobs(draw_jobs(pods * 13 // 14, WEEK_S, nodes, load))
     period.play()
     return state.entries
 
@@ -116,16 +117,20 @@ def real(folder):
 
 
 def large(folder):
-    return measure(saved(large_history(), folder), folder)
+    return measure(saved(large_history(0.9), folder), folder)
+
+
+def overloaded(folder):
+    return measure(saved(large_history(1.0), folder), folder)
 
 
 def main():
-    parts = {part.__name__: part for part in (simulated, real, large)}
+    parts = {part.__name__: part for part in (simulated, real, large, overloaded)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("parts", nargs="*", help=f"some of: {', '.join(parts)}")
+    parser.add_argument("parts", nargs="*", help="by default, all but overloaded")
     parser.add_argument("--save", type=Path, help="also save the results here")
     options, results = parser.parse_args(), {}
-    for name in options.parts or parts:
+    for name in options.parts or list(parts)[:-1]:
         with tempfile.TemporaryDirectory() as folder:
             results[name] = parts[name](Path(folder))
         print(name, json.dumps(results[name]), flush=True)

@@ -23,6 +23,7 @@ _LARGEST_COUNT = 2**31 - 1
 _LEAST_BYTES = 1 << 20
 _NO_VALUE = ("", "-", "n/a", "na", "#n/a", "null", "none", "nan")
 _SECONDS_IN_HEADING = re.compile(r"[ _]*(\((s|secs?|seconds)\)|[ _](s|secs?|seconds))$")
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum)?:?")
 _GROUPING = re.compile(r"(?<=[0-9])[\s'\u2019](?=[0-9]{3}(?![0-9]))")
 _ON_A_CLOCK = re.compile(r"(?:([0-9]{1,4})-)?([0-9]{1,7}):([0-5][0-9]):([0-5][0-9])")
 _BYTES = re.compile(r"(.*?) ?([kKMGT]i?)B?")
@@ -56,6 +57,7 @@ def read_jobs(name: str, text: str) -> list[JobRow]:
     """Raises InputError, which names the file and the line."""
     try:
         separator, records = _find_table(text)
+        _drop_total(records)
         marks = _decimal_marks(separator, (cells for _, cells in records))
         jobs, pods = [], 0
         for line, cells in records:
@@ -117,6 +119,18 @@ def _records(
         # Files that were joined repeat their headings.
         if any(found.values()) and _heading(found["submitted"]) != "submitted":
             yield line, found
+
+
+def _drop_total(records: list[tuple[int, dict[str, str]]]) -> None:
+    """A row of sums reads like a job, but comes last and alone has no queue."""
+    if len(records) > 1 and [i for i, r in enumerate(records) if not r[1]["queue"]] == [
+        len(records) - 1
+    ]:
+        line, cells = records.pop()
+        if not _TOTAL.fullmatch(cells["name"].lower()):
+            raise Malformed(
+                line, "only this last row has no queue. Give it one, or delete it if it is a total"
+            )
 
 
 def _decimal_marks(separator: str, records: Iterable[dict[str, str]]) -> str:

@@ -18,7 +18,7 @@ from wakeline.events.types.cluster import (
     PodRemoved,
     PodStatusChanged,
 )
-from wakeline.events.types.evictions import BudgetObserved, BudgetRemoved
+from wakeline.events.types.evictions import BudgetObserved, BudgetRemoved, EvictionOrdered
 from wakeline.events.types.gangs import PodGroupObserved
 from wakeline.events.types.jobs import JobEvent
 from wakeline.events.types.lifecycle import BrakeSet, SyncCompleted, TermClaimed
@@ -154,6 +154,8 @@ class _Reader:
             lineages.see(pods[event.pod.uid].fact, now_ms, state.evictions, event.pod.times)
         elif isinstance(event, PodRemoved):
             lineages.gone(event.uid, now_ms, state.evictions)
+        elif isinstance(event, EvictionOrdered):
+            lineages.note_order(event)
         elif isinstance(event, SyncCompleted):
             self._drop_unlisted(lineages, now_ms)
         elif _is_replayed(event):

@@ -5,13 +5,14 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from wakeline.events.facts.pods import Pod, PodTimes
+from wakeline.events.types.evictions import EvictionOrdered
 from wakeline.projections.evictions import Evictions
 from wakeline.projections.membership import gang_id_of, group_of
 from wakeline.services.common.scheduling.forward.run import NODE_LOST
 from wakeline.services.common.scheduling.forward.tasks import Run, Task
 from wakeline.services.common.scheduling.preemption.victim_index import will_end
 
-_PREEMPTED = "PreemptionByScheduler"
+_PREEMPTED, _EVICTED = "PreemptionByScheduler", "EvictionByEvictionAPI"
 # How soon an owner's new pod must come, to count as caused by the end of another. A Job waits up
 # to six minutes after a failure.
 _NEXT_WITHIN_MS = 10_000
@@ -40,6 +41,8 @@ class _Stay:
     pod: Pod
     run: Run | None = None
     leaving_ms: int | None = None
+    # Why its eviction was last ordered. An order can end while its call is still on the way.
+    ordered_for: str = ""
 
 
 # Lineages that a new pod could continue or follow, each with the last time for that.
@@ -80,10 +83,15 @@ class Lineages:
             if order := evictions.by_victim.get(pod.uid):
                 if pod.terminating:
                     self._cut(stay, now_ms, order.event.reason)
-            elif pod.reason == _PREEMPTED:
-                self._cut(stay, now_ms, _PREEMPTED)
+            elif pod.reason == _PREEMPTED or (pod.reason == _EVICTED and stay.ordered_for):
+                self._cut(stay, now_ms, stay.ordered_for or _PREEMPTED)
         if pod.finished:
             self.gone(pod.uid, now_ms, evictions)
+
+    def note_order(self, order: EvictionOrdered) -> None:
+        for victim in order.victims:
+            if stay := self._stays.get(victim.uid):
+                stay.ordered_for = order.reason
 
     def node_lost(self, uid: str, now_ms: int) -> None:
         if (stay := self._stays.get(uid)) and stay.leaving_ms is None:

@@ -10,7 +10,7 @@ JOBS = [JobRow("a, b", "ml", 0, 5_400_000, 2, 8), JobRow("c", "ml", 1_234_500, 6
 @pytest.mark.parametrize(
     "text",
     [
-        f'{HEADINGS}\n"a, b",ml,0,5400,2,8\nc,ml,1234.5,60,1,0',
+        f'{HEADINGS}\n"a, b",ml,0,5400,2,8\nc,ml,1234.5,60,1,0\nTotal,,1234.5,5460,3,8',
         f'{HEADINGS}\n"a, b",ml,0,"5,400",2.0,8\nc,ml,"1,234.50",6E+1,1,\n',
         "sep=;\nname;queue;submitted;duration;pods;gpus\na, b;ml;0;5.400;2;8\nc;ml;1.234,5;60;1;0",
         "name;queue;submitted;duration;pods;gpus\na, b;ml;0;5\u202f400;2;8\nc;ml;1 234,5;60;1;-",
@@ -37,6 +37,7 @@ def test_optional_columns_may_be_empty_and_take_units():
         ("title\nname;queue;submitted;duration;pods\n", "line 2: no column is headed gpus."),
         (f"{HEADINGS}\n", "has no jobs"),
         (f"{HEADINGS},gpus\n", "two columns are headed gpus"),
+        (f"{HEADINGS}\na,q,0,1,1,1\nSumme,,0,1,1,1", "line 3: only this last row has no queue"),
         (f"{HEADINGS}\n,q,0,1,1,1", "line 2: the job has no name"),
         (f"{HEADINGS}\na,q,0,,1,1", "line 2: duration is empty"),
         (f"{HEADINGS}\n\na,q,-1,1,1,1", "line 3: submitted is '-1', and must be seconds"),
