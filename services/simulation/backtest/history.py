@@ -3,7 +3,7 @@
 from contextlib import aclosing
 from itertools import pairwise
 
-from wakeline.events.base import CONTROLLER, RECORDER, SCHEDULER, SHIM, Event
+from wakeline.events.base import CONTROLLER, OBSERVERS, SCHEDULER, Event
 from wakeline.events.errors import InputError
 from wakeline.events.facts.applications import FROM_WORKER_SET
 from wakeline.events.facts.nodes import Node
@@ -119,12 +119,10 @@ class _Reader:
 
     def _begin_if_sighted(self) -> None:
         state, period = self._fold.state, self._period
-        synced = state.writers.has_synced
         period.recording = is_recording(state)
-        observer = RECORDER if period.recording else SHIM
-        if not (synced(observer, "nodes") and synced(observer, "pods")):
+        if not (_has_listed(state, "nodes") and _has_listed(state, "pods")):
             return
-        if not (period.recording or synced(CONTROLLER, QUEUES)):
+        if not (period.recording or state.writers.has_synced(CONTROLLER, QUEUES)):
             return
         period.origin_ms = now_ms = max(state.time_ms, (self._since and self._since.time_ms) or 0)
         period.state = State.restore(state.save())
@@ -163,12 +161,12 @@ class _Reader:
 
     def _drop_unlisted(self, lineages: Lineages, now_ms: int) -> None:
         """A new era starts empty, so it never says what went just before."""
-        state, writer = self._fold.state, RECORDER if self._period.recording else SHIM
-        for uid in lineages.uids() if state.writers.has_synced(writer, "pods") else ():
+        state = self._fold.state
+        for uid in lineages.uids() if _has_listed(state, "pods") else ():
             if uid not in state.cluster.pods:
                 lineages.gone(uid, now_ms, state.evictions)
         for name, node in (
-            list(self._nodes.items()) if state.writers.has_synced(writer, "nodes") else ()
+            list(self._nodes.items()) if _has_listed(state, "nodes") else ()
         ):
             if name not in state.cluster.nodes:
                 self._change(lineages, NodeRemoved(node.uid, name), now_ms)
@@ -185,6 +183,10 @@ class _Reader:
                 lineages.node_lost(uid, now_ms)
         if period.until_ms is None:
             period.changes.append((now_ms, event))
+
+
+def _has_listed(state: State, kind: str) -> bool:
+    return any(state.writers.has_synced(writer, kind) for writer in OBSERVERS)
 
 
 def _is_replayed(event: Event) -> bool:
