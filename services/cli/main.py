@@ -5,6 +5,7 @@ import functools
 import gc
 import importlib
 import inspect
+import io
 import pkgutil
 import re
 import sys
@@ -46,6 +47,9 @@ _INTERRUPTED = 130
 
 def main() -> None:
     tune_process()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks is spelled out, as on standard error.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build_app(sys.argv[1:2])(prog_name="wakeline")
     except KeyboardInterrupt:

@@ -165,9 +165,7 @@ class _Reader:
         for uid in lineages.uids() if _has_listed(state, "pods") else ():
             if uid not in state.cluster.pods:
                 lineages.gone(uid, now_ms, state.evictions)
-        for name, node in (
-            list(self._nodes.items()) if _has_listed(state, "nodes") else ()
-        ):
+        for name, node in list(self._nodes.items()) if _has_listed(state, "nodes") else ():
             if name not in state.cluster.nodes:
                 self._change(lineages, NodeRemoved(node.uid, name), now_ms)
 

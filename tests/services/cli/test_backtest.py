@@ -91,6 +91,12 @@ def test_runs_are_on_the_files_own_clock(flags, ends_s):
     assert (runs["huge"], found["summary"]["backtest"]["waiting"]) == ([], 1)
 
 
+def test_a_name_that_the_terminal_cannot_show_is_spelled_out(tmp_path):
+    (tmp_path / "jobs.csv").write_text(f"{HEADINGS}\na,zo\u00eb,0,1,1,1\n", "utf-16")
+    arguments = ("backtest", "--jobs", "jobs.csv", "-f", NODES_FILE)
+    assert "root.zo\\xeb" in run(*arguments, cwd=tmp_path, env={"PYTHONIOENCODING": "ascii"}).stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
