@@ -356,7 +356,8 @@ async def test_only_what_kueue_has_admitted_is_outside_the_queues():
 async def test_naming_an_admitted_workload_gets_no_more_than_was_admitted():
     world = await with_a_quota_of_one_core()
     owners.kueue_workload(world, "w", count=2)
-    await come(world, [of_kueue(pod("large", 5), "w")])
+    claiming = pod("claiming", 2, resourceClaims=[{"name": "gpu", "resourceClaimName": "gpus"}])
+    await come(world, [of_kueue(pod("large", 5), "w"), of_kueue(claiming, "w")])
     await come(world, [of_kueue(pod(f"p{n}", 2), "w") for n in (2, 3)])
     world.crash("shim")
     add_pods(world, [of_kueue(pod(f"p{n}", 2), "w") for n in (0, 1)])

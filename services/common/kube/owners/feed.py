@@ -119,7 +119,7 @@ class OwnedPods(Feed[Pod]):
             for uid in uids if self._following else ():
                 if (known := self._logged.get(uid)) is None:
                     self._index(uid, ())
-                elif (pod := self._complete(known.fact)) != known.fact:
+                elif (pod := self._complete(before := known.fact.as_observed())) != before:
                     events.append(PodObserved(pod))
             if events:
                 await self._writer.append(events)

@@ -28,6 +28,7 @@ _TIES = {kind.resource.kind: kind.tie for kind in OWNER_KINDS if kind.tie}
 class PodSet(Struct, frozen=True, gc=False):
     count: int
     requests: Amounts
+    device_claims: int
 
 
 class Admission(Struct, frozen=True, gc=False):
@@ -44,7 +45,7 @@ class Admission(Struct, frozen=True, gc=False):
             amount <= pod_set.requests.get(name, 0) + _FOR_SIDECARS.get(name, 0)
             for name, amount in pod.spec.requests.items()
         )
-        return pod_set if fits else None
+        return pod_set if fits and len(pod.device_claims) <= pod_set.device_claims else None
 
 
 def _may_own(pod: Pod, kind: str, name: str, uid: str) -> bool:
@@ -101,8 +102,9 @@ def read_admission(raw: Raw | bytes) -> Admission | None:
     counts = {each.name: each.count for each in status.admission.pod_set_assignments}
     pod_sets = {}
     for each in (each for each in workload.spec.pod_sets if each.name in counts):
-        count, requests = counts[each.name], read_requests(each.template.spec, Status())
-        pod_sets[each.name] = PodSet(each.count if count is None else count, requests)
+        spec, count = each.template.spec, counts[each.name]
+        size = read_requests(spec, Status()), len(spec.resource_claims or ())
+        pod_sets[each.name] = PodSet(each.count if count is None else count, *size)
     owners = workload.metadata.owner_references or ()
     return Admission(pod_sets, tuple((each.kind, each.name, each.uid) for each in owners))
 
