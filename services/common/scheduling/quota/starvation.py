@@ -5,13 +5,16 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 
+from wakeline.events.facts.devices import is_class_resource
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.queues import ROOT
 from wakeline.events.facts.waits import Wait
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.pods import PodState
 from wakeline.projections.queue_placement import lineage
 from wakeline.projections.queue_tree import Account
+from wakeline.services.common.scheduling.constraints.device_claims import DEVICE_IN_USE
 from wakeline.services.common.scheduling.constraints.resources import INSUFFICIENT
 from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.gangs.index import GangIndex
@@ -92,7 +95,7 @@ class _Judge(ExitStack):
         if wait.code in _FOR_QUOTA:
             return wait.details.get("queue") in above
         if wait.code == PREEMPTING or any(
-            used.get(name, 0) + asked[name] > self._available.get(name, 0) for name in named
+            self._is_withheld(name, used.get(name, 0), asked[name], wait) for name in named
         ):
             return True
         lacking_room = sum(
@@ -104,6 +107,13 @@ class _Judge(ExitStack):
             return False
         self._compared[path] += 1
         return self._compared[path] <= _MOST_COMPARED and self._would_fit(path, pods, lacking_room)
+
+    def _is_withheld(self, resource: str, used: int, asked: int, wait: Wait) -> bool:
+        """Whether the nodes have too little of it, or other queues hold devices that would do."""
+        if is_class_resource(resource):
+            by_all = self._standings.by_path[ROOT].used.get(resource, 0)
+            return DEVICE_IN_USE in wait.nodes and by_all > used
+        return used + asked > self._available.get(resource, 0)
 
     def _would_fit(self, path: str, pods: Sequence[Pod], lacking_room: int) -> bool:
         """Whether by their sizes they would fit, if all pods of other queues left."""

@@ -7,7 +7,9 @@ import subprocess
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
+from support.device_objects import GPUS, DeviceStage, request
 from support.programs import CHECKOUT, require_program
+from support.queues import queue as plain_queue
 from support.scraping import samples
 from support.stage import Stage, in_gang
 from support.teams import GPU, asks, gpu_nodes, team, write
@@ -24,8 +26,8 @@ HOST = "kubernetes.io/hostname"
 
 
 class Watched:
-    def __init__(self, *queues, nodes=2, **partition):
-        self.stage = stage = gpu_nodes(Stage(reviews=False), nodes)
+    def __init__(self, *queues, stage=None, **partition):
+        self.stage = stage = stage or gpu_nodes(Stage(reviews=False), 2)
         write(stage, *queues, **partition)
         self.metrics = QueueMetrics(lambda: stage.state, lambda: stage.now_ms, judges=True)
         self.registry = CollectorRegistry()
@@ -182,11 +184,34 @@ def its_own_large_job_that_holds_the_room():
     return it
 
 
+def with_devices():
+    ours = plain_queue("a", guaranteed={GPUS: 2})
+    theirs = team("b", properties={"preemption.policy": "disabled"})
+    it = Watched(ours, theirs, stage=DeviceStage(2, reviews=False))
+    it.stage.asks("theirs", request(count=2), **asks(0, "b"))
+    it.run()
+    return it
+
+
+def borrowed_devices():
+    it = with_devices()
+    it.stage.asks("ours", **asks(0, "a"))
+    return it
+
+
+def a_claim_that_no_device_matches():
+    it = with_devices()
+    it.stage.asks("ours", request("device.driver == 'other'"), **asks(0, "a"))
+    return it
+
+
 FIRES = (
+    borrowed_devices,
     *(borrowers_that_may_not_be_evicted, a_disruption_budget, victims_that_never_leave),
     *(borrowers_scattered_over_the_nodes, a_sibling_that_fills_the_parents_max, cordoned_nodes),
 )
 QUIET = (
+    a_claim_that_no_device_matches,
     *(work_beyond_the_guarantee, a_gang_beyond_the_guarantee, a_gang_that_lacks_members),
     *(its_own_limit_for_a_user, its_own_max_of_another_resource, a_selector_that_no_node_matches),
     *(a_pod_larger_than_any_node, a_pod_that_leaves_no_room_for_a_daemon_set),
