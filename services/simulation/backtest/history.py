@@ -18,11 +18,18 @@ from wakeline.events.types.cluster import (
     PodRemoved,
     PodStatusChanged,
 )
+from wakeline.events.types.devices import (
+    DeviceClaimObserved,
+    DeviceClassObserved,
+    DeviceObjectRemoved,
+    DeviceSliceObserved,
+)
 from wakeline.events.types.evictions import BudgetObserved, BudgetRemoved, EvictionOrdered
-from wakeline.events.types.gangs import PodGroupObserved
+from wakeline.events.types.gangs import GangPlaced, PodGroupObserved
 from wakeline.events.types.jobs import JobEvent
 from wakeline.events.types.lifecycle import BrakeSet, SyncCompleted, TermClaimed
 from wakeline.events.types.namespaces import NamespaceObserved
+from wakeline.events.types.placements import PodPlaced
 from wakeline.events.types.storage import StorageObserved
 from wakeline.events.types.workers import WorkerSetObserved
 from wakeline.projections.fold import Fold
@@ -39,6 +46,7 @@ from wakeline.services.common.runtime.replay import (
     stored_entries,
 )
 from wakeline.services.common.scheduling.planner import RETRY_ALL_EVERY_S
+from wakeline.services.simulation.backtest.claims import release_claims
 from wakeline.services.simulation.backtest.lineages import Lineages
 from wakeline.services.simulation.backtest.period import QUEUE_FILE_EVENTS, Period
 from wakeline.services.simulation.backtest.rerun import add_lineages
@@ -48,6 +56,7 @@ from wakeline.services.simulation.backtest.rerun import add_lineages
 _REPLAYED = (
     *(NodeObserved, NodeRemoved, NamespaceObserved, StorageObserved, PodGroupObserved),
     *(WorkerSetObserved, BudgetObserved, BudgetRemoved, BrakeSet, JobEvent, *QUEUE_FILE_EVENTS),
+    *(DeviceClassObserved, DeviceSliceObserved, DeviceClaimObserved, DeviceObjectRemoved),
 )
 
 
@@ -115,6 +124,7 @@ class _Reader:
             times_ms = range(begun_ms, ended_ms, 1000 * RETRY_ALL_EVERY_S)
             period.retries_ms += (ms for ms in times_ms if ms > period.origin_ms)
         add_lineages(period, self._lineages, last_ms)
+        release_claims(period)
         return period
 
     def _begin_if_sighted(self) -> None:
@@ -152,6 +162,9 @@ class _Reader:
             lineages.see(pods[event.pod.uid].fact, now_ms, state.evictions, event.pod.times)
         elif isinstance(event, PodRemoved):
             lineages.gone(event.uid, now_ms, state.evictions)
+        elif isinstance(event, PodPlaced | GangPlaced):
+            for member in event.members if isinstance(event, GangPlaced) else (event,):
+                lineages.note_placed(member.uid, now_ms)
         elif isinstance(event, EvictionOrdered):
             lineages.note_order(event)
         elif isinstance(event, SyncCompleted):

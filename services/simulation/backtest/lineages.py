@@ -31,6 +31,8 @@ class Lineage:
     # Whether its latest pod was cut short, and has no replacement yet.
     awaits_return: bool = False
     leader: "Lineage | None" = None
+    # For how long its latest pod had room before it was bound, as while a volume was made.
+    binding_ms: int = 0
 
 
 @dataclass(slots=True)
@@ -40,6 +42,7 @@ class _Stay:
     lineage: Lineage
     pod: Pod
     run: Run | None = None
+    placed_ms: int | None = None
     leaving_ms: int | None = None
     # Why its eviction was last ordered. An order can end while its call is still on the way.
     ordered_for: str = ""
@@ -77,7 +80,7 @@ class Lineages:
             actual.pod = pod
         if pod.node and stay.run is None:
             actual.runs.append(run := Run(pod.node, now_ms))
-            stay.run = run
+            stay.run, stay.lineage.binding_ms = run, now_ms - (stay.placed_ms or now_ms)
         if pod.leaving and stay.leaving_ms is None:
             stay.leaving_ms = now_ms
             if order := evictions.by_victim.get(pod.uid):
@@ -87,6 +90,10 @@ class Lineages:
                 self._cut(stay, now_ms, stay.ordered_for or _PREEMPTED)
         if pod.finished:
             self.gone(pod.uid, now_ms, evictions)
+
+    def note_placed(self, uid: str, now_ms: int) -> None:
+        if stay := self._stays.get(uid):
+            stay.placed_ms = now_ms
 
     def note_order(self, order: EvictionOrdered) -> None:
         for victim in order.victims:

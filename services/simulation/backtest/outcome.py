@@ -24,7 +24,7 @@ from wakeline.services.simulation.backtest.period import Job, Period
 SAME_WITHIN_MS = 5000
 _RESUMES = "An evicted job runs again for its remaining time. --restart-evicted starts it over."
 _RESTARTS = "An evicted job runs again from its start."
-_INSTANT = "Decisions and binds take no time, and a job runs equally long on any node."
+_INSTANT = "Decisions take no time, and a job runs equally long on any node."
 
 
 class QueueSummary(Struct, frozen=True):

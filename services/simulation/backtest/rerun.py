@@ -82,6 +82,7 @@ def _again(lineage: Lineage, period: Period, last_ms: int, grace_ms: int, return
         # Nothing replaced it, so all that is known of its length is how long it stayed.
         worked_ms[-1] = runs[-1].end_ms - runs[-1].start_ms
         task.returns_after_ms = task.returns_after_ms if len(runs) > 1 else None
+    worked_ms = [lineage.binding_ms + each for each in worked_ms]
     total_ms = max(worked_ms, default=0) if period.restarts else sum(worked_ms)
     ran_to_end = bool(runs) and runs[-1].end_ms == actual.over_ms
     declared_ms = 1000 * task.pod.spec.run_time_s

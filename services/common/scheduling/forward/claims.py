@@ -27,7 +27,7 @@ def released(devices: Devices, pod: Pod) -> list[Event]:
     for claim in (each for each in devices.claims_of(pod) if pod.uid in each.reserved_for):
         left = tuple(uid for uid in claim.reserved_for if uid != pod.uid)
         events.append(
-            DeviceClaimObserved(replace(claim, reserved_for=left) if left else _free(claim))
+            DeviceClaimObserved(replace(claim, reserved_for=left) if left else unallocated(claim))
         )
     return events
 
@@ -40,7 +40,9 @@ def with_new_claims(devices: Devices, pod: Pod) -> tuple[Pod, list[Event]]:
         if claim and use.templated:
             name = f"{pod.uid} {number}"
             events.append(
-                DeviceClaimObserved(replace(_free(claim), uid=name, name=name, owner_uid=pod.uid))
+                DeviceClaimObserved(
+                    replace(unallocated(claim), uid=name, name=name, owner_uid=pod.uid)
+                )
             )
             uses.append(ClaimUse(name, templated=True))
         else:
@@ -48,5 +50,5 @@ def with_new_claims(devices: Devices, pod: Pod) -> tuple[Pod, list[Event]]:
     return replace(pod.as_observed(), device_claims=tuple(uses)), events
 
 
-def _free(claim: DeviceClaim) -> DeviceClaim:
+def unallocated(claim: DeviceClaim) -> DeviceClaim:
     return replace(claim, allocation=None, announced=None, reserved_for=(), terminating=False)
