@@ -5,13 +5,14 @@ of its placed pods. Each of these begins before the one ahead of it ends, so the
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from wakeline.events.facts.devices import (
     Allocation,
+    ClaimSpec,
     DeviceClaim,
     DeviceClass,
     DeviceId,
@@ -50,6 +51,16 @@ class Granted(Struct, frozen=True, gc=False):
     grants: tuple[Grant, ...]
 
 
+class _Standing(NamedTuple):
+    """All that a claim's users depend on. While it stays the same, only a new one is looked at."""
+
+    spec: ClaimSpec
+    charges: Amounts
+    is_shared: bool
+    # A shared claim counts once, for the oldest pod that has a node. Until then, for each.
+    payer: str
+
+
 class Devices(Projection):
     """It follows pods only from the first claim on, so other clusters pay nothing for it."""
 
@@ -79,6 +90,7 @@ class Devices(Projection):
         # The pods that name each claim and have not finished.
         self._users: dict[ClaimKey, dict[str, PodState]] = {}
         self._uses: dict[str, tuple[ClaimKey, ...]] = {}
+        self._standings: dict[ClaimKey, _Standing] = {}
         self._specs: Shared[PodSpec] = Shared()
         self._following = False
         self._pools: tuple[int, Pools] = (0, {})
@@ -167,8 +179,17 @@ class Devices(Projection):
         if not self._following:
             self._following = True
             self._cluster.on_change.append(self._pod_changed)
-            for pod in list(self._cluster.pods.values()):
-                self._pod_changed(pod)
+            pods = self._cluster.pods.values()
+            for pod in (
+                each for each in pods if each.fact.device_claims and not each.fact.finished
+            ):
+                self._uses[pod.fact.uid] = _keys(pod.fact)
+                for key in self._uses[pod.fact.uid]:
+                    self._users.setdefault(key, {})[pod.fact.uid] = pod
+            # Either there is no claim yet, or the pods were saved with what theirs come to.
+            self._standings = {
+                key: found for key in self._users if (found := self._standing_of(key))
+            }
 
     def _pod_changed(self, pod: PodState) -> None:
         fact, uid = pod.fact, pod.fact.uid
@@ -183,13 +204,16 @@ class Devices(Projection):
             del self._users[key][uid]
             if not self._users[key]:
                 del self._users[key]
-        for key in after:
+        if is_live and fact.device_claims:
             self._uses[uid] = after
+        for key in after:
             self._users.setdefault(key, {})[uid] = pod
         for key in dict.fromkeys((*before, *after)):
             if claim := self.claims.by_name.get(key):
                 self.changes.note((key, claim.uid))
                 self._resolve_users(key)
+        if uid in self._uses:
+            self._resolve(pod)
 
     def _note_leavers(self, before: DeviceClaim | None, after: DeviceClaim | None) -> None:
         """Whoever waits for one of these pods to leave has also waited for this."""
@@ -232,30 +256,41 @@ class Devices(Projection):
         self.changes.note(((claim.namespace, claim.name), uid))
 
     def _resolve_users(self, key: ClaimKey) -> None:
-        payers: dict[ClaimKey, str] = {}
-        for pod in self._users.get(key, {}).values():
-            fact = pod.fact
-            if (needs := self._needs_of(fact, payers)) != fact.spec.devices:
-                pod.fact = replace(fact, spec=self._specs.share(replace(fact.spec, devices=needs)))
-                self._cluster.mark_changed(pod)
+        before, after = self._standings.pop(key, None), self._standing_of(key)
+        if after:
+            self._standings[key] = after
+        for pod in self._users.get(key, {}).values() if after != before else ():
+            self._resolve(pod)
 
-    def _needs_of(self, pod: Pod, payers: dict[ClaimKey, str]) -> DeviceNeeds | None:
+    def _standing_of(self, key: ClaimKey) -> _Standing | None:
+        claim, users = self.claims.by_name.get(key), self._users.get(key)
+        if not (claim and users):
+            return None
+        ages = [(pod.fact.created_ms, uid) for uid, pod in users.items() if pod.node]
+        payer = min(ages)[1] if ages and len(users) > 1 else ""
+        return _Standing(claim.spec, claim.charges(), len(users) > 1, payer)
+
+    def _resolve(self, pod: PodState) -> None:
+        fact = pod.fact
+        if (needs := self._needs_of(fact)) != fact.spec.devices:
+            pod.fact = replace(fact, spec=self._specs.share(replace(fact.spec, devices=needs)))
+            self._cluster.mark_changed(pod)
+
+    def _needs_of(self, pod: Pod) -> DeviceNeeds | None:
         """None until all its claims exist."""
         own, shared, charges = [], [], Amounts()
         if not all(use.name for use in pod.device_claims):
             return None
         for key in _keys(pod):
-            claim, users = self.claims.by_name.get(key), self._users.get(key, {})
-            if claim is None:
+            standing = self._standings.get(key)
+            if standing is None:
                 return None
-            if len(users) > 1:
-                shared.append(claim.name)
-                if key not in payers:
-                    payers[key] = _payer_among(users.values())
+            if standing.is_shared:
+                shared.append(key[1])
             else:
-                own.append(claim.spec)
-            if payers.get(key, "") in ("", pod.uid):
-                add_amounts(charges, claim.charges())
+                own.append(standing.spec)
+            if standing.payer in ("", pod.uid):
+                add_amounts(charges, standing.charges)
         return DeviceNeeds(tuple(own), tuple(shared), charges)
 
     def restore(self, saved: bytes) -> None:
@@ -286,9 +321,3 @@ def newest_pools(slices: Iterable[DeviceSlice]) -> Pools:
 
 def _keys(pod: Pod) -> tuple[ClaimKey, ...]:
     return tuple(dict.fromkeys((pod.namespace, use.name) for use in pod.device_claims if use.name))
-
-
-def _payer_among(users: Iterable[PodState]) -> str:
-    """A shared claim counts once, for the oldest pod that has a node. Until then any may pay."""
-    ages = ((pod.fact.created_ms, pod.fact.uid) for pod in users if pod.node)
-    return min(ages, default=(0, ""))[1]

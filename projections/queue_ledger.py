@@ -44,6 +44,7 @@ class Ledger:
         self._tallies: dict[MeterKey, Tally] = {}
         self._accounts: dict[str, Account] = {}
         self._charged: dict[Account, dict[str, Pod]] = {}
+        self._besides_nodes: Amounts = {}
         self._allocatable: dict[str, Amounts] = {}
         self._changes = self._cluster.track() if sums else Changes()
         if sums:
@@ -95,6 +96,13 @@ class Ledger:
                 self._allocatable[name] = node.fact.allocatable
                 add_amounts(self.capacity, node.fact.allocatable)
         self._changes.clear()
+
+    def count_besides_nodes(self, offers: Amounts) -> None:
+        """Devices by class are capacity too, though only selectors can tell how many there are."""
+        if offers != self._besides_nodes:
+            subtract_amounts(self.capacity, self._besides_nodes)
+            add_amounts(self.capacity, offers)
+            self._besides_nodes = offers
 
     def count(self, account: Account, pod: Pod, sign: int) -> None:
         """Add a pod, or with a `sign` of -1 take it away."""

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from wakeline.events.base import Event
@@ -55,6 +56,7 @@ class Core:
         self.work = Work()
         self.placer = Placer(state, self.work)
         self.quota = Quota(state)
+        self._count_offers()
         self.gangs = GangIndex(state)
         self.orders = OrderIndex(state)
         self.victims = VictimIndex(state, self.quota, self.work)
@@ -87,6 +89,7 @@ class Core:
         self.quota.ledger.catch_up()
         grid = snapshot.grid
         openings = self.placer.refresh(topics)
+        self._count_offers()
         topics.update({(NODE, name): None for name in changes.nodes})
         if TOPOLOGY in topics and grid.resources != snapshot.grid.resources:
             topics[OFFERED] = None
@@ -125,6 +128,11 @@ class Core:
         first_ms = min((each for each in times_ms if each > now_ms), default=math.inf)
         first_ms = min(first_ms, self._first_overstay_ms(now_ms))
         return None if first_ms == math.inf else int(first_ms)
+
+    def _count_offers(self) -> None:
+        if self.quota.file:
+            offers = (each.offers().items() for each in self.placer.constraints)
+            self.quota.ledger.count_besides_nodes(dict(chain.from_iterable(offers)))
 
     def _first_overstay_ms(self, after_ms: int) -> float:
         if self._overstays_ms is None:

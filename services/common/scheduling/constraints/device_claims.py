@@ -7,7 +7,7 @@ import numpy as np
 
 from wakeline.events.base import Event
 from wakeline.events.facts.devices import MOST_CONSUMERS, Allocation, DeviceClaim, Grant
-from wakeline.events.facts.nodes import Node
+from wakeline.events.facts.nodes import Amounts, Node
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.selectors import Requirement
 from wakeline.events.facts.waits import Wait
@@ -144,6 +144,9 @@ class DeviceClaims(Constraint):
         )
         if grants:
             yield DevicesGranted(pod.uid, pod.namespace, pod.name, node, grants)
+
+    def offers(self) -> Amounts:
+        return self._holdings.stock.by_class if self.snapshot.state.devices.claims else {}
 
     def start(self, residents: object) -> None:
         """The fold's claims say what its pods hold, so only suppositions are taken in."""

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from wakeline.events.base import Event
-from wakeline.events.facts.nodes import Node
+from wakeline.events.facts.nodes import Amounts, Node
 from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.facts.waits import Wait
 from wakeline.services.common.scheduling.nodes.grid import Floats, Mask, Rows, Verdicts
@@ -148,6 +148,10 @@ class Constraint(Follower):
     def refresh(self) -> Iterable[Topic]:
         """Catch up with the fold's other objects, and name the topics of what has changed."""
         return ()
+
+    def offers(self) -> Amounts:
+        """How much the cluster has of resources that quotas count and nodes do not offer."""
+        return {}
 
     def node_sets(self, pods: Sequence[Pod]) -> Sequence[NodeSets]:
         """Where to try a gang, narrowest first. With none, it may use any nodes."""

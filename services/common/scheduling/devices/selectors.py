@@ -1,6 +1,8 @@
 """Evaluates a selector once for all devices that it cannot tell apart."""
 
+import math
 import re
+from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -15,6 +17,10 @@ _INDIRECT = re.compile(r"""\{|(?<!\bin)(?<=[\w)\]])\s*\[\??(?!\s*(['"])[\w./-]*\
 # One run of a loop can take as long as hundreds of plain selectors.
 _LOOP_COST = 200
 _CHARACTERS_PER_COST = 250
+# The library bounds loops, but not the size of values. Only these can multiply that.
+_VARIABLE = re.compile(r"\b(?:bind|map|optMap|optFlatMap)\s*\(\s*(\w+)")
+_REPEATING = re.compile(r"""\b(?:replace|join|format)\s*\((\s*(?:(['"])[^'"\\]*\2\s*,?\s*)*\))?""")
+_MOST_GROWTH = 4096
 
 
 class Selector:
@@ -36,6 +42,8 @@ class Selector:
             self._test = cel.compile_selector(expression)
         except ValueError as fault:
             self.problem = str(fault)
+        if _growth(expression) > _MOST_GROWTH:
+            self.problem = "it could build values that are too large"
 
     def view_of(self, driver: str, device: Device) -> Hashable:
         """What it can see of a device. The values that it never names, such as UUIDs, are blank."""
@@ -77,3 +85,13 @@ class Selector:
             domain, _, bare = name.rpartition("/")
             found.setdefault(domain or driver, {})[bare] = read(value) if value else ""
         return found
+
+
+def _growth(expression: str) -> int:
+    """At most how many times larger than its inputs a value can become."""
+    code = re.sub(r"//.*", "", expression) + "\n" + expression if "//" in expression else expression
+    words, names = Counter(_WORD.findall(code)), Counter(_VARIABLE.findall(code))
+    # A name that is bound several times has its uses spread over them, at worst evenly.
+    uses = (math.ceil(words[name] / count - 1) ** count for name, count in names.items())
+    repeats = (len(literals) or len(code) for literals, _ in _REPEATING.findall(code))
+    return math.prod(max(each, 1) for each in (*uses, *repeats))

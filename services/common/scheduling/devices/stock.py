@@ -14,7 +14,9 @@ from wakeline.events.facts.devices import (
     ClaimSpec,
     DeviceId,
     GivenDevice,
+    class_resource,
 )
+from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.selectors import NodeTerm
 from wakeline.projections.devices import Devices
 from wakeline.services.common.scheduling.bounded import Bounded
@@ -109,6 +111,15 @@ class Stock:
         ids = self.inventory.ids
         picks = self._solve(claims, row, lambda device: ids[device] not in spared, free_first=True)
         return self._allocations(claims, picks) if isinstance(picks, list) else None
+
+    @cached_property
+    def by_class(self) -> Amounts:
+        """How many devices of each class can be given out."""
+        found = ((each.name, self.selection(Alternative("", each.name))) for each in self._classes)
+        counts = (
+            (name, np.count_nonzero(each.passing & self.inventory.usable)) for name, each in found
+        )
+        return {class_resource(name): int(count) for name, count in counts if count}
 
     @cached_property
     def _all_rows(self) -> Integers:

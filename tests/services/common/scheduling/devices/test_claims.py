@@ -1,6 +1,7 @@
 """Pods with resource claims, among gangs, reservations, quotas and preemptors."""
 
 import functools
+from contextlib import closing
 
 import pytest
 
@@ -23,6 +24,9 @@ from support.teams import asks, write
 from wakeline.events.facts.devices import Allocation, GivenDevice
 from wakeline.events.position import format_position
 from wakeline.events.types.placements import PlacementRevoked
+from wakeline.services.common.scheduling.forward.run import ForwardRun
+from wakeline.services.common.scheduling.forward.tasks import Task
+from wakeline.services.common.scheduling.work import finish
 
 
 @pytest.fixture(params=["steady", "restarting"])
@@ -321,3 +325,24 @@ def test_a_guarantee_of_devices_is_reclaimed_and_no_more(stage_of):
         stage.run(31)
         stage.end(*stage.victims())
     assert (len(stage.placed("a")), len(stage.placed("b"))) == (2, 2)
+
+
+def test_queues_take_turns_by_their_share_of_devices(stage_of):
+    stage = stage_of(8)
+    write(stage, queue("a"), queue("b"))
+    for number in range(4):
+        stage.asks(f"a{number}", request(count=2), **asks(0, "a"))
+    for number in range(8):
+        stage.asks(f"b{number}", **asks(0, "b"))
+    stage.run()
+    assert (len(stage.placed("a")), len(stage.placed("b"))) == (2, 4)
+
+
+def test_a_forward_run_frees_the_devices_of_a_pod_that_ends():
+    stage = DeviceStage(1)
+    for name in "ab":
+        stage.asks(name)
+    tasks = [Task(stage.state.cluster.pods[name].fact, needs_ms=5000) for name in "ab"]
+    with closing(ForwardRun(stage.state, stage.now_ms, tasks)) as run:
+        finish(run.play())
+    assert [task.runs[0].start_ms - stage.now_ms for task in tasks] == [0, 5000]

@@ -34,6 +34,7 @@ def verdict(expression, *devices):
     [
         f"{MINE}.product.startsWith('NVIDIA') && {MINE}.cores > 100 && {MINE}.ecc",
         f"{MINE}.note == ''",
+        f"{MINE}.product.replace(' ', '-').replace('H', 'h') == 'NVIDIA-h100'",
         "device.attributes['pci.example.com'].root == '0000:17'",
         "device.attributes['other.example.com'].size() == 0",
         "!has(device.attributes['other.example.com'].root)",
@@ -67,8 +68,13 @@ def test_what_a_selector_can_say(expression):
         ("sets.contains([1], [1])", "undeclared"),
         (f"{list(range(99))}.all(a, " * 4 + "true" + ")" * 4, "budget"),
         ("(" * 3000 + "true" + ")" * 3000, "recursion"),
+        (
+            "cel.bind(s, 'abc', " + "cel.bind(s, s+s+s+s+s+s, " * 9 + "s == ''" + ")" * 10,
+            "too large",
+        ),
+        ("'abc'" + ".replace('', 'abcdefghij')" * 9 + " == ''", "too large"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_broken_selector_gives_its_cause(expression, cause):
     assert cause in verdict(expression)
