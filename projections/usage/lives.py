@@ -245,7 +245,7 @@ class Lives:
         # A bind in a new log's first second is dated to the start of that second.
         self.eras_ms.append(note.time_ms - note.time_ms % 1000 if note.first else note.time_ms)
         if len(self.eras_ms) == 1:
-            self.blind = SightLost(note.time_ms, NEW_ERA)
+            self.blind = SightLost(self.eras_ms[0], NEW_ERA)
 
     def _sight_lost(self, note: SightLost) -> None:
         self.blind = note
