@@ -137,7 +137,9 @@ async def test_in_a_simulation_each_life_is_true_or_its_error_is_named(seed, mon
     assert run.failure is None
     async with indexed(run.entries) as log:
         lives = await lives_of(log)
-    gaps = [(0, lives.eras_ms[0]), *((each.since_ms, each.until_ms) for each in lives.unseen)]
+        named = (await ask(log, since=0)).unseen
+    gaps = [(ms(each.since), ms(each.until)) for each in named]
+    gaps += [(each.since_ms, each.until_ms) for each in lives.unseen]
 
     def hidden(*times):
         # A watch takes a moment, so a gap also hides what happened just before it.
