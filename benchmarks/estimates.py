@@ -10,9 +10,11 @@ peer says that a job waits as long as the median of the last 20 that waited in i
 
 import argparse
 import csv
+import gc
 import json
 import math
 import random
+import resource
 import statistics
 import sys
 import time
@@ -42,6 +44,7 @@ from wakeline.services.common.runtime.process import tune_process
 from wakeline.services.common.scheduling.forward.run import ForwardRun
 from wakeline.services.common.scheduling.forward.tasks import Task
 from wakeline.services.common.scheduling.line.estimates import estimated_line
+from wakeline.services.common.scheduling.line.order import line_of
 from wakeline.services.common.scheduling.work import finish
 from wakeline.services.simulation import objects
 
@@ -143,6 +146,16 @@ def measure_error(most, every, too_long):
     return result
 
 
+def peak_mb():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+
+
+def timed_ms(work):
+    began = time.process_time()
+    work()
+    return round(1000 * (time.process_time() - began))
+
+
 def measure_cost(waiting):
     """On 1,000 full nodes, as the shim does it. Times are of the CPU."""
     state, chance = empty_cluster(1000, limits=False), random.Random(0)
@@ -159,7 +172,7 @@ def measure_cost(waiting):
         started_ms = START_MS - chance.randrange(HOUR_MS) if node else 0
         pod = replace(pod, application=name, node=node, started_ms=started_ms)
         state.apply([ApplicationDeclared(application_of(pod)), PodObserved(pod)], START_MS)
-    search, steps_ms = estimated_line(state, START_MS, 5000), []
+    search, steps_ms, before_mb = estimated_line(state, START_MS, 5000), [], peak_mb()
     while True:
         began = time.process_time()
         try:
@@ -171,11 +184,14 @@ def measure_cost(waiting):
             steps_ms.append(1000 * (time.process_time() - began))
     return {
         "waiting_pods": waiting,
+        "more_memory_mb": peak_mb() - before_mb,
+        "collection_ms": timed_ms(gc.collect),
         "jobs_estimated": sum(job.starts_ms is not None for job in line.jobs.values()),
         "cpu_s": round(sum(steps_ms) / 1000, 2),
         "steps": len(steps_ms),
         "median_step_ms": round(statistics.median(steps_ms), 1),
         "longest_steps_ms": [round(each) for each in sorted(steps_ms)[-5:]],
+        "whole_line_ms": timed_ms(lambda: finish(line_of(state, START_MS))),
     }
 
 

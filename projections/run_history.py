@@ -79,7 +79,7 @@ def restatements(samples: dict[str, tuple[int, ...]]) -> list[RunHistoryRestated
 def _kinds_of(pod: Pod) -> list[str]:
     """Jobs of one namespace, queue, user and size: first those with a like name, and then all."""
     marks = pod.spec.membership
-    size = (sorted(pod.spec.requests.items()), marks.gang.size if marks.gang else 0)
+    size = (sorted(pod.spec.charged.items()), marks.gang.size if marks.gang else 0)
     wide = f"{pod.namespace} {marks.queue} {marks.user} {size}"
     narrow = f"{wide} {_SERIAL.sub('', job_of(pod).name)}"
     texts = (each.encode(errors="replace") for each in (narrow, wide))

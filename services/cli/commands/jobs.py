@@ -7,11 +7,17 @@ import typer
 
 from wakeline.events.errors import InputError, WakelineError
 from wakeline.events.position import format_position
-from wakeline.events.words import duration, listed
+from wakeline.events.words import duration, listed, sentence
 from wakeline.projections.state import State
 from wakeline.services.cli.options import Format, Namespace, Output
 from wakeline.services.cli.querying import At
-from wakeline.services.common.query.jobs import JobView, is_under, line_at, view_jobs
+from wakeline.services.common.query.jobs import (
+    JobView,
+    dormant_orders,
+    is_under,
+    line_at,
+    view_jobs,
+)
 from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.query.newest import newest_state
 from wakeline.services.common.query.queue_report import queue_rows
@@ -49,6 +55,9 @@ async def command(
     else:
         for blocker in stopped:
             notice(f"Nothing is being scheduled. {blocker}")
+    for order in dormant_orders(state):
+        if namespace in (None, order.job.namespace):
+            notice(f"{sentence(order.describe())} It has no waiting pod now.")
     if output is Format.JSON:
         moment = {"position": format_position(state.position), "time": format_time(now_ms)}
         print_json(moment | {"jobs": jobs})

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from wakeline.events.facts.nodes import Amounts, is_accelerator
 from wakeline.events.types.cluster import PodObserved
+from wakeline.events.types.jobs import JobOrdered
 from wakeline.projections.copying import copy_for_scheduling
 from wakeline.projections.queue_placement import lineage
 from wakeline.projections.queue_tree import NOBODY
@@ -14,7 +15,7 @@ from wakeline.projections.state import State
 from wakeline.services.common.query.status import is_recording
 from wakeline.services.common.runtime.moments import format_time
 from wakeline.services.common.scheduling.forward.run import adopted
-from wakeline.services.common.scheduling.gangs.gang import total_requests
+from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.line.estimates import estimated_line
 from wakeline.services.common.scheduling.line.order import Basis, Job, Line
 from wakeline.services.common.scheduling.reasons import ON_HOLD
@@ -68,6 +69,20 @@ def view_jobs(
     ]
 
 
+def dormant_orders(state: State) -> list[JobOrdered]:
+    """The holds and bumps of jobs that go on, but have no waiting pod now."""
+    orders, waits = state.job_orders, dict[str, bool]()
+    for pod in state.cluster.pods.values():
+        if (pod.held_at or pod.bumped_ms) and not pod.fact.leaving:
+            for order in orders.covering(pod.fact):
+                id = order.event.job.uid
+                waits[id] = waits.get(id, False) or not pod.node
+    unfinished = {uid for uid, each in state.health.workloads.items() if not each.finished_ms}
+    return [
+        each.event for id, each in orders.by_job.items() if not waits.get(id, id not in unfinished)
+    ]
+
+
 def is_under(path: str, queue: str) -> bool:
     """The queue may be named without the `root.` that begins every path."""
     return any(
@@ -82,7 +97,7 @@ def view_job(job: Job, now_ms: int) -> JobView:
         # It was released, and the scheduler has yet to look at it again.
         wait = None
     created_ms = min(pod.created_ms or now_ms for pod in facts)
-    requests = total_requests(facts)
+    requests = total_charged(facts)
     return JobView(
         job.thing.kind,
         job.thing.namespace,

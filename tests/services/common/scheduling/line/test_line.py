@@ -9,7 +9,7 @@ from support.stage import Stage, in_gang
 from support.teams import GPU, asks, gpu_nodes, team, write
 from wakeline.events.facts.pods import Owner
 from wakeline.events.types.lifecycle import BrakeSet
-from wakeline.services.common.query.jobs import line_at, view_jobs
+from wakeline.services.common.query.jobs import dormant_orders, line_at, view_jobs
 from wakeline.services.common.scheduling.line import estimates
 from wakeline.services.common.scheduling.work import finish
 
@@ -74,6 +74,17 @@ def test_a_job_is_one_row_and_one_that_cannot_be_tried_has_no_place():
     }
     (only,) = jobs(stage, queue="b").values()
     assert (only.reason, only.waited_seconds, only.requests[GPU]) == ("GangDoesNotFit", 90, 8)
+
+
+def test_an_order_for_a_job_that_only_runs_can_still_be_found():
+    stage = Stage(1)
+    stage.pod("p", on="n0", fact={"owner": Owner("Job", "runs", "u")})
+    for name in ("waits", "gone"):
+        stage.pod(name)
+    for name in ("runs", "waits", "gone"):
+        hold(stage, name)
+    stage.remove("gone")
+    assert [order.job.name for order in dormant_orders(stage.state)] == ["runs"]
 
 
 def test_declared_run_times_give_the_starts_of_a_gang_and_of_what_is_backfilled():
