@@ -11,7 +11,7 @@ from wakeline.services.simulation.backtest.figures import Load
 
 POINTS = 168
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 400, 190, 52, 22, 10, 24
-_TIME_STEPS_S = (1, 5, 15, 60, 300, 900, 3600, 10_800, 21_600, 86_400)
+_TIME_STEPS_S = (1, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 10_800, 21_600, 43_200, 86_400)
 
 
 @dataclass(frozen=True)

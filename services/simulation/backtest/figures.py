@@ -77,11 +77,13 @@ class Course:
                 runs[-1] = (runs[-1][0], max(end, runs[-1][1]), runs[-1][2])
             else:
                 runs.append((start, end, [node]))
-        return cls(tasks, end_ms, min(lives)[0], runs, _outside(lives, [run[:2] for run in runs]))
+        gang = tasks[0].pod.spec.membership.gang
+        waits = _waits(lives, [run[:2] for run in worked], (gang and gang.size) or 1)
+        return cls(tasks, end_ms, min(lives)[0], runs, waits)
 
     @property
     def waited_ms(self) -> int:
-        """All the time for which it had pods, and none of them ran."""
+        """All the time for which it had pods, and too few of them ran."""
         return sum(end - start for start, end in self.waits)
 
     @property
@@ -152,14 +154,14 @@ def _by(time_ms: int | None, end_ms: int) -> int:
     return end_ms if time_ms is None else min(time_ms, end_ms)
 
 
-def _outside(spans: list[Span], holes: list[Span]) -> list[Span]:
-    """The times that are in one of the spans, and in none of the holes."""
-    edges = [(ms, step, 0) for span in spans for ms, step in zip(span, (1, -1), strict=True)]
-    edges += [(ms, 0, step) for hole in holes for ms, step in zip(hole, (1, -1), strict=True)]
+def _waits(lives: list[Span], runs: list[Span], needed: int) -> list[Span]:
+    """The times when some pods waited, and fewer than `needed` ran."""
+    edges = [(ms, step, 0) for life in lives for ms, step in zip(life, (1, -1), strict=True)]
+    edges += [(ms, 0, step) for run in runs for ms, step in zip(run, (1, -1), strict=True)]
     found: list[Span] = []
-    last_ms = inside = covered = 0
-    for time_ms, entered, covering in sorted(edges):
-        if inside and not covered and time_ms > last_ms:
+    last_ms = alive = running = 0
+    for time_ms, arrived, started in sorted(edges):
+        if running < min(alive, needed) and time_ms > last_ms:
             found.append((last_ms, time_ms))
-        last_ms, inside, covered = time_ms, inside + entered, covered + covering
+        last_ms, alive, running = time_ms, alive + arrived, running + started
     return found

@@ -22,7 +22,9 @@ def unit_of(resource: str) -> str:
 def title(summary: Summary, changes: Sequence[str]) -> str:
     jobs = counted((summary.actual or summary.backtest).jobs, "job")
     when = f" from {summary.since}" if summary.since else ""
-    how = listed(changes) or "nothing changed"
+    how = listed(changes) or (
+        "Wakeline as the scheduler" if summary.recording else "nothing changed"
+    )
     return f"{jobs} in {span(summary.end - summary.start)}{when}, with {how}."
 
 

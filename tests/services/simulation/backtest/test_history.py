@@ -6,8 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from support.logs import opened
+from support.queues import queue, queue_file
 from support.transcript import START_MS, Transcript, names, node_seen, pod_seen
 from wakeline.events.errors import InputError
+from wakeline.events.facts.membership import GangMark, Membership
 from wakeline.events.facts.pods import Owner, PodTimes
 from wakeline.events.log.sqlite import write_log_file
 from wakeline.events.record import encode_event, encode_record
@@ -19,9 +21,15 @@ from wakeline.events.types.cluster import (
     PodStatusChanged,
 )
 from wakeline.events.types.lifecycle import EraStarted
+from wakeline.events.types.queues import QueueFileAccepted
+from wakeline.services.common.formats.manifests.scene import Scene
+from wakeline.services.common.formats.queue_file.reading import read_queue_file
+from wakeline.services.common.kube.interface import NODES
 from wakeline.services.common.runtime.moments import Moment
 from wakeline.services.simulation.backtest.history import read_period
 from wakeline.services.simulation.backtest.outcome import backtest
+from wakeline.services.simulation.objects import node
+from wakeline.services.simulation.rewind.additions import facts_of
 
 JOB = Owner("Job", "job", "uid-job")
 
@@ -116,6 +124,28 @@ def test_a_preempted_pod_and_its_replacement_are_one_job(log, restarts, ends_s):
     actual = outcome.summary().actual
     assert (actual.evictions, actual.lost_resource_seconds) == (1, {"cpu": 50})
     assert actual.wait_seconds.mean == 160
+
+
+def test_a_gang_that_another_scheduler_started_in_part_still_waits(log):
+    spec = {"membership": Membership(gang=GangMark("label", "pair", size=2))}
+    log.pod(0, "a", "n1", spec)
+    log.pod(0, "b", spec=spec)
+    log.bind(30, "b", "n2")
+    log.end(50, "a")
+    log.end(60, "b")
+    [job] = backtest(log.period()).jobs()
+    assert (job.name, job.actual.waited_seconds, job.waited_seconds) == ("pair", 30, 0)
+
+
+def test_added_nodes_leave_the_queue_file_in_force(log):
+    log.say("controller", QueueFileAccepted(read_queue_file(queue_file(queue("other")))))
+    log.pod(10, "a", "n1")
+    log.end(20, "a")
+    period, scene = log.period(since_s=5), Scene(print)
+    scene.put(NODES, node("n3"))
+    period.add_facts(facts_of(scene, period.state, period.origin_ms))
+    assert {name for _, name, _ in period.nodes()} == {"n1", "n2", "n3"}
+    assert runs(backtest(period)) == {"a": []}
 
 
 def test_an_owners_next_pod_follows_its_last(log):
