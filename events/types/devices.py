@@ -51,6 +51,8 @@ class DeviceClaimObserved(Event, frozen=True, tag="info.device_claim_observed"):
             mark = "about to be allocated" if claim.announced else "unallocated"
         else:
             mark = f"with {listed(list(map(str, claim.allocation.devices))) or 'no devices'}"
+        if claim.reserved_for:
+            mark += f", reserved for {counted(len(claim.reserved_for), 'pod')}"
         return f"{claim.thing()} was seen, {mark}"
 
 

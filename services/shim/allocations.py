@@ -62,7 +62,7 @@ def allocation_status(
         for config in of_classes.get(name, ())
     ]
     names = {*met, *(name.partition("/")[0] for name in met)}
-    for config in live["spec"].get("devices", {}).get("config") or ():
+    for config in live.get("spec", {}).get("devices", {}).get("config") or ():
         if not config.get("requests") or names.intersection(config["requests"]):
             configs.append({**config, "source": "FromClaim"})
     status: Json = {"devices": {"results": results} | ({"config": configs} if configs else {})}

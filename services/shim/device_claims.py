@@ -28,6 +28,8 @@ from wakeline.services.common.kube.interface import (
     NotFound,
     Refused,
 )
+from wakeline.services.common.kube.nesting import encode_for_reading
+from wakeline.services.common.kube.reading.cutting import read_to_fit
 from wakeline.services.common.kube.reading.devices import (
     ANNOUNCEMENT,
     DELETE_PROTECTION,
@@ -175,7 +177,11 @@ class ClaimWriter:
         if not status.get("allocation"):
             change["allocation"] = allocation_status(claim, allocation, live, configs)
         await self._write_status(claim, live, change | {"reservedFor": list(consumers.values())})
-        is_logged = await self._until(uid, lambda each: consumers.keys() <= {*each.reserved_for})
+        # Kubernetes may take a pod that has gone off the claim again before the log shows it on.
+        unbound = self._state.cluster.placed.keys()
+        is_logged = await self._until(
+            uid, lambda each: {u for u, _ in covered if u in unbound} <= {*each.reserved_for}
+        )
         if (found := objection()) or is_logged:
             turns.reserved |= set() if found else covered
             return found
@@ -285,7 +291,7 @@ class ClaimWriter:
         async with self._slots.slot(claim.namespace):
             live = await self._kube.get(DEVICE_CLAIMS, claim.namespace, claim.name)
         await self._writer.confirm()
-        if read_device_claim(msgspec.json.encode(live)) != claim and not claim.problem:
+        if read_to_fit(read_device_claim, encode_for_reading(live))[0] != claim:
             raise Conflict(f"the log does not show {claim.thing()} as it is yet")
         if not self._is_in_sync() or (leftover := self._leftover_of(claim)) is None:
             return

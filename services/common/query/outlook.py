@@ -44,7 +44,7 @@ def outlook_of(state: State, now_ms: int = 0) -> Outlook:
             add_amounts(allocatable, node.allocatable)
             add_amounts(used, state.cluster.used_on(node.name))
     for pod in state.cluster.pending.values():
-        add_amounts(waiting, pod.fact.spec.requests)
+        add_amounts(waiting, pod.fact.spec.charged)
     not_ready = sum(not node.ready for node in nodes)
     cordoned = sum(node.ready and node.unschedulable for node in nodes)
     return Outlook(

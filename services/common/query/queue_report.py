@@ -60,7 +60,7 @@ def queue_rows(state: State) -> dict[str, QueueRow]:
     for (*_, running), pods in alike.items():
         fact = pods[0]
         account = state.queues.account_of(fact)
-        requests = {name: amount * len(pods) for name, amount in fact.spec.requests.items()}
+        requests = {name: amount * len(pods) for name, amount in fact.spec.charged.items()}
         for queue in account.queues:
             row = rows.get(queue.path) or rows.setdefault(queue.path, QueueRow(queue, "missing"))
             if row.source == "missing" and not account.refusal:

@@ -35,10 +35,10 @@ def explain_room(case: Case, fitting: Fitting) -> str | Wait:
     if len(pods) > 1:
         case.find(
             f"of the {len(pods):,} pods that must start together, {len(placement.nodes):,} "
-            f"fit. The next is like {pod.name}, which asks for {amounts(pod.spec.requests)}"
+            f"fit. The next is like {pod.name}, which asks for {amounts(pod.spec.charged)}"
         )
     else:
-        case.find(f"it asks for {amounts(pod.spec.requests)}")
+        case.find(f"it asks for {amounts(pod.spec.charged)}")
     if large := never_fits(fitting):
         case.find(large.words)
     with fitting.core.transaction.trial():
