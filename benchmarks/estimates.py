@@ -197,8 +197,8 @@ def measure_cost(waiting):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--jobs", type=int, help="only the first N of each trace")
-    parser.add_argument("--every", type=int, default=50)
+    parser.add_argument("--jobs", type=int, default=500, help="the first N of each trace")
+    parser.add_argument("--every", type=int, default=15)
     parser.add_argument("--declared", nargs="*", choices=DECLARED, default=list(DECLARED))
     parser.add_argument("--waiting", type=int, default=100_000)
     parser.add_argument("--save", type=Path)

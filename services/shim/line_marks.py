@@ -62,6 +62,8 @@ class Marks(NamedTuple):
 
 
 NO_MARKS = Marks(None, None, None, None)
+# After a write with no answer. It is near no other, so the pod is written to or cleared again.
+IN_DOUBT = Marks("?", None, None, None)
 
 
 class MarksShown:

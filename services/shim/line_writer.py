@@ -26,7 +26,7 @@ from wakeline.services.common.kube.interface import (
 from wakeline.services.common.kube.notices import post_notice
 from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
-from wakeline.services.shim.line_marks import NO_MARKS, Marks, MarksShown
+from wakeline.services.shim.line_marks import IN_DOUBT, NO_MARKS, Marks, MarksShown
 from wakeline.services.shim.unbound import UnboundPods
 
 if TYPE_CHECKING:
@@ -65,6 +65,8 @@ class LineWriter:
 
     async def run(self) -> None:
         writer, state = self._writer, self._writer.state
+        # What an earlier term has written.
+        self._shown.pods = {uid: (p.marks, 0) for uid, p in self._unbound.seen.items() if p.marks}
         seen, again_ms = -1, None
         while True:
             left_s = None if again_ms is None else max(0, again_ms - writer.clock.now_ms()) / 1000
@@ -84,10 +86,6 @@ class LineWriter:
             for key in [key for key, ms in times.items() if ms <= now_ms]:
                 del times[key]
         jobs = _pods_to_mark(line)
-        for uid in jobs:
-            # An earlier term may have written them.
-            if (unbound := self._unbound.seen.get(uid)) and unbound.marks:
-                self._shown.pods.setdefault(uid, (unbound.marks, 0))
         due = self._shown.due(self._cluster, jobs, now_ms, self._shunned_until_ms)
         starts_ms = [job.starts_ms for job in jobs.values() if job.starts_ms is not None]
         # An estimate that time has overtaken is news too.
@@ -139,6 +137,7 @@ class LineWriter:
         except Conflict:
             return False
         except (KubeError, TimeoutError) as fault:
+            self._shown.note(pod, IN_DOUBT, 0)
             # Its namespace may have a webhook that is down, which must not hold up the others.
             self._shunned_until_ms[pod.namespace] = self._writer.clock.now_ms() + _SHUNNED_MS
             self._warning.report(str(fault) or "no answer")

@@ -8,7 +8,7 @@ from support.nats import NatsServer
 from support.objects import node, pod
 from support.programs import until
 from support.services import Services
-from support.stories import story
+from support.stories import bound, story
 from wakeline.services.common.kube.interface import EVENTS, NODES, PODS
 from wakeline.services.common.kube.reading.common import read_time_ms
 from wakeline.services.shim import line_writer
@@ -86,24 +86,46 @@ async def test_writes_keep_their_rate_and_their_number_on_a_churning_backlog(mon
     assert all(abs(place - true) <= true / 10 for true, place in enumerate(places.values(), 1))
 
 
+@pytest.mark.parametrize(("bind_s", "binds"), [(0, 1), (0.2, 2)], ids=["bind first", "write first"])
 @story
-async def test_a_pod_that_is_placed_while_its_write_is_on_the_way_is_bound_at_once():
-    world, fired = await full(1), []
-    world.network.kube.latency_s = 0.02
+async def test_a_pod_that_is_placed_while_its_write_is_on_the_way_is_bound_at_once(bind_s, binds):
+    world, sent, delays = await full(1), [], []
+    world.network.travel_s = lambda _: delays.pop() if delays else 0
 
     def free_room(call):
-        if call.verb == "patch" and not fired:
-            fired.append(world.now_s)
+        if call.verb == "patch" and not sent:
             end(world, "p000")
+        if call.verb in ("patch", "bind"):
+            sent.append(call)
+            delays.append({1: 0.1, 2: bind_s}.get(len(sent), 0))
 
     world.instances["shim"].before_write = free_room
-    await world.until(
-        lambda: any(each["spec"].get("nodeName") for each in world.api.items(PODS)) and fired
-    )
-    assert world.now_s - fired[0] < 0.5
+    await world.until(lambda: "p001" in bound(world))
+    assert world.now_s - sent[0].sent_s < 0.5
+    assert [call.verb for call in sent] == ["patch", *["bind"] * binds]
     await world.run_for(30)
     assert not any(b"placement.revoked" in entry.data for entry in world.log.entries)
     assert shown(world) == {}
+
+
+@story
+async def test_a_write_that_got_no_answer_is_cleared_too():
+    world = await full(1)
+    world.network.hold_s = lambda call: 0.1 if call.verb == "patch" else 0
+    await world.until(lambda: shown(world))
+    world.network.calm()
+    end(world, "p000")
+    await world.run_for(90)
+    assert (bound(world), shown(world)) == ({"p001"}, {})
+
+
+@story
+async def test_a_namespace_whose_webhook_is_down_does_not_keep_others_in_the_dark():
+    world = await full(30)
+    world.network.dead_webhooks["default"] = 30
+    world.api.add(PODS, pod("elsewhere", 1, namespace="other"))
+    await world.run_for(15)
+    assert shown(world) == {"elsewhere": "31"}
 
 
 @story
@@ -197,7 +219,9 @@ def test_kubectl_and_the_commands_agree_on_a_real_api_server(real_cluster, tmp_p
         ]
         why = services.ask("why", "older")
         assert why["summary"].endswith("an operator put pod default/older on hold: bad data.")
-        assert why["remedies"][0]["text"] == "Run `wakeline release pod/older -n default`."
+        assert [each["text"] for each in why["remedies"]] == [
+            "Run `wakeline release pod/older -n default`."
+        ]
         assert "on hold: bad data" in services.run("history", "pod/older").stdout
         plane.create(node("n1", 2))
         until("the bumped Job to start", lambda: plane.placements().get("train-0"))

@@ -7,7 +7,6 @@ from wakeline.projections.membership import job_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.services.common.query.jobs import line_at
-from wakeline.services.common.query.names import command_line_name
 from wakeline.services.common.query.place_words import describe_place
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.scheduling.line.estimates import FRONT_PODS
@@ -20,10 +19,7 @@ _lines: WeakKeyDictionary[State, tuple[tuple[Position, str], Line]] = WeakKeyDic
 
 async def explain_place_in_line(case: Case, state: State, pod: PodState) -> None:
     for order in state.job_orders.covering(pod.fact)[:1]:
-        ordered = order.event.job
         await case.cite_at(order.position)
-        if pod.held_at:
-            case.advise(f"run `wakeline release {command_line_name(ordered)}`", ordered)
     if not pod.fact.spec.managed or pre_enqueue(state, pod, state.time_ms):
         return
     id = job_of(pod.fact).uid

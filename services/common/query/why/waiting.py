@@ -11,6 +11,7 @@ from wakeline.projections.devices import DEVICE_KINDS
 from wakeline.projections.membership import gang_id_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
+from wakeline.services.common.query.names import command_line_name
 from wakeline.services.common.query.status import blockers, is_recording
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.guarantees import explain_guarantee
@@ -40,6 +41,10 @@ async def explain_wait(case: Case, state: State, pod: PodState) -> str:
     if bar and (order := state.evictions.by_victim.get(pod.fact.uid)):
         await case.cite_at(order.position)
         case.find("it is about to be evicted, so no change would let it start")
+        return bar.wait.message
+    if bar and pod.held_at:
+        job = state.job_orders.covering(pod.fact)[0].event.job
+        case.advise(f"run `wakeline release {command_line_name(job)}`", job)
         return bar.wait.message
     behind_bar = await _explain_obstacles(case, state, pod)
     return bar.wait.message if bar else behind_bar
