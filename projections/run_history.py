@@ -14,6 +14,7 @@ from wakeline.projections.membership import gang_id_of, job_of
 _MOST_KINDS = 2000
 _MOST_SAMPLES = 50
 _FEWEST_SAMPLES = 3
+_FEWEST_TO_DOUBT_A_USER = 10
 _KINDS_PER_EVENT = 200
 # What tells one run from the next: a part with a digit, or the ending that Kubernetes draws.
 _SERIAL = re.compile(r"[-.](?:[a-z]*[0-9][a-z0-9]*|[b-df-hj-np-tv-xz]{5})(?=[-.]|$)|[0-9]+")
@@ -25,6 +26,7 @@ class RunHistory(Projection):
     folds_first = True
 
     # Seconds from the bind to success, oldest first, by a hash of what the jobs have in common.
+    # Under a hash of the user alone are percents of declared run times instead.
     samples: dict[str, tuple[int, ...]]
     has_inherited: bool
     # A gang's members end together, and count once.
@@ -39,6 +41,11 @@ class RunHistory(Projection):
         found = (self.samples.get(kind, ()) for kind in _kinds_of(pod)) if self.samples else ()
         return [each for each in found if len(each) >= _FEWEST_SAMPLES]
 
+    def percents_used(self, pod: Pod) -> tuple[int, ...]:
+        """How much of their declared run times the jobs of its user took, if there are enough."""
+        found = self.samples.get(_hash(_submitter_of(pod)), ()) if self.samples else ()
+        return found if len(found) >= _FEWEST_TO_DOUBT_A_USER else ()
+
     @folds(PodStatusChanged)
     def _changed(self, event: PodStatusChanged, at: Stamp) -> None:
         if event.phase != "Succeeded" or event.terminating:
@@ -52,10 +59,12 @@ class RunHistory(Projection):
                 return
             self._last_gangs = [*self._last_gangs[-15:], run]
         ended_ms = (event.times and event.times.finished_ms) or at.time_ms
-        for kind in _kinds_of(pod.fact):
-            self._keep(
-                kind, (*self.samples.get(kind, ()), max(1, (ended_ms - pod.bound_ms) // 1000))
-            )
+        ran_s = max(1, (ended_ms - pod.bound_ms) // 1000)
+        found = dict.fromkeys(_kinds_of(pod.fact), ran_s)
+        if declared_s := pod.fact.spec.run_time_s:
+            found[_hash(_submitter_of(pod.fact))] = 100 * ran_s // declared_s
+        for kind, sample in found.items():
+            self._keep(kind, (*self.samples.get(kind, ()), sample))
 
     @folds(RunHistoryRestated)
     def _restated(self, event: RunHistoryRestated, at: Stamp) -> None:
@@ -78,9 +87,14 @@ def restatements(samples: dict[str, tuple[int, ...]]) -> list[RunHistoryRestated
 
 def _kinds_of(pod: Pod) -> list[str]:
     """Jobs of one namespace, queue, user and size: first those with a like name, and then all."""
-    marks = pod.spec.membership
-    size = (sorted(pod.spec.charged.items()), marks.gang.size if marks.gang else 0)
-    wide = f"{pod.namespace} {marks.queue} {marks.user} {size}"
-    narrow = f"{wide} {_SERIAL.sub('', job_of(pod).name)}"
-    texts = (each.encode(errors="replace") for each in (narrow, wide))
-    return [hashlib.blake2b(text, digest_size=8).hexdigest() for text in texts]
+    gang = pod.spec.membership.gang
+    wide = f"{_submitter_of(pod)} {sorted(pod.spec.charged.items())} {gang.size if gang else 0}"
+    return [_hash(f"{wide} {_SERIAL.sub('', job_of(pod).name)}"), _hash(wide)]
+
+
+def _submitter_of(pod: Pod) -> str:
+    return f"{pod.namespace} {pod.spec.membership.queue} {pod.spec.membership.user}"
+
+
+def _hash(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=8).hexdigest()

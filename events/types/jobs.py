@@ -51,7 +51,7 @@ class JobReleased(JobEvent, frozen=True, tag="info.job_released"):
 
 
 class RunHistoryRestated(Event, frozen=True, tag="info.run_history_restated"):
-    """How many seconds jobs ran in earlier eras, by a hash of what they have in common."""
+    """How long jobs ran in earlier eras, for estimates, by a hash of what they have in common."""
 
     writers = frozenset({SCHEDULER})
 

@@ -7,6 +7,8 @@ from wakeline.projections.state import State
 from wakeline.services.common.scheduling.line.order import Basis
 from wakeline.services.common.scheduling.preemption.victim_index import will_end
 
+_TRUSTED_SHARE = 0.9
+
 
 def time_left(state: State, pod: PodState, now_ms: int) -> tuple[int, Basis] | None:
     """In milliseconds from now, or from its start if it waits. None if nothing tells."""
@@ -15,6 +17,11 @@ def time_left(state: State, pod: PodState, now_ms: int) -> tuple[int, Basis] | N
     if fact.spec.run_time_s:
         ends_ms = state.run_times.ends_ms(fact) if pod.node else None
         left_ms = ends_ms - now_ms if ends_ms else 1000 * fact.spec.run_time_s - ran_ms
+        # A declared time is a limit, and some users' jobs end long before theirs.
+        usual_ms = [10 * fact.spec.run_time_s * n for n in state.run_history.percents_used(fact)]
+        longer = [ms - ran_ms for ms in usual_ms if ms > ran_ms]
+        if longer and median_high(longer) < _TRUSTED_SHARE * left_ms:
+            return median_high(longer), Basis.HISTORY
         if left_ms > 0:
             return left_ms, Basis.DECLARED
     histories = state.run_history.like(fact) if will_end(fact) else []

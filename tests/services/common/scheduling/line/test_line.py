@@ -143,6 +143,19 @@ def test_jobs_with_a_like_name_count_before_others_of_their_size():
     assert starts(stage) == {name: (seconds, "history") for name, seconds in expected.items()}
 
 
+@pytest.mark.parametrize(
+    ("earlier", "took_s", "expected"),
+    [(9, 25, (HOUR_S, "declared")), (10, 95, (HOUR_S, "declared")), (10, 25, (900, "history"))],
+)
+def test_a_user_who_declares_far_too_much_is_corrected(earlier, took_s, expected):
+    stage = gpu_nodes(Stage(reviews=False), 1)
+    for number in range(earlier):
+        ran(stage, f"old-{number}", took_s, **asks(1, run_time="100s"))
+    stage.pods("p", 2, **asks(8, run_time="1h"))
+    stage.run()
+    assert starts(stage) == {"p1": expected}
+
+
 def test_a_job_past_its_declared_time_tells_nothing():
     stage = gpu_nodes(Stage(), 1)
     stage.pod("late", **asks(8, run_time="1m"))
