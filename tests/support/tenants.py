@@ -21,6 +21,7 @@ from wakeline.services.common.kube.interface import CONFIG_MAPS, NODES, PODS, No
 from wakeline.services.common.kube.kubeconfig import find_access
 from wakeline.services.common.runtime import connectivity, leadership
 from wakeline.services.controller.queues import queue_config_map
+from wakeline.services.shim import line_writer
 from wakeline.services.simulation import objects
 from wakeline.services.simulation.world import World
 
@@ -141,8 +142,10 @@ async def simulated_history(jobs, nodes, meanwhile=None, **tenants):
     world.start("wakeline", list(world.roles))
     await world.settle()
     work = [Tenants(world.cluster, **tenants).run(jobs), *([meanwhile(world)] if meanwhile else ())]
-    # Signs of life would take nearly all of a week's CPU time, and no process dies here.
+    # Signs of life and start estimates would take nearly all of a week's CPU time. They decide
+    # nothing, and no process dies here.
     with (
+        patch.object(line_writer, "_FIRST_PAUSE_S", 21_600),
         patch.object(leadership, "BEAT_EVERY_S", 60),
         patch.object(connectivity, "_PING_EVERY_S", 60),
     ):
