@@ -11,7 +11,8 @@ import gc
 from wakeline.services.common.runtime.host import Host
 
 # The ended term's tasks take a moment to unwind.
-_AFTER_CHANGE_S = (0.05, 2)
+_UNWINDING_S = 0.05
+_SETTLING_S = 2
 _AT_LEAST_EVERY_S = 300
 
 
@@ -19,19 +20,25 @@ async def collect_garbage(host: Host) -> None:
     """Collect after each change of term or state. Only for a process that Wakeline owns."""
     follower = host.follower
 
-    def standing() -> object:
-        terms = [each.writer and each.writer.term.id for each in host.leaderships]
-        return id(follower.state), terms
+    def standing() -> set[object]:
+        terms = (each.writer.term.id for each in host.leaderships if each.writer)
+        return {id(follower.state), *terms}
 
     await follower.until(lambda: follower.at_head)
     known = standing()
     while True:
-        changed = await follower.until(lambda: standing() != known, _AT_LEAST_EVERY_S)  # noqa: B023
-        known = standing()
-        for delay_s in _AFTER_CHANGE_S if changed else (0,):
-            await asyncio.sleep(delay_s)
-            gc.collect()
-            _return_free_pages()
+        await follower.until(lambda: standing() != known, _AT_LEAST_EVERY_S)  # noqa: B023
+        before, known = known, standing()
+        if before - known:
+            await _collect_after(_UNWINDING_S)
+        # Not at once for a term that has only begun, since its first decisions are awaited.
+        await _collect_after(_SETTLING_S if before != known else 0)
+
+
+async def _collect_after(delay_s: float) -> None:
+    await asyncio.sleep(delay_s)
+    gc.collect()
+    _return_free_pages()
 
 
 def _return_free_pages() -> None:
