@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from wakeline.events.facts.membership import BY_WORKER_SET, Membership
 from wakeline.events.facts.pods import Pod
 from wakeline.events.types.cluster import PodObserved
+from wakeline.projections.pods import PodState
 from wakeline.services.common.kube.interface import Kube
 from wakeline.services.common.kube.owners.kinds import (
     GROUPS,
@@ -49,6 +50,7 @@ class OwnedPods(Feed[Pod]):
         self._tied: dict[tuple[OwnerKind, Key], dict[str, None]] = {}
         self._ties: dict[str, tuple[tuple[OwnerKind, Key], ...]] = {}
         self._stale: dict[str, None] = {}
+        self._unsifted: list[PodState] = []
         self._has_work = asyncio.Event()
         self._admitted = AdmittedPods(self._logged, self._look_again)
         # Held while pods are on their way into the log, so that no older fact follows a newer.
@@ -84,13 +86,9 @@ class OwnedPods(Feed[Pod]):
         return missed and self._complete_all(missed)
 
     async def follow(self) -> AsyncGenerator[Observations[Pod], None]:
-        # After a resume, most pods are known only from the log.
         self._stale |= dict.fromkeys([*self._ties, *self._admitted.places])
-        self._stale |= {
-            uid: None
-            for uid, pod in self._logged.items()
-            if uid not in self._ties and _may_be_tied(pod.fact)
-        }
+        # After a resume, most pods are known only from the log.
+        self._unsifted = list(self._logged.values())
         self._following = True
         self._has_work.set()
         try:
@@ -107,10 +105,19 @@ class OwnedPods(Feed[Pod]):
                 self._has_work.clear()
                 while self._unstarted:
                     tasks.create_task(self._unstarted.pop().run())
+                await self._sift()
                 stale, self._stale = list(self._stale), {}
                 for start in range(0, len(stale), _PODS_AT_ONCE):
                     await self._refresh(stale[start : start + _PODS_AT_ONCE])
                     await asyncio.sleep(0)
+
+    async def _sift(self) -> None:
+        """In steps, since the first binds of a term are due just now."""
+        pods, self._unsifted = self._unsifted, []
+        for start in range(0, len(pods), _PODS_AT_ONCE):
+            facts = (pod.fact for pod in pods[start : start + _PODS_AT_ONCE])
+            self._stale |= {pod.uid: None for pod in facts if _may_be_tied(pod)}
+            await asyncio.sleep(0)
 
     async def _refresh(self, uids: list[str]) -> None:
         async with self._turn:
