@@ -1,6 +1,6 @@
-"""Keeps GPU hours by the label `team` in a SQLite file: SELECT * FROM gpu_hours.
+"""Shows `project`, which keeps your own tables. For a plain bill, `wakeline usage` is enough.
 
-python examples/chargeback.py nats://127.0.0.1:4222 usage.db [--no-follow]
+python examples/chargeback.py nats://127.0.0.1:4222 usage.db [--no-follow]  # then read gpu_hours
 """
 
 import asyncio

@@ -50,8 +50,12 @@ def ask(
     show: Callable[[T], None],
     *,
     up_to: Moment | None,
+    any_time: bool = False,
 ) -> None:
-    """Print the answer. If damage hides a part of what was asked for, that is then an error."""
+    """Print the answer. If damage hides a part of what was asked for, that is then an error.
+
+    With `any_time`, the answer itself says what is known of times that the log has no records of.
+    """
 
     async def main() -> tuple[T, str, bool]:
         async with log_for_reading(where) as log:
@@ -61,7 +65,8 @@ def ask(
                         raise LogDamaged(indexed.damage)
                     answer = await question(indexed)
                     extent = await indexed.extent()
-                    if up_to and (up_to.time_ms or 0) > extent.last_ms + _WELL_PAST_MS:
+                    asked_ms = up_to.time_ms if up_to else None
+                    if not any_time and (asked_ms or 0) > extent.last_ms + _WELL_PAST_MS:
                         notice(
                             f"The log runs from {extent.first_time} to {extent.last_time}, and has "
                             "nothing later. This is how things stood at its end."
@@ -70,6 +75,8 @@ def ask(
                         notice(
                             f"Records {gap.first} to {gap.resumes - 1} are left out. {gap.cause}"
                         )
+                    if any_time and asked_ms is not None:
+                        return answer, indexed.damage, asked_ms >= extent.last_ms
                     by_position = up_to is not None and up_to.position is not None
                     to_end = not by_position and await indexed.position_of(up_to) == indexed.last
                     return answer, indexed.damage, to_end

@@ -41,4 +41,4 @@ def command(
         return await usage(indexed, how, start, end, heard)
 
     shows = {Format.TEXT: print_usage, Format.CSV: print_usage_csv}
-    ask(where, question, shows.get(output, print_json), up_to=end)
+    ask(where, question, shows.get(output, print_json), up_to=end, any_time=True)

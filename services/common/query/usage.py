@@ -74,7 +74,7 @@ class UnseenPeriod(Struct, frozen=True):
 
 
 class Usage(Struct, frozen=True):
-    """`since` and `until` are the period that was counted. `notices` say why it was moved."""
+    """`since` and `until` are the period that was counted. `notices` are caveats."""
 
     by: str
     since: str
@@ -116,7 +116,10 @@ async def usage(
     spans = [(period.since_ms, period.until_ms) for period in kept]
     since_ms = min([begins_ms, *(first for first, _ in spans)]) if asked[0] is None else asked[0]
     until_ms = last_ms if asked[1] is None else asked[1]
+    starts_too_late = until is None and since_ms > last_ms
     since_ms, until_ms, notices = _fitted(min(since_ms, until_ms), until_ms, spans)
+    if starts_too_late:
+        notices.append(f"The log ends at {format_time(last_ms)}, before the period begins.")
 
     totals: Totals = defaultdict(Total)
     unseen = [*lives.unseen, Unseen(seen_ms, until_ms, beyond)]
@@ -134,6 +137,8 @@ async def usage(
         cause = "the log has nothing from then, so only pods that outlasted it are counted"
         unseen.append(Unseen(first_ms, min(end_ms, begins_ms), cause))
     group_shares(totals, shares.items(), how)
+    if how.label and totals.keys() == {""}:
+        notices.append(f"No pod in this period had the label {how.label}.")
     return Usage(
         by=str(how),
         since=format_time(since_ms),

@@ -35,6 +35,21 @@ def test_json_has_seconds_in_kubernetes_units_for_the_period_asked(log):
     assert (found["since"], found["unseen"]) == ("2027-01-15T10:00:00.000Z", [])
 
 
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--since", "2027-02-01"], "The log ends at 2027-01-15T14:00:00.000Z, before the period"),
+        (["--since", "2027-02-01", "--until", "2027-03-01"], "Not seen for 28d"),
+        (["--since", "2026-02-01", "--until", "2026-03-01"], "Not seen for 28d"),
+        (["--by", "label:taem", "--until", "2027-01-15T09:00Z"], "had the label taem"),
+    ],
+)
+def test_an_empty_answer_gives_its_cause_and_no_other(log, flags, said):
+    result = run("usage", *flags, "--log", log, env={"TZ": "UTC"})
+    [line] = result.stderr.splitlines()
+    assert result.returncode == 0 and said in line
+
+
 def test_names_in_csv_stay_text_in_a_spreadsheet(tmp_path):
     plain = ["ann", 'a,"b"', "zoë", "marta"]
     quoted = [

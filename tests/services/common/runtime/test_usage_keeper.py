@@ -1,17 +1,19 @@
 """Daily totals outlive the records that they sum."""
 
 import asyncio
+import csv
 import time
 
 import pytest
 
 from support.accounts import GPU, HOUR_MS, ask, ms
+from support.asking import log_file
 from support.chart import containers, launch, rendered
 from support.logs import opened, retried
 from support.nats import NatsServer
 from support.objects import node, pod
 from support.programs import until
-from support.services import Services
+from support.services import Services, run
 from support.stories import logged
 from support.timed_log import TimedLog
 from support.transcript import names
@@ -98,6 +100,14 @@ async def test_a_period_moves_to_the_nearest_day_and_says_so(kept):
     before, after = await ask(kept[0], until=middle_ms), await ask(kept[0], since=middle_ms)
     assert (hours(before)["root.a"], hours(after)["root.a"]) == (48, 96)
     assert before.until == after.since and "start was moved to 2025-12-30T00" in after.notices[0]
+
+
+def test_the_command_bills_a_period_whose_records_have_all_gone(kept, tmp_path):
+    period = ("--since", "2025-12-29T00:00Z", "--until", "2025-12-31T00:00Z")
+    result = run("usage", *period, "-o", "csv", "--log", log_file(tmp_path / "log.db", kept[0]))
+    rows = csv.DictReader(result.stdout.splitlines())
+    assert {row["name"]: float(row[f"{GPU}_hours"]) for row in rows} == {"root.a": 96, "root.b": 96}
+    assert result.returncode == 0
 
 
 async def test_a_redacted_copy_keeps_the_totals_and_none_of_their_names(kept):
