@@ -5,10 +5,10 @@ scrape has to judge each of those. The peer is the table of queues that `wakelin
 """
 
 import argparse
+import asyncio
 import time
 
 from harness import save, spread
-from prometheus_client import CollectorRegistry, generate_latest
 
 from support.queues import queue_file
 from support.teams import GPU, team
@@ -23,6 +23,7 @@ from wakeline.projections.state import State
 from wakeline.services.common.formats.queue_file.reading import read_queue_file
 from wakeline.services.common.query.queue_report import queue_report
 from wakeline.services.common.runtime.process import tune_process
+from wakeline.services.common.telemetry.exposition import render
 from wakeline.services.common.telemetry.queue_metrics import QueueMetrics
 
 # Nodes, queues and waiting pods. Each node runs 20 pods.
@@ -58,20 +59,32 @@ def cpu_ms(work, runs=5):
     return [once() for _ in range(runs)]
 
 
+async def scrape(metrics):
+    """The text, and the milliseconds of each turn of the loop."""
+    task, steps = asyncio.ensure_future(render(metrics.collect_in_steps())), []
+    while not task.done():
+        began_s = time.process_time()
+        await asyncio.sleep(0)
+        steps.append(1000 * (time.process_time() - began_s))
+    return task.result(), steps
+
+
 def measure(size):
-    state, registry, now_ms = cluster(*size), CollectorRegistry(), [60_000]
+    state, now_ms = cluster(*size), [60_000]
     metrics = QueueMetrics(lambda: state, lambda: now_ms[0], judges=True)
-    registry.register(metrics)
-    first = cpu_ms(lambda: generate_latest(registry), 1)
+    _, first = asyncio.run(scrape(metrics))
     now_ms[0] += 1000
-    lines = generate_latest(registry).decode().splitlines()
+    later = [asyncio.run(scrape(metrics)) for _ in range(5)]
+    lines = later[0][0].decode().splitlines()
     starved = [line for line in lines if "starved" in line and line.endswith(" 1.0")]
     assert len(starved) == size[1] // 2
     uids = list(state.cluster.pods)[:1000]
     return {
         "series": [sum(not line.startswith("#") for line in lines)],
-        "first scrape, ms": first,
-        "scrape, ms": cpu_ms(lambda: generate_latest(registry)),
+        "first scrape, ms": [sum(first)],
+        "its longest step, ms": [max(first)],
+        "scrape, ms": [sum(steps) for _, steps in later],
+        "longest step, ms": [max(steps) for _, steps in later],
         "the table of status, ms": cpu_ms(lambda: queue_report(state)),
         "counting a bind, µs": cpu_ms(lambda: [metrics.count_start(state, u, 9) for u in uids]),
     }

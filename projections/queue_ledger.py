@@ -3,7 +3,7 @@
 Each reader has its own ledger, so the scheduler can add its assumptions to one unseen by others.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
 
 from wakeline.events.facts.nodes import Amounts
@@ -11,6 +11,7 @@ from wakeline.events.facts.pods import FINISHED_PHASES, Pod
 from wakeline.projections.changes import Changes
 from wakeline.projections.membership import counted_application
 from wakeline.projections.nodes import add_amounts, subtract_amounts
+from wakeline.projections.pods import PodState
 from wakeline.projections.queue_tree import Account, MeterKey
 from wakeline.projections.queues import Queues
 
@@ -25,6 +26,7 @@ class Tally:
 
 
 _NOTHING = Tally()
+_PODS_IN_A_STEP = 5000
 
 
 class Ledger:
@@ -49,8 +51,25 @@ class Ledger:
         self._changes = self._cluster.track() if sums else Changes()
         if sums:
             self._changes.nodes.update(dict.fromkeys(self._cluster.nodes))
-            self._charge_all()
+            self._charge(self._cluster.pods.values())
             self.catch_up()
+
+    @classmethod
+    def in_steps(cls, queues: Queues) -> Generator[None, None, "Ledger"]:
+        """For a reader that must not hold its loop. Events may be folded between the steps."""
+        ledger, cluster = cls(queues, sums=False), queues.cluster
+        ledger._changes = cluster.track()
+        ledger._changes.nodes.update(dict.fromkeys(cluster.nodes))
+        pods = list(cluster.pods.values())
+        try:
+            for first in range(0, len(pods), _PODS_IN_A_STEP):
+                ledger._charge(pods[first : first + _PODS_IN_A_STEP])
+                yield
+        except GeneratorExit:
+            ledger.close()
+            raise
+        ledger.catch_up()
+        return ledger
 
     def close(self) -> None:
         self._cluster.untrack(self._changes)
@@ -111,14 +130,14 @@ class Ledger:
         self._count_amounts(account, pod.spec.charged, sign)
         self._count_application(account, pod, sign)
 
-    def _charge_all(self) -> None:
+    def _charge(self, states: Iterable[PodState]) -> None:
         """Pods of one template are summed together, which keeps a restart short."""
         account_of, accounts = self._queues.account_of, self._accounts
         alike: dict[tuple[Account, int], list[Pod]] = {}
-        for uid, state in self._cluster.pods.items():
+        for state in states:
             pod = state.fact
             if state.node and pod.spec.managed and pod.phase not in FINISHED_PHASES:
-                account = accounts[uid] = account_of(pod)
+                account = accounts[pod.uid] = account_of(pod)
                 alike.setdefault((account, id(pod.spec)), []).append(pod)
         for (account, _), pods in alike.items():
             self._charged.setdefault(account, {}).update((pod.uid, pod) for pod in pods)

@@ -10,13 +10,14 @@ from wakeline.services.common.query.queue_report import quantities, queue_report
 from wakeline.services.common.runtime.moments import format_time
 from wakeline.services.common.scheduling.quota.standing import Standings
 from wakeline.services.common.scheduling.quota.starvation import starved_guarantees
+from wakeline.services.common.scheduling.work import finish
 
 
 def queue_overview(state: State, now_ms: int) -> dict[str, Any]:
     report = queue_report(state)
     with closing(Ledger(state.queues)) as ledger:
         standings = Standings(state, ledger)
-        starved = starved_guarantees(standings, now_ms)
+        starved = finish(starved_guarantees(standings, now_ms))
     rows = report.pop("queues")
     for row in rows:
         each, workload = standings.by_path[row["name"]], starved.get(row["name"])

@@ -1,6 +1,7 @@
 """`/healthz`, `/readyz` and `/metrics`, for any process that has a host."""
 
 import asyncio
+import itertools
 from collections.abc import Iterator, Sequence
 
 from aiohttp import web
@@ -9,7 +10,6 @@ from prometheus_client import (
     Gauge,
     ProcessCollector,
     disable_created_metrics,
-    generate_latest,
 )
 from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -19,6 +19,7 @@ from wakeline.events.errors import WakelineError
 from wakeline.events.log.interface import Bounds, Log
 from wakeline.services.common.runtime.host import Host, Runnable
 from wakeline.services.common.telemetry.activity import Activity
+from wakeline.services.common.telemetry.exposition import render
 from wakeline.services.common.telemetry.gauges import Gauges
 from wakeline.services.common.telemetry.health import readiness
 from wakeline.services.common.telemetry.live import LiveTraces
@@ -45,6 +46,7 @@ class Endpoints:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
         self.log: Log = MeteredLog(log, self._registry)
+        self._scraping = asyncio.Lock()
         self._ready = Gauge("wakeline_ready", "1 if /readyz passes.", registry=self._registry)
         ProcessCollector(registry=self._registry)
         for runnable in runnables:
@@ -59,7 +61,6 @@ class Endpoints:
             judges=any(each.role.name == SCHEDULER for each in host.leaderships),
         )
         self._registry.register(self._gauges)
-        self._registry.register(self._queues)
         app = web.Application()
         app[REGISTRY] = self._registry
         for path, handle in zip(PATHS, (self._healthz, self._readyz, self._metrics), strict=True):
@@ -80,7 +81,9 @@ class Endpoints:
     async def exposition(self) -> bytes:
         self._ready.set(all(check.passed for check in await readiness(self._host)))
         self._gauges.bounds = await self._bounds()
-        return generate_latest(self._registry)
+        async with self._scraping:
+            metrics = itertools.chain(self._registry.collect(), self._queues.collect_in_steps())
+            return await render(metrics)
 
     async def _healthz(self, request: web.Request) -> web.Response:
         """An answer proves that the loop turns. A restart would not mend the log or the cluster."""

@@ -12,7 +12,6 @@ from wakeline.events.base import AGENT, CONTROLLER, RECORDER, SHIM, role_of
 from wakeline.events.gate import NEEDS
 from wakeline.events.log.interface import Bounds
 from wakeline.events.position import sequence_of
-from wakeline.projections.pods import PodState
 from wakeline.projections.scopes import Scope
 from wakeline.projections.state import State
 from wakeline.services.common.runtime.host import Host
@@ -119,10 +118,11 @@ def _work(state: State) -> Iterator[Metric]:
     yield _by("held_things", "What the causal gate holds.", ["kind"], held)
     yield _by("orphans", "Held things whose need a finished sync did not meet.", ["kind"], orphans)
 
-    def reason(pod: PodState) -> str:
-        return pod.wait.code if pod.wait else "Held" if pod.fact.uid in holds else "Undecided"
-
-    reasons = Counter(reason(pod) for pod in cluster.pending.values() if pod.fact.spec.managed)
+    reasons = Counter(
+        pod.wait.code if pod.wait else "Held" if uid in holds else "Undecided"
+        for uid, pod in cluster.pending.items()
+        if pod.fact.spec.managed
+    )
     waiting = {"Held": 0, "Undecided": 0} | dict(reasons.most_common(MOST_REASONS))
     yield _by("waiting_pods", "Wakeline's pods that have no node.", ["reason"], waiting)
     yield _one("placed_pods", "Pods that are placed and not yet bound.", len(cluster.placed))

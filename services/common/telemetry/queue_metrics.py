@@ -2,7 +2,7 @@
 
 import itertools
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 
 from prometheus_client.core import (
@@ -11,7 +11,6 @@ from prometheus_client.core import (
     HistogramMetricFamily,
     Metric,
 )
-from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from wakeline.events.facts import evictions
@@ -49,7 +48,7 @@ class _Counts:
     first: str = ""
 
 
-class QueueMetrics(Collector):
+class QueueMetrics:
     """`state` gives None while history is replayed. Judging starvation takes NumPy and the core."""
 
     def __init__(
@@ -84,21 +83,26 @@ class QueueMetrics(Collector):
             self._ledger.close()
             self._ledger = None
 
-    def collect(self) -> Iterator[Metric]:
-        state = self._state()
-        if state is None or state.scope is not Scope.WHOLE:
-            return
-        self.tidy()
-        self._ledger = self._ledger or Ledger(state.queues)
+    def collect_in_steps(self) -> Iterator[Metric | None]:
+        """Events may be folded whenever it yields. None is only a chance to pause."""
+        while True:
+            state = self._state()
+            if state is None or state.scope is not Scope.WHOLE:
+                return
+            self.tidy()
+            if self._ledger:
+                break
+            self._ledger = yield from Ledger.in_steps(state.queues)
         standings, now_ms = Standings(state, self._ledger), self._now_ms()
         shown = self._shown(standings)
+        yield None
         yield from _amounts(shown)
         pods = {each.queue.path: each.waiting_pods for each in shown}
         ages = {each.queue.path: max(0, now_ms - (each.oldest_ms or now_ms)) for each in shown}
         yield _by_queue("waiting_pods", "Its pods that have no node.", pods)
         yield _by_queue("longest_wait_seconds", "The age of the oldest of those.", ages, 1000)
         if self._judges:
-            starved = dict(self._starved_for_ms(standings, now_ms))
+            starved = yield from self._starved_for_ms(standings, now_ms)
             help = "How long work that its guarantee covers has been kept waiting by others."
             yield _by_queue("starved_seconds", help, starved, 1000)
         yield from self._counters()
@@ -138,11 +142,14 @@ class QueueMetrics(Collector):
             self._admit(path)
         return [present[path] for path in self._counts if path in present]
 
-    def _starved_for_ms(self, standings: Standings, now_ms: int) -> Iterator[tuple[str, int]]:
+    def _starved_for_ms(
+        self, standings: Standings, now_ms: int
+    ) -> Generator[None, None, dict[str, int]]:
         """The time starts again whenever the first in line starts, since reclaiming works."""
         from wakeline.services.common.scheduling.quota.starvation import starved_guarantees
 
-        starved, placed = starved_guarantees(standings, now_ms), standings.state.cluster.placed
+        starved = yield from starved_guarantees(standings, now_ms)
+        placed, found = standings.state.cluster.placed, {}
         for path, counts in self._counts.items():
             workload = starved.get(path)
             if workload is None:
@@ -151,7 +158,8 @@ class QueueMetrics(Collector):
                 counts.starved_ms = now_ms
             counts.first = workload.members[0].fact.uid if workload else ""
             if (each := standings.by_path.get(path)) and each.queue.settings.guaranteed:
-                yield path, now_ms - (counts.starved_ms or now_ms)
+                found[path] = now_ms - (counts.starved_ms or now_ms)
+        return found
 
     def _counters(self) -> Iterator[Metric]:
         help = "From a pod's creation until it is bound."

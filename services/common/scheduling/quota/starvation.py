@@ -32,6 +32,7 @@ from wakeline.services.common.scheduling.reasons import (
     QUOTA_FULL,
     RESERVED,
 )
+from wakeline.services.common.scheduling.work import Search
 from wakeline.services.common.scheduling.workload import Workload, sort_key
 
 _FOR_QUOTA = (QUOTA_FULL, QUEUE_HELD)
@@ -40,22 +41,29 @@ _FOR_ROOM = (NO_NODE_FITS, "GangDoesNotFit")
 _MOST_COMPARED = 8
 
 
-def starved_guarantees(standings: Standings, now_ms: int) -> dict[str, Workload]:
-    """The first such workload, by the path of the nearest queue whose guarantee covers it."""
+def starved_guarantees(standings: Standings, now_ms: int) -> Search[dict[str, Workload]]:
+    """The first such workload, by the path of the nearest queue whose guarantee covers it.
+
+    Events may be folded between its steps.
+    """
     found: dict[str, Workload] = {}
     waiting = [
-        (sort_key(pod), account, pod, pod.wait)
-        for account, pod in ((account, pods[0]) for account, pods in standings.waiting)
-        if pod.wait and pod.wait.code in (*_FOR_QUOTA, *_FOR_ROOM, PREEMPTING)
+        (sort_key(pod), account, pods, pod.wait)
+        for account, pods in standings.waiting
+        if (pod := pods[0]).wait and pod.wait.code in (*_FOR_QUOTA, *_FOR_ROOM, PREEMPTING)
         if pod.fact.created_ms + account.leaf.settings.preemption_delay_ms <= now_ms
         if has_slack(standings.ledger, account.queues)
     ]
     with _Judge(standings) as judge:
-        for _, account, pod, wait in sorted(waiting, key=lambda each: each[0]):
-            workload = judge.workload_of(pod)
+        for _, account, pods, wait in sorted(waiting, key=lambda each: each[0]):
+            yield
+            if (workload := judge.workload_of(pods)) is None:
+                continue
             asked = total_charged(workload.pods)
             for path, named in list(covering(standings.ledger, account.queues, asked).items())[:1]:
-                if path not in found and judge.is_wronged(account, path, named, workload, wait):
+                if path not in found and (
+                    yield from judge.is_wronged(account, path, named, workload, wait)
+                ):
                     found[path] = workload
     return found
 
@@ -67,11 +75,21 @@ class _Judge(ExitStack):
         super().__init__()
         self._standings, self._state = standings, standings.state
         self._gangs = GangIndex(self._state)
+        self._changes = self._state.cluster.track()
+        self.callback(self._state.cluster.untrack, self._changes)
         self._of_gangs: dict[str, Workload] = {}
         self._compared: Counter[str] = Counter()
         self._room: dict[tuple[str, str], Floats] = {}
 
-    def workload_of(self, pod: PodState) -> Workload:
+    def workload_of(self, alike: list[PodState]) -> Workload | None:
+        """That of the first of these pods which still waits."""
+        if self._changes.pods:
+            self._gangs.catch_up(self._changes.pods, ())
+            self._changes.clear()
+        pending = self._state.cluster.pending
+        pod = next(filter(None, (pending.get(each.fact.uid) for each in alike)), None)
+        if pod is None:
+            return None
         gang = self._gangs.deciding(pod.fact)
         if gang and gang.id not in self._of_gangs:
             self._of_gangs[gang.id] = Workload(gang.waiting, gang)
@@ -79,7 +97,7 @@ class _Judge(ExitStack):
 
     def is_wronged(
         self, account: Account, path: str, named: list[str], workload: Workload, wait: Wait
-    ) -> bool:
+    ) -> Search[bool]:
         ledger, pods = self._standings.ledger, workload.pods
         used, asked = ledger.tally((path, "", "")).used, total_charged(pods)
         above = set(lineage(path)) - {path}
@@ -106,7 +124,9 @@ class _Judge(ExitStack):
         if not lacking_room or "larger_than" in wait.details:
             return False
         self._compared[path] += 1
-        return self._compared[path] <= _MOST_COMPARED and self._would_fit(path, pods, lacking_room)
+        if self._compared[path] > _MOST_COMPARED:
+            return False
+        return (yield from self._would_fit(path, pods, lacking_room))
 
     def _is_withheld(self, resource: str, used: int, asked: int, wait: Wait) -> bool:
         """Whether the nodes have too little of it, or other queues hold devices that would do."""
@@ -115,11 +135,13 @@ class _Judge(ExitStack):
             return DEVICE_IN_USE in wait.nodes and by_all > used
         return used + asked > self._available.get(resource, 0)
 
-    def _would_fit(self, path: str, pods: Sequence[Pod], lacking_room: int) -> bool:
+    def _would_fit(self, path: str, pods: Sequence[Pod], lacking_room: int) -> Search[bool]:
         """Whether by their sizes they would fit, if all pods of other queues left."""
+        yield
         placer, too_small = self._placer, []
         counts = Counter(id(pod.spec) for pod in pods)
         for key, pod in {id(pod.spec): pod for pod in pods}.items():
+            yield
             allowed, asked = placer.rules_for(pod).allowed, placer.info_of(pod).requests
             room = {name: self._room_for(path, name) for name, _ in asked}
             if asked and (slots(room, dict(asked)) * allowed).sum() < counts[key]:
@@ -134,7 +156,7 @@ class _Judge(ExitStack):
             if path:
                 room, pods = self._room_for("", resource).copy(), self._state.cluster.pods
                 own = self._standings.ledger.holders((path, "", ""), resource)
-                self._take(room, resource, map(pods.__getitem__, own))
+                self._take(room, resource, filter(None, map(pods.get, own)))
             else:
                 room = self._placer.snapshot.capacity.column(resource).allocatable.copy()
                 self._take(room, resource, self._daemons)

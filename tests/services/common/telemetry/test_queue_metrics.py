@@ -1,11 +1,12 @@
 """Each queue's metrics, and the alert as it is shipped, on what the real planner decides."""
 
+import asyncio
 import json
+import random
 import re
 import subprocess
 
 import pytest
-from prometheus_client import CollectorRegistry, generate_latest
 
 from support.device_objects import GPUS, DeviceStage, request
 from support.programs import CHECKOUT, require_program
@@ -18,7 +19,9 @@ from wakeline.events.facts.pods import Owner
 from wakeline.events.facts.selectors import Selector
 from wakeline.events.types.evictions import BudgetObserved
 from wakeline.events.types.placements import PodPlaced
-from wakeline.services.common.telemetry import queue_metrics
+from wakeline.projections import queue_ledger
+from wakeline.services.common.telemetry import exposition, queue_metrics
+from wakeline.services.common.telemetry.exposition import render
 from wakeline.services.common.telemetry.queue_metrics import QueueMetrics
 
 STARVED = "wakeline_queue_starved_seconds"
@@ -30,16 +33,17 @@ class Watched:
         self.stage = stage = stage or gpu_nodes(Stage(reviews=False), 2)
         write(stage, *queues, **partition)
         self.metrics = QueueMetrics(lambda: stage.state, lambda: stage.now_ms, judges=True)
-        self.registry = CollectorRegistry()
-        self.registry.register(self.metrics)
 
     def run(self, seconds=0):
         for event in self.stage.run(seconds):
             if isinstance(event, PodPlaced):
                 self.metrics.count_start(self.stage.state, event.uid, self.stage.now_ms)
 
+    def text(self):
+        return asyncio.run(render(self.metrics.collect_in_steps())).decode()
+
     def scrape(self):
-        return samples(generate_latest(self.registry).decode())
+        return samples(self.text())
 
 
 def shared(ours=None, theirs=None, *, borrowed=4, **partition):
@@ -323,9 +327,42 @@ def test_queues_that_rules_make_have_series_within_a_bound(monkeypatch):
 def test_a_scrape_leaves_nothing_behind_and_the_manual_names_each_metric():
     it = borrowers_that_may_not_be_evicted()
     it.run(60)
-    text = generate_latest(it.registry).decode()
+    text = it.text()
     followers = len(it.stage.state.cluster.on_change)
     it.scrape()
     assert len(it.stage.state.cluster.on_change) == followers
     manual = (CHECKOUT / "docs/reference/metrics.md").read_text()
     assert [n for n in re.findall(r"^# TYPE (\w+)", text, re.M) if f"`{n}`" not in manual] == []
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_pods_may_come_and_go_between_the_steps_of_a_scrape(seed, monkeypatch):
+    monkeypatch.setattr(queue_ledger, "_PODS_IN_A_STEP", 2)
+    it, chance = shared(borrowed=3), random.Random(seed)
+    it.stage.pods("small", 4, **asks(1, "a"))
+    for n in range(1, 5):
+        it.stage.pods(f"g{n}-", 2, **asks(n % 2 + 1, "a", in_gang(f"g{n}", 2)))
+        it.stage.pods(f"lone{n}-", 2, **asks(n, "a"))
+    it.run(60)
+    for step, _ in enumerate(it.metrics.collect_in_steps()):
+        pods = it.stage.state.cluster.pods
+        if pods and chance.random() < 0.6:
+            it.stage.remove(chance.choice(sorted(pods)))
+        it.stage.pod(f"new{step}", **asks(chance.randint(0, 2), chance.choice("ab")))
+        it.stage.run(1)
+    state = it.stage.state
+    found = it.scrape()
+    it.metrics = QueueMetrics(lambda: state, lambda: it.stage.now_ms, judges=True)
+    fresh = {key: value for key, value in it.scrape().items() if "_seconds" not in key}
+    assert step > 15
+    assert fresh.items() <= found.items()
+
+
+async def test_a_long_scrape_lets_other_work_run(monkeypatch):
+    monkeypatch.setattr(exposition, "_STEP_S", 0)
+    it = borrowers_that_may_not_be_evicted()
+    scrape, turns = asyncio.ensure_future(render(it.metrics.collect_in_steps())), 0
+    while not scrape.done():
+        await asyncio.sleep(0)
+        turns += 1
+    assert turns > scrape.result().count(b"# TYPE") > 10
