@@ -1,14 +1,14 @@
-"""Tab, pressed in real shells. Zsh and fish are tried where they are installed."""
+"""Tab, pressed in real shells."""
 
 import os
 import pty
 import re
 import select
-import shutil
 import subprocess
 
 import pytest
 
+from support.programs import require_program
 from support.services import run
 
 # What is typed, and the command line after Tab.
@@ -35,9 +35,7 @@ SHELLS = {
 
 @pytest.fixture
 def program(shell, tmp_path):
-    if not (found := shutil.which(shell)):
-        assert shell != "bash"
-        pytest.skip(f"{shell} is not installed")
+    found = require_program(shell)
     (tmp_path / "script").write_text(run("completion", shell).stdout)
     (tmp_path / "my queues.yaml").touch()
     return found
