@@ -21,7 +21,10 @@ from wakeline.services.cli.options import as_option
 from wakeline.services.common.runtime.process import tune_process
 from wakeline.services.common.runtime.terminal import printable
 
-_SUMMARY = "An event-sourced scheduler and state synchronizer for batch and ML work on Kubernetes."
+_SUMMARY = (
+    "A Kubernetes scheduler that shares GPUs fairly between teams. "
+    "It tells you why a job waits, when it will start, who used what, and what went wrong."
+)
 _WHERE_TO_START = (
     "New here? Run `wakeline demo`, then `wakeline status`. "
     "`wakeline COMMAND --help` explains each command."

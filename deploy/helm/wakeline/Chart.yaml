@@ -1,6 +1,6 @@
 apiVersion: v2
 name: wakeline
-description: An event-sourced scheduler and state synchronizer for batch and ML work
+description: A scheduler that shares GPUs fairly, and says why jobs wait and who used what
 type: application
 version: 0.1.0
 appVersion: 0.1.0
