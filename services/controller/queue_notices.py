@@ -31,6 +31,8 @@ class QueueNotices:
         self._kube, self._writer = kube, writer
         self._seen: _Seen | None = None
         self._told: _Seen | None = None
+        # An earlier leader may have told of a refusal that this one finds mended.
+        self._refused = writer.state.queues.fault is not None
 
     def saw(self, read: QueueFile | QueueFileFault, config_map: Raw) -> None:
         identity = read_identity(config_map)
@@ -50,7 +52,7 @@ class QueueNotices:
                 logger.info("Could not post the event about the queue file: %s", fault)
                 await backoff.wait()
             else:
-                self._told = seen
+                self._told, self._refused = seen, isinstance(seen.read, QueueFileFault)
                 backoff.reset()
 
     def _has_news(self) -> bool:
@@ -62,7 +64,7 @@ class QueueNotices:
             return False
         if isinstance(seen.read, QueueFileFault):
             return seen.read == queues.fault
-        return bool(told and isinstance(told.read, QueueFileFault)) and queues.fault is None
+        return self._refused and queues.fault is None
 
     async def _post(self, seen: _Seen) -> None:
         read, last_good = seen.read, self._writer.state.queues.file

@@ -18,6 +18,7 @@ from wakeline.events.types.queues import (
     QueueFileRefused,
     QueueFileRemoved,
 )
+from wakeline.events.words import listed
 from wakeline.projections.remnant import Remnant
 from wakeline.projections.state import State
 from wakeline.projections.writers import QUEUES
@@ -32,8 +33,10 @@ _NAMESPACE, _NAME, _KEY = QUEUE_CONFIG_MAP.namespace, QUEUE_CONFIG_MAP.name, "qu
 _SCOPE = Scope(_NAMESPACE, fields=f"metadata.name={_NAME}")
 
 
-class _ConfigMap(Struct):
+class _ConfigMap(Struct, rename="camel"):
     data: dict[str, str] | None = None
+    # Where kubectl puts a file that is not UTF-8.
+    binary_data: dict[str, bytes] | None = None
 
 
 class _Version(Struct, frozen=True):
@@ -69,12 +72,15 @@ def queue_config_map(text: str) -> Json:
 def _read(raw: Raw) -> _Version:
     # Most clusters have no file, and need not pay for importing the reader.
     from wakeline.services.common.formats.queue_file.reading import read_queue_file
+    from wakeline.services.common.formats.text import decode_text
 
-    text = (msgspec.json.decode(raw, type=_ConfigMap).data or {}).get(_KEY)
-    if text is None:
+    found = msgspec.json.decode(raw, type=_ConfigMap)
+    files = (found.data or {}) | (found.binary_data or {})
+    if (file := files.get(_KEY)) is None:
         # A mistyped key must not lift every limit.
-        return _Version(QueueFileFault("none", 1, f"the ConfigMap has no key {_KEY} under data"))
-    return _Version(read_queue_file(text))
+        others = f", only {listed(sorted(files))}" if files else ""
+        return _Version(QueueFileFault("none", 1, f"the ConfigMap has no key {_KEY}{others}"))
+    return _Version(read_queue_file(decode_text(file) if isinstance(file, bytes) else file))
 
 
 class _QueueFeed(KubeFeed[_Version]):

@@ -62,7 +62,9 @@ def check(
     where: LogOptions,
     file: Annotated[
         Path,
-        typer.Argument(metavar="FILE", help="A queues.yaml, or its ConfigMap or Helm values."),
+        typer.Argument(
+            metavar="FILE", help="A queues.yaml, or its ConfigMap or Helm values. - is stdin."
+        ),
     ],
     manifests: Annotated[
         list[str] | None,
@@ -88,7 +90,7 @@ def check(
 
     nodes = None
     try:
-        loaded = load_queue_file(file)
+        loaded = load_queue_file(Path("/dev/stdin") if str(file) == "-" else file)
     except InvalidQueueFile as fault:
         findings = [Finding(ERROR, "Invalid", fault.cause, fault.line)]
     else:
@@ -169,6 +171,8 @@ def _print_findings(
         return
     warnings = counted(len(findings), "warning") if findings else "no warnings"
     compared = "It was compared with no nodes: give some with -f, or a log with --log."
-    if nodes:
+    if nodes == 0:
+        compared = "The log has no nodes yet to compare it with."
+    elif nodes:
         compared = f"It was compared with {counted(nodes, 'node')}."
     say(f"{file} is valid, with {warnings}. {compared}")

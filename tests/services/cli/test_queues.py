@@ -101,6 +101,14 @@ def test_a_pipeline_needs_no_cluster(tmp_path):
     assert [each.name for each in tmp_path.iterdir()] == ["q.yaml"]
 
 
+def test_a_file_on_stdin_is_warned_of_bytes_that_lack_their_unit(tmp_path):
+    limits = [{"users": ["*"], "maxresources": {"memory": 64}}]
+    text = queue_file(team("a", max={"memory": "1Gi", "ephemeral-storage": 0}, limits=limits))
+    result = run("queues", "check", "-", "-o", "json", stdin=text, cwd=tmp_path)
+    [finding] = json.loads(result.stdout)["findings"]
+    assert finding["message"].startswith("memory: '64' is less than 1Mi. Give a unit")
+
+
 def test_an_error_is_the_controllers_with_its_line_in_the_config_map(tmp_path):
     text = queue_file(queue("a", max={"vcore": 1}, guaranteed={"vcore": 2}))
     fault = read_queue_file(text)

@@ -42,7 +42,7 @@ def read_submitters(queue: Value, warn: Warn) -> Names:
     return Names(tuple(dict.fromkeys(users)), tuple(dict.fromkeys(groups)))
 
 
-def read_limits(entries: list[Value], path: str, own: Settings) -> tuple[Limit, ...]:
+def read_limits(entries: list[Value], path: str, own: Settings, warn: Warn) -> tuple[Limit, ...]:
     limits: list[Limit] = []
     seen: set[tuple[str, str]] = set()
     for entry in entries:
@@ -54,7 +54,9 @@ def read_limits(entries: list[Value], path: str, own: Settings) -> tuple[Limit, 
             if twice := [name for name in listed if (kind, name) in seen]:
                 raise entry.invalid(f"the {kind} {quoted(twice[0])} has two limits in {path}")
             seen.update((kind, name) for name in listed)
-        limit = Limit(names, read_amounts(entry["maxresources"]), entry["maxapplications"].whole())
+        limit = Limit(
+            names, read_amounts(entry["maxresources"], warn), entry["maxapplications"].whole()
+        )
         if not limit.max and not limit.max_applications:
             raise entry.invalid(f"a limit of {path} needs maxresources or maxapplications")
         require_within(limit.max, own.max, entry["maxresources"], "this limit", f"{path}'s max")

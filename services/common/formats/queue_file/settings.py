@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.quantities import (
+    counts_bytes,
     format_amount,
     parse_duration_ms,
     parse_thousandths,
@@ -19,6 +20,7 @@ Warn = Callable[[Value, str], None]
 
 _RESOURCE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,316}")
 _LARGEST_AMOUNT = 2**63 - 1
+_FEWEST_LIKELY_BYTES = 1 << 20
 # For each property with a fixed choice of values: its field, and what each value means.
 _CHOICES: dict[str, tuple[str, dict[str, object]]] = {
     "application.sort.policy": ("fair", {"fifo": False, "fair": True}),
@@ -35,7 +37,7 @@ def read_resource_name(name: str, value: Value) -> str:
     return "cpu" if name == "vcore" else name
 
 
-def read_amounts(value: Value) -> Amounts:
+def read_amounts(value: Value, warn: Warn) -> Amounts:
     amounts: Amounts = {}
     for name, quantity in value.entries().items():
         resource = read_resource_name(name, quantity)
@@ -47,6 +49,9 @@ def read_amounts(value: Value) -> Amounts:
             raise quantity.invalid(f"{name}: {fault}") from None
         if amounts[resource] > _LARGEST_AMOUNT:
             raise quantity.invalid(f"{name}: {quoted(quantity.text())} does not fit in 64 bits")
+        if counts_bytes(resource) and 0 < amounts[resource] < _FEWEST_LIKELY_BYTES:
+            text = quoted(quantity.text())
+            warn(quantity, f"{name}: {text} is less than 1Mi. Give a unit, as in 512Mi or 64Gi")
     return dict(sorted(amounts.items()))
 
 
@@ -70,7 +75,7 @@ def inherited(parent: Settings) -> Settings:
 
 def read_settings(value: Value, base: Settings, owner: str, warn: Warn) -> Settings:
     resources = value["resources"].only(("guaranteed", "max"))
-    guaranteed, most = read_amounts(resources["guaranteed"]), read_amounts(resources["max"])
+    guaranteed, most = (read_amounts(resources[key], warn) for key in ("guaranteed", "max"))
     require_within(guaranteed, most, resources["guaranteed"], f"{owner}'s guarantee", "its max")
     settings = replace(
         base,

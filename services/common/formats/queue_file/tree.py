@@ -71,7 +71,7 @@ class _Reader:
             leaf,
             own,
             read_submitters(value, self._warn),
-            read_limits(self._limits(value, path), path, own),
+            read_limits(self._limits(value, path), path, own, self._warn),
             Settings() if leaf else template or inherited(own),
         )
         if not children and all(self.queues[p].submitters == Names() for p in lineage(path)):
@@ -91,9 +91,11 @@ class _Reader:
         if path != ROOT or not self._partition_limits:
             return own
         # YuniKorn prints a file with the same limits in both places.
-        if own and read_limits(own, ROOT, Settings()) != read_limits(
-            self._partition_limits, ROOT, Settings()
-        ):
+        one, other = (
+            read_limits(each, ROOT, Settings(), lambda at, text: None)
+            for each in (own, self._partition_limits)
+        )
+        if own and one != other:
             raise value["limits"].invalid("the partition has other limits than root. Keep one set")
         return self._partition_limits
 

@@ -1,5 +1,6 @@
 """Queues as users meet them: the production services on the simulated cluster."""
 
+import base64
 import functools
 from collections import Counter
 
@@ -7,7 +8,7 @@ import pytest
 
 from support.queues import queue, queue_file
 from wakeline.events.record import decode_record
-from wakeline.services.common.kube.interface import CONFIG_MAPS, NODES, PODS
+from wakeline.services.common.kube.interface import CONFIG_MAPS, EVENTS, NODES, PODS
 from wakeline.services.common.query.queue_report import queue_report
 from wakeline.services.controller.queues import queue_config_map
 from wakeline.services.simulation import objects
@@ -365,7 +366,29 @@ async def test_each_version_is_logged_once_and_other_config_maps_never(scene):
     await scene.settle()
     verbs = [event.wire_name().partition(".")[2] for event in scene.logged("queue_file.")]
     assert verbs == ["accepted", "refused", "accepted", "accepted", "refused"]
-    assert "no key queues.yaml" in scene.state.queues.fault.cause
+    assert "no key queues.yaml, only queues.yml" in scene.state.queues.fault.cause
+
+
+@story
+async def test_a_file_in_utf_16_is_read_from_where_kubectl_puts_it(scene):
+    scene.write(INVALID)
+    await scene.open()
+    saved = base64.b64encode(queue_file(queue("a")).encode("utf-16")).decode()
+    scene.api.patch(*WHERE, {"data": None, "binaryData": {"queues.yaml": saved}})
+    await scene.settle()
+    assert scene.state.queues.fault is None
+    assert [each.path for each in scene.state.queues.file.queues] == ["root", "root.a"]
+
+
+@story
+async def test_a_file_that_was_mended_while_no_controller_ran_gets_its_event(scene):
+    scene.write(INVALID)
+    await scene.open()
+    scene.restart("controller")
+    scene.write(queue_file(queue("a")))
+    await scene.settle()
+    reasons = [each["reason"] for each in scene.api.items(EVENTS)]
+    assert reasons == ["QueueFileRefused", "QueueFileAccepted"]
 
 
 @pytest.mark.parametrize(
