@@ -28,7 +28,7 @@ _SHORT_NAMES = {
 }
 CLUSTER_KINDS = frozenset(
     {"namespace", "node", "persistentvolume", "queue", "server", "storageclass"}
-    | {"deviceclass", "resourceslice"}
+    | {"deviceclass", "devicetaintrule", "resourceslice"}
 )
 NAMESPACED_KINDS = frozenset(
     {
@@ -51,6 +51,7 @@ _GROUPS = {
     **dict.fromkeys(("daemonset", "deployment", "replicaset", "statefulset"), "apps"),
     **dict.fromkeys(("cronjob", "job"), "batch"),
     **dict.fromkeys(("deviceclass", "resourceclaim", "resourceslice"), "resource.k8s.io"),
+    "devicetaintrule": "resource.k8s.io",
     "poddisruptionbudget": "policy",
     "storageclass": "storage.k8s.io",
 }

@@ -11,6 +11,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wakeline.events.facts.devices import (
+    ALL_DEVICES,
+    MOST_DEVICES,
     Allocation,
     ClaimSpec,
     DeviceClaim,
@@ -18,6 +20,7 @@ from wakeline.events.facts.devices import (
     DeviceId,
     DeviceNeeds,
     DeviceSlice,
+    DeviceTaintRule,
     Grant,
 )
 from wakeline.events.facts.nodes import Amounts
@@ -30,20 +33,22 @@ from wakeline.events.types.devices import (
     DeviceObjectRemoved,
     DevicesGranted,
     DeviceSliceObserved,
+    DeviceTaintRuleObserved,
 )
 from wakeline.projections.base import Projection, folds
 from wakeline.projections.cluster import Cluster
+from wakeline.projections.device_pools import Pools
 from wakeline.projections.journal import Journal
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.pods import PodState
 from wakeline.projections.sharing import Shared
 from wakeline.projections.table import Table
 
-DEVICE_KINDS = ("deviceclasses", "resourceslices", "resourceclaims")
+CLAIM_KINDS = ("deviceclasses", "resourceslices", "resourceclaims")
+# Fewer clusters serve the last.
+DEVICE_KINDS = (*CLAIM_KINDS, "devicetaintrules")
 # A namespace and a name.
 ClaimKey = tuple[str, str]
-# Slices, by driver and pool.
-Pools = dict[tuple[str, str], list[DeviceSlice]]
 
 
 class Granted(Struct, frozen=True, gc=False):
@@ -67,6 +72,7 @@ class Devices(Projection):
     classes: Table[DeviceClass]
     slices: Table[DeviceSlice]
     claims: Table[DeviceClaim]
+    taint_rules: Table[DeviceTaintRule]
     granted: dict[str, Granted]
 
     def __init__(self, cluster: Cluster) -> None:
@@ -74,10 +80,13 @@ class Devices(Projection):
         self.classes = Table(DeviceClass)
         self.slices = Table(DeviceSlice)
         self.claims = Table(DeviceClaim)
+        self.taint_rules = Table(DeviceTaintRule)
+        self.pools = Pools()
         self.tables: dict[str, Table[Any]] = {
             DeviceClass.kind: self.classes,
             DeviceSlice.kind: self.slices,
             DeviceClaim.kind: self.claims,
+            DeviceTaintRule.kind: self.taint_rules,
         }
         # By pod UID.
         self.granted = {}
@@ -93,7 +102,8 @@ class Devices(Projection):
         self._standings: dict[ClaimKey, _Standing] = {}
         self._specs: Shared[PodSpec] = Shared()
         self._following = False
-        self._pools: tuple[int, Pools] = (0, {})
+        # By class, as many devices as `All` could get. Claims that have asked depend on it.
+        self._most_of_class: dict[str, int] = {}
 
     def claims_of(self, pod: Pod) -> list[DeviceClaim]:
         """Those that exist."""
@@ -103,12 +113,19 @@ class Devices(Projection):
         """Whether it is a real pod with claims, and not one made up for a trial."""
         return pod.uid in self._uses
 
+    @property
+    def offers_revision(self) -> tuple[int, int, int]:
+        return self.pools.revision, self.classes.revision, self.taint_rules.revision
+
     def is_offered(self, id: DeviceId) -> bool:
-        """Whether the newest generation of its pool lists it."""
-        if self._pools[0] != self.slices.revision:
-            self._pools = (self.slices.revision, newest_pools(self.slices))
-        slices = self._pools[1].get(id[:2], ())
-        return any(device.name == id[2] for each in slices for device in each.devices)
+        """Whether its pool lists it, untainted. Only the scheduler evaluates a rule's selectors."""
+        return self.pools.has_usable(id) and not any(
+            all(
+                a in ("", b) for a, b in zip((rule.driver, rule.pool, rule.device), id, strict=True)
+            )
+            for rule in self.taint_rules.by_uid.values()
+            if rule.blocks and not (rule.device_class or rule.selectors)
+        )
 
     def users_of(self, claim: DeviceClaim) -> Iterable[PodState]:
         return self._users.get((claim.namespace, claim.name), {}).values()
@@ -143,10 +160,21 @@ class Devices(Projection):
     @folds(DeviceClassObserved)
     def _class_observed(self, event: DeviceClassObserved, at: Stamp) -> None:
         self.classes.put(event.device_class, at.position)
+        self._offers_changed()
+
+    @folds(DeviceTaintRuleObserved)
+    def _rule_observed(self, event: DeviceTaintRuleObserved, at: Stamp) -> None:
+        self.taint_rules.put(event.rule, at.position)
 
     @folds(DeviceSliceObserved)
     def _slice_observed(self, event: DeviceSliceObserved, at: Stamp) -> None:
-        self.slices.put(event.slice, at.position)
+        offer, slices = event.slice, self.slices
+        replaced = (slices.by_uid.get(offer.uid), slices.named("", offer.name))
+        for each in {each.uid: each for each in replaced if each}.values():
+            self.pools.remove(each)
+        slices.put(offer, at.position)
+        self.pools.add(offer)
+        self._offers_changed()
 
     @folds(DeviceClaimObserved)
     def _claim_observed(self, event: DeviceClaimObserved, at: Stamp) -> None:
@@ -166,6 +194,10 @@ class Devices(Projection):
         if isinstance(fact, DeviceClaim):
             self._note_leavers(fact, None)
             self._claim_changed(fact)
+            return
+        if isinstance(fact, DeviceSlice):
+            self.pools.remove(fact)
+        self._offers_changed()
 
     @folds(DevicesGranted)
     def _granted(self, event: DevicesGranted, at: Stamp) -> None:
@@ -174,6 +206,25 @@ class Devices(Projection):
             self._follow_pods()
             self.granted[event.uid] = Granted(pod.placed_at, event.grants)
             self._index_grants(event.uid)
+            for key in self._uses.get(event.uid, ()):
+                self._resolve_users(key)
+
+    def _offers_changed(self) -> None:
+        before, self._most_of_class = self._most_of_class, {}
+        if any(self._most_devices(name) != most for name, most in before.items()):
+            self._most_of_class = {}
+            for key, standing in list(self._standings.items()):
+                if any(way.count == ALL_DEVICES for each in standing.spec.wanted for way in each):
+                    self._resolve_users(key)
+
+    def _most_devices(self, device_class: str) -> int:
+        """The fold evaluates no selector, so it goes by the class's driver."""
+        if device_class not in self._most_of_class:
+            found, most = self.classes.named("", device_class), self.pools.most_on_a_node()
+            driver = found.driver() if found else ""
+            count = most.get(driver, 0) if driver else sum(most.values())
+            self._most_of_class[device_class] = min(max(count, 1), MOST_DEVICES)
+        return self._most_of_class[device_class]
 
     def _follow_pods(self) -> None:
         if not self._following:
@@ -268,7 +319,8 @@ class Devices(Projection):
             return None
         ages = [(pod.fact.created_ms, uid) for uid, pod in users.items() if pod.node]
         payer = min(ages)[1] if ages and len(users) > 1 else ""
-        return _Standing(claim.spec, claim.charges(), len(users) > 1, payer)
+        charges = claim.charges(self.allocation_of(claim), self._most_devices)
+        return _Standing(claim.spec, charges, len(users) > 1, payer)
 
     def _resolve(self, pod: PodState) -> None:
         fact = pod.fact
@@ -278,7 +330,7 @@ class Devices(Projection):
 
     def _needs_of(self, pod: Pod) -> DeviceNeeds | None:
         """None until all its claims exist."""
-        own, shared, charges = [], [], Amounts()
+        own, shared, charges, joint = [], [], Amounts(), {}
         if not all(use.name for use in pod.device_claims):
             return None
         for key in _keys(pod):
@@ -291,10 +343,14 @@ class Devices(Projection):
                 own.append(standing.spec)
             if standing.payer in ("", pod.uid):
                 add_amounts(charges, standing.charges)
-        return DeviceNeeds(tuple(own), tuple(shared), charges)
+            if standing.is_shared and not standing.payer:
+                joint[key[1]] = standing.charges
+        return DeviceNeeds(tuple(own), tuple(shared), charges, joint)
 
     def restore(self, saved: bytes) -> None:
         super().restore(saved)
+        for offer in self.slices:
+            self.pools.add(offer)
         for uid in self.granted:
             self._index_grants(uid)
         for claim in self.claims:
@@ -305,18 +361,6 @@ class Devices(Projection):
     def content(self) -> object:
         facts = {kind: list(table) for kind, table in self.tables.items() if table}
         return facts | {uid: list(each.grants) for uid, each in self.granted.items()}
-
-
-def newest_pools(slices: Iterable[DeviceSlice]) -> Pools:
-    """Only a pool's highest generation counts."""
-    pools: Pools = {}
-    for each in slices:
-        known = pools.get(key := (each.driver, each.pool))
-        if not known or each.generation > known[0].generation:
-            pools[key] = [each]
-        elif each.generation == known[0].generation:
-            known.append(each)
-    return pools
 
 
 def _keys(pod: Pod) -> tuple[ClaimKey, ...]:

@@ -31,7 +31,7 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities]
     verbs: [list, watch]
-  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, resourceclaims], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, resourceclaims, devicetaintrules], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [list, watch]}

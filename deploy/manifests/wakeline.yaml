@@ -329,6 +329,7 @@ rules:
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities]
     verbs: [list, watch]
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices], verbs: [get, list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, patch, update]}
   # From Kubernetes 1.36, writing an allocation also takes the second of these.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch, update]}

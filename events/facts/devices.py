@@ -1,5 +1,8 @@
 """What the log knows of dynamic resource allocation. Opaque parameters are left out."""
 
+import re
+from collections.abc import Callable
+
 from wakeline.events.base import ClusterObject, Fact, NamespacedObject
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.selectors import NodeTerm
@@ -10,6 +13,9 @@ MOST_CONSUMERS = 256
 # As a request's `count`: all devices that match.
 ALL_DEVICES = -1
 _BY_CLASS = ".deviceclass.resource.k8s.io/devices"
+# A pod may ask for any class as an extended resource, by its name after this.
+_AS_EXTENDED_RESOURCE = "deviceclass.resource.kubernetes.io/"
+_NAMES_DRIVER = re.compile(r"""\s*device\.driver\s*==\s*(['"])([\w.-]+)\1\s*(&&[^|?]*)?""")
 
 # A driver, a pool and a name.
 DeviceId = tuple[str, str, str]
@@ -32,6 +38,30 @@ class DeviceClass(ClusterObject, frozen=True):
     selectors: tuple[str, ...] = ()
     configured: bool = False
     generation: int = 0
+    problem: str = ""
+    extended_resource: str = ""
+
+    def provides(self, resource: str) -> bool:
+        return resource in (self.extended_resource, _AS_EXTENDED_RESOURCE + self.name)
+
+    def driver(self) -> str:
+        """The driver of all its devices, if a selector begins by naming one, as most do."""
+        return next(
+            (found[2] for found in map(_NAMES_DRIVER.fullmatch, self.selectors) if found), ""
+        )
+
+
+class DeviceTaintRule(ClusterObject, frozen=True):
+    """If it `blocks`, no device that meets all of its criteria is given out."""
+
+    kind = "devicetaintrule"
+
+    blocks: bool = True
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    device_class: str = ""
+    selectors: tuple[str, ...] = ()
     problem: str = ""
 
 
@@ -140,14 +170,21 @@ class DeviceClaim(NamespacedObject, frozen=True):
     announced: Allocation | None = None
     problem: str = ""
 
-    def charges(self) -> Amounts:
-        """Its devices by class. Until it is allocated, the most that it could get."""
+    def charges(
+        self,
+        granted: Allocation | None = None,
+        most_of_class: Callable[[str], int] = lambda _: MOST_DEVICES,
+    ) -> Amounts:
+        """Its devices by class. Until it is allocated or granted, the most that it could get."""
         total: Amounts = {}
-        given = [each.request for each in self.allocation.devices] if self.allocation else None
+        allocation = self.allocation or granted
+        given = [each.request for each in allocation.devices] if allocation else None
         for alternatives in self.spec.wanted:
             most: Amounts = {}
             for each in alternatives:
-                count = MOST_DEVICES if each.count == ALL_DEVICES else each.count
+                count = (
+                    most_of_class(each.device_class) if each.count == ALL_DEVICES else each.count
+                )
                 count = count if given is None else given.count(each.name)
                 if count and not each.admin:
                     name = class_resource(each.device_class)
@@ -174,9 +211,11 @@ class DeviceNeeds(Fact, frozen=True):
     """What a pod's claims come to. The fold works it out, so no event has it.
 
     The claims that no other pod uses are `own`, and unnamed, so that pods of one template are
-    alike. `charges` has the devices by class that count toward the pod's queue.
+    alike. `charges` has the devices by class that count toward the pod's queue. Of those,
+    `joint` has the part of each shared claim, which pods that start together pay only once.
     """
 
     own: tuple[ClaimSpec, ...] = ()
     shared: tuple[str, ...] = ()
     charges: Amounts = {}
+    joint: dict[str, Amounts] = {}

@@ -1,7 +1,13 @@
 """Facts about device classes, slices and claims, and the scheduler's choice of devices."""
 
 from wakeline.events.base import OBSERVERS, SCHEDULER, Event, Thing
-from wakeline.events.facts.devices import DeviceClaim, DeviceClass, DeviceSlice, Grant
+from wakeline.events.facts.devices import (
+    DeviceClaim,
+    DeviceClass,
+    DeviceSlice,
+    DeviceTaintRule,
+    Grant,
+)
 from wakeline.events.types.cluster import PodNodeEvent
 from wakeline.events.words import counted, listed
 
@@ -35,6 +41,20 @@ class DeviceSliceObserved(Event, frozen=True, tag="info.device_slice_observed"):
         return f"{self.slice.thing()} was seen, with {counted(len(self.slice.devices), 'device')}"
 
 
+class DeviceTaintRuleObserved(Event, frozen=True, tag="info.device_taint_rule_observed"):
+    """A DeviceTaintRule appeared or changed."""
+
+    writers = OBSERVERS
+
+    rule: DeviceTaintRule
+
+    def about(self) -> tuple[Thing, ...]:
+        return (self.rule.thing(),)
+
+    def describe(self) -> str:
+        return f"{self.rule.thing()} was seen"
+
+
 class DeviceClaimObserved(Event, frozen=True, tag="info.device_claim_observed"):
     """A ResourceClaim appeared or changed."""
 
@@ -57,7 +77,7 @@ class DeviceClaimObserved(Event, frozen=True, tag="info.device_claim_observed"):
 
 
 class DeviceObjectRemoved(Event, frozen=True, tag="info.device_object_removed"):
-    """A DeviceClass, ResourceSlice or ResourceClaim has gone."""
+    """A DeviceClass, ResourceSlice, DeviceTaintRule or ResourceClaim has gone."""
 
     writers = OBSERVERS
 

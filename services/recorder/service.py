@@ -83,12 +83,16 @@ class Recorder:
         """Rights to nodes and pods are enough. More only make the answers fuller."""
         assert isinstance(kind.feed, KubeFeed)
         backoff, warning = Backoff(), ThrottledWarning(logger, "Reaching Kubernetes")
+        versions = list(kind.feed.versions)
         while True:
             try:
-                async with aclosing(self._kube.list_pages(kind.feed.resource, NOTHING)) as pages:
+                async with aclosing(self._kube.list_pages(versions[0], NOTHING)) as pages:
                     await anext(pages)
                 return True
             except KubeError as fault:
+                if isinstance(fault, NotFound) and len(versions) > 1:
+                    del versions[0]
+                    continue
                 if isinstance(fault, NotFound | Refused) and fault.status in (_FORBIDDEN, 404):
                     logger.warning("No %s are recorded: %s", kind.name, fault)
                     return False

@@ -28,7 +28,7 @@ def objection_to(state: State, pod: PodState, claim: DeviceClaim | None) -> str:
         if rival.allocation or rival.announced:
             return f"a device of resourceclaim {claim.name} has gone to {rival.thing()}"
     if not all(devices.is_offered(e.id) for e in allocation.devices):
-        return f"a device of resourceclaim {claim.name} is no longer offered"
+        return f"a device of resourceclaim {claim.name} is no longer offered, or has been tainted"
     return ""
 
 

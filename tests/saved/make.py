@@ -12,6 +12,7 @@ from pathlib import Path
 from support.publishing import cloud_event
 from support.transcript import Transcript, application_declared, names, node_seen, pod_seen
 from wakeline.events.base import Thing
+from wakeline.events.facts.devices import DeviceTaintRule
 from wakeline.events.facts.gangs import Finished
 from wakeline.events.facts.pods import PodTimes
 from wakeline.events.facts.usage import Unseen, UsageTotal
@@ -20,6 +21,7 @@ from wakeline.events.log.sqlite import write_log_file
 from wakeline.events.record import FORMAT_VERSION
 from wakeline.events.types import watched
 from wakeline.events.types.cluster import PodBound, PodStatusChanged
+from wakeline.events.types.devices import DeviceTaintRuleObserved
 from wakeline.events.types.evictions import PodDisrupted
 from wakeline.events.types.gangs import GangRunRestated
 from wakeline.events.types.jobs import JobBumped, JobHeld, JobReleased, RunHistoryRestated
@@ -142,6 +144,14 @@ def devices():
     return run_seed(1, workloads=["Devices"], faults=[]).entries
 
 
+def taint_rules():
+    """A rule that keeps a device from being given out."""
+    log = Transcript()
+    rule = DeviceTaintRule("rule-uid", "broken", driver="gpu.example.com", device="gpu0")
+    log.say("shim", DeviceTaintRuleObserved(rule))
+    return log.entries
+
+
 def widest(seeds):
     """A few seeds that between them have every type that any has."""
     logs = {seed: run_seed(seed).entries for seed in seeds}
@@ -159,7 +169,7 @@ def widest(seeds):
 if __name__ == "__main__":
     seeds = () if FOLDER.exists() else widest(range(1, 101))
     FOLDER.mkdir(exist_ok=True)
-    makers = (recording, handover, published, news, orders, run_history, kept, devices)
+    makers = (recording, handover, published, news, orders, run_history, kept, devices, taint_rules)
     written = [(make.__name__, make()) for make in makers]
     for name, entries in [*written, *seeds]:
         if (FOLDER / f"{name}.db").exists():

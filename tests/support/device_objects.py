@@ -44,6 +44,11 @@ def resource_slice(pool, devices, *, generation=1, parts=1, driver=DRIVER, name=
     return _object("ResourceSlice", name or f"{pool}-{generation}-{driver}", spec)
 
 
+def taint_rule(selector, effect="NoSchedule"):
+    spec = {"deviceSelector": selector, "taint": {"key": "example.com/broken", "effect": effect}}
+    return _object("DeviceTaintRule", "broken", spec)
+
+
 def wanting(*expressions, of="gpu", **fields):
     return {"deviceClassName": of, "selectors": cel(*expressions), **fields}
 

@@ -27,6 +27,7 @@ KINDS = {
     "StorageClass": (storage.read_storage_class, storage_events.StorageClassObserved),
     "DeviceClass": (devices.read_device_class, device_events.DeviceClassObserved),
     "ResourceSlice": (devices.read_device_slice, device_events.DeviceSliceObserved),
+    "DeviceTaintRule": (devices.read_taint_rule, device_events.DeviceTaintRuleObserved),
     "ResourceClaim": (devices.read_device_claim, device_events.DeviceClaimObserved),
     "CSINode": (storage.read_attach_limits, storage_events.AttachLimitsObserved),
     "CSIDriver": (storage.read_storage_driver, storage_events.StorageDriverObserved),

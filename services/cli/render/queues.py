@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from wakeline.events.facts.devices import is_class_resource
 from wakeline.events.facts.nodes import is_accelerator
 from wakeline.events.words import duration
 from wakeline.services.cli.render.sections import Row, print_queue_file_faults
@@ -22,7 +21,7 @@ def print_queue_tree(overview: dict[str, Any]) -> None:
     print_table(_HEADINGS, (line for queue in queues for line in _lines(queue)))
     say()
     names = (name for queue in queues for name in _resources(queue))
-    shown = dict.fromkeys(name for name in names if not is_class_resource(name))
+    shown = dict.fromkeys(names)
     if offered := [f"{name} {overview['capacity'].get(name, 0)}" for name in shown]:
         say(f"The nodes offer {', '.join(offered)}.")
     say(f"As of {overview['time']}. RUNNING and WAITING count pods.")

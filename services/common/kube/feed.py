@@ -7,6 +7,7 @@ from contextlib import aclosing
 from typing import TypeVar
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from wakeline.projections.table import Named
 from wakeline.services.common.kube.interface import (
@@ -31,6 +32,7 @@ SHORTEST_WATCH_S = 1
 class KubeFeed(Feed[F]):
     """An `optional` kind that the API server does not serve counts as empty until it is.
 
+    It is read in the first of its versions that is served, if it has `older_versions`.
     `on_read` is given each fact with its object, for a second reader of the same watch.
     """
 
@@ -42,6 +44,7 @@ class KubeFeed(Feed[F]):
         *,
         scope: Scope = EVERYTHING,
         optional: bool = False,
+        older_versions: tuple[str, ...] = (),
         on_read: Callable[[F, Raw], None] | None = None,
     ) -> None:
         self.kube = kube
@@ -52,11 +55,20 @@ class KubeFeed(Feed[F]):
         self._read = read
         self._scope = scope
         self._optional = optional
+        self.versions = (resource, *(replace(resource, version=each) for each in older_versions))
 
     def forget(self, uid: str) -> None:
         """Called for each deletion, for a subclass that keeps more than the fact."""
 
     async def list(self) -> dict[str, F | None]:
+        for resource in self.versions:
+            self.resource = resource
+            found = await self._list_version()
+            if self.served:
+                break
+        return found
+
+    async def _list_version(self) -> dict[str, F | None]:
         found: dict[str, F | None] = {}
         try:
             async with aclosing(self.kube.list_pages(self.resource, self._scope)) as pages:
@@ -113,12 +125,13 @@ class KubeFeed(Feed[F]):
     async def _await_kind(self) -> None:
         while True:
             await asyncio.sleep(_LOOK_FOR_KIND_EVERY_S)
-            try:
-                async with aclosing(self.kube.list_pages(self.resource, self._scope)) as pages:
-                    await anext(pages)
-            except NotFound:
-                continue
-            raise ListAgain(f"the {self.resource.kind} kind has been installed")
+            for resource in self.versions:
+                try:
+                    async with aclosing(self.kube.list_pages(resource, self._scope)) as pages:
+                        await anext(pages)
+                except NotFound:
+                    continue
+                raise ListAgain(f"the {resource.kind} kind has been installed")
 
 
 # Inside the class, `list` is the method.

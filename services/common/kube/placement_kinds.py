@@ -30,6 +30,7 @@ _DEVICES: tuple[tuple[Resource, Callable[[Raw], Any], Callable[[Any], Event]], .
     (device_reading.DEVICE_CLASSES, device_reading.read_device_class, devices.DeviceClassObserved),
     (device_reading.DEVICE_SLICES, device_reading.read_device_slice, devices.DeviceSliceObserved),
     (device_reading.DEVICE_CLAIMS, device_reading.read_device_claim, devices.DeviceClaimObserved),
+    (device_reading.TAINT_RULES, device_reading.read_taint_rule, devices.DeviceTaintRuleObserved),
 )
 
 
@@ -45,5 +46,7 @@ def placement_kinds(kube: Kube, state: State) -> list[Kind[Any]]:
     for resource, read, observed in _DEVICES:
         table = state.devices.tables[resource.kind.lower()]
         mirror = TableMirror(table, observed, lambda old: devices.DeviceObjectRemoved(old.thing()))
-        kinds.append(Kind(resource.plural, KubeFeed(kube, resource, read, optional=True), mirror))
+        older = device_reading.OLDER_TAINT_RULES if resource == device_reading.TAINT_RULES else ()
+        feed = KubeFeed(kube, resource, read, optional=True, older_versions=older)
+        kinds.append(Kind(resource.plural, feed, mirror))
     return kinds

@@ -22,6 +22,7 @@ _EFFECTS = {
     "csistoragecapacity": "it counts for no node",
     "deviceclass": "pods that ask for it wait",
     "resourceslice": "no device of its pool is given out",
+    "devicetaintrule": "no device that it could match is given out",
     "resourceclaim": "pods that use it wait, and its devices stay taken",
     "poddisruptionbudget": "it allows no eviction",
     "podgroup": "its pods wait",

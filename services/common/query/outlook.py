@@ -6,7 +6,9 @@ from wakeline.events.base import Thing
 from wakeline.events.facts.nodes import Amounts
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.state import State
+from wakeline.services.common.query.device_counts import devices_on
 from wakeline.services.common.query.incidents.listing import wrong_now
+from wakeline.services.common.scheduling.gangs.gang import total_charged
 
 
 class Wrong(Struct, frozen=True):
@@ -37,14 +39,15 @@ class Outlook(Struct, frozen=True):
 def outlook_of(state: State, now_ms: int = 0) -> Outlook:
     allocatable: Amounts = {}
     used: Amounts = {}
-    waiting: Amounts = {}
     nodes = state.cluster.nodes_by_uid.values()
     for node in nodes:
         if node.ready and not node.unschedulable:
             add_amounts(allocatable, node.allocatable)
             add_amounts(used, state.cluster.used_on(node.name))
-    for pod in state.cluster.pending.values():
-        add_amounts(waiting, pod.fact.spec.charged)
+    devices, taken = devices_on(state, [n.name for n in nodes if n.ready and not n.unschedulable])
+    allocatable |= devices
+    used |= taken
+    waiting = total_charged(pod.fact for pod in state.cluster.pending.values())
     not_ready = sum(not node.ready for node in nodes)
     cordoned = sum(node.ready and node.unschedulable for node in nodes)
     return Outlook(

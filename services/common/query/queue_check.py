@@ -16,6 +16,7 @@ from wakeline.projections.nodes import add_amounts
 from wakeline.projections.queue_ledger import Ledger
 from wakeline.projections.queue_placement import lineage
 from wakeline.projections.state import State
+from wakeline.services.common.query.device_counts import devices_on
 
 ERROR, WARNING = "error", "warning"
 
@@ -41,7 +42,10 @@ def against_nodes(file: QueueFile, capacity: Amounts) -> Iterator[Finding]:
     for name in file.resource_weights:
         users.setdefault(name, ["nodesortpolicy"])
     for name, paths in users.items():
-        if name not in offered and not is_class_resource(name):
+        # Without any slices, nothing is known of classes.
+        if name not in offered and (
+            any(map(is_class_resource, offered)) or not is_class_resource(name)
+        ):
             near = [each for each in offered if each.endswith(f"/{name}")]
             near += difflib.get_close_matches(name, offered, 1, 0.75)
             hint = f". Did you mean {near[0]}?" if near else ""
@@ -92,7 +96,7 @@ def against_pods(file: QueueFile, state: State) -> Iterator[Finding]:
 
 def capacity_in(state: State) -> Amounts:
     with closing(Ledger(state.queues)) as ledger:
-        return ledger.capacity
+        return ledger.capacity | devices_on(state, state.cluster.nodes)[0]
 
 
 def _resources_of(queue: Queue) -> dict[str, int]:

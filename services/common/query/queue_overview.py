@@ -6,6 +6,7 @@ from typing import Any
 from wakeline.events.position import format_position
 from wakeline.projections.queue_ledger import Ledger
 from wakeline.projections.state import State
+from wakeline.services.common.query.device_counts import devices_on
 from wakeline.services.common.query.queue_report import quantities, queue_report
 from wakeline.services.common.runtime.moments import format_time
 from wakeline.services.common.scheduling.quota.standing import Standings
@@ -33,6 +34,6 @@ def queue_overview(state: State, now_ms: int) -> dict[str, Any]:
         "position": format_position(state.position),
         "time": format_time(now_ms),
         "file": report,
-        "capacity": quantities(ledger.capacity),
+        "capacity": quantities(ledger.capacity | devices_on(state, state.cluster.nodes)[0]),
         "queues": rows,
     }

@@ -46,6 +46,7 @@ KINDS = {
     "storageclass": KindOfThing(storage.StorageClass, "storageclasses"),
     "deviceclass": KindOfThing(devices.DeviceClass, "deviceclasses"),
     "resourceslice": KindOfThing(devices.DeviceSlice, "resourceslices"),
+    "devicetaintrule": KindOfThing(devices.DeviceTaintRule, "devicetaintrules"),
     "resourceclaim": KindOfThing(devices.DeviceClaim, "resourceclaims"),
     "workerset": KindOfThing(WorkerSet, WORKER_SETS),
     "model": KindOfThing(Model, "models"),

@@ -11,6 +11,7 @@ from wakeline.events.stamp import Need
 from wakeline.projections.nodes import NodeState
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
+from wakeline.services.common.query.device_counts import devices_by_node
 from wakeline.services.common.runtime.moments import format_time
 
 
@@ -83,11 +84,15 @@ def view_state(state: State) -> StateView:
     applications = sorted(
         state.applications.declared.values(), key=lambda a: (a.namespace, a.name, a.id)
     )
+    devices = devices_by_node(state)
     return StateView(
         position=format_position(state.position),
         time=format_time(state.time_ms),
         digest=state.digest(),
-        nodes=[view_node(state, cluster.nodes[name]) for name in sorted(cluster.nodes)],
+        nodes=[
+            view_node(state, cluster.nodes[name], *devices.get(name, ()))
+            for name in sorted(cluster.nodes)
+        ],
         pods=[view_pod(pod) for pod in pods],
         applications=[
             ApplicationView(a.namespace, a.name, a.id, a.source, len(cluster.members.get(a.id, ())))
@@ -98,10 +103,12 @@ def view_state(state: State) -> StateView:
     )
 
 
-def view_node(state: State, node: NodeState) -> NodeView:
+def view_node(
+    state: State, node: NodeState, devices: Amounts | None = None, taken: Amounts | None = None
+) -> NodeView:
     fact = node.fact
-    used = dict(sorted(state.cluster.used_on(fact.name).items()))
-    labels, allocatable = dict(fact.labels), dict(fact.allocatable)
+    used = dict(sorted(state.cluster.used_on(fact.name).items())) | (taken or {})
+    labels, allocatable = dict(fact.labels), fact.allocatable | (devices or {})
     return NodeView(fact.name, fact.uid, labels, allocatable, used, fact.ready, fact.unschedulable)
 
 

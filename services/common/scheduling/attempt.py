@@ -60,6 +60,7 @@ def _attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
             # Which kinds a pod needs changes with its claims, and with the terms of residents.
             refusal.restless |= Retry.PLACEMENT
             return waiting.wait_for_sync(cycle, workload, refusal)
+    yield from fitting.placer.prepare_for(workload.members)
     if gang:
         if started := starting.started_record(cycle, gang):
             return (yield from starting.fill_reserved(fitting, gang, started))

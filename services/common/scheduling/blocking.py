@@ -15,6 +15,7 @@ from wakeline.projections.membership import group_of
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.queue_tree import Account
 from wakeline.services.common.scheduling.backfill import by_node
+from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.nodes.grid import Floats, Grid
 from wakeline.services.common.scheduling.workload import Rank
 
@@ -69,12 +70,12 @@ class Reservation:
         total: Amounts = {}
         for amounts in by_node(self.rooms).values():
             add_amounts(total, amounts)
+        claiming: list[Pod] = []
         for room in self.rooms:
             # The log has no devices for a room, so it counts those of the first pod that it suits.
-            needs = next((pod.spec.devices for pod in self.pods if _suits(room, pod)), None)
-            if needs:
-                add_amounts(total, {name: n * room.count for name, n in needs.charges.items()})
-        return total
+            pod = next((pod for pod in self.pods if _suits(room, pod)), None)
+            claiming += [pod] * room.count if pod and pod.spec.devices else ()
+        return total_charged(claiming) | total
 
     def nodes_of(self, pod: Pod) -> Iterator[str]:
         """The log does not say which pod a room is for, so each that it would suit stands there."""

@@ -51,12 +51,14 @@ class News:
 class Core:
     """It serves one queue file. Close it when done."""
 
-    def __init__(self, state: State, now_ms: int) -> None:
+    def __init__(self, state: State, now_ms: int, *, refreshes: bool = False) -> None:
+        """If it `refreshes` before it is used, what can wait for that does."""
         self.state = state
         self.work = Work()
         self.placer = Placer(state, self.work)
         self.quota = Quota(state)
-        self._count_offers()
+        if not refreshes:
+            self._count_offers()
         self.gangs = GangIndex(state)
         self.orders = OrderIndex(state)
         self.victims = VictimIndex(state, self.quota, self.work)

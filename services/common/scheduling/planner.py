@@ -102,7 +102,7 @@ class Planner:
         return finish(cycle)
 
     def _start(self) -> None:
-        self._core = core = Core(self._state, self._state.time_ms)
+        self._core = core = Core(self._state, self._state.time_ms, refreshes=True)
         self._queue = queue = SchedulingQueue(core.quota)
         self._intake, self._requeue = Intake(core, queue), Requeue(core, queue)
         self._reporter = Reporter()
@@ -118,6 +118,7 @@ class Planner:
 
     def _run(self, now_ms: int, pods: float) -> Search[list[Event]]:
         core, requeue = self._core, self._requeue
+        yield from core.placer.prepare()
         news = core.refresh(now_ms)
         yield from requeue.catch_up(news, now_ms)
         if self.retries_all:

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from wakeline.events.facts.nodes import Node
-from wakeline.services.common.scheduling.forward.tasks import Task
+from wakeline.services.common.scheduling.forward.tasks import Run, Task
 
 Span = tuple[int, int]
 # A span, and how much is held during it.
@@ -101,8 +101,8 @@ class Course:
 
     def loads(self, resource: str) -> Iterable[Load]:
         for task in self.tasks:
-            if amount := _units(resource, task.pod.spec.requests.get(resource, 0)):
-                for run in task.runs:
+            for run in task.runs:
+                if amount := _held(task, run, resource):
                     yield min(run.start_ms, self.end_ms), _by(run.end_ms, self.end_ms), amount
 
 
@@ -133,7 +133,7 @@ def figures_of(courses: Sequence[Course], room: dict[str, float], since_ms: int)
                 if run.stopped_ms is not None and run.stopped_ms <= course.end_ms:
                     evictions += 1
                     for name in room:
-                        held = _units(name, task.pod.spec.requests.get(name, 0))
+                        held = _held(task, run, name)
                         lost[name] += held * (_by(run.end_ms, course.end_ms) - run.start_ms) / 1000
     used = {name: sum(area(each.loads(name), since_ms) for each in courses) for name in room}
     return Figures(
@@ -144,6 +144,11 @@ def figures_of(courses: Sequence[Course], room: dict[str, float], since_ms: int)
         evictions,
         {name: round(seconds, 3) for name, seconds in lost.items()},
     )
+
+
+def _held(task: Task, run: Run, resource: str) -> float:
+    devices = run.devices.get(resource, 0) if run.devices else 0
+    return devices or _units(resource, task.pod.spec.requests.get(resource, 0))
 
 
 def _units(resource: str, amount: int) -> float:

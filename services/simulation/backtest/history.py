@@ -23,6 +23,7 @@ from wakeline.events.types.devices import (
     DeviceClassObserved,
     DeviceObjectRemoved,
     DeviceSliceObserved,
+    DeviceTaintRuleObserved,
 )
 from wakeline.events.types.evictions import BudgetObserved, BudgetRemoved, EvictionOrdered
 from wakeline.events.types.gangs import GangPlaced, PodGroupObserved
@@ -46,7 +47,7 @@ from wakeline.services.common.runtime.replay import (
     stored_entries,
 )
 from wakeline.services.common.scheduling.planner import RETRY_ALL_EVERY_S
-from wakeline.services.simulation.backtest.claims import release_claims
+from wakeline.services.simulation.backtest.claims import device_offers, release_claims
 from wakeline.services.simulation.backtest.lineages import Lineages
 from wakeline.services.simulation.backtest.period import QUEUE_FILE_EVENTS, Period
 from wakeline.services.simulation.backtest.rerun import add_lineages
@@ -57,6 +58,7 @@ _REPLAYED = (
     *(NodeObserved, NodeRemoved, NamespaceObserved, StorageObserved, PodGroupObserved),
     *(WorkerSetObserved, BudgetObserved, BudgetRemoved, BrakeSet, JobEvent, *QUEUE_FILE_EVENTS),
     *(DeviceClassObserved, DeviceSliceObserved, DeviceClaimObserved, DeviceObjectRemoved),
+    DeviceTaintRuleObserved,
 )
 
 
@@ -125,6 +127,7 @@ class _Reader:
             period.retries_ms += (ms for ms in times_ms if ms > period.origin_ms)
         add_lineages(period, self._lineages, last_ms)
         release_claims(period)
+        period.actual_nodes += device_offers(period)
         return period
 
     def _begin_if_sighted(self) -> None:

@@ -4,6 +4,8 @@ from collections import defaultdict, deque
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from wakeline.events.facts.pods import Pod, PodTimes
 from wakeline.events.types.evictions import EvictionOrdered
 from wakeline.projections.evictions import Evictions
@@ -81,6 +83,11 @@ class Lineages:
         if pod.node and stay.run is None:
             actual.runs.append(run := Run(pod.node, now_ms))
             stay.run, stay.lineage.binding_ms = run, now_ms - (stay.placed_ms or now_ms)
+        if stay.run:
+            stay.run.note_devices(pod)
+        if pod.device_claims != actual.pod.device_claims and pod.uid == actual.pod.uid:
+            # The log may first show the names of its claims when it is bound.
+            actual.pod = replace(actual.pod, device_claims=pod.device_claims)
         if pod.leaving and stay.leaving_ms is None:
             stay.leaving_ms = now_ms
             if order := evictions.by_victim.get(pod.uid):

@@ -10,6 +10,7 @@ from wakeline.events.facts.nodes import Node, is_accelerator
 from wakeline.events.facts.queues import ROOT
 from wakeline.projections.state import State
 from wakeline.services.common.runtime.moments import format_time
+from wakeline.services.simulation.backtest.claims import device_offers
 from wakeline.services.simulation.backtest.figures import (
     Course,
     Figures,
@@ -132,6 +133,8 @@ class Outcome:
         """Those that the jobs ask for. First comes the commonest accelerator, or else CPU."""
         tasks = (task for job in self.period.jobs for task in job.tasks)
         asked = Counter(name for task in tasks for name in task.pod.spec.requests)
+        runs = (r for job in self.period.jobs for t in (*job.tasks, *job.actual) for r in t.runs)
+        asked.update(name for run in runs for name in run.devices or ())
         names = sorted(asked.keys() - {"pods"}) or ["pods"]
         return sorted(names, key=lambda n: -asked[n] if is_accelerator(n) else n != "cpu")
 
@@ -169,7 +172,7 @@ class Outcome:
 
 
 def backtest(period: Period, progress: Callable[[int, int], None] | None = None) -> Outcome:
-    nodes = period.nodes()
+    nodes = period.nodes() + device_offers(period)
     period.play(progress)
     start_ms, end_ms = _extent(period)
     ours = Side(_courses(period.jobs, end_ms, actual=False), nodes)

@@ -4,10 +4,14 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from wakeline.events.base import Event
+from wakeline.events.facts.devices import Alternative, ClaimSpec, ClaimUse, DeviceClaim
 from wakeline.events.facts.membership import BY_LABEL, GangMark, Membership
 from wakeline.events.facts.nodes import Node, is_accelerator
 from wakeline.events.facts.pods import Owner, Pod, PodSpec, Toleration
+from wakeline.events.features import DEVICE_CLAIMS
 from wakeline.events.types.cluster import (
     ApplicationDeclared,
     NodeObserved,
@@ -15,6 +19,7 @@ from wakeline.events.types.cluster import (
     PodEvent,
     PodObserved,
 )
+from wakeline.events.types.devices import DeviceClaimObserved, DeviceClassObserved
 from wakeline.events.types.queues import QueueFileAccepted, QueueFileRefused, QueueFileRemoved
 from wakeline.projections.membership import gang_of
 from wakeline.projections.state import State
@@ -113,9 +118,17 @@ class Period:
         """As Kubernetes Jobs, each a gang of all its pods."""
         offered = {name for _, _, node in self.nodes() if node for name in node.allocatable}
         gpu = GPU if GPU in offered else min(filter(is_accelerator, offered), default=GPU)
+        claimed = "" if gpu in offered else self._gpu_class()
+        if claimed:
+            self.assumptions.append(f"The table's GPUs are claimed from deviceclass {claimed}.")
         for row in rows:
             id, arrives_ms = f"job-{len(self.jobs)}", self.origin_ms + row.submitted_ms
-            asked = {"cpu": row.cpu, "memory": row.memory, gpu: row.gpus, "pods": 1}
+            asked = {
+                "cpu": row.cpu,
+                "memory": row.memory,
+                gpu: 0 if claimed else row.gpus,
+                "pods": 1,
+            }
             gang = GangMark(BY_LABEL, id, size=row.pods) if row.pods > 1 else None
             spec = PodSpec(
                 managed=True,
@@ -131,6 +144,8 @@ class Period:
                 Pod(f"{id}-{n}", "default", f"{row.name}-{n}", id, spec, {}, owner, arrives_ms)
                 for n in range(row.pods)
             )
+            if claimed and row.gpus:
+                pods = (self._claiming(pod, claimed, row.gpus) for pod in pods)
             tasks = [Task(pod, arrives_ms, row.duration_ms) for pod in pods]
             self.jobs.append(Job("default", row.name, tasks))
 
@@ -147,6 +162,22 @@ class Period:
             for count, _ in enumerate(steps):
                 if progress and not count % _STEPS_BETWEEN_REPORTS:
                     progress(forward.finished, len(self.others) + len(tasks))
+
+    def _gpu_class(self) -> str:
+        """The class that stands for NVIDIA's resource, or else the likeliest by its name."""
+        later = (e.device_class for _, e in self.changes if isinstance(e, DeviceClassObserved))
+        classes = (*self.state.devices.classes, *later)
+        ranked = ((not c.provides(GPU), "gpu" not in c.name, len(c.name), c.name) for c in classes)
+        return min(ranked, default=("",))[-1]
+
+    def _claiming(self, pod: Pod, device_class: str, count: int) -> Pod:
+        spec = ClaimSpec(((Alternative("gpu", device_class, count=count),),))
+        claim = DeviceClaim(pod.uid, pod.namespace, pod.uid, spec, owner_uid=pod.uid)
+        self.state.apply([DeviceClaimObserved(claim)], self.origin_ms)
+        uses = (ClaimUse(claim.name, templated=True),)
+        return replace(
+            pod, device_claims=uses, spec=replace(pod.spec, unsupported=(DEVICE_CLAIMS,))
+        )
 
     def _pin_nodes(self, names: Collection[str]) -> None:
         def is_about_one(event: Event) -> bool:

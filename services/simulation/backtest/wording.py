@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from wakeline.events.facts.devices import is_class_resource
 from wakeline.events.words import counted, duration, listed
 from wakeline.services.simulation.backtest.figures import Figures
 from wakeline.services.simulation.backtest.outcome import SAME_WITHIN_MS, Summary
@@ -15,7 +16,9 @@ def span(seconds: float) -> str:
 
 
 def unit_of(resource: str) -> str:
-    name = resource.rpartition("/")[2]
+    name = (
+        resource.partition(".")[0] if is_class_resource(resource) else resource.rpartition("/")[2]
+    )
     return name.upper() if name in ("cpu", "gpu", "tpu") else name
 
 

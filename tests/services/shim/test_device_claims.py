@@ -3,6 +3,7 @@
 import contextlib
 
 import pytest
+from msgspec.structs import replace
 
 from support import device_objects as objects
 from support.asking import explained, played, texts
@@ -200,3 +201,38 @@ def test_parameters_reach_the_claim_however_they_are_spelled_and_never_the_log(
     ]
     assert "info.devices_granted" in logged
     assert "hush" not in logged
+
+
+@pytest.mark.parametrize("version", ["v1", *kinds.OLDER_TAINT_RULES])
+def test_taint_rules_are_read_in_whichever_version_is_served(version):
+    async def story():
+        world, versions = with_gpus(World(1), 2), ("v1", *kinds.OLDER_TAINT_RULES)
+        rules = {each: replace(kinds.TAINT_RULES, version=each) for each in versions}
+        world.api.unserved += [rules[each] for each in versions if each != version]
+        world.api.add(rules[version], objects.taint_rule({"device": "gpu0"}))
+        add(world, objects.claim("p"), objects.using("p"))
+        start(world)
+        await world.until(lambda: node_of(world, "p"))
+        assert given(world, "p") == ["gpu1"]
+
+    run_virtual(story())
+
+
+def test_a_device_that_is_tainted_after_the_decision_is_not_written():
+    async def story():
+        world = with_gpus(World(1), 2)
+        patch = world.api.patch
+
+        def taint_first(resource, *arguments, **options):
+            if resource == kinds.DEVICE_CLAIMS and not world.api.items(kinds.TAINT_RULES):
+                world.api.add(kinds.TAINT_RULES, objects.taint_rule({"device": "gpu0"}))
+                raise Unavailable("try again")
+            return patch(resource, *arguments, **options)
+
+        world.api.patch = taint_first
+        add(world, objects.claim("p"), objects.using("p"))
+        start(world)
+        await world.until(lambda: node_of(world, "p"))
+        assert given(world, "p") == ["gpu1"]
+
+    run_virtual(story())

@@ -20,7 +20,7 @@ def test_the_example_gives_one_pod_the_large_gpu(tmp_path):
     (tmp_path / "gpus.yaml").write_text(EXAMPLE)
     said = run("simulate", "-f", "gpus.yaml", cwd=tmp_path)
     assert "1 node(s) cannot allocate all claims" in " ".join(said.stdout.split())
-    assert "gpu-1" in said.stdout
+    assert "gpu.deviceclass.resource.k8s.io/devices 1/2" in said.stdout
     assert "Skipped" not in said.stderr
 
 

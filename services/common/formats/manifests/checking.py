@@ -188,6 +188,9 @@ def check_object(manifest: Manifest) -> None:
 
 def _check_device_object(manifest: Manifest) -> None:
     body = manifest.body
+    if manifest.kind == devices.TAINT_RULES.kind:
+        read_with(manifest, (), body, devices.read_taint_rule)
+        return
     if not body["apiVersion"].endswith(("/v1", "/v1beta2")):
         cause = f"its fields differ from those of {devices.DEVICE_CLAIMS.api_version}, so use that"
         raise manifest.error(("apiVersion",), cause)

@@ -15,6 +15,7 @@ from wakeline.services.common.kube.reading.devices import (
     DEVICE_CLAIMS,
     DEVICE_CLASSES,
     DEVICE_SLICES,
+    TAINT_RULES,
 )
 from wakeline.services.common.kube.reading.storage import (
     CLAIMS,
@@ -42,6 +43,7 @@ TAKEN = (
     CLAIMS,
     DEVICE_CLASSES,
     DEVICE_SLICES,
+    TAINT_RULES,
     CLAIM_TEMPLATES,
     DEVICE_CLAIMS,
     *POD_GROUPS.values(),

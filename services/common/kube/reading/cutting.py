@@ -188,6 +188,8 @@ def _closed_devices(fact: object) -> dict[str, Any] | None:
             return {"selectors": ("false",)}
         case devices.DeviceSlice():
             return {"devices": (), "nodes": fact.nodes and ()}
+        case devices.DeviceTaintRule():
+            return {"blocks": True, "selectors": ()}
         case devices.DeviceClaim():
             allocation = fact.allocation and replace(fact.allocation, nodes=())
             return {"spec": devices.ClaimSpec(), "allocation": allocation, "announced": None}

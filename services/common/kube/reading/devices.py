@@ -17,6 +17,7 @@ from wakeline.events.facts.devices import (
     DeviceClaim,
     DeviceClass,
     DeviceSlice,
+    DeviceTaintRule,
     GivenDevice,
 )
 from wakeline.events.facts.quantities import Quantity
@@ -34,6 +35,8 @@ _GROUP = "resource.k8s.io"
 DEVICE_CLASSES = Resource(_GROUP, "v1", "deviceclasses", "DeviceClass", namespaced=False)
 DEVICE_SLICES = Resource(_GROUP, "v1", "resourceslices", "ResourceSlice", namespaced=False)
 DEVICE_CLAIMS = Resource(_GROUP, "v1", "resourceclaims", "ResourceClaim")
+TAINT_RULES = Resource(_GROUP, "v1", "devicetaintrules", "DeviceTaintRule", namespaced=False)
+OLDER_TAINT_RULES = ("v1beta2", "v1alpha3")
 CLAIM_TEMPLATES = Resource(_GROUP, "v1", "resourceclaimtemplates", "ResourceClaimTemplate")
 
 # Kubernetes frees only a claim that has this finalizer.
@@ -59,6 +62,7 @@ class _Selector(ApiObject):
 class _ClassSpec(ApiObject):
     selectors: list[_Selector] | None = None
     config: list[Unread] | None = None
+    extended_resource_name: str | None = None
 
 
 class _Class(ApiObject):
@@ -72,6 +76,31 @@ class _Capacity(ApiObject):
 
 class _Taint(ApiObject):
     effect: str = ""
+
+    @property
+    def blocks(self) -> bool:
+        """Kubernetes has unknown effects count as None."""
+        return self.effect in ("NoSchedule", "NoExecute")
+
+
+class _RuleSelector(ApiObject):
+    """Kubernetes 1.35 dropped the last two."""
+
+    driver: str | None = None
+    pool: str | None = None
+    device: str | None = None
+    device_class_name: str | None = None
+    selectors: list[_Selector] | None = None
+
+
+class _RuleSpec(ApiObject):
+    device_selector: _RuleSelector | None = None
+    taint: _Taint = field(default_factory=_Taint)
+
+
+class _Rule(ApiObject):
+    metadata: Metadata
+    spec: _RuleSpec = field(default_factory=_RuleSpec)
 
 
 class _Device(ApiObject):
@@ -173,7 +202,25 @@ def read_device_class(raw: Raw | bytes) -> DeviceClass:
     found = msgspec.json.decode(raw, type=_Class)
     meta, spec = found.metadata, found.spec
     selectors = _selectors(spec.selectors)
-    return DeviceClass(meta.uid, meta.name, selectors, bool(spec.config), meta.generation)
+    fields = (meta.uid, meta.name, selectors, bool(spec.config), meta.generation)
+    return DeviceClass(*fields, extended_resource=spec.extended_resource_name or "")
+
+
+def read_taint_rule(raw: Raw | bytes) -> DeviceTaintRule:
+    """With no selector it matches no device, and with an empty one all."""
+    found = msgspec.json.decode(raw, type=_Rule)
+    meta, which = found.metadata, found.spec.device_selector
+    if which is None or not found.spec.taint.blocks:
+        return DeviceTaintRule(meta.uid, meta.name, blocks=False)
+    return DeviceTaintRule(
+        meta.uid,
+        meta.name,
+        driver=which.driver or "",
+        pool=which.pool or "",
+        device=which.device or "",
+        device_class=which.device_class_name or "",
+        selectors=_selectors(which.selectors),
+    )
 
 
 def read_device_slice(raw: Raw | bytes) -> DeviceSlice:
@@ -242,7 +289,7 @@ def _device(device: _Device, *, per_device: bool) -> Device:
             if isinstance(value, bool | int | str):
                 attributes[name] = f"{kind}:{str(value).lower() if kind == 'bool' else value}"
     features = {
-        "a taint": any(each.effect in ("NoSchedule", "NoExecute") for each in device.taints or ()),
+        "a taint": any(each.blocks for each in device.taints or ()),
         "shared counters": device.consumes_counters,
         "consumable capacity": device.allow_multiple_allocations,
         "binding conditions": device.binding_conditions or device.binds_to_node,

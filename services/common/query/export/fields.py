@@ -68,10 +68,10 @@ _FIELDS = {
     Holds.FEATURE: "PodSpec.unsupported TermClaimed.features",
     Holds.POSITION: "causes seen EvictionRefused.order PlacementRevoked.placement",
     Holds.AMOUNTS: """
-        allocatable charges guaranteed lost_ms max min_resources requests resource_ms
+        allocatable charges guaranteed joint lost_ms max min_resources requests resource_ms
         resource_weights
     """,
-    Holds.QUOTA: "Shortage.resource",
+    Holds.QUOTA: "Shortage.resource DeviceClass.extended_resource",
     Holds.QUANTITY: "Shortage.limit Shortage.requested Shortage.used Workload.revision",
     Holds.KEY: """
         topology_key Requirement.key Taint.key Toleration.key Topology.preferred Topology.required

@@ -49,7 +49,8 @@ COMPONENTS = _listed(
 
 KINDS = _listed(
     """
-    configmap csidriver csinode csistoragecapacity deviceclass endpoints flinkdeployment
+    configmap csidriver csinode csistoragecapacity deviceclass devicetaintrule endpoints
+    flinkdeployment
     horizontalpodautoscaler ingress jobset limitrange mpijob priorityclass pytorchjob raycluster
     rayjob rayservice replicationcontroller resourceclaim resourceslice runtimeclass secret
     serviceaccount sparkapplication workflow workload

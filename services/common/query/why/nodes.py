@@ -16,6 +16,7 @@ from wakeline.projections.failures import (
 )
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
+from wakeline.services.common.query.device_counts import devices_by_node
 from wakeline.services.common.query.why.budgets import (
     blocking_budgets,
     explain_shortfall,
@@ -81,8 +82,9 @@ async def explain_node(case: Case) -> None:
         ]
         await _explain_drain(case, state, cordons[-1].position if cordons else 0)
     tell_warnings(case, state.health.warnings_of(case.thing))
-    for resource, used in sorted(state.cluster.used_on(name).items()):
-        whole = fact.allocatable.get(resource, 0)
+    devices, taken = devices_by_node(state).get(name, ({}, {}))
+    for resource, used in sorted((state.cluster.used_on(name) | taken).items()):
+        whole = (fact.allocatable | devices).get(resource, 0)
         if resource != "pods" or used >= whole:
             tell_use(case, pods, resource, used, whole, "overbooked")
 

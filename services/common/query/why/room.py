@@ -77,7 +77,10 @@ def _tell_refusal(case: Case, fitting: Fitting, pod: Pod, code: str, names: list
     if code.startswith(INSUFFICIENT):
         _tell_holders(case, fitting, pod, code.removeprefix(INSUFFICIENT), nodes)
     elif constraint and (what := constraint.explain(pod, code, nodes)):
-        case.find(f"{what} keeps it off {_some(names)}", *things)
+        if constraint.explains_in_clauses:
+            case.find(f"it cannot use {_some(names)}: {what}", *things)
+        else:
+            case.find(f"{what} keeps it off {_some(names)}", *things)
     else:
         case.find(f"the rule {code} keeps it off {_some(names)}: {reason.words}", *things)
         plan = None if reason.lasting else plans.plan_for(fitting, pod, names[0])

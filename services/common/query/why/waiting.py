@@ -7,7 +7,7 @@ from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.facts.waits import Wait
 from wakeline.events.features import DEVICE_CLAIMS, unchecked
 from wakeline.events.words import counted, listed
-from wakeline.projections.devices import DEVICE_KINDS
+from wakeline.projections.devices import CLAIM_KINDS
 from wakeline.projections.membership import gang_id_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
@@ -237,7 +237,7 @@ def _set_bars_aside(case: Case, state: State, workload: Workload, pod: PodState)
     lacks_volumes = is_recording(state) and "persistentvolumeclaims" not in synced
     if spec.claims and lacks_volumes:
         unknown.append("volumes")
-    lacks_devices = is_recording(state) and not synced.keys() >= set(DEVICE_KINDS)
+    lacks_devices = is_recording(state) and not synced.keys() >= set(CLAIM_KINDS)
     if pod.fact.device_claims and lacks_devices:
         unknown.append("resource claims")
     if unknown:

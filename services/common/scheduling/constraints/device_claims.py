@@ -1,9 +1,10 @@
 """Dynamic resource claims: a node must reach a pod's devices, and have those that it lacks."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
+from msgspec.structs import replace
 
 from wakeline.events.base import Event
 from wakeline.events.facts.devices import MOST_CONSUMERS, Allocation, DeviceClaim, Grant
@@ -21,12 +22,14 @@ from wakeline.services.common.scheduling.constraints.interface import (
     Scores,
     scaled,
 )
+from wakeline.services.common.scheduling.constraints.resources import INSUFFICIENT
 from wakeline.services.common.scheduling.devices import explaining, stock
 from wakeline.services.common.scheduling.devices.holdings import Holdings, Need
 from wakeline.services.common.scheduling.nodes.grid import ALL, Mask, Rows, Verdicts
 from wakeline.services.common.scheduling.nodes.residents import Resident
-from wakeline.services.common.scheduling.reasons import UNSUPPORTED
-from wakeline.services.common.scheduling.topics import TOPOLOGY, Topic
+from wakeline.services.common.scheduling.reasons import RESERVED, UNSUPPORTED
+from wakeline.services.common.scheduling.topics import OFFERED, TOPOLOGY, Topic
+from wakeline.services.common.scheduling.work import Search, finish
 
 CLAIM_ELSEWHERE = "DeviceClaimElsewhere"
 CLAIM_FULL = "DeviceClaimFull"
@@ -55,7 +58,9 @@ class DeviceClaims(Constraint):
         SEARCH_TOO_LONG: Reason("node(s) had too many ways to allocate the pod's claims"),
         DEVICE_IN_USE: Reason("node(s) cannot allocate all claims"),
     }
+    explains_in_clauses = True
     _started = False
+    _classes_revision = 0
 
     @cached_property
     def _holdings(self) -> Holdings:
@@ -146,7 +151,15 @@ class DeviceClaims(Constraint):
             yield DevicesGranted(pod.uid, pod.namespace, pod.name, node, grants)
 
     def offers(self) -> Amounts:
-        return self._holdings.stock.by_class if self.snapshot.state.devices.claims else {}
+        return finish(self._holdings.count_offers()) if self.snapshot.state.devices.claims else {}
+
+    def prepare(self) -> Search[None]:
+        if self.snapshot.state.devices.claims:
+            yield from self._holdings.count_offers()
+
+    def prepare_for(self, pod: Pod) -> Search[None]:
+        if claims := tuple(need.spec for need in self._wanting(pod)):
+            yield from self._holdings.stock.prepare(claims)
 
     def start(self, residents: object) -> None:
         """The fold's claims say what its pods hold, so only suppositions are taken in."""
@@ -173,6 +186,10 @@ class DeviceClaims(Constraint):
         return ((_CLAIM, resident.pod.namespace, name) for name in (needs.shared if needs else ()))
 
     def refresh(self) -> Iterator[Topic]:
+        classes = self.snapshot.state.devices.classes
+        if self._classes_revision != classes.revision:
+            self._classes_revision = classes.revision
+            yield OFFERED
         if self._started:
             offers_changed, any_freed, claims = self._holdings.refresh()
             yield from [_OFFERS] if offers_changed or claims is None else ()
@@ -187,6 +204,25 @@ class DeviceClaims(Constraint):
             yield _FREED
         if self.pre_filter(pod):
             yield TOPOLOGY
+
+    def restate(self, pod: Pod, wait: Wait, refusals: Mapping[str, Mask]) -> Wait:
+        for each in self.snapshot.state.devices.classes:
+            for name in filter(each.provides, pod.spec.requests):
+                words = (
+                    f"{name} is an extended resource of deviceclass {each.name}, and Wakeline "
+                    "gives out a class's devices only through resource claims"
+                )
+                if name not in self.snapshot.grid.resources:
+                    return replace(wait, code=UNSUPPORTED, message=words)
+                if INSUFFICIENT + name in refusals:
+                    return replace(wait, message=f"{wait.message} ({words})")
+        code = next((each for each in (DEVICE_UNUSABLE, NO_DEVICE) if each in refusals), None)
+        if code is None or DEVICE_IN_USE in refusals or RESERVED in refusals:
+            return wait
+        rows = np.flatnonzero(refusals[code]).tolist()
+        why = explaining.why_no_match if code == NO_DEVICE else explaining.why_unusable
+        cause = why(self._holdings.stock, self._wanting(pod), rows)
+        return replace(wait, message=f"{wait.message} ({cause})")
 
     def explain(self, pod: Pod, code: str, nodes: Sequence[Node]) -> str:
         offers, wanting = self._holdings.stock, self._wanting(pod)
@@ -221,17 +257,18 @@ class DeviceClaims(Constraint):
             return Wait(UNSUPPORTED, f"its claim has {feature}, which Wakeline cannot check")
         offers = self._holdings.stock
         for way in (way for each in need.spec.wanted for way in each):
-            if offers.selectors_of(way) is None:
+            if (selectors := offers.selectors_of(way)) is None:
                 message = f"deviceclass {way.device_class} does not exist, or cannot be read"
                 return Wait("DeviceClassMissing", message)
-            errors = offers.selection(way).errors
-            if errors and (row := self._first_in_reach(pod, errors)) is not None:
-                (expression, error), device = errors[row], "/".join(offers.inventory.ids[row])
+            failing = offers.selection(way).failing
+            if failing.any() and (row := self._first_in_reach(pod, failing)) is not None:
+                expression, error = offers.inventory.error_on(row, selectors)
+                device = "/".join(offers.inventory.ids[row])
                 message = f"the selector {explaining.quoted(expression)} fails on {device}: {error}"
                 return Wait("DeviceSelectorFailed", message)
         return None
 
-    def _first_in_reach(self, pod: Pod, devices: Collection[int]) -> int | None:
+    def _first_in_reach(self, pod: Pod, failing: Mask) -> int | None:
         """As in kube-scheduler, an error counts only on a node that the pod could go to."""
         grid, offers, spec = self.snapshot.grid, self._holdings.stock, pod.spec
         nodes = grid.selected(
@@ -239,8 +276,6 @@ class DeviceClaims(Constraint):
         )
         if spec.node_affinity is not None:
             nodes &= grid.matching(spec.node_affinity)
-        failing = np.zeros(offers.inventory.size, np.bool_)
-        failing[list(devices)] = True
         rows = np.flatnonzero(nodes & (offers.reach.counts(failing) > 0)).tolist()
         return next((e for row in rows for e in offers.reach.devices_on(row) if failing[e]), None)
 

@@ -57,6 +57,8 @@ class Constraint(Follower):
     reasons: ClassVar[Mapping[str, Reason]] = {}
     # Whether `filter` answers the same whatever the pod asks for. Then one answer serves all sizes.
     ignores_requests: ClassVar[bool] = False
+    # Whether `explain` gives a clause, and not a subject for "keeps it off".
+    explains_in_clauses: ClassVar[bool] = False
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
@@ -86,6 +88,10 @@ class Constraint(Follower):
         Of the pod, it may look only at the spec, the labels and the namespace.
         """
         return False
+
+    def prepare_for(self, pod: Pod) -> Iterable[None]:
+        """Fill, in steps, the caches that would make the answers about this pod too slow."""
+        return ()
 
     def pre_filter(self, pod: Pod) -> Wait | None:
         """What keeps the pod off every node."""
@@ -145,6 +151,10 @@ class Constraint(Follower):
         """Which labels of waiting pods decide whether `other` concerns them, or they crowd it."""
         return ()
 
+    def prepare(self) -> Iterable[None]:
+        """Before `refresh`: do in steps what would make that or `offers` too slow."""
+        return ()
+
     def refresh(self) -> Iterable[Topic]:
         """Catch up with the fold's other objects, and name the topics of what has changed."""
         return ()
@@ -169,6 +179,10 @@ class Constraint(Follower):
 
     def reason(self, code: str) -> Reason:
         return self.reasons[code]
+
+    def restate(self, pod: Pod, wait: Wait, refusals: Mapping[str, Mask]) -> Wait:
+        """A better reason for a pod that no node fits. It is asked whether or not it applies."""
+        return wait
 
     def explain(self, pod: Pod, code: str, nodes: Sequence[Node]) -> str:
         """What keeps the pod off these nodes, if there is more to say than the reason's words."""

@@ -35,7 +35,8 @@ def why_no_match(stock: Stock, needs: Sequence[Need], rows: Sequence[int]) -> st
 def why_unusable(stock: Stock, needs: Sequence[Need], rows: Sequence[int]) -> str:
     inventory = stock.inventory
     for device in _matching(stock, needs, rows):
-        if fault := inventory.faults.get(device):
+        if not inventory.usable[device]:
+            fault = inventory.fault_of(device)
             return f"Wakeline does not give out {'/'.join(inventory.ids[device])}, since {fault}"
     return "it asks for all devices, and a pool is incomplete"
 

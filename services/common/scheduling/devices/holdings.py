@@ -2,17 +2,28 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
+from itertools import chain
 from typing import NamedTuple
 
-from wakeline.events.facts.devices import Allocation, ClaimSpec, DeviceClaim, DeviceId
+import numpy as np
+
+from wakeline.events.facts.devices import (
+    Allocation,
+    ClaimSpec,
+    DeviceClaim,
+    DeviceId,
+    class_resource,
+)
+from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.devices import ClaimKey
-from wakeline.services.common.scheduling.devices.inventory import Inventory, Selectors
+from wakeline.services.common.scheduling.devices.inventory import Inventory
 from wakeline.services.common.scheduling.devices.stock import FITS, Claims, Stock
 from wakeline.services.common.scheduling.groups import add_to_group, remove_from_group
 from wakeline.services.common.scheduling.nodes.grid import ALL, Mask
 from wakeline.services.common.scheduling.nodes.residents import Resident
 from wakeline.services.common.scheduling.nodes.snapshot import Snapshot
+from wakeline.services.common.scheduling.work import Search, finish
 
 
 class Need(NamedTuple):
@@ -28,12 +39,13 @@ class Holdings:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._devices = snapshot, snapshot.state.devices
-        self.held: Counter[DeviceId] = Counter()
-        self._folded: dict[str, tuple[DeviceId, ...]] = {}
-        self._seen = (-1, -1, self._devices.changes.revision)
-        self._selectors = Selectors()
-        self._inventory: Inventory | None = None
+        self._folded = dict(self._devices.held)
+        self.held = Counter(chain.from_iterable(self._folded.values()))
+        snapshot.work.spent += len(self.held) / 100
+        self._seen = (self._devices.offers_revision, self._devices.changes.revision)
+        self._inventory = Inventory(self._devices, snapshot.work)
         self._stock: Stock | None = None
+        self._by_class: tuple[object, Amounts] = (None, {})
         # By a need's key: its supposed allocation, and the assumed pods that use it.
         self._supposed: dict[str, Allocation] = {}
         self._users: dict[str, dict[str, None]] = {}
@@ -43,19 +55,35 @@ class Holdings:
         self._freed: set[str] = set()
         # What each assumed resident was given, so that a rollback gives it the same again.
         self._given: dict[int, tuple[Resident, dict[str, Allocation]]] = {}
-        self._recount(self._devices.held)
-        self._note_offers()
 
     @property
     def stock(self) -> Stock:
         snapshot = self._snapshot
-        if self._stock is None or self._stock.grid is not snapshot.grid:
-            if self._inventory is None:
-                self._inventory = Inventory(self._devices.slices, self._selectors)
+        if not self._inventory.is_current:
+            finish(self._catch_up())
+        if self._stock is None:
             self._stock = Stock(
                 self._devices, self._inventory, snapshot.grid, self.held, snapshot.work
             )
+        self._stock.follow(snapshot.grid)
         return self._stock
+
+    def count_offers(self) -> Search[Amounts]:
+        """How many devices of each class can be given out."""
+        if self._by_class[0] != self._devices.offers_revision:
+            yield from self._catch_up()
+            inventory, counts = self._inventory, {}
+            for each in self._devices.classes:
+                passing, _ = yield from inventory.selecting(each.selectors)
+                if count := int(np.count_nonzero(passing & inventory.usable)):
+                    counts[class_resource(each.name)] = count
+            self._by_class = (inventory.seen, counts)
+        return self._by_class[1]
+
+    def _catch_up(self) -> Search[None]:
+        if self._inventory.is_mostly_struck_out and not self._inventory.is_current:
+            self._inventory, self._stock = Inventory(self._devices, self._snapshot.work), None
+        yield from self._inventory.catch_up()
 
     def needs_of(self, pod: Pod) -> list[Need]:
         devices, needs = self._devices, pod.spec.devices
@@ -139,7 +167,7 @@ class Holdings:
         """
         devices = self._devices
         released = [id for each in self._supposed.values() for id in each.taken()]
-        changes = devices.changes.changed_since(self._seen[2])
+        changes = devices.changes.changed_since(self._seen[1])
         uids = {*devices.held, *self._folded} if changes is None else {uid for _, uid in changes}
         for uid in self._freed:
             self._hold(self._folded.get(uid, ()), 1)
@@ -151,16 +179,8 @@ class Holdings:
         self._freed.clear()
         any_free = any(id not in self.held for id in (*freed, *released))
         keys = None if changes is None else [key for key, _ in changes]
-        return self._note_offers(), any_free, keys
-
-    def _note_offers(self) -> bool:
-        devices, before = self._devices, self._seen
-        self._seen = (devices.slices.revision, devices.classes.revision, devices.changes.revision)
-        if before[0] != self._seen[0]:
-            self._inventory = None
-        if changed := before[:2] != self._seen[:2]:
-            self._stock = None
-        return changed
+        before, self._seen = self._seen, (devices.offers_revision, devices.changes.revision)
+        return before[0] != self._seen[0], any_free, keys
 
     def _recount(self, uids: Iterable[str]) -> list[DeviceId]:
         """Returns the devices that these claims held before."""

@@ -164,6 +164,7 @@ class ForwardRun:
 
     def _begin(self, task: Task, node: str) -> None:
         task.runs.append(run := Run(node, self.now_ms))
+        run.note_devices(self.state.cluster.pods[self._uids[task]].fact)
         if task.needs_ms is not None:
             self._at(self.now_ms + task.needs_ms, partial(self._end, task, run))
         for uid in self._owed.pop(task, ()):

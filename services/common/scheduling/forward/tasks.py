@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
 
 
@@ -17,6 +18,12 @@ class Run:
     end_ms: int | None = None
     stopped_ms: int | None = None
     cause: str = ""
+    # Those of its resource claims, by class.
+    devices: Amounts | None = None
+
+    def note_devices(self, pod: Pod) -> None:
+        if pod.spec.devices and not self.devices:
+            self.devices = pod.spec.devices.charges
 
 
 @dataclass(slots=True, eq=False)

@@ -20,7 +20,7 @@ from wakeline.events.facts.nodes import Amounts, is_accelerator
 from wakeline.events.facts.pods import Pod, PodSpec, Toleration
 from wakeline.events.position import START, Position
 from wakeline.projections.membership import group_of
-from wakeline.projections.nodes import add_amounts
+from wakeline.projections.nodes import add_amounts, subtract_amounts
 from wakeline.projections.pods import PodState
 
 _MOST_STAND_INS = 1000
@@ -39,11 +39,16 @@ def total_requests(pods: Sequence[Pod]) -> Amounts:
     return total
 
 
-def total_charged(pods: Sequence[Pod]) -> Amounts:
-    """What they count for together, toward a queue."""
+def total_charged(pods: Iterable[Pod]) -> Amounts:
+    """What they count for together, toward a queue. A claim that they share counts once."""
     total: Amounts = {}
+    paid: set[tuple[str, str]] = set()
     for pod in pods:
         add_amounts(total, pod.spec.charged)
+        for name, charges in pod.spec.devices.joint.items() if pod.spec.devices else ():
+            if (pod.namespace, name) in paid:
+                subtract_amounts(total, charges)
+            paid.add((pod.namespace, name))
     return total
 
 

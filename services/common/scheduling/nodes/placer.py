@@ -3,7 +3,7 @@
 An answer depends on the snapshot alone, never on how the caches came to be filled.
 """
 
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from wakeline.events.base import Event
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
+from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.bounded import Bounded
 from wakeline.services.common.scheduling.constraints import registry
@@ -36,7 +37,7 @@ from wakeline.services.common.scheduling.nodes.ranking import (
 from wakeline.services.common.scheduling.nodes.snapshot import Snapshot
 from wakeline.services.common.scheduling.reasons import NO_NODE_FITS, RESERVED, UNKNOWN_NODE
 from wakeline.services.common.scheduling.topics import Topic
-from wakeline.services.common.scheduling.work import Work
+from wakeline.services.common.scheduling.work import Search, Work
 
 _NODES_PER_WORK = 2000
 _RESERVED = Reason("node(s) were reserved for a gang or a preemptor")
@@ -75,9 +76,21 @@ class Placer:
         ]
         self._ranked = [each for each in self.constraints if isinstance(each, Resources)]
         self._with_node_sets = self._overriding("node_sets")
+        self._preparing = self._overriding("prepare")
+        self._restating = self._overriding("restate")
         self._with_parts = self._overriding("part_of")
         self._node_keys: Bounded[PodInfo, NodeRules] = Bounded(1024)
         self._clear_caches()
+
+    def prepare(self) -> Search[None]:
+        for constraint in self._preparing:
+            yield from constraint.prepare()
+
+    def prepare_for(self, pods: Iterable[PodState]) -> Search[None]:
+        """Only a pod with a feature needs it."""
+        for pod in {id(p.fact.spec): p.fact for p in pods if p.fact.spec.unsupported}.values():
+            for constraint in self.applying_to(pod):
+                yield from constraint.prepare_for(pod)
 
     def refresh(self, topics: dict[Topic, None]) -> Openings:
         grid = self.snapshot.grid
@@ -319,7 +332,10 @@ class Placer:
         causes = ", ".join(f"{count} {self.reason(code).words}" for code, count in told.items())
         message = f"0/{sum(counts.values())} nodes are available: "
         message += causes or "the cluster has no nodes"
-        return Wait(NO_NODE_FITS, message, counts, unschedulable=True)
+        wait = Wait(NO_NODE_FITS, message, counts, unschedulable=True)
+        for constraint in self._restating:
+            wait = constraint.restate(pod, wait, refusals)
+        return wait
 
 
 def filter_with(constraints: Sequence[Constraint], pod: Pod, at: Rows) -> Verdicts:

@@ -7,9 +7,9 @@ from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.quantities import format_amount
 from wakeline.events.facts.waits import Wait
 from wakeline.projections.membership import counted_application
-from wakeline.projections.nodes import add_amounts
 from wakeline.projections.queue_ledger import Ledger
 from wakeline.projections.queue_tree import Account, Meter, MeterKey
+from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.reasons import (
     APPLICATIONS,
     QUOTA_FULL,
@@ -71,16 +71,17 @@ def limits_contested(
 
 
 def _sums(asks: Iterable[tuple[Account, Pod]], paid: Container[MeterKey]) -> list[_Sum] | Wait:
-    sums: dict[MeterKey, _Sum] = {}
+    under: dict[MeterKey, tuple[Meter, list[Pod]]] = {}
     for account, pod in asks:
         if account.refusal:
             return account.refusal
         for meter in account.limits:
             if meter.key not in paid:
-                _, asked, applications = sums.setdefault(meter.key, (meter, {}, set()))
-                add_amounts(asked, pod.spec.charged)
-                applications.add(counted_application(pod))
-    return list(sums.values())
+                under.setdefault(meter.key, (meter, []))[1].append(pod)
+    return [
+        (meter, total_charged(pods), set(map(counted_application, pods)))
+        for meter, pods in under.values()
+    ]
 
 
 def _too_low(ledger: Ledger, sums: list[_Sum]) -> Iterator[Limit]:

@@ -14,6 +14,7 @@ from wakeline.projections.pods import PodState
 from wakeline.projections.queue_ledger import Ledger
 from wakeline.projections.queue_tree import Account
 from wakeline.projections.state import State
+from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.quota.reclaim import surplus
 
 
@@ -72,6 +73,8 @@ class Standings:
             own = sums.get(account) or sums.setdefault(account, Standing(account.leaf))
             fact, count = pods[0].fact, len(pods)
             asked = {name: amount * count for name, amount in fact.spec.charged.items()}
+            if fact.spec.devices and fact.spec.devices.joint:
+                asked = total_charged(pod.fact for pod in pods)
             _add_waiting(own, asked, count, fact.created_ms)
         for account, own in sums.items():
             for each in self._lineage(account):

@@ -1,31 +1,42 @@
 """Pods with resource claims, among gangs, reservations, quotas and preemptors."""
 
 import functools
+import random
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from support.device_objects import (
     DRIVER,
     GPUS,
     MINE,
     DeviceStage,
+    cel,
     claim,
     device,
     device_class,
     gpus,
     request,
     resource_slice,
+    taint_rule,
     wanting,
 )
 from support.queues import queue
+from support.scene import fact_of
 from support.stage import in_gang, of_type
 from support.teams import asks, write
 from wakeline.events.facts.devices import Allocation, GivenDevice
 from wakeline.events.position import format_position
+from wakeline.events.types.cluster import NodeObserved, NodeRemoved
+from wakeline.events.types.devices import DeviceObjectRemoved
 from wakeline.events.types.placements import PlacementRevoked
+from wakeline.services.common.query.outlook import outlook_of
+from wakeline.services.common.query.queue_overview import queue_overview
+from wakeline.services.common.query.views import view_state
 from wakeline.services.common.scheduling.forward.run import ForwardRun
 from wakeline.services.common.scheduling.forward.tasks import Task
+from wakeline.services.common.scheduling.nodes.placer import Placer
 from wakeline.services.common.scheduling.work import finish
 
 
@@ -181,6 +192,125 @@ def test_a_device_that_cannot_be_judged_is_not_given_out(offer):
     stage.add(resource_slice("n0", gpus(1), generation=2))
     stage.run()
     assert stage.given("p") == ["n0/gpu0"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "left"),
+    [
+        (taint_rule({}), []),
+        (taint_rule({"pool": "n0"}, "NoExecute"), ["n1/gpu0", "n1/gpu1"]),
+        (taint_rule({"driver": DRIVER, "device": "gpu0"}), ["n0/gpu1", "n1/gpu1"]),
+        (taint_rule({"deviceClassName": "gpu", "pool": "n1"}), ["n0/gpu0", "n0/gpu1"]),
+        (taint_rule({"selectors": cel(f"{MINE}.typo")}), []),
+        (taint_rule({"selectors": cel("false")}), None),
+        (taint_rule({"driver": "other.example.com"}), None),
+        (taint_rule({}, "None"), None),
+        (taint_rule(None), None),
+    ],
+)
+def test_a_device_that_a_rule_taints_is_not_given_out_until_the_rule_goes(rule, left):
+    stage = DeviceStage(2, 2)
+    stage.add(rule)
+    for name in "abcd":
+        stage.asks(name)
+    stage.run()
+    if left is not None:
+        assert sorted(each for name in "abcd" for each in stage.given(name)) == left
+        assert "devicetaintrule broken taints it" in stage.wait("d").message or left
+        stage.fold(DeviceObjectRemoved(fact_of(rule).thing()))
+        stage.run()
+    assert stage.placed() == list("abcd")
+
+
+@pytest.mark.parametrize("name", ["example.com/gpu", "deviceclass.resource.kubernetes.io/new"])
+def test_a_pod_that_asks_for_a_class_as_an_extended_resource_is_told_so(stage_of, name):
+    stage = stage_of(2)
+    stage.pod("p", containers=[{"name": "main", "resources": {"requests": {name: 1}}}])
+    stage.run()
+    assert stage.wait("p").code == "NoNodeFits"
+    stage.add(device_class("new", extendedResourceName="example.com/gpu"))
+    stage.run(10)
+    wait = stage.wait("p")
+    assert (wait.code, wait.unschedulable) == ("UnsupportedConstraint", True)
+    assert "extended resource of deviceclass new" in wait.message
+    node = stage.state.cluster.nodes["n0"].fact
+    stage.fold(NodeObserved(replace(node, allocatable=node.allocatable | {name: 1})))
+    stage.run()
+    assert stage.placed() == ["p"]
+
+
+def test_the_reason_names_a_selector_that_matches_nothing():
+    stage = DeviceStage(2)
+    stage.asks("p", request("device.driver == 'typo'"))
+    stage.run()
+    assert "`device.driver == 'typo'` matches none" in stage.wait("p").message
+
+
+def test_all_counts_for_what_a_node_has_of_its_driver(stage_of):
+    stage = stage_of(4, 2)
+    stage.add(resource_slice("n0", gpus(9), driver="nic.example.com"))
+    write(stage, queue("a", max={GPUS: 6}))
+    for name in "ab":
+        stage.asks(name, request(allocationMode="All"), **asks(0, "a"))
+    stage.run()
+    assert [len(stage.given(name)) for name in "ab"] == [2, 4]
+    stage.asks("c", request(allocationMode="All"), **asks(0, "a"))
+    assert stage.state.cluster.pods["c"].fact.spec.charged[GPUS] == 4
+    stage.add(resource_slice("n1", gpus(7), generation=2))
+    stage.run()
+    assert stage.wait("c").code == "QuotaTooSmall"
+
+
+@pytest.mark.parametrize("priority", [0, 9])
+def test_a_gang_pays_once_for_the_claim_that_it_shares(stage_of, priority):
+    stage = stage_of(4)
+    write(stage, queue("a", max={GPUS: 4}))
+    stage.asks("old", request(count=4), **asks(0, "a"))
+    stage.run()
+    stage.add(claim("shared", request(count=4)))
+    marks = in_gang("g", 3)
+    marks["labels"]["wakeline.dev/queue"] = "a"
+    for name in "abc":
+        stage.uses(name, "shared", priority=priority, **marks)
+    stage.run(31)
+    assert (stage.wait("a").code != "QuotaTooSmall", len(stage.victims())) == (True, priority // 9)
+    stage.end("old")
+    stage.run()
+    assert stage.placed() == list("abc")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_answers_that_outlive_changes_to_offers_and_nodes_equal_new_ones(seed):
+    chance, stage = random.Random(seed), DeviceStage(*[3] * 8, reviews=False)
+    aligned = [{"matchAttribute": f"{DRIVER}/numa"}]
+    stage.asks("plain", request(count=3))
+    stage.asks("aligned", request(count=2), constraints=aligned)
+    stage.asks("all", request(allocationMode="All"))
+    stage.add(claim("other"))
+    pods, lasting = [pod.fact for pod in stage.state.cluster.pods.values()], Placer(stage.state)
+    rack = [{"matchExpressions": [{"key": "rack", "operator": "In", "values": ["a"]}]}]
+    for step in range(2, 60):
+        name, draw = f"n{chance.randrange(10)}", chance.randrange(6)
+        devices = [device(f"gpu{n}", numa=chance.randrange(3)) for n in range(chance.randrange(5))]
+        if draw == 0:
+            stage.node(name, 4, labels={"rack": chance.choice("ab")})
+        elif draw == 1:
+            stage.fold(NodeRemoved(name, name))
+        elif draw == 2:
+            stage.add(taint_rule({"pool": chance.choice([name, "rack"])}))
+        elif draw == 3:
+            stage.change("other", allocation=on(chance.choice([name, "rack"]), "gpu0"))
+        else:
+            reach = {"nodeSelector": {"nodeSelectorTerms": rack}} if draw == 4 else {}
+            pool, parts = "rack" if reach else name, chance.choice([1, 1, 1, 2])
+            stage.add(resource_slice(pool, devices, generation=step, parts=parts, **reach))
+        lasting.refresh({})
+        for pod in (pod for pod in pods if chance.random() < 0.6):
+            kept, new = (
+                {code: nodes.tolist() for code, nodes in placer.refusals(pod).items()}
+                for placer in (lasting, Placer(stage.state))
+            )
+            assert kept == new
 
 
 def test_a_pod_waits_for_each_thing_that_it_names(stage_of):
@@ -346,3 +476,18 @@ def test_a_forward_run_frees_the_devices_of_a_pod_that_ends():
     with closing(ForwardRun(stage.state, stage.now_ms, tasks)) as run:
         finish(run.play())
     assert [task.runs[0].start_ms - stage.now_ms for task in tasks] == [0, 5000]
+
+
+def test_reports_count_devices_by_class():
+    stage = DeviceStage(4, 2)
+    stage.asks("running", request(count=3))
+    stage.run()
+    stage.add(taint_rule({"device": "gpu0"}), claim("shared", request(count=2)))
+    for name in "ab":
+        stage.uses(name, "shared")
+    stage.run()
+    full, queues = outlook_of(stage.state).capacity, queue_overview(stage.state, stage.now_ms)
+    assert [each[GPUS] for each in (full.allocatable, full.used, full.waiting)] == [5, 3, 2]
+    assert (queues["capacity"][GPUS], queues["queues"][0]["demand"][GPUS]) == ("5", "2")
+    nodes = view_state(stage.state).nodes
+    assert [(each.used.get(GPUS), each.allocatable[GPUS]) for each in nodes] == [(3, 4), (None, 1)]

@@ -7,8 +7,11 @@ import pytest
 
 from support.device_objects import DRIVER, MINE, device, resource_slice
 from support.scene import fact_of
-from wakeline.services.common.scheduling.devices.inventory import Inventory, Selectors
+from wakeline.events.types.devices import DeviceSliceObserved
+from wakeline.projections.state import State
+from wakeline.services.common.scheduling.devices.inventory import Inventory
 from wakeline.services.common.scheduling.devices.selectors import Selector
+from wakeline.services.common.scheduling.work import Work, finish
 
 MEMORY = f"device.capacity['{DRIVER}'].memory"
 H100 = device(
@@ -24,9 +27,12 @@ H100 = device(
 
 
 def verdict(expression, *devices):
-    slices = [fact_of(resource_slice("n", list(devices or [H100])))]
-    found = Inventory(slices, Selectors()).select((expression,))
-    return next(iter(found.errors.values()))[1] if found.errors else found.passing.tolist()
+    state = State()
+    state.apply([DeviceSliceObserved(fact_of(resource_slice("n", list(devices or [H100]))))], 1)
+    inventory = Inventory(state.devices, Work())
+    finish(inventory.catch_up())
+    passing, failing = inventory.select((expression,))
+    return inventory.error_on(0, (expression,))[1] if failing.any() else passing.tolist()
 
 
 @pytest.mark.parametrize(
@@ -38,6 +44,8 @@ def verdict(expression, *devices):
         "device.attributes['pci.example.com'].root == '0000:17'",
         "device.attributes['other.example.com'].size() == 0",
         "!has(device.attributes['other.example.com'].root)",
+        f"'{DRIVER}' in device.attributes && !('other.example.com' in device.attributes)",
+        "!('other.example.com' in device.attributes) || device.attributes['other.example.com'].a",
         f"{MINE}.?missing.orValue(7) == 7",
         f"'cores' in {MINE} && size({MINE}) == 5",
         f"{MINE}['co' + 'res'] == 132",
@@ -86,8 +94,9 @@ def test_devices_that_differ_only_in_what_it_never_names_are_evaluated_once(monk
     devices = [device(f"d{n}", uuid=f"GPU-{n}", big=n < 2) for n in range(128)]
     assert (sum(verdict(f"{MINE}.big", *devices)), len(asked)) == (2, 2)
     assert sum(verdict(f"{MINE}.uuid == 'GPU-7'", *devices)) == 1
+    assert sum(verdict(f"['GPU-7', 'GPU-9'].exists(id, {MINE}.uuid == id)", *devices)) == 2
     asked.clear()
-    assert "too costly" in verdict(f"[1, 2].all(n, {MINE}.uuid != '')", *devices)
+    assert "too costly" in verdict(f"{MINE}.all(n, {MINE}.uuid != '')", *devices)
     assert not asked
 
 
