@@ -6,6 +6,7 @@ Each phase follows the last, on one planner. Its peer is the limit of 100 ms for
 import argparse
 import gc
 import time
+from itertools import chain
 
 from harness import save
 from msgspec.structs import replace
@@ -15,7 +16,8 @@ from support.device_objects import DRIVER, GPUS, MINE, DeviceStage, request
 from support.queues import queue
 from support.stage import in_gang
 from support.teams import write
-from wakeline.events.facts.devices import Allocation, GivenDevice
+from wakeline.events.facts.devices import Allocation, ClaimUse, GivenDevice
+from wakeline.events.types.cluster import PodObserved
 from wakeline.events.types.devices import DeviceClaimObserved
 from wakeline.services.common.scheduling.planner import Planner
 
@@ -78,6 +80,42 @@ def phases(stage, nodes):
         yield f"all slices change ({generation - 2})"
 
 
+def full_phases(stage, nodes):
+    """A pod of low priority holds each GPU."""
+    stage.end(*stage.state.cluster.pods)
+    stage.asks("model-pod", annotations={"wakeline.dev/run-time": "1h"})
+    pod, claim = stage.state.cluster.pods["model-pod"].fact.as_observed(), stage.claim("model-pod")
+    stage.remove("model-pod")
+    stage.add(objects.taint_rule(None))
+    stage.declare("small")
+    for node in (f"n{number}" for number in range(nodes)):
+        for name in (f"gpu{n}" for n in range(8)):
+            held, uid = Allocation((GivenDevice("gpu", DRIVER, node, name),), node), node + name
+            own = {"uid": uid, "name": uid}
+            running = {"node": node, "phase": "Running", "started_ms": stage.now_ms}
+            uses = {"application": "small", "device_claims": (ClaimUse(uid),)}
+            stage.fold(
+                DeviceClaimObserved(replace(claim, **own, allocation=held, reserved_for=(uid,))),
+                PodObserved(replace(pod, **own, **running, **uses)),
+            )
+    stage.planner.close()
+    stage.planner = Planner(stage.state)
+    for number in range(64):
+        stage.asks(f"large{number}", request(count=8), **in_gang("large", 64))
+    yield "full: a new leader"
+    stage.now_ms += 11_000
+    yield "full: a gang begins to hold"
+    stage.end("n0gpu0")
+    stage.asks("short", annotations={"wakeline.dev/run-time": "1m"})
+    yield "full: short work is backfilled"
+    for number in range(64):
+        stage.asks(f"urgent{number}", request(count=8), priority=9, **in_gang("urgent", 64))
+    stage.now_ms += 31_000
+    yield "full: a gang preempts"
+    stage.end(*stage.victims())
+    yield "full: its victims have gone"
+
+
 def settle(stage):
     steps_ms = []
     gc.freeze()
@@ -100,7 +138,7 @@ def main():
     stage, results = cluster(arguments.nodes), {}
     stage.planner.close()
     stage.planner = Planner(stage.state)
-    for name in phases(stage, arguments.nodes):
+    for name in chain(phases(stage, arguments.nodes), full_phases(stage, arguments.nodes)):
         found = results[name] = settle(stage)
         print(f"{name:36}", "  ".join(f"{key} {value:6.0f}" for key, value in found.items()))
     print(f"{len(stage.placed())} pods placed, and {len(stage.state.cluster.pending)} wait.")

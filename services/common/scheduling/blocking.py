@@ -14,9 +14,10 @@ from wakeline.events.position import Position
 from wakeline.projections.membership import group_of
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.queue_tree import Account
-from wakeline.services.common.scheduling.backfill import by_node
+from wakeline.services.common.scheduling.backfill import NEVER, by_node, due_ms
 from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.nodes.grid import Floats, Grid
+from wakeline.services.common.scheduling.nodes.placer import Placer
 from wakeline.services.common.scheduling.workload import Rank
 
 
@@ -70,18 +71,30 @@ class Reservation:
         total: Amounts = {}
         for amounts in by_node(self.rooms).values():
             add_amounts(total, amounts)
-        claiming: list[Pod] = []
-        for room in self.rooms:
-            # The log has no devices for a room, so it counts those of the first pod that it suits.
-            pod = next((pod for pod in self.pods if _suits(room, pod)), None)
-            claiming += [pod] * room.count if pod and pod.spec.devices else ()
-        return total_charged(claiming) | total
+        return total_charged(pod for pod, _ in _claiming(self.rooms, self.pods)) | total
 
     def nodes_of(self, pod: Pod) -> Iterator[str]:
         """The log does not say which pod a room is for, so each that it would suit stands there."""
         for room in self.rooms:
             if _suits(room, pod):
                 yield from [room.node] * room.count
+
+
+def room_due_ms(placer: Placer, rooms: Sequence[Room], pods: Sequence[Pod]) -> int:
+    """When held room is due, with the devices of the kinds of pod that it is for."""
+    latest_ms = due_ms(placer.snapshot.state, rooms)
+    if latest_ms == NEVER or not (claiming := _claiming(rooms, pods)):
+        return latest_ms
+    return max(latest_ms, *(each.due_ms(claiming) for each in placer.constraints))
+
+
+def _claiming(rooms: Sequence[Room], pods: Sequence[Pod]) -> list[tuple[Pod, str]]:
+    """The log has no devices for a room, so it counts those of the first pod that it suits."""
+    found: list[tuple[Pod, str]] = []
+    for room in rooms if any(pod.spec.devices for pod in pods) else ():
+        pod = next((pod for pod in pods if _suits(room, pod)), None)
+        found += [(pod, room.node)] * room.count if pod and pod.spec.devices else ()
+    return found
 
 
 def _suits(room: Room, pod: Pod) -> bool:

@@ -18,8 +18,8 @@ from wakeline.events.position import causes
 from wakeline.events.types.gangs import GangReserved
 from wakeline.projections.gangs import GangState
 from wakeline.projections.pods import PodState
-from wakeline.services.common.scheduling.backfill import by_node, due_ms
-from wakeline.services.common.scheduling.blocking import rooms_of
+from wakeline.services.common.scheduling.backfill import by_node
+from wakeline.services.common.scheduling.blocking import room_due_ms, rooms_of
 from wakeline.services.common.scheduling.core import fits_in_record
 from wakeline.services.common.scheduling.fitting import Fitting, demand_of
 from wakeline.services.common.scheduling.node_sets import node_sets_within
@@ -173,7 +173,10 @@ def hold_of(
     cycle, limit = fitting.cycle, refusal.limit
     lasting_ms = max(SHORTEST_HOLD_MS, cycle.now_ms - record.since_ms)
     # It would be pointless to let a hold lapse just before its room is due.
-    until_ms = max(cycle.now_ms + lasting_ms, due_ms(cycle.state, rooms) + SHORTEST_HOLD_MS)
+    until_ms = max(
+        cycle.now_ms + lasting_ms,
+        room_due_ms(fitting.placer, rooms, fitting.workload.pods) + SHORTEST_HOLD_MS,
+    )
     queue = record.queue if refusal.stuck else fitting.core.quota.queue_of(fitting.workload.pods[0])
     shares = [
         max(fitting.free_on(node, name), 0) / amount if node in cycle.state.cluster.nodes else 0

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from wakeline.events.types.gangs import GangReserved
 from wakeline.projections.gangs import HOLDING, STALLED, GangState
 from wakeline.services.common.scheduling.backfill import NEVER, due_ms
+from wakeline.services.common.scheduling.blocking import room_due_ms
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs.waiting import HOLD_AFTER_MS, end_hold
 from wakeline.services.common.scheduling.hold_plans import hold_of, plan_hold
@@ -84,7 +85,8 @@ def _follow_free_room(fitting: Fitting, record: GangState, refusal: Unschedulabl
     if (
         event
         and event.shortfall < hold_of(fitting, record, refusal, before).shortfall
-        and due_ms(cycle.state, event.rooms) <= due_ms(cycle.state, before)
+        and room_due_ms(fitting.placer, event.rooms, fitting.workload.pods)
+        <= room_due_ms(fitting.placer, before, fitting.workload.pods)
     ):
         cycle.conclude(_instead_of(record, event))
 

@@ -16,11 +16,12 @@ from wakeline.projections.membership import group_of
 from wakeline.projections.nodes import NodeState, lacking
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
-from wakeline.services.common.scheduling.backfill import due_ms, run_time_ms
+from wakeline.services.common.scheduling.backfill import run_time_ms
 from wakeline.services.common.scheduling.blocking import (
     NOTHING_RESERVED,
     Blocking,
     Reservation,
+    room_due_ms,
     rooms_of,
 )
 from wakeline.services.common.scheduling.bounded import Bounded
@@ -50,6 +51,7 @@ class Reservations:
         self._work = work
         self._by_key: dict[_Key, Reservation] = {}
         self._nominated: dict[str, str] = {}
+        self._offers = state.devices.offers_revision
         self._yielding = Yielding(state, quota, work)
         # When time alone next changes each.
         self.lapses_ms: dict[_Key, int] = {}
@@ -76,6 +78,9 @@ class Reservations:
         keys += [(_ORDER, id) for id in orders]
         keys += [key for key, ms in self.lapses_ms.items() if ms <= now_ms]
         keys += [(_GANG, hold.owner.uid) for hold in self._holds if self._is_stale(hold, changes)]
+        if self._offers != (offers := self._state.devices.offers_revision):
+            self._offers = offers
+            keys += [(_GANG, hold.owner.uid) for hold in self._holds]
         if nominated and changes.nodes:
             keys += [(_EXPECTED, uid) for uid, node in nominated.items() if node in changes.nodes]
         for uid in changes.pods:
@@ -187,7 +192,7 @@ class Reservations:
                 account=account,
                 covered_by=covered_by,
                 borrowers=borrowers,
-                due_ms=due_ms(self._state, record.rooms),
+                due_ms=room_due_ms(self._placer, record.rooms, _kinds(pods)),
             )
         gang = self._gangs.get(id) if record.phase == STARTED else None
         if gang and (gang.running or gang.waiting):
@@ -244,7 +249,7 @@ class Reservations:
         standing = self._yielding.standing(hold.owner.uid, hold.account)
         if standing != (hold.covered_by, hold.borrowers):
             return True
-        return touched and hold.due_ms != due_ms(self._state, hold.rooms)
+        return touched and hold.due_ms != room_due_ms(self._placer, hold.rooms, hold.pods)
 
     def _of_order(self, id: str) -> Reservation | None:
         order, pending = self._state.evictions.orders.get(id), self._state.cluster.pending

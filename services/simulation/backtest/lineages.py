@@ -85,7 +85,7 @@ class Lineages:
             stay.run, stay.lineage.binding_ms = run, now_ms - (stay.placed_ms or now_ms)
         if stay.run:
             stay.run.note_devices(pod)
-        if pod.device_claims != actual.pod.device_claims and pod.uid == actual.pod.uid:
+        if pod.uid == actual.pod.uid and not all(use.name for use in actual.pod.device_claims):
             # The log may first show the names of its claims when it is bound.
             actual.pod = replace(actual.pod, device_claims=pod.device_claims)
         if pod.leaving and stay.leaving_ms is None:

@@ -24,6 +24,7 @@ from wakeline.services.common.scheduling.constraints.interface import (
 )
 from wakeline.services.common.scheduling.constraints.resources import INSUFFICIENT
 from wakeline.services.common.scheduling.devices import explaining, stock
+from wakeline.services.common.scheduling.devices.endings import devices_due_ms
 from wakeline.services.common.scheduling.devices.holdings import Holdings, Need
 from wakeline.services.common.scheduling.nodes.grid import ALL, Mask, Rows, Verdicts
 from wakeline.services.common.scheduling.nodes.residents import Resident
@@ -139,6 +140,9 @@ class DeviceClaims(Constraint):
     def relief(self, pod: Pod) -> Mask | None:
         claims = tuple(need.spec for need in self._wanting(pod))
         return self._holdings.fitting_once_drained(claims) if claims else None
+
+    def due_ms(self, pods: Sequence[tuple[Pod, str]]) -> int:
+        return devices_due_ms(self.snapshot.state, self._holdings.stock, pods)
 
     def decisions(self, pod: Pod, node: str) -> Iterator[Event]:
         grants = tuple(

@@ -120,6 +120,10 @@ class Constraint(Follower):
         """The nodes that it refuses only for pods which have gone, and so will not for long."""
         return None
 
+    def due_ms(self, pods: Sequence[tuple[Pod, str]]) -> int:
+        """If it can tell: when other pods will have ended, so that these fit on these nodes."""
+        return 0
+
     def decisions(self, pod: Pod, node: str) -> Iterable[Event]:
         """What it has chosen for a pod that is assumed there, to be logged with the placement."""
         return ()

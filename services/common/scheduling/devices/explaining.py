@@ -43,7 +43,15 @@ def why_unusable(stock: Stock, needs: Sequence[Need], rows: Sequence[int]) -> st
 
 def who_holds(state: State, stock: Stock, needs: Sequence[Need], rows: Sequence[int]) -> str:
     ids = (stock.inventory.ids[device] for device in _matching(stock, needs, rows))
-    return listed([f"{'/'.join(id)} is held by {who}" for id in ids if (who := _holder(state, id))])
+    by_holder: dict[str, list[str]] = {}
+    for id in ids:
+        if who := _holder(state, id):
+            by_holder.setdefault(who, []).append("/".join(id))
+    held = (
+        f"{listed(its, 1)} {'are' if len(its) > 1 else 'is'} held by {who}"
+        for who, its in by_holder.items()
+    )
+    return listed(list(held))
 
 
 def _shortage(stock: Stock, way: Alternative, rows: Sequence[int]) -> str:

@@ -144,10 +144,14 @@ class Stock:
         picks = self._solve(claims, row, lambda device: ids[device] not in spared, free_first=True)
         return self._allocations(claims, picks) if isinstance(picks, list) else None
 
-    def fit_with(self, claims: Claims, row: int, may_take: Callable[[DeviceId], object]) -> bool:
-        """Whether they could be met with these devices, whoever holds them now."""
-        ids = self.inventory.ids
-        return isinstance(self._solve(claims, row, lambda device: may_take(ids[device])), list)
+    def fit_with(self, claims: Claims, row: int, free: Sequence[bool]) -> bool:
+        """Whether they would be met if just these of the node's devices were free."""
+        key = (*self._likeness(claims, self._answers_for(claims), row), tuple(free))
+        if (found := self._solved.get(key)) is None:
+            is_free = dict(zip(self.reach.devices_on(row), free, strict=True))
+            fits = isinstance(self._solve(claims, row, is_free.get), list)
+            found = self._solved.keep(key, (FITS if fits else IN_USE, 0))
+        return found[0] == FITS
 
     def _move_to(self, grid: Grid) -> Integers:
         """Returns the row that each node had, or -1."""
@@ -193,6 +197,13 @@ class Stock:
         return []
 
     def _judge(self, claims: Claims, answers: Answers, row: int) -> None:
+        free = self.free[self.reach.devices_on(row)].tobytes()
+        key = (*self._likeness(claims, answers, row), free)
+        found = self._solved.get(key) or self._solved.keep(key, self._search(claims, row))
+        answers.verdicts[row], answers.ranks[row] = found
+        answers.as_of[row] = self._changed[row]
+
+    def _likeness(self, claims: Claims, answers: Answers, row: int) -> tuple[Hashable, ...]:
         """Nodes mostly have like devices, so one search serves all that are used alike."""
         inventory, devices = self.inventory, self.reach.devices_on(row)
         names = [match.attribute for claim in claims for match in claim.matches]
@@ -201,12 +212,9 @@ class Stock:
         numbers: dict[str | None, int] = {None: 0}
         alike = tuple(numbers.setdefault(value, len(numbers)) for value in values)
         at = np.array(devices, np.intp)
-        masks = (each[at].tobytes() for each in (self.free, *answers.basis))
-        key = (claims, self.reach.partial.item(row), alike, *masks)
         self._work.spent += 0.3 + len(values) / 50
-        found = self._solved.get(key) or self._solved.keep(key, self._search(claims, row))
-        answers.verdicts[row], answers.ranks[row] = found
-        answers.as_of[row] = self._changed[row]
+        masks = (each[at].tobytes() for each in answers.basis)
+        return (claims, self.reach.partial.item(row), alike, *masks)
 
     def _search(self, claims: Claims, row: int) -> tuple[int, int]:
         picks = self._solve(claims, row, self.free.item)

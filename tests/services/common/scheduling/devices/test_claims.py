@@ -364,6 +364,52 @@ def test_large_work_gathers_devices_as_they_come_free(stage_of, members):
     assert stage.placed() == [f"large{number}" for number in range(members)]
 
 
+def lasting(run_time):
+    return {"annotations": {"wakeline.dev/run-time": run_time}}
+
+
+@pytest.mark.parametrize("members", [1, 2])
+def test_short_work_uses_held_devices_and_goes_if_it_overstays(stage_of, members):
+    stage = stage_of(4)
+    stage.asks("old", request(count=2), **lasting("1h"))
+    stage.run(1)
+    marks = in_gang("g", 2) if members > 1 else {}
+    for number in range(members):
+        stage.asks(f"large{number}", request(count=4 // members), **marks)
+    stage.run(11)
+    stage.asks("long", **lasting("2h"))
+    stage.asks("unknown")
+    stage.asks("short", **lasting("30m"))
+    stage.run(1)
+    assert (stage.placed(), list(stage.state.run_times.backfilled)) == (["old", "short"], ["short"])
+    stage.run(3590)
+    assert stage.victims() == []
+    stage.end("old")
+    stage.run(1)
+    assert stage.victims() == ["short"]
+    stage.end("short")
+    stage.run()
+    assert stage.placed() == [f"large{number}" for number in range(members)]
+
+
+def test_held_devices_are_due_when_enough_that_match_come_free(stage_of):
+    stage = stage_of(0)
+    big = request(f"{MINE}.big")
+    stage.add(resource_slice("n0", [*gpus(3, big=True), device("small", big=False)]))
+    stage.asks("on-small", request(f"!{MINE}.big"), **lasting("9h"))
+    for name in ("1h", "5h", "1m"):
+        stage.asks(name, big, **lasting(name))
+    stage.run(1)
+    stage.asks("large", request(f"{MINE}.big", count=2))
+    stage.run(11)
+    for name in ("2h", "40m"):
+        stage.asks(name, big, **lasting(name))
+        stage.run(1)
+    stage.end("1m")
+    stage.run()
+    assert stage.placed() == ["1h", "40m", "5h", "on-small"]
+
+
 def test_a_quota_counts_devices_by_class(stage_of):
     stage = stage_of(8)
     write(stage, queue("a", max={GPUS: 3}))
