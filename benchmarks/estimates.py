@@ -9,6 +9,7 @@ peer says that a job waits as long as the median of the last 20 that waited in i
 """
 
 import argparse
+import asyncio
 import csv
 import gc
 import json
@@ -20,6 +21,7 @@ import sys
 import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import orjson
 from msgspec.structs import replace
@@ -46,6 +48,7 @@ from wakeline.services.common.scheduling.forward.tasks import Task
 from wakeline.services.common.scheduling.line.estimates import estimated_line
 from wakeline.services.common.scheduling.line.order import line_of
 from wakeline.services.common.scheduling.work import finish
+from wakeline.services.shim.line_worker import work_out_line
 from wakeline.services.simulation import objects
 
 QUOTAS = {"cluster02": (72, 128), "cluster03": (104, 160), "cluster05": (16, 48)}
@@ -156,41 +159,58 @@ def timed_ms(work):
     return round(1000 * (time.process_time() - began))
 
 
-def measure_cost(waiting):
-    """On 1,000 full nodes, as the shim does it. Times are of the CPU."""
-    state, chance = empty_cluster(1000, limits=False), random.Random(0)
+def busy_cluster(nodes, running, waiting):
+    """Two pods fill each node's GPUs. The other pods that run have none, and never end."""
+    state, chance = empty_cluster(nodes, limits=False), random.Random(0)
     kinds = [
         next(pods_of("job", team, gpus, START_MS, 3600 * hours))
         for team in QUOTAS
         for gpus in (4, 1, 2, 8)
         for hours in (1, 2, 4)
     ]
-    running = [pod for pod in kinds if pod.spec.requests[objects.GPU] == 4]
-    for number in range(2000 + waiting):
-        name, node = f"job-{number}", f"node-{number // 2:04}" if number < 2000 else ""
-        pod = replace(chance.choice(running if node else kinds), uid=name, name=name, owner=None)
-        started_ms = START_MS - chance.randrange(HOUR_MS) if node else 0
-        pod = replace(pod, application=name, node=node, started_ms=started_ms)
+    halves = [pod for pod in kinds if pod.spec.requests[objects.GPU] == 4]
+    asked = {"cpu": 100, "pods": 1}
+    small = replace(kinds[0], spec=replace(kinds[0].spec, requests=asked, run_time_s=0))
+    for number in range(running + waiting):
+        name, node = f"job-{number}", f"node-{number % nodes:04}" if number < running else ""
+        like = chance.choice(halves if number < 2 * nodes else [small] if node else kinds)
+        pod = replace(like, uid=name, name=name, owner=None, application=name, node=node)
+        pod = replace(pod, started_ms=START_MS - chance.randrange(HOUR_MS) if node else 0)
         state.apply([ApplicationDeclared(application_of(pod)), PodObserved(pod)], START_MS)
-    search, steps_ms, before_mb = estimated_line(state, START_MS, 5000), [], peak_mb()
-    while True:
-        began = time.process_time()
-        try:
-            next(search)
-        except StopIteration as end:
-            line = end.value
-            break
-        finally:
-            steps_ms.append(1000 * (time.process_time() - began))
+    return state
+
+
+async def measure_cost(nodes, running, waiting):
+    """As the shim does it. A stall is the CPU time that passes between two turns of its loop."""
+    state, stalls_ms = busy_cluster(nodes, running, waiting), []
+    gc.collect()
+
+    async def watch():
+        while True:
+            began = time.process_time()
+            await asyncio.sleep(0.001)
+            stalls_ms.append(1000 * (time.process_time() - began))
+
+    watcher, before_mb = asyncio.create_task(watch()), peak_mb()
+    clock, began = SimpleNamespace(now_ms=lambda: START_MS), time.process_time()
+    line, _ = await work_out_line(state, clock, 5000, lambda: asyncio.sleep(0))
+    cpu_s = time.process_time() - began
+    watcher.cancel()
+    estimated = sum(job.starts_ms is not None for job in line.jobs.values())
+    first = next(iter(line.jobs))
+    del line
     return {
+        "nodes": nodes,
+        "running_pods": running,
         "waiting_pods": waiting,
         "more_memory_mb": peak_mb() - before_mb,
+        "jobs_estimated": estimated,
+        "cpu_s": round(cpu_s, 2),
+        "longest_stalls_ms": [round(each) for each in sorted(stalls_ms)[-5:]],
         "collection_ms": timed_ms(gc.collect),
-        "jobs_estimated": sum(job.starts_ms is not None for job in line.jobs.values()),
-        "cpu_s": round(sum(steps_ms) / 1000, 2),
-        "steps": len(steps_ms),
-        "median_step_ms": round(statistics.median(steps_ms), 1),
-        "longest_steps_ms": [round(each) for each in sorted(steps_ms)[-5:]],
+        "first_job_alone_ms": timed_ms(
+            lambda: finish(estimated_line(state, START_MS, 2000, [first]))
+        ),
         "whole_line_ms": timed_ms(lambda: finish(line_of(state, START_MS))),
     }
 
@@ -200,7 +220,9 @@ def main():
     parser.add_argument("--jobs", type=int, default=500, help="the first N of each trace")
     parser.add_argument("--every", type=int, default=15)
     parser.add_argument("--declared", nargs="*", choices=DECLARED, default=list(DECLARED))
-    parser.add_argument("--waiting", type=int, default=100_000)
+    parser.add_argument("--nodes", type=int, default=5000)
+    parser.add_argument("--running", type=int, default=100_000)
+    parser.add_argument("--waiting", type=int, default=10_000)
     parser.add_argument("--save", type=Path)
     options, results = parser.parse_args(), {}
     tune_process()
@@ -208,7 +230,7 @@ def main():
         results[name] = measure_error(options.jobs, options.every, DECLARED[name])
         print(f"Declared run times: {name}. {results[name]}", flush=True)
     if options.waiting:
-        results["cost"] = measure_cost(options.waiting)
+        results["cost"] = asyncio.run(measure_cost(options.nodes, options.running, options.waiting))
         print(f"Cost: {results['cost']}")
     if options.save:
         options.save.write_text(json.dumps(results, indent=1))

@@ -8,9 +8,9 @@ from wakeline.projections.state import State
 
 _PODS_PER_STEP = 4000
 # No decision about a pod reads these.
-_LEFT_EMPTY = ("health", "models", "publishers", "rivals", "watched")
-# These can be large, and are copied without being encoded.
-_COPIED = ("applications", "cluster", "run_history")
+_LEFT_EMPTY = ("models", "publishers", "rivals", "watched")
+# These can be large, and are copied without being encoded. Of health, only workloads are.
+_COPIED = ("applications", "cluster", "health", "run_history")
 _copy = methodcaller("__copy__")
 
 
@@ -29,12 +29,24 @@ def copy_for_scheduling(
     own.applications.declared.update(state.applications.declared)
     own.applications.declared_at.update(state.applications.declared_at)
     own.run_history.samples.update(state.run_history.samples)
+    own.health.workloads.update(state.health.workloads)
     passed = (*_LEFT_EMPTY, *_COPIED)
     saved = {name: each.save() for name, each in state.projections.items() if name not in passed}
+    yield
     for start in range(0, len(pods), _PODS_PER_STEP):
-        if start:
-            yield
         own.cluster.restore_pods(pods[start : start + _PODS_PER_STEP])
+        yield
     for name, data in saved.items():
         own.projections[name].restore(data)
     return own
+
+
+def discard(own: State) -> Generator[None, None, None]:
+    """Free a copy in short steps. It has cycles, so the collector would free it in one go."""
+    for holder in (own.cluster, own.applications, own.health, own.queues, own.run_times):
+        for table in list(vars(holder).values()):
+            if isinstance(table, dict) and table:
+                is_large = len(table) > _PODS_PER_STEP
+                table.clear()
+                if is_large:
+                    yield

@@ -40,7 +40,12 @@ def owner_of(pod: Pod) -> Thing | None:
 
 def job_of(pod: Pod) -> Thing:
     """What people wait for: its gang, or else its owner, or else the pod alone."""
-    return gang_of(pod) or owner_of(pod) or pod.thing()
+    gang, owner, mark = gang_of(pod), owner_of(pod), mark_of(pod)
+    # A Job's own gang has the Job's name with an ending that its user never chose.
+    is_of_job = mark and mark.inferred and owner and owner.kind == "job"
+    if is_of_job and gang and owner and gang.name.rpartition("-")[0] == owner.name:
+        return owner
+    return gang or owner or pod.thing()
 
 
 def gang_defined_by(group: PodGroup) -> Thing:

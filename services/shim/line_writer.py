@@ -4,10 +4,8 @@ Nothing depends on these, so they are worked out in spare time, and never enter 
 """
 
 import asyncio
-import gc
 import logging
 from collections.abc import Callable
-from contextlib import closing
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -27,6 +25,7 @@ from wakeline.services.common.kube.notices import post_notice
 from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.shim.line_marks import IN_DOUBT, NO_MARKS, Marks, MarksShown
+from wakeline.services.shim.line_worker import work_out_line
 from wakeline.services.shim.unbound import UnboundPods
 
 if TYPE_CHECKING:
@@ -36,17 +35,15 @@ logger = logging.getLogger(__name__)
 
 WRITES_PER_SECOND = 5
 _MOST_PODS = 5000
-_PODS_PER_ROUND = 100
+_LEAST_PODS_PER_ROUND = 100
 # Most pods start before this, and are never written to.
 _FIRST_PAUSE_S = 2
 _PAUSE_PER_STEP_S = 0.02
-_REST_PER_STEP_S = 0.1
+_REST_AFTER_FAULT_S = 60
 _OVERDUE_MS = 60_000
 _EVENT_EVERY_MS = 600_000
 _WRITE_TIMEOUT_S = 5
 _SHUNNED_MS = 60_000
-# Facts are invisible to Python's collector, so it would let copies of the state pile up.
-_COLLECT_AFTER_PODS = 20_000
 
 
 class LineWriter:
@@ -60,7 +57,6 @@ class LineWriter:
         # When each owner's next event may be posted, and when each namespace is tried again.
         self._events_from_ms: dict[str, int] = {}
         self._shunned_until_ms: dict[str, int] = {}
-        self._copied_pods = 0
         self._warning = ThrottledWarning(logger, "Writing places in line")
 
     async def run(self) -> None:
@@ -74,51 +70,46 @@ class LineWriter:
             await asyncio.sleep(_FIRST_PAUSE_S)
             await writer.until(lambda: writer.at_head and state.writers.sees(writer.name))
             seen, again_ms = state.position, None
-            if self._shown.pods or any(pod.wait for pod in self._cluster.pending.values()):
-                again_ms = await self._round()
+            waits = any(pod.wait for pod in self._cluster.pending.values())
+            if waits or self._shown.pods:
+                again_ms = await self._round(waits=waits)
 
-    async def _round(self) -> int | None:
+    async def _round(self, *, waits: bool) -> int | None:
         """Returns when to look again even if nothing happens."""
-        began_s = asyncio.get_running_loop().time()
-        line, steps = await self._work_out()
+        now_s = asyncio.get_running_loop().time
+        jobs, rests_until_s = await self._work_out() if waits else ({}, now_s())
         now_ms = self._writer.clock.now_ms()
         for times in (self._events_from_ms, self._shunned_until_ms):
             for key in [key for key, ms in times.items() if ms <= now_ms]:
                 del times[key]
-        jobs = _pods_to_mark(line)
         due = self._shown.due(self._cluster, jobs, now_ms, self._shunned_until_ms)
         starts_ms = [job.starts_ms for job in jobs.values() if job.starts_ms is not None]
         # An estimate that time has overtaken is news too.
         later_ms = [*self._shunned_until_ms.values()]
         later_ms += (ms + _OVERDUE_MS for ms in starts_ms if ms > now_ms)
-        chosen = [(pod, marks, jobs.get(pod.uid)) for pod, marks in due[:_PODS_PER_ROUND]]
+        most = max(_LEAST_PODS_PER_ROUND, int((rests_until_s - now_s()) * WRITES_PER_SECOND))
+        chosen = [(pod, marks, jobs.get(pod.uid)) for pod, marks in due[:most]]
         settled = len(due) == len(chosen)
-        del line, jobs
+        del jobs
         for pod, marks, job in chosen:
             if pod.namespace not in self._shunned_until_ms:
                 settled &= await self._try_showing(pod, marks, job)
-        if self._copied_pods > _COLLECT_AFTER_PODS:
-            await self._spare_time()
-            self._copied_pods = 0
-            gc.collect()
-        await asyncio.sleep(began_s + steps * _REST_PER_STEP_S - asyncio.get_running_loop().time())
+        await asyncio.sleep(rests_until_s - now_s())
         return min(later_ms, default=None) if settled else now_ms
 
-    async def _work_out(self) -> tuple["Line", int]:
-        # NumPy comes with the scheduler's rules, and a shim must start without waiting for it.
-        await self._spare_time()
-        from wakeline.services.common.scheduling.line.estimates import estimated_line
-
-        self._copied_pods += len(self._cluster.pods)
-        steps, now_ms = 0, self._writer.clock.now_ms()
-        with closing(estimated_line(self._writer.state, now_ms, _MOST_PODS)) as search:
-            while True:
-                try:
-                    next(search)
-                except StopIteration as end:
-                    return end.value, steps
-                steps += 1
-                await self._spare_time()
+    async def _work_out(self) -> tuple[dict[str, "Job"], float]:
+        state, clock = self._writer.state, self._writer.clock
+        while True:
+            try:
+                line, rests_until_s = await work_out_line(
+                    state, clock, _MOST_PODS, self._spare_time
+                )
+            except Exception:
+                # Whichever pod or queue has caused it, binds must go on.
+                logger.exception("Working out places in line failed, and is tried again.")
+                await asyncio.sleep(_REST_AFTER_FAULT_S)
+            else:
+                return _pods_to_mark(line), rests_until_s
 
     async def _spare_time(self, pause_s: float = _PAUSE_PER_STEP_S) -> None:
         await asyncio.sleep(pause_s)

@@ -49,7 +49,10 @@ async def command(
         known = sorted(queue_rows(state))
         if not any(is_under(path, queue) for path in known):
             raise InputError(f"There is no queue {queue}. There are {listed(known, 10)}.")
-    jobs = view_jobs(line_at(state, now_ms), now_ms, queue, namespace)
+    line = line_at(state, now_ms)
+    jobs = view_jobs(line, now_ms, queue, namespace)
+    if not line.played_out and any(job.place and not job.starts_at for job in jobs):
+        notice("The line is too long to play to its end, so its later starts are unknown.")
     if is_recording(state):
         notice("This is a recording. Places and estimates are those that Wakeline would give.")
     else:

@@ -16,7 +16,7 @@ from wakeline.services.common.query.status import is_recording
 from wakeline.services.common.runtime.moments import format_time
 from wakeline.services.common.scheduling.forward.run import adopted
 from wakeline.services.common.scheduling.gangs.gang import total_charged
-from wakeline.services.common.scheduling.line.estimates import estimated_line
+from wakeline.services.common.scheduling.line.estimates import MOST_WORK, estimated_line
 from wakeline.services.common.scheduling.line.order import Basis, Job, Line
 from wakeline.services.common.scheduling.reasons import ON_HOLD
 from wakeline.services.common.scheduling.work import finish
@@ -47,14 +47,18 @@ class JobView(Struct, frozen=True):
 
 
 def line_at(
-    state: State, now_ms: int, most_pods: float = math.inf, only: Container[str] | None = None
+    state: State,
+    now_ms: int,
+    most_pods: float = math.inf,
+    only: Container[str] | None = None,
+    most_work: float = MOST_WORK,
 ) -> Line:
     """On a recording, it is the line that Wakeline would make of the other scheduler's pods."""
     if is_recording(state):
         state = finish(copy_for_scheduling(state))
         facts = [pod.fact for pod in state.cluster.pods.values()]
         state.apply([PodObserved(adopted(pod)) for pod in facts], state.time_ms)
-    return finish(estimated_line(state, now_ms, most_pods, only))
+    return finish(estimated_line(state, now_ms, most_pods, only, most_work))
 
 
 def view_jobs(

@@ -63,6 +63,30 @@ async def test_places_follow_the_line_go_at_the_start_and_cost_nothing_at_rest()
 
 
 @story
+async def test_a_fault_in_estimates_stops_no_bind_and_none_are_made_once_nothing_waits(monkeypatch):
+    work_out, rounds = line_writer.work_out_line, []
+
+    async def failing_once(*arguments):
+        rounds.append(world.now_s)
+        if len(rounds) == 1:
+            raise KeyError("some pod")
+        return await work_out(*arguments)
+
+    monkeypatch.setattr(line_writer, "work_out_line", failing_once)
+    world = await full(2, **HOUR)
+    await world.run_for(5)
+    end(world, "p000")
+    await world.run_for(1)
+    assert (len(rounds), bound(world)) == (1, {"p001"})
+    await world.run_for(70)
+    assert shown(world) == {"p002": "1"}
+    before = len(rounds)
+    end(world, "p001")
+    await world.run_for(30)
+    assert (shown(world), len(rounds)) == ({}, before)
+
+
+@story
 async def test_writes_keep_their_rate_and_their_number_on_a_churning_backlog(monkeypatch):
     monkeypatch.setattr(line_writer, "_MOST_PODS", 120)
     world, per_second = await full(150), Counter()

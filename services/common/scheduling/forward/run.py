@@ -62,6 +62,8 @@ class ForwardRun:
         # How many tasks are over.
         self.finished = 0
         self.on_eviction: Callable[[Pod, EvictionOrdered], None] | None = None
+        # Gives a task to a pod that has none, once that pod is evicted.
+        self.task_for: Callable[[Pod], Task] | None = None
         self._restarts = restarts
         self._planner = Planner(state)
         self._agenda: list[tuple[int, int, Callable[[], None]]] = []
@@ -80,6 +82,7 @@ class ForwardRun:
 
     def close(self) -> None:
         self._planner.close()
+        self._agenda.clear()
 
     def play(self, until_ms: float = math.inf) -> Search[None]:
         """Go on to that time, or until nothing more can happen. It yields after each short step.
@@ -172,7 +175,13 @@ class ForwardRun:
                 self._allow(budget, 1)
 
     def _end(self, task: Task, run: Run) -> None:
-        if run.stopped_ms is None:
+        if run.stopped_ms is not None:
+            return
+        if task.series and task.series.left > 0 and (pod := self._leave(task, task.phase)):
+            task.series.left -= 1
+            task.needs_ms = task.series.needs_ms
+            self._replace(task, pod, self.now_ms)
+        else:
             self._finish(task, task.phase)
 
     def _finish(self, task: Task, phase: str) -> None:
@@ -180,18 +189,24 @@ class ForwardRun:
             return
         task.over_ms = self.now_ms
         self.finished += 1
-        if uid := self._uids.pop(task, None):
-            del self._tasks[uid]
-            pod = self.state.cluster.pods[uid].fact
-            # Only a gang remembers how its members ended.
-            if phase and gang_id_of(pod):
-                self._fold(PodStatusChanged(uid, pod.namespace, pod.name, phase))
-            self._remove(pod, task.runs[-1] if pod.node else None)
+        self._leave(task, phase)
         if task.follower:
             after_ms, follower = task.follower
             follower.arrives_ms = self.now_ms + after_ms
             pod = replace(follower.pod, created_ms=_whole_second(follower.arrives_ms))
             self._at(follower.arrives_ms, partial(self._create, follower, pod))
+
+    def _leave(self, task: Task, phase: str) -> Pod | None:
+        """Returns the task's present pod, if it had one."""
+        if (uid := self._uids.pop(task, None)) is None:
+            return None
+        del self._tasks[uid]
+        pod = self.state.cluster.pods[uid].fact
+        # Only a gang remembers how its members ended.
+        if phase and gang_id_of(pod):
+            self._fold(PodStatusChanged(uid, pod.namespace, pod.name, phase))
+        self._remove(pod, task.runs[-1] if pod.node else None)
+        return pod
 
     def _remove(self, pod: Pod, run: Run | None) -> None:
         self._fold(PodRemoved(pod.uid, pod.namespace, pod.name))
@@ -257,6 +272,8 @@ class ForwardRun:
 
     def _stop(self, pod: Pod, cause: str) -> None:
         """The pod leaves before its work is done, and its owner makes another."""
+        if self.task_for and pod.uid not in self._tasks:
+            self._attach(self.task_for(pod), pod)
         task = self._tasks.pop(pod.uid, None)
         if task is None:
             self._remove(pod, None)
@@ -277,8 +294,11 @@ class ForwardRun:
             self._remove(pod, run)
         if task.returns_after_ms is None or pod.tied_to_node or cause == GANG_TIMED_OUT:
             self._finish(task, "")
-            return
-        back_ms, uid = self.now_ms + task.returns_after_ms, f"{task.pod.uid}~{next(self._serial)}"
+        else:
+            self._replace(task, pod, self.now_ms + task.returns_after_ms)
+
+    def _replace(self, task: Task, pod: Pod, back_ms: int) -> None:
+        uid = f"{task.pod.uid}~{next(self._serial)}"
         application = uid if pod.application == pod.uid else pod.application
         again = replace(
             as_new(pod), uid=uid, application=application, created_ms=_whole_second(back_ms)

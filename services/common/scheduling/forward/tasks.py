@@ -26,6 +26,14 @@ class Run:
             self.devices = pod.spec.devices.charges
 
 
+@dataclass(slots=True)
+class Series:
+    """The pods that a Job has yet to make. Each takes the place of one that has succeeded."""
+
+    left: int
+    needs_ms: int | None
+
+
 @dataclass(slots=True, eq=False)
 class Task:
     """The work of one pod, and of the pods that replace it when it is evicted.
@@ -50,6 +58,8 @@ class Task:
     returns_after_ms: int | None = 0
     # The task that arrives so long after this one is over, as a Job's next pod does.
     follower: "tuple[int, Task] | None" = None
+    # It goes on with one of these whenever it finishes, until none is left.
+    series: Series | None = None
 
     # The forward run fills in these, and `arrives_ms` for a follower.
     runs: list[Run] = field(default_factory=list)

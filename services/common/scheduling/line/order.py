@@ -41,11 +41,15 @@ class Job:
 
 @dataclass(slots=True)
 class Line:
-    """Both are by UID. `turns` has the pods with a turn, in order. A `cut` line lacks its end."""
+    """Both are by UID. `turns` has the pods with a turn, in order. A `cut` line lacks its end.
+
+    Unless it is `played_out`, a job may lack an estimate only because that was too much work.
+    """
 
     jobs: dict[str, Job] = field(default_factory=dict)
     turns: dict[str, Job] = field(default_factory=dict)
     cut: bool = False
+    played_out: bool = False
 
 
 def line_of(state: State, now_ms: int, most_pods: float = math.inf) -> Search[Line]:

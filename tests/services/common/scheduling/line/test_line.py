@@ -3,11 +3,16 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from support.ordering import bump, hold
 from support.stage import Stage, in_gang
 from support.teams import GPU, asks, gpu_nodes, team, write
+from wakeline.events.facts.health import Workload
+from wakeline.events.facts.membership import BY_LABEL, GangMark
 from wakeline.events.facts.pods import Owner
+from wakeline.events.types.cluster import PodObserved
+from wakeline.events.types.health import WorkloadObserved
 from wakeline.events.types.lifecycle import BrakeSet
 from wakeline.services.common.query.jobs import dormant_orders, line_at, view_jobs
 from wakeline.services.common.scheduling.line import estimates
@@ -187,4 +192,43 @@ def test_only_the_front_is_played_and_the_state_may_change_meanwhile(monkeypatch
     assert [(job.thing.name, job.basis) for job in line.jobs.values()] == [
         *(("p1", "declared"), ("p2", "declared"), ("p3", None))
     ]
-    assert line.cut
+    assert (line.cut, line.played_out) == (True, False)
+
+
+def test_a_line_says_whether_it_ran_out_of_work():
+    stage = gpu_nodes(Stage(), 1)
+    stage.pods("p", 9, **asks(8, run_time="1h"))
+    stage.run()
+    whole, part = (line_at(stage.state, stage.now_ms, most_work=n) for n in (10_000, 30))
+    assert (whole.played_out, part.played_out) == (True, False)
+    assert 0 < sum(bool(job.starts_ms) for job in part.jobs.values()) < 8
+
+
+@pytest.mark.parametrize(
+    ("completions", "counted", "hours"),
+    [(2, 0, 1), (3, 0, 1), (11, 0, 5), (10, 4, 3), (10, 5, 2), (0, 0, 1)],
+)
+def test_the_pods_that_a_job_has_yet_to_make_go_before_later_work(completions, counted, hours):
+    stage, owned = gpu_nodes(Stage(), 1), {"owner": Owner("Job", "sweep", "u"), "application": "u"}
+    job = Workload("u", "default", "sweep", "Job", desired=completions, succeeded=counted)
+    stage.fold(WorkloadObserved(job))
+    write(stage, team("default"))
+    stage.pod("done", on="n0", fact=owned, **asks(4))
+    stage.status("done", "Succeeded")
+    stage.pods("p", 2, fact=owned, **asks(4, run_time="1h"))
+    stage.run(1)
+    stage.pod("next", **asks(4))
+    assert starts(stage) == {"next": (hours * HOUR_S - 1, "declared")}
+
+
+@pytest.mark.parametrize(
+    ("owner", "row"), [("train", ("job", "train")), ("train-w-0", ("gang", "train-43294"))]
+)
+def test_a_job_that_is_a_gang_goes_by_its_own_name(owner, row):
+    stage = gpu_nodes(Stage(), 1)
+    stage.pods("p", 2, fact={"owner": Owner("Job", owner, "u")}, **asks(8))
+    mark = GangMark(BY_LABEL, "train-43294", size=2, inferred=True)
+    for pod in [each.fact for each in stage.state.cluster.pods.values()]:
+        spec = replace(pod.spec, membership=replace(pod.spec.membership, gang=mark))
+        stage.fold(PodObserved(replace(pod, spec=spec)))
+    assert [(job.kind, job.name) for job in jobs(stage).values()] == [row]
