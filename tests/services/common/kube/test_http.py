@@ -14,7 +14,7 @@ import pytest
 import trustme
 import uvloop
 
-from support.programs import free_port, until_async
+from support.programs import free_port, missing, until_async
 from wakeline.services.common.kube.http.session import Limits, Request, Session
 from wakeline.services.common.kube.interface import Unavailable
 from wakeline.services.common.kube.kubeconfig import Access, Cluster, User
@@ -226,7 +226,7 @@ def test_a_server_may_have_an_ipv6_address(play):
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
-        pytest.skip("This machine has no IPv6 loopback.")
+        missing("This machine has no IPv6 loopback.")
 
     @play
     async def _(site):
