@@ -1,6 +1,6 @@
 """The fields of a Kubernetes pod that are decoded. No other can reach the log.
 
-A test holds them against docs/reference/pod-fields.md, and that against the API server.
+A test holds them against a table of every field, and that against the API server.
 """
 
 from msgspec import Raw, field

@@ -1,8 +1,9 @@
-"""docs/reference/pod-fields.md is true of the API server's schema and of the pod reader."""
+"""pod_fields.md is true of the API server's schema and of the pod reader."""
 
 import json
 import re
 from collections import defaultdict
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -32,7 +33,7 @@ class Row(NamedTuple):
 
 def read_table():
     table = defaultdict(dict)
-    page = (CHECKOUT / "docs/reference/pod-fields.md").read_text()
+    page = Path(__file__).with_name("pod_fields.md").read_text()
     for kind, fields, text in re.findall(r"^\| (\w+) \| (\*?`.*) \| (.*) \|$", page, re.M):
         for star, name in re.findall(r"(\*?)`(\w+)`", fields):
             assert name not in table[kind], f"{kind}.{name} is listed twice"
@@ -118,6 +119,15 @@ def test_the_reader_decodes_the_fields_that_the_table_says_it_does(schemas):
     for kind in TABLE.keys() - {"Volume"}:
         used = {name for name, row in TABLE[kind].items() if row.treatment != "None"}
         assert decoded.get(kind, set()) == used, kind
+
+
+def test_the_manual_names_each_field_that_waits_and_each_feature():
+    rows = [(name, row) for fields in TABLE.values() for name, row in fields.items()]
+    names = {name for name, row in rows if row.treatment == "Waits"}
+    names |= {each for _, row in rows for each in re.findall(r"^Feature: `(\w+)`", row.text)}
+    page = (CHECKOUT / "docs/reference/pod-fields.md").read_text()
+    assert len(names) > 10
+    assert [name for name in names if f"`{name}`" not in page] == []
 
 
 def test_exactly_the_fields_that_the_table_says_make_a_pod_wait():

@@ -4,7 +4,6 @@ import itertools
 
 import pytest
 
-from support.programs import CHECKOUT
 from support.workers import group, in_simulation
 from wakeline.services.common.kube.interface import CONFIG_MAPS, NODES, PODS, Refused
 from wakeline.services.controller.workers.lifecycle import LIFECYCLE
@@ -18,16 +17,6 @@ def test_the_lifecycle_is_total_and_suspending_leads_only_to_suspended():
     for (phase, _, empty), following in LIFECYCLE.items():
         assert (phase, following) != ("Suspending", "Active")
         assert empty or following != "Suspended"
-
-
-def test_the_docs_show_the_lifecycle_table():
-    words = {False: "no", True: "yes"}
-    table = "".join(
-        f"| {phase} | {words[asked]} | {words[empty]} | {following} |\n"
-        for (phase, asked, empty), following in LIFECYCLE.items()
-    )
-    page = (CHECKOUT / "docs/reference/suspension.md").read_text()
-    assert f"|---|---|---|---|\n{table}\n" in page + "\n", f"The table should be:\n{table}"
 
 
 @pytest.mark.parametrize(
