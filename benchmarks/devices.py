@@ -19,6 +19,7 @@ from support.teams import write
 from wakeline.events.facts.devices import Allocation, ClaimUse, GivenDevice
 from wakeline.events.types.cluster import PodObserved
 from wakeline.events.types.devices import DeviceClaimObserved
+from wakeline.services.common.runtime.process import tune_process
 from wakeline.services.common.scheduling.planner import Planner
 
 NICS, ROOT = "nic.example.com", "resource.kubernetes.io/pcieRoot"
@@ -135,6 +136,7 @@ def main():
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--save")
     arguments = parser.parse_args()
+    tune_process()
     stage, results = cluster(arguments.nodes), {}
     stage.planner.close()
     stage.planner = Planner(stage.state)

@@ -39,7 +39,7 @@ from wakeline.projections.base import Projection, folds
 from wakeline.projections.cluster import Cluster
 from wakeline.projections.device_pools import Pools
 from wakeline.projections.journal import Journal
-from wakeline.projections.nodes import add_amounts
+from wakeline.projections.nodes import add_amounts, subtract_amounts
 from wakeline.projections.pods import PodState
 from wakeline.projections.sharing import Shared
 from wakeline.projections.table import Table
@@ -99,6 +99,8 @@ class Devices(Projection):
         # The pods that name each claim and have not finished.
         self._users: dict[ClaimKey, dict[str, PodState]] = {}
         self._uses: dict[str, tuple[ClaimKey, ...]] = {}
+        # By pod UID, how many claims are reserved for it.
+        self._reservations: Amounts = {}
         self._standings: dict[ClaimKey, _Standing] = {}
         self._specs: Shared[PodSpec] = Shared()
         self._following = False
@@ -130,6 +132,10 @@ class Devices(Projection):
     def users_of(self, claim: DeviceClaim) -> Iterable[PodState]:
         return self._users.get((claim.namespace, claim.name), {}).values()
 
+    def unused_claims(self) -> list[DeviceClaim]:
+        """Those that no unfinished pod names, in no fixed order."""
+        return [self.claims.by_name[key] for key in self.claims.by_name.keys() - self._users.keys()]
+
     def allocation_of(self, claim: DeviceClaim) -> Allocation | None:
         """The one that it has, or has been granted."""
         grants = self.grants.get(claim.uid)
@@ -142,9 +148,7 @@ class Devices(Projection):
 
     def is_still_reserved_for(self, uids: Iterable[str]) -> bool:
         """Kubernetes frees a claim a moment after its last pod has gone."""
-        gone = set(uids) if self.held else ()
-        claims = (self.claims.by_uid[uid] for uid in self.held)
-        return bool(gone) and any(uid in gone for each in claims for uid in each.reserved_for)
+        return any(uid in self._reservations for uid in uids)
 
     def rivals_of(self, claim: DeviceClaim, allocation: Allocation) -> list[DeviceClaim]:
         """The other claims that hold any of these devices."""
@@ -270,6 +274,8 @@ class Devices(Projection):
         """Whoever waits for one of these pods to leave has also waited for this."""
         staying = after.reserved_for if after else ()
         uids = before.reserved_for if before else ()
+        add_amounts(self._reservations, dict.fromkeys(staying, 1))
+        subtract_amounts(self._reservations, dict.fromkeys(uids, 1))
         self._cluster.mark_pods([uid for uid in uids if uid not in staying])
 
     def _claim_changed(self, claim: DeviceClaim) -> None:
@@ -354,6 +360,7 @@ class Devices(Projection):
         for uid in self.granted:
             self._index_grants(uid)
         for claim in self.claims:
+            add_amounts(self._reservations, dict.fromkeys(claim.reserved_for, 1))
             self._count(claim)
         if self.claims or self.granted:
             self._follow_pods()

@@ -1,5 +1,6 @@
 """One reservation, and the sum of those that a workload must respect."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -86,6 +87,17 @@ def room_due_ms(placer: Placer, rooms: Sequence[Room], pods: Sequence[Pod]) -> i
     if latest_ms == NEVER or not (claiming := _claiming(rooms, pods)):
         return latest_ms
     return max(latest_ms, *(each.due_ms(claiming) for each in placer.constraints))
+
+
+def device_shares(placer: Placer, rooms: Sequence[Room], pods: Sequence[Pod]) -> list[float]:
+    """For each node and each request for devices there, how much of that is free."""
+    claiming, rows = _claiming(rooms, pods), placer.snapshot.grid.rows
+    found: list[float] = []
+    for uid, pod in {pod.uid: pod for pod, _ in claiming}.items():
+        counts = Counter(node for each, node in claiming if each.uid == uid)
+        for shares in (each for c in placer.applying_to(pod) for each in c.free_shares(pod)):
+            found += (shares[rows[node]] / n if node in rows else 0 for node, n in counts.items())
+    return found
 
 
 def _claiming(rooms: Sequence[Room], pods: Sequence[Pod]) -> list[tuple[Pod, str]]:

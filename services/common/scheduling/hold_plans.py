@@ -19,7 +19,7 @@ from wakeline.events.types.gangs import GangReserved
 from wakeline.projections.gangs import GangState
 from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.backfill import by_node
-from wakeline.services.common.scheduling.blocking import room_due_ms, rooms_of
+from wakeline.services.common.scheduling.blocking import device_shares, room_due_ms, rooms_of
 from wakeline.services.common.scheduling.core import fits_in_record
 from wakeline.services.common.scheduling.fitting import Fitting, demand_of
 from wakeline.services.common.scheduling.node_sets import node_sets_within
@@ -184,6 +184,7 @@ def hold_of(
         for name, amount in amounts.items()
         if amount
     ]
+    shares += device_shares(fitting.placer, rooms, fitting.workload.pods)
     shares += [fitting.quota_within(limit, None) / limit.amount] if limit else []
     shortfall = int(1e6 * sum(max(1 - share, 0) for share in shares) / max(len(shares), 1))
     why = causes(record.position)

@@ -26,7 +26,7 @@ from wakeline.services.common.scheduling.constraints.resources import INSUFFICIE
 from wakeline.services.common.scheduling.devices import explaining, stock
 from wakeline.services.common.scheduling.devices.endings import devices_due_ms
 from wakeline.services.common.scheduling.devices.holdings import Holdings, Need
-from wakeline.services.common.scheduling.nodes.grid import ALL, Mask, Rows, Verdicts
+from wakeline.services.common.scheduling.nodes.grid import ALL, Floats, Mask, Rows, Verdicts
 from wakeline.services.common.scheduling.nodes.residents import Resident
 from wakeline.services.common.scheduling.reasons import RESERVED, UNSUPPORTED
 from wakeline.services.common.scheduling.topics import OFFERED, TOPOLOGY, Topic
@@ -114,6 +114,7 @@ class DeviceClaims(Constraint):
             if need.claim and len(holdings.consumers_of(need.claim) - {pod.uid}) >= MOST_CONSUMERS:
                 yield CLAIM_FULL, self.snapshot.grid.everywhere(True)[at]
         if wanting:
+            self.snapshot.work.spent += 0.5
             verdicts = holdings.stock.answers(tuple(wanting), at).verdicts[at]
             for verdict, code in _CODES.items():
                 yield code, verdicts == verdict
@@ -141,6 +142,11 @@ class DeviceClaims(Constraint):
         claims = tuple(need.spec for need in self._wanting(pod))
         return self._holdings.fitting_once_drained(claims) if claims else None
 
+    def free_shares(self, pod: Pod) -> Iterator[Floats]:
+        for alternatives in (each for need in self._wanting(pod) for each in need.spec.wanted):
+            if alternatives:
+                yield np.max([self._holdings.stock.free_share(w) for w in alternatives], axis=0)
+
     def due_ms(self, pods: Sequence[tuple[Pod, str]]) -> int:
         return devices_due_ms(self.snapshot.state, self._holdings.stock, pods)
 
@@ -163,11 +169,17 @@ class DeviceClaims(Constraint):
 
     def prepare_for(self, pod: Pod) -> Search[None]:
         if claims := tuple(need.spec for need in self._wanting(pod)):
-            yield from self._holdings.stock.prepare(claims)
+            if self.snapshot.work.ends_step():
+                yield
+            offers = self._holdings.stock
+            if self.snapshot.work.ends_step():
+                yield
+            yield from offers.prepare(claims)
 
     def start(self, residents: object) -> None:
         """The fold's claims say what its pods hold, so only suppositions are taken in."""
         pods = self.snapshot.state.cluster.pods
+        self.snapshot.work.spent += len(pods) / 50
         for uid, resident in self.snapshot.residents.overlay.items():
             if resident and self.tracks(resident.pod):
                 self._holdings.assume(resident)

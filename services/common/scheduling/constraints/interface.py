@@ -120,6 +120,10 @@ class Constraint(Follower):
         """The nodes that it refuses only for pods which have gone, and so will not for long."""
         return None
 
+    def free_shares(self, pod: Pod) -> Iterable[Floats]:
+        """For each of its needs besides requests: by node, how many times that is free."""
+        return ()
+
     def due_ms(self, pods: Sequence[tuple[Pod, str]]) -> int:
         """If it can tell: when other pods will have ended, so that these fit on these nodes."""
         return 0

@@ -106,14 +106,14 @@ class Holdings:
 
     def fitting_once_drained(self, claims: Claims) -> Mask | None:
         """Where they fit once Kubernetes has freed the claims whose pods have all ended."""
-        pods, known = self._snapshot.state.cluster.pods, self._devices.claims.by_uid
-        self._snapshot.work.spent += len(self._folded) / 200
+        pods, unused = self._snapshot.state.cluster.pods, self._devices.unused_claims()
+        self._snapshot.work.spent += len(self._folded) / 200 + len(unused) / 20
         draining = [
             id
-            for uid, ids in self._folded.items()
-            if known[uid].reserved_for and not self._devices.users_of(known[uid])
-            if not any(each in pods and pods[each].takes_room for each in known[uid].reserved_for)
-            for id in ids
+            for claim in unused
+            if claim.reserved_for
+            if not any(each in pods and pods[each].takes_room for each in claim.reserved_for)
+            for id in self._folded.get(claim.uid, ())
         ]
         if not draining:
             return None
@@ -156,6 +156,7 @@ class Holdings:
         return keys is not None
 
     def suppose_gone(self, pod: Pod, *, gone: bool) -> None:
+        self._snapshot.work.spent += 0.5
         (self._removed.add if gone else self._removed.discard)(pod.uid)
         self._settle(pod)
 

@@ -25,7 +25,7 @@ from wakeline.services.common.scheduling.devices.allocator import (
 )
 from wakeline.services.common.scheduling.devices.inventory import Inventory, Selection, padded
 from wakeline.services.common.scheduling.devices.reach import Reach
-from wakeline.services.common.scheduling.nodes.grid import ALL, Grid, Integers, Mask, Rows
+from wakeline.services.common.scheduling.nodes.grid import ALL, Floats, Grid, Integers, Mask, Rows
 from wakeline.services.common.scheduling.work import Search, Work
 
 Claims = tuple[ClaimSpec, ...]
@@ -133,6 +133,13 @@ class Stock:
         matching = np.logical_or.reduce([self.selection(way).passing for way in _ways(claims)])
         self._work.spent += len(matching) / _CELLS_PER_WORK
         return self.reach.counts(matching & self.free)
+
+    def free_share(self, way: Alternative) -> Floats:
+        """By node, its free devices as a share of those that it asks for."""
+        matching, counts = self.selection(way).passing & self.inventory.usable, self.reach.counts
+        asked = np.maximum(counts(matching), 1) if way.count == ALL_DEVICES else way.count
+        self._work.spent += len(matching) / _CELLS_PER_WORK
+        return np.asarray(counts(matching if way.admin else matching & self.free) / asked)
 
     def allocate(self, claims: Claims, row: int) -> list[Allocation] | None:
         picks = self._solve(claims, row, self.free.item)

@@ -36,7 +36,7 @@ def _relieve(policy: Victims, sums: Sequence[Pod], limit: Limit) -> Search[bool]
             amount = pod.fact.spec.charged[limit.resource]
             size = (-min(amount, limit.amount), amount)
             costs.append((policy.preference(pod, lacking), size, -pod.fact.created_ms, uid))
-        if core.work.ends_step(0.2):
+        if core.work.ends_step(0.4):
             yield
     for *_, uid in sorted(costs):
         step = (

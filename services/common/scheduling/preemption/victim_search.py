@@ -55,6 +55,9 @@ class VictimPolicy:
         lacks = np.zeros(len(rows))
         for name, amount in demand.requests:
             lacks += np.maximum(1 - room[name][rows] / amount, 0)
+        for constraint in self.fitting.placer.applying_to(pod):
+            for shares in constraint.free_shares(pod):
+                lacks += np.maximum(1 - shares[rows], 0)
         return np.asarray(rows[np.argsort(lacks, kind="stable")])
 
     def may_go(self, pod: PodState) -> bool:

@@ -410,6 +410,31 @@ def test_held_devices_are_due_when_enough_that_match_come_free(stage_of):
     assert stage.placed() == ["1h", "40m", "5h", "on-small"]
 
 
+def test_a_hold_that_has_gathered_devices_does_not_lapse(stage_of):
+    stage = stage_of(4)
+    for number in range(4):
+        stage.asks(f"old{number}")
+    stage.run(1)
+    stage.asks("large", request(count=4))
+    stage.run(11)
+    stage.end("old0")
+    stage.asks("new")
+    stage.run(1000)
+    assert not stage.node_of("new")
+
+
+def test_of_many_nodes_the_one_that_lacks_the_fewest_devices_is_cleared():
+    stage = DeviceStage(*[3] * 150, reviews=False)
+    for number in range(450):
+        stage.asks(f"p{number:03}")
+    stage.run()
+    there = [name for name in stage.placed() if stage.node_of(name) == "n99"]
+    stage.end(there.pop())
+    stage.asks("urgent", request(count=3), priority=9)
+    stage.run()
+    assert stage.victims() == there
+
+
 def test_a_quota_counts_devices_by_class(stage_of):
     stage = stage_of(8)
     write(stage, queue("a", max={GPUS: 3}))
