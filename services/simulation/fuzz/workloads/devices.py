@@ -26,10 +26,7 @@ class Devices(Workload):
             DEVICE_CLASSES, {"metadata": {"name": "gpu"}, "spec": {"selectors": selectors}}
         )
         for node in ("n0", "n1"):
-            pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
-            devices = [{"name": f"gpu{number}"} for number in range(2)]
-            spec = {"driver": _DRIVER, "pool": pool, "nodeName": node, "devices": devices}
-            self.api.add(DEVICE_SLICES, {"metadata": {"name": node}, "spec": spec})
+            self._publish(node)
         for count in (1, 2):
             template = {"metadata": {"name": f"gpus-{count}"}, "spec": {"spec": _asking(count)}}
             self.api.add(CLAIM_TEMPLATES, template)
@@ -38,6 +35,9 @@ class Devices(Workload):
             self._add()
 
     def step(self) -> None:
+        if self.chance.random() < 0.2:
+            self.api.delete(DEVICE_SLICES, "", node := self.chance.choice(["n0", "n1"]))
+            self._publish(node)
         for _ in range(2):
             pod, draw = self.pick(PODS, "claims"), self.chance.random()
             if pod is None or draw < 0.5:
@@ -46,6 +46,13 @@ class Devices(Workload):
                 self.api.set_phase("default", name_of(pod), "Succeeded")
             else:
                 self.api.delete(PODS, "default", name_of(pod))
+
+    def _publish(self, node: str) -> None:
+        """As a driver does each time it starts."""
+        pool = {"name": node, "generation": 1 + self._made, "resourceSliceCount": 1}
+        devices = [{"name": f"gpu{number}"} for number in range(2)]
+        spec = {"driver": _DRIVER, "pool": pool, "nodeName": node, "devices": devices}
+        self.api.add(DEVICE_SLICES, {"metadata": {"name": node}, "spec": spec})
 
     def _add(self) -> None:
         self._made += 1
