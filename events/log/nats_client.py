@@ -5,6 +5,7 @@ pyproject.toml caps nats-py for the sake of this file. Check it before raising t
 
 import asyncio
 import logging
+import socket
 from contextlib import suppress
 from typing import Any
 
@@ -13,12 +14,21 @@ from nats.protocol.parser import Parser
 
 from wakeline.events.log.nats_watchdog import Traffic
 
-# Faults reach the user as LogUnavailable. nats-py would print them too, and its way of starting
-# TLS makes asyncio warn whenever such a connection ends.
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """nats-py's way of starting TLS makes asyncio warn whenever such a connection ends.
+
+    And uvloop reports a name look-up that fails after the attempt to connect was given up.
+    """
+    message, error = str(record.msg), record.exc_info[1] if record.exc_info else None
+    if message.startswith("Future exception was never retrieved"):
+        return not isinstance(error, socket.gaierror)
+    return not message.startswith("returning true from eof_received()")
+
+
+# Faults reach the user as LogUnavailable. nats-py would print them too.
 logging.getLogger("nats").addHandler(logging.NullHandler())
-logging.getLogger("asyncio").addFilter(
-    lambda record: not str(record.msg).startswith("returning true from eof_received()")
-)
+logging.getLogger("asyncio").addFilter(_is_worth_logging)
 
 
 class _CountingParser(Parser):

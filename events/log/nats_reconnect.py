@@ -27,7 +27,6 @@ class _Pair:
         self.both = (self.reads, self.appends)
 
     async def open(self, probe_subject: str) -> None:
-        # Neither cancels the other: uvloop reports a failed name look-up that nobody awaits.
         openings = (connection.open(self._settings) for connection in self.both)
         for fault in await asyncio.gather(*openings, return_exceptions=True):
             if fault:

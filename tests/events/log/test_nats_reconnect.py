@@ -1,6 +1,7 @@
 """The pair of connections, where only one of the two fails."""
 
 import asyncio
+import socket
 
 import pytest
 
@@ -24,3 +25,11 @@ async def test_a_failed_connection_gives_its_cause_and_abandons_no_look_up(monke
         await link.connection()
     await link.close()
     assert len(finished) == 2
+
+
+@pytest.mark.parametrize(("error", "is_logged"), [(socket.gaierror, False), (KeyError, True)])
+async def test_a_look_up_that_fails_after_it_was_given_up_is_not_logged(caplog, error, is_logged):
+    look_up = asyncio.get_running_loop().create_future()
+    look_up.set_exception(error())
+    del look_up
+    assert ("never retrieved" in caplog.text) == is_logged
