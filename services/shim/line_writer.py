@@ -174,7 +174,7 @@ class LineWriter:
         if key in self._events_from_ms or reference is None:
             return
         self._events_from_ms[key] = now_ms + _EVENT_EVERY_MS
-        group, _, version = reference["apiVersion"].rpartition("/")
+        group, _, version = reference.get("apiVersion", "").rpartition("/")
         await asyncio.sleep(1 / WRITES_PER_SECOND)
         await post_notice(
             self._kube,
