@@ -14,6 +14,8 @@ from wakeline.events.terms import Terms
 # An older scheduler says "it has NAME, which Wakeline cannot check", so a name must fit there.
 NODE_FEATURES = "required-node-features"
 REQUIRED_TOPOLOGY = "required-topology"
+# The required label is a level of a Topology object, below another.
+NESTED_TOPOLOGY = "nested-topology"
 DEVICE_CLAIMS = "device-claims"
 # The shim settles each bind that the log has in doubt, and the scheduler leaves its room free.
 BINDS_IN_DOUBT = "binds-in-doubt"
@@ -26,6 +28,7 @@ FEATURES: tuple[str, ...] = (
     BINDS_IN_DOUBT,
     REQUIRED_TOPOLOGY,
     DEVICE_CLAIMS,
+    NESTED_TOPOLOGY,
 )
 
 

@@ -350,6 +350,9 @@ rules:
   - {apiGroups: [ray.io], resources: [rayclusters], verbs: [list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [podgroups, workloads], verbs: [list, watch]}
+  # What else bears on a pod's topology.
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [list, watch]}
+  - {apiGroups: [kueue.x-k8s.io, kai.scheduler], resources: [topologies], verbs: [list, watch]}
 ---
 # Source: wakeline/templates/webhook.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -34,6 +34,7 @@ class GangMark(Fact, frozen=True):
 
     One that is `inferred` from the pod's owner may also have minimums by group, and
     `min_resources` as a PodGroup has. It counts as a label, so that every release heeds its size.
+    `wanted` is how many of its group the owner makes, if that is more than their minimum.
     """
 
     source: str
@@ -46,6 +47,7 @@ class GangMark(Fact, frozen=True):
     inferred: bool = False
     task_minimums: dict[str, int] = {}
     min_resources: Amounts = {}
+    wanted: int = 0
 
 
 class Membership(Fact, frozen=True):

@@ -73,12 +73,18 @@ class Topology(Fact, frozen=True):
     """The pods of one `unit` share one value of the node label `required`.
 
     They span as few values as they can of the `preferred` labels, which go from narrow to wide.
-    A pod that is on its own has no unit.
+    A pod that is on its own has no unit. Each of `levels` is a Topology object's labels, widest
+    first: nodes share a value of one of them only if they share those of the wider ones too.
     """
 
     unit: str = ""
     required: str = ""
     preferred: tuple[str, ...] = ()
+    levels: tuple[tuple[str, ...], ...] = ()
+
+    def wider_than(self, label: str) -> list[str]:
+        above = (each[: each.index(label)] for each in self.levels if label in each)
+        return list(dict.fromkeys(key for keys in above for key in keys))
 
 
 class PodSpec(Fact, frozen=True):

@@ -14,6 +14,13 @@ POD_GROUPS = Resource("scheduling.k8s.io", "v1beta1", "podgroups", "PodGroup")
 WORKLOADS = Resource("kueue.x-k8s.io", "v1beta2", "workloads", "Workload")
 TRAIN_JOBS = Resource("trainer.kubeflow.org", "v1alpha1", "trainjobs", "TrainJob")
 KUBE_WORKLOADS = Resource("scheduling.k8s.io", "v1alpha1", "workloads", "Workload")
+SPARK_APPLICATIONS = Resource(
+    "sparkoperator.k8s.io", "v1beta2", "sparkapplications", "SparkApplication"
+)
+TOPOLOGIES = {
+    "Kueue": Resource("kueue.x-k8s.io", "v1beta2", "topologies", "Topology", False),
+    "KAI": Resource("kai.scheduler", "v1alpha1", "topologies", "Topology", False),
+}
 TEMPLATE = {"spec": pod("", 1)["spec"]}
 
 
@@ -71,6 +78,7 @@ def job_set(world, *jobs, annotations=None, attempt=0, **spec):
                     "jobset.sigs.k8s.io/jobset-uid": owner["metadata"]["uid"],
                     "jobset.sigs.k8s.io/replicatedjob-name": each["name"],
                     "jobset.sigs.k8s.io/job-index": str(index),
+                    "jobset.sigs.k8s.io/job-key": name,
                     "jobset.sigs.k8s.io/restart-attempt": str(attempt),
                     "batch.kubernetes.io/job-completion-index": str(number),
                 }
@@ -131,12 +139,12 @@ def mpi_job(world, **spec):
     return [*workers, member("ring-launcher-x", child("Job", "ring-launcher"), labels("launcher"))]
 
 
-def ray_cluster(world, replicas=1, head=TEMPLATE):
+def ray_cluster(world, replicas=1, head=TEMPLATE, annotations=None):
     group = {"groupName": "gpu", "replicas": replicas, "minReplicas": 1, "numOfHosts": 2}
     idle = {"groupName": "idle", "minReplicas": 5, "suspend": True}
     groups = [each | {"template": TEMPLATE} for each in (group, idle)]
     spec = {"headGroupSpec": {"template": head}, "workerGroupSpecs": groups}
-    owner = add(world, RAY_CLUSTERS, "lab", spec)
+    owner = add(world, RAY_CLUSTERS, "lab", spec, annotations)
 
     def labels(kind, group):
         return {"ray.io/cluster": "lab", "ray.io/node-type": kind, "ray.io/group": group}
@@ -175,3 +183,7 @@ def of_kueue(body, workload):
     metadata["labels"] = (metadata.get("labels") or {}) | {"kueue.x-k8s.io/podset": "main"}
     metadata["annotations"] = {"kueue.x-k8s.io/workload": workload}
     return body
+
+
+def topology(world, *labels, of="Kueue"):
+    add(world, TOPOLOGIES[of], "default", {"levels": [{"nodeLabel": each} for each in labels]})

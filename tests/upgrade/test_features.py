@@ -30,7 +30,7 @@ class Releases:
 
     def __init__(self, monkeypatch, *features_of_node):
         self.world, self._patch = World(1), monkeypatch
-        self._read, self._is_tied = pod_reading.read_constraints, feed._may_be_tied
+        self._read, self._is_tied = pod_reading.read_constraints, feed.OwnedPods._may_be_tied
         made = node("a")
         made["status"]["declaredFeatures"] = list(features_of_node)
         self.world.api.add(NODES, made)
@@ -45,7 +45,8 @@ class Releases:
         if role == "shim":
             unseen = {"unsupported": (), "node_features": ()} if blind else {}
             self._patch.setattr(pod_reading, "read_constraints", lambda *a: self._read(*a) | unseen)
-            self._patch.setattr(feed, "_may_be_tied", (lambda _: False) if blind else self._is_tied)
+            is_tied = (lambda *_: False) if blind else self._is_tied
+            self._patch.setattr(feed.OwnedPods, "_may_be_tied", is_tied)
             world.roles["shim"] = lambda kube: Shim(kube, resume_scope=scope)
         world.start(role)
         await world.until(lambda: world.state.writers.terms.id_of(role) != before)

@@ -18,9 +18,14 @@ from wakeline.services.common.kube.interface import (
 )
 from wakeline.services.common.kube.reading.batch import DISRUPTION_BUDGETS
 from wakeline.services.common.kube.reading.common import read_identity
-from wakeline.services.common.kube.reading.workloads import REPLICA_SETS, STATEFUL_SETS
+from wakeline.services.common.kube.reading.workloads import (
+    CRON_JOBS,
+    DAEMON_SETS,
+    REPLICA_SETS,
+    STATEFUL_SETS,
+)
 
-_SHARED = (JOBS, DISRUPTION_BUDGETS, REPLICA_SETS, STATEFUL_SETS)
+_SHARED = (JOBS, DISRUPTION_BUDGETS, CRON_JOBS, DAEMON_SETS, REPLICA_SETS, STATEFUL_SETS)
 # A reader that falls further behind has its watch ended, and asks again from where it got to.
 MOST_UNREAD = 10_000
 

@@ -197,6 +197,11 @@ class Fitting:
         found = slots(self.room(demand.key, asked, reach), asked)
         return np.broadcast_to(found, self.placer.snapshot.grid.size)
 
+    def places_when_empty(self, demand: Demand) -> Floats:
+        capacity, asked = self.placer.snapshot.capacity, dict(demand.requests)
+        offered = {name: capacity.column(name).allocatable for name in asked}
+        return np.asarray(slots(offered, asked) * self.placer.rules(demand.key).allowed)
+
     def quota_within(self, limit: Limit, reach: Reach | None) -> float:
         """The most that could be left of a limit."""
         left = headroom(self.core.quota.ledger, limit.meter, limit.resource)

@@ -7,7 +7,7 @@ import numpy as np
 from wakeline.services.common.scheduling.fitting import Fitting, demands_of
 from wakeline.services.common.scheduling.gangs.gang import total_requests
 from wakeline.services.common.scheduling.node_sets import parts_of
-from wakeline.services.common.scheduling.nodes.capacity import slots
+from wakeline.services.common.scheduling.nodes.grid import WITHIN
 
 
 class TooLarge(NamedTuple):
@@ -30,10 +30,10 @@ def never_fits(fitting: Fitting) -> TooLarge | None:
     bounds, usable = [], placer.snapshot.grid.everywhere(False)
     demands = demands_of(placer, workload)
     for demand in demands:
-        allowed, asked = placer.rules(demand.key).allowed, dict(demand.requests)
-        if not asked or not allowed.any():
+        allowed = placer.rules(demand.key).allowed
+        if not demand.requests or not allowed.any():
             return None
-        places = slots({name: capacity.column(name).allocatable for name in asked}, asked) * allowed
+        places = fitting.places_when_empty(demand)
         if not places.any():
             return _too_large("node", "a member is larger than any node")
         bounds.append((places, demand.pods))
@@ -46,7 +46,8 @@ def never_fits(fitting: Fitting) -> TooLarge | None:
     for key in (each.topology_key for each in placer.node_sets(pods)[-1:]):
         sums = placer.snapshot.grid.domains(key).sums if key else None
         if sums and not np.all([sums(offered) >= n for offered, n in bounds], axis=0).any():
-            return _too_large(key, f"it is larger than any one {key} of the nodes")
+            label = key.rpartition(WITHIN)[2]
+            return _too_large(label, f"it is larger than any one {label} of the nodes")
     # Like parts get like answers, so a few stand for all.
     parts = {tuple(demands_of(placer, each.workload)): each for each in parts_of(fitting)}
     return next(filter(None, map(never_fits, parts.values())), None)

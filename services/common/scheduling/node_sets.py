@@ -1,5 +1,6 @@
 """Chooses the sets of nodes on which a gang, or each part of it, is tried."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -8,7 +9,7 @@ import numpy as np
 
 from wakeline.events.facts.pods import Pod
 from wakeline.services.common.scheduling.constraints.interface import NodeSets
-from wakeline.services.common.scheduling.fitting import Fitting, demands_of
+from wakeline.services.common.scheduling.fitting import Demand, Fitting, demand_of, demands_of
 from wakeline.services.common.scheduling.nodes.grid import Domains, Floats, Mask
 from wakeline.services.common.scheduling.nodes.placer import Confinement, Placer
 from wakeline.services.common.scheduling.preemption.victim_index import Reach
@@ -65,13 +66,16 @@ def node_sets_within(
         if reach and sets.preferred:
             continue
         narrower = [] if reach else [grid.domains(key) for key in sets.fewest]
-        wanted = demands[0].pods + len(workload.spares)
         if not (key := sets.topology_key):
             if all(each.sum() >= count for each, count in places):
-                yield from _few_domains(placer, sets.code, narrower, places[0][0], wanted)
+                if narrower:
+                    bulk = _bulk(fitting, demands[0])
+                    free_now = fitting.places(bulk, None)
+                    yield from _few_domains(placer, sets.code, narrower, free_now, bulk.pods)
                 yield
             continue
-        domains, free_now = grid.domains(key), fitting.places(demands[0], None)
+        bulk = demands[0] if reach else _bulk(fitting, demands[0])
+        domains, free_now, wanted = grid.domains(key), fitting.places(bulk, None), bulk.pods
         roomy = np.flatnonzero(np.all([domains.sums(each) >= n for each, n in places], axis=0))
         free = domains.sums(free_now)
         if reach is None:
@@ -89,6 +93,24 @@ def node_sets_within(
                     yield from _few_domains(placer, sets.code, narrower, free_now * nodes, wanted)
                 yield
             failed.add((kind, key, domain))
+
+
+def _bulk(fitting: Fitting, first: Demand) -> Demand:
+    """The kind of pod that it will have the most of, with its spares and those yet to be made."""
+    workload = fitting.workload
+    pods = (*workload.pods, *workload.spares)
+    models = {id(pod.spec): pod for pod in pods}
+    marks = {key: pod.spec.membership.gang for key, pod in models.items()}
+    if not workload.spares and not any(mark and mark.wanted for mark in marks.values()):
+        return first
+    existing: Counter[Demand] = Counter()
+    coming: Counter[Demand] = Counter()
+    for key, count in Counter(id(pod.spec) for pod in pods).items():
+        demand, mark = demand_of(fitting.placer, models[key]), marks[key]
+        existing[demand] += count
+        coming[demand] = max(coming[demand], mark.wanted if mark else 0)
+    [(demand, count)] = (existing | coming).most_common(1)
+    return demand._replace(pods=count)
 
 
 def _few_domains(

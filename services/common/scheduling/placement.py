@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
+from wakeline.events.words import counted
 from wakeline.projections.membership import group_of
 from wakeline.services.common.scheduling.backtracking import arrange
 from wakeline.services.common.scheduling.fitting import Fitting, demands_of
@@ -54,7 +55,7 @@ def no_room(fitting: Fitting, placement: Placement) -> Unschedulable:
     if gang is None:
         return Unschedulable(wait, stuck=pod)
     message = (
-        f"{gang.thing} needs {len(fitting.workload.pods)} pods placed together, and "
+        f"{gang.thing} needs {counted(len(fitting.workload.pods), 'pod')} placed together, and "
         f"{len(placement.nodes)} fit. For the next like {pod.name}: {wait.message}"
     )
     details = {"gang": gang.thing.name, "member": pod.name}
@@ -69,13 +70,17 @@ def _place_in_a_set(fitting: Fitting) -> Search[Placement]:
         placement = yield from _place_together(fitting)
         if not placement.stuck:
             return placement
-    # The reason is that of the set which comes nearest.
+    # The reason is that of the set which comes nearest, of those that are large enough.
     placer = fitting.placer
     sets = placer.node_sets(fitting.workload.pods)[-1]
     if not sets.topology_key:
         return (yield from _place_together(fitting))
     domains = placer.snapshot.grid.domains(sets.topology_key)
-    free = domains.sums(fitting.places(demands_of(placer, fitting.workload)[0], None))
+    demand = demands_of(placer, fitting.workload)[0]
+    free = domains.sums(fitting.places(demand, None))
+    if demand.requests:
+        is_large = domains.sums(fitting.places_when_empty(demand)) >= demand.pods
+        free[~is_large & is_large.any()] = -1
     nodes = domains.of_row == free.argmax() if len(free) else ~domains.missing
     with confined(placer, sets.code, nodes):
         return (yield from _place_together(fitting))
@@ -148,13 +153,13 @@ def _place_within(fitting: Fitting, policy: NodePolicy | None) -> Search[Placeme
     # Only with spares is there a choice of members, and so a need to count them by group.
     gang = workload.gang if workload.spares else None
     if gang:
-        pods, counted = [*pods, *workload.spares], gang.counted.copy()
+        pods, counts = [*pods, *workload.spares], gang.counted.copy()
     # A second pass serves members whose affinity is to a member that comes later.
     for _ in range(2):
         failed: dict[Hashable, tuple[Pod, Wait]] = {}
         left, placed_before = [], len(nodes)
         for pod in pods:
-            if gang and not gang.needs(group_of(pod), counted):
+            if gang and not gang.needs(group_of(pod), counts):
                 continue
             if nodes and work.ends_step(0.1):
                 yield
@@ -169,8 +174,8 @@ def _place_within(fitting: Fitting, policy: NodePolicy | None) -> Search[Placeme
                     placement.why = f"{pod.name} got {choice.why}" if workload.gang else choice.why
                 nodes.append((pod, choice.node))
                 if gang:
-                    counted[group_of(pod)] += 1
-        short = gang.is_short(counted) if gang else len(nodes) < wanted
+                    counts[group_of(pod)] += 1
+        short = gang.is_short(counts) if gang else len(nodes) < wanted
         if not short:
             placement.stuck = None
             return placement

@@ -211,6 +211,7 @@ def test_an_owner_that_is_suspended_or_has_its_pods_in_the_dump_makes_none(simul
     owner = OF_THREE[1]
     suspended = owner | {"spec": owner["spec"] | {"runPolicy": {"suspend": True}}}
     assert not simulate(written(NODE, suspended))
+    assert "No pods are made for PyTorchJob 'x'" in simulate.notices
     reference = {"kind": "PyTorchJob", "name": "x", "uid": "u"}
     labels = {"training.kubeflow.org/replica-type": "worker"}
     metadata = {"name": "x-worker-0", "labels": labels, "ownerReferences": [reference]}
@@ -349,12 +350,41 @@ def test_a_fault_in_a_train_job_is_named(simulate, written):
         simulate(written(thing(TRAINER, "TrainJob", TRAIN_JOB | {"trainer": {"numNodes": "x"}})))
 
 
-@pytest.mark.parametrize("kind", ["StatefulSet", "Deployment"])
-def test_a_sets_topology_holds_for_its_gang(simulate, written, kind):
-    marks = {"labels": {"wakeline.dev/gang": "g"}, "annotations": {"wakeline.dev/gang-size": "1"}}
+@pytest.mark.parametrize(
+    "owner",
+    [
+        *OF_THREE,
+        *(thing("apps/v1", k, THREE) for k in ("Deployment", "ReplicaSet", "StatefulSet")),
+        thing("sparkoperator.k8s.io/v1beta2", "SparkApplication", {}),
+    ],
+    ids=lambda each: each["kind"],
+)
+def test_an_owners_topology_holds_for_its_pods(simulate, written, owner):
     metadata = {"name": "x", "annotations": {"wakeline.dev/required-topology": "rack"}}
-    owner = thing("apps/v1", kind, {"template": TEMPLATE | {"metadata": marks}}, metadata=metadata)
-    assert placed(simulate(written(NODE, owner))) == 0
+    pods = simulate(written(NODE, owner | {"metadata": metadata}))
+    assert pods and all("lacked the label" in each["wait"]["message"] for each in pods.values())
+
+
+def test_a_topology_object_tells_racks_of_one_name_apart(simulate, written):
+    nodes = [NODE | node(block, 2, labels={"block": block, "rack": "1"}) for block in "ab"]
+    metadata = {"name": "x", "annotations": {"wakeline.dev/required-topology": "rack"}}
+    job = OF_THREE[1] | {"metadata": metadata}
+    levels = {"levels": [{"nodeLabel": "block"}, {"nodeLabel": "rack"}]}
+    assert placed(simulate(written(*nodes, job))) == 3
+    topology = thing("kueue.x-k8s.io/v1beta1", "Topology", levels)
+    assert placed(simulate(written(*nodes, job, topology))) == 0
+
+
+def test_convert_names_what_kueue_no_longer_does(convert, written):
+    template = TEMPLATE | {
+        "metadata": {"annotations": {"kueue.x-k8s.io/podset-required-topology": "rack"}}
+    }
+    workers = [{"groupName": "g", "numOfHosts": 2, "template": template}]
+    spec = {"suspend": True, "headGroupSpec": {"template": TEMPLATE}, "workerGroupSpecs": workers}
+    metadata = {"name": "x", "labels": {"kueue.x-k8s.io/queue-name": "q"}}
+    convert(written(thing("ray.io/v1", "RayCluster", spec, metadata=metadata)))
+    assert "Nothing resumes it" in convert.notices
+    assert "workerGroupSpecs[0]: each replica now chooses" in convert.notices
 
 
 def test_a_worker_sets_topology_holds_for_its_pods(simulate, written):

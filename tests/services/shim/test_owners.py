@@ -1,6 +1,8 @@
 """Gangs that nobody marked. Every pod asks for one core."""
 
 import asyncio
+from collections import Counter
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -15,7 +17,12 @@ from wakeline.events.types.gangs import GangPlaced
 from wakeline.projections.membership import gang_id_of
 from wakeline.services.common.kube.interface import CONFIG_MAPS, JOBS, NODES, PODS
 from wakeline.services.common.kube.reading.batch import POD_GROUPS
-from wakeline.services.common.kube.reading.workloads import REPLICA_SETS, STATEFUL_SETS
+from wakeline.services.common.kube.reading.workloads import (
+    CRON_JOBS,
+    DAEMON_SETS,
+    REPLICA_SETS,
+    STATEFUL_SETS,
+)
 from wakeline.services.controller.queues import queue_config_map
 from wakeline.services.recorder.service import Recorder
 from wakeline.services.simulation.cluster.stand_ins import Kubelet
@@ -38,7 +45,7 @@ async def started(cores):
     # With no garbage collector, since the Jobs and StatefulSets between owner and pod are not made.
     world = World(stand_ins=False)
     Kubelet(world.cluster)
-    world.api.add(NODES, node("n", cores))
+    world.api.add(NODES, node("n", cores, labels={"row": "1"}))
     world.start_all()
     await world.settle()
     return world
@@ -158,7 +165,7 @@ LATER = {
     "exclusive groups": (
         1,
         lambda w: owners.leader_worker_set(
-            w, annotations={"leaderworkerset.sigs.k8s.io/exclusive-topology": "rack"}
+            w, annotations={"leaderworkerset.sigs.k8s.io/exclusive-topology": "row"}
         ),
     ),
     "WaitForWorkersReady": (
@@ -423,13 +430,23 @@ async def test_the_room_for_later_pods_outlives_the_log():
 
 GANG = "wakeline.dev/gang"
 REQUIRED = {"wakeline.dev/required-topology": "rack"}
+OF_KUEUE = {"kueue.x-k8s.io/podset-required-topology": "rack"}
+
+
+def annotated(pods, annotations):
+    for each in pods:
+        each["metadata"]["annotations"] = (each["metadata"].get("annotations") or {}) | annotations
+    return pods
+
+
+def with_kueues_annotation(world):
+    template = owners.TEMPLATE | {"metadata": {"annotations": OF_KUEUE}}
+    job = add(world, JOBS, "j", {"parallelism": 3, "template": template})
+    return annotated([owners.member(f"j-{n}", job) for n in range(3)], OF_KUEUE)
 
 
 def on_its_pods(world):
-    pods = owners.job_set(world)
-    for each in pods:
-        each["metadata"]["annotations"] = REQUIRED
-    return pods
+    return annotated(owners.job_set(world), REQUIRED)
 
 
 def marked(pods):
@@ -469,6 +486,8 @@ def in_a_pod_group(world):
         lambda w: marked(of_a(STATEFUL_SETS, w)),
         lambda w: marked(of_a(REPLICA_SETS, w)),
         lambda w: owners.job_set(w, annotations=REQUIRED),
+        lambda w: owners.ray_cluster(w, annotations=OF_KUEUE),
+        with_kueues_annotation,
         lambda w: owners.leader_worker_set(
             w, annotations={"kai.scheduler/topology-required-placement": "rack"}
         ),
@@ -517,6 +536,154 @@ async def test_no_pod_escapes_its_jobs_topology_by_coming_before_it(marks, monke
     await come(world, marks(owners.job(world, annotations=REQUIRED)))
     await world.run_for(10)
     assert bound(world) == {"early"} and len(waits(world)) == 3
+
+
+async def with_racks(**cores):
+    """One node for each. Its name is its block and its rack, as in `a1`."""
+    world = await started(8)
+    for name, count in cores.items():
+        world.api.add(NODES, node(name, count, labels={"block": name[0], "rack": name[1:]}))
+    return world
+
+
+def nodes_taken(world):
+    return Counter(each.node for each in world.state.cluster.pods.values() if each.node)
+
+
+def of_a_cron_job(world):
+    meta = add(world, CRON_JOBS, "c", {}, REQUIRED)["metadata"]
+    above = [CRON_JOBS.typed({"name": "c", "uid": meta["uid"], "controller": True})]
+    pods = owners.job(world, annotations={})
+    world.api.patch(JOBS, "default", "train", {"metadata": {"ownerReferences": above}})
+    return pods
+
+
+def of_spark(world):
+    add(world, owners.SPARK_APPLICATIONS, "s", {}, REQUIRED)
+    labels = {"sparkoperator.k8s.io/app-name": "s", "spark-app-selector": "spark-1"}
+    return [pod(f"s-{n}", 1, labels=labels) for n in range(3)]
+
+
+def of_volcano(world):
+    add(world, POD_GROUPS["volcano"], "g", {"minMember": 2}, REQUIRED)
+    return [pod(f"g-{n}", 1, annotations={"scheduling.k8s.io/group-name": "g"}) for n in range(3)]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(partial(of_a, resource) for resource in (REPLICA_SETS, DAEMON_SETS)),
+        *(of_a_cron_job, of_spark, of_volcano),
+    ],
+)
+@story
+async def test_no_owners_required_topology_is_ignored(make):
+    world = await with_racks(a1=2, a2=2)
+    await come(world, make(world))
+    world.restart("shim")
+    await world.run_for(10)
+    assert list(nodes_taken(world).values()) == [2] and len(waits(world)) == 1
+
+
+@story
+async def test_a_topology_that_a_deployment_gains_keeps_new_pods_with_those_that_run():
+    world = await with_racks(a1=1, a2=2)
+    running, *later = of_a(REPLICA_SETS, world, {})
+    running["spec"]["nodeName"] = "a1"
+    await come(world, [running])
+    world.api.patch(REPLICA_SETS, "default", "set", {"metadata": {"annotations": REQUIRED}})
+    await come(world, later)
+    assert nodes_taken(world) == {"a1": 1}
+    world.api.patch(REPLICA_SETS, "default", "set", {"metadata": {"annotations": None}})
+    await world.run_for(5)
+    assert len(bound(world)) == 3
+
+
+@pytest.mark.parametrize("project", owners.TOPOLOGIES)
+@story
+async def test_racks_of_one_name_in_two_blocks_are_two_racks(project):
+    world = await with_racks(a1=2, b1=2)
+    owners.topology(world, "block", "rack", "kubernetes.io/hostname", of=project)
+    await come(world, on_its_pods(world))
+    world.network.forbidden = {"topologies"}
+    world.restart("shim")
+    await world.run_for(10)
+    assert [wait.details["larger_than"] for wait in waits(world).values()] == ["rack"] * 3
+    # An older scheduler would take the two for one.
+    assert all(
+        "nested-topology" in p.fact.spec.unsupported for p in world.state.cluster.pods.values()
+    )
+    world.api.add(NODES, node("more", 1, labels={"block": "b", "rack": "1"}))
+    await world.run_for(5)
+    assert nodes_taken(world) == {"b1": 2, "more": 1}
+
+
+@story
+async def test_only_a_requirement_waits_for_topologies_that_cannot_be_read():
+    world = await with_racks(a1=4)
+    world.network.forbidden = {"topologies"}
+    preferred = pod("preferred", 1, annotations={"wakeline.dev/preferred-topology": "rack"})
+    await come(world, [pod("required", 1, annotations=REQUIRED), preferred])
+    assert bound(world) == {"preferred"}
+    assert "may not list and watch topologies" in waits(world)["required"].message
+    world.network.forbidden = set()
+    await world.run_for(40)
+    assert not waits(world)
+
+
+@story
+async def test_a_preference_widens_level_by_level():
+    world = await with_racks(a1=2, b2=1, b3=1, b4=1, c5=2)
+    owners.topology(world, "block", "rack")
+    await come(
+        world, owners.job_set(world, annotations={"wakeline.dev/preferred-topology": "rack"})
+    )
+    assert set(nodes_taken(world)) == {"b2", "b3", "b4"}
+
+
+@pytest.mark.parametrize(
+    ("of_owner", "of_pods", "starts"),
+    [({}, OF_KUEUE, 3), (REQUIRED, {"kueue.x-k8s.io/podset-preferred-topology": "block"}, 0)],
+)
+@story
+async def test_kueues_annotation_is_for_each_role_and_an_owners_for_all(of_owner, of_pods, starts):
+    world = await with_racks(a1=1, a2=2)
+    await come(world, annotated(owners.job_set(world, annotations=of_owner), of_pods))
+    assert len(bound(world)) == starts
+
+
+@pytest.mark.parametrize("first", [3, 5])
+@story
+async def test_an_elastic_gang_takes_a_rack_with_room_for_all_that_its_owner_wants(first):
+    world, gpu = await with_racks(), "nvidia.com/gpu"
+    for rack, gpus in (("small", 2), ("large", 4)):
+        made = node(rack, 64, labels={"rack": rack})
+        made["status"]["allocatable"][gpu] = str(gpus)
+        world.api.add(NODES, made)
+    pods = owners.ray_cluster(world, replicas=2, annotations=REQUIRED)
+    for each in pods[1:]:
+        each["spec"]["containers"][0]["resources"]["limits"] = {gpu: "1"}
+    await come(world, pods[:first])
+    await come(world, pods[first:])
+    assert nodes_taken(world) == {"large": 5}
+
+
+@pytest.mark.parametrize("kind", ["LeaderWorkerSet", "JobSet"])
+@story
+async def test_the_first_pod_of_an_exclusive_group_leaves_room_for_those_that_must_follow(kind):
+    world = await with_racks(a1=8)
+    for number in range(3):
+        world.api.add(NODES, node(f"a2-{number}", 1, labels={"rack": "2"}))
+    await come(world, [pod("busy", 6, nodeName="a1")])
+    if kind == "JobSet":
+        said = {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"}
+        pods = annotated(owners.job_set(world, replicated("a", 1, 3), annotations=said), said)
+    else:
+        said = {"leaderworkerset.sigs.k8s.io/exclusive-topology": "rack"}
+        pods = owners.leader_worker_set(world, annotations=said)
+    await come(world, pods[:1])
+    await come(world, pods[1:])
+    assert set(nodes_taken(world)) == {"a1", "a2-0", "a2-1", "a2-2"}
 
 
 HARD = {"networkTopology": {"mode": "hard", "highestTierAllowed": 1}}

@@ -30,3 +30,6 @@
 - {apiGroups: [ray.io], resources: [rayclusters], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [podgroups, workloads], verbs: [list, watch]}
+# What else bears on a pod's topology.
+- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [list, watch]}
+- {apiGroups: [kueue.x-k8s.io, kai.scheduler], resources: [topologies], verbs: [list, watch]}

@@ -23,6 +23,7 @@ from wakeline.services.common.formats.convert.ray_start import (
 )
 from wakeline.services.common.kube.interface import WORKER_SETS, Json
 from wakeline.services.common.kube.owners.parts import RAY_HEAD
+from wakeline.services.common.kube.reading.topology import topology_annotations
 
 HEAD_GROUP = "head"
 _SET_NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
@@ -121,6 +122,12 @@ def convert_ray_cluster(manifest: Json) -> Converted:
     queue = next((meta.labels[key] for key in _QUEUE_LABELS if meta.labels.get(key)), "")
     if queue and queue == meta.labels.get("volcano.sh/queue-name"):
         notes.append(f"The Volcano queue {queue!r} becomes spec.queue. Define it in queues.yaml.")
+    if kueue := meta.labels.get("kueue.x-k8s.io/queue-name"):
+        resume = " Nothing resumes it: take `suspend` off." if spec.suspend else ""
+        notes.append(
+            f"Kueue does not admit a WorkerSet, so {kueue!r} is not its queue. "
+            f"Name one of Wakeline's in spec.queue.{resume}"
+        )
     if "ray.io/ft-enabled" in meta.annotations:
         notes.append(_lost("metadata.annotations.ray.io/ft-enabled", "gcsFaultToleranceOptions"))
     if auth.note:
@@ -186,6 +193,9 @@ def _groups(cluster: _RayCluster, auth: Auth, notes: list[str]) -> list[Json]:
                 "template": template(path, _label(workers.group_name, group), workers),
             }
         )
+        own = workers.template["metadata"].get("annotations") or {}
+        if workers.num_of_hosts > 1 and topology_annotations(cluster.metadata.annotations | own):
+            notes.append(f"{path}: each replica now chooses its own topology domain.")
     return groups
 
 

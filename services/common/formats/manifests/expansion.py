@@ -10,7 +10,6 @@ from wakeline.services.common.formats.manifests.checking import ClaimShape, Coun
 from wakeline.services.common.formats.manifests.reading import Manifest
 from wakeline.services.common.kube.interface import Json
 from wakeline.services.common.kube.reading.common import ApiObject, Condition
-from wakeline.services.common.kube.reading.membership import read_membership
 from wakeline.services.common.kube.reading.topology import topology_annotations
 
 GROUPS = {"Deployment": "apps", "ReplicaSet": "apps", "StatefulSet": "apps", "Job": "batch"}
@@ -68,13 +67,10 @@ class Workload:
             labels[TEMPLATE_HASH] = _hash([stem, template])[:10]
         elif kind == "Job":
             labels |= {"job-name": stem[:63], "batch.kubernetes.io/job-name": stem[:63]}
-        # A pod's topology is its set's, as far as the shim follows that.
         given = template.get("metadata", {})
-        if kind == "StatefulSet" or (kind != "Job" and _is_marked(given)):
-            said = topology_annotations(self.manifest.body["metadata"].get("annotations", {}))
-            given = given | (
-                {"annotations": dict(said) | given.get("annotations", {})} if said else {}
-            )
+        if kind == "Deployment":
+            # No ReplicaSet is made, from which the shim would take them.
+            given = with_topology_of(self.manifest, given)
         first = self._spec.ordinals.start if self._spec.ordinals else 0
         free = (n for n in itertools.count(first) if f"{stem}-{n}" not in taken_names)
         for number in itertools.islice(free, count):
@@ -142,9 +138,10 @@ class Workload:
         return spec | {"volumes": volumes}
 
 
-def _is_marked(metadata: Json) -> bool:
-    marks = read_membership(metadata.get("labels", {}), metadata.get("annotations", {}))
-    return marks.gang is not None
+def with_topology_of(owner: Manifest, metadata: Json) -> Json:
+    """The metadata's own annotations win."""
+    said = dict(topology_annotations(owner.body["metadata"].get("annotations", {})))
+    return metadata | {"annotations": said | metadata.get("annotations", {})} if said else metadata
 
 
 def _hash(value: object) -> str:

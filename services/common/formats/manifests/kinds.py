@@ -8,7 +8,7 @@ from wakeline.services.common.kube.interface import (
     WORKER_SETS,
     Resource,
 )
-from wakeline.services.common.kube.owners.kinds import GROUPS, KUEUE_WORKLOAD
+from wakeline.services.common.kube.owners.kinds import GROUPS, KUEUE_WORKLOAD, TOPOLOGIES
 from wakeline.services.common.kube.reading.batch import DISRUPTION_BUDGETS, POD_GROUPS
 from wakeline.services.common.kube.reading.devices import (
     CLAIM_TEMPLATES,
@@ -25,6 +25,7 @@ from wakeline.services.common.kube.reading.storage import (
     STORAGE_CLASSES,
     VOLUMES,
 )
+from wakeline.services.common.kube.reading.workloads import CRON_JOBS
 
 RUNTIME_CLASSES = Resource("node.k8s.io", "v1", "runtimeclasses", "RuntimeClass", False)
 
@@ -49,6 +50,8 @@ TAKEN = (
     *POD_GROUPS.values(),
     *(kind.resource for kind in GROUPS),
     KUEUE_WORKLOAD.resource,
+    *(kind.resource for kind in TOPOLOGIES),
+    CRON_JOBS,
     WORKER_SETS,
     PODS,
     DISRUPTION_BUDGETS,

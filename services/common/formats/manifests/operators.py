@@ -8,11 +8,13 @@ from wakeline.events.errors import InputError
 from wakeline.events.facts.membership import BY_VOLCANO
 from wakeline.services.common.formats.convert.ray_owners import RAY_KINDS, convert_ray
 from wakeline.services.common.formats.manifests.checking import check_object, read_with, shaped
+from wakeline.services.common.formats.manifests.expansion import with_topology_of
 from wakeline.services.common.formats.manifests.reading import Manifest, Notice
 from wakeline.services.common.formats.manifests.train_jobs import RUNTIMES, TRAINER, job_set_of
 from wakeline.services.common.kube.interface import JOBS, SERVICES, Json, Resource
 from wakeline.services.common.kube.owners import kinds
 from wakeline.services.common.kube.owners.parts import JOBSET, LWS, Part
+from wakeline.services.common.kube.owners.spark import SPARK_APPLICATION_NAME
 from wakeline.services.common.kube.reading.batch import POD_GROUPS
 from wakeline.services.common.kube.reading.common import ApiObject, Condition, Metadata
 from wakeline.services.common.kube.reading.membership import GROUP_SIZE
@@ -26,7 +28,7 @@ OPERATED = {
 _NAMED_BY_LABEL = {
     f"{JOBSET}jobset-name": "JobSet",
     f"{LWS}name": "LeaderWorkerSet",
-    "sparkoperator.k8s.io/app-name": "SparkApplication",
+    SPARK_APPLICATION_NAME: "SparkApplication",
 }
 _ENDED = ("Succeeded", "Complete", "Completed", "Failed")
 
@@ -110,12 +112,11 @@ def stand_ins(manifest: Manifest, made: Made, notice: Notice) -> list[Manifest]:
         check_object(manifest)
         shaped(manifest, (), manifest.body, _CronJob)
         if made.by(manifest) or _is_idle(manifest):
-            return []
+            return [manifest]
         template = manifest.body["spec"]["jobTemplate"]
         names = {"name": manifest.name, "namespace": _namespace(manifest)}
-        job = JOBS.typed(
-            {"metadata": template.get("metadata", {}) | names, "spec": template["spec"]}
-        )
+        metadata = with_topology_of(manifest, template.get("metadata", {})) | names
+        job = JOBS.typed({"metadata": metadata, "spec": template["spec"]})
         return [replace(manifest, body=job, outer=(manifest, ("spec", "jobTemplate")))]
     if manifest.group != "ray.io" or manifest.kind not in RAY_KINDS:
         return [manifest]
@@ -155,9 +156,9 @@ class Operated:
 
     def objects(self) -> Iterator[tuple[Resource, Json]]:
         resource, parts = self._kind.resource, self._layout.parts
-        if self._kind.tie:
+        if self._kind is not kinds.VOLCANO_JOB:
             yield resource, self._body | {"apiVersion": resource.api_version}
-        if self._kind is kinds.VOLCANO_JOB:
+        else:
             tasks = {part.role: part.minimum for part in parts}
             spec = {"minMember": self._layout.total or sum(tasks.values()), "minTaskMember": tasks}
             given = self._body["spec"]
@@ -165,7 +166,8 @@ class Operated:
                 task["partitionPolicy"] for task in given["tasks"] if "partitionPolicy" in task
             ]
             spec |= {"networkTopology": given.get("networkTopology"), "subGroupPolicy": partitions}
-            metadata = {"name": self._name, "namespace": self._namespace}
+            names = {"name": self._name, "namespace": self._namespace}
+            metadata = with_topology_of(self.manifest, names)
             yield POD_GROUPS[BY_VOLCANO], {"metadata": metadata, "spec": spec}
 
     def parts(self) -> list[Part]:
@@ -205,6 +207,16 @@ class Operated:
 
 def _namespace(manifest: Manifest) -> str:
     return str(manifest.body.get("metadata", {}).get("namespace") or "default")
+
+
+def is_suspended(manifest: Manifest) -> bool:
+    """Manifests that are written for Kueue often are."""
+    kind = (manifest.group, manifest.kind)
+    if kind not in OPERATED and manifest.group not in ("batch", "ray.io", TRAINER):
+        return False
+    spec = manifest.body.get("spec")
+    places = (spec, spec.get("runPolicy")) if isinstance(spec, dict) else ()
+    return any(isinstance(each, dict) and each.get("suspend") is True for each in places)
 
 
 def _is_idle(manifest: Manifest) -> bool:

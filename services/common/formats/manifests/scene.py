@@ -10,7 +10,13 @@ from wakeline.services.common.formats.manifests.budget import PodBudget, lean
 from wakeline.services.common.formats.manifests.checking import check_object, check_pod, read_with
 from wakeline.services.common.formats.manifests.expansion import GROUPS, TEMPLATE_HASH, Workload
 from wakeline.services.common.formats.manifests.kinds import RUNTIME_CLASSES, TAKEN
-from wakeline.services.common.formats.manifests.operators import OPERATED, Made, Operated, stand_ins
+from wakeline.services.common.formats.manifests.operators import (
+    OPERATED,
+    Made,
+    Operated,
+    is_suspended,
+    stand_ins,
+)
 from wakeline.services.common.formats.manifests.reading import FieldPath, Manifest, Notice
 from wakeline.services.common.formats.queue_file.reading import KEY, read_queue_file
 from wakeline.services.common.kube.interface import (
@@ -23,11 +29,14 @@ from wakeline.services.common.kube.interface import (
     Json,
     Resource,
 )
+from wakeline.services.common.kube.owners.topology import read_levels
 from wakeline.services.common.kube.reading.storage import CLAIMS
 from wakeline.services.common.kube.reading.worker_sets import read_worker_set
+from wakeline.services.common.kube.reading.workloads import REPLICA_SETS, STATEFUL_SETS
 
 _KUBELET_MAX_PODS = "110"
 _BUILT_IN_PRIORITIES = ("system-cluster-critical", "system-node-critical")
+_READ_BY_SHIM = {each.kind: each for each in (JOBS, REPLICA_SETS, STATEFUL_SETS)}
 
 # Namespace and name.
 Key = tuple[str, str]
@@ -74,6 +83,13 @@ class Scene:
         for key, kind in OPERATED.items():
             for (_, name), manifest in chosen[key].items():
                 self._operate(Operated(kind, manifest, name), made)
+        if suspended := [each for each in given if is_suspended(each)]:
+            first, *more = suspended
+            others = f" and {len(more):,} more" if more else ""
+            self._notice(
+                f"No pods are made for {first.kind} {first.name!r} ({first.where()}){others}, "
+                "since `suspend` is true."
+            )
 
     def _choose(self, manifests: Iterable[Manifest]) -> dict[Key, dict[Key, Manifest]]:
         """The manifests that matter, by group and kind, then by namespace and name."""
@@ -137,6 +153,8 @@ class Scene:
             return self._admit_pod(manifest, (), body)
         if resource == NODES:
             return self._admit_node(manifest, body)
+        if resource.kind == "Topology":
+            read_with(manifest, (), body, read_levels)
         if resource != WORKER_SETS:
             return body
         fact = read_with(manifest, (), body, read_worker_set).fact
@@ -208,8 +226,8 @@ class Scene:
         for key, workload in workloads.items():
             manifest, namespace = workload.manifest, key[1]
             template = lean(self._admit_pod(manifest, ("spec", "template"), workload.template))
-            if manifest.kind == JOBS.kind:
-                self.put(JOBS, workload.as_owner(), manifest)
+            if resource := _READ_BY_SHIM.get(manifest.kind):
+                self.put(resource, workload.as_owner(), manifest)
             if any(owner in workloads for owner in _owners(manifest.body)):
                 continue
             lacking = max(0, workload.wanted - living[key])

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from wakeline.events.facts.membership import BY_WORKER_SET, Membership
 from wakeline.events.facts.pods import Pod
 from wakeline.events.types.cluster import PodObserved
-from wakeline.projections.pods import PodState
 from wakeline.services.common.kube.interface import Kube
 from wakeline.services.common.kube.owners.kinds import (
+    ABOVE,
+    COMMON_SETS,
     GROUPS,
     JOB,
     KUEUE_WORKLOAD,
-    TRAIN_JOB,
+    TOPOLOGIES,
     WORKLOAD,
     OwnerKind,
     Tie,
@@ -23,14 +24,22 @@ from wakeline.services.common.kube.owners.kinds import (
 )
 from wakeline.services.common.kube.owners.kueue import AdmittedPods
 from wakeline.services.common.kube.owners.parts import JOBSET
-from wakeline.services.common.kube.owners.topology import combined, inherited, with_owners_topology
+from wakeline.services.common.kube.owners.spark import SPARK_APPLICATION_NAME
+from wakeline.services.common.kube.owners.topology import (
+    combined,
+    inherited,
+    with_levels,
+    with_owners_topology,
+)
 from wakeline.services.common.kube.owners.watch import Key, OwnerWatch
+from wakeline.services.common.kube.reading.batch import POD_GROUPS
 from wakeline.services.common.kube.reading.constraints import SCHEDULING_GROUP, WORKLOAD_REFERENCE
 from wakeline.services.common.runtime.sync import Feed, Observations
 from wakeline.services.common.runtime.writer import Writer
 
 _JOB_SET_NAME = f"{JOBSET}jobset-name"
 _UNSEEN = "has not been seen yet"
+_EVERY_TOPOLOGY = ("", "")
 _PODS_AT_ONCE = 1024
 _FIRST_LISTS_TIMEOUT_S = 1
 
@@ -50,7 +59,9 @@ class OwnedPods(Feed[Pod]):
         self._tied: dict[tuple[OwnerKind, Key], dict[str, None]] = {}
         self._ties: dict[str, tuple[tuple[OwnerKind, Key], ...]] = {}
         self._stale: dict[str, None] = {}
-        self._unsifted: list[PodState] = []
+        # The log may have pods that should be tied and are not: any, or those of these owners.
+        self._is_unsifted = False
+        self._sought: set[str] = set()
         self._has_work = asyncio.Event()
         self._admitted = AdmittedPods(self._logged, self._look_again)
         # Held while pods are on their way into the log, so that no older fact follows a newer.
@@ -88,7 +99,7 @@ class OwnedPods(Feed[Pod]):
     async def follow(self) -> AsyncGenerator[Observations[Pod], None]:
         self._stale |= dict.fromkeys([*self._ties, *self._admitted.places])
         # After a resume, most pods are known only from the log.
-        self._unsifted = list(self._logged.values())
+        self._is_unsifted = True
         self._following = True
         self._has_work.set()
         try:
@@ -113,10 +124,14 @@ class OwnedPods(Feed[Pod]):
 
     async def _sift(self) -> None:
         """In steps, since the first binds of a term are due just now."""
-        pods, self._unsifted = self._unsifted, []
+        is_for_all, sought = self._is_unsifted, self._sought
+        self._is_unsifted, self._sought = False, set()
+        pods = list(self._logged.values()) if is_for_all or sought else []
         for start in range(0, len(pods), _PODS_AT_ONCE):
             facts = (pod.fact for pod in pods[start : start + _PODS_AT_ONCE])
-            self._stale |= {pod.uid: None for pod in facts if _may_be_tied(pod)}
+            if not is_for_all:
+                facts = (pod for pod in facts if pod.owner and pod.owner.uid in sought)
+            self._stale |= {pod.uid: None for pod in facts if self._may_be_tied(pod)}
             await asyncio.sleep(0)
 
     async def _refresh(self, uids: list[str]) -> None:
@@ -141,7 +156,7 @@ class OwnedPods(Feed[Pod]):
 
     def _complete(self, pod: Pod) -> Pod:
         """It may be given its own result again."""
-        if not _may_be_tied(pod):
+        if not self._may_be_tied(pod):
             self._index(pod.uid, ())
             return pod
         known, given = self._logged.get(pod.uid), pod.spec.membership
@@ -162,6 +177,9 @@ class OwnedPods(Feed[Pod]):
                 asked = combined(asked, plan.topology)
             elif known:
                 asked = combined(asked, inherited(known.fact))
+        has_topology = bool(asked or pod.spec.topology) and pod.spec.managed
+        if has_topology:
+            ties += [(kind, _EVERY_TOPOLOGY) for kind in TOPOLOGIES]
         if own.kueue_workload:
             marks = replace(marks, admitted=self._is_admitted(pod))
             ties.append((KUEUE_WORKLOAD, (pod.namespace, own.kueue_workload)))
@@ -177,14 +195,54 @@ class OwnedPods(Feed[Pod]):
         if marks != given or unsupported != pod.spec.unsupported:
             spec = replace(pod.spec, membership=marks, unsupported=unsupported)
             completed = replace(pod, spec=spec)
-        return with_owners_topology(completed, pod, asked)
+        completed = with_owners_topology(completed, pod, asked)
+        return self._with_levels(completed) if has_topology else completed
+
+    def _may_be_tied(self, pod: Pod) -> bool:
+        """Most pods are of a ReplicaSet that asks for nothing, and need no closer look."""
+        marks, owner = pod.spec.membership, pod.owner
+        if owner and owner.kind not in COMMON_SETS and owner.kind != BY_WORKER_SET:
+            return True
+        if marks.pod_group or marks.workload_ref or marks.kueue_workload or marks.group_size:
+            return True
+        if marks.gang and (marks.gang.inferred or marks.gang.source in POD_GROUPS):
+            return True
+        if marks.awaited or pod.spec.topology or _JOB_SET_NAME in pod.labels:
+            return True
+        if not (pod.spec.managed and owner and (kind := COMMON_SETS.get(owner.kind))):
+            return pod.spec.managed and SPARK_APPLICATION_NAME in pod.labels
+        if (watch := self._watches.get(kind)) and (plan := watch.plans.by_uid.get(owner.uid)):
+            return plan.asks_topology
+        known = self._logged.get(pod.uid)
+        return not pod.node or bool(known and known.fact.spec.topology)
+
+    def _with_levels(self, pod: Pod) -> Pod:
+        """Until both kinds are listed, a pod keeps those that the log has, and a new one waits."""
+        if not (rule := pod.spec.topology):
+            return pod
+        logged = known.fact if (known := self._logged.get(pod.uid)) else None
+        watches = [self._watch(kind) for kind in TOPOLOGIES]
+        before = logged.spec.topology if logged else None
+        levels = [plan.levels for watch in watches for plan in watch.plans.by_uid.values()]
+        if all(watch.listed for watch in watches):
+            return with_levels(pod, levels)
+        marks = pod.spec.membership
+        is_settled = logged and before and not logged.spec.membership.awaited
+        waits = rule.required or not all(watch.tried.is_set() for watch in watches)
+        if waits and not (is_settled or pod.node or pod.leaving or marks.problem):
+            why = "the cluster's Topology objects have not been seen yet"
+            if rule.required and any(watch.forbidden for watch in watches):
+                why = "it requires a topology, and the shim may not list and watch topologies"
+            marks = replace(marks, awaited="topologies", problem=why)
+            pod = replace(pod, spec=replace(pod.spec, membership=marks))
+        return with_levels(pod, [*levels, *(before.levels if before else ())])
 
     def _owners_of(self, pod: Pod) -> Iterator[tuple[OwnerKind, Tie]]:
         for kind, tie in owners_of(pod):
             yield kind, tie
             plan = self._watch(kind).plan_of(pod.namespace, tie) if pod.spec.managed else None
-            if plan and plan.train_job:
-                yield TRAIN_JOB, plan.train_job
+            if plan and plan.above:
+                yield ABOVE[kind], plan.above
 
     def _is_admitted(self, pod: Pod) -> bool:
         name, watch = pod.spec.membership.kueue_workload, self._watch(KUEUE_WORKLOAD)
@@ -254,6 +312,11 @@ class OwnedPods(Feed[Pod]):
 
     def _watch(self, kind: OwnerKind) -> OwnerWatch:
         def changed(key: Key | None) -> None:
+            plan = self._watches[kind].plans.named(*key) if key else None
+            if plan and plan.asks_topology and kind.resource.kind in COMMON_SETS:
+                self._sought.add(plan.uid)
+                self._has_work.set()
+            key = _EVERY_TOPOLOGY if kind in TOPOLOGIES else key
             for each in [(kind, key)] if key else [tie for tie in self._tied if tie[0] is kind]:
                 if pods := self._tied.get(each):
                     self._look_again(pods)
@@ -285,18 +348,6 @@ class OwnedPods(Feed[Pod]):
 
 def _awaiting(marks: Membership, kind: OwnerKind, tie: Tie, why: str) -> Membership:
     return replace(marks, awaited=tie.name, problem=f"its {kind.resource.kind} {tie.name} {why}")
-
-
-def _may_be_tied(pod: Pod) -> bool:
-    """Most pods are a ReplicaSet's, and need no closer look."""
-    if pod.owner and pod.owner.kind not in ("ReplicaSet", "DaemonSet", BY_WORKER_SET):
-        return True
-    marks = pod.spec.membership
-    if marks.pod_group or marks.workload_ref or marks.kueue_workload:
-        return True
-    if marks.gang and (marks.gang.inferred or (pod.owner and pod.owner.kind == "ReplicaSet")):
-        return True
-    return bool(marks.group_size or marks.awaited) or _JOB_SET_NAME in pod.labels
 
 
 def _as_read(marks: Membership) -> Membership:

@@ -1,5 +1,6 @@
 """The table of owners: where each kind is served, what it makes, and how its pods are known."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,8 +12,17 @@ from wakeline.events.facts.pods import Pod
 from wakeline.services.common.kube.interface import JOBS, Resource
 from wakeline.services.common.kube.owners import parts
 from wakeline.services.common.kube.owners.parts import JOBSET, KUBEFLOW, LWS, Layout
-from wakeline.services.common.kube.owners.spark import read_spark_application
-from wakeline.services.common.kube.reading.workloads import REPLICA_SETS, STATEFUL_SETS
+from wakeline.services.common.kube.owners.spark import (
+    SPARK_APPLICATION_NAME,
+    read_spark_application,
+)
+from wakeline.services.common.kube.reading.batch import POD_GROUPS
+from wakeline.services.common.kube.reading.workloads import (
+    CRON_JOBS,
+    DAEMON_SETS,
+    REPLICA_SETS,
+    STATEFUL_SETS,
+)
 
 
 class Tie(NamedTuple):
@@ -95,9 +105,13 @@ def _of_job(pod: Pod) -> Tie | None:
     return _owned(pod, "Job")
 
 
-def _of_replica_set(pod: Pod) -> Tie | None:
-    """Only a gang's, so that a cluster's many other pods of Deployments cost nothing."""
-    return _owned(pod, "ReplicaSet") if pod.spec.membership.gang else None
+def _of_spark_application(pod: Pod) -> Tie | None:
+    return Tie(name) if (name := pod.labels.get(SPARK_APPLICATION_NAME)) else None
+
+
+def _of_named_group(source: str, pod: Pod) -> Tie | None:
+    mark = pod.spec.membership.gang
+    return Tie(mark.name) if mark and mark.source == source else None
 
 
 def _owned(pod: Pod, kind: str, role: str = "") -> Tie | None:
@@ -137,6 +151,9 @@ RAY_CLUSTER = OwnerKind(
 VOLCANO_JOB = OwnerKind(
     Resource("batch.volcano.sh", "v1alpha1", "jobs", "Job"), parts.read_volcano_job
 )
+_SPARK_APPLICATIONS = Resource(
+    "sparkoperator.k8s.io", "v1beta2", "sparkapplications", "SparkApplication"
+)
 # A pod was made by the first of these to which it is tied. One with no `tie` is only simulated.
 OWNER_KINDS = (
     JOB_SET,
@@ -155,29 +172,49 @@ OWNER_KINDS = (
     RAY_CLUSTER,
     JOB,
     VOLCANO_JOB,
-    OwnerKind(
-        Resource("sparkoperator.k8s.io", "v1beta2", "sparkapplications", "SparkApplication"),
-        read_spark_application,
-    ),
+    OwnerKind(_SPARK_APPLICATIONS, read_spark_application),
 )
-# Their pods take only their topology.
+# The pods of the kinds from here on take only their topology.
+# A Deployment's annotations are copied to its ReplicaSet. These two own most pods of most clusters.
+COMMON_SETS = {
+    each.kind: OwnerKind(each, tie=functools.partial(_owned, kind=each.kind))
+    for each in (REPLICA_SETS, DAEMON_SETS)
+}
 _SETS = (
     OwnerKind(STATEFUL_SETS, tie=lambda pod: _owned(pod, "StatefulSet")),
-    OwnerKind(REPLICA_SETS, tie=_of_replica_set),
+    *COMMON_SETS.values(),
+    OwnerKind(_SPARK_APPLICATIONS, tie=_of_spark_application),
 )
-# Its JobSet's pods take its topology too, which Trainer does not pass on.
-TRAIN_JOB = OwnerKind(Resource("trainer.kubeflow.org", "v1alpha1", "trainjobs", "TrainJob"))
+# A Volcano Job's annotations are copied to its PodGroup.
+_NAMED_GROUPS = tuple(
+    OwnerKind(resource, tie=functools.partial(_of_named_group, source))
+    for source, resource in POD_GROUPS.items()
+)
+# The owners of owners, which do not pass their annotations on.
+ABOVE = {
+    JOB: OwnerKind(CRON_JOBS),
+    JOB_SET: OwnerKind(Resource("trainer.kubeflow.org", "v1alpha1", "trainjobs", "TrainJob")),
+}
+# They own nothing, and say which node labels lie within which.
+TOPOLOGIES = (
+    OwnerKind(
+        Resource("kueue.x-k8s.io", "v1beta2", "topologies", "Topology", namespaced=False),
+        older_versions=("v1beta1", "v1alpha1"),
+    ),
+    OwnerKind(Resource("kai.scheduler", "v1alpha1", "topologies", "Topology", namespaced=False)),
+)
 # It only says which of the pods that name it Kueue has admitted.
 KUEUE_WORKLOAD = OwnerKind(
     Resource("kueue.x-k8s.io", "v1beta2", "workloads", "Workload"), older_versions=("v1beta1",)
 )
 _TIES = [
-    [(kind, kind.tie) for kind in kinds if kind.tie] for kinds in (GROUPS, OWNER_KINDS + _SETS)
+    [(kind, kind.tie) for kind in kinds if kind.tie]
+    for kinds in (GROUPS, OWNER_KINDS + _SETS, _NAMED_GROUPS)
 ]
 
 
 def owners_of(pod: Pod) -> list[tuple[OwnerKind, Tie]]:
-    """The group that it names, and then what made it, as far as it has them."""
+    """Kubernetes' group that it names, what made it, and another project's, if it has them."""
     found = []
     for ties in _TIES:
         for kind, tie_of in ties:

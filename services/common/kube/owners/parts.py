@@ -10,6 +10,7 @@ from msgspec import Meta, Raw
 
 from wakeline.services.common.kube.interface import Json
 from wakeline.services.common.kube.reading.common import ApiObject, Metadata
+from wakeline.services.common.kube.reading.topology import EXCLUSIVE
 
 Count = Annotated[int, Meta(ge=0, lt=2**31)]
 Path = tuple[str | int, ...]
@@ -20,7 +21,6 @@ KUBEFLOW = "training.kubeflow.org/"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 FOLLOWERS = ".followers"
 RAY_HEAD = "headgroup"
-_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _BY_NODE_LABELS = "alpha.jobset.sigs.k8s.io/node-selector"
 
 
@@ -87,6 +87,25 @@ def read_job(raw: Raw | bytes) -> Layout:
     return Layout([Part("", job.spec.template, ("spec", "template"), count, count)])
 
 
+class _Template(ApiObject):
+    metadata: Metadata | None = None
+
+
+class _Templated(ApiObject):
+    template: _Template | None = None
+
+
+class _WithTemplate(ApiObject):
+    spec: _Templated | None = None
+
+
+def template_annotations(raw: Raw | bytes) -> dict[str, str]:
+    """Of a Job, without reading the rest of its template."""
+    spec = decode(raw, _WithTemplate).spec
+    meta = spec.template.metadata if spec and spec.template else None
+    return (meta.annotations if meta else None) or {}
+
+
 class _Dependency(ApiObject):
     name: str
     status: str = ""
@@ -135,7 +154,7 @@ def _job_set_parts(owner: _JobSet) -> Iterator[Part]:
         own = job.template.metadata and job.template.metadata.annotations
         said = (owner.metadata.annotations or {}) | (own or {})
         count, stage = job.replicas * spec.at_once(), job.name if later else ""
-        if count and _EXCLUSIVE in said and _BY_NODE_LABELS not in said:
+        if count and EXCLUSIVE in said and _BY_NODE_LABELS not in said:
             # JobSet's webhook refuses a Job's other pods until its first one has a node.
             role, rest = job.name + FOLLOWERS, count - job.replicas
             yield Part(
@@ -165,16 +184,15 @@ class _LeaderWorkerSet(ApiObject):
 def read_leader_worker_set(raw: Raw | bytes) -> Layout:
     owner = decode(raw, _LeaderWorkerSet)
     group, at = owner.spec.leader_worker_template, ("spec", "leaderWorkerTemplate")
-    exclusive = f"{LWS}exclusive-topology" in (owner.metadata.annotations or {})
+    exclusive = (owner.metadata.annotations or {}).get(f"{LWS}exclusive-topology", "")[:317]
     stage = "worker" if exclusive or owner.spec.startup_policy == "LeaderReady" else ""
     named, rest = {f"{LWS}name": owner.metadata.name}, group.size - 1
     leading = (*at, "leaderTemplate" if group.leader_template else "workerTemplate")
     template, first = group.leader_template or group.worker_template, {f"{LWS}worker-index": "0"}
     leader = Part("leader", template, leading, 1, 1, named | first)
-    # Workers that must follow their leader into a domain have no use for room elsewhere.
     template, path = group.worker_template, (*at, "workerTemplate")
-    workers = Part("worker", template, path, rest, rest, named, stage, not exclusive)
-    return Layout([leader, workers], copies=owner.spec.replicas)
+    workers = Part("worker", template, path, rest, rest, named, stage, joins=True)
+    return Layout([leader, workers], copies=owner.spec.replicas, required_topology=exclusive)
 
 
 class _Replicas(ApiObject):

@@ -11,16 +11,17 @@ from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod, Topology
 from wakeline.projections.nodes import add_amounts
 from wakeline.services.common.kube.owners.kinds import (
+    ABOVE,
     GROUPS,
     JOB,
-    JOB_SET,
     KUEUE_WORKLOAD,
-    TRAIN_JOB,
+    TOPOLOGIES,
     OwnerKind,
     Tie,
 )
 from wakeline.services.common.kube.owners.kueue import Admission, read_admission
-from wakeline.services.common.kube.owners.parts import Layout, Part, decode
+from wakeline.services.common.kube.owners.parts import Layout, Part, decode, template_annotations
+from wakeline.services.common.kube.owners.topology import read_levels
 from wakeline.services.common.kube.reading.common import (
     UNREADABLE,
     Metadata,
@@ -33,7 +34,10 @@ from wakeline.services.common.kube.reading.membership import (
 )
 from wakeline.services.common.kube.reading.pod_shape import Spec, Status
 from wakeline.services.common.kube.reading.requests import read_requests
-from wakeline.services.common.kube.reading.topology import read_owner_topology
+from wakeline.services.common.kube.reading.topology import (
+    is_placed_whole_by_kueue,
+    read_owner_topology,
+)
 
 # Every member's fact repeats the roles and the resources.
 _MOST_ENTRIES = 16
@@ -53,8 +57,13 @@ class Plan(Struct, frozen=True, gc=False):
     problem: str = ""
     topology_problem: str = ""
     admission: Admission | None = None
-    train_job: Tie | None = None
+    above: Tie | None = None
     topology: Topology | None = None
+    levels: tuple[str, ...] = ()
+
+    @property
+    def asks_topology(self) -> bool:
+        return bool(self.topology or self.topology_problem)
 
     def mark_for(self, pod: Pod, tie: Tie) -> GangMark | None:
         marks = self.marks or {}
@@ -74,8 +83,8 @@ class Plan(Struct, frozen=True, gc=False):
 def read_plan(kind: OwnerKind, raw: Raw | bytes) -> Plan:
     meta = read_metadata(raw)
     plan = Plan(meta.uid, meta.namespace, meta.name)
-    if (above := meta.controller()) and above.kind == TRAIN_JOB.resource.kind and kind is JOB_SET:
-        plan = replace(plan, train_job=Tie(above.name, above.uid))
+    if kind in ABOVE and (above := meta.controller()) and above.kind == ABOVE[kind].resource.kind:
+        plan = replace(plan, above=Tie(above.name, above.uid))
     try:
         if kind is not KUEUE_WORKLOAD:
             plan = replace(plan, topology=read_owner_topology(meta.annotations or {}))
@@ -84,9 +93,12 @@ def read_plan(kind: OwnerKind, raw: Raw | bytes) -> Plan:
     try:
         if kind is KUEUE_WORKLOAD:
             return replace(plan, admission=read_admission(raw))
+        if kind in TOPOLOGIES:
+            return replace(plan, levels=read_levels(raw))
         if not kind.read:
             return plan
-        is_gang, timeout_s = read_owner_marks(meta.annotations or {}, default=kind is not JOB)
+        default = kind is not JOB or is_placed_whole_by_kueue(template_annotations(raw))
+        is_gang, timeout_s = read_owner_marks(meta.annotations or {}, default=default)
         if not is_gang and kind not in GROUPS:
             return plan
         # An owner that is made again under its name has another gang.
@@ -94,7 +106,10 @@ def read_plan(kind: OwnerKind, raw: Raw | bytes) -> Plan:
         blank = GangMark(BY_LABEL, name, timeout_s=timeout_s, inferred=True)
         layout = kind.read(raw)
         if required := layout.required_topology:
-            plan = replace(plan, topology=replace(plan.topology or Topology(), required=required))
+            said = plan.topology or Topology()
+            if kind in GROUPS and said.required not in ("", required):
+                raise ValueError("its annotation and its spec require different topologies")
+            plan = replace(plan, topology=replace(said, required=said.required or required))
         return replace(plan, marks=_marks(layout, blank))
     except UNREADABLE as fault:
         return replace(plan, problem=str(fault)[:300])
@@ -116,7 +131,10 @@ def _marks(layout: Layout, blank: GangMark) -> dict[str, GangMark]:
             size, needs = layout.total, {}
         elif len(parts) == 1 or len(needs) > _MOST_ENTRIES:
             needs = {}
-        marks[part.role] = replace(blank, group=part.role[:80], size=size, task_minimums=needs)
+        wanted = part.count if part.count > min(part.minimum, size) else 0
+        marks[part.role] = replace(
+            blank, group=part.role[:80], size=size, task_minimums=needs, wanted=wanted
+        )
     return marks
 
 

@@ -14,6 +14,7 @@ from wakeline.services.common.kube.interface import Json
 from wakeline.services.common.kube.owners.parts import Count, Layout, Part, decode
 from wakeline.services.common.kube.reading.common import ApiObject, Metadata
 
+SPARK_APPLICATION_NAME = "sparkoperator.k8s.io/app-name"
 _SIZE = "^([0-9]{1,15})([kKmMgGtT][bB]?|[bB])?$"
 _FACTOR = r"^[0-9]{0,3}\.?[0-9]{1,9}$"
 _MEBIBYTES = {"b": 1 / 1024**2, "k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2}
@@ -120,6 +121,7 @@ def read_spark_application(raw: Raw | bytes) -> Layout:
     parts = []
     for name, role, count in (("driver", spec.driver, 1), ("executor", spec.executor, executors)):
         labels = {"spark-app-selector": owner.metadata.name, "spark-role": name}
+        labels[SPARK_APPLICATION_NAME] = owner.metadata.name
         parts.append(
             Part(name, _template(spec, conf, name, role), ("spec", name), count, 0, labels)
         )

@@ -40,12 +40,12 @@ class OwnerWatch:
     """`changed` hears of each owner about which there is news, or None for all of them."""
 
     def __init__(self, kube: Kube, kind: OwnerKind, changed: Callable[[Key | None], None]) -> None:
-        self.forbidden = False
+        self.forbidden = self.listed = False
         self.tried = asyncio.Event()
         self._kube, self._kind, self._changed = kube, kind, changed
         older = (replace(kind.resource, version=version) for version in kind.older_versions)
         self._versions = (kind.resource, *older)
-        self._plans = Table(Plan)
+        self.plans = Table(Plan)
         self._read = functools.partial(read_plan, kind)
         # By the owner's name, then by who asked: the UID that the owner must have, if any.
         self._asked: dict[Key, dict[str, str]] = {}
@@ -53,7 +53,7 @@ class OwnerWatch:
         self._has_questions = asyncio.Event()
 
     def plan_of(self, namespace: str, tie: Tie) -> Plan | None:
-        plan = self._plans.named(namespace, tie.name)
+        plan = self.plans.named(namespace, tie.name)
         return plan if plan and tie.uid in ("", plan.uid) else None
 
     def is_absent(self, key: Key, uid: str, asker: str) -> bool:
@@ -86,10 +86,10 @@ class OwnerWatch:
                 resource = await self._served()
                 feed = resource and KubeFeed(self._kube, resource, self._read)
                 listed = await feed.list() if feed else {}
-                for uid, plan in (dict.fromkeys(self._plans.by_uid) | listed).items():
+                for uid, plan in (dict.fromkeys(self.plans.by_uid) | listed).items():
                     self._take(uid, plan)
                 self._set_forbidden(False)
-                self.tried.set()
+                self._note_try(listed=True)
                 warning.clear()
                 if not feed:
                     await asyncio.sleep(_LOOK_FOR_KIND_EVERY_S)
@@ -102,9 +102,15 @@ class OwnerWatch:
             except KubeError as fault:
                 if isinstance(fault, Refused) and fault.status == _FORBIDDEN:
                     self._set_forbidden(True)
-                self.tried.set()
+                self._note_try(listed=self.listed)
                 warning.report(fault)
                 await backoff.wait(fault.retry_after_s)
+
+    def _note_try(self, *, listed: bool) -> None:
+        if listed != self.listed or not self.tried.is_set():
+            self.listed = listed
+            self.tried.set()
+            self._changed(None)
 
     def _set_forbidden(self, forbidden: bool) -> None:
         if forbidden != self.forbidden:
@@ -113,10 +119,10 @@ class OwnerWatch:
 
     def _take(self, uid: str, plan: Plan | None) -> None:
         if plan is None:
-            if gone := self._plans.drop(uid):
+            if gone := self.plans.drop(uid):
                 self._changed((gone.namespace, gone.name))
-        elif plan != self._plans.by_uid.get(uid):
-            self._plans.put(plan, START)
+        elif plan != self.plans.by_uid.get(uid):
+            self.plans.put(plan, START)
             self.forget((plan.namespace, plan.name))
             self._changed((plan.namespace, plan.name))
 

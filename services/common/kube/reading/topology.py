@@ -24,6 +24,13 @@ _PREFERRED = (
     f"{_KUEUE}podset-preferred-topology",
     "kai.scheduler/topology-preferred-placement",
 )
+# The labels by which operators name what Kueue makes a pod set of.
+_POD_SETS = (
+    f"{_KUEUE}podset",
+    "jobset.sigs.k8s.io/replicatedjob-name",
+    "training.kubeflow.org/replica-type",
+    "ray.io/group",
+)
 _VOLCANO_MODE = "volcano.sh/network-topology-mode"
 _VOLCANO_TIER = "volcano.sh/network-topology-highest-tier"
 _NOT_HONOURED = (
@@ -33,7 +40,10 @@ _NOT_HONOURED = (
     _VOLCANO_MODE,
     _VOLCANO_TIER,
 )
+# JobSet's webhook sends a Job's other pods after its first, which must so take a roomy domain.
+EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _ANNOTATIONS = frozenset((*_REQUIRED, *_PREFERRED, *_NOT_HONOURED))
+_ON_PODS = _ANNOTATIONS | {EXCLUSIVE}
 _MOST_LEVELS = 8
 _LABEL_KEY = re.compile(
     r"([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII
@@ -46,7 +56,7 @@ def topology_annotations(annotations: Texts) -> tuple[tuple[str, str], ...]:
 
 def with_topology(pod: Pod, annotations: Texts, of_job: tuple[tuple[str, str], ...]) -> Pod:
     """The pod's own annotations win over its Job's. A fault becomes its `problem`."""
-    if not of_job and _ANNOTATIONS.isdisjoint(annotations):
+    if not of_job and _ON_PODS.isdisjoint(annotations):
         return pod
     spec, said = pod.spec, {**dict(of_job), **annotations}
     if _is_pinned_by_kueue(pod, said):
@@ -58,6 +68,8 @@ def with_topology(pod: Pod, annotations: Texts, of_job: tuple[tuple[str, str], .
         return replace(pod, spec=replace(spec, membership=spec.membership.with_problem(str(fault))))
     if required:
         unsupported.append(REQUIRED_TOPOLOGY)
+    if not preferred and _LABEL_KEY.fullmatch(said.get(EXCLUSIVE, "")):
+        preferred = (said[EXCLUSIVE],)
     preferred = tuple(key for key in preferred if key != required)
     topology = Topology(_unit(pod, said), required, preferred) if required or preferred else None
     spec = replace(spec, topology=topology, unsupported=(*spec.unsupported, *unsupported))
@@ -65,12 +77,17 @@ def with_topology(pod: Pod, annotations: Texts, of_job: tuple[tuple[str, str], .
 
 
 def read_owner_topology(annotations: Texts) -> Topology | None:
-    """Kueue reads its own annotations only from templates. Raises ValueError."""
-    said = {k: v for k, v in topology_annotations(annotations) if not k.startswith(_KUEUE)}
+    """Raises ValueError."""
+    said = dict(topology_annotations(annotations))
     if names := _not_honoured(said):
         raise ValueError(f"Wakeline cannot check its annotation {names[0]}")
     required, preferred = _required(said), _preferred(said)
     return Topology("", required, preferred) if required or preferred else None
+
+
+def is_placed_whole_by_kueue(annotations: Texts) -> bool:
+    """Kueue finds one domain for all the pods of such a template, before any of them starts."""
+    return _REQUIRED[1] in annotations
 
 
 def _not_honoured(said: Texts) -> list[str]:
@@ -119,6 +136,11 @@ def _unit(pod: Pod, said: Texts) -> str:
     part = ""
     if pod.owner and pod.owner.kind == BY_WORKER_SET:
         part = replica_of_hosts(pod.owner.name, pod.name)
-    if not part and (_REQUIRED[1] in said or _PREFERRED[1] in said):
-        part = said.get(f"{_KUEUE}podset-group-name") or pod.labels.get(f"{_KUEUE}podset", "")
+    # Another's requirement is for the whole gang, whatever Kueue's annotations say.
+    names = [name for name in _REQUIRED if name in said] or [n for n in _PREFERRED if n in said][:1]
+    if not part and names in ([_REQUIRED[1]], [_PREFERRED[1]]):
+        pod_set = next(filter(None, map(pod.labels.get, _POD_SETS)), "")
+        part = said.get(f"{_KUEUE}podset-group-name") or pod_set
+    elif not part and not names:
+        part = pod.labels.get("jobset.sigs.k8s.io/job-key", "")
     return f"{whole} {part[:253]}" if whole and part else whole

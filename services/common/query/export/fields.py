@@ -75,7 +75,7 @@ _FIELDS = {
     Holds.QUANTITY: "Shortage.limit Shortage.requested Shortage.used Workload.revision",
     Holds.KEY: """
         topology_key Requirement.key Taint.key Toleration.key Topology.preferred Topology.required
-        UsageKept.dropped_labels UsageTotal.label
+        Topology.levels UsageKept.dropped_labels UsageTotal.label
     """,
     Holds.LABELS: "labels node_selector Device.attributes Device.capacity",
     Holds.TEXT: "BrakeSet.reason JobOrdered.reason JobReleased.reason",

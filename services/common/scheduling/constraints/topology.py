@@ -1,5 +1,6 @@
 """Required and preferred topology: the pods of a gang or a replica keep to one rack, or to few."""
 
+import functools
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -15,7 +16,7 @@ from wakeline.services.common.scheduling.constraints.interface import (
     Remedy,
     Scores,
 )
-from wakeline.services.common.scheduling.nodes.grid import ALL, Mask, Rows, Verdicts
+from wakeline.services.common.scheduling.nodes.grid import ALL, WITHIN, Mask, Rows, Verdicts
 from wakeline.services.common.scheduling.nodes.residents import Resident
 from wakeline.services.common.scheduling.nodes.snapshot import Snapshot
 from wakeline.services.common.scheduling.nodes.tally import DomainCounts, Tally
@@ -119,16 +120,16 @@ class GangTopology(Constraint):
     def explain(self, pod: Pod, code: str, nodes: Sequence[Node]) -> str:
         rule = _rule_of(pod)
         if code == NO_TOPOLOGY_LABEL:
-            return f"its required topology needs the node label {rule.required}, which"
+            return f"its required topology needs the node label {_label(rule.required)}, which"
         if not (members := self._placed(rule, rule.required)):
-            gone = listed(self._unknown_nodes(rule))
-            return gone and f"its gang has pods on {gone}, whose {rule.required} is unknown, which"
+            gone, label = listed(self._unknown_nodes(rule)), _label(rule.required)
+            return gone and f"its gang has pods on {gone}, whose {label} is unknown, which"
         numbers = self.snapshot.grid.domains(rule.required).numbers
         values = listed([value for value, number in numbers.items() if members.occupied[number]])
         return f"it must be with the rest of its gang in {rule.required}={values}, which"
 
     def remedy(self, pod: Pod, code: str, node: Node) -> Remedy:
-        advice = f"make its required topology {_rule_of(pod).required} a preferred one"
+        advice = f"make its required topology {_label(_rule_of(pod).required)} a preferred one"
         return Remedy(advice, replace(pod.spec, topology=None))
 
     def _placed(self, rule: Topology, key: str) -> DomainCounts | None:
@@ -145,9 +146,27 @@ class GangTopology(Constraint):
 
 
 def _rule_of(pod: Pod) -> Topology:
-    assert pod.spec.topology
-    return pod.spec.topology
+    rule = pod.spec.topology
+    assert rule
+    return _with_paths(rule) if rule.levels else rule
+
+
+@functools.lru_cache(maxsize=1024)
+def _with_paths(rule: Topology) -> Topology:
+    """Each label becomes its path. A preference widens level by level, up to what is required."""
+
+    def path(label: str) -> str:
+        return WITHIN.join([*rule.wider_than(label), label])
+
+    settled = (rule.required, *rule.wider_than(rule.required))
+    wider = rule.wider_than(rule.preferred[-1])[::-1] if rule.preferred else []
+    preferred = dict.fromkeys([*rule.preferred, *(key for key in wider if key not in settled)])
+    return Topology(rule.unit, path(rule.required), tuple(map(path, preferred)))
+
+
+def _label(path: str) -> str:
+    return path.rpartition(WITHIN)[2]
 
 
 def _key(rule: Topology) -> Hashable:
-    return (OTHER_DOMAIN, rule.unit, rule.required)
+    return (OTHER_DOMAIN, rule.unit, _label(rule.required))

@@ -182,7 +182,8 @@ class Gang:
         tolerations = (*like.spec.tolerations, *(Toleration(name, "Exists") for name in rest))
         elsewhere = any(is_accelerator(name) and name not in like.spec.requests for name in rest)
         specs: dict[Hashable, PodSpec] = {}
-        stand_ins = []
+        stand_ins, mark = [], like.spec.membership.gang
+        stem = "later pod" if mark and mark.inferred else "minResources"
         for number in range(count):
             shares = {
                 n: share
@@ -203,7 +204,7 @@ class Gang:
                 ),
             )
             name, spec = (
-                f"minResources #{number + 1}",
+                f"{stem} #{number + 1}",
                 specs.setdefault(tuple(shares.items()), spec),
             )
             stand_ins.append(

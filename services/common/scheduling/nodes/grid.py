@@ -25,6 +25,8 @@ Verdicts = Iterator[tuple[str, Any]]
 
 # Stands for the node's name where a label key is expected. No label can be called this.
 NAME = "<name>"
+# Joins the labels of a path, such as a block's and a rack's, and their values. Neither can have it.
+WITHIN = ","
 MISSING = -1
 _FEW_DOMAINS = 8
 _name_of: Callable[[Node], str] = attrgetter("name")
@@ -129,8 +131,15 @@ class Grid:
         return mask
 
     def domains(self, key: str) -> Domains:
+        """Those of a path have its last label, and are told apart by the others too."""
         if found := self._domains.get(key):
             return found
+        if len(path := key.split(WITHIN)) > 1:
+            paths = (
+                WITHIN.join([labels.get(each, "") for each in path]) if path[-1] in labels else None
+                for labels in (node.labels for node in self.nodes)
+            )
+            return self._domains.keep(key, Domains(paths))
         values = self.names if key == NAME else [node.labels.get(key) for node in self.nodes]
         return self._domains.keep(key, Domains(values))
 

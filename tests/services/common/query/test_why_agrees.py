@@ -38,7 +38,7 @@ VERDICTS = {
     "TooManyApplications": r"no more may start yet",
     "QueueHeldForGang": r"is held back for",
     "NoNodeFits": r"^0/\d+ nodes are available",
-    "GangDoesNotFit": r"needs \d+ pods placed together",
+    "GangDoesNotFit": r"needs \d+ pods? placed together",
     "GangIncomplete": r"its gang is not complete",
     "Preempting": r"other pods are being evicted for it",
     "SchedulingGated": r"it has the scheduling gates",

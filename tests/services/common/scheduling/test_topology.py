@@ -82,6 +82,14 @@ def test_it_waits_until_one_rack_has_room_though_the_cluster_has(stage_of):
     assert spread(stage) == {"b": 3}
 
 
+def test_its_reason_is_about_a_rack_that_is_large_enough(stage_of):
+    stage = racks(stage_of(), a=2, b=4)
+    fill(stage, "b-0", "b-1", "b-2")
+    stage.pods("g", 3, 4, **member(3))
+    stage.run()
+    assert stage.wait("g0").nodes["OtherTopologyDomain"] == 2
+
+
 def test_a_gang_that_is_larger_than_any_rack_is_told_so_and_starts_once_one_grows(stage_of):
     stage = racks(stage_of(), a=2, b=2)
     stage.pods("g", 3, 4, **member(3))
