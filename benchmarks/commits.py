@@ -29,8 +29,14 @@ def unpack(commit, folder):
     )
     folder.mkdir()
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "src"], check=True)
-    return folder
+    return compiled(folder)
+
+
+def compiled(tree):
+    """As pip does on an install. The links in `src` are not followed, so each folder is named."""
+    folders = [tree / name for name in ("events", "projections", "services", "src")]
+    subprocess.run([sys.executable, "-m", "compileall", "-q", *folders], check=True)
+    return tree
 
 
 def in_turns(trees, runs):
@@ -91,8 +97,9 @@ def main():
     results = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as folder:
         trees = {each: unpack(each, Path(folder, str(n))) for n, each in enumerate(asked.commits)}
+        trees[OURS] = compiled(CHECKOUT)
         for name in asked.only:
-            for title, who, value in MEASURES[name](trees | {OURS: CHECKOUT}, asked.runs):
+            for title, who, value in MEASURES[name](trees, asked.runs):
                 results[title][who].append(value)
     for title, field in results.items():
         digits = 0 if "a second" in title else 2
