@@ -5,7 +5,7 @@ from contextlib import closing
 
 from wakeline.events.base import CONTROLLER, SCHEDULER, SHIM, Event
 from wakeline.events.position import Position
-from wakeline.projections.statements import restated
+from wakeline.projections.statements import MAIN_KINDS, restated
 from wakeline.projections.writers import NEW_TERM, QUEUES
 from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.common.scheduling.handover import Handover
@@ -32,10 +32,13 @@ class Scheduler:
 
     async def _place_pods(self, writer: Writer, handover: Handover) -> None:
         go_ahead = _GoAhead(writer)
-        await go_ahead.wait()
-        await writer.append(map(restated, handover.events(writer.state, writer.clock.now_ms())))
+        # After a restart the pods are known, so the planner is made while the shim still syncs.
+        if not writer.state.writers.has_synced(SHIM, MAIN_KINDS[SHIM]):
+            await go_ahead.wait()
         missed_before = self.missed_wakeups
         with closing(Planner(writer.state)) as planner:
+            await go_ahead.wait()
+            await writer.append(map(restated, handover.events(writer.state, writer.clock.now_ms())))
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(_retry_all_now_and_then(writer, planner))
                 while True:

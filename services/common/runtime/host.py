@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 Runnable = Callable[["Host"], Coroutine[Any, Any, None]]
 
 _FEWEST_EVENTS_FOR_SNAPSHOT = 2000
+# Folding an event takes as long as loading four pods, so what is unsaved adds an eighth to a start.
+_PODS_PER_EVENT = 32
 
 
 class Host:
@@ -94,7 +96,8 @@ class Host:
             await asyncio.sleep(self._snapshot_every_s)
             # Saving takes time in proportion to the state, so a large one is saved less often.
             worthwhile = max(
-                self._snapshot_after_events, len(self.follower.state.cluster.pods) // 8
+                self._snapshot_after_events,
+                len(self.follower.state.cluster.pods) // _PODS_PER_EVENT,
             )
             if self.follower.at_head and self._unsaved_events() >= worthwhile:
                 await self._save()
