@@ -16,7 +16,7 @@ def line_view(state: State, now_ms: int, most: int = _JOBS_IN_VIEW) -> dict[str,
     from wakeline.services.common.scheduling.line.estimates import FRONT_PODS
 
     line = line_at(state, now_ms, FRONT_PODS)
-    jobs = [view_job(job, now_ms) for job in islice(line.jobs.values(), most)]
+    jobs = [view_job(state, job, now_ms) for job in islice(line.jobs.values(), most)]
     return {"jobs": jobs, "more": line.cut or len(line.jobs) > most, "as_of_ms": now_ms}
 
 

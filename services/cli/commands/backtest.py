@@ -109,13 +109,13 @@ def command(
         source = where if from_log is None else dataclasses.replace(where, log=from_log)
         period = _read(source, since, until, restarts=restart_evicted)
     period.add_facts(facts_of(scene, period.state, period.origin_ms))
-    period.remove_nodes(set(without_nodes or ()))
-    period.add_jobs(rows)
     if not period.nodes():
         raise InputError(
-            "There are no nodes to run the jobs on. Add your cluster's: "
-            "kubectl get nodes -o yaml > nodes.yaml, and pass -f nodes.yaml too."
+            "There are no nodes to run the jobs on. Add them to a log with --from, or pass your "
+            "cluster's nodes with -f, after: kubectl get nodes -o yaml > nodes.yaml"
         )
+    period.remove_nodes(set(without_nodes or ()))
+    period.add_jobs(rows)
     with progress("Replaying pods") as update:
         outcome = backtest(period, update)
     summary = outcome.summary()

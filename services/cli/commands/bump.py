@@ -31,5 +31,7 @@ async def command(
 
 def _tell(state: State, target: Target) -> str:
     if target.waiting:
+        if refusal := state.queues.account_of(target.waiting[0].fact).refusal:
+            return f"{target.job} is bumped, but has no place in line while {refusal.message}"
         return f"{target.job} now goes first in its queue, among the work of its priority"
     return f"{target.job} has no waiting pod now. Any that it makes will go first in its queue"

@@ -50,7 +50,7 @@ async def command(
         if not any(is_under(path, queue) for path in known):
             raise InputError(f"There is no queue {queue}. There are {listed(known, 10)}.")
     line = line_at(state, now_ms)
-    jobs = view_jobs(line, now_ms, queue, namespace)
+    jobs = view_jobs(state, line, now_ms, queue, namespace)
     if not line.played_out and any(job.place and not job.starts_at for job in jobs):
         notice("The line is too long to play to its end, so its later starts are unknown.")
     if is_recording(state):

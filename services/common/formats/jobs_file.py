@@ -3,8 +3,11 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from decimal import Decimal
 
 from wakeline.events.errors import InputError
@@ -26,6 +29,8 @@ _SECONDS_IN_HEADING = re.compile(r"[ _]*(\((s|secs?|seconds)\)|[ _](s|secs?|seco
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum)?:?")
 _GROUPING = re.compile(r"(?<=[0-9])[\s'\u2019](?=[0-9]{3}(?![0-9]))")
 _ON_A_CLOCK = re.compile(r"(?:([0-9]{1,4})-)?([0-9]{1,7}):([0-5][0-9]):([0-5][0-9])")
+_A_DATE = "2026-03-01 14:05"
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _BYTES = re.compile(r"(.*?) ?([kKMGT]i?)B?")
 # By the decimal mark.
 _NUMBERS = {
@@ -60,8 +65,9 @@ def read_jobs(name: str, text: str) -> list[JobRow]:
         _drop_total(records)
         marks = _decimal_marks(separator, (cells for _, cells in records))
         jobs, pods = [], 0
+        dated = any(_DATE.match(cells["submitted"]) for _, cells in records)
         for line, cells in records:
-            jobs.append(_Record(line, cells, marks).job())
+            jobs.append(_Record(line, cells, marks, dated).job())
             if (pods := pods + jobs[-1].pods) > MOST_PODS:
                 raise Malformed(line, f"the jobs up to here have more than {MOST_PODS:,} pods")
     except Malformed as fault:
@@ -151,14 +157,16 @@ class _Record:
     line: int
     cells: dict[str, str]
     marks: str
+    # Whether the file has dates in `submitted`. Its clock is then Unix time.
+    dated: bool
 
     def job(self) -> JobRow:
         if not self.cells["name"]:
             raise Malformed(self.line, "the job has no name")
         return JobRow(
             self.cells["name"],
-            self.cells["queue"],
-            self._milliseconds("submitted"),
+            unicodedata.normalize("NFC", self.cells["queue"]),
+            self._date_ms("submitted") if self.dated else self._milliseconds("submitted"),
             self._milliseconds("duration"),
             self._count("pods", least=1),
             self._count("gpus") if self._has("gpus") else 0,
@@ -203,8 +211,18 @@ class _Record:
         else:
             found = parse_duration_ms(text.replace(" ", ""))
         if found is None or not 0 <= found <= 1000 * _LATEST_S:
-            raise self._fault(column, f"seconds from 0 to {_LATEST_S:,}, or like 1:30:00 or 90m")
+            forms = f"1:30:00, 90m or {_A_DATE}" if column == "submitted" else "1:30:00 or 90m"
+            raise self._fault(column, f"seconds from 0 to {_LATEST_S:,}, or like {forms}")
         return found
+
+    def _date_ms(self, column: str) -> int:
+        text = self.cells[column]
+        with suppress(ValueError):
+            time = datetime.fromisoformat(text)
+            seconds = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+            if _DATE.match(text) and 0 <= seconds <= _LATEST_S:
+                return round(1000 * seconds)
+        raise self._fault(column, f"like {_A_DATE}, since the column has dates")
 
     def _amount(self, column: str) -> int:
         text, unit = self.cells[column], ""

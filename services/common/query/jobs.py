@@ -4,11 +4,13 @@ import math
 from collections.abc import Container
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wakeline.events.facts.nodes import Amounts, is_accelerator
 from wakeline.events.types.cluster import PodObserved
 from wakeline.events.types.jobs import JobOrdered
 from wakeline.projections.copying import copy_for_scheduling
+from wakeline.projections.history_samples import reason_of
 from wakeline.projections.queue_placement import lineage
 from wakeline.projections.queue_tree import NOBODY
 from wakeline.projections.state import State
@@ -62,10 +64,10 @@ def line_at(
 
 
 def view_jobs(
-    line: Line, now_ms: int, queue: str | None = None, namespace: str | None = None
+    state: State, line: Line, now_ms: int, queue: str | None = None, namespace: str | None = None
 ) -> list[JobView]:
     """A queue stands for those under it too. Places stay those in the whole line."""
-    views = (view_job(job, now_ms) for job in line.jobs.values())
+    views = (view_job(state, job, now_ms) for job in line.jobs.values())
     return [
         each
         for each in views
@@ -94,12 +96,14 @@ def is_under(path: str, queue: str) -> bool:
     )
 
 
-def view_job(job: Job, now_ms: int) -> JobView:
+def view_job(state: State, job: Job, now_ms: int) -> JobView:
     first, facts = job.pods[0], [pod.fact for pod in job.pods]
     wait = first.wait if job.place else job.obstacle
-    if job.place and wait and wait.code == ON_HOLD:
-        # It was released, and the scheduler has yet to look at it again.
-        wait = None
+    if wait and not (job.place and wait.code == ON_HOLD):
+        reason = wait.code, wait.message
+    else:
+        # It is another scheduler's, or is new, or was released since the scheduler last looked.
+        reason = reason_of(state, replace(state.cluster.pods[first.fact.uid], wait=None))
     created_ms = min(pod.created_ms or now_ms for pod in facts)
     requests = total_charged(facts)
     return JobView(
@@ -115,8 +119,7 @@ def view_job(job: Job, now_ms: int) -> JobView:
         requests,
         sum(count for name, count in requests.items() if is_accelerator(name)),
         max(0, now_ms - created_ms) // 1000,
-        wait.code if wait else "Undecided",
-        wait.message if wait else "the scheduler has given no reason yet",
+        *reason,
         None if job.starts_ms is None else format_time(job.starts_ms),
         job.basis,
     )

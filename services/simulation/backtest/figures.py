@@ -1,12 +1,14 @@
 """Waits, use and evictions, worked out in one way for a backtest and for what happened."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
-import numpy as np
 from msgspec import Struct
 
 from wakeline.events.facts.nodes import Node
+from wakeline.projections.usage.totals import percentile
 from wakeline.services.common.scheduling.forward.tasks import Run, Task
 
 Span = tuple[int, int]
@@ -25,8 +27,9 @@ class Waits(Struct, frozen=True):
         """In seconds."""
         if not spans_ms:
             return None
-        ranked = np.percentile(spans_ms, (50, 95, 100), method="inverted_cdf")
-        return cls(*(round(float(ms) / 1000, 3) for ms in (np.mean(spans_ms), *ranked)))
+        counts = Counter(spans_ms)
+        ranked = (percentile(counts, percent) or 0 for percent in (50, 95, 100))
+        return cls(*(round(ms / 1000, 3) for ms in (fmean(spans_ms), *ranked)))
 
 
 class Figures(Struct, frozen=True):

@@ -1,5 +1,6 @@
 """Reads from a log what arrived in a period, how long it ran, and how the cluster changed."""
 
+import math
 from contextlib import aclosing
 from itertools import pairwise
 
@@ -37,7 +38,7 @@ from wakeline.projections.fold import Fold
 from wakeline.projections.state import State
 from wakeline.projections.writers import QUEUES
 from wakeline.services.common.query.status import is_recording
-from wakeline.services.common.runtime.moments import Moment
+from wakeline.services.common.runtime.moments import Moment, format_time
 from wakeline.services.common.runtime.replay import (
     Progress,
     check_inside,
@@ -60,6 +61,7 @@ _REPLAYED = (
     *(DeviceClassObserved, DeviceSliceObserved, DeviceClaimObserved, DeviceObjectRemoved),
     DeviceTaintRuleObserved,
 )
+_NO_TIMES = PodTimes()
 
 
 async def read_period(
@@ -72,7 +74,10 @@ async def read_period(
 ) -> Period:
     """It reads on past `until`, to learn how long the period's last jobs ran."""
     bounds = await log.bounds()
-    for moment in filter(None, (since, until)):
+    if since and until and (since.time_ms or 0) > (until.time_ms or math.inf):
+        raise InputError(f"--since, {since}, is later than --until, {until}.")
+    # A time before the log's first record means from its start.
+    for moment in filter(None, (since if since and since.position is not None else None, until)):
         await check_inside(log, bounds, moment)
     first = await start_for(log, bounds, since) if since else bounds.first
     reader = _Reader(Fold(bounds.log_id), since, until)
@@ -88,8 +93,6 @@ class _Reader:
         self._period = Period()
         self._lineages: Lineages | None = None
         self._nodes: dict[str, Node] = {}
-        # When the pods that ran before the period were bound.
-        self._bound_ms: dict[str, int] = {}
         # When each of the scheduler's terms began.
         self._terms_ms: list[int] = []
 
@@ -109,8 +112,6 @@ class _Reader:
                     self._terms_ms.append(step.time_ms)
                 if self._lineages:
                     self._follow(self._lineages, step.event, step.time_ms)
-                else:
-                    self._note_bind(step.event, step.time_ms)
 
     def finish(self, *, restarts: bool) -> Period:
         period, last_ms = self._period, self._fold.state.time_ms
@@ -122,10 +123,15 @@ class _Reader:
                 "it first knew the cluster's nodes, pods and queues."
             )
         period.restarts = restarts
+        if self._since and (self._since.time_ms or math.inf) < period.origin_ms:
+            period.assumptions.append(
+                f"The log shows the cluster only from {format_time(period.origin_ms)}, so the "
+                "period starts then."
+            )
         for begun_ms, ended_ms in pairwise([*self._terms_ms, period.until_ms]):
             times_ms = range(begun_ms, ended_ms, 1000 * RETRY_ALL_EVERY_S)
             period.retries_ms += (ms for ms in times_ms if ms > period.origin_ms)
-        add_lineages(period, self._lineages, last_ms)
+        add_lineages(period, self._lineages, self._fold.state)
         release_claims(period)
         period.actual_nodes += device_offers(period)
         return period
@@ -143,33 +149,26 @@ class _Reader:
         self._nodes = {name: node.fact for name, node in state.cluster.nodes.items()}
         period.actual_nodes = period.nodes()
         self._lineages = lineages = Lineages(now_ms, adopts=period.recording)
-        for uid, pod in state.cluster.pods.items():
-            times = PodTimes(self._bound_ms.get(uid, now_ms))
-            lineages.see(pod.fact, now_ms, state.evictions, times)
-
-    def _note_bind(self, event: Event, now_ms: int) -> None:
-        if isinstance(event, PodObserved) and event.pod.node and event.pod.times:
-            self._bound_ms.setdefault(event.pod.uid, event.pod.times.bound_ms or now_ms)
-        elif isinstance(event, PodBound):
-            self._bound_ms.setdefault(event.uid, now_ms)
-        elif isinstance(event, PodRemoved):
-            self._bound_ms.pop(event.uid, None)
+        for pod in state.cluster.pods.values():
+            lineages.see(pod.fact, now_ms, state, PodTimes(pod.bound_ms or now_ms))
 
     def _follow(self, lineages: Lineages, event: Event, now_ms: int) -> None:
         state = self._fold.state
         pods = state.cluster.pods
-        if isinstance(event, PodBound | PodStatusChanged):
+        if isinstance(event, PodBound):
             if pod := pods.get(event.uid):
-                lineages.see(pod.fact, now_ms, state.evictions, None)
-        elif isinstance(event, PodObserved):
-            lineages.see(pods[event.pod.uid].fact, now_ms, state.evictions, event.pod.times)
+                lineages.see(pod.fact, now_ms, state, PodTimes(event.bound_ms))
+        elif isinstance(event, PodObserved | PodStatusChanged):
+            said = event.pod if isinstance(event, PodObserved) else event
+            if pod := pods.get(said.uid):
+                lineages.see(pod.fact, now_ms, state, said.times or _NO_TIMES)
         elif isinstance(event, PodRemoved):
-            lineages.gone(event.uid, now_ms, state.evictions)
+            lineages.gone(event.uid, now_ms, state)
         elif isinstance(event, PodPlaced | GangPlaced):
             for member in event.members if isinstance(event, GangPlaced) else (event,):
                 lineages.note_placed(member.uid, now_ms)
         elif isinstance(event, EvictionOrdered):
-            lineages.note_order(event)
+            lineages.note_order(event, now_ms)
         elif isinstance(event, SyncCompleted):
             self._drop_unlisted(lineages, now_ms)
         elif _is_replayed(event):
@@ -178,9 +177,9 @@ class _Reader:
     def _drop_unlisted(self, lineages: Lineages, now_ms: int) -> None:
         """A new era starts empty, so it never says what went just before."""
         state = self._fold.state
-        for uid in lineages.uids() if _has_listed(state, "pods") else ():
+        for uid in lineages.present() if _has_listed(state, "pods") else ():
             if uid not in state.cluster.pods:
-                lineages.gone(uid, now_ms, state.evictions)
+                lineages.gone(uid, now_ms, state)
         for name, node in list(self._nodes.items()) if _has_listed(state, "nodes") else ():
             if name not in state.cluster.nodes:
                 self._change(lineages, NodeRemoved(node.uid, name), now_ms)

@@ -1,4 +1,7 @@
-"""Follows a log's pods, and joins each that was evicted to the pod that took its place."""
+"""Follows a log's pods, and joins each that was evicted to the pod that took its place.
+
+Times are the log's, since the scheduler acted on those. Usage bills by Kubernetes' own.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Hashable
@@ -8,8 +11,9 @@ from msgspec.structs import replace
 
 from wakeline.events.facts.pods import Pod, PodTimes
 from wakeline.events.types.evictions import EvictionOrdered
-from wakeline.projections.evictions import Evictions
 from wakeline.projections.membership import gang_id_of, group_of
+from wakeline.projections.state import State
+from wakeline.services.common.kube.disruptions import disruption_of
 from wakeline.services.common.scheduling.forward.run import NODE_LOST
 from wakeline.services.common.scheduling.forward.tasks import Run, Task
 from wakeline.services.common.scheduling.preemption.victim_index import will_end
@@ -19,6 +23,8 @@ _PREEMPTED, _EVICTED = "PreemptionByScheduler", "EvictionByEvictionAPI"
 # to six minutes after a failure.
 _NEXT_WITHIN_MS = 10_000
 _RETRY_WITHIN_MS = 420_000
+# What the log says later than this happened while nobody was looking.
+_LATE_MS = 30_000
 
 
 @dataclass(slots=True, eq=False)
@@ -46,8 +52,9 @@ class _Stay:
     run: Run | None = None
     placed_ms: int | None = None
     leaving_ms: int | None = None
-    # Why its eviction was last ordered. An order can end while its call is still on the way.
+    # Why and when its eviction was last ordered. An order can end while its call is on the way.
     ordered_for: str = ""
+    ordered_ms: int = 0
 
 
 # Lineages that a new pod could continue or follow, each with the last time for that.
@@ -59,65 +66,69 @@ class Lineages:
 
     def __init__(self, since_ms: int, *, adopts: bool) -> None:
         self.all: list[Lineage] = []
-        # How long each pod that was made to go took to leave.
+        # How long each pod that was made to go took to begin leaving, and then to leave.
+        self.delays_ms: list[int] = []
         self.graces_ms: list[int] = []
         self.takes_new = True
         self._since_ms, self._adopts = since_ms, adopts
         self._stays: dict[str, _Stay] = {}
+        # A new era lists these again.
+        self._finished: set[str] = set()
         self._cut_short: _Lines = defaultdict(deque)
         self._ended: _Lines = defaultdict(deque)
         # By a gang's id: the number of its run, and how many of its pods are there.
         self._gangs: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
 
-    def uids(self) -> list[str]:
-        return list(self._stays)
+    def present(self) -> dict[str, Lineage]:
+        """By the UID of each pod that is still there."""
+        return {uid: stay.lineage for uid, stay in self._stays.items()}
 
-    def see(self, pod: Pod, now_ms: int, evictions: Evictions, times: PodTimes | None) -> None:
-        """`times` come with a pod's first sight, which after an outage may be late."""
-        stay = self._stays.get(pod.uid) or self._arrive(pod, now_ms, times)
+    def see(self, pod: Pod, now_ms: int, state: State, times: PodTimes) -> None:
+        stay = self._stays.get(pod.uid) or self._arrive(pod, now_ms, state, times)
         if stay is None:
             return
         actual, stay.pod = stay.lineage.actual, pod
         if not (pod.node or pod.leaving) and pod.uid == actual.pod.uid:
             actual.pod = pod
         if pod.node and stay.run is None:
-            actual.runs.append(run := Run(pod.node, now_ms))
-            stay.run, stay.lineage.binding_ms = run, now_ms - (stay.placed_ms or now_ms)
+            start_ms = _when(times.bound_ms, actual.arrives_ms or 0, now_ms)
+            actual.runs.append(run := Run(pod.node, start_ms))
+            stay.run = run
+            stay.lineage.binding_ms = max(0, start_ms - (stay.placed_ms or start_ms))
         if stay.run:
             stay.run.note_devices(pod)
         if pod.uid == actual.pod.uid and not all(use.name for use in actual.pod.device_claims):
             # The log may first show the names of its claims when it is bound.
             actual.pod = replace(actual.pod, device_claims=pod.device_claims)
-        if pod.leaving and stay.leaving_ms is None:
-            stay.leaving_ms = now_ms
-            if order := evictions.by_victim.get(pod.uid):
-                if pod.terminating:
-                    self._cut(stay, now_ms, order.event.reason)
-            elif pod.reason == _PREEMPTED or (pod.reason == _EVICTED and stay.ordered_for):
-                self._cut(stay, now_ms, stay.ordered_for or _PREEMPTED)
         if pod.finished:
-            self.gone(pod.uid, now_ms, evictions)
+            self._finished.add(pod.uid)
+            self.gone(
+                pod.uid,
+                _when(times.finished_ms, stay.run.start_ms if stay.run else now_ms, now_ms),
+                state,
+            )
+        elif pod.terminating:
+            self._note_leaving(stay, now_ms, state)
 
     def note_placed(self, uid: str, now_ms: int) -> None:
         if stay := self._stays.get(uid):
             stay.placed_ms = now_ms
 
-    def note_order(self, order: EvictionOrdered) -> None:
+    def note_order(self, order: EvictionOrdered, now_ms: int) -> None:
         for victim in order.victims:
             if stay := self._stays.get(victim.uid):
-                stay.ordered_for = order.reason
+                stay.ordered_for, stay.ordered_ms = order.reason, now_ms
 
     def node_lost(self, uid: str, now_ms: int) -> None:
         if (stay := self._stays.get(uid)) and stay.leaving_ms is None:
             stay.leaving_ms = now_ms
             self._cut(stay, now_ms, NODE_LOST)
 
-    def gone(self, uid: str, now_ms: int, evictions: Evictions) -> None:
+    def gone(self, uid: str, now_ms: int, state: State) -> None:
         if (stay := self._stays.pop(uid, None)) is None:
             return
         lineage, pod, run = stay.lineage, stay.pod, stay.run
-        if stay.leaving_ms is None and (order := evictions.by_victim.get(uid)):
-            self._cut(stay, now_ms, order.event.reason)
+        self._note_leaving(stay, now_ms, state)
         if gang := gang_id_of(lineage.actual.pod):
             self._gangs[gang][1] -= 1
         if run:
@@ -133,17 +144,34 @@ class Lineages:
             within_ms = _RETRY_WITHIN_MS if pod.phase == "Failed" else _NEXT_WITHIN_MS
             self._ended[pod.owner.uid].append((now_ms + within_ms, lineage))
 
+    def _note_leaving(self, stay: _Stay, now_ms: int, state: State) -> None:
+        """Only what a scheduler did is an eviction here, since the backtest decides those anew."""
+        if stay.leaving_ms is not None:
+            return
+        stay.leaving_ms = now_ms
+        if (found := disruption_of(stay.pod, state.evictions)) is None:
+            return
+        if found.on_behalf_of or (found.reason == _EVICTED and stay.ordered_for):
+            self._cut(stay, now_ms, stay.ordered_for or found.reason)
+            if stay.ordered_ms:
+                self.delays_ms.append(max(0, now_ms - stay.ordered_ms))
+        elif found.reason == _PREEMPTED:
+            self._cut(stay, now_ms, _PREEMPTED)
+
     def _cut(self, stay: _Stay, now_ms: int, cause: str) -> None:
         if stay.run and stay.lineage.decided:
             stay.run.stopped_ms, stay.run.cause = now_ms, cause
             stay.lineage.awaits_return = True
             self._cut_short[_place_of(stay.pod)].append((now_ms + _RETRY_WITHIN_MS, stay.lineage))
 
-    def _arrive(self, pod: Pod, now_ms: int, times: PodTimes | None) -> _Stay | None:
+    def _arrive(self, pod: Pod, now_ms: int, state: State, times: PodTimes) -> _Stay | None:
         decided = (pod.spec.managed or self._adopts) and not pod.tied_to_node
         decided = decided and not (pod.terminating and now_ms == self._since_ms)
         withheld = pod.spec.gates or pod.spec.membership.awaited or pod.terminating
-        if pod.finished or (not pod.node and (withheld or not decided)):
+        if not pod.node and (withheld or not decided):
+            return None
+        ran_unseen = decided and self._since_ms < times.bound_ms <= times.finished_ms
+        if pod.finished and (pod.uid in self._finished or not ran_unseen):
             return None
         lineage = _take(self._cut_short, _place_of(pod), now_ms) if decided else None
         if lineage:
@@ -151,12 +179,15 @@ class Lineages:
             lineage.awaits_return, lineage.actual.over_ms = False, None
         elif self.takes_new:
             lineage = self._begin(pod, now_ms, decided=decided)
+            application = state.applications.declared.get(pod.application)
+            if application and application.created_ms < pod.created_ms:
+                lineage.actual.application = application
         else:
             return None
         if gang := gang_id_of(lineage.actual.pod):
             self._gangs[gang][1] += 1
         stay = self._stays[pod.uid] = _Stay(lineage, pod)
-        if pod.node and times and times.bound_ms and lineage.actual.pod is pod:
+        if pod.node and times.bound_ms and lineage.actual.pod is pod:
             # The log did not see it wait, so Kubernetes' own times must do.
             stay.run = Run(pod.node, min(times.bound_ms, now_ms))
             lineage.actual.runs.append(stay.run)
@@ -174,6 +205,11 @@ class Lineages:
             job = (gang, counts[0])
         self.all.append(lineage := Lineage(Task(pod, now_ms), decided, job, leader=leader))
         return lineage
+
+
+def _when(by_kubernetes_ms: int, earliest_ms: int, now_ms: int) -> int:
+    is_late = 0 < by_kubernetes_ms < now_ms - _LATE_MS
+    return max(by_kubernetes_ms, earliest_ms) if is_late else now_ms
 
 
 def _place_of(pod: Pod) -> Hashable:

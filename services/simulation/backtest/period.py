@@ -21,7 +21,7 @@ from wakeline.events.types.cluster import (
 )
 from wakeline.events.types.devices import DeviceClaimObserved, DeviceClassObserved
 from wakeline.events.types.queues import QueueFileAccepted, QueueFileRefused, QueueFileRemoved
-from wakeline.projections.membership import gang_of
+from wakeline.projections.membership import gang_of, job_of
 from wakeline.projections.state import State
 from wakeline.services.common.formats.jobs_file import JobRow
 from wakeline.services.common.scheduling.forward.run import ForwardRun
@@ -57,6 +57,8 @@ class Period:
     origin_ms: int = FILE_ORIGIN_MS
     until_ms: int | None = None
     restarts: bool = False
+    # From an order until its victims begin to leave.
+    eviction_ms: int = 0
     # Whether another scheduler ran the cluster.
     recording: bool = False
     jobs: list[Job] = field(default_factory=list)
@@ -129,7 +131,8 @@ class Period:
                 gpu: 0 if claimed else row.gpus,
                 "pods": 1,
             }
-            gang = GangMark(BY_LABEL, id, size=row.pods) if row.pods > 1 else None
+            name = f"{row.name}-{len(self.jobs)}"
+            gang = GangMark(BY_LABEL, name, size=row.pods) if row.pods > 1 else None
             spec = PodSpec(
                 managed=True,
                 requests={name: amount for name, amount in sorted(asked.items()) if amount},
@@ -153,7 +156,12 @@ class Period:
         """Fill in each task's runs. It can be done only once."""
         tasks = [task for job in self.jobs for task in job.tasks]
         forward = ForwardRun(
-            self.state, self.origin_ms, self.others + tasks, self.changes, restarts=self.restarts
+            self.state,
+            self.origin_ms,
+            self.others + tasks,
+            self.changes,
+            restarts=self.restarts,
+            eviction_ms=self.eviction_ms,
         )
         with closing(forward):
             for time_ms in self.retries_ms:
@@ -190,5 +198,5 @@ class Period:
         if pod.tied_to_node:
             self.others.append(task)
             return
-        thing = gang_of(pod) or pod.thing()
+        thing = job_of(pod) if gang_of(pod) else pod.thing()
         jobs.setdefault(thing.uid, Job(thing.namespace, thing.name)).tasks.append(task)

@@ -5,9 +5,12 @@ from collections.abc import Hashable, Sequence
 
 from wakeline.events.types.cluster import PodObserved, PodRemoved
 from wakeline.events.words import counted, duration
-from wakeline.projections.membership import gang_of
+from wakeline.projections.membership import gang_of, job_of
+from wakeline.projections.pods import PodState
+from wakeline.projections.state import State
 from wakeline.services.common.scheduling.forward.run import adopted, as_new
 from wakeline.services.common.scheduling.forward.tasks import Task
+from wakeline.services.common.scheduling.line.lengths import time_left
 from wakeline.services.common.scheduling.preemption.victim_index import will_end
 from wakeline.services.simulation.backtest.lineages import Lineage, Lineages
 from wakeline.services.simulation.backtest.period import Job, Period
@@ -16,23 +19,28 @@ from wakeline.services.simulation.backtest.period import Job, Period
 _GRACE_MS = 30_000
 
 
-def add_lineages(period: Period, lineages: Lineages, last_ms: int) -> None:
-    """`last_ms` is the end of the log."""
+def add_lineages(period: Period, lineages: Lineages, last: State) -> None:
+    """`last` is the state at the end of the log."""
+    pods = last.cluster.pods
+    present = {each: pods[uid] for uid, each in lineages.present().items() if uid in pods}
     returns_ms = [
         each.returns_after_ms for each in lineages.all if each.returns_after_ms is not None
     ]
     grace_ms, return_ms = _median(lineages.graces_ms, _GRACE_MS), _median(returns_ms, 0)
+    period.eviction_ms = _median(lineages.delays_ms, 0)
     jobs: dict[Hashable, Job] = {}
     tasks: dict[Lineage, Task] = {}
     for lineage in lineages.all:
         if not lineage.decided:
             period.others.append(_as_it_was(lineage.actual))
             continue
-        task = tasks[lineage] = _again(lineage, period, last_ms, grace_ms, return_ms)
+        task = tasks[lineage] = _again(
+            lineage, period, last, present.get(lineage), grace_ms, return_ms
+        )
         if (leader := lineage.leader) and leader.actual.over_ms and task.arrives_ms:
             tasks[leader].follower = (max(0, task.arrives_ms - leader.actual.over_ms), task)
             task.arrives_ms = None
-        thing = gang_of(task.pod) or task.pod
+        thing = job_of(task.pod) if gang_of(task.pod) else task.pod
         job = jobs.setdefault(lineage.job, Job(thing.namespace, thing.name))
         job.tasks.append(task)
         job.actual.append(lineage.actual)
@@ -44,15 +52,15 @@ def add_lineages(period: Period, lineages: Lineages, last_ms: int) -> None:
         )
     returns = f"{duration(return_ms)} later" if return_ms else "at once"
     period.assumptions += [
-        f"An evicted pod takes {duration(grace_ms)} to leave, and is replaced {returns}, "
-        "unless the log shows that pod's own times.",
+        f"An evicted pod takes {duration(period.eviction_ms + grace_ms)} to leave, and is replaced "
+        f"{returns}, unless the log shows that pod's own times.",
         "Work arrives when it did, but an owner's next pod comes after the end of its last one. "
         "Pods of services, and pods that were deleted while they waited, leave when they did.",
     ]
     if endless := sum(any(t.over_ms is None for t in job.actual) for job in jobs.values()):
         period.assumptions.append(
             f"{counted(endless, 'job')} never ended in the log. Such a job runs for its declared "
-            "run time, or else to the end."
+            "run time, or as long as like jobs did, or else to the end."
         )
     if period.others:
         period.assumptions.append(
@@ -67,11 +75,19 @@ def _as_it_was(actual: Task) -> Task:
     )
 
 
-def _again(lineage: Lineage, period: Period, last_ms: int, grace_ms: int, return_ms: int) -> Task:
-    actual, runs = lineage.actual, lineage.actual.runs
+def _again(
+    lineage: Lineage,
+    period: Period,
+    last: State,
+    present: PodState | None,
+    grace_ms: int,
+    return_ms: int,
+) -> Task:
+    actual, runs, last_ms = lineage.actual, lineage.actual.runs, last.time_ms
     if actual.pod.uid not in period.state.cluster.pods or not actual.pod.node:
         actual.pod = as_new(actual.pod)
     task = Task(adopted(actual.pod), actual.arrives_ms, phase=actual.phase, grace_ms=grace_ms)
+    task.application = actual.application
     task.returns_after_ms = (
         return_ms if lineage.returns_after_ms is None else lineage.returns_after_ms
     )
@@ -85,9 +101,10 @@ def _again(lineage: Lineage, period: Period, last_ms: int, grace_ms: int, return
     worked_ms = [lineage.binding_ms + each for each in worked_ms]
     total_ms = max(worked_ms, default=0) if period.restarts else sum(worked_ms)
     ran_to_end = bool(runs) and runs[-1].end_ms == actual.over_ms
-    declared_ms = 1000 * task.pod.spec.run_time_s
     if actual.over_ms is None:
-        task.needs_ms = declared_ms if declared_ms > total_ms else None
+        if present and (left := time_left(last, present, last_ms)):
+            needs_ms = left[0] + (total_ms if present.fact.node else 0)
+            task.needs_ms = needs_ms if needs_ms > total_ms else None
         task.phase = "Succeeded"
     elif ran_to_end and will_end(task.pod):
         task.needs_ms = total_ms

@@ -46,6 +46,19 @@ def test_with_nothing_changed_it_reproduces_wakelines_own_history(history):
     assert replayed["utilisation"][GPU] == pytest.approx(actual["utilisation"][GPU], abs=0.001)
 
 
+def test_what_happened_is_what_usage_bills(history):
+    summary = ask(*history)["summary"]
+    rows = ask("usage", "--by", "queue", "--log", *history[2:])["rows"]
+    billed = {
+        row["name"]: (row["evictions"], row["lost_resource_seconds"].get(GPU, 0)) for row in rows
+    }
+    for queue in summary["queues"]:
+        actual, (evictions, lost) = queue["actual"], billed[queue["name"]]
+        assert actual["evictions"] == evictions
+        # Usage counts whole seconds, and a pod has up to 8 GPUs.
+        assert actual["lost_resource_seconds"][GPU] == pytest.approx(lost, abs=8 * evictions)
+
+
 def test_other_queues_other_nodes_and_added_work_at_once(history, tmp_path):
     (tmp_path / "queues.yaml").write_text(
         "partitions: [{name: default, queues: [{name: root, submitacl: '*', queues: "

@@ -44,7 +44,8 @@ class ForwardRun:
     """It changes `state` and the tasks, so give it a copy of a state that is in use.
 
     `changes` are facts with their times, such as nodes that come and go. A pod that has no task
-    never ends, and is not replaced. With `restarts`, evicted work starts over. Close it when done.
+    never ends, and is not replaced. With `restarts`, evicted work starts over. An order's victims
+    begin to leave after `eviction_ms`. Close it when done.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class ForwardRun:
         changes: Iterable[tuple[int, Event]] = (),
         *,
         restarts: bool = False,
+        eviction_ms: int = 0,
     ) -> None:
         self.state, self.now_ms = state, now_ms
         # In the planner's units, with one more for each step and each event.
@@ -64,7 +66,7 @@ class ForwardRun:
         self.on_eviction: Callable[[Pod, EvictionOrdered], None] | None = None
         # Gives a task to a pod that has none, once that pod is evicted.
         self.task_for: Callable[[Pod], Task] | None = None
-        self._restarts = restarts
+        self._restarts, self._eviction_ms = restarts, eviction_ms
         self._planner = Planner(state)
         self._agenda: list[tuple[int, int, Callable[[], None]]] = []
         self._serial = itertools.count()
@@ -75,6 +77,8 @@ class ForwardRun:
         self._vacated: dict[str, None] = {}
         # The budgets that each evicted task has used, until it runs again.
         self._owed: dict[Task, list[str]] = {}
+        if eviction_ms and state.evictions.orders:
+            self._at(now_ms + eviction_ms, lambda: None)
         for time_ms, event in changes:
             self._at(time_ms, partial(self._change, event))
         for task in tasks:
@@ -124,6 +128,8 @@ class ForwardRun:
         spent = planner.work_spent
         if events := planner.decide(self.now_ms):
             self._fold(*events)
+            if self._eviction_ms and any(type(each) is EvictionOrdered for each in events):
+                self._at(self.now_ms + self._eviction_ms, lambda: None)
         self.work += 1 + max(0, planner.work_spent - spent)
         return bool(events) or planner.busy
 
@@ -156,7 +162,7 @@ class ForwardRun:
         if task.over_ms is not None:
             return
         if pod.application not in self.state.applications.declared:
-            self._fold(ApplicationDeclared(application_of(pod)))
+            self._fold(ApplicationDeclared(task.application or application_of(pod)))
         self._fold(PodObserved(pod))
         self._attach(task, pod)
 
@@ -248,7 +254,8 @@ class ForwardRun:
         """Of each order, one pod or one gang, since the shim takes victims in turn."""
         state, evicted = self.state, False
         for order in state.evictions.orders.values() if state.writers.brake.stops == "none" else ():
-            if staying := state.evictions.still_to_evict(order):
+            is_due = not self._eviction_ms or order.time_ms + self._eviction_ms <= self.now_ms
+            if is_due and (staying := state.evictions.still_to_evict(order)):
                 first, evicted = min(staying, key=lambda victim: victim.gang), True
                 for victim in (
                     [v for v in staying if v.gang == first.gang] if first.gang else [first]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from wakeline.events.facts.applications import Application
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
 
@@ -45,6 +46,8 @@ class Task:
     pod: Pod
     # None for one that comes only as another's follower.
     arrives_ms: int | None = 0
+    # Its application, if that is older than the pod. It keeps its place in line by that.
+    application: Application | None = field(default=None, kw_only=True)
     # How long it must run from here on. With None it never finishes.
     needs_ms: int | None = None
     # How long it had run before, which it loses too if evicted work starts over.

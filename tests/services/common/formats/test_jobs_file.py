@@ -23,6 +23,15 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
     assert read_jobs("jobs.csv", text) == JOBS
 
 
+def test_dates_count_from_1970_and_a_queue_is_one_however_its_accents_were_saved():
+    dates = ("2026-01-01", "2026-01-01 00:01", "2026-01-01T01:02:00+01:00")
+    queues = ("caf\u00e9", "cafe\u0301", "caf\u00e9")
+    rows = (f"a,{queue},{date},1,1,1" for queue, date in zip(queues, dates, strict=True))
+    jobs = read_jobs("jobs.csv", "\n".join([HEADINGS, *rows]))
+    assert [job.submitted_ms / 1000 - 1_767_225_600 for job in jobs] == [0, 60, 120]
+    assert {job.queue for job in jobs} == {"caf\u00e9"}
+
+
 def test_optional_columns_may_be_empty_and_take_units():
     text = f"{HEADINGS},cpu,memory,priority,Run time\n"
     text += "a,q,0,1,1,1,500m,16 GiB,-5,2h\nb,q,0,1,1,1,1.5,2G,,90.5\nc,q,0,1,1,1,,,,\n"
@@ -42,6 +51,8 @@ def test_optional_columns_may_be_empty_and_take_units():
         (f"{HEADINGS}\na,q,0,,1,1", "line 2: duration is empty"),
         (f"{HEADINGS}\n\na,q,-1,1,1,1", "line 3: submitted is '-1', and must be seconds"),
         (f"{HEADINGS}\na,q,01/02/2024,1,1,1", "submitted is '01/02/2024'"),
+        (f"{HEADINGS}\na,q,20260101,1,1,1\nb,q,2026-01-01,1,1,1", "the column has dates"),
+        (f"{HEADINGS}\na,q,2026-02-30,1,1,1", "submitted is '2026-02-30'"),
         (f"{HEADINGS}\na,q,0,1e99,1,1", "duration is '1e99'"),
         (f"{HEADINGS}\na,q,0,1,0,1", "pods is '0', and must be a whole number from 1"),
         (f"{HEADINGS}\na,q,0,1,1,0.5", "gpus is '0.5'"),

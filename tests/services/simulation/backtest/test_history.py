@@ -14,6 +14,7 @@ from wakeline.events.facts.pods import Owner, PodTimes
 from wakeline.events.log.sqlite import write_log_file
 from wakeline.events.record import encode_event, encode_record
 from wakeline.events.types.cluster import (
+    ApplicationDeclared,
     NodeRemoved,
     PodBound,
     PodObserved,
@@ -22,9 +23,11 @@ from wakeline.events.types.cluster import (
 )
 from wakeline.events.types.lifecycle import EraStarted
 from wakeline.events.types.queues import QueueFileAccepted
+from wakeline.projections.membership import application_of
 from wakeline.services.common.formats.manifests.scene import Scene
 from wakeline.services.common.formats.queue_file.reading import read_queue_file
 from wakeline.services.common.kube.interface import NODES
+from wakeline.services.common.query.jobs import line_at, view_jobs
 from wakeline.services.common.runtime.moments import Moment
 from wakeline.services.simulation.backtest.history import read_period
 from wakeline.services.simulation.backtest.outcome import backtest
@@ -177,6 +180,22 @@ def test_jobs_that_never_ended_run_as_declared_or_to_the_end(log):
     assert any(each.startswith("2 jobs never ended") for each in summary.assumptions)
 
 
+def test_a_job_that_the_other_scheduler_starved_runs_as_long_as_like_jobs_did(log):
+    log.pod(0, "starved", owner=JOB)
+    for number in range(3):
+        log.pod(100 * number + 50, f"like-{number}", "n1", owner=Owner("Job", "job", str(number)))
+        log.end(100 * number + 70, f"like-{number}")
+    assert runs(backtest(log.period()))["starved"] == [(0, 20)]
+
+
+def test_jobs_of_a_recording_say_that_another_scheduler_has_them(log):
+    log.at(0, ApplicationDeclared(application_of(log.pod(0, "waits"))))
+    log.at(10)
+    state = log.state
+    (job,) = view_jobs(state, line_at(state, state.time_ms), state.time_ms)
+    assert (job.place, job.reason) == (1, "OtherScheduler")
+
+
 def test_a_gated_pod_arrives_when_its_gate_opens(log):
     log.pod(0, "gated", spec={"gates": ("kueue",)})
     log.pod(60, "gated", "n1", created_ms=START_MS)
@@ -246,9 +265,62 @@ def test_what_went_between_two_eras_ended_there(log):
     assert outcome.summary().actual.utilisation == {"cpu": 1}
 
 
-@pytest.mark.parametrize("period", [(60, 30), (200, None)])
-def test_an_empty_period_is_refused(log, period):
+def test_what_happened_while_nobody_looked_goes_by_the_times_of_kubernetes(log):
+    def times(**seconds):
+        return PodTimes(**{f"{key}_ms": START_MS + 1000 * s for key, s in seconds.items()})
+
+    log.pod(0, "ended", "n1")
+    log.pod(0, "started")
+    unseen = pod_seen("unseen", node="n1", phase="Succeeded", created_ms=START_MS + 200_000)
+    unseen = PodObserved(replace(unseen.pod, times=times(bound=210, finished=300)))
+    log.at(
+        1000,
+        PodStatusChanged(*names("ended"), "Succeeded", times=times(finished=100)),
+        PodBound(*names("started"), "n2", bound_ms=START_MS + 50_000),
+        unseen,
+    )
+    log.at(
+        1010, unseen, PodStatusChanged(*names("started"), "Succeeded", times=times(finished=1008))
+    )
+    outcome = backtest(log.period())
+    assert [(job.name, job.actual.waited_seconds) for job in outcome.jobs()] == [
+        *(("ended", 0), ("started", 50), ("unseen", 10))
+    ]
+    assert runs(outcome) == {"ended": [(0, 100)], "started": [(0, 960)], "unseen": [(200, 290)]}
+
+
+def test_a_jobs_next_pod_keeps_the_place_of_its_job(log):
+    log.say("controller", QueueFileAccepted(read_queue_file(queue_file(queue("default")))))
+    log.pod(0, "endless", "n2")
+    first = log.pod(1, "first", "n1", owner=JOB)
+    log.at(1, ApplicationDeclared(application_of(first)))
+    log.pod(2, "between", "")
+    log.pod(3, "younger")
+    log.end(4, "first")
+    log.bind(4, "between", "n1")
+    second = replace(first, uid="uid-second", name="second", created_ms=START_MS + 5000)
+    log.at(5, PodObserved(second))
+    log.end(8, "between")
+    log.bind(8, "second", "n1")
+    log.at(20)
+    outcome = backtest(log.period())
+    assert runs(outcome) == runs(outcome, actual=True)
+    assert runs(outcome)["second"] == [(8, 20)]
+
+
+def test_a_period_that_begins_before_the_log_begins_with_it(log):
     log.pod(10, "a", "n1")
     log.end(100, "a")
-    with pytest.raises(InputError, match="nothing to replay"):
+    outcome = backtest(log.period(since_s=-86_400))
+    assert runs(outcome) == {"a": [(10, 100)]}
+    assert any("only from" in each for each in outcome.summary().assumptions)
+
+
+@pytest.mark.parametrize(
+    ("period", "said"), [((60, 30), "is later than --until"), ((200, None), "nothing to replay")]
+)
+def test_an_empty_period_is_refused(log, period, said):
+    log.pod(10, "a", "n1")
+    log.end(100, "a")
+    with pytest.raises(InputError, match=said):
         log.period(*period)

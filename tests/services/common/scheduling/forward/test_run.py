@@ -65,6 +65,12 @@ def test_a_victim_leaves_after_its_grace_and_comes_back(restarts, ends_s):
     assert guest.runs[0].cause == "QueueGuarantee"
 
 
+def test_a_victim_works_on_until_its_eviction_lands():
+    guest, owner = task("guest", 0, 1000, grace_ms=10_000), task("owner", 100, 50, "owner")
+    found = play(cluster(), [guest, owner], eviction_ms=2000)
+    assert found == [[(0, 142), (192, 1060)], [(142, 192)]]
+
+
 def test_a_gang_is_evicted_whole_and_starts_again_whole():
     mark = GangMark("label", "pair", size=2)
     tasks = [task(name, 0, 1000, gang=mark) for name in "ab"] + [task("c", 100, 50, "owner")]

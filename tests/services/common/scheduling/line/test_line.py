@@ -23,7 +23,7 @@ HOUR_S = 3600
 
 def jobs(stage, **filters):
     line = line_at(stage.state, stage.now_ms)
-    return {job.name: job for job in view_jobs(line, stage.now_ms, **filters)}
+    return {job.name: job for job in view_jobs(stage.state, line, stage.now_ms, **filters)}
 
 
 def starts(stage):
