@@ -23,10 +23,11 @@ def by_node(rooms: Iterable[Room]) -> dict[str, Amounts]:
     return found
 
 
-def due_ms(state: State, rooms: Iterable[Room]) -> int:
+def due_ms(state: State, rooms: Iterable[Room], *, surely: bool = False) -> int:
     """The room cannot all be free before then, even if pods of unknown length end at once.
 
-    It is NEVER if pods that do not end have come to stand in it.
+    It is NEVER if pods that do not end have come to stand in it. With `surely`, pods of
+    unknown length are such pods.
     """
     latest_ms = 0
     for name, asked in by_node(rooms).items():
@@ -34,6 +35,7 @@ def due_ms(state: State, rooms: Iterable[Room]) -> int:
         if node and usage:
             used = dict(usage.used)
             ending = (pod.fact for pod in usage.pods.values() if will_end(pod.fact))
+            ending = (pod for pod in ending if not surely or state.run_times.ends_ms(pod))
             for ends_ms, _, pod in sorted(
                 (state.run_times.ends_ms(p) or 0, p.uid, p) for p in ending
             ):

@@ -8,9 +8,11 @@ from itertools import islice
 
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.copying import copy_for_scheduling, discard
+from wakeline.projections.gangs import HOLDING
 from wakeline.projections.membership import gang_id_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
+from wakeline.services.common.scheduling.backfill import due_ms
 from wakeline.services.common.scheduling.forward.run import ForwardRun, as_new
 from wakeline.services.common.scheduling.forward.tasks import Series, Task
 from wakeline.services.common.scheduling.line.lengths import time_left
@@ -77,7 +79,10 @@ def _estimate(
                 yield
     yield
     _note_starts(tasks, front)
-    return not unstarted or forward.work <= most_work
+    if not unstarted or forward.work <= most_work:
+        return True
+    _note_holders(state, forward.now_ms, front)
+    return False
 
 
 def _tasks_of(state: State, now_ms: int) -> Search[dict[Task, Basis]]:
@@ -121,6 +126,16 @@ def _tasks_of(state: State, now_ms: int) -> Search[dict[Task, Basis]]:
 
 def _endless(pod: Pod) -> Task:
     return Task(pod, grace_ms=_GRACE_MS, returns_after_ms=0 if pod.owner else None)
+
+
+def _note_holders(state: State, now_ms: int, front: dict[str, Job]) -> None:
+    """On a large cluster, small work can use up the run long before a large job's room is due."""
+    for uid, job in front.items():
+        pod = state.cluster.pending.get(uid) if job.starts_ms is None else None
+        record = state.gangs.by_id.get(gang_id_of(pod.fact) or uid) if pod else None
+        rooms = record.rooms if record and record.phase == HOLDING else ()
+        if (free_ms := due_ms(state, rooms, surely=True)) > now_ms:
+            job.starts_ms, job.basis = free_ms, Basis.DECLARED
 
 
 def _note_starts(tasks: dict[Task, Basis], front: dict[str, Job]) -> None:

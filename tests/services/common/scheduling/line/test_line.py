@@ -204,6 +204,19 @@ def test_a_line_says_whether_it_ran_out_of_work():
     assert 0 < sum(bool(job.starts_ms) for job in part.jobs.values()) < 8
 
 
+@pytest.mark.parametrize(("other", "hours"), [("1h", 2), (None, None)])
+def test_a_job_that_the_run_does_not_reach_starts_when_its_held_room_is_due(other, hours):
+    stage = gpu_nodes(Stage(), 1)
+    stage.pod("long", **asks(4, run_time="2h"))
+    stage.pod("other", **asks(4, run_time=other))
+    began_ms = stage.now_ms
+    stage.run()
+    stage.pod("large", **asks(8))
+    stage.run(11)
+    (job,) = line_at(stage.state, stage.now_ms, most_work=0).jobs.values()
+    assert (job.starts_ms and round((job.starts_ms - began_ms) / 1000 / HOUR_S, 1)) == hours
+
+
 @pytest.mark.parametrize(
     ("completions", "counted", "hours"),
     [(2, 0, 1), (3, 0, 1), (11, 0, 5), (10, 4, 3), (10, 5, 2), (0, 0, 1)],
