@@ -50,6 +50,8 @@ class Detector:
         self._due: dict[str, Position] = {}
         # The namespaces in which a drain may have become blocked, or free, in this record.
         self._drains_due: dict[str, Position] = {}
+        # Where each wait began, so that what is cited does not depend on when it is looked for.
+        self._first_seen: dict[str, Position] = {}
         # The pods whose budget may yet let them go.
         self._slowed = {each.thing.uid for each in troubles if _is_slowed(each)}
         self._handlers = dict(handlers_of(self))
@@ -128,9 +130,11 @@ class Detector:
         self._mark_pods_on(self._odd_nodes, at)
 
     def _mark_waiting(self, made_before_ms: int) -> None:
-        for uid, pod in self._state.cluster.pending.items():
+        pending = self._state.cluster.pending
+        self._first_seen = {uid: at for uid, at in self._first_seen.items() if uid in pending}
+        for uid, pod in pending.items():
             if uid not in self._held and pod.fact.created_ms < made_before_ms:
-                self._due[uid] = pod.observed_at
+                self._due[uid] = self._first_seen.get(uid, pod.observed_at)
 
     def _mark_pods_on(self, nodes: Iterable[str], at: Position, namespace: str = "") -> None:
         for name in sorted(nodes):
@@ -220,6 +224,8 @@ class Detector:
     @folds(cluster.PodObserved)
     def _pod_observed(self, event: cluster.PodObserved, step: Step) -> None:
         pod = event.pod
+        if not pod.node:
+            self._first_seen.setdefault(pod.uid, step.position)
         ended = pod.phase == "Failed" or (pod.terminating and pod.phase == "Pending")
         if pod.uid in self._held or ended or pod.node in self._odd_nodes:
             self._due[pod.uid] = step.position
