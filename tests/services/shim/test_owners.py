@@ -20,6 +20,7 @@ from wakeline.services.common.kube.reading.batch import POD_GROUPS
 from wakeline.services.common.kube.reading.workloads import (
     CRON_JOBS,
     DAEMON_SETS,
+    DEPLOYMENTS,
     REPLICA_SETS,
     STATEFUL_SETS,
 )
@@ -461,10 +462,15 @@ def of_a(resource, world, annotations=REQUIRED):
     return [owners.member(f"set-{n}", owner) for n in range(3)]
 
 
+def put_under(world, above, resource, name):
+    meta = add(world, above, "top", {}, REQUIRED)["metadata"]
+    references = [above.typed({"name": "top", "uid": meta["uid"], "controller": True})]
+    world.api.patch(resource, "default", name, {"metadata": {"ownerReferences": references}})
+
+
 def of_a_train_job(world):
-    pods, meta = owners.job_set(world), add(world, owners.TRAIN_JOBS, "t", {}, REQUIRED)["metadata"]
-    above = [owners.TRAIN_JOBS.typed({"name": "t", "uid": meta["uid"], "controller": True})]
-    world.api.patch(owners.JOB_SETS, "default", "set0", {"metadata": {"ownerReferences": above}})
+    pods = owners.job_set(world)
+    put_under(world, owners.TRAIN_JOBS, owners.JOB_SETS, "set0")
     return pods
 
 
@@ -551,10 +557,8 @@ def nodes_taken(world):
 
 
 def of_a_cron_job(world):
-    meta = add(world, CRON_JOBS, "c", {}, REQUIRED)["metadata"]
-    above = [CRON_JOBS.typed({"name": "c", "uid": meta["uid"], "controller": True})]
     pods = owners.job(world, annotations={})
-    world.api.patch(JOBS, "default", "train", {"metadata": {"ownerReferences": above}})
+    put_under(world, CRON_JOBS, JOBS, "train")
     return pods
 
 
@@ -595,6 +599,18 @@ async def test_a_topology_that_a_deployment_gains_keeps_new_pods_with_those_that
     await come(world, later)
     assert nodes_taken(world) == {"a1": 1}
     world.api.patch(REPLICA_SETS, "default", "set", {"metadata": {"annotations": None}})
+    await world.run_for(5)
+    assert len(bound(world)) == 3
+
+
+@story
+async def test_a_deployment_loses_a_topology_of_which_its_replica_set_keeps_a_copy():
+    world = await with_racks(a1=2, a2=2)
+    pods = of_a(REPLICA_SETS, world)
+    put_under(world, DEPLOYMENTS, REPLICA_SETS, "set")
+    await come(world, pods)
+    assert len(bound(world)) == 2
+    world.api.patch(DEPLOYMENTS, "default", "top", {"metadata": {"annotations": None}})
     await world.run_for(5)
     assert len(bound(world)) == 3
 

@@ -21,7 +21,6 @@ from wakeline.services.common.formats.manifests.reading import FieldPath, Manife
 from wakeline.services.common.formats.queue_file.reading import KEY, read_queue_file
 from wakeline.services.common.kube.interface import (
     CONFIG_MAPS,
-    JOBS,
     NODES,
     PODS,
     PRIORITY_CLASSES,
@@ -32,11 +31,11 @@ from wakeline.services.common.kube.interface import (
 from wakeline.services.common.kube.owners.topology import read_levels
 from wakeline.services.common.kube.reading.storage import CLAIMS
 from wakeline.services.common.kube.reading.worker_sets import read_worker_set
-from wakeline.services.common.kube.reading.workloads import REPLICA_SETS, STATEFUL_SETS
+from wakeline.services.common.kube.reading.workloads import WORKLOADS
 
 _KUBELET_MAX_PODS = "110"
 _BUILT_IN_PRIORITIES = ("system-cluster-critical", "system-node-critical")
-_READ_BY_SHIM = {each.kind: each for each in (JOBS, REPLICA_SETS, STATEFUL_SETS)}
+_WORKLOADS = {each.kind: each for each in WORKLOADS}
 
 # Namespace and name.
 Key = tuple[str, str]
@@ -226,8 +225,7 @@ class Scene:
         for key, workload in workloads.items():
             manifest, namespace = workload.manifest, key[1]
             template = lean(self._admit_pod(manifest, ("spec", "template"), workload.template))
-            if resource := _READ_BY_SHIM.get(manifest.kind):
-                self.put(resource, workload.as_owner(), manifest)
+            self.put(_WORKLOADS[manifest.kind], workload.as_owner(), manifest)
             if any(owner in workloads for owner in _owners(manifest.body)):
                 continue
             lacking = max(0, workload.wanted - living[key])

@@ -212,7 +212,7 @@ class OwnedPods(Feed[Pod]):
         if not (pod.spec.managed and owner and (kind := COMMON_SETS.get(owner.kind))):
             return pod.spec.managed and SPARK_APPLICATION_NAME in pod.labels
         if (watch := self._watches.get(kind)) and (plan := watch.plans.by_uid.get(owner.uid)):
-            return plan.asks_topology
+            return plan.may_ask_topology
         known = self._logged.get(pod.uid)
         return not pod.node or bool(known and known.fact.spec.topology)
 
@@ -313,7 +313,7 @@ class OwnedPods(Feed[Pod]):
     def _watch(self, kind: OwnerKind) -> OwnerWatch:
         def changed(key: Key | None) -> None:
             plan = self._watches[kind].plans.named(*key) if key else None
-            if plan and plan.asks_topology and kind.resource.kind in COMMON_SETS:
+            if plan and plan.may_ask_topology and kind.resource.kind in COMMON_SETS:
                 self._sought.add(plan.uid)
                 self._has_work.set()
             key = _EVERY_TOPOLOGY if kind in TOPOLOGIES else key

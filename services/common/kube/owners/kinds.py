@@ -20,6 +20,7 @@ from wakeline.services.common.kube.reading.batch import POD_GROUPS
 from wakeline.services.common.kube.reading.workloads import (
     CRON_JOBS,
     DAEMON_SETS,
+    DEPLOYMENTS,
     REPLICA_SETS,
     STATEFUL_SETS,
 )
@@ -175,7 +176,7 @@ OWNER_KINDS = (
     OwnerKind(_SPARK_APPLICATIONS, read_spark_application),
 )
 # The pods of the kinds from here on take only their topology.
-# A Deployment's annotations are copied to its ReplicaSet. These two own most pods of most clusters.
+# These two own most pods of most clusters.
 COMMON_SETS = {
     each.kind: OwnerKind(each, tie=functools.partial(_owned, kind=each.kind))
     for each in (REPLICA_SETS, DAEMON_SETS)
@@ -190,8 +191,10 @@ _NAMED_GROUPS = tuple(
     OwnerKind(resource, tie=functools.partial(_of_named_group, source))
     for source, resource in POD_GROUPS.items()
 )
-# The owners of owners, which do not pass their annotations on.
+REPLICA_SET = COMMON_SETS[REPLICA_SETS.kind]
+# The owners of owners, which do not keep their annotations in step.
 ABOVE = {
+    REPLICA_SET: OwnerKind(DEPLOYMENTS),
     JOB: OwnerKind(CRON_JOBS),
     JOB_SET: OwnerKind(Resource("trainer.kubeflow.org", "v1alpha1", "trainjobs", "TrainJob")),
 }

@@ -15,6 +15,7 @@ from wakeline.services.common.kube.owners.kinds import (
     GROUPS,
     JOB,
     KUEUE_WORKLOAD,
+    REPLICA_SET,
     TOPOLOGIES,
     OwnerKind,
     Tie,
@@ -37,6 +38,7 @@ from wakeline.services.common.kube.reading.requests import read_requests
 from wakeline.services.common.kube.reading.topology import (
     is_placed_whole_by_kueue,
     read_owner_topology,
+    topology_annotations,
 )
 
 # Every member's fact repeats the roles and the resources.
@@ -62,8 +64,8 @@ class Plan(Struct, frozen=True, gc=False):
     levels: tuple[str, ...] = ()
 
     @property
-    def asks_topology(self) -> bool:
-        return bool(self.topology or self.topology_problem)
+    def may_ask_topology(self) -> bool:
+        return bool(self.topology or self.topology_problem or self.above)
 
     def mark_for(self, pod: Pod, tie: Tie) -> GangMark | None:
         marks = self.marks or {}
@@ -84,7 +86,11 @@ def read_plan(kind: OwnerKind, raw: Raw | bytes) -> Plan:
     meta = read_metadata(raw)
     plan = Plan(meta.uid, meta.namespace, meta.name)
     if kind in ABOVE and (above := meta.controller()) and above.kind == ABOVE[kind].resource.kind:
-        plan = replace(plan, above=Tie(above.name, above.uid))
+        tied = replace(plan, above=Tie(above.name, above.uid))
+        if kind is REPLICA_SET:
+            # A Deployment's annotations are copied to it, but stay when the Deployment loses them.
+            return tied if topology_annotations(meta.annotations or {}) else plan
+        plan = tied
     try:
         if kind is not KUEUE_WORKLOAD:
             plan = replace(plan, topology=read_owner_topology(meta.annotations or {}))

@@ -125,8 +125,9 @@ class GangTopology(Constraint):
             gone, label = listed(self._unknown_nodes(rule)), _label(rule.required)
             return gone and f"its gang has pods on {gone}, whose {label} is unknown, which"
         numbers = self.snapshot.grid.domains(rule.required).numbers
-        values = listed([value for value, number in numbers.items() if members.occupied[number]])
-        return f"it must be with the rest of its gang in {rule.required}={values}, which"
+        paths = (each for each, number in numbers.items() if members.occupied[number])
+        places = listed([_in_words(rule.required, each) for each in paths])
+        return f"it must be with the rest of its gang in {places}, which"
 
     def remedy(self, pod: Pod, code: str, node: Node) -> Remedy:
         advice = f"make its required topology {_label(_rule_of(pod).required)} a preferred one"
@@ -162,6 +163,11 @@ def _with_paths(rule: Topology) -> Topology:
     wider = rule.wider_than(rule.preferred[-1])[::-1] if rule.preferred else []
     preferred = dict.fromkeys([*rule.preferred, *(key for key in wider if key not in settled)])
     return Topology(rule.unit, path(rule.required), tuple(map(path, preferred)))
+
+
+def _in_words(path: str, values: str) -> str:
+    pairs = zip(path.split(WITHIN), values.split(WITHIN), strict=False)
+    return " of ".join([f"{label}={value}" for label, value in pairs if value][::-1]) or f"{path}="
 
 
 def _label(path: str) -> str:
