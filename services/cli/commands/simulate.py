@@ -143,6 +143,8 @@ def _schedule(scene: "Scene") -> "Outcome":
     from wakeline.services.simulation.what_if import schedule
 
     logging.basicConfig(handlers=[_Notices()], level=logging.WARNING)
+    # A burst of binds outruns the simulated watch of pods, which is no fault of the manifests.
+    logging.getLogger("wakeline.services.common.runtime.sync").setLevel(logging.ERROR)
     with progress("Scheduling") as update:
         outcome = schedule(scene, update)
     if not outcome.state.cluster.nodes:

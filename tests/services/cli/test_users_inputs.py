@@ -16,6 +16,7 @@ from wakeline.services.cli.commands import simulate as simulating
 from wakeline.services.cli.options import Format
 from wakeline.services.common.formats.manifests import budget
 from wakeline.services.common.runtime.location import LogOptions
+from wakeline.services.simulation import what_if
 
 TEMPLATE = {
     "spec": {"containers": [{"name": "a", "image": "b", "resources": {"limits": {"cpu": 1}}}]}
@@ -363,6 +364,12 @@ def test_an_owners_topology_holds_for_its_pods(simulate, written, owner):
     metadata = {"name": "x", "annotations": {"wakeline.dev/required-topology": "rack"}}
     pods = simulate(written(NODE, owner | {"metadata": metadata}))
     assert pods and all("lacked the label" in each["wait"]["message"] for each in pods.values())
+
+
+def test_a_backlog_gets_no_places_in_line_to_wait_for(simulate, written, monkeypatch):
+    monkeypatch.setattr(what_if, "_LIMIT_S", 5)
+    pods = simulate(written(NODE, thing("apps/v1", "Deployment", THREE | {"replicas": 200})))
+    assert (placed(pods), simulate.notices) == (2, "")
 
 
 def test_a_topology_object_tells_racks_of_one_name_apart(simulate, written):
