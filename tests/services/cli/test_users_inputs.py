@@ -372,6 +372,12 @@ def test_a_backlog_gets_no_places_in_line_to_wait_for(simulate, written, monkeyp
     assert (placed(pods), simulate.notices) == (2, "")
 
 
+def test_an_exclusive_topology_is_named_as_not_simulated(simulate, written):
+    annotations = {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"}
+    simulate(written(NODE, OF_THREE[3] | {"metadata": {"name": "x", "annotations": annotations}}))
+    assert "its exclusive-topology is not simulated" in simulate.notices
+
+
 def test_a_topology_object_tells_racks_of_one_name_apart(simulate, written):
     nodes = [NODE | node(block, 2, labels={"block": block, "rack": "1"}) for block in "ab"]
     metadata = {"name": "x", "annotations": {"wakeline.dev/required-topology": "rack"}}

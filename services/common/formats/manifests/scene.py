@@ -241,6 +241,12 @@ class Scene:
 
     def _operate(self, owner: Operated, made: Made) -> None:
         manifest = owner.manifest
+        annotations = manifest.body["metadata"].get("annotations", ())
+        if any(name.endswith("exclusive-topology") for name in annotations):
+            self._notice(
+                f"{manifest.kind} {manifest.name!r} ({manifest.where()}) may fit less well on a "
+                "cluster: the webhook that enforces its exclusive-topology is not simulated."
+            )
         for resource, body in owner.objects():
             self.objects.setdefault(resource, {}).setdefault(
                 _key(body, True), Staged(body, manifest)
