@@ -39,7 +39,7 @@ from wakeline.projections.base import Projection, folds
 from wakeline.projections.cluster import Cluster
 from wakeline.projections.device_pools import Pools
 from wakeline.projections.journal import Journal
-from wakeline.projections.nodes import add_amounts, subtract_amounts
+from wakeline.projections.nodes import add_amounts
 from wakeline.projections.pods import PodState
 from wakeline.projections.sharing import Shared
 from wakeline.projections.table import Table
@@ -99,8 +99,8 @@ class Devices(Projection):
         # The pods that name each claim and have not finished.
         self._users: dict[ClaimKey, dict[str, PodState]] = {}
         self._uses: dict[str, tuple[ClaimKey, ...]] = {}
-        # By pod UID, how many claims are reserved for it.
-        self._reservations: Amounts = {}
+        # By pod UID, the UIDs of the claims that are reserved for it.
+        self._reservations: dict[str, set[str]] = {}
         self._standings: dict[ClaimKey, _Standing] = {}
         self._specs: Shared[PodSpec] = Shared()
         self._following = False
@@ -132,9 +132,11 @@ class Devices(Projection):
     def users_of(self, claim: DeviceClaim) -> Iterable[PodState]:
         return self._users.get((claim.namespace, claim.name), {}).values()
 
-    def unused_claims(self) -> list[DeviceClaim]:
-        """Those that no unfinished pod names, in no fixed order."""
-        return [self.claims.by_name[key] for key in self.claims.by_name.keys() - self._users.keys()]
+    def draining_claims(self) -> list[DeviceClaim]:
+        """Those that are still reserved, though no unfinished pod names them. In no fixed order."""
+        ended = self._reservations.keys() - self._uses.keys()
+        uids = {uid for pod in ended for uid in self._reservations[pod]}
+        return [c for uid in uids if not self.users_of(c := self.claims.by_uid[uid])]
 
     def allocation_of(self, claim: DeviceClaim) -> Allocation | None:
         """The one that it has, or has been granted."""
@@ -274,8 +276,12 @@ class Devices(Projection):
         """Whoever waits for one of these pods to leave has also waited for this."""
         staying = after.reserved_for if after else ()
         uids = before.reserved_for if before else ()
-        add_amounts(self._reservations, dict.fromkeys(staying, 1))
-        subtract_amounts(self._reservations, dict.fromkeys(uids, 1))
+        for uid in set(uids):
+            self._reservations[uid].discard(before.uid if before else "")
+            if not self._reservations[uid]:
+                del self._reservations[uid]
+        for uid in staying:
+            self._reservations.setdefault(uid, set()).add(after.uid if after else "")
         self._cluster.mark_pods([uid for uid in uids if uid not in staying])
 
     def _claim_changed(self, claim: DeviceClaim) -> None:
@@ -360,7 +366,8 @@ class Devices(Projection):
         for uid in self.granted:
             self._index_grants(uid)
         for claim in self.claims:
-            add_amounts(self._reservations, dict.fromkeys(claim.reserved_for, 1))
+            for uid in claim.reserved_for:
+                self._reservations.setdefault(uid, set()).add(claim.uid)
             self._count(claim)
         if self.claims or self.granted:
             self._follow_pods()

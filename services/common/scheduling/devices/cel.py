@@ -16,6 +16,7 @@ from wakeline.events.facts.quantities import parse_thousandths
 _QUANTITY, _VERSION = b"quantity:", b"version:"
 _NUMBER = r"(0|[1-9][0-9]*)"
 _SEMVER = re.compile(rf"({_NUMBER}\.{_NUMBER}\.{_NUMBER}(?:-([\w.-]+))?)(?:\+[\w.-]+)?", re.ASCII)
+_LOOSE_SEMVER = re.compile(r"v?([0-9]+(?:\.[0-9]+){0,2})((?:[-+].*)?)")
 _READERS: dict[str, Callable[[str], object]] = {
     "int": int,
     "bool": lambda text: text == "true",
@@ -65,6 +66,15 @@ def _version(text: str) -> bytes:
     raise ValueError(f"{text[:60]!r} is not a version, such as 1.2.3")
 
 
+def _loose_version(text: str, normalize: bool) -> bytes:
+    """To normalize is to drop a leading `v` and leading zeros, and to fill in missing numbers."""
+    if normalize and (match := _LOOSE_SEMVER.fullmatch(text)):
+        numbers = [*(each.lstrip("0") or "0" for each in match[1].split(".")), "0", "0"]
+        if match[1].count(".") == 2 or not match[2]:
+            text = ".".join(numbers[:3]) + match[2]
+    return _version(text)
+
+
 def _thousandths(value: bytes | int) -> int:
     if isinstance(value, int):
         return 1000 * value
@@ -101,10 +111,10 @@ def _as_integer(value: bytes) -> int:
     return _thousandths(value) // 1000
 
 
-def _parses(read: Callable[[str], bytes]) -> Callable[[str], bool]:
-    def test(text: str) -> bool:
+def _parses(read: Callable[..., bytes]) -> Callable[..., bool]:
+    def test(*given: object) -> bool:
         try:
-            return bool(read(text))
+            return bool(read(*given))
         except ValueError:
             return False
 
@@ -118,6 +128,8 @@ def _functions() -> list[cel.FunctionDecl]:
     table: list[tuple[str, cel.Type, list[cel.Type], Callable[..., Any]]] = [
         ("quantity", tagged, [text], quantity),
         ("semver", tagged, [text], _version),
+        ("semver", tagged, [text, boolean], _loose_version),
+        ("isSemver", boolean, [text, boolean], _parses(_loose_version)),
         ("isQuantity", boolean, [text], _parses(quantity)),
         ("isSemver", boolean, [text], _parses(_version)),
         ("compareTo", integer, [tagged, tagged], _compare),

@@ -106,12 +106,11 @@ class Holdings:
 
     def fitting_once_drained(self, claims: Claims) -> Mask | None:
         """Where they fit once Kubernetes has freed the claims whose pods have all ended."""
-        pods, unused = self._snapshot.state.cluster.pods, self._devices.unused_claims()
+        pods, unused = self._snapshot.state.cluster.pods, self._devices.draining_claims()
         self._snapshot.work.spent += len(self._folded) / 200 + len(unused) / 20
         draining = [
             id
             for claim in unused
-            if claim.reserved_for
             if not any(each in pods and pods[each].takes_room for each in claim.reserved_for)
             for id in self._folded.get(claim.uid, ())
         ]

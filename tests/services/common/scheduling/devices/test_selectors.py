@@ -58,6 +58,7 @@ def verdict(expression, *devices):
         f"{MINE}.firmware.isGreaterThan(semver('1.9.0'))",
         f"{MINE}.firmware.isLessThan(semver('1.10.0'))",
         f"{MINE}.firmware.compareTo(semver('1.10.0-rc.11')) == -1",
+        "semver('v8.01', true) == semver('8.1.0') && !isSemver('8.1', false)",
         f"{MINE}.firmware.minor() == 10 && isSemver('1.2.3') && !isQuantity('x')",
     ],
 )
