@@ -136,7 +136,7 @@ class Devices(Projection):
         """Those that are still reserved, though no unfinished pod names them. In no fixed order."""
         ended = self._reservations.keys() - self._uses.keys()
         uids = {uid for pod in ended for uid in self._reservations[pod]}
-        return [c for uid in uids if not self.users_of(c := self.claims.by_uid[uid])]
+        return [c for c in map(self.claims.by_uid.get, uids) if c and not self.users_of(c)]
 
     def allocation_of(self, claim: DeviceClaim) -> Allocation | None:
         """The one that it has, or has been granted."""

@@ -3,8 +3,6 @@
 from itertools import groupby
 from operator import itemgetter
 
-from msgspec.structs import replace
-
 from wakeline.events.base import Event
 from wakeline.events.facts.devices import DeviceClaim
 from wakeline.events.facts.nodes import Amounts, Node
@@ -16,7 +14,6 @@ from wakeline.events.types.devices import (
     DeviceSliceObserved,
     DeviceTaintRuleObserved,
 )
-from wakeline.projections.devices import ClaimKey
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.devices.census import Census
 from wakeline.services.common.scheduling.forward.claims import unallocated
@@ -28,7 +25,6 @@ _OFFERS = (DeviceClassObserved, DeviceSliceObserved, DeviceTaintRuleObserved, De
 def release_claims(period: Period) -> None:
     """Of each other claim, keep only that it was made."""
     foreign = {(t.pod.namespace, use.name) for t in period.others for use in t.pod.device_claims}
-    _release_at_start(period, foreign)
     made = set(period.state.devices.claims.by_uid)
     logged, period.changes = period.changes, []
     for time_ms, event in logged:
@@ -77,13 +73,3 @@ def device_offers(period: Period) -> list[tuple[int, str, Node | None]]:
             seen = state.devices.offers_revision
             found.append((time_ms, "", Node("", "", allocatable=offered)))
     return found
-
-
-def _release_at_start(period: Period, foreign: set[ClaimKey]) -> None:
-    """The log frees the claims of pods that ended just before, but that is not replayed."""
-    state, pods = period.state, period.state.cluster.pods
-    for claim in [c for c in state.devices.claims if (c.namespace, c.name) not in foreign]:
-        running = tuple(u for u in claim.reserved_for if u in pods and pods[u].takes_room)
-        if claim.announced or running != claim.reserved_for:
-            left = replace(claim, reserved_for=running) if running else unallocated(claim)
-            state.apply([DeviceClaimObserved(left)], period.origin_ms)

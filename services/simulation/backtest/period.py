@@ -101,9 +101,11 @@ class Period:
             self.changes = [c for c in self.changes if not isinstance(c[1], QUEUE_FILE_EVENTS)]
         jobs: dict[str, Job] = {}
         declared = self.state.applications.declared
+        # A pod is seen again once its claims have been made.
+        latest = {event.pod.uid: event for event in events if isinstance(event, PodObserved)}
         for event in events:
             if isinstance(event, PodObserved):
-                if not (pod := event.pod).leaving:
+                if not (pod := event.pod).leaving and latest[pod.uid] is event:
                     self._add_pod(pod, jobs)
             elif isinstance(event, ApplicationDeclared) and event.application.id in declared:
                 continue

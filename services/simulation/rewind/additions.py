@@ -7,6 +7,7 @@ from wakeline.projections.fold import Fold
 from wakeline.projections.state import State
 from wakeline.services.common.formats.manifests.scene import Scene
 from wakeline.services.common.kube.interface import NAMESPACES
+from wakeline.services.simulation.cluster.claim_controller import ClaimController
 from wakeline.services.simulation.cluster.volume_controller import VolumeController
 from wakeline.services.simulation.loop import EPOCH_MS, run_virtual
 from wakeline.services.simulation.what_if import populate
@@ -32,6 +33,7 @@ async def _observe(scene: Scene, seed: str, now_ms: int) -> list[Event]:
     world.snapshot_every_s = 0
     populate(world, scene)
     VolumeController(world.cluster)
+    ClaimController(world.cluster)
     world.start("simulation", [CONTROLLER, SHIM])
     await world.until(lambda: all(map(world.state.writers.in_sync, (CONTROLLER, SHIM))))
     await world.settle()

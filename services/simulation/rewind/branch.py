@@ -17,6 +17,7 @@ from wakeline.events.types.cluster import (
 from wakeline.events.types.evictions import EvictionOrdered
 from wakeline.events.types.workers import WorkerSetObserved
 from wakeline.projections.state import State
+from wakeline.services.common.scheduling.forward import claims
 from wakeline.services.common.scheduling.forward.run import ForwardRun, adopted, as_new
 from wakeline.services.common.scheduling.work import finish
 
@@ -43,7 +44,7 @@ class Branch:
 
     def remove_pod(self, pod: Pod, result: str, cause: str) -> None:
         self.gone[pod.uid] = result, cause
-        self.fold([PodRemoved(pod.uid, pod.namespace, pod.name)])
+        self._remove(pod)
 
     def remove_node(self, name: str) -> None:
         """A pod whose owner would make it again waits anew, under its old name."""
@@ -56,8 +57,8 @@ class Branch:
             if pod.node and not remade:
                 self.remove_pod(pod, "lost", f"{name} has gone, and nothing makes the pod again")
             else:
-                fresh = as_new(adopted(pod))
-                self.fold([PodRemoved(pod.uid, pod.namespace, pod.name), PodObserved(fresh)])
+                self._remove(pod)
+                self.fold([PodObserved(as_new(adopted(pod)))])
 
     def add(self, events: list[Event]) -> None:
         """A pod or a WorkerSet takes the place of one with its name."""
@@ -82,6 +83,10 @@ class Branch:
         with closing(ForwardRun(self.state, self._now_ms)) as forward:
             forward.on_eviction = self._note_eviction
             finish(forward.play(self._now_ms + HORIZON_MS))
+
+    def _remove(self, pod: Pod) -> None:
+        freed = claims.released(self.state.devices, pod)
+        self.fold([PodRemoved(pod.uid, pod.namespace, pod.name), *freed])
 
     def _note_eviction(self, pod: Pod, order: EvictionOrdered) -> None:
         self.gone[pod.uid] = "evicted", order.message

@@ -32,6 +32,12 @@ def released(devices: Devices, pod: Pod) -> list[Event]:
     return events
 
 
+def drained(devices: Devices) -> list[Event]:
+    """Kubernetes is about to free the claims of pods that have ended."""
+    claims = sorted(devices.draining_claims(), key=lambda claim: claim.uid)
+    return [DeviceClaimObserved(unallocated(claim)) for claim in claims]
+
+
 def with_new_claims(devices: Devices, pod: Pod) -> tuple[Pod, list[Event]]:
     """A replacement gets claims of its own, like those that were made for the pod it replaces."""
     uses, events = [], list[Event]()

@@ -79,6 +79,8 @@ class ForwardRun:
         self._owed: dict[Task, list[str]] = {}
         if eviction_ms and state.evictions.orders:
             self._at(now_ms + eviction_ms, lambda: None)
+        if freed := claims.drained(state.devices):
+            self._fold(*freed)
         for time_ms, event in changes:
             self._at(time_ms, partial(self._change, event))
         for task in tasks:

@@ -12,10 +12,8 @@ from wakeline.services.common.kube.reading.devices import (
     DEVICE_CLASSES,
     DEVICE_SLICES,
 )
-from wakeline.services.simulation.backtest.claims import release_claims
 from wakeline.services.simulation.backtest.history import read_period
 from wakeline.services.simulation.backtest.outcome import backtest
-from wakeline.services.simulation.backtest.period import Period
 from wakeline.services.simulation.cluster.claim_controller import ClaimController
 from wakeline.services.simulation.loop import run_virtual
 from wakeline.services.simulation.objects import node, pod
@@ -74,12 +72,3 @@ def test_with_one_device_fewer_pods_with_claims_take_turns(period):
     assert summary.resource == used
     assert summary.actual.utilisation[used] == pytest.approx(40 / (2 * length_s), abs=0.02)
     assert summary.backtest.utilisation[used] == pytest.approx(40 / length_s, abs=0.02)
-
-
-def test_a_claim_whose_pod_ended_just_before_the_period_is_free_in_it():
-    stage = devices.DeviceStage(1)
-    stage.asks("ended")
-    stage.run()
-    stage.remove("ended")
-    release_claims(Period(stage.state, stage.now_ms))
-    assert not stage.state.devices.holders
