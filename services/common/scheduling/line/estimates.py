@@ -132,7 +132,10 @@ def _note_holders(state: State, now_ms: int, front: dict[str, Job]) -> None:
     """On a large cluster, small work can use up the run long before a large job's room is due."""
     for uid, job in front.items():
         pod = state.cluster.pending.get(uid) if job.starts_ms is None else None
-        record = state.gangs.by_id.get(gang_id_of(pod.fact) or uid) if pod else None
+        # The node's own resources say nothing of when claimed devices come free.
+        if pod is None or pod.fact.device_claims:
+            continue
+        record = state.gangs.by_id.get(gang_id_of(pod.fact) or uid)
         rooms = record.rooms if record and record.phase == HOLDING else ()
         if (free_ms := due_ms(state, rooms, surely=True)) > now_ms:
             job.starts_ms, job.basis = free_ms, Basis.DECLARED
