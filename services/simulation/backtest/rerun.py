@@ -1,6 +1,7 @@
 """Turns what a log shows of each pod into what it needs in order to run again."""
 
 import statistics
+from bisect import bisect_right
 from collections.abc import Hashable, Sequence
 
 from wakeline.events.types.cluster import PodObserved, PodRemoved
@@ -17,6 +18,7 @@ from wakeline.services.simulation.backtest.period import Job, Period
 
 # Kubernetes' default, for a log that shows no eviction.
 _GRACE_MS = 30_000
+_FEWEST_TO_GUESS_FROM = 3
 
 
 def add_lineages(period: Period, lineages: Lineages, last: State) -> None:
@@ -44,6 +46,7 @@ def add_lineages(period: Period, lineages: Lineages, last: State) -> None:
         job = jobs.setdefault(lineage.job, Job(thing.namespace, thing.name))
         job.tasks.append(task)
         job.actual.append(lineage.actual)
+    _guess_lengths(tasks, last.time_ms)
     period.jobs += jobs.values()
     _align_state(period, [*period.others, *tasks.values()])
     if period.recording:
@@ -60,7 +63,7 @@ def add_lineages(period: Period, lineages: Lineages, last: State) -> None:
     if endless := sum(any(t.over_ms is None for t in job.actual) for job in jobs.values()):
         period.assumptions.append(
             f"{counted(endless, 'job')} never ended in the log. Such a job runs for its declared "
-            "run time, or as long as like jobs did, or else to the end."
+            "run time, or as long as others did, or else to the end."
         )
     if period.others:
         period.assumptions.append(
@@ -116,6 +119,20 @@ def _again(
     if runs:
         runs[0].start_ms = max(runs[0].start_ms, period.origin_ms)
     return task
+
+
+def _guess_lengths(tasks: dict[Lineage, Task], last_ms: int) -> None:
+    """A job that the log saw starve would else take its room for ever, and starve the others."""
+    ended = (task for each, task in tasks.items() if each.actual.over_ms is not None)
+    lengths_ms = sorted(task.done_ms + task.needs_ms for task in ended if task.needs_ms)
+    for lineage, task in tasks.items():
+        runs = lineage.actual.runs
+        is_unknown = task.needs_ms is None and task.leaves_ms is None and will_end(task.pod)
+        if is_unknown and not task.pod.node:
+            ran_ms = sum((run.stopped_ms or last_ms) - run.start_ms for run in runs)
+            longer = range(bisect_right(lengths_ms, lineage.binding_ms + ran_ms), len(lengths_ms))
+            if len(longer) >= _FEWEST_TO_GUESS_FROM:
+                task.needs_ms = lengths_ms[longer[len(longer) // 2]]
 
 
 def _align_state(period: Period, tasks: Sequence[Task]) -> None:

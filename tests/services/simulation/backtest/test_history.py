@@ -180,12 +180,14 @@ def test_jobs_that_never_ended_run_as_declared_or_to_the_end(log):
     assert any(each.startswith("2 jobs never ended") for each in summary.assumptions)
 
 
-def test_a_job_that_the_other_scheduler_starved_runs_as_long_as_like_jobs_did(log):
-    log.pod(0, "starved", owner=JOB)
-    for number in range(3):
-        log.pod(100 * number + 50, f"like-{number}", "n1", owner=Owner("Job", "job", str(number)))
-        log.end(100 * number + 70, f"like-{number}")
-    assert runs(backtest(log.period()))["starved"] == [(0, 20)]
+@pytest.mark.parametrize(("cpu", "length_s"), [(1000, 20), (900, 30)], ids=["like", "any"])
+def test_a_job_that_the_other_scheduler_starved_runs_as_long_as_others_did(log, cpu, length_s):
+    log.pod(0, "starved", cpu=cpu, owner=JOB)
+    for number, (size, seconds) in enumerate([(1000, 20)] * 3 + [(500, 30), (600, 30), (700, 30)]):
+        name = f"other-{number}"
+        log.pod(100 * number + 50, name, "n1", cpu=size, owner=Owner("Job", "job", name))
+        log.end(100 * number + 50 + seconds, name)
+    assert runs(backtest(log.period()))["starved"] == [(0, length_s)]
 
 
 def test_jobs_of_a_recording_say_that_another_scheduler_has_them(log):
