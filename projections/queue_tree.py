@@ -76,6 +76,10 @@ class QueueTree:
         self._by_key: dict[tuple[object, ...], Account] = {}
         self._leaves: dict[object, str] = {}
 
+    def asked(self, own: str, foreign: str) -> str:
+        """Another scheduler's queue label comes last, and counts only if the file says so."""
+        return own or (foreign if self.file and self.file.reads_foreign_queues else "")
+
     def account(self, queue: str, user: str, groups: tuple[str, ...], namespace: str) -> Account:
         account = self._by_applicant.get((queue, user, groups, namespace))
         if account is None:

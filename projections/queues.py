@@ -40,6 +40,8 @@ class Queues(Projection):
         asked = marks.queue
         if not asked and (application := self._declared.get(pod.application)):
             asked = application.queue
+        if marks.foreign_queue:
+            asked = self.tree.asked(asked, marks.foreign_queue)
         return self.tree.account(asked, marks.user, marks.groups, pod.namespace)
 
     @folds(QueueFileAccepted)

@@ -72,6 +72,8 @@ class Membership(Fact, frozen=True):
     owner_prefers: bool = False
     # Kubernetes 1.35's: the Workload, its pod group, and the replica key.
     workload_ref: tuple[str, ...] = ()
+    # What KAI's or Kueue's queue label says, on the pod or else on its owner.
+    foreign_queue: str = ""
 
     def with_problem(self, problem: str) -> "Membership":
         return replace(self, problem="; ".join(filter(None, (self.problem, problem))))

@@ -86,6 +86,8 @@ class QueueFile(Fact, frozen=True):
     warnings: tuple[str, ...] = ()
     # The file asks for spreading by name, so not even accelerators are packed.
     spreads: bool = False
+    # A pod that asks for no queue otherwise asks for its `foreign_queue`.
+    reads_foreign_queues: bool = False
 
 
 class QueueFileFault(Fact, frozen=True):

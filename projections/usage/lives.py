@@ -268,6 +268,7 @@ class Lives:
         if not profile.routed:
             return Charge(profile.queue, profile)
         asked = profile.queue or self._queues.get(profile.application, "")
+        asked = self._tree.asked(asked, profile.foreign_queue)
         path = self._tree.leaf_of(asked, profile.user, profile.groups, profile.namespace)
         return Charge(path, profile)
 

@@ -54,6 +54,7 @@ class Profile(Struct, frozen=True, array_like=True, gc=False):
     requests: Amounts
     labels: dict[str, str]
     claims: tuple[str, ...] = ()
+    foreign_queue: str = ""
 
 
 class _Note(Struct, array_like=True, gc=False):
@@ -347,4 +348,6 @@ def _profile_of(pod: Pod, writer: str) -> Profile:
     application = pod.application if inherits else ""
     whose = (pod.namespace, marks.user, marks.groups)
     claims = tuple(use.name for use in pod.device_claims if use.name) if pod.device_claims else ()
-    return Profile(*whose, routed, queue, application, spec.requests, pod.labels, claims)
+    return Profile(
+        *whose, routed, queue, application, spec.requests, pod.labels, claims, marks.foreign_queue
+    )

@@ -110,6 +110,10 @@ class KubePort:
         await self._reach()
         await self._admit("evict", namespace, name)
 
+    async def serves(self, resource: Resource) -> bool:
+        await self._reach()
+        return await self._cluster.serves(resource)
+
     async def ping(self, resource: Resource, scope: Scope) -> None:
         with suppress(Throttled):
             await self._reach_kind(resource)

@@ -7,7 +7,6 @@ JOB_SETS = Resource("jobset.x-k8s.io", "v1alpha2", "jobsets", "JobSet")
 LEADER_WORKER_SETS = Resource(
     "leaderworkerset.x-k8s.io", "v1", "leaderworkersets", "LeaderWorkerSet"
 )
-PYTORCH_JOBS = Resource("kubeflow.org", "v1", "pytorchjobs", "PyTorchJob")
 MPI_JOBS = Resource("kubeflow.org", "v2beta1", "mpijobs", "MPIJob")
 RAY_CLUSTERS = Resource("ray.io", "v1", "rayclusters", "RayCluster")
 POD_GROUPS = Resource("scheduling.k8s.io", "v1beta1", "podgroups", "PodGroup")
@@ -110,14 +109,19 @@ def leader_worker_set(world, size=3, replicas=1, annotations=None, **spec):
 
 
 def pytorch_job(world, **spec):
+    return training_job(world, "PyTorchJob", "pytorch", **spec)
+
+
+def training_job(world, kind, framework, **spec):
+    resource = Resource("kubeflow.org", "v1", f"{kind.lower()}s", kind)
     roles = {"Master": {"template": TEMPLATE}, "Worker": {"replicas": 2, "template": TEMPLATE}}
-    owner = add(world, PYTORCH_JOBS, "torch", {"pytorchReplicaSpecs": roles, **spec})
+    owner = add(world, resource, "torch", {f"{framework}ReplicaSpecs": roles, **spec})
     return [
         member(
             f"torch-{role}-{index}",
             owner,
             {
-                "training.kubeflow.org/operator-name": "pytorchjob-controller",
+                "training.kubeflow.org/operator-name": f"{kind.lower()}-controller",
                 "training.kubeflow.org/job-name": "torch",
                 "training.kubeflow.org/replica-type": role,
                 "training.kubeflow.org/replica-index": str(index),

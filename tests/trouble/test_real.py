@@ -140,6 +140,8 @@ def test_a_missing_right_holds_up_only_the_pods_that_need_it(services, real_clus
     plane, path = real_cluster, "/apis/rbac.authorization.k8s.io/v1/clusterroles/wakeline-shim"
     rules = plane.get(path)["rules"]
     fewer = json.loads(json.dumps(rules).replace("csistoragecapacities", "nothing"))
+    # This cluster serves no kind of that name, which RBAC does not let on.
+    fewer = [rule for rule in fewer if "topologies" not in rule["resources"]]
     plane.patch(path, {"rules": fewer})
     try:
         plane.create_all(
@@ -150,9 +152,11 @@ def test_a_missing_right_holds_up_only_the_pods_that_need_it(services, real_clus
         binds(plane, "plain")
         until("its reason", lambda: waiting(services) == {"NotInSync": 1})
         assert "csistoragecapacities" in services.ask("status")["warnings"][0]
+        plane.create(pod("racked", annotations={"wakeline.dev/required-topology": "rack"}))
+        until("nodes to be tried", lambda: waiting(services) == {"NotInSync": 1, "NoNodeFits": 1})
     finally:
         plane.patch(path, {"rules": rules})
-    until("the kind to be read", lambda: waiting(services) == {"NoNodeFits": 1})
+    until("the kind to be read", lambda: waiting(services) == {"NoNodeFits": 2})
 
 
 def test_kube_scheduler_evicts_once_for_its_preemptor_beside_a_backlog(services, real_cluster):

@@ -248,6 +248,20 @@ async def test_the_gateway_drops_a_deleted_model_while_another_kind_is_unreadabl
     assert (await site.infer("m"))[0] == 404
 
 
+@story
+async def test_a_kind_that_is_not_served_needs_no_right():
+    world = World(1)
+    world.network.forbidden.add("podgroups")
+    for resource in POD_GROUPS.values():
+        world.cluster.serve(resource, False)
+    world.start_all()
+    await world.run_for(12)
+    assert warnings(world.state) == []
+    world.cluster.serve(POD_GROUPS["volcano"])
+    await world.run_for(12)
+    assert "cannot list podgroups" in warnings(world.state)[0]
+
+
 def test_why_names_the_kind():
     async def incident(world):
         world.network.forbidden.add("podgroups")

@@ -9,6 +9,7 @@ import msgspec
 import orjson
 from msgspec import Raw, Struct, field
 
+from wakeline.services.common.kube.discovery import resources_in
 from wakeline.services.common.kube.failures import check_name, failure_of
 from wakeline.services.common.kube.http.connection import Connection
 from wakeline.services.common.kube.http.session import Limits, Request, Session
@@ -18,6 +19,7 @@ from wakeline.services.common.kube.interface import (
     Change,
     Conflict,
     Json,
+    NotFound,
     Page,
     Refused,
     Resource,
@@ -188,6 +190,13 @@ class Client:
     async def rehearse_eviction(self, namespace: str, name: str, uid: str) -> None:
         path = f"{object_path(PODS, namespace, name)}/eviction?dryRun=All"
         await self._call("POST", path, _eviction(name, uid))
+
+    async def serves(self, resource: Resource) -> bool:
+        try:
+            served = await resources_in(self.discover, resource.api_version)
+        except NotFound:
+            return False
+        return any(each.plural == resource.plural for each in served)
 
     async def ping(self, resource: Resource, scope: Scope) -> None:
         with contextlib.suppress(Throttled):

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import TypeVar
 
 from msgspec import Raw
@@ -14,7 +14,9 @@ from wakeline.services.common.kube.interface import (
     EVERYTHING,
     Change,
     Kube,
+    KubeError,
     NotFound,
+    Refused,
     Resource,
     Scope,
 )
@@ -27,6 +29,16 @@ logger = logging.getLogger(__name__)
 F = TypeVar("F", bound=Named)
 _LOOK_FOR_KIND_EVERY_S = 5
 SHORTEST_WATCH_S = 1
+FORBIDDEN = 403
+
+
+async def is_unserved(kube: Kube, resource: Resource, fault: KubeError) -> bool:
+    """Whether that is why a list failed. RBAC forbids a kind without looking whether it exists."""
+    if isinstance(fault, Refused) and fault.status == FORBIDDEN:
+        # If discovery is closed too, the missing right is the fault to report.
+        with suppress(Refused):
+            return not await kube.serves(resource)
+    return isinstance(fault, NotFound)
 
 
 class KubeFeed(Feed[F]):
@@ -75,8 +87,12 @@ class KubeFeed(Feed[F]):
                 async for page in pages:
                     found.update(map(self.observe, page.items))
                     self.version = page.version
-        except NotFound:
-            if not self._optional or found:
+        except KubeError as fault:
+            if (
+                not self._optional
+                or found
+                or not await is_unserved(self.kube, self.resource, fault)
+            ):
                 raise
             self.served = False
         else:
@@ -129,8 +145,10 @@ class KubeFeed(Feed[F]):
                 try:
                     async with aclosing(self.kube.list_pages(resource, self._scope)) as pages:
                         await anext(pages)
-                except NotFound:
-                    continue
+                except KubeError as fault:
+                    if await is_unserved(self.kube, resource, fault):
+                        continue
+                    raise
                 raise ListAgain(f"the {resource.kind} kind has been installed")
 
 

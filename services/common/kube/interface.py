@@ -172,6 +172,9 @@ class Kube(Protocol):
     async def rehearse_eviction(self, namespace: str, name: str, uid: str) -> None:
         """A dry run. It raises what admission would, and evicts nothing."""
 
+    async def serves(self, resource: Resource) -> bool:
+        """Whether discovery has the kind in this version, which takes no right to the kind."""
+
     async def ping(self, resource: Resource, scope: Scope) -> None:
         """Return if these may be listed, or on a 429. It waits for no other call or limit."""
 

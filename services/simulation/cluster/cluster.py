@@ -202,6 +202,9 @@ class SimulatedCluster:
     async def rehearse_eviction(self, namespace: str, name: str, uid: str) -> None:
         """It has no admission that could object."""
 
+    async def serves(self, resource: Resource) -> bool:
+        return resource not in self.direct.unserved
+
     async def ping(self, resource: Resource, scope: Scope) -> None:
         """It always answers."""
 

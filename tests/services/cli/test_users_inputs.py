@@ -1,6 +1,7 @@
 """`simulate` and `convert` on what users have: other projects' kinds and files."""
 
 import json
+import re
 import shlex
 import subprocess
 from collections import Counter
@@ -9,7 +10,8 @@ import pytest
 import yaml
 
 from support.objects import node
-from support.programs import shared_path
+from support.programs import CHECKOUT, shared_path
+from support.queues import queue, queue_file
 from wakeline.events.errors import InputError
 from wakeline.services.cli.commands import convert as converting
 from wakeline.services.cli.commands import simulate as simulating
@@ -191,6 +193,7 @@ OF_THREE = [
         {"leaderWorkerTemplate": {"size": 3, "workerTemplate": TEMPLATE}},
     ),
     thing("batch.volcano.sh/v1alpha1", "Job", {"tasks": [THREE]}),
+    thing("kubeflow.org/v1", "TFJob", {"tfReplicaSpecs": {"Worker": THREE}}),
 ]
 
 
@@ -372,10 +375,58 @@ def test_a_backlog_gets_no_places_in_line_to_wait_for(simulate, written, monkeyp
     assert (placed(pods), simulate.notices) == (2, "")
 
 
-def test_an_exclusive_topology_is_named_as_not_simulated(simulate, written):
-    annotations = {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"}
-    simulate(written(NODE, OF_THREE[3] | {"metadata": {"name": "x", "annotations": annotations}}))
-    assert "its exclusive-topology is not simulated" in simulate.notices
+def test_a_cron_jobs_own_annotation_makes_a_gang(simulate, written):
+    metadata = {"name": "x", **AS_GANG["metadata"]}
+    owner = thing("batch/v1", "CronJob", {"jobTemplate": JOB}, metadata=metadata)
+    pods = simulate(written(NODE, owner))
+    assert (len(pods), placed(pods)) == (3, 0)
+
+
+@pytest.mark.parametrize("owner", OF_THREE[:4], ids=lambda each: each["kind"])
+def test_the_manuals_line_maps_kais_queue_label(simulate, written, tmp_path, owner):
+    [line] = re.findall(
+        r"`(foreignqueuelabels: \w+)`", (CHECKOUT / "docs/migrating.md").read_text()
+    )
+    path = tmp_path / "queues.yaml"
+    path.write_text(queue_file(queue("default"), **yaml.safe_load(line)))
+    metadata = {"name": "x", "labels": {"kai.scheduler/queue": "vision"}}
+    pods = simulate(written(NODE, owner | {"metadata": metadata}), queues=path)
+    assert {each["wait"]["message"] for each in pods.values()} == {
+        "queue root.vision does not exist"
+    }
+
+
+def exclusive(kind):
+    """Two groups of three pods."""
+    if kind == "JobSet":
+        owner, name = OF_THREE[3], "alpha.jobset.sigs.k8s.io/exclusive-topology"
+        spec = {"replicatedJobs": [{"name": "a", "replicas": 2, "template": JOB}]}
+    else:
+        owner, name = OF_THREE[4], "leaderworkerset.sigs.k8s.io/exclusive-topology"
+        spec = owner["spec"] | {"replicas": 2}
+    return owner | {"metadata": {"name": "x", "annotations": {name: "rack"}}, "spec": spec}
+
+
+@pytest.mark.parametrize("kind", ["JobSet", "LeaderWorkerSet"])
+@pytest.mark.parametrize("cores", [(8, 3, 1), (8,), (2, 2, 2)])
+def test_an_exclusive_group_has_one_rack_to_itself(simulate, written, kind, cores):
+    nodes = [NODE | node(f"n{n}", each, labels={"rack": f"r{n}"}) for n, each in enumerate(cores)]
+    pods = simulate(written(*nodes, exclusive(kind)))
+    taken = Counter(each["node"] for each in pods.values() if each["node"])
+    if cores == (8, 3, 1):
+        assert taken == {"n0": 3, "n1": 3}
+    elif cores == (8,):
+        # A JobSet's two Jobs start together or not at all.
+        assert taken == ({} if kind == "JobSet" else {"n0": 3})
+    else:
+        assert not taken
+    assert not simulate.notices
+
+
+def test_an_exclusive_subgroup_is_named_as_not_simulated(simulate, written):
+    annotations = {"leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology": "rack"}
+    simulate(written(NODE, OF_THREE[4] | {"metadata": {"name": "x", "annotations": annotations}}))
+    assert "subgroup-exclusive-topology is not simulated" in simulate.notices
 
 
 def test_a_topology_object_tells_racks_of_one_name_apart(simulate, written):
@@ -421,3 +472,10 @@ def test_the_limit_follows_memory_and_large_templates_count_for_more(
     many = {"pytorchReplicaSpecs": {"Worker": THREE | {"replicas": 50_001}}}
     with pytest.raises(InputError, match=r"more than 50,000 pods .* for each GiB"):
         simulate(written(thing("kubeflow.org/v1", "PyTorchJob", many)))
+
+
+def test_a_train_jobs_own_annotation_unmakes_its_gang(simulate, written):
+    metadata = {"name": "x", "annotations": {"wakeline.dev/gang": "false"}}
+    job = thing(TRAINER, "TrainJob", {"runtimeRef": {"name": "x"}}, metadata=metadata)
+    pods = simulate(written(NODE, runtime({"numNodes": 3}, ("node", "trainer")), job))
+    assert (len(pods), placed(pods)) == (3, 2)

@@ -16,6 +16,7 @@ from wakeline.events.types.evictions import EvictionOrdered
 from wakeline.events.types.gangs import GangPlaced
 from wakeline.projections.membership import gang_id_of
 from wakeline.services.common.kube.interface import CONFIG_MAPS, JOBS, NODES, PODS
+from wakeline.services.common.kube.owners.kinds import TOPOLOGIES
 from wakeline.services.common.kube.reading.batch import POD_GROUPS
 from wakeline.services.common.kube.reading.workloads import (
     CRON_JOBS,
@@ -462,8 +463,8 @@ def of_a(resource, world, annotations=REQUIRED):
     return [owners.member(f"set-{n}", owner) for n in range(3)]
 
 
-def put_under(world, above, resource, name):
-    meta = add(world, above, "top", {}, REQUIRED)["metadata"]
+def put_under(world, above, resource, name, annotations=REQUIRED):
+    meta = add(world, above, "top", {}, annotations)["metadata"]
     references = [above.typed({"name": "top", "uid": meta["uid"], "controller": True})]
     world.api.patch(resource, "default", name, {"metadata": {"ownerReferences": references}})
 
@@ -722,3 +723,107 @@ async def test_volcanos_hard_topology_makes_pods_wait_until_it_is_soft(spec):
     world.api.patch(groups, "default", "g", {"spec": soft})
     await world.run_for(5)
     assert bound(world) == {"p"}
+
+
+@story
+async def test_topologies_that_are_not_served_take_no_right_until_they_are_installed():
+    world = await with_racks(a1=4)
+    world.network.forbidden = {"topologies"}
+    for kind in TOPOLOGIES:
+        for version in (kind.resource.version, *kind.older_versions):
+            world.cluster.serve(replace(kind.resource, version=version), False)
+    await come(world, [pod("first", 1, annotations=REQUIRED)])
+    assert bound(world) == {"first"}
+    world.cluster.serve(owners.TOPOLOGIES["KAI"])
+    await world.run_for(6)
+    world.restart("shim")
+    await come(world, [pod("second", 1, annotations=REQUIRED)])
+    assert "may not list and watch topologies" in waits(world)["second"].message
+
+
+@story
+async def test_work_goes_on_under_the_role_of_the_release_before():
+    world = await started(16)
+    world.network.forbidden = {
+        *("deviceclasses", "resourceslices", "resourceclaims", "devicetaintrules"),
+        *("trainjobs", "sparkapplications", "workloads", "topologies"),
+        *(f"{kind.lower()}s" for kind in FRAMEWORKS),
+    }
+    world.restart("shim")
+    await world.start_era()
+    pods = [*of_a_train_job(world), *of_spark(world), *owners.job(world), pod("plain", 1)]
+    pods += owners.training_job(world, "TFJob", "tf")
+    await come(world, pods)
+    assert bound(world) == names(pods)
+    await come(world, [pod("urgent", 16, priority=100)])
+    await world.run_for(90)
+    assert bound(world) == {"urgent"}
+
+
+FRAMEWORKS = {"TFJob": "tf", "XGBoostJob": "xgb", "PaddleJob": "paddle", "JAXJob": "jax"}
+
+
+@pytest.mark.parametrize("kind", FRAMEWORKS)
+@story
+async def test_each_of_the_training_operators_kinds_is_a_gang(kind):
+    world = await started(2)
+    await come(world, owners.training_job(world, kind, FRAMEWORKS[kind]))
+    assert [wait.code for wait in waits(world).values()] == ["GangDoesNotFit"] * 3
+
+
+@pytest.mark.parametrize(
+    ("of_cron_job", "of_job", "starts"),
+    [("true", {}, 0), ("true", {GANG: "false"}, 2), ("false", {GANG: "true"}, 0), ("yes", {}, 0)],
+)
+@story
+async def test_a_cron_job_makes_its_jobs_gangs_unless_they_say_otherwise(
+    of_cron_job, of_job, starts
+):
+    world = await started(2)
+    pods = owners.job(world, annotations=of_job)
+    said = {GANG: of_cron_job, f"{GANG}-timeout-seconds": "77"}
+    put_under(world, CRON_JOBS, JOBS, "train", said)
+    await come(world, pods)
+    world.restart("shim")
+    await world.run_for(10)
+    assert len(bound(world)) == starts
+    if of_cron_job == "yes":
+        assert "must be true or false" in waits(world)["train-0"].message
+    elif not starts:
+        facts = [each.fact for each in world.state.cluster.pods.values()]
+        assert {each.spec.membership.gang.timeout_s for each in facts} == {77}
+    world.api.patch(CRON_JOBS, "default", "top", {"metadata": {"annotations": None}})
+    await world.run_for(5)
+    assert len(bound(world)) == (0 if of_job == {GANG: "true"} else 2)
+
+
+@story
+async def test_a_train_job_may_say_that_it_is_no_gang():
+    world = await started(2)
+    pods = owners.job_set(world)
+    put_under(world, owners.TRAIN_JOBS, owners.JOB_SETS, "set0", {GANG: "false"})
+    await come(world, pods)
+    assert len(bound(world)) == 2
+
+
+@pytest.mark.parametrize("label", ["kai.scheduler/queue", "kueue.x-k8s.io/queue-name"])
+@story
+async def test_another_schedulers_queue_label_counts_once_the_file_says_so(label):
+    def leaves():
+        pods = [each.fact for each in world.state.cluster.pods.values()]
+        return {each.name: world.state.queues.account_of(each).leaf.path[5:] for each in pods}
+
+    world, queues = await started(8), [queue(name) for name in ("default", "a", "b")]
+    file = world.api.add(CONFIG_MAPS, queue_config_map(queue_file(*queues)))["metadata"]
+    pods = owners.job(world, annotations={})
+    world.api.patch(JOBS, "default", "train", {"metadata": {"labels": {label: "a"}}})
+    pods[1]["metadata"]["labels"] = {label: "b"}
+    await come(world, [*pods[:2], pod("own", 1, labels={label: "a", "wakeline.dev/queue": "b"})])
+    assert leaves() == {"train-0": "default", "train-1": "default", "own": "b"}
+    opted_in = queue_config_map(queue_file(*queues, foreignqueuelabels=True))
+    world.api.patch(CONFIG_MAPS, file["namespace"], file["name"], {"data": opted_in["data"]})
+    world.network.forbidden = {"jobs"}
+    world.restart("shim")
+    await come(world, [pod("typo", 1, labels={label: "c"})])
+    assert leaves() == {"train-0": "a", "train-1": "b", "own": "b", "typo": "c"}
+    assert waits(world)["typo"].code == "UnknownQueue"

@@ -11,7 +11,8 @@
 # The owners from which a pod's gang follows, and Kueue's admissions.
 - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
-- {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [list, watch]}
+- {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs], verbs: [list, watch]}
+- {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list, watch]}
 - {apiGroups: [ray.io], resources: [rayclusters], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [podgroups, workloads], verbs: [list, watch]}

@@ -10,6 +10,7 @@ from wakeline.services.common.formats.manifests.checking import ClaimShape, Coun
 from wakeline.services.common.formats.manifests.reading import Manifest
 from wakeline.services.common.kube.interface import Json
 from wakeline.services.common.kube.reading.common import ApiObject, Condition
+from wakeline.services.common.kube.reading.membership import FOREIGN_QUEUE_LABELS, gang_annotations
 from wakeline.services.common.kube.reading.topology import topology_annotations
 
 GROUPS = {"Deployment": "apps", "ReplicaSet": "apps", "StatefulSet": "apps", "Job": "batch"}
@@ -142,6 +143,17 @@ def with_topology_of(owner: Manifest, metadata: Json) -> Json:
     """The metadata's own annotations win."""
     said = dict(topology_annotations(owner.body["metadata"].get("annotations", {})))
     return metadata | {"annotations": said | metadata.get("annotations", {})} if said else metadata
+
+
+def with_marks_of(owner: Manifest, metadata: Json) -> Json:
+    """Of a CronJob or a TrainJob, all that the shim would read for the owner that it makes."""
+    given = owner.body["metadata"]
+    said = {
+        "annotations": gang_annotations(given.get("annotations", {})),
+        "labels": {k: v for k, v in given.get("labels", {}).items() if k in FOREIGN_QUEUE_LABELS},
+    }
+    merged = {key: marks | metadata.get(key, {}) for key, marks in said.items() if marks}
+    return with_topology_of(owner, metadata | merged)
 
 
 def _hash(value: object) -> str:

@@ -1,5 +1,6 @@
 """The pods and objects that CronJobs and other projects' operators would make."""
 
+import hashlib
 import itertools
 from collections.abc import Container, Iterator
 from dataclasses import replace
@@ -8,16 +9,22 @@ from wakeline.events.errors import InputError
 from wakeline.events.facts.membership import BY_VOLCANO
 from wakeline.services.common.formats.convert.ray_owners import RAY_KINDS, convert_ray
 from wakeline.services.common.formats.manifests.checking import check_object, read_with, shaped
-from wakeline.services.common.formats.manifests.expansion import with_topology_of
+from wakeline.services.common.formats.manifests.exclusive import (
+    GROUP_KEY,
+    JOB_KEY,
+    with_exclusive_domain,
+)
+from wakeline.services.common.formats.manifests.expansion import with_marks_of, with_topology_of
 from wakeline.services.common.formats.manifests.reading import Manifest, Notice
 from wakeline.services.common.formats.manifests.train_jobs import RUNTIMES, TRAINER, job_set_of
 from wakeline.services.common.kube.interface import JOBS, SERVICES, Json, Resource
 from wakeline.services.common.kube.owners import kinds
-from wakeline.services.common.kube.owners.parts import JOBSET, LWS, Part
+from wakeline.services.common.kube.owners.parts import FOLLOWERS, JOBSET, LWS, Part
 from wakeline.services.common.kube.owners.spark import SPARK_APPLICATION_NAME
 from wakeline.services.common.kube.reading.batch import POD_GROUPS
 from wakeline.services.common.kube.reading.common import ApiObject, Condition, Metadata
 from wakeline.services.common.kube.reading.membership import GROUP_SIZE
+from wakeline.services.common.kube.reading.topology import EXCLUSIVE
 
 # By group and kind. Jobs are expanded with Kubernetes' other workloads.
 OPERATED = {
@@ -115,7 +122,7 @@ def stand_ins(manifest: Manifest, made: Made, notice: Notice) -> list[Manifest]:
             return [manifest]
         template = manifest.body["spec"]["jobTemplate"]
         names = {"name": manifest.name, "namespace": _namespace(manifest)}
-        metadata = with_topology_of(manifest, template.get("metadata", {})) | names
+        metadata = with_marks_of(manifest, template.get("metadata", {})) | names
         job = JOBS.typed({"metadata": metadata, "spec": template["spec"]})
         return [replace(manifest, body=job, outer=(manifest, ("spec", "jobTemplate")))]
     if manifest.group != "ray.io" or manifest.kind not in RAY_KINDS:
@@ -187,14 +194,18 @@ class Operated:
                 stem = f"{stem}-{copy}"
                 labels |= {
                     f"{LWS}group-index": str(copy),
-                    f"{LWS}group-key": stem[-63:].lstrip("-."),
+                    GROUP_KEY: stem[-63:].lstrip("-."),
                 }
                 annotations[GROUP_SIZE] = str(sum(each.count for each in self._layout.parts))
             elif self._kind is kinds.VOLCANO_JOB:
                 annotations["scheduling.k8s.io/group-name"] = self._name
+            elif part.exclusive:
+                annotations[EXCLUSIVE] = part.exclusive
+            groups = itertools.cycle(self._groups(part, labels, template["spec"]))
             names = (f"{stem}-{part.role.replace('.', '-')}-{n}" for n in itertools.count())
             free = (name for name in names if (self._namespace, name) not in taken)
             for name in itertools.islice(free, part.count):
+                labels, spec = next(groups)
                 metadata = {
                     "name": name,
                     "namespace": self._namespace,
@@ -202,7 +213,16 @@ class Operated:
                     "annotations": annotations,
                     "ownerReferences": [owner | {"controller": True}],
                 }
-                yield {"metadata": metadata, "spec": template["spec"]}
+                yield {"metadata": metadata, "spec": spec}
+
+    def _groups(self, part: Part, labels: Json, spec: Json) -> Iterator[tuple[Json, Json]]:
+        """The labels and the spec of each of a JobSet's Jobs, or of the part's one group."""
+        for job in range(part.jobs or 1):
+            if part.jobs:
+                name = f"{self._namespace}/{self._name}-{part.role.removesuffix(FOLLOWERS)}-{job}"
+                labels = labels | {JOB_KEY: hashlib.sha256(name.encode()).hexdigest()[:40]}
+            key = part.exclusive
+            yield labels, with_exclusive_domain(spec, labels, key) if key else spec
 
 
 def _namespace(manifest: Manifest) -> str:

@@ -28,11 +28,13 @@ from wakeline.services.common.kube.interface import (
     Json,
     Resource,
 )
+from wakeline.services.common.kube.owners.parts import BY_NODE_LABELS, LWS
 from wakeline.services.common.kube.owners.topology import read_levels
 from wakeline.services.common.kube.reading.storage import CLAIMS
 from wakeline.services.common.kube.reading.worker_sets import read_worker_set
 from wakeline.services.common.kube.reading.workloads import WORKLOADS
 
+_NOT_SIMULATED = (BY_NODE_LABELS, f"{LWS}subgroup-exclusive-topology")
 _KUBELET_MAX_PODS = "110"
 _BUILT_IN_PRIORITIES = ("system-cluster-critical", "system-node-critical")
 _WORKLOADS = {each.kind: each for each in WORKLOADS}
@@ -242,10 +244,10 @@ class Scene:
     def _operate(self, owner: Operated, made: Made) -> None:
         manifest = owner.manifest
         annotations = manifest.body["metadata"].get("annotations", ())
-        if any(name.endswith("exclusive-topology") for name in annotations):
+        for name in filter(annotations.__contains__, _NOT_SIMULATED):
             self._notice(
                 f"{manifest.kind} {manifest.name!r} ({manifest.where()}) may fit less well on a "
-                "cluster: the webhook that enforces its exclusive-topology is not simulated."
+                f"cluster: its annotation {name} is not simulated."
             )
         for resource, body in owner.objects():
             self.objects.setdefault(resource, {}).setdefault(

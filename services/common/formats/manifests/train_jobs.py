@@ -8,11 +8,11 @@ from typing import Any
 from msgspec import field
 
 from wakeline.services.common.formats.manifests.checking import Count, check_object, shaped
+from wakeline.services.common.formats.manifests.expansion import with_marks_of
 from wakeline.services.common.formats.manifests.reading import Manifest, Notice
 from wakeline.services.common.kube.interface import Json
 from wakeline.services.common.kube.owners.kinds import JOB_SET
 from wakeline.services.common.kube.reading.common import ApiObject, Metadata
-from wakeline.services.common.kube.reading.topology import topology_annotations
 
 TRAINER = "trainer.kubeflow.org"
 RUNTIMES = ("ClusterTrainingRuntime", "TrainingRuntime")
@@ -119,8 +119,7 @@ def job_set_of(manifest: Manifest, runtimes: Iterable[Manifest], notice: Notice)
     job = shaped(manifest, ("spec",), manifest.body.get("spec", {}), _TrainJob)
     body, policy = _runtime_of(manifest, job.runtime_ref, runtimes, notice)
     meta = manifest.body["metadata"]
-    topology = dict(topology_annotations(meta.get("annotations", {})))
-    body = _merged({"metadata": {"annotations": topology}}, body)
+    body = _merged({"metadata": with_marks_of(manifest, {})}, body)
     for patch in _patches(job, manifest.body["spec"]):
         body = _merged(body, patch)
     jobs = shaped(manifest, ("spec",), body, _JobSet).spec.replicated_jobs

@@ -25,7 +25,15 @@ _LARGEST_FACT_BYTES = MAX_EVENT_BYTES - 1024
 _LARGEST_EXPANDED_SIZE = 2_000_000
 _MOST_WARNINGS = 200
 _UNENFORCED_KEYS = ("statedumpfilepath", "usergroupresolver")
-_PARTITION_KEYS = ("name", "queues", "placementrules", "limits", "preemption", "nodesortpolicy")
+_PARTITION_KEYS = (
+    "name",
+    "queues",
+    "placementrules",
+    "limits",
+    "preemption",
+    "nodesortpolicy",
+    "foreignqueuelabels",
+)
 
 
 @dataclass(frozen=True)
@@ -157,7 +165,16 @@ def _read_partition(partition: Value, version: str, warn: Warn) -> QueueFile:
     kind, weights = _read_node_policy(partition["nodesortpolicy"])
     preempts = preemption["enabled"].flag(default=True)
     packs, spreads = kind == "binpacking", kind == "fair"
-    return QueueFile(version, tuple(queues.values()), rules, packs, weights, preempts, (), spreads)
+    return QueueFile(
+        version,
+        tuple(queues.values()),
+        rules,
+        packs,
+        weights,
+        preempts,
+        spreads=spreads,
+        reads_foreign_queues=partition["foreignqueuelabels"].flag(),
+    )
 
 
 def _read_node_policy(policy: Value) -> tuple[str, dict[str, float]]:

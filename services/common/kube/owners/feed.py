@@ -12,9 +12,9 @@ from wakeline.events.types.cluster import PodObserved
 from wakeline.services.common.kube.interface import Kube
 from wakeline.services.common.kube.owners.kinds import (
     ABOVE,
+    ABOVE_GANGS,
     COMMON_SETS,
     GROUPS,
-    JOB,
     KUEUE_WORKLOAD,
     TOPOLOGIES,
     WORKLOAD,
@@ -34,6 +34,7 @@ from wakeline.services.common.kube.owners.topology import (
 from wakeline.services.common.kube.owners.watch import Key, OwnerWatch
 from wakeline.services.common.kube.reading.batch import POD_GROUPS
 from wakeline.services.common.kube.reading.constraints import SCHEDULING_GROUP, WORKLOAD_REFERENCE
+from wakeline.services.common.kube.reading.membership import read_foreign_queue
 from wakeline.services.common.runtime.sync import Feed, Observations
 from wakeline.services.common.runtime.writer import Writer
 
@@ -163,20 +164,24 @@ class OwnedPods(Feed[Pod]):
         logged, own = known.fact.spec.membership if known else None, _as_read(given)
         is_marked = own.gang or own.problem or (pod.owner and pod.owner.kind == BY_WORKER_SET)
         ties: list[tuple[OwnerKind, Key]] = []
-        marks, asked = own, None
+        marks, asked, queue = own, None, read_foreign_queue(pod.labels)
         for kind, tie in self._owners_of(pod):
             if kind in GROUPS or (kind.read and not is_marked and not ties):
                 marks = self._with_gang(pod, own, logged, kind, tie)
             elif pod.spec.managed:
                 marks = self._awaiting_topology(pod, marks, logged, kind, tie)
-            else:
+            elif kind not in ABOVE_GANGS:
                 continue
             ties.append((kind, (pod.namespace, tie.name)))
             plan = self._watch(kind).plan_of(pod.namespace, tie)
+            if said := plan or logged:
+                queue = queue or said.foreign_queue
             if plan and not plan.topology_problem and not marks.awaited:
                 asked = combined(asked, plan.topology)
             elif known:
                 asked = combined(asked, inherited(known.fact))
+        if queue != marks.foreign_queue:
+            marks = replace(marks, foreign_queue=queue)
         has_topology = bool(asked or pod.spec.topology) and pod.spec.managed
         if has_topology:
             ties += [(kind, _EVERY_TOPOLOGY) for kind in TOPOLOGIES]
@@ -240,7 +245,8 @@ class OwnedPods(Feed[Pod]):
     def _owners_of(self, pod: Pod) -> Iterator[tuple[OwnerKind, Tie]]:
         for kind, tie in owners_of(pod):
             yield kind, tie
-            plan = self._watch(kind).plan_of(pod.namespace, tie) if pod.spec.managed else None
+            is_read = pod.spec.managed or (kind.read and kind in self._watches)
+            plan = self._watch(kind).plan_of(pod.namespace, tie) if is_read else None
             if plan and plan.above:
                 yield ABOVE[kind], plan.above
 
@@ -276,6 +282,13 @@ class OwnedPods(Feed[Pod]):
         watch, key = self._watch(kind), (pod.namespace, tie.name)
         plan = watch.plan_of(pod.namespace, tie)
         before = logged.gang if logged and logged.gang and logged.gang.inferred else None
+        is_settled = logged and not logged.awaited
+        if plan and plan.above:
+            above = self._watch(ABOVE[kind])
+            if is_settled and not (above.listed or above.forbidden):
+                # After a restart, the log says what the owner above had said.
+                return replace(own, gang=own.gang or before)
+            plan = plan.under(above.plan_of(pod.namespace, plan.above))
         if plan and not plan.problem:
             mark = plan.mark_for(pod, tie)
             if kind is WORKLOAD and not (mark or pod.node or own.problem) and pod.spec.managed:
@@ -291,10 +304,7 @@ class OwnedPods(Feed[Pod]):
             return own
         if plan:
             why = f"defines no gang that can be used: {plan.problem}"
-        elif before:
-            return own
-        elif kind is JOB and (watch.forbidden or (logged and not logged.awaited)):
-            # Few Jobs are gangs, and the others must not wait for a right or a restart.
+        elif before or (not kind.needs_right and (watch.forbidden or is_settled)):
             return own
         elif watch.forbidden:
             why = f"cannot be read: the shim may not list and watch {kind.resource.plural}"

@@ -40,13 +40,17 @@ class Tie(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class OwnerKind:
-    """One with no `read` defines no gang. `through` is the kind that owns its pods directly."""
+    """One with no `read` defines no gang. `through` is the kind that owns its pods directly.
+
+    If the shim may not read it, its pods wait if it `needs_right`, and otherwise start one by one.
+    """
 
     resource: Resource
     read: Callable[[Raw | bytes], Layout] | None = None
     tie: Callable[[Pod], Tie | None] | None = None
     older_versions: tuple[str, ...] = ()
     through: str = ""
+    needs_right: bool = True
 
 
 def _of_job_set(pod: Pod) -> Tie | None:
@@ -77,8 +81,13 @@ def _of_mpi_job(pod: Pod) -> Tie | None:
     return _owned(pod, "MPIJob", role)
 
 
-def _of_pytorch_job(pod: Pod) -> Tie | None:
-    return _owned(pod, "PyTorchJob", pod.labels.get(f"{KUBEFLOW}replica-type", ""))
+def _training_job(kind: str, framework: str, *, needs_right: bool = False) -> OwnerKind:
+    return OwnerKind(
+        Resource("kubeflow.org", "v1", f"{kind.lower()}s", kind),
+        functools.partial(parts.read_training_job, framework),
+        lambda pod: _owned(pod, kind, pod.labels.get(f"{KUBEFLOW}replica-type", "")),
+        needs_right=needs_right,
+    )
 
 
 def _of_ray_cluster(pod: Pod) -> Tie | None:
@@ -133,7 +142,8 @@ WORKLOAD = OwnerKind(
 )
 # These make no pods. A pod names one, and then cannot start without it.
 GROUPS = (POD_GROUP, WORKLOAD)
-JOB = OwnerKind(JOBS, parts.read_job, _of_job)
+# Few Jobs are gangs, and the others must not wait for a right or a restart.
+JOB = OwnerKind(JOBS, parts.read_job, _of_job, needs_right=False)
 JOB_SET = OwnerKind(
     Resource("jobset.x-k8s.io", "v1alpha2", "jobsets", "JobSet"),
     parts.read_job_set,
@@ -159,11 +169,12 @@ _SPARK_APPLICATIONS = Resource(
 OWNER_KINDS = (
     JOB_SET,
     LEADER_WORKER_SET,
-    OwnerKind(
-        Resource("kubeflow.org", "v1", "pytorchjobs", "PyTorchJob"),
-        parts.read_pytorch_job,
-        _of_pytorch_job,
-    ),
+    _training_job("PyTorchJob", "pytorch", needs_right=True),
+    # Their pods must go on starting under a role from before these kinds were read.
+    _training_job("TFJob", "tf"),
+    _training_job("XGBoostJob", "xgb"),
+    _training_job("PaddleJob", "paddle"),
+    _training_job("JAXJob", "jax"),
     OwnerKind(
         Resource("kubeflow.org", "v2beta1", "mpijobs", "MPIJob"),
         parts.read_mpi_job,
@@ -198,6 +209,8 @@ ABOVE = {
     JOB: OwnerKind(CRON_JOBS),
     JOB_SET: OwnerKind(Resource("trainer.kubeflow.org", "v1alpha1", "trainjobs", "TrainJob")),
 }
+# What these say of a gang holds for the owners below them.
+ABOVE_GANGS = tuple(above for kind, above in ABOVE.items() if kind.read)
 # They own nothing, and say which node labels lie within which.
 TOPOLOGIES = (
     OwnerKind(

@@ -1,5 +1,6 @@
 """Reads which pods each kind of owner makes, and which of them exist at the same time."""
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ KUBEFLOW = "training.kubeflow.org/"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 FOLLOWERS = ".followers"
 RAY_HEAD = "headgroup"
-_BY_NODE_LABELS = "alpha.jobset.sigs.k8s.io/node-selector"
+BY_NODE_LABELS = "alpha.jobset.sigs.k8s.io/node-selector"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Part:
 
     Parts of one `stage` are made at the same time, and those of the empty one first. A later part
     `joins` if the first pods still run when it comes. The operator adds `labels` to each pod.
+    A JobSet's are spread over its `jobs`, each alone in a domain of the node label `exclusive`.
     """
 
     role: str
@@ -40,6 +42,8 @@ class Part:
     labels: dict[str, str] = field(default_factory=dict)
     stage: str = ""
     joins: bool = False
+    jobs: int = 0
+    exclusive: str = ""
 
 
 @dataclass(frozen=True)
@@ -154,14 +158,16 @@ def _job_set_parts(owner: _JobSet) -> Iterator[Part]:
         own = job.template.metadata and job.template.metadata.annotations
         said = (owner.metadata.annotations or {}) | (own or {})
         count, stage = job.replicas * spec.at_once(), job.name if later else ""
-        if count and EXCLUSIVE in said and _BY_NODE_LABELS not in said:
+        exclusive = "" if BY_NODE_LABELS in said else said.get(EXCLUSIVE, "")
+        part = functools.partial(Part, jobs=job.replicas, exclusive=exclusive)
+        if count and exclusive:
             # JobSet's webhook refuses a Job's other pods until its first one has a node.
             role, rest = job.name + FOLLOWERS, count - job.replicas
-            yield Part(
+            yield part(
                 role, spec.template, path, rest, rest, labels | {COMPLETION_INDEX: "1"}, role
             )
             count, labels = job.replicas, labels | {COMPLETION_INDEX: "0"}
-        yield Part(job.name, spec.template, path, count, count, labels, stage, joins)
+        yield part(job.name, spec.template, path, count, count, labels, stage, joins)
 
 
 class _Group(ApiObject):
@@ -189,7 +195,7 @@ def read_leader_worker_set(raw: Raw | bytes) -> Layout:
     named, rest = {f"{LWS}name": owner.metadata.name}, group.size - 1
     leading = (*at, "leaderTemplate" if group.leader_template else "workerTemplate")
     template, first = group.leader_template or group.worker_template, {f"{LWS}worker-index": "0"}
-    leader = Part("leader", template, leading, 1, 1, named | first)
+    leader = Part("leader", template, leading, 1, 1, named | first, exclusive=exclusive)
     template, path = group.worker_template, (*at, "workerTemplate")
     workers = Part("worker", template, path, rest, rest, named, stage, joins=True)
     return Layout([leader, workers], copies=owner.spec.replicas, required_topology=exclusive)
@@ -214,6 +220,10 @@ class _Elastic(ApiObject):
 
 class _KubeflowSpec(ApiObject):
     pytorch_replica_specs: dict[str, _Replicas] = {}
+    tf_replica_specs: dict[str, _Replicas] = {}
+    xgb_replica_specs: dict[str, _Replicas] = {}
+    paddle_replica_specs: dict[str, _Replicas] = {}
+    jax_replica_specs: dict[str, _Replicas] = {}
     mpi_replica_specs: dict[str, _Replicas] = {}
     run_policy: _RunPolicy | None = None
     elastic_policy: _Elastic | None = None
@@ -231,14 +241,16 @@ class _KubeflowJob(ApiObject):
     api_version: str = ""
 
 
-def read_pytorch_job(raw: Raw | bytes) -> Layout:
+def read_training_job(framework: str, raw: Raw | bytes) -> Layout:
+    """The kinds of Kubeflow's training operator differ only in the name of one field."""
     owner, parts = decode(raw, _KubeflowJob), []
     elastic = owner.spec.elastic_policy and owner.spec.elastic_policy.min_replicas
-    for name, given in owner.spec.pytorch_replica_specs.items():
+    roles: dict[str, _Replicas] = getattr(owner.spec, f"{framework}_replica_specs")
+    for name, given in roles.items():
         role, count = name.lower(), 1 if given.replicas is None else given.replicas
         least = min(count, elastic) if elastic and role == "worker" else count
         labels = {f"{KUBEFLOW}job-name": owner.metadata.name, f"{KUBEFLOW}replica-type": role}
-        path = ("spec", "pytorchReplicaSpecs", name, "template")
+        path = ("spec", f"{framework}ReplicaSpecs", name, "template")
         parts.append(Part(role, given.template, path, count, least, labels))
     return Layout(parts, owner.spec.total)
 

@@ -12,6 +12,7 @@ from wakeline.events.facts.pods import Pod, Topology
 from wakeline.projections.nodes import add_amounts
 from wakeline.services.common.kube.owners.kinds import (
     ABOVE,
+    ABOVE_GANGS,
     GROUPS,
     JOB,
     KUEUE_WORKLOAD,
@@ -30,6 +31,8 @@ from wakeline.services.common.kube.reading.common import (
 )
 from wakeline.services.common.kube.reading.membership import (
     LARGEST_GANG,
+    gang_annotations,
+    read_foreign_queue,
     read_membership,
     read_owner_marks,
 )
@@ -49,7 +52,8 @@ _PLACEMENT = ("nodeSelector", "affinity", "tolerations")
 class Plan(Struct, frozen=True, gc=False):
     """`marks` is by role. The pods of one with a `problem` wait.
 
-    Those with gang marks of their own wait only for a `topology_problem`.
+    Those with gang marks of their own wait only for a `topology_problem`. One that has an
+    owner `above` has its marks ready even if it is no gang by itself: see `under`.
     """
 
     uid: str
@@ -62,10 +66,27 @@ class Plan(Struct, frozen=True, gc=False):
     above: Tie | None = None
     topology: Topology | None = None
     levels: tuple[str, ...] = ()
+    gang_annotations: dict[str, str] = {}
+    is_gang_by_default: bool = False
+    foreign_queue: str = ""
 
     @property
     def may_ask_topology(self) -> bool:
         return bool(self.topology or self.topology_problem or self.above)
+
+    def under(self, above: "Plan | None") -> "Plan":
+        """With what its CronJob or TrainJob says of a gang. Its own annotations win."""
+        if self.topology_problem:
+            return self
+        said = (above.gang_annotations if above else {}) | self.gang_annotations
+        try:
+            is_gang, timeout_s = read_owner_marks(said, default=self.is_gang_by_default)
+        except ValueError as fault:
+            return replace(self, problem=str(fault)[:300])
+        if not is_gang:
+            return replace(self, marks=None, problem="")
+        marks = (self.marks or {}).items()
+        return replace(self, marks={role: replace(m, timeout_s=timeout_s) for role, m in marks})
 
     def mark_for(self, pod: Pod, tie: Tie) -> GangMark | None:
         marks = self.marks or {}
@@ -84,13 +105,16 @@ class Plan(Struct, frozen=True, gc=False):
 
 def read_plan(kind: OwnerKind, raw: Raw | bytes) -> Plan:
     meta = read_metadata(raw)
-    plan = Plan(meta.uid, meta.namespace, meta.name)
+    queue = read_foreign_queue(meta.labels or {}) if kind.read or kind in ABOVE_GANGS else ""
+    plan = Plan(meta.uid, meta.namespace, meta.name, foreign_queue=queue)
     if kind in ABOVE and (above := meta.controller()) and above.kind == ABOVE[kind].resource.kind:
         tied = replace(plan, above=Tie(above.name, above.uid))
         if kind is REPLICA_SET:
             # A Deployment's annotations are copied to it, but stay when the Deployment loses them.
             return tied if topology_annotations(meta.annotations or {}) else plan
         plan = tied
+    if plan.above or kind in ABOVE_GANGS:
+        plan = replace(plan, gang_annotations=gang_annotations(meta.annotations or {}))
     try:
         if kind is not KUEUE_WORKLOAD:
             plan = replace(plan, topology=read_owner_topology(meta.annotations or {}))
@@ -104,7 +128,9 @@ def read_plan(kind: OwnerKind, raw: Raw | bytes) -> Plan:
         if not kind.read:
             return plan
         default = kind is not JOB or is_placed_whole_by_kueue(template_annotations(raw))
-        is_gang, timeout_s = read_owner_marks(meta.annotations or {}, default=default)
+        plan, is_gang, timeout_s = replace(plan, is_gang_by_default=default), True, 0
+        if not plan.above:
+            is_gang, timeout_s = read_owner_marks(meta.annotations or {}, default=default)
         if not is_gang and kind not in GROUPS:
             return plan
         # An owner that is made again under its name has another gang.

@@ -12,12 +12,11 @@ from wakeline.events.backoff import Backoff
 from wakeline.events.position import START
 from wakeline.projections.table import Table
 from wakeline.services.common.kube.discovery import full_name
-from wakeline.services.common.kube.feed import KubeFeed
+from wakeline.services.common.kube.feed import FORBIDDEN, KubeFeed, is_unserved
 from wakeline.services.common.kube.interface import (
     NOTHING,
     Kube,
     KubeError,
-    NotFound,
     Refused,
     Resource,
     Scope,
@@ -30,7 +29,6 @@ logger = logging.getLogger(__name__)
 
 # Namespace and name.
 Key = tuple[str, str]
-_FORBIDDEN = 403
 # The watch nearly always brings an owner within this time.
 _ASK_AFTER_S = 0.25
 _LOOK_FOR_KIND_EVERY_S = 5
@@ -100,7 +98,7 @@ class OwnerWatch:
                         for uid, plan in observations:
                             self._take(uid, plan)
             except KubeError as fault:
-                if isinstance(fault, Refused) and fault.status == _FORBIDDEN:
+                if isinstance(fault, Refused) and fault.status == FORBIDDEN:
                     self._set_forbidden(True)
                 self._note_try(listed=self.listed)
                 warning.report(fault)
@@ -136,8 +134,10 @@ class OwnerWatch:
         """None if the kind is not served in this version."""
         try:
             return list(await KubeFeed(self._kube, resource, self._read, scope=scope).list())
-        except NotFound:
-            return None
+        except KubeError as fault:
+            if await is_unserved(self._kube, resource, fault):
+                return None
+            raise
 
     async def _answer(self) -> None:
         backoff = Backoff(_ASK_AFTER_S, longest_s=10)

@@ -44,6 +44,7 @@ _PARAMETERS = "yunikorn.apache.org/schedulingPolicyParameters"
 _USER = "yunikorn.apache.org/user.info"
 _KUEUE_WORKLOAD = "kueue.x-k8s.io/workload"
 GROUP_SIZE = "leaderworkerset.sigs.k8s.io/size"
+FOREIGN_QUEUE_LABELS = ("kai.scheduler/queue", "kueue.x-k8s.io/queue-name")
 _NOTHING = Membership()
 
 
@@ -79,6 +80,11 @@ def read_application_name(labels: Texts, annotations: Texts) -> str:
     )[:_LONGEST_NAME]
 
 
+def read_foreign_queue(labels: Texts) -> str:
+    kai, kueue = FOREIGN_QUEUE_LABELS
+    return (labels.get(kai) or labels.get(kueue) or "")[:_LONGEST_NAME]
+
+
 def read_membership(labels: Texts, annotations: Texts) -> Membership:
     if not labels and not annotations:
         return _NOTHING
@@ -90,6 +96,7 @@ def read_membership(labels: Texts, annotations: Texts) -> Membership:
         or labels.get("queue")
         or ""
     )[:1024]
+    foreign_queue = read_foreign_queue(labels)
     user = labels.get("yunikorn.apache.org/username", "")
     groups: tuple[str, ...] = ()
     try:
@@ -100,9 +107,10 @@ def read_membership(labels: Texts, annotations: Texts) -> Membership:
             *(queue, user, groups, _gang(labels, annotations)),
             group_size=_whole(GROUP_SIZE, size, LARGEST_GANG) if size else 0,
             kueue_workload=annotations.get(_KUEUE_WORKLOAD, "")[:_LONGEST_NAME],
+            foreign_queue=foreign_queue,
         )
     except _Malformed as fault:
-        return Membership(queue, user, groups, problem=str(fault))
+        return Membership(queue, user, groups, problem=str(fault), foreign_queue=foreign_queue)
 
 
 def read_owner_marks(annotations: Texts, *, default: bool) -> tuple[bool, int]:
@@ -111,6 +119,11 @@ def read_owner_marks(annotations: Texts, *, default: bool) -> tuple[bool, int]:
     if said not in ("true", "false"):
         raise _Malformed(_GANG, f"it is {said[:60]!r}, and must be true or false")
     return said == "true", _timeout_s(annotations) if said == "true" else 0
+
+
+def gang_annotations(annotations: Texts) -> dict[str, str]:
+    """Those that `read_owner_marks` reads."""
+    return {name: annotations[name] for name in (_GANG, _GANG_TIMEOUT) if name in annotations}
 
 
 def _timeout_s(annotations: Texts) -> int:

@@ -37,6 +37,7 @@ _FIELDS = {
         pod_uid queue renames requirements scheduler scope selected_node server set_name set_uid
         step storage_class storage_uri task_minimums template tensor uid uids url user users version
         volume workers_to_delete EvictionOrdered.waiting WatchedObject.values Topology.unit
+        Membership.foreign_queue
         Membership.kueue_workload Membership.pod_group Membership.workload_ref
         claim_uid device device_class pool reserved_for selectors write_id AttributeMatch.among
         AttributeMatch.attribute DeviceNeeds.shared GivenDevice.request

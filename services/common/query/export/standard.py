@@ -53,7 +53,7 @@ KINDS = _listed(
     flinkdeployment
     horizontalpodautoscaler ingress jobset limitrange mpijob priorityclass pytorchjob raycluster
     rayjob rayservice replicationcontroller resourceclaim resourceslice runtimeclass secret
-    serviceaccount sparkapplication workflow workload
+    serviceaccount sparkapplication workflow workload jaxjob paddlejob tfjob xgboostjob
     """
 )
 

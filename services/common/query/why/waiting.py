@@ -167,17 +167,39 @@ async def _workload_of(case: Case, cycle: Cycle, pod: PodState) -> Workload | No
         for members in (ready, gang.waiting):
             if (workload := Workload(members, gang, gang.urgent)).pods:
                 return workload
-        _tell_missing_members(case, gang)
+        _tell_missing_members(case, state, gang)
         _tell_barred_mates(case, cycle, gang.waiting, pod)
     return None
 
 
-def _tell_missing_members(case: Case, gang: Gang) -> None:
+def _tell_missing_members(case: Case, state: State, gang: Gang) -> None:
     reached = gang.pick(gang.waiting)[1]
     short = sum(max(0, count - reached[group]) for group, count in gang.minimums.items())
     short, exist = max(short, gang.total - reached.total()), reached.total()
     case.find(f"{gang.thing} has {exist:,} of the {exist + short:,} pods it needs", gang.thing)
-    case.advise(f"create {counted(short, 'more pod')} of the gang, or lower its size")
+    strays = [
+        pod.fact
+        for pod in state.cluster.pods.values()
+        if not (pod.fact.spec.managed or pod.fact.leaving or pod.fact.uid in gang.running_uids)
+        if not pod.fact.finished and gang_id_of(pod.fact) == gang.id
+    ]
+    if strays:
+        _tell_strays(case, [pod.fact for pod in gang.waiting], strays)
+    if (short := short - len(strays)) > 0:
+        case.advise(f"create {counted(short, 'more pod')} of the gang, or lower its size")
+
+
+def _tell_strays(case: Case, ours: list[Pod], strays: list[Pod]) -> None:
+    """As when a namespace loses its label between the making of one member and the next."""
+    other, wakeline = strays[0].spec.scheduler, ours[0].spec.scheduler
+    names, things = listed([pod.name for pod in strays]), [pod.thing() for pod in strays[:100]]
+    case.find(f"its gang is split between schedulers: {names} went to {other}", *things)
+    how = f"set schedulerName: {wakeline} in every template"
+    if other == "default-scheduler":
+        how = f"label the namespace {ours[0].namespace} wakeline.dev/schedule=true or {how}"
+    case.advise(f"to keep the gang here, {how}, then have {names} deleted and made again", *things)
+    names, things = listed([pod.name for pod in ours]), [pod.thing() for pod in ours[:100]]
+    case.advise(f"to leave it to {other}, have {names} deleted and made again for it", *things)
 
 
 def _tell_barred_mates(case: Case, cycle: Cycle, members: list[PodState], pod: PodState) -> str:

@@ -1,13 +1,14 @@
 """Required and preferred topology: the pods of a gang or a replica keep to one rack, or to few."""
 
 import functools
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
 from wakeline.events.facts.nodes import Node
 from wakeline.events.facts.pods import Pod, PodSpec, Topology
+from wakeline.events.facts.waits import Wait
 from wakeline.events.words import listed
 from wakeline.services.common.scheduling.constraints.interface import (
     Constraint,
@@ -116,6 +117,12 @@ class GangTopology(Constraint):
 
     def retry_on(self, pod: Pod, codes: Collection[str]) -> Iterable[Topic]:
         return (TOPOLOGY, self.part_of(pod)) if OTHER_DOMAIN in codes else ()
+
+    def restate(self, pod: Pod, wait: Wait, refusals: Mapping[str, Mask]) -> Wait:
+        label = pod.spec.topology.required if pod.spec.topology else ""
+        if label and refusals and self.snapshot.grid.domains(label).missing.all():
+            return replace(wait, message=f"{wait.message} (no node has the label {label})")
+        return wait
 
     def explain(self, pod: Pod, code: str, nodes: Sequence[Node]) -> str:
         rule = _rule_of(pod)

@@ -177,6 +177,7 @@ async def test_a_kind_that_is_not_served_is_not_found(kube):
         await names(kube, UNSERVED)
     with pytest.raises(NotFound):
         await anext(kube.watch(UNSERVED, "1"))
+    assert (await kube.serves(UNSERVED), await kube.serves(PODS)) == (False, True)
 
 
 async def test_updates_and_patches_have_preconditions(kube):

@@ -148,6 +148,17 @@ def test_a_gang_that_lacks_members_says_how_many():
     assert texts(answer.remedies) == ["Create 2 more pods of the gang, or lower its size."]
 
 
+def test_a_gang_whose_other_pods_went_to_the_default_scheduler_is_told_both_ways_out():
+    stray = in_gang("g-1", "1", 2)
+    stray["spec"]["schedulerName"] = "default-scheduler"
+    answer = explained(staged([node("n")], [in_gang("g-0", "1", 2), stray]), "pod/g-0")
+    split = "Its gang is split between schedulers: g-1 went to default-scheduler."
+    assert split in texts(answer.findings)
+    keep, leave = texts(answer.remedies)
+    assert "wakeline.dev/schedule=true" in keep and "g-1 deleted" in keep
+    assert "g-0 deleted" in leave
+
+
 def test_a_gang_larger_than_the_cluster_is_told_that_it_can_never_fit():
     entries = staged([node("n")], [in_gang(f"g-{n}", "3", 2) for n in range(2)])
     answer = explained(entries, "gang/g")

@@ -105,8 +105,12 @@ def test_a_node_without_the_label_is_in_no_domain(stage_of, size):
     stage.pods("g", size, **(member(2) if size > 1 else {"annotations": IN_A_RACK}))
     stage.run()
     assert stage.wait("g0").nodes == {"NoTopologyLabel": 1}
+    assert "(no node has the label rack)" in stage.wait("g0").message
     racks(stage, a=1).run()
     assert spread(stage) == {"a": size}
+    stage.pods("large", 1, 5, annotations=IN_A_RACK)
+    stage.run()
+    assert "no node has the label" not in stage.wait("large0").message
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ from wakeline.events.types.cluster import (
 )
 from wakeline.events.types.devices import DeviceClaimObserved
 from wakeline.events.types.lifecycle import SourceLost, SourceReached, SyncStarted
-from wakeline.events.types.queues import QueueFileRemoved
+from wakeline.events.types.queues import QueueFileAccepted, QueueFileRemoved
 from wakeline.projections.fold import Fold
 from wakeline.projections.usage.totals import Grouping, percentile
 from wakeline.services.common.query.indexed import open_indexed
@@ -81,6 +81,16 @@ async def test_a_resize_a_new_label_and_a_new_queue_file_count_from_when_they_ha
     log.at(4).say("shim", PodRemoved(*names("p")))
     assert hours(await ask(log.entries)) == {"root.a": 1 + 4, "root.default": 8}
     assert hours(await ask(log.entries, "label:team")) == {"x": 1, "y": 12}
+
+
+async def test_another_schedulers_queue_label_counts_from_when_the_file_says_so():
+    log = TimedLog()
+    pod = log.pod("p").pod
+    marks = replace(pod.spec.membership, queue="", foreign_queue="b")
+    log.say("shim", PodObserved(replace(pod, spec=replace(pod.spec, membership=marks))))
+    log.at(1).say("controller", QueueFileAccepted(replace(log.file, reads_foreign_queues=True)))
+    log.at(3).tick()
+    assert hours(await ask(log.entries)) == {"root.default": 1, "root.b": 2}
 
 
 async def test_a_pod_takes_the_queue_of_an_application_that_is_declared_after_it():
