@@ -94,7 +94,9 @@ class Recorder:
                     del versions[0]
                     continue
                 if isinstance(fault, NotFound | Refused) and fault.status in (_FORBIDDEN, 404):
-                    logger.warning("No %s are recorded: %s", kind.name, fault)
+                    # Most clusters lack some kind, which nobody needs to act on.
+                    say = logger.info if isinstance(fault, NotFound) else logger.warning
+                    say("No %s are recorded: %s", kind.name, fault)
                     return False
                 warning.report(fault)
                 await backoff.wait(fault.retry_after_s)
