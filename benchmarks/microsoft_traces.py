@@ -1,11 +1,14 @@
 """Three production job traces as three queues, on a cluster too small for them, to the end.
 
-    python benchmarks/microsoft_traces.py [--jobs N] [--no-preemption] [--save FILE]
+    python benchmarks/microsoft_traces.py [--nodes N...] [--jobs N] [--seed N] [--undeclared]
+                                          [--no-preemption] [--save FILE]
 
 The traces are microsoft/elasticflow-traces (MIT), published with "ElasticFlow", ASPLOS 2023. They
-give each job's arrival, duration and GPUs. The rest is our own modelling: each file is a queue, a
-job above 8 GPUs is a gang of 8-GPU pods, and an evicted job is submitted again for its remaining
-time. The production readers, folds and planner run on virtual time, and binds take no time.
+give each job's arrival, duration and GPUs. The rest is our own modelling: each file is a queue,
+whose quotas grow with the cluster, and a job above 8 GPUs is a gang of 8-GPU pods. Each job
+declares one to three times its duration. Wakeline runs them as `wakeline backtest` does, so an
+evicted job runs again for its remaining time. The peer is EASY backfill. A wait is all the time
+that a job does not run.
 """
 
 import argparse
@@ -13,13 +16,12 @@ import csv
 import heapq
 import json
 import math
+import random
 import statistics
 import sys
 import time
 from collections import Counter
-from contextlib import closing
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 
 import orjson
@@ -28,26 +30,20 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
 from support.programs import shared_path
 from support.queues import queue, queue_file
-from wakeline.events.log.interface import Entry
-from wakeline.events.record import encode_event, encode_record
-from wakeline.events.types.cluster import NodeObserved, PodBound
-from wakeline.events.types.evictions import EvictionOrdered
-from wakeline.events.types.lifecycle import TermClaimed
+from wakeline.events.types.cluster import NodeObserved
 from wakeline.events.types.queues import QueueFileAccepted
-from wakeline.projections.fold import Fold
+from wakeline.services.common.formats.jobs_file import JobRow
 from wakeline.services.common.formats.queue_file.reading import read_queue_file
-from wakeline.services.common.kube.mirrors import PodMirror
 from wakeline.services.common.kube.reading.nodes import read_node
-from wakeline.services.common.kube.reading.pods import PodReader
-from wakeline.services.common.scheduling.planner import Planner
+from wakeline.services.common.runtime.process import tune_process
 from wakeline.services.simulation import objects
+from wakeline.services.simulation.backtest.outcome import backtest
+from wakeline.services.simulation.backtest.period import Period
 
 NODES, GPUS_PER_NODE = 24, 8
-# Each queue's guaranteed and maximum GPUs.
+# Each queue's guaranteed and maximum GPUs, on that many nodes.
 QUOTAS = {"cluster02": (72, 128), "cluster03": (104, 160), "cluster05": (16, 48)}
 HOUR_MS = 3_600_000
-START_MS = 1_800_000_000_000
-_MOST_ROUNDS_AT_ONE_TIME = 100_000
 
 
 @dataclass(eq=False)
@@ -60,6 +56,8 @@ class Job:
     duration: int
     gpus: int
     runs: list[tuple[int, int, list[str]]] = field(default_factory=list)
+    # The run time that the scheduler is told, or 0.
+    declared: int = 0
 
     @property
     def pods(self):
@@ -68,6 +66,22 @@ class Job:
     @property
     def worked(self):
         return sum(end - start for start, end, _ in self.runs)
+
+    @property
+    def gpus_per_pod(self):
+        return self.gpus // self.pods
+
+    @property
+    def waited(self):
+        return self.runs[-1][1] - self.arrival - self.worked
+
+    @property
+    def declared_end(self):
+        return self.runs[-1][0] + (self.declared or math.inf)
+
+    def as_row(self):
+        asked = {"pods": self.pods, "gpus": self.gpus_per_pod, "run_time_s": self.declared // 1000}
+        return JobRow(self.name, f"root.{self.queue}", self.arrival, self.duration, **asked)
 
 
 def read_jobs(most=None):
@@ -82,133 +96,103 @@ def read_jobs(most=None):
     return sorted(jobs, key=lambda job: job.arrival)
 
 
+def declare_run_times(jobs, seed):
+    chance = random.Random(seed)
+    for job in jobs:
+        job.declared = 1000 * math.ceil(job.duration / 1000 * chance.uniform(1, 3))
+
+
+def quotas_for(nodes):
+    return {name: tuple(n * nodes // NODES for n in each) for name, each in QUOTAS.items()}
+
+
 def queues_yaml(quotas, preemption):
     queues = [
         queue(name, guaranteed={objects.GPU: least}, max={objects.GPU: most})
         for name, (least, most) in quotas.items()
     ]
-    policy = {"type": "binpacking", "resourceweights": {objects.GPU: 1}}
-    return queue_file(*queues, nodesortpolicy=policy, preemption={"enabled": preemption})
+    return queue_file(*queues, preemption={"enabled": preemption})
 
 
-class Replay:
-    """It plays the shim, the kubelets and the job controller, and fills in each job's `runs`."""
+def run_wakeline(jobs, nodes, queues):
+    """Fill in each job's `runs`, as `wakeline backtest --jobs` does."""
+    period, facts = Period(), [QueueFileAccepted(read_queue_file(queues))]
+    for number in range(nodes):
+        node = objects.node(f"node-{number:02}", "96", "1Ti", gpus=GPUS_PER_NODE)
+        node["metadata"]["uid"] = f"uid-{number}"
+        node["status"]["allocatable"] = node["status"]["capacity"]
+        facts.append(NodeObserved(read_node(orjson.dumps(node))))
+    period.add_facts(facts)
+    period.add_jobs([job.as_row() for job in jobs])
+    for job, view in zip(jobs, backtest(period).jobs(), strict=True):
+        job.runs = [(round(1000 * r.start), round(1000 * r.end), r.nodes) for r in view.runs]
 
-    def __init__(self, jobs, nodes, queues):
-        self.now = 0
-        self.events = 0
-        self._fold = Fold("traces")
-        self._state = self._fold.state
-        self._mirror, self._read = PodMirror(self._state), PodReader("wakeline")
-        self._job_of, self._uids_of = {}, {}
-        # Entries are (time, order, job, the number of the run that ends, or 0 for its arrival).
-        self._agenda = [(job.arrival, order, job, 0) for order, job in enumerate(jobs)]
-        self._order = {job: order for order, job in enumerate(jobs)}
-        self._say("controller", [QueueFileAccepted(read_queue_file(queues))])
-        for number in range(nodes):
-            node = objects.node(f"node-{number:02}", "96", "1Ti", gpus=GPUS_PER_NODE)
-            node["metadata"]["uid"] = f"uid-{number}"
-            node["status"]["allocatable"] = node["status"]["capacity"]
-            self._say("shim", [NodeObserved(read_node(orjson.dumps(node)))])
 
-    def run(self):
-        with closing(Planner(self._state)) as planner:
-            while self._agenda:
-                deadline = planner.next_deadline_ms()
-                wake = math.inf if deadline is None else max(deadline - START_MS, self.now + 1)
-                self.now = min(self._agenda[0][0], wake)
-                while self._agenda and self._agenda[0][0] <= self.now:
-                    _, _, job, run = heapq.heappop(self._agenda)
-                    if not run:
-                        self._submit(job)
-                    elif run == len(job.runs) and job.worked == job.duration:
-                        self._remove(job)
-                        self._say("shim", list(self._mirror.leftovers(thorough=False)))
-                self._decide(planner)
+class Easy:
+    """The peer: arrival order, best fit, and one reservation, for the first job that lacks nodes.
 
-    def _decide(self, planner):
-        for _ in range(_MOST_ROUNDS_AT_ONE_TIME):
-            events = planner.decide(START_MS + self.now)
-            if not events and not planner.busy:
+    A job that its queue's maximum keeps out is passed over. There are no guarantees or evictions.
+    """
+
+    def __init__(self, nodes, quotas):
+        self._free = [GPUS_PER_NODE] * nodes
+        self._left = {name: most for name, (_, most) in quotas.items()}
+        self._running = []
+
+    def run(self, jobs):
+        """Fill in each job's `runs`."""
+        agenda, waiting = [(job.arrival, order, job) for order, job in enumerate(jobs)], {}
+        while agenda:
+            now = agenda[0][0]
+            while agenda and agenda[0][0] == now:
+                _, order, job = heapq.heappop(agenda)
+                if job.runs:
+                    self._running.remove(job)
+                    self._count(job, -1)
+                else:
+                    waiting[job] = order
+            for job in list(self._start_some(waiting, now)):
+                heapq.heappush(agenda, (now + job.duration, waiting.pop(job), job))
+
+    def _start_some(self, waiting, now):
+        due, spare, free_in_all = None, self._free, sum(self._free)
+        for job in waiting:
+            if not free_in_all:
                 return
-            self._say("scheduler", events)
-            self._start_placed()
-            orders = [event for event in events if isinstance(event, EvictionOrdered)]
-            for victim in (victim for order in orders for victim in order.victims):
-                if job := self._job_of.get(victim.uid):
-                    job.runs[-1] = (job.runs[-1][0], self.now, job.runs[-1][2])
-                    self._remove(job)
-                    self._submit(job)
-        raise AssertionError(f"the planner never comes to rest: {events}")
+            if job.gpus > self._left[job.queue] or (due and job.gpus > free_in_all):
+                continue
+            in_time = due is None or now + (job.declared or math.inf) <= due < math.inf
+            if nodes := self._best_fit(job, self._free if in_time else map(min, self._free, spare)):
+                job.runs.append((now, now + job.duration, nodes))
+                self._running.append(job)
+                self._count(job, 1)
+                free_in_all -= job.gpus
+                for node in () if in_time else nodes:
+                    spare[node] -= job.gpus_per_pod
+                yield job
+            elif due is None:
+                due, spare = self._reserve(job)
 
-    def _submit(self, job):
-        labels, marks = {"wakeline.dev/queue": f"root.{job.queue}"}, {}
-        if job.pods > 1:
-            labels |= {"wakeline.dev/gang": job.name, "wakeline.dev/application": job.name}
-            marks = {"wakeline.dev/gang-size": str(job.pods)}
-        created = datetime.fromtimestamp((START_MS + self.now) // 1000, UTC).isoformat()
-        events, self._uids_of[job] = [], []
-        for member in range(job.pods):
-            uid, gpus = f"{job.name}-{len(job.runs)}-{member}", job.gpus // job.pods
-            pod = objects.pod(uid, "1", "1Gi", gpus=gpus, labels=labels, annotations=marks)
-            resources = pod["spec"]["containers"][0]["resources"]
-            resources["requests"] |= resources["limits"]
-            pod["metadata"] |= {"uid": uid, "creationTimestamp": created.replace("+00:00", "Z")}
-            events += self._mirror.events(None, self._read(orjson.dumps(pod)))
-            self._job_of[uid] = job
-            self._uids_of[job].append(uid)
-        self._say("shim", events)
+    def _reserve(self, job):
+        """When it is sure to have nodes, and what will be free beside it on each node then."""
+        free = self._free.copy()
+        for other in sorted(self._running, key=lambda each: each.declared_end):
+            for node in other.runs[0][2]:
+                free[node] += other.gpus_per_pod
+            if nodes := self._best_fit(job, free):
+                for node in nodes:
+                    free[node] -= job.gpus_per_pod
+                return other.declared_end, free
+        raise ValueError(f"{job.name} is larger than the cluster")
 
-    def _start_placed(self):
-        nodes_of, binds = {}, []
-        for uid, pod in self._state.cluster.placed.items():
-            nodes_of.setdefault(self._job_of[uid], []).append(pod.node)
-            binds.append(PodBound(uid, "default", uid, pod.node))
-        self._say("shim", binds)
-        for job, nodes in nodes_of.items():
-            end = self.now + job.duration - job.worked
-            job.runs.append((self.now, end, nodes))
-            heapq.heappush(self._agenda, (end, self._order[job], job, len(job.runs)))
+    def _best_fit(self, job, free):
+        fitting = sorted((n, node) for node, n in enumerate(free) if n >= job.gpus_per_pod)
+        return [node for _, node in fitting[: job.pods]] if len(fitting) >= job.pods else []
 
-    def _remove(self, job):
-        events = []
-        for uid in self._uids_of.pop(job):
-            del self._job_of[uid]
-            events += self._mirror.events(self._mirror.current(uid), None)
-        self._say("shim", events)
-
-    def _say(self, writer, events):
-        terms = self._state.writers.terms.current
-        if writer not in terms:
-            self._append(writer, 0, [TermClaimed(writer, "home")])
-        if events:
-            self._append(writer, terms[writer].count + 1, events)
-
-    def _append(self, writer, count, events):
-        encoded = [encode_event(event) for event in events]
-        data = encode_record(writer, writer, count, START_MS + self.now, encoded)
-        assert self._fold.apply(Entry(self._fold.sequence + 1, writer, data)) is None
-        self.events += len(events)
-
-
-def run_greedily(jobs, nodes, quotas):
-    """The peer: one pool with no node boundaries, where any job that fits starts, oldest first."""
-    agenda = [(job.arrival, order, job) for order, job in enumerate(jobs)]
-    waiting, used = [], Counter()
-    while agenda:
-        now, order, job = heapq.heappop(agenda)
-        if job.runs:
-            used[job.queue] -= job.gpus
-        else:
-            waiting.append((order, job))
-        free = nodes * GPUS_PER_NODE - used.total()
-        for order, job in waiting:
-            if job.gpus <= free and used[job.queue] + job.gpus <= quotas[job.queue][1]:
-                used[job.queue] += job.gpus
-                free -= job.gpus
-                job.runs.append((now, now + job.duration, []))
-                heapq.heappush(agenda, (now + job.duration, order, job))
-        waiting = [each for each in waiting if not each[1].runs]
+    def _count(self, job, sign):
+        self._left[job.queue] -= sign * job.gpus
+        for node in job.runs[0][2]:
+            self._free[node] -= sign * job.gpus_per_pod
 
 
 def faults(jobs, quotas):
@@ -224,7 +208,7 @@ def faults(jobs, quotas):
     for moment, sign, job, nodes in sorted(changes, key=lambda change: change[:2]):
         for node in nodes:
             for holder, most in ((node, GPUS_PER_NODE), (job.queue, quotas[job.queue][1])):
-                used[holder] += sign * job.gpus // job.pods
+                used[holder] += sign * job.gpus_per_pod
                 if sign > 0 and used[holder] > most:
                     found.append(f"{holder} held {used[holder]} GPUs at {moment // 1000} s")
     # Once no more is let past it, a job waits only for what runs already.
@@ -259,16 +243,17 @@ def figures(jobs, nodes):
         return round(busy / (gpus * until), 3)
 
     def waits(some):
-        hours = sorted((job.runs[0][0] - job.arrival) / HOUR_MS for job in some if job.runs)
+        hours = sorted(job.waited / HOUR_MS for job in some if job.runs)
         return {
             "jobs": len(some),
             "evictions": sum(len(job.runs[1:]) for job in some),
+            "mean_wait_h": round(statistics.mean(hours), 1),
             "median_wait_h": round(statistics.median(hours), 1),
             "p95_wait_h": round(hours[len(hours) * 95 // 100], 1),
             "longest_wait_h": round(hours[-1], 1),
         }
 
-    groups = {name: [job for job in jobs if job.queue == name] for name in QUOTAS}
+    groups = {"all": jobs} | {name: [job for job in jobs if job.queue == name] for name in QUOTAS}
     groups["gangs"] = [job for job in jobs if job.pods > 1]
     return {
         "gpus": gpus,
@@ -283,24 +268,35 @@ def figures(jobs, nodes):
     }
 
 
+def compare(nodes, options):
+    quotas, jobs, peers = quotas_for(nodes), read_jobs(options.jobs), read_jobs(options.jobs)
+    if not options.undeclared:
+        declare_run_times(jobs, options.seed)
+        declare_run_times(peers, options.seed)
+    Easy(nodes, quotas).run(peers)
+    began_s = time.process_time()
+    run_wakeline(jobs, nodes, queues_yaml(quotas, not options.no_preemption))
+    cost = {"cpu_s": round(time.process_time() - began_s, 1)}
+    ours = figures(jobs, nodes) | cost | {"faults": faults(jobs, quotas)[:20]}
+    return {"Wakeline": ours, "EASY": figures(peers, nodes)}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--nodes", type=int, nargs="+", default=[NODES], help="sizes of cluster")
     parser.add_argument("--jobs", type=int, help="only the first so many of each trace")
+    parser.add_argument("--seed", type=int, default=1, help="for the declared run times")
+    parser.add_argument("--undeclared", action="store_true", help="no job declares a run time")
     parser.add_argument("--no-preemption", action="store_true")
     parser.add_argument("--save", type=Path, help="also save the results here")
     options = parser.parse_args()
-    jobs, began_s = read_jobs(options.jobs), time.process_time()
-    replay = Replay(jobs, NODES, queues_yaml(QUOTAS, not options.no_preemption))
-    replay.run()
-    cost = {"events": replay.events, "cpu_s": round(time.process_time() - began_s, 1)}
-    found = faults(jobs, QUOTAS)
-    run_greedily(peer := read_jobs(options.jobs), NODES, QUOTAS)
-    ours = figures(jobs, NODES) | cost | {"faults": found[:20]}
-    text = json.dumps({"Wakeline": ours, "greedy pool": figures(peer, NODES)}, indent=1)
+    tune_process()
+    results = {f"{nodes} nodes": compare(nodes, options) for nodes in options.nodes}
+    text = json.dumps(results, indent=1)
     print(text)
     if options.save:
         options.save.write_text(text + "\n")
-    return bool(found)
+    return any(each["Wakeline"]["faults"] for each in results.values())
 
 
 if __name__ == "__main__":
