@@ -1,11 +1,9 @@
 """When held room is due, and which work may use it until then."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from wakeline.events.facts.gangs import Room
 from wakeline.events.facts.nodes import Amounts
-from wakeline.events.facts.pods import Pod
 from wakeline.projections.nodes import add_amounts, lacking, subtract_amounts
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
@@ -46,11 +44,6 @@ def due_ms(state: State, rooms: Iterable[Room], *, surely: bool = False) -> int:
             if lacking(node.fact.allocatable, used, asked):
                 return NEVER
     return latest_ms
-
-
-def run_time_ms(pods: Sequence[Pod]) -> float:
-    """Infinite unless every pod has declared one."""
-    return 1000 * max((pod.spec.run_time_s or math.inf for pod in pods), default=math.inf)
 
 
 def backfilled_pods(state: State) -> Iterable[tuple[PodState, int]]:

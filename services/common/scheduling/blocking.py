@@ -56,8 +56,13 @@ class Reservation:
     covered_by: frozenset[str] = frozenset()
     # The other queues in its way, each with a resource that it borrows there.
     borrowers: frozenset[tuple[Account, str]] = frozenset()
-    # Work that ends by then may use a hold's room.
-    due_ms: int = 0
+    room_due_ms: int = 0
+    quota_due_ms: int = 0
+
+    @property
+    def due_ms(self) -> int:
+        """Work that ends by then may use a hold's room and quota."""
+        return NEVER if self.room_due_ms == NEVER else max(self.room_due_ms, self.quota_due_ms)
 
     def keeps_out(self, id: str, rank: Rank, preempting_since: Position | None) -> bool:
         if self.owner.uid == id:
@@ -128,6 +133,8 @@ class Blocking:
         self.reservations, self.yielding = reservations, yielding
         self.preferred = Blocking([*reservations, *yielding]) if yielding else None
         self.lent = by_node(room for each in lent for room in each.rooms)
+        self.lent_quota = [each.demand for each in lent if each.demand]
+        self.lent_until_ms = min((each.due_ms for each in lent), default=0)
         # A workload that may use a hold's room still has that hold ahead of it.
         self.holds_ahead = [each for each in (*reservations, *lent) if each.rank]
         self.on_node = by_node(room for each in reservations for room in each.rooms)

@@ -56,6 +56,13 @@ class Fitting:
         workload = self.workload.lighter()
         return Fitting(self.cycle, workload) if workload else None
 
+    def without_backfill(self) -> "Fitting":
+        """For a hold, which may outlast the time in which the workload could be backfilled."""
+        if not self.blocking.lent_until_ms:
+            return self
+        blocking = self.core.reservations.against(self.workload, lambda: False)
+        return Fitting(self.cycle, self.workload, blocking)
+
     def admit(self, pods: Sequence[Pod]) -> Unschedulable | None:
         quota = self.core.quota
         if refusal := quota.admit(pods):
@@ -93,8 +100,14 @@ class Fitting:
                 return replace(choice, message=message, details={HOLDER: str(each.owner)})
         return choice
 
-    def is_backfill(self, nodes: Iterable[tuple[Pod, str]]) -> bool:
-        """Whether these pods, which are assumed, use held room. What fits beside it does not."""
+    def is_backfill(self, nodes: Sequence[tuple[Pod, str]]) -> bool:
+        """Whether these pods use held room or quota. What fits beside it does not.
+
+        They are assumed on their nodes, but not yet charged to their queue.
+        """
+        for demand in self.blocking.lent_quota:
+            if self.core.quota.contested([pod for pod, _ in nodes], demand):
+                return True
         lent = self.blocking.lent
         return bool(lent) and any(
             self.placer.applying_to(pod)

@@ -22,6 +22,7 @@ from wakeline.services.common.scheduling.backfill import by_node
 from wakeline.services.common.scheduling.blocking import device_shares, room_due_ms, rooms_of
 from wakeline.services.common.scheduling.core import fits_in_record
 from wakeline.services.common.scheduling.fitting import Fitting, demand_of
+from wakeline.services.common.scheduling.gangs.gang import as_one
 from wakeline.services.common.scheduling.node_sets import node_sets_within
 from wakeline.services.common.scheduling.nodes.grid import Floats, Integers
 from wakeline.services.common.scheduling.nodes.node_rules import NodeKey
@@ -161,7 +162,9 @@ def plan_hold(
             break
     if not nodes:
         lighter = fitting.lighter() if refusal.stuck else None
-        return (yield from plan_hold(lighter, record, refusal)) if lighter else None
+        if lighter is None:
+            return None
+        return (yield from plan_hold(lighter.without_backfill(), record, refusal))
     rooms = rooms_of(nodes) if refusal.stuck or record.rooms else ()
     event = hold_of(fitting, record, refusal, rooms)
     return event if (event.rooms or event.queue) and fits_in_record(event) else None
@@ -172,12 +175,9 @@ def hold_of(
 ) -> GangReserved:
     cycle, limit = fitting.cycle, refusal.limit
     lasting_ms = max(SHORTEST_HOLD_MS, cycle.now_ms - record.since_ms)
-    # It would be pointless to let a hold lapse just before its room is due.
-    until_ms = max(
-        cycle.now_ms + lasting_ms,
-        room_due_ms(fitting.placer, rooms, fitting.workload.pods) + SHORTEST_HOLD_MS,
-    )
     queue = record.queue if refusal.stuck else fitting.core.quota.queue_of(fitting.workload.pods[0])
+    # It would be pointless to let a hold lapse just before its room is due.
+    until_ms = max(cycle.now_ms + lasting_ms, due_for(fitting, rooms, queue) + SHORTEST_HOLD_MS)
     shares = [
         max(fitting.free_on(node, name), 0) / amount if node in cycle.state.cluster.nodes else 0
         for node, amounts in by_node(rooms).items()
@@ -189,6 +189,13 @@ def hold_of(
     shortfall = int(1e6 * sum(max(1 - share, 0) for share in shares) / max(len(shares), 1))
     why = causes(record.position)
     return GangReserved(record.gang, rooms, until_ms, queue, shortfall=shortfall, causes=why)
+
+
+def due_for(fitting: Fitting, rooms: tuple[Room, ...], queue: str) -> int:
+    """When a hold on these rooms is due, with the quota of `queue` if it names one."""
+    endings = fitting.core.reservations.endings
+    quota_ms = endings.due_ms(as_one(fitting.workload.pods)) if queue else 0
+    return max(room_due_ms(fitting.placer, rooms, fitting.workload.pods), quota_ms)
 
 
 def _quota_will_suffice(fitting: Fitting, reach: Reach) -> Search[bool]:

@@ -13,7 +13,7 @@ from wakeline.services.common.scheduling.backfill import NEVER, due_ms
 from wakeline.services.common.scheduling.blocking import room_due_ms
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs.waiting import HOLD_AFTER_MS, end_hold
-from wakeline.services.common.scheduling.hold_plans import hold_of, plan_hold
+from wakeline.services.common.scheduling.hold_plans import due_for, hold_of, plan_hold
 from wakeline.services.common.scheduling.preemption.preempt import evict_overstayers
 from wakeline.services.common.scheduling.reasons import (
     Retry,
@@ -22,6 +22,7 @@ from wakeline.services.common.scheduling.reasons import (
 )
 from wakeline.services.common.scheduling.topics import HOPELESS, NODE
 from wakeline.services.common.scheduling.work import Search
+from wakeline.services.common.scheduling.workload import run_time_ms
 
 
 def hold_back(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
@@ -40,21 +41,27 @@ def hold_back(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
             refusal.holds_from_ms = until_ms if is_resolvable(refusal.wait) else None
             return
         record = GangState(workload.thing, STALLED, workload.members[0].wait_at, cycle.now_ms)
+    lent, fitting = fitting, fitting.without_backfill()
     holding, is_due = record.phase == HOLDING, cycle.now_ms >= record.until_ms
     if not is_resolvable(refusal.wait):
         end_hold(cycle, workload.id)
     elif holding and is_due:
         renewal = hold_of(fitting, record, refusal, record.rooms)
-        if renewal.shortfall < record.shortfall and _serves(fitting, record, refusal):
+        # Backfilled work hides what it has gathered, so it is not judged before that is due.
+        is_early = cycle.now_ms < due_for(fitting, record.rooms, renewal.queue)
+        if (is_early or renewal.shortfall < record.shortfall) and _serves(fitting, record, refusal):
             cycle.conclude(renewal)
         else:
             end_hold(cycle, workload.id)
     elif not is_due and (not holding or _serves(fitting, record, refusal)):
         refusal.retry_at(record.until_ms)
-        if record.rooms:
+        if holding:
+            if lent_until_ms := lent.blocking.lent_until_ms:
+                # From then on it would end too late, and must respect a hold that it need not now.
+                refusal.retry_at(lent_until_ms - int(run_time_ms(workload.pods)) + 1)
             refusal.holding = True
             refusal.wake_on += ((HOPELESS, workload.id), *((NODE, r.node) for r in record.rooms))
-            yield from evict_overstayers(fitting, refusal)
+            yield from evict_overstayers(lent, refusal)
             yield from _follow_free_room(fitting, record, refusal)
     elif not holding and cycle.now_ms < cycle.holds_from_ms:
         refusal.holds_from_ms = cycle.holds_from_ms

@@ -34,8 +34,9 @@ _RELEASES_PER_CYCLE = 256
 class Planner:
     """Call `decide`, fold its events, and repeat while it is `busy`. Close it when done."""
 
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, state: State, most_restated: float = math.inf) -> None:
+        """While more than `most_restated` kinds of work wait, their reasons may be out of date."""
+        self._state, self._most_restated = state, most_restated
         # How many decisions `retry_all` has led to. Each is a change that went unnoticed.
         self.missed_wakeups = 0
         self.retries_all = False
@@ -104,7 +105,7 @@ class Planner:
     def _start(self) -> None:
         self._core = core = Core(self._state, self._state.time_ms, refreshes=True)
         self._queue = queue = SchedulingQueue(core.quota)
-        self._intake, self._requeue = Intake(core, queue), Requeue(core, queue)
+        self._intake, self._requeue = Intake(core, queue), Requeue(core, queue, self._most_restated)
         self._reporter = Reporter()
         # The gangs whose record may be obsolete, and when each that has started gives up its room.
         self._unchecked = dict.fromkeys(self._state.gangs.by_id)

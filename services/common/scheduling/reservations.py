@@ -16,7 +16,6 @@ from wakeline.projections.membership import group_of
 from wakeline.projections.nodes import NodeState, lacking
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
-from wakeline.services.common.scheduling.backfill import run_time_ms
 from wakeline.services.common.scheduling.blocking import (
     NOTHING_RESERVED,
     Blocking,
@@ -29,9 +28,10 @@ from wakeline.services.common.scheduling.gangs.gang import as_one, with_requests
 from wakeline.services.common.scheduling.gangs.index import GangIndex
 from wakeline.services.common.scheduling.nodes.placer import Placer
 from wakeline.services.common.scheduling.quota.earmarks import earmark_for
+from wakeline.services.common.scheduling.quota.endings import Endings
 from wakeline.services.common.scheduling.quota.quota import Quota
 from wakeline.services.common.scheduling.work import Work
-from wakeline.services.common.scheduling.workload import Rank, Workload, sort_key
+from wakeline.services.common.scheduling.workload import Rank, Workload, run_time_ms, sort_key
 from wakeline.services.common.scheduling.yielding import Yielding
 
 _GANG, _VACANT, _ORDER, _EXPECTED = "gang", "vacant", "order", "expected"
@@ -53,6 +53,7 @@ class Reservations:
         self._nominated: dict[str, str] = {}
         self._offers = state.devices.offers_revision
         self._yielding = Yielding(state, quota, work)
+        self.endings = Endings(state, quota, work)
         # When time alone next changes each.
         self.lapses_ms: dict[_Key, int] = {}
         # How many rooms each node has.
@@ -74,6 +75,7 @@ class Reservations:
     ) -> dict[str, None] | None:
         """Look again at these. If any reservation has changed, returns the nodes that it had."""
         self._now_ms, pending, nominated = now_ms, self._state.cluster.pending, self._nominated
+        self.endings.catch_up(changes.pods)
         keys = [(kind, id) for id in gangs for kind in (_GANG, _VACANT)]
         keys += [(_ORDER, id) for id in orders]
         keys += [key for key, ms in self.lapses_ms.items() if ms <= now_ms]
@@ -89,6 +91,8 @@ class Reservations:
             if known or ((pod := pending.get(uid)) and pod.fact.nominated):
                 keys += [(_EXPECTED, uid), (_GANG, uid)]
         changed = [self._update(key) for key in dict.fromkeys(keys)]
+        for account in self._quota.earmarks.catch_up(now_ms, self.endings.covered_ms):
+            self._quota.may_cover_more(account)
         if all(each is None for each in changed):
             return None
         # Reserved room counts toward its queue, so holds are judged once all of it is charged.
@@ -107,12 +111,10 @@ class Reservations:
         order = self._state.evictions.orders.get(workload.id)
         if order or workload.id in self._owners:
             key = (key, workload.id, order and order.position)
-        yielding = self._yielding.to(workload, self._holds)
+        ahead = [hold for hold in self._holds if hold.keeps_out(workload.id, rank, None)]
+        yielding = self._yielding.to(workload, ahead)
         ends_ms = self._now_ms + run_time_ms(workload.pods)
-        lent = [hold for hold in self._holds if ends_ms <= hold.due_ms and hold not in yielding]
-        lent = [
-            hold for hold in lent if not hold.demand and hold.keeps_out(workload.id, rank, None)
-        ]
+        lent = [hold for hold in ahead if ends_ms <= hold.due_ms and hold not in yielding]
         lent = lent if lent and may_backfill() else []
         passed = [hold.position for hold in (*yielding, *lent)]
         key = (key, len(lent), *passed) if passed else key
@@ -121,7 +123,6 @@ class Reservations:
         self._work.spent += self.nodes.total() / _ROOMS_PER_WORK
         since = order.position if order else None
         found = [each for each in self._sorted if each.keeps_out(workload.id, rank, since)]
-        yielding = [each for each in yielding if each.keeps_out(workload.id, rank, None)]
         found = [each for each in found if not (each.rank and each.position in passed)]
         # A gang that it evicts falls short, and would keep a failed member's room again.
         for id in {victim.gang for victim in order.event.victims} if order else ():
@@ -184,15 +185,17 @@ class Reservations:
         if first and account:
             self._yielding.note(id, account, pods, record.rooms)
             covered_by, borrowers = self._yielding.standing(id, account)
+            demand = as_one(pods) if record.queue and pods else None
             return Reservation(
                 *kept,
                 _kinds(pods),
-                demand=as_one(pods) if record.queue and pods else None,
+                demand=demand,
                 rank=(not urgent, sort_key(first)),
                 account=account,
                 covered_by=covered_by,
                 borrowers=borrowers,
-                due_ms=room_due_ms(self._placer, record.rooms, _kinds(pods)),
+                room_due_ms=room_due_ms(self._placer, record.rooms, _kinds(pods)),
+                quota_due_ms=self.endings.due_ms(demand) if demand else 0,
             )
         gang = self._gangs.get(id) if record.phase == STARTED else None
         if gang and (gang.running or gang.waiting):
@@ -249,7 +252,9 @@ class Reservations:
         standing = self._yielding.standing(hold.owner.uid, hold.account)
         if standing != (hold.covered_by, hold.borrowers):
             return True
-        return touched and hold.due_ms != room_due_ms(self._placer, hold.rooms, hold.pods)
+        if hold.demand and hold.quota_due_ms != self.endings.due_ms(hold.demand):
+            return True
+        return touched and hold.room_due_ms != room_due_ms(self._placer, hold.rooms, hold.pods)
 
     def _of_order(self, id: str) -> Reservation | None:
         order, pending = self._state.evictions.orders.get(id), self._state.cluster.pending

@@ -1,6 +1,7 @@
 """The unit of work: pods that start together or not at all. A lone pod is a gang of one."""
 
 import copy
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -21,6 +22,11 @@ def sort_key(pod: PodState) -> SortKey:
     """A bumped pod counts as older than any other, and the last to be bumped as the oldest."""
     fact = pod.fact
     return (-fact.spec.priority, -pod.bumped_ms or fact.created_ms, pod.observed_at, fact.uid)
+
+
+def run_time_ms(pods: Sequence[Pod]) -> float:
+    """Infinite unless every pod has declared one."""
+    return 1000 * max((pod.spec.run_time_s or math.inf for pod in pods), default=math.inf)
 
 
 class Workload:

@@ -72,6 +72,8 @@ class Yielding:
             return []
         quota, asked = self._quota, self._quota.claim_of(workload.pods)
         ours, priority = quota.account_of(workload.pods[0]), -workload.rank[1][0]
+        if not covering(quota.ledger, ours.queues, asked):
+            return []
 
         def claimed_from(hold: Reservation) -> set[str]:
             """A hold under the same guarantee yields only while it waits for borrowers itself.

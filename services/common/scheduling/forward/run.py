@@ -67,7 +67,7 @@ class ForwardRun:
         # Gives a task to a pod that has none, once that pod is evicted.
         self.task_for: Callable[[Pod], Task] | None = None
         self._restarts, self._eviction_ms = restarts, eviction_ms
-        self._planner = Planner(state)
+        self._planner = Planner(state, most_restated=_MOST_PODS_RETRIED)
         self._agenda: list[tuple[int, int, Callable[[], None]]] = []
         self._serial = itertools.count()
         self._stirred_ms = now_ms

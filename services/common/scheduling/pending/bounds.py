@@ -75,6 +75,7 @@ class Bounds:
         admitted = rows[table["limit"][rows] > 0]
         table.set_limit(admitted, None)
         table["stirred"][admitted] |= table["searches"][admitted] | Retry.RESTATE
+        table["restless"][admitted] |= Retry.HOLD
         return rows
 
     def _kept_out_by_other_pods(self) -> Integers | None:
@@ -104,22 +105,25 @@ class Bounds:
         table, row, rows = self._table, self._row, self._rows
         account = self._core.quota.account_of(self._workload.pods[0])
         number, left = table.limit_number(limit, account), self._fitting.quota_within(limit, None)
+        if table["alone"][row]:
+            return self._own if table["limit"][row] == number else None
+        if limit.holder:
+            # Work for which the limit itself is too low may hold or evict, so it is judged apart.
+            rows = self._peers()
+            rows, left = rows[table.total(rows, limit.resource) <= left], limit.amount - 1
         if table["limit"][row] == number:
-            if table["alone"][row]:
-                return self._own
-            if limit.holder:
-                rows, left = self._peers(), limit.amount - 1
             rows = rows[(table["limit"][rows] == number) & (table["amount"][rows] > left)]
             return np.append(rows[~table["alone"][rows]], row)
-        if table["limit"][row] or table["alone"][row] or limit.holder:
-            return None
-        # They waited for nodes, and their quota has gone meanwhile.
+        # They waited for nodes or for other quota, and this has gone meanwhile.
         rows = rows[self._same(rows, "account", "limit", "alone")]
         rows = rows[table.total(rows, limit.resource) > left]
         if row not in rows or limit.resource == APPLICATIONS:
             return None
-        table.set_limit(rows, limit)
+        table.set_limit(rows, limit, account)
         table["stirred"][rows] |= Retry.RESTATE
+        if not limit.holder:
+            table["stirred"][rows] |= table["searches"][rows]
+            table["restless"][rows] |= Retry.HOLD
         return rows
 
     def _for_victims(self) -> Search[Integers | None]:
@@ -138,6 +142,7 @@ class Bounds:
         return rows
 
     def _for_hold(self) -> Search[Integers | None]:
+        self._fitting = self._fitting.without_backfill()
         table, row, crowd = self._table, self._row, crowded_by(self._fitting)
         reach = None if crowd else (yield from reach_of_holds(self._fitting))
         rows = self._peers(holding=True)
@@ -177,7 +182,7 @@ class Bounds:
         if table["alone"][row]:
             return self._own
         rows: Integers = self._rows[~table["alone"][self._rows]]
-        if not (self._fitting.blocking.reservations or self._fitting.blocking.lent):
+        if not (self._fitting.blocking.reservations or self._fitting.blocking.holds_ahead):
             return rows
         behind = np.ones(len(rows), np.bool_)
         for name in reversed(RANK[-3:]):
@@ -204,8 +209,11 @@ class Bounds:
     def _no_better_covered(self, rows: Integers) -> Mask:
         """Of one account, no guarantee that fails to cover this class covers one that asks more."""
         pods, found = self._workload.pods, np.ones(len(rows), np.bool_)
-        asked, queues = total_charged(pods), self._core.quota.account_of(pods[0]).queues
-        for name in {name: None for queue in queues for name in queue.settings.guaranteed}:
+        asked, account = total_charged(pods), self._core.quota.account_of(pods[0])
+        passing_ms = self._core.quota.earmarks.longest_passing_ms(account)
+        if 0 < passing_ms < self._table["run time"][self._row]:
+            found &= self._table["run time"][rows] > passing_ms
+        for name in {name: None for queue in account.queues for name in queue.settings.guaranteed}:
             total, amount = self._table.total(rows, name), asked.get(name, 0)
             found &= (total >= amount) & ((total > 0) == (amount > 0))
         for name in (name for name, amount in asked.items() if amount and is_accelerator(name)):
@@ -237,7 +245,9 @@ class Bounds:
             places = np.minimum(places, self._most_on_each_node())
         if scope.within and asked:
             places = grid.domains(scope.within).sums(places).max(initial=0)
-        return bool(np.sum(places) >= table["pods"][row])
+        # Room for even one member may be worth moving a hold to.
+        follows = reach is None and table["holding"][row]
+        return bool(np.sum(places) >= (1 if follows else table["pods"][row]))
 
     def _without_places(self, reach: Reach | None, rows: Integers) -> Integers:
         """This class has too few, and so have the rows that are returned."""

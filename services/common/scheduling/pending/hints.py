@@ -6,7 +6,6 @@ from typing import NamedTuple
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.membership import counted_application
 from wakeline.projections.queue_tree import Account, MeterKey
-from wakeline.services.common.scheduling.backfill import run_time_ms
 from wakeline.services.common.scheduling.constraints.interface import Pin
 from wakeline.services.common.scheduling.core import Core
 from wakeline.services.common.scheduling.fitting import Demand, demand_of, demands_of, least_of
@@ -23,6 +22,7 @@ from wakeline.services.common.scheduling.reasons import (
 )
 from wakeline.services.common.scheduling.topics import (
     LOWEST_PRIORITY,
+    NEAR_LIMIT,
     OFFERED,
     OVERSTAY,
     RELEASED,
@@ -33,7 +33,7 @@ from wakeline.services.common.scheduling.topics import (
     USED,
     Topic,
 )
-from wakeline.services.common.scheduling.workload import Workload
+from wakeline.services.common.scheduling.workload import Workload, run_time_ms
 
 # Topics, each with the `Retry` bits that it calls for.
 Watch = tuple[tuple[Topic, int], ...]
@@ -72,6 +72,8 @@ class Hints(NamedTuple):
     likeness: Likeness | None
     # Its reason names none of those rules, since it lacked room first.
     unaware: bool
+    # It holds room, and lacks nothing else.
+    holding: bool
 
 
 def hints_for(core: Core, workload: Workload, refusal: Unschedulable) -> Hints:
@@ -88,9 +90,6 @@ def hints_for(core: Core, workload: Workload, refusal: Unschedulable) -> Hints:
             demand, own[OFFERED] = None, Retry.NOW
         for name, _ in demand.requests if demand else ():
             core.placer.snapshot.capacity.column(name)
-        if demand and refusal.holding and refusal.stuck:
-            # Room for even one more member is worth moving the hold to.
-            demand = demand._replace(pods=min(demand.pods, len(refusal.fitted) + 1))
         if refusal.stuck and not is_exact:
             restless |= Retry.PLACEMENT
         if demand and not workload.gang and (likeness := core.placer.likeness(pods[0])):
@@ -98,15 +97,17 @@ def hints_for(core: Core, workload: Workload, refusal: Unschedulable) -> Hints:
         own |= dict.fromkeys(_constraint_topics(core, workload, refusal), _FIT_OR_RESTATE)
         of_queues |= dict.fromkeys(quota.watch_limits(pods), Retry.RESTATE)
     guarantees = [meter.key for each in accounts for meter in each.meters if meter.guaranteed]
+    # Held quota can come free with no attempt to follow, if nodes are then what it lacks.
+    awaits_victims = refusal.preempts_from_ms is not None or bool(limit and limit.holder)
     if refusal.stuck or limit:
         # What is held for a borrower does not keep a queue from its guarantee.
         held = (limit and limit.holder) or RESERVED in refusal.wait.nodes
         bits = _FIT_OR_RESTATE if held else Retry.FIT
-        bits |= Retry.VICTIMS if refusal.preempts_from_ms is not None else 0
+        bits |= Retry.VICTIMS if awaits_victims else 0
         of_queues |= {(UNDER_GUARANTEE, key): bits for key in guarantees}
     if limit and limit.resource == APPLICATIONS:
         own |= {(STARTED, counted_application(pod)): Retry.NOW for pod in pods}
-    if refusal.preempts_from_ms is not None:
+    if awaits_victims:
         of_queues[LOWEST_PRIORITY] = Retry.VICTIMS
     if refusal.wait.code == NOT_IN_SYNC:
         own[SYNCS] = Retry.FIT
@@ -139,6 +140,7 @@ def hints_for(core: Core, workload: Workload, refusal: Unschedulable) -> Hints:
         core.placer.pin_of(demand.key) if demand and not restless & Retry.PLACEMENT else (),
         likeness,
         bool(likeness and refusal.wait.nodes.keys().isdisjoint(likeness.codes)),
+        refusal.holding and refusal.stuck is not None,
     )
 
 
@@ -149,7 +151,10 @@ def limit_key(limit: Limit, account: Hashable) -> tuple[MeterKey, str, Hashable]
 
 def limit_watch(key: tuple[MeterKey, str, Hashable]) -> Watch:
     released = ((RELEASED, key[0]), Retry.FIT)
-    return (released, (RESERVATIONS, _FIT_OR_RESTATE)) if key[2] else (released,)
+    if not key[2]:
+        return (released,)
+    # Once the limit itself is too low for it, it may hold or evict.
+    return (released, (RESERVATIONS, _FIT_OR_RESTATE), ((NEAR_LIMIT, key[0]), Retry.FIT))
 
 
 def _demand(core: Core, workload: Workload, refusal: Unschedulable) -> tuple[Demand, bool]:

@@ -33,8 +33,9 @@ _SEARCHES = Retry.PLACEMENT | Retry.VICTIMS | Retry.HOLD
 
 
 class Requeue:
-    def __init__(self, core: Core, queue: SchedulingQueue) -> None:
+    def __init__(self, core: Core, queue: SchedulingQueue, most_restated: float = np.inf) -> None:
         self._core, self._queue, self._table = core, queue, queue.unschedulable
+        self._most_restated = most_restated
         self._allowances = {each.retry: each for each in allowances()}
         # Whether `pull` must be called before the next turn.
         self.due = False
@@ -209,7 +210,11 @@ class Requeue:
 
     def _pull_for_reason(self, allowance: Allowance) -> None:
         if allowance.has_candidates:
-            stirred = self._table["stirred"]
+            table, stirred = self._table, self._table["stirred"]
+            if len(table.classes) > self._most_restated:
+                # Holders and overdue gangs act in such attempts. Others only get a reason.
+                acting = table["alone"] | (table["restless"] & Retry.RESTATE != 0)
+                stirred[~acting] &= np.uint8(0xFF ^ Retry.RESTATE)
             rows = np.flatnonzero(stirred & (Retry.RESTATE | Retry.AUDIT) != 0)
             allowance.has_candidates = bool(len(rows))
             if len(rows) and allowance.left > 0:

@@ -104,7 +104,7 @@ class Table(Columns):
         values |= {"branch": pods.branch.row, "restless": hints.restless, "alone": hints.alone}
         values |= {"run time": hints.run_time_ms, "gang": hints.is_gang}
         values |= {"least priority": hints.least_priority, "searches": hints.searches}
-        values["unaware"] = hints.unaware
+        values |= {"unaware": hints.unaware, "holding": hints.holding}
         numbered: dict[str, Any] = {"own watch": hints.own, "queue watch": hints.of_queues}
         numbered |= {"account": hints.account, "pin": hints.pin, "likeness": hints.likeness}
         if hints.limit:
@@ -132,10 +132,10 @@ class Table(Columns):
     def limit_number(self, limit: Limit, account: Hashable) -> int | None:
         return self._watches["limit"].numbers.get(limit_key(limit, account))
 
-    def set_limit(self, rows: Integers, limit: Limit | None) -> None:
+    def set_limit(self, rows: Integers, limit: Limit | None, account: Hashable = None) -> None:
         """These rows wait for that limit from now on, or for none."""
         limits, column = self._watches["limit"], self["limit"]
-        number = limits.take(limit_key(limit, None), len(rows)) if limit and len(rows) else 0
+        number = limits.take(limit_key(limit, account), len(rows)) if limit and len(rows) else 0
         for old, count in zip(*np.unique(column[rows], return_counts=True), strict=True):
             limits.give_back(int(old), int(count))
         column[rows] = number

@@ -4,20 +4,28 @@ Otherwise the queue's later work would keep the guarantee used up, the large wor
 count as borrowing, and every other queue's guarantee could take the room held for it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from wakeline.events.base import Thing
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.queues import Queue
 from wakeline.projections.queue_tree import Account
 from wakeline.services.common.scheduling.gangs.gang import total_charged
+from wakeline.services.common.scheduling.workload import run_time_ms
+
+# Most pods end well before their declared time. Work that only just ends before the guarantee is
+# due would keep the large work waiting for all of that time, and much shorter work hardly does.
+_TIMES_SHORTER = 16
 
 
 class Earmark(NamedTuple):
     rank: tuple[int, int]
     owner: Thing
     account: Account
+    # The queue whose guarantee it is.
+    queue: Queue
     amounts: Amounts
 
 
@@ -27,6 +35,9 @@ class Earmarks:
     def __init__(self) -> None:
         self._by_id: dict[str, Earmark] = {}
         self._first: dict[str, Earmark] = {}
+        # By leaf queue: when the guarantee can first cover its earmark.
+        self._due_ms: dict[str, int] = {}
+        self._now_ms = 0
 
     def set(self, id: str, earmark: Earmark | None) -> list[Account]:
         """Returns the accounts whose earmarks have changed."""
@@ -39,12 +50,24 @@ class Earmarks:
         self._first = {each.account.leaf.path: each for each in reversed(in_order)}
         return [each.account for each in (before, earmark) if each]
 
+    def catch_up(self, now_ms: int, due_of: Callable[[Earmark], int]) -> list[Account]:
+        """Returns the accounts whose earmarks have been put off, so that longer work may pass."""
+        self._now_ms, before = now_ms, self._due_ms
+        due_ms = self._due_ms = {path: due_of(each) for path, each in self._first.items()}
+        return [each.account for at, each in self._first.items() if due_ms[at] > before.get(at, 0)]
+
+    def longest_passing_ms(self, account: Account) -> float:
+        """Work that declares no more than this is covered as if there were no earmark."""
+        return (self._due_ms.get(account.leaf.path, 0) - self._now_ms) / _TIMES_SHORTER
+
     def in_queue(self, path: str) -> Amounts:
         return self._first[path].amounts if path in self._first else {}
 
     def ahead_of(self, account: Account, pods: Sequence[Pod]) -> Earmark | None:
         first = self._first.get(account.leaf.path)
-        return first if first and first.rank < _rank(pods) else None
+        if first is None or first.rank >= _rank(pods):
+            return None
+        return first if run_time_ms(pods) > self.longest_passing_ms(account) else None
 
 
 def earmark_for(owner: Thing, account: Account, pods: Sequence[Pod]) -> Earmark | None:
@@ -53,7 +76,7 @@ def earmark_for(owner: Thing, account: Account, pods: Sequence[Pod]) -> Earmark 
     for queue in account.queues:
         if named := [(n, most) for n, most in queue.settings.guaranteed.items() if amounts.get(n)]:
             suffices = all(amounts[name] <= most for name, most in named)
-            return Earmark(_rank(pods), owner, account, amounts) if suffices else None
+            return Earmark(_rank(pods), owner, account, queue, amounts) if suffices else None
     return None
 
 

@@ -118,7 +118,10 @@ class Quota:
     def earmark(self, id: str, earmark: Earmark | None) -> None:
         for account in self.earmarks.set(id, earmark):
             self.moved[account, ""] = None
-            self._unpublished += ((UNDER_GUARANTEE, each.key) for each in account.meters)
+            self.may_cover_more(account)
+
+    def may_cover_more(self, account: Account) -> None:
+        self._unpublished += ((UNDER_GUARANTEE, each.key) for each in account.meters)
 
     def sides(self, ours: Account, theirs: Account) -> Sides:
         return self._sides.get((ours, theirs)) or self._sides.keep(

@@ -3,7 +3,7 @@
 import pytest
 
 from support.stage import Stage, in_gang, of_type
-from support.teams import asks, gpu_nodes
+from support.teams import GPU, asks, gpu_nodes, team, write
 from wakeline.events.facts.evictions import DisruptionBudget
 from wakeline.events.types.evictions import BudgetObserved
 from wakeline.projections.remnant import Remnant
@@ -109,6 +109,64 @@ def test_work_that_could_not_be_evicted_is_not_backfilled(stage_of):
     stage.pod("guarded", **asks(1, run_time="1m"))
     stage.run()
     assert stage.placed("guarded") == []
+
+
+def quota_held_for_an_hour(stage):
+    """There are nodes to spare, and one pod keeps a gang from all of its queue's maximum."""
+    write(gpu_nodes(stage, 4), team("a", max={GPU: 16}))
+    stage.pod("running", **asks(1, "a", run_time="1h"))
+    stage.run()
+    stage.pods("big", 2, **asks(8, "a", in_gang("big", 2)))
+    [hold] = of_type(stage.run(10), "gang.reserved")
+    assert (hold.queue, hold.rooms) == ("root.a", ())
+    return stage
+
+
+def test_only_work_that_ends_before_the_quota_is_due_may_use_it(stage_of):
+    stage = quota_held_for_an_hour(stage_of())
+    for name, run_time in (("long", "1h"), ("short", "59m"), ("unknown", None)):
+        stage.pod(name, **asks(1, "a", run_time=run_time))
+    [placed] = of_type(stage.run(), "pod.placed")
+    assert (placed.name, placed.backfilled) == ("short", True)
+    assert not of_type(stage.run(59 * 60), "gang.stalled")
+    stage.remove("short", "running")
+    stage.run()
+    assert stage.placed() == ["big0", "big1"]
+
+
+def test_a_liar_is_evicted_from_held_quota(stage_of):
+    stage = quota_held_for_an_hour(stage_of())
+    stage.pod("liar", **asks(1, "a", run_time="1m"))
+    stage.run(600)
+    assert stage.victims() == []
+    stage.remove("running")
+    [order] = of_type(stage.run(), "eviction.ordered")
+    assert (order.reason, stage.victims()) == ("Overstay", ["liar"])
+
+
+def test_a_hold_is_kept_until_it_is_due_though_it_gains_nothing(stage_of):
+    stage = gpu_nodes(stage_of(), 2)
+    stage.pod("running", **asks(1, run_time="1m"))
+    stage.run()
+    stage.pods("big", 2, **asks(8, marks=in_gang("big", 2)))
+    stage.run(10)
+    stage.pod("urgent", priority=5, **asks(1, run_time="2h"))
+    assert not of_type(stage.run(HOUR_S), "gang.stalled")
+
+
+def test_short_work_holds_no_room_that_is_only_lent_to_it(stage_of):
+    """Its own hold would be due sooner, and would keep other short work out of that room."""
+    stage = gpu_nodes(stage_of(), 2)
+    for node, gpus, run_time in (("n0", 1, "5m"), ("n1", 8, "1h")):
+        started = {"started_ms": stage.now_ms}
+        stage.pod(f"on-{node}", on=node, fact=started, **asks(gpus, run_time=run_time))
+    stage.pods("big", 2, **asks(8, marks=in_gang("big", 2)))
+    stage.run(10)
+    stage.pod("whole", **asks(8, run_time="10m"))
+    stage.run(10)
+    stage.pod("small", **asks(1, run_time="30m"))
+    stage.run()
+    assert stage.placed("small") == ["small"]
 
 
 def test_a_new_era_remembers_who_was_backfilled():

@@ -204,6 +204,20 @@ def test_later_work_borrows_what_is_earmarked_but_reclaims_nothing(stage_of):
     assert stage.victims() == ["small"]
 
 
+@pytest.mark.parametrize(("run_time", "victims"), [("30m", 1), ("2h", 0), (None, 0)])
+def test_far_shorter_work_reclaims_what_is_earmarked(stage_of, run_time, victims):
+    stage = gpu_nodes(stage_of(), 3)
+    write(stage, team("a", gpus=16), team("b", gpus=4))
+    stage.pod("own", on="n0", fact={"started_ms": stage.now_ms}, **asks(8, "a", run_time="10h"))
+    for node in ("n1", "n2"):
+        stage.pods(f"theirs-{node}-", 2, on=node, **asks(4, "b"))
+    stage.pods("big", 2, **asks(8, "a", in_gang("g", 2)))
+    stage.run(900)
+    stage.pod("later", **asks(4, "a", run_time=run_time))
+    stage.run(60)
+    assert len(stage.victims()) == victims
+
+
 def test_a_hold_keeps_what_it_has_gathered_for_as_long_as_it_gains(stage_of):
     stage = gpu_nodes(stage_of(), 1)
     stage.pods("old", 4, on="n0", **asks(2))

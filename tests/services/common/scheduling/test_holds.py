@@ -52,6 +52,23 @@ def test_a_hold_moves_to_nodes_that_come_free(stage_of):
     assert (len(stage.placed("big")), stage.placed("later")) == (3, [])
 
 
+def test_a_hold_moves_to_a_free_node_after_another_was_taken_from_it(stage_of):
+    """It was last tried while a node was free, so one free node is no more than it had then."""
+    stage = gpu_nodes(stage_of(), 4)
+    for number in (1, 2, 3):
+        stage.pod(f"on-n{number}", on=f"n{number}", **asks(8))
+    stage.pods("big", 3, **asks(8, marks=in_gang("g", 3)))
+    stage.run(11)
+    [other] = stage.state.cluster.nodes.keys() - set(held(stage))
+    stage.pod("foreign", on="n0", **asks(8))
+    stage.pod("later", **asks(8))
+    stage.run(1)
+    stage.remove(f"on-{other}")
+    stage.run(1)
+    assert other in held(stage)
+    assert stage.placed("later") == []
+
+
 @pytest.mark.parametrize("soon", [0, 11])
 def test_a_gang_holds_the_rack_that_is_due_first(stage_of, soon):
     stage = racks(stage_of(), 12, 2)

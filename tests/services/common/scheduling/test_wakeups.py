@@ -1,13 +1,16 @@
 """A waiting workload is tried again whenever it could get on, however the cluster changes."""
 
+import math
 import os
+import random
 from contextlib import closing
 
 import pytest
 from msgspec.structs import replace
 
 from support.random_story import RandomStory
-from support.stage import Stage, of_type
+from support.stage import Stage, in_gang, of_type
+from support.teams import GPU, asks, gpu_nodes, team, write
 from wakeline.events.facts.evictions import DisruptionBudget
 from wakeline.events.facts.selectors import Requirement
 from wakeline.events.types.cluster import PodObserved
@@ -31,6 +34,32 @@ def test_a_new_planner_finds_nothing_that_the_running_one_missed(seed):
     stage.planner.retry_all()
     stage.run()
     assert stage.planner.missed_wakeups == 0
+
+
+@pytest.mark.parametrize("most_restated", [0, math.inf])
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 5])
+def test_nothing_is_missed_among_holds_and_run_times(seed, most_restated):
+    """Three teams overload five nodes. No wake-up may rest on the restating of reasons."""
+    chance, stage, jobs = random.Random(seed), gpu_nodes(Stage(reviews=False), 5), {}
+    stage.planner = Planner(stage.state, most_restated)
+    quotas = {"a": (16, 24), "b": (16, 32), "c": (4, 16)}
+    write(stage, *(team(name, gpus=n, max={GPU: most}) for name, (n, most) in quotas.items()))
+    for step in range(50):
+        running = [name for name in jobs if stage.node_of(name)]
+        if running and chance.random() < 0.4:
+            stage.remove(*jobs.pop(chance.choice(running)))
+        else:
+            size, gpus = chance.choice([(1, 1), (1, 1), (1, 4), (1, 8), (1, 8), (2, 8), (3, 8)])
+            marks = in_gang(f"j{step}", size) if size > 1 else None
+            run_time = chance.choice([None, "1m", "5m", "20m", "1h", "9h"])
+            stage.pods(f"j{step}-", size, **asks(gpus, chance.choice("abc"), marks, run_time))
+            jobs[f"j{step}-0"] = [f"j{step}-{number}" for number in range(size)]
+        stage.run(chance.choice([12, 40, 400, 900]))
+        while evicted := [name for name in stage.victims() if name in jobs]:
+            stage.remove(*(pod for name in evicted for pod in jobs.pop(name)))
+            stage.run(12)
+        with closing(Planner(stage.state)) as fresh:
+            assert fresh.decide_placements(stage.now_ms, 1) == [], step
 
 
 def test_a_preemptor_is_woken_when_its_victim_loses_the_label_of_its_budget():
