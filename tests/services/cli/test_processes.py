@@ -46,7 +46,12 @@ def test_running_services_outlast_a_wiped_log_a_restored_one_and_an_api_server_r
     services, nats, real_cluster, tmp_path
 ):
     services.start_all()
-    binds(real_cluster, "resident", 3)
+    # A ReplicaSet's pod never ends, so `big` holds no room, however long this test takes.
+    resident = pod("resident", 3)
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "r", "uid": "r"}
+    resident["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    real_cluster.create(resident)
+    until("the resident to be bound", lambda: "resident" in real_cluster.placements())
     real_cluster.create(pod("big", 2))
     nats.kill()
     shutil.rmtree(nats.store)
