@@ -67,12 +67,14 @@ class Course:
         ]
         if not lives:
             return None
-        worked = sorted(
-            (run.start_ms, _by(run.stopped_ms or run.end_ms, end_ms), run.node)
+        # A pod that is evicted twice in the instant of its start is still one pod.
+        nodes = {
+            (run.start_ms, _by(run.stopped_ms or run.end_ms, end_ms), task): run.node
             for task in tasks
             for run in task.runs
             if run.start_ms <= end_ms
-        )
+        }
+        worked = sorted((start, end, node) for (start, end, _), node in nodes.items())
         runs: list[tuple[int, int, list[str]]] = []
         for start, end, node in worked:
             if runs and (start < runs[-1][1] or (start, end) == runs[-1][:2]):
