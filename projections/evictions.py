@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Raw, Struct
 
-from wakeline.events.facts.evictions import DisruptionBudget, Victim
+from wakeline.events.facts.evictions import GANG_TIMED_OUT, DisruptionBudget, Victim
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import Position, parse_position
 from wakeline.events.stamp import Stamp, Voided
@@ -17,6 +17,7 @@ from wakeline.events.types.evictions import (
 )
 from wakeline.projections.base import Projection, folds
 from wakeline.projections.cluster import Cluster
+from wakeline.projections.seniority import Seniority
 from wakeline.projections.table import Table
 
 # The cap on evictions: each victim costs this much time, and this much can be saved up.
@@ -51,6 +52,7 @@ class _Saved(Struct):
     paid_until_ms: int
     intruded: list[str]
     setbacks: dict[str, Setback]
+    seniority: Seniority
 
 
 class Evictions(Projection):
@@ -67,6 +69,7 @@ class Evictions(Projection):
         # orders were in vain. Both are by the preemptor's UID.
         self.intruded: set[str] = set()
         self.setbacks: dict[str, Setback] = {}
+        self._seniority = Seniority()
         # Lets a cache see that it is stale. It is no part of the state.
         self.revision = 0
 
@@ -106,6 +109,9 @@ class Evictions(Projection):
             at.remark(Voided(reason))
             return
         self._add(Order(event, at.position, at.time_ms))
+        self._seniority.forget_old(at.time_ms)
+        for victim in () if event.reason == GANG_TIMED_OUT else event.victims:
+            self._seniority.note_victim(victim, self._cluster.pods[victim.uid], at.time_ms)
         cost_ms = MS_PER_VICTIM * max(1, len(event.victims))
         self.paid_until_ms = max(self.paid_until_ms, at.time_ms - BURST_MS) + cost_ms
 
@@ -131,6 +137,10 @@ class Evictions(Projection):
     def _observed(self, event: PodObserved, at: Stamp) -> None:
         if self.orders and event.pod.node:
             self._note_arrival(event.pod)
+        elif event.pod.application in self._seniority.credits:
+            pod = self._cluster.pending.get(event.pod.uid)
+            if pod and not pod.waited_before_ms:
+                self._seniority.pass_on(pod, self.is_staying)
 
     def _note_arrival(self, pod: Pod) -> None:
         if not pod.spec.managed:
@@ -192,6 +202,7 @@ class Evictions(Projection):
             self.paid_until_ms,
             sorted(self.intruded),
             self.setbacks,
+            self._seniority,
         )
         return msgspec.json.encode(saved)
 
@@ -202,6 +213,7 @@ class Evictions(Projection):
             self._add(order)
         self.spared_until_ms, self.paid_until_ms = fields.spared_until_ms, fields.paid_until_ms
         self.intruded, self.setbacks = set(fields.intruded), fields.setbacks
+        self._seniority = fields.seniority
 
     def content(self) -> object:
         orders = {

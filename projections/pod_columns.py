@@ -23,7 +23,7 @@ _UNIQUE_COLUMNS = ("uid", "name", "observed_at", "placed_at", "wait_at")
 # Equal values of these are often different objects. All others are shared, or have no hash.
 _BY_VALUE = (
     *("namespace", "application", "owner", "created_ms", "node", "phase", "reason"),
-    *("held_at", "bumped_ms", "bound_ms"),
+    *("held_at", "bumped_ms", "bound_ms", "waited_before_ms"),
 )
 # Values as JSON, and which of them each pod has: None for one each, and empty if all have the one.
 Column = tuple[bytes, bytes | None]

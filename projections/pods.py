@@ -31,6 +31,8 @@ class PodState(Struct, gc=False):
     bumped_ms: int = 0
     # When it was bound, or 0 if it is not.
     bound_ms: int = 0
+    # How long the evicted pods that it replaces had waited.
+    waited_before_ms: int = 0
 
     @property
     def takes_room(self) -> bool:

@@ -27,7 +27,6 @@ from wakeline.services.common.scheduling.bounded import Bounded
 from wakeline.services.common.scheduling.gangs.gang import as_one, with_requests
 from wakeline.services.common.scheduling.gangs.index import GangIndex
 from wakeline.services.common.scheduling.nodes.placer import Placer
-from wakeline.services.common.scheduling.quota.earmarks import earmark_for
 from wakeline.services.common.scheduling.quota.endings import Endings
 from wakeline.services.common.scheduling.quota.quota import Quota
 from wakeline.services.common.scheduling.work import Work
@@ -177,7 +176,7 @@ class Reservations:
         first, pods, urgent = self._waiting(id) if waits else (None, [], False)
         account, earmark = first and self._quota.account_of(first.fact), None
         if record and account and earmarks and not urgent:
-            earmark = earmark_for(record.gang, account, pods)
+            earmark = self._quota.earmarks.earmark_for(record.gang, account, pods)
         self._quota.earmark(id, earmark)
         if record is None or record.phase not in (STARTED, HOLDING):
             return None

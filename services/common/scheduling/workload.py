@@ -12,7 +12,7 @@ from wakeline.events.position import Position
 from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.gangs.gang import Gang
 
-# Lower goes first: the negated priority, the time of creation, the position seen at, the UID.
+# Lower goes first: the negated priority, the time it was queued, the position seen at, the UID.
 SortKey = tuple[int, int, Position, str]
 # Urgent work comes before all other.
 Rank = tuple[bool, SortKey]
@@ -21,7 +21,8 @@ Rank = tuple[bool, SortKey]
 def sort_key(pod: PodState) -> SortKey:
     """A bumped pod counts as older than any other, and the last to be bumped as the oldest."""
     fact = pod.fact
-    return (-fact.spec.priority, -pod.bumped_ms or fact.created_ms, pod.observed_at, fact.uid)
+    queued_ms = fact.created_ms - pod.waited_before_ms
+    return (-fact.spec.priority, -pod.bumped_ms or queued_ms, pod.observed_at, fact.uid)
 
 
 def run_time_ms(pods: Sequence[Pod]) -> float:

@@ -4,13 +4,14 @@ Otherwise the queue's later work would keep the guarantee used up, the large wor
 count as borrowing, and every other queue's guarantee could take the room held for it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from wakeline.events.base import Thing
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.queues import Queue
+from wakeline.projections.pods import PodState
 from wakeline.projections.queue_tree import Account
 from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.workload import run_time_ms
@@ -32,9 +33,10 @@ class Earmark(NamedTuple):
 class Earmarks:
     """Of those in one leaf queue, only the first counts."""
 
-    def __init__(self) -> None:
+    def __init__(self, pods: Mapping[str, PodState]) -> None:
+        self._pods = pods
         self._by_id: dict[str, Earmark] = {}
-        self._first: dict[str, Earmark] = {}
+        self.first: dict[str, Earmark] = {}
         # By leaf queue: when the guarantee can first cover its earmark.
         self._due_ms: dict[str, int] = {}
         self._now_ms = 0
@@ -47,42 +49,46 @@ class Earmarks:
         if earmark == before:
             return []
         in_order = sorted(self._by_id.values(), key=lambda each: (each.rank, each.owner.uid))
-        self._first = {each.account.leaf.path: each for each in reversed(in_order)}
+        self.first = {each.account.leaf.path: each for each in reversed(in_order)}
         return [each.account for each in (before, earmark) if each]
 
     def catch_up(self, now_ms: int, due_of: Callable[[Earmark], int]) -> list[Account]:
         """Returns the accounts whose earmarks have been put off, so that longer work may pass."""
         self._now_ms, before = now_ms, self._due_ms
-        due_ms = self._due_ms = {path: due_of(each) for path, each in self._first.items()}
-        return [each.account for at, each in self._first.items() if due_ms[at] > before.get(at, 0)]
+        due_ms = self._due_ms = {path: due_of(each) for path, each in self.first.items()}
+        return [each.account for at, each in self.first.items() if due_ms[at] > before.get(at, 0)]
 
     def longest_passing_ms(self, account: Account) -> float:
         """Work that declares no more than this is covered as if there were no earmark."""
         return (self._due_ms.get(account.leaf.path, 0) - self._now_ms) / _TIMES_SHORTER
 
     def in_queue(self, path: str) -> Amounts:
-        return self._first[path].amounts if path in self._first else {}
+        return self.first[path].amounts if path in self.first else {}
 
     def ahead_of(self, account: Account, pods: Sequence[Pod]) -> Earmark | None:
-        first = self._first.get(account.leaf.path)
-        if first is None or first.rank >= _rank(pods):
+        first = self.first.get(account.leaf.path)
+        if first is None or first.rank >= self._rank(pods):
             return None
         return first if run_time_ms(pods) > self.longest_passing_ms(account) else None
 
+    def earmark_for(self, owner: Thing, account: Account, pods: Sequence[Pod]) -> Earmark | None:
+        """None unless the nearest guarantee that names what they ask for is large enough."""
+        amounts = total_charged(pods)
+        for queue in account.queues:
+            guaranteed = queue.settings.guaranteed
+            if named := [name for name in guaranteed if amounts.get(name)]:
+                if any(amounts[name] > guaranteed[name] for name in named):
+                    return None
+                return Earmark(self._rank(pods), owner, account, queue, amounts)
+        return None
 
-def earmark_for(owner: Thing, account: Account, pods: Sequence[Pod]) -> Earmark | None:
-    """None unless the nearest guarantee that names what they ask for is large enough for them."""
-    amounts = total_charged(pods)
-    for queue in account.queues:
-        if named := [(n, most) for n, most in queue.settings.guaranteed.items() if amounts.get(n)]:
-            suffices = all(amounts[name] <= most for name, most in named)
-            return Earmark(_rank(pods), owner, account, queue, amounts) if suffices else None
-    return None
+    def _rank(self, pods: Sequence[Pod]) -> tuple[int, int]:
+        return min((-pod.spec.priority, pod.created_ms - self._waited_ms(pod)) for pod in pods)
+
+    def _waited_ms(self, pod: Pod) -> int:
+        known = self._pods.get(pod.uid)
+        return known.waited_before_ms if known else 0
 
 
 def with_earmark(used: Amounts, earmarked: Amounts, times: int) -> Amounts:
     return used | {name: used.get(name, 0) + times * n for name, n in earmarked.items()}
-
-
-def _rank(pods: Sequence[Pod]) -> tuple[int, int]:
-    return min((-pod.spec.priority, pod.created_ms) for pod in pods)

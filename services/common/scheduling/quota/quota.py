@@ -41,7 +41,7 @@ class Quota:
         self.preempts = file.preempts if file else not self.tree.closed
         # The accounts and applications whose use has changed. The fair order empties it.
         self.moved: dict[tuple[Account, str], None] = {}
-        self.earmarks = Earmarks()
+        self.earmarks = Earmarks(state.cluster.pods)
         self._applications = state.applications.declared
         self._reserved: dict[Hashable, tuple[Account, Pod, bool]] = {}
         self._held: dict[Hashable, Amounts] = {}

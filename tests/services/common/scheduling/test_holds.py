@@ -129,3 +129,30 @@ def test_of_members_made_in_one_second_the_last_goes_first(stage_of):
     stage.pod("urgent", priority=5, **asks(8))
     stage.run()
     assert stage.victims() == ["worker1"]
+
+
+@pytest.mark.parametrize(("waited_s", "first"), [(7200, "again"), (0, "holder")])
+def test_an_evicted_pod_keeps_the_time_that_it_waited_and_not_the_time_that_it_ran(
+    stage_of, waited_s, first
+):
+    stage, job = gpu_nodes(stage_of(), 1), {"application": "job"}
+    stage.pod("before", on="n0", **asks(8))
+    stage.pod("victim", fact=job, **asks(8))
+    stage.run(waited_s)
+    stage.remove("before")
+    stage.run(86_400)
+    stage.pod("holder", **asks(8))
+    stage.run(3600)
+    stage.pod("urgent", priority=10, **asks(8))
+    stage.run(1)
+    assert stage.victims() == ["victim"]
+    stage.remove("victim")
+    stage.pod("again", fact=job, **asks(8))
+    stage.pod("sibling", fact=job, **asks(8))
+    stage.run(60)
+    order = []
+    for _ in range(3):
+        stage.remove(*stage.placed())
+        stage.run(60)
+        order += stage.placed()
+    assert (order[0], order[2]) == (first, "sibling")
