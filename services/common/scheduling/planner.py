@@ -129,6 +129,8 @@ class Planner:
         self._unchecked.update(dict.fromkeys((*news.gangs, *holders)))
         yield from self._intake.catch_up(news, now_ms)
         yield from self._intake.wake(requeue.take_woken(), now_ms)
+        if core.quota.earmarks.first:
+            self._queue.find_claimants(anew=True)
         cycle = Cycle(core, now_ms)
         end_finished_orders(cycle)
         yield from self._end_finished_waits(cycle)

@@ -1,10 +1,11 @@
 """The waiting pods, in classes. Each class is active, and has a turn, or else is unschedulable."""
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.pods import PodState
+from wakeline.services.common.scheduling.pending.claimants import Claimants
 from wakeline.services.common.scheduling.pending.pod_class import PodClass
 from wakeline.services.common.scheduling.pending.table import Table
 from wakeline.services.common.scheduling.pending.turns import Turns
@@ -26,6 +27,10 @@ class SchedulingQueue:
         self.filed: dict[str, tuple[PodClass, SortKey, Pod]] = {}
         self.classes: dict[Hashable, PodClass] = {}
         self._unranked: dict[PodClass, None] = {}
+        self.claimants, self._earmarks = Claimants(quota), quota.earmarks
+        # The active classes that may be claimants, and those that have let them go first.
+        self._claiming: dict[PodClass, None] = {}
+        self._passed: dict[PodClass, None] = {}
 
     def file(
         self,
@@ -74,6 +79,9 @@ class SchedulingQueue:
             self.turns.forget(pods)
             self.active.pop(pods, None)
             self._unranked.pop(pods, None)
+            if self._claiming or self._passed:
+                self._claiming.pop(pods, None)
+                self._passed.pop(pods, None)
         elif pods.gang or not index:
             self.activate(pods)
 
@@ -90,9 +98,41 @@ class SchedulingQueue:
     def rank_activated(self) -> None:
         for pods in self._unranked:
             self.turns.push(pods)
+        if self._earmarks.first:
+            self._note_claimants(self._unranked)
         self._unranked.clear()
+
+    def find_claimants(self, *, anew: bool = False) -> None:
+        """Look `anew` whenever a guarantee may have come to cover more."""
+        if (self.claimants.catch_up() or anew) and self.claimants:
+            self._note_claimants(self.active)
 
     def pop(self) -> PodClass | None:
         """It stays active, and gets another turn only when it is activated again."""
         self.rank_activated()
+        if self._earmarks.first or self._claiming or self._passed:
+            return self._pop_claimant() or self.turns.pop()
         return self.turns.pop()
+
+    def _note_claimants(self, classes: Iterable[PodClass]) -> None:
+        for pods in classes if self.claimants else ():
+            if pods in self.claimants:
+                self._claiming[pods] = None
+                if pods in self._passed:
+                    del self._passed[pods]
+                    self.turns.push(pods)
+
+    def _pop_claimant(self) -> PodClass | None:
+        """Only urgent work goes before them."""
+        self.find_claimants()
+        while self._claiming and (pods := self.turns.pop()):
+            self._claiming.pop(pods, None)
+            self._passed.pop(pods, None)
+            if pods.urgent or pods in self.claimants:
+                return pods
+            self._passed[pods] = None
+        for pods in self._passed:
+            self.turns.push(pods)
+        self._claiming.clear()
+        self._passed.clear()
+        return None

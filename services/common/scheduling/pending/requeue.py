@@ -13,6 +13,7 @@ import numpy as np
 
 from wakeline.services.common.scheduling.core import Core, Cycle, News
 from wakeline.services.common.scheduling.nodes.capacity import Openings
+from wakeline.services.common.scheduling.nodes.grid import Integers
 from wakeline.services.common.scheduling.pending.bounds import Bounds
 from wakeline.services.common.scheduling.pending.hints import hints_for
 from wakeline.services.common.scheduling.pending.pacing import Allowance, allowances, rest_ms
@@ -193,7 +194,7 @@ class Requeue:
                 if not len(rows):
                     return True
             spent, row = work.spent, allowance.next_in_turn(rows)
-            row = self._queue.turns.best(table, rows, table.deciding) if row is None else row
+            row = self._best(rows) if row is None else row
             pods = table.classes[row]
             work.spent += 2 + len(rows) / _ROWS_PER_WORK
             ruled_out = yield from Bounds(cycle, table, pods, rows).rule_out(retry)
@@ -207,6 +208,20 @@ class Requeue:
             if work.ends_step(len(rows) / _ROWS_PER_WORK):
                 return False
         return True
+
+    def _best(self, rows: Integers) -> int:
+        queue, table = self._queue, self._table
+        if self._core.quota.earmarks.first:
+            queue.find_claimants()
+            likely = queue.claimants.likely(table, rows) if queue.claimants else rows[:0]
+            if len(likely):
+                likely = np.union1d(likely, rows[table["branch"][rows] == 0])
+            while len(likely):
+                row = queue.turns.best(table, likely, table.deciding)
+                if table.classes[row].urgent or table.classes[row] in queue.claimants:
+                    return row
+                likely = likely[likely != row]
+        return queue.turns.best(table, rows, table.deciding)
 
     def _pull_for_reason(self, allowance: Allowance) -> None:
         if allowance.has_candidates:

@@ -262,3 +262,24 @@ def test_accelerators_are_packed_unless_the_file_says_otherwise(stage_of, policy
     stage.pods("notebook", 8, 4, **asks(1))
     stage.run()
     assert len(set(map(stage.node_of, stage.placed()))) == nodes
+
+
+@pytest.mark.parametrize("waits_for_room", [False, True])
+def test_no_borrower_starts_ahead_of_work_that_passes_an_earmark(stage_of, waits_for_room):
+    stage = gpu_nodes(stage_of(), 4)
+    write(stage, team("a", gpus=16), team("b", gpus=4), team("c", gpus=16))
+    stage.pod("own", on="n0", fact={"started_ms": stage.now_ms}, **asks(8, "a", run_time="10h"))
+    stage.pod("theirs", on="n1", **asks(4, "b"))
+    stage.pod("leaves", on="n1", **asks(4, "c"))
+    stage.pod("fixed", on="n2", **asks(8, "c"))
+    stage.pod("fixed-too", on="n3", **asks(4, "c"))
+    stage.pod("rest", on="n3", **asks(4, "a", run_time="10h"), fact={"started_ms": stage.now_ms})
+    stage.pods("big", 2, **asks(8, "a", in_gang("g", 2)))
+    stage.run(900)
+    stage.pod("borrower", **asks(4, "b", run_time="10m"))
+    stage.pod("short", **asks(4, "a", run_time="10m"))
+    if waits_for_room:
+        stage.run(5)
+    stage.remove("leaves")
+    stage.run(60)
+    assert (stage.node_of("short"), stage.node_of("borrower"), stage.victims()) == ("n1", "", [])
