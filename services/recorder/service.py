@@ -14,7 +14,7 @@ from wakeline.events.types.watched import (
     NoticeObserved,
 )
 from wakeline.projections.state import State
-from wakeline.services.common.kube.feed import KubeFeed
+from wakeline.services.common.kube.feed import FORBIDDEN, KubeFeed
 from wakeline.services.common.kube.health.following import HealthFollower
 from wakeline.services.common.kube.interface import (
     EVENTS,
@@ -43,7 +43,6 @@ from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 
 logger = logging.getLogger(__name__)
-_FORBIDDEN = 403
 
 
 class Recorder:
@@ -93,7 +92,7 @@ class Recorder:
                 if isinstance(fault, NotFound) and len(versions) > 1:
                     del versions[0]
                     continue
-                if isinstance(fault, NotFound | Refused) and fault.status in (_FORBIDDEN, 404):
+                if isinstance(fault, NotFound | Refused) and fault.status in (FORBIDDEN, 404):
                     # Most clusters lack some kind, which nobody needs to act on.
                     say = logger.info if isinstance(fault, NotFound) else logger.warning
                     say("No %s are recorded: %s", kind.name, fault)
