@@ -215,7 +215,8 @@ class Binder:
         return True
 
     async def _is_still_valid(self, job: _Job) -> bool:
-        await self._writer.until(self._is_in_sync)
+        if not self._is_in_sync():
+            await self._writer.until(self._is_in_sync)
         self._review_after_sync()
         if not self._is_current(job):
             return False
@@ -238,17 +239,19 @@ class Binder:
                     job.objection = "other pods may have moved while the shim could not see"
 
     async def _bind(self, job: _Job) -> bool:
-        """True if nothing more is to be done: the watch will bring the outcome."""
+        """For a job just found valid. True if the watch will bring the outcome."""
         pod = job.pod.fact
-        unbound = await self._unbound.latest(pod)
-        if unbound is None:
-            return True
-        if unbound.touched:
-            # A successor may have touched it to revoke this very placement. If the term lasts
-            # after we learned this version, any such touch comes later and makes it stale.
-            await self._writer.confirm()
-        if not await self._is_still_valid(job):
-            return False
+        unbound = self._unbound.seen.get(pod.uid)
+        if unbound is None or unbound.touched:
+            unbound = await self._unbound.latest(pod)
+            if unbound is None:
+                return True
+            if unbound.touched:
+                # A successor may have touched it to revoke this very placement. If the term lasts
+                # after we learned this version, any such touch comes later and makes it stale.
+                await self._writer.confirm()
+            if not await self._is_still_valid(job):
+                return False
         was_in_doubt, job.in_doubt = job.in_doubt, True
         self._unsettled[pod.uid] = (pod.thing(), job.node)
         try:

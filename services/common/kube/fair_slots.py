@@ -5,8 +5,7 @@ An admission webhook that never answers holds each call of its namespace for up 
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Hashable
-from contextlib import asynccontextmanager
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from wakeline.services.common.kube.interface import Unavailable, WebhookFailed
@@ -45,38 +44,36 @@ class FairSlots:
         # Flows with waiting calls, in the order of their turns, by whether they are failing.
         self._queued: dict[bool, dict[_Flow, None]] = {False: {}, True: {}}
 
-    @asynccontextmanager
-    async def slot(
-        self, key: Hashable, *, failing: bool = False, sheds: bool = False
-    ) -> AsyncIterator[None]:
+    def slot(self, key: Hashable, *, failing: bool = False, sheds: bool = False) -> "_Slot":
         """`failing` says how a flow that has no call under way is expected to fare.
 
         In a flow that `sheds`, no call waits behind a dead webhook: it gets that fault instead.
         """
+        return _Slot(self, key, failing, sheds)
+
+    async def _acquire(self, slot: "_Slot") -> tuple[_Flow, bool]:
+        key = slot.key
         flow = self._flows.get(key)
         if flow is None:
-            flow = self._flows[key] = _Flow(key, self._first_window, failing, sheds)
+            flow = self._flows[key] = _Flow(key, self._first_window, slot.failing, slot.sheds)
         if not flow.waiting and self._may_start(flow):
-            for_failing = self._take(flow)
-        elif cause := self._dead_webhooks.get(key):
+            return flow, self._take(flow)
+        if cause := self._dead_webhooks.get(key):
             self._forget_if_idle(flow)
             raise WebhookFailed(cause, 500)
-        else:
-            for_failing = await self._await_turn(flow)
-        try:
-            yield
-        except Unavailable as fault:
+        return flow, await self._await_turn(flow)
+
+    def _release(self, flow: _Flow, for_failing: bool, fault: BaseException | None) -> None:
+        if fault is None:
+            flow.window += 1
+            self._dead_webhooks.pop(flow.key, None)
+            self._mark(flow, failing=False)
+        elif isinstance(fault, Unavailable):
             flow.window = self._first_window
             self._mark(flow, failing=True)
             if flow.sheds and isinstance(fault, WebhookFailed):
                 self._shed(flow, str(fault))
-            raise
-        else:
-            flow.window += 1
-            self._dead_webhooks.pop(key, None)
-            self._mark(flow, failing=False)
-        finally:
-            self._give_back(flow, for_failing)
+        self._give_back(flow, for_failing)
 
     def _may_start(self, flow: _Flow) -> bool:
         if flow.failing and not self._free_for_failing:
@@ -147,3 +144,20 @@ class FairSlots:
     def _forget_if_idle(self, flow: _Flow) -> None:
         if not flow.in_flight and not flow.waiting:
             del self._flows[flow.key]
+
+
+@dataclass(slots=True)
+class _Slot:
+    """A class, since a generator would cost each call several times as much."""
+
+    slots: FairSlots
+    key: Hashable
+    failing: bool
+    sheds: bool
+    held: tuple[_Flow, bool] = field(init=False)
+
+    async def __aenter__(self) -> None:
+        self.held = await self.slots._acquire(self)
+
+    async def __aexit__(self, _: object, fault: BaseException | None, __: object) -> None:
+        self.slots._release(*self.held, fault)

@@ -1,5 +1,6 @@
 """Where the API serves things. Every name is checked and quoted, so it stays one segment."""
 
+import functools
 from urllib.parse import quote, urlencode
 
 from wakeline.services.common.kube.failures import check_name
@@ -10,6 +11,7 @@ def segment(name: str, what: str) -> str:
     return quote(check_name(name, what), safe="")
 
 
+@functools.lru_cache(maxsize=1024)
 def collection_path(resource: Resource, namespace: str) -> str:
     root = f"/apis/{resource.api_version}" if resource.group else f"/api/{resource.version}"
     if resource.namespaced and namespace:

@@ -1,6 +1,7 @@
 """One connection, which carries one request and its reply at a time."""
 
 import asyncio
+import math
 from typing import cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
@@ -28,6 +29,9 @@ class Connection(asyncio.Protocol):
         self._paused = False
         self._fault: OSError | None = None
         self._waiter: asyncio.Future[None] | None = None
+        # A timer is dear, so it outlasts the wait that set it, and moves on when it goes off.
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at_s = self._deadline_s = math.inf
 
     @property
     def reusable(self) -> bool:
@@ -68,16 +72,31 @@ class Connection(asyncio.Protocol):
         if self._fault:
             raise self._fault
         self._waiter = self._loop.create_future()
-        timer = self._loop.call_later(timeout_s, self._time_out)
+        self._deadline_s = self._loop.time() + timeout_s
+        if self._deadline_s < self._timer_at_s:
+            self._set_timer()
         try:
             await self._waiter
         finally:
             self._waiter = None
-            timer.cancel()
+
+    def _set_timer(self) -> None:
+        self._stop_timer()
+        self._timer_at_s = self._deadline_s
+        self._timer = self._loop.call_at(self._deadline_s, self._time_out)
+
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._timer_at_s = None, math.inf
 
     def _time_out(self) -> None:
         # A busy loop can bring the reply and the timer in one turn. Then the reply counts.
-        if self._waiter and not self._waiter.done():
+        if not self._waiter or self._waiter.done():
+            self._stop_timer()
+        elif self._deadline_s > self._timer_at_s:
+            self._set_timer()
+        else:
             self._fail(TimeoutError())
 
     def _wake(self) -> None:
@@ -110,6 +129,7 @@ class Connection(asyncio.Protocol):
         self._wake()
 
     def connection_lost(self, error: Exception | None) -> None:
+        self._stop_timer()
         if self.status and self._ends_at_close and error is None and self._fault is None:
             self.complete = True
         closed = ConnectionResetError("the server closed it")
