@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Iterable, Sequence
-from contextlib import aclosing
 from typing import Any
 
 from wakeline.events.backoff import Backoff
@@ -23,7 +22,6 @@ from wakeline.services.common.kube.interface import (
     PODS,
     Kube,
     KubeError,
-    NotFound,
     Refused,
     Scope,
 )
@@ -82,20 +80,17 @@ class Recorder:
         """Rights to nodes and pods are enough. More only make the answers fuller."""
         assert isinstance(kind.feed, KubeFeed)
         backoff, warning = Backoff(), ThrottledWarning(logger, "Reaching Kubernetes")
-        versions = list(kind.feed.versions)
         while True:
             try:
-                async with aclosing(self._kube.list_pages(versions[0], NOTHING)) as pages:
-                    await anext(pages)
-                return True
-            except KubeError as fault:
-                if isinstance(fault, NotFound) and len(versions) > 1:
-                    del versions[0]
-                    continue
-                if isinstance(fault, NotFound | Refused) and fault.status in (FORBIDDEN, 404):
+                if not (served := await kind.feed.is_served()):
                     # Most clusters lack some kind, which nobody needs to act on.
-                    say = logger.info if isinstance(fault, NotFound) else logger.warning
-                    say("No %s are recorded: %s", kind.name, fault)
+                    logger.info(
+                        "No %s are recorded, since the cluster has no such kind.", kind.name
+                    )
+                return served
+            except KubeError as fault:
+                if isinstance(fault, Refused) and fault.status == FORBIDDEN:
+                    logger.warning("No %s are recorded: %s", kind.name, fault)
                     return False
                 warning.report(fault)
                 await backoff.wait(fault.retry_after_s)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from wakeline.projections.table import Named
 from wakeline.services.common.kube.interface import (
     EVERYTHING,
+    NOTHING,
     Change,
     Kube,
     KubeError,
@@ -44,7 +45,6 @@ async def is_unserved(kube: Kube, resource: Resource, fault: KubeError) -> bool:
 class KubeFeed(Feed[F]):
     """An `optional` kind that the API server does not serve counts as empty until it is.
 
-    It is read in the first of its versions that is served, if it has `older_versions`.
     `on_read` is given each fact with its object, for a second reader of the same watch.
     """
 
@@ -56,7 +56,6 @@ class KubeFeed(Feed[F]):
         *,
         scope: Scope = EVERYTHING,
         optional: bool = False,
-        older_versions: tuple[str, ...] = (),
         on_read: Callable[[F, Raw], None] | None = None,
     ) -> None:
         self.kube = kube
@@ -67,13 +66,14 @@ class KubeFeed(Feed[F]):
         self._read = read
         self._scope = scope
         self._optional = optional
-        self.versions = (resource, *(replace(resource, version=each) for each in older_versions))
+        older = (replace(resource, version=each) for each in resource.older_versions)
+        self._versions = (resource, *older)
 
     def forget(self, uid: str) -> None:
         """Called for each deletion, for a subclass that keeps more than the fact."""
 
     async def list(self) -> dict[str, F | None]:
-        for resource in self.versions:
+        for resource in self._versions:
             self.resource = resource
             found = await self._list_version()
             if self.served:
@@ -138,18 +138,23 @@ class KubeFeed(Feed[F]):
             self.on_read(fact, raw)
         return fact.uid, fact
 
-    async def _await_kind(self) -> None:
-        while True:
-            await asyncio.sleep(_LOOK_FOR_KIND_EVERY_S)
-            for resource in self.versions:
-                try:
-                    async with aclosing(self.kube.list_pages(resource, self._scope)) as pages:
-                        await anext(pages)
-                except KubeError as fault:
-                    if await is_unserved(self.kube, resource, fault):
-                        continue
+    async def is_served(self) -> bool:
+        """Whether a list would work now. Faults other than a missing kind are raised."""
+        for resource in self._versions:
+            try:
+                async with aclosing(self.kube.list_pages(resource, NOTHING)) as pages:
+                    await anext(pages)
+                return True
+            except KubeError as fault:
+                if not await is_unserved(self.kube, resource, fault):
                     raise
-                raise ListAgain(f"the {resource.kind} kind has been installed")
+        return False
+
+    async def _await_kind(self) -> None:
+        await asyncio.sleep(_LOOK_FOR_KIND_EVERY_S)
+        while not await self.is_served():
+            await asyncio.sleep(_LOOK_FOR_KIND_EVERY_S)
+        raise ListAgain(f"the {self.resource.kind} kind has been installed")
 
 
 # Inside the class, `list` is the method.

@@ -14,13 +14,17 @@ Json = dict[str, Any]
 
 
 class Resource(Struct, frozen=True):
-    """A kind, and where the API serves it. The core group is the empty string."""
+    """A kind, and where the API serves it. The core group is the empty string.
+
+    A feed reads it in the first that is served of `version` and `older_versions`.
+    """
 
     group: str
     version: str
     plural: str
     kind: str
     namespaced: bool = True
+    older_versions: tuple[str, ...] = ()
 
     @property
     def api_version(self) -> str:

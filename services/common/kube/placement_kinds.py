@@ -46,7 +46,6 @@ def placement_kinds(kube: Kube, state: State) -> list[Kind[Any]]:
     for resource, read, observed in _DEVICES:
         table = state.devices.tables[resource.kind.lower()]
         mirror = TableMirror(table, observed, lambda old: devices.DeviceObjectRemoved(old.thing()))
-        older = device_reading.OLDER_TAINT_RULES if resource == device_reading.TAINT_RULES else ()
-        feed = KubeFeed(kube, resource, read, optional=True, older_versions=older)
+        feed = KubeFeed(kube, resource, read, optional=True)
         kinds.append(Kind(resource.plural, feed, mirror))
     return kinds

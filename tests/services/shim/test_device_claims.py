@@ -203,10 +203,10 @@ def test_parameters_reach_the_claim_however_they_are_spelled_and_never_the_log(
     assert "hush" not in logged
 
 
-@pytest.mark.parametrize("version", ["v1", *kinds.OLDER_TAINT_RULES])
+@pytest.mark.parametrize("version", ["v1", *kinds.TAINT_RULES.older_versions])
 def test_taint_rules_are_read_in_whichever_version_is_served(version):
     async def story():
-        world, versions = with_gpus(World(1), 2), ("v1", *kinds.OLDER_TAINT_RULES)
+        world, versions = with_gpus(World(1), 2), ("v1", *kinds.TAINT_RULES.older_versions)
         rules = {each: replace(kinds.TAINT_RULES, version=each) for each in versions}
         world.api.unserved += [rules[each] for each in versions if each != version]
         world.api.add(rules[version], objects.taint_rule({"device": "gpu0"}))

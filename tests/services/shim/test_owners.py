@@ -730,7 +730,7 @@ async def test_topologies_that_are_not_served_take_no_right_until_they_are_insta
     world = await with_racks(a1=4)
     world.network.forbidden = {"topologies"}
     for kind in TOPOLOGIES:
-        for version in (kind.resource.version, *kind.older_versions):
+        for version in (kind.resource.version, *kind.resource.older_versions):
             world.cluster.serve(replace(kind.resource, version=version), False)
     await come(world, [pod("first", 1, annotations=REQUIRED)])
     assert bound(world) == {"first"}

@@ -48,7 +48,6 @@ class OwnerKind:
     resource: Resource
     read: Callable[[Raw | bytes], Layout] | None = None
     tie: Callable[[Pod], Tie | None] | None = None
-    older_versions: tuple[str, ...] = ()
     through: str = ""
     needs_right: bool = True
 
@@ -130,10 +129,15 @@ def _owned(pod: Pod, kind: str, role: str = "") -> Tie | None:
 
 
 POD_GROUP = OwnerKind(
-    Resource("scheduling.k8s.io", "v1beta1", "podgroups", "PodGroup"),
+    Resource(
+        "scheduling.k8s.io",
+        "v1beta1",
+        "podgroups",
+        "PodGroup",
+        older_versions=("v1alpha3", "v1alpha2"),
+    ),
     parts.read_pod_group,
     _of_pod_group,
-    older_versions=("v1alpha3", "v1alpha2"),
 )
 WORKLOAD = OwnerKind(
     Resource("scheduling.k8s.io", "v1alpha1", "workloads", "Workload"),
@@ -176,10 +180,9 @@ OWNER_KINDS = (
     _training_job("PaddleJob", "paddle"),
     _training_job("JAXJob", "jax"),
     OwnerKind(
-        Resource("kubeflow.org", "v2beta1", "mpijobs", "MPIJob"),
+        Resource("kubeflow.org", "v2beta1", "mpijobs", "MPIJob", older_versions=("v1",)),
         parts.read_mpi_job,
         _of_mpi_job,
-        older_versions=("v1",),
     ),
     RAY_CLUSTER,
     JOB,
@@ -214,14 +217,15 @@ ABOVE_GANGS = tuple(above for kind, above in ABOVE.items() if kind.read)
 # They own nothing, and say which node labels lie within which.
 TOPOLOGIES = (
     OwnerKind(
-        Resource("kueue.x-k8s.io", "v1beta2", "topologies", "Topology", namespaced=False),
-        older_versions=("v1beta1", "v1alpha1"),
+        Resource(
+            "kueue.x-k8s.io", "v1beta2", "topologies", "Topology", False, ("v1beta1", "v1alpha1")
+        )
     ),
     OwnerKind(Resource("kai.scheduler", "v1alpha1", "topologies", "Topology", namespaced=False)),
 )
 # It only says which of the pods that name it Kueue has admitted.
 KUEUE_WORKLOAD = OwnerKind(
-    Resource("kueue.x-k8s.io", "v1beta2", "workloads", "Workload"), older_versions=("v1beta1",)
+    Resource("kueue.x-k8s.io", "v1beta2", "workloads", "Workload", older_versions=("v1beta1",))
 )
 _TIES = [
     [(kind, kind.tie) for kind in kinds if kind.tie]

@@ -6,23 +6,21 @@ import logging
 from collections.abc import Callable
 from contextlib import aclosing
 
-from msgspec.structs import replace
-
 from wakeline.events.backoff import Backoff
 from wakeline.events.position import START
 from wakeline.projections.table import Table
 from wakeline.services.common.kube.discovery import full_name
-from wakeline.services.common.kube.feed import FORBIDDEN, KubeFeed, is_unserved
+from wakeline.services.common.kube.feed import FORBIDDEN, KubeFeed
 from wakeline.services.common.kube.interface import (
-    NOTHING,
+    EVERYTHING,
     Kube,
     KubeError,
     Refused,
-    Resource,
     Scope,
 )
 from wakeline.services.common.kube.owners.kinds import OwnerKind, Tie
 from wakeline.services.common.kube.owners.plans import Plan, read_plan
+from wakeline.services.common.runtime.sync import ListAgain
 from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 
 logger = logging.getLogger(__name__)
@@ -31,7 +29,6 @@ logger = logging.getLogger(__name__)
 Key = tuple[str, str]
 # The watch nearly always brings an owner within this time.
 _ASK_AFTER_S = 0.25
-_LOOK_FOR_KIND_EVERY_S = 5
 
 
 class OwnerWatch:
@@ -41,10 +38,7 @@ class OwnerWatch:
         self.forbidden = self.listed = False
         self.tried = asyncio.Event()
         self._kube, self._kind, self._changed = kube, kind, changed
-        older = (replace(kind.resource, version=version) for version in kind.older_versions)
-        self._versions = (kind.resource, *older)
         self.plans = Table(Plan)
-        self._read = functools.partial(read_plan, kind)
         # By the owner's name, then by who asked: the UID that the owner must have, if any.
         self._asked: dict[Key, dict[str, str]] = {}
         self._absent: dict[Key, set[str]] = {}
@@ -81,22 +75,20 @@ class OwnerWatch:
         warning = ThrottledWarning(logger, activity)
         while True:
             try:
-                resource = await self._served()
-                feed = resource and KubeFeed(self._kube, resource, self._read)
-                listed = await feed.list() if feed else {}
+                feed = self._feed(EVERYTHING)
+                listed = await feed.list()
                 for uid, plan in (dict.fromkeys(self.plans.by_uid) | listed).items():
                     self._take(uid, plan)
                 self._set_forbidden(False)
                 self._note_try(listed=True)
                 warning.clear()
-                if not feed:
-                    await asyncio.sleep(_LOOK_FOR_KIND_EVERY_S)
-                    continue
                 async with aclosing(feed.follow()) as changes:
                     async for observations in changes:
                         backoff.reset()
                         for uid, plan in observations:
                             self._take(uid, plan)
+            except ListAgain:
+                continue
             except KubeError as fault:
                 if isinstance(fault, Refused) and fault.status == FORBIDDEN:
                     self._set_forbidden(True)
@@ -124,20 +116,9 @@ class OwnerWatch:
             self.forget((plan.namespace, plan.name))
             self._changed((plan.namespace, plan.name))
 
-    async def _served(self) -> Resource | None:
-        for resource in self._versions:
-            if await self._uids(resource, NOTHING) is not None:
-                return resource
-        return None
-
-    async def _uids(self, resource: Resource, scope: Scope) -> list[str] | None:
-        """None if the kind is not served in this version."""
-        try:
-            return list(await KubeFeed(self._kube, resource, self._read, scope=scope).list())
-        except KubeError as fault:
-            if await is_unserved(self._kube, resource, fault):
-                return None
-            raise
+    def _feed(self, scope: Scope) -> KubeFeed[Plan]:
+        read = functools.partial(read_plan, self._kind)
+        return KubeFeed(self._kube, self._kind.resource, read, scope=scope, optional=True)
 
     async def _answer(self) -> None:
         backoff = Backoff(_ASK_AFTER_S, longest_s=10)
@@ -157,14 +138,12 @@ class OwnerWatch:
 
     async def _look_up(self, key: Key) -> None:
         """One that exists is left for the watch to bring, in order with its other changes."""
-        asked, found = dict(self._asked.get(key, {})), None
+        asked, found = dict(self._asked.get(key, {})), set[str]()
         # No object has a name with one of the selector's own signs.
-        for resource in self._versions if asked and set(key[1]).isdisjoint(",=!\\") else ():
-            found = await self._uids(resource, Scope(key[0], fields=f"metadata.name={key[1]}"))
-            if found is not None:
-                break
+        if asked and set(key[1]).isdisjoint(",=!\\"):
+            found.update(await self._feed(Scope(key[0], fields=f"metadata.name={key[1]}")).list())
         for asker, uid in asked.items():
-            if key in self._asked and not (uid in (found or ()) if uid else found):
+            if key in self._asked and not (uid in found if uid else found):
                 self._absent.setdefault(key, set()).add(asker)
                 self._asked[key].pop(asker, None)
                 self._changed(key)

@@ -35,8 +35,9 @@ _GROUP = "resource.k8s.io"
 DEVICE_CLASSES = Resource(_GROUP, "v1", "deviceclasses", "DeviceClass", namespaced=False)
 DEVICE_SLICES = Resource(_GROUP, "v1", "resourceslices", "ResourceSlice", namespaced=False)
 DEVICE_CLAIMS = Resource(_GROUP, "v1", "resourceclaims", "ResourceClaim")
-TAINT_RULES = Resource(_GROUP, "v1", "devicetaintrules", "DeviceTaintRule", namespaced=False)
-OLDER_TAINT_RULES = ("v1beta2", "v1alpha3")
+TAINT_RULES = Resource(
+    _GROUP, "v1", "devicetaintrules", "DeviceTaintRule", False, ("v1beta2", "v1alpha3")
+)
 CLAIM_TEMPLATES = Resource(_GROUP, "v1", "resourceclaimtemplates", "ResourceClaimTemplate")
 
 # Kubernetes frees only a claim that has this finalizer.
