@@ -19,7 +19,7 @@ from wakeline.events.log.interface import (
     LogUnavailable,
 )
 from wakeline.events.log.sqlite_beats import BeatFile
-from wakeline.events.log.sqlite_export import write_log_file
+from wakeline.events.log.sqlite_export import archive_ending, write_log_file
 from wakeline.events.log.sqlite_file import LogFile, checksum
 
 __all__ = ["SqliteLog", "write_log_file"]
@@ -164,6 +164,16 @@ class SqliteLog:
                 unchanged = await self._file.rows("SELECT 1 FROM copied JOIN log USING (last)")
                 return bool(unchanged) and not self._beats.exists()
         return False
+
+    async def sequel(self) -> list[Entry] | None:
+        """The first records after an archived era. None if the file is anything else."""
+        if not await self.is_copy():
+            return None
+        if await self._file.rows("SELECT 1 FROM sqlite_master WHERE name = 'sequel'"):
+            return list(map(self._verified, await self._file.rows("SELECT * FROM sequel")))
+        # Earlier releases marked an archive only by its name.
+        bounds = await self.bounds()
+        return [] if self.path.name.endswith(archive_ending(bounds.first, bounds.last)) else None
 
     async def close(self) -> None:
         self._beats.close()

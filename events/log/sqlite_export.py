@@ -16,6 +16,14 @@ _CHUNK_BYTES = 1024 * 1024
 _INSERT = "INSERT INTO entries SELECT ?, end_byte, ?, ?, ? FROM log"
 # It stays a mere copy only until a service appends to it, so the mark says where it ended.
 _MARK_AS_COPY = "CREATE TABLE copied AS SELECT last FROM log"
+# An archived era has the records after it that tell when, and how, its last pods ended.
+_MARK_AS_ARCHIVE = "CREATE TABLE sequel (sequence INTEGER PRIMARY KEY, checksum, writer, data)"
+_INSERT_IN_SEQUEL = "INSERT INTO sequel VALUES (?, ?, ?, ?)"
+
+
+def archive_ending(first: int, last: int) -> str:
+    """How the name of an archived era's file ends."""
+    return f"-{first:012}-{last:012}.db"
 
 
 async def write_log_file(
@@ -25,6 +33,7 @@ async def write_log_file(
     *,
     cluster: str = "default",
     overwrite: bool = False,
+    sequel: AsyncIterable[Entry] | None = None,
 ) -> None:
     """Write consecutive entries to a new log file. It appears whole or not at all."""
     if not overwrite and os.path.lexists(path):
@@ -35,7 +44,10 @@ async def write_log_file(
             draft.touch(mode=0o600)
             async with aiosqlite.connect(draft) as database:
                 await database.executescript(creation_script(log_id, cluster))
-                await _fill(database, entries)
+                await _fill(database, _INSERT, entries)
+                if sequel is not None:
+                    await database.execute(_MARK_AS_ARCHIVE)
+                    await _fill(database, _INSERT_IN_SEQUEL, sequel)
                 await database.execute(_MARK_AS_COPY)
                 await database.commit()
             draft.replace(path)
@@ -44,7 +56,7 @@ async def write_log_file(
 
 
 async def _fill(
-    database: aiosqlite.Connection, entries: Iterable[Entry] | AsyncIterable[Entry]
+    database: aiosqlite.Connection, insert: str, entries: Iterable[Entry] | AsyncIterable[Entry]
 ) -> None:
     rows: list[tuple[int, int, str, bytes]] = []
     chunk_bytes = 0
@@ -56,9 +68,9 @@ async def _fill(
         rows.append((last, checksum(entry.writer.encode(), entry.data), entry.writer, entry.data))
         chunk_bytes += len(entry.data)
         if chunk_bytes >= _CHUNK_BYTES:
-            await database.executemany(_INSERT, rows)
+            await database.executemany(insert, rows)
             rows, chunk_bytes = [], 0
-    await database.executemany(_INSERT, rows)
+    await database.executemany(insert, rows)
 
 
 async def _each(entries: Iterable[Entry]) -> AsyncIterator[Entry]:

@@ -107,6 +107,8 @@ class Lives:
         self.eras_ms: list[int] = []
         # Since when nobody has been looking, and why, if that is so at the end.
         self.blind: SightLost | None = None
+        # When an archived era ends. What is known of later times is another file's to count.
+        self.cut_ms: int | None = None
         # By a claim's namespace and name.
         self._allocations: dict[tuple[str, str], list[Allocated]] = defaultdict(list)
         self._claimants: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from wakeline.events.base import OBSERVERS, RECORDER
 from wakeline.events.facts.evictions import ended_by_itself
@@ -36,6 +37,8 @@ NEW_ERA = "the cluster was being listed"
 _NOTICES_CUT_MS = 15_000
 # One that is running claims a new era's term within this time.
 _CLAIMS_WITHIN_MS = 2000
+# The next era is read this far, since its first records tell of things that happened before it.
+_READ_AHEAD_MS = 60_000
 _encode = msgspec.json.Encoder().encode
 
 
@@ -310,11 +313,26 @@ class NoteTaker:
 class NoteReader(NoteTaker):
     """Takes notes straight from records, for a caller that folds nothing else."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, observer: Observer | None = None) -> None:
+        super().__init__(observer)
         # The smallest scope that has the writers.
         self._fold = Fold("", State(Scope.MODELS))
         self._skipping = False
+        self._ended: Observer | None = None
+        self._next_era_ms = 0
+
+    def end_era(self) -> None:
+        """What follows is read only for what it tells of the era so far."""
+        self._ended = replace(self.observer)
+
+    @property
+    def cut_ms(self) -> int:
+        """From when the next era's records count."""
+        return self._next_era_ms or self.observer.spoke_ms
+
+    @property
+    def has_read_enough(self) -> bool:
+        return self.observer.looking and self.observer.spoke_ms >= self.cut_ms + _READ_AHEAD_MS
 
     def read(self, entry: Entry) -> None:
         """An unreadable record hides the rest of its era."""
@@ -331,6 +349,8 @@ class NoteReader(NoteTaker):
             self.skip_records()
         if counted:
             self.end_record(self._fold.state, entry.writer)
+        if self._ended and self.observer.era != self._ended.era:
+            self._next_era_ms = self.cut_ms
 
 
 def _profile_of(pod: Pod, writer: str) -> Profile:

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
+from copy import copy
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -15,6 +16,7 @@ from wakeline.projections.history_samples import Sample
 from wakeline.projections.history_store import HistoryStore, IndexBroken, index_path, remove_index
 from wakeline.projections.state import State
 from wakeline.projections.troubles.memory import Speaker
+from wakeline.projections.usage.notes import Observer
 from wakeline.services.common.query.indexing import Indexing
 from wakeline.services.common.runtime.replay import Progress
 
@@ -81,6 +83,11 @@ class ManagedIndex:
         """The writers that hold a term at the end of the log, by name."""
         speakers = self._indexing.head.troubles.speakers
         return {name: each for name, each in speakers.items() if each.term}
+
+    @property
+    def observer(self) -> Observer:
+        """A copy of what the usage notes know of the shim or recorder at the end of the log."""
+        return copy(self._indexing.head.observer)
 
     @property
     def damage(self) -> str:

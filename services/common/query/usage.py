@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container
 from itertools import pairwise
+from typing import Protocol, runtime_checkable
 
 from msgspec import Struct
 
@@ -11,9 +12,11 @@ from wakeline.events.errors import InputError
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.quantities import counts_bytes
 from wakeline.events.facts.usage import Unseen
+from wakeline.events.log.interface import Entry
 from wakeline.events.types.usage import UsageKept
 from wakeline.projections.history_store import unpack
 from wakeline.projections.usage.lives import Lives, lives_in
+from wakeline.projections.usage.notes import NoteReader
 from wakeline.projections.usage.periods import (
     DAY_MS,
     Period,
@@ -84,10 +87,25 @@ class Usage(Struct, frozen=True):
     notices: list[str]
 
 
+@runtime_checkable
+class _MayBeArchive(Protocol):
+    async def sequel(self) -> list[Entry] | None: ...
+
+
 @healing
 async def lives_of(indexed: IndexedLog) -> Lives:
     """Of every pod that the log has seen."""
-    return lives_in(await indexed.store.usage_notes())
+    pages, log = await indexed.store.usage_notes(), indexed.log
+    sequel = await log.sequel() if isinstance(log, _MayBeArchive) and not indexed.damage else None
+    if sequel is None:
+        return lives_in(pages)
+    reader = NoteReader(indexed.observer)
+    reader.end_era()
+    for entry in sequel:
+        reader.read(entry)
+    lives = lives_in([*pages, *(page for _, page in reader.drain())])
+    lives.cut_ms = reader.cut_ms or (await indexed.extent()).last_ms
+    return lives
 
 
 async def heard_observers(indexed: IndexedLog, listener: Listener) -> set[str] | None:
@@ -112,17 +130,20 @@ async def usage(
     asked = await _time_of(indexed, since), await _time_of(indexed, until)
     if asked[0] is not None and asked[1] is not None and asked[0] > asked[1]:
         raise InputError(f"The period would end at {until}, before it begins at {since}.")
-    kept = await _kept_around(indexed, how, begins_ms, *asked)
+    kept = await _kept_around(indexed, how, begins_ms, *asked) if lives.cut_ms is None else []
     spans = [(period.since_ms, period.until_ms) for period in kept]
     since_ms = min([begins_ms, *(first for first, _ in spans)]) if asked[0] is None else asked[0]
     until_ms = last_ms if asked[1] is None else asked[1]
     starts_too_late = until is None and since_ms > last_ms
     since_ms, until_ms, notices = _fitted(min(since_ms, until_ms), until_ms, spans)
-    if starts_too_late:
+    if lives.cut_ms is not None:
+        since_ms, until_ms = (min(max(ms, begins_ms), last_ms) for ms in (since_ms, until_ms))
+        notices.append("This is an archived era. Only its own time counts, so archives add up.")
+    elif starts_too_late:
         notices.append(f"The log ends at {format_time(last_ms)}, before the period begins.")
 
     totals: Totals = defaultdict(Total)
-    unseen = [*lives.unseen, Unseen(seen_ms, until_ms, beyond)]
+    unseen = [*lives.unseen_until(until_ms), Unseen(seen_ms, until_ms, beyond)]
     edges = [since_ms]
     for period in kept:
         if since_ms <= period.since_ms and period.until_ms <= until_ms:
@@ -189,12 +210,12 @@ async def _end_of_sight(
     indexed: IndexedLog, lives: Lives, heard_terms: Container[str] | None
 ) -> tuple[int, int, str]:
     """The log's present, until when pods are known to have run, and why nothing later is."""
-    last_ms = (await indexed.extent()).last_ms
+    last_ms = lives.cut_ms or (await indexed.extent()).last_ms
     speakers = [each for name, each in indexed.speakers.items() if name in OBSERVERS]
     alive = heard_terms is not None and any(each.term in heard_terms for each in speakers)
     if alive:
         last_ms = max(last_ms, Clock().now_ms())
-    if lives.blind:
+    if lives.blind and lives.cut_ms is None:
         return last_ms, lives.blind.time_ms, lives.blind.cause
     if alive:
         return last_ms, last_ms, "it is in the future"

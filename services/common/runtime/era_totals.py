@@ -3,12 +3,12 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from contextlib import aclosing, suppress
 from itertools import islice
 from typing import TypeVar
 
-from wakeline.events.log.interface import Bounds, Log, LogDamaged
+from wakeline.events.log.interface import Bounds, Entry, Log, LogDamaged
 from wakeline.events.position import Position
 from wakeline.projections.usage.lives import Lives, read_page
 from wakeline.projections.usage.notes import NoteReader
@@ -34,8 +34,6 @@ from wakeline.services.common.runtime.replay import stored_entries
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
-# The next era is read this far, since its first records tell of things that happened before it.
-_READ_AHEAD_MS = 60_000
 _AT_ONCE = 2000
 _BYTES_IN_PAGE = 1 << 19
 
@@ -56,20 +54,33 @@ async def tally_era(log: Log, bounds: Bounds, first: int, cut: int) -> tuple[lis
     return periods, cut_ms
 
 
+async def sequel_of(log: Log, bounds: Bounds, cut: int) -> AsyncGenerator[Entry, None]:
+    """The records from `cut` on that `tally_era` reads for the era before them."""
+    reader = NoteReader()
+    reader.end_era()
+    with suppress(LogDamaged):
+        async with aclosing(stored_entries(log, bounds, cut)) as entries:
+            async for entry in entries:
+                yield entry
+                reader.read(entry)
+                reader.drain()
+                if reader.has_read_enough:
+                    return
+                await asyncio.sleep(0)
+
+
 async def _read_lives(log: Log, bounds: Bounds, first: int, cut: int) -> tuple[Lives, int]:
     reader = NoteReader()
     pages: list[tuple[Position, bytes]] = []
-    observer, old_era, cut_ms, unpaged_bytes = reader.observer, None, 0, 0
+    unpaged_bytes = 0
     try:
         async with aclosing(stored_entries(log, bounds, first)) as entries:
             async for entry in entries:
+                if entry.sequence == cut:
+                    reader.end_era()
                 reader.read(entry)
-                if entry.sequence <= cut:
-                    old_era = observer.era
-                elif observer.era != old_era:
-                    cut_ms = cut_ms or observer.spoke_ms
-                    if observer.looking and observer.spoke_ms >= cut_ms + _READ_AHEAD_MS:
-                        break
+                if reader.has_read_enough:
+                    break
                 unpaged_bytes += len(entry.data)
                 if unpaged_bytes >= _BYTES_IN_PAGE:
                     pages, unpaged_bytes = [*pages, *reader.drain()], 0
@@ -84,7 +95,7 @@ async def _read_lives(log: Log, bounds: Bounds, first: int, cut: int) -> tuple[L
             await asyncio.sleep(0)
     for _ in lives.charge_devices():
         await asyncio.sleep(0)
-    return lives, cut_ms or observer.spoke_ms
+    return lives, reader.cut_ms
 
 
 async def _group(period: Period, shares: Shares) -> None:

@@ -99,16 +99,22 @@ class Retention:
         return ""
 
     async def _archive(self, log: Log, folder: Path, bounds: Bounds, first: int, last: int) -> None:
-        from wakeline.events.log.sqlite import write_log_file
+        from wakeline.events.log.sqlite_export import archive_ending, write_log_file
+        from wakeline.services.common.runtime.era_totals import sequel_of
 
-        path = folder / f"{self.cluster}-{bounds.log_id[:8]}-{first:012}-{last:012}.db"
+        path = folder / f"{self.cluster}-{bounds.log_id[:8]}{archive_ending(first, last)}"
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as fault:
             raise WakelineError(f"Cannot make the archive {folder}: {fault.strerror}.") from None
         era = Bounds(bounds.log_id, first, last, 0)
-        async with aclosing(stored_entries(log, era, first)) as entries:
-            await write_log_file(path, era.log_id, entries, cluster=self.cluster, overwrite=True)
+        async with (
+            aclosing(stored_entries(log, era, first)) as entries,
+            aclosing(sequel_of(log, await log.bounds(), last + 1)) as sequel,
+        ):
+            await write_log_file(
+                path, era.log_id, entries, cluster=self.cluster, overwrite=True, sequel=sequel
+            )
 
 
 async def _era_starts(log: Log, bounds: Bounds) -> list[tuple[int, int]]:

@@ -19,6 +19,7 @@ from support.timed_log import TimedLog
 from support.transcript import names
 from wakeline.events.facts.usage import UsageTotal
 from wakeline.events.log.interface import LogFull
+from wakeline.events.log.sqlite_export import archive_ending
 from wakeline.events.types.cluster import PodRemoved
 from wakeline.events.types.usage import UsageKept
 from wakeline.projections.usage import periods
@@ -108,6 +109,14 @@ def test_the_command_bills_a_period_whose_records_have_all_gone(kept, tmp_path):
     rows = csv.DictReader(result.stdout.splitlines())
     assert {row["name"]: float(row[f"{GPU}_hours"]) for row in rows} == {"root.a": 96, "root.b": 96}
     assert result.returncode == 0
+
+
+@pytest.mark.parametrize(("archived", "counts"), [(True, False), (False, True)])
+def test_an_older_releases_archive_is_known_by_its_name(kept, tmp_path, archived, counts):
+    entries = kept[0]
+    ending = archive_ending(entries[0].sequence, entries[-1].sequence) if archived else ".db"
+    result = run("usage", "--log", log_file(tmp_path / f"default{ending}", entries))
+    assert ("root.a" in result.stdout, "archived era" in result.stderr) == (counts, archived)
 
 
 async def test_a_redacted_copy_keeps_the_totals_and_none_of_their_names(kept):

@@ -6,9 +6,11 @@ from functools import partial
 import pytest
 
 from support.accounts import GROUPINGS, HOUR_MS, Teams, Witness, ask, counted, ms
-from support.asking import indexed
+from support.asking import indexed, memory_log
+from support.logs import opened
 from wakeline.projections.usage.periods import DAY_MS
 from wakeline.services.common.kube.interface import PODS
+from wakeline.services.common.query.indexed import open_indexed
 from wakeline.services.common.query.usage import lives_of
 from wakeline.services.common.runtime.retention import Retention
 from wakeline.services.recorder.service import Recorder
@@ -120,6 +122,30 @@ async def test_each_day_counts_once_after_its_records_are_trimmed(seed):
                 assert counted(found) == story.witness.count(by, *period)
                 assert not found.notices
                 assert not any("has nothing" in each.cause for each in found.unseen)
+
+
+async def test_archived_eras_add_up_whatever_period_is_asked(tmp_path):
+    retention = Retention(era_bytes=10**9, era_age_s=6, retain_s=8 * 3600)
+    every = []
+
+    async def play():
+        story = Story(0, retention)
+        story.rollback = story.era
+        story.world.log.on_entry.append(every.append)
+        await story.play(7)
+        return story
+
+    story = await asyncio.to_thread(run_virtual, play())
+    await Retention(0, 1, 0, tmp_path).trim(memory_log(every), EPOCH_MS + 400 * DAY_MS)
+    assert any(b"usage_kept" in each.data for each in every)
+    reached = None
+    for path in sorted(tmp_path.iterdir()):
+        async with opened(path, writable=False) as log, open_indexed(log) as index:
+            found, wide = await ask(index), await ask(index, "queue", 0, EPOCH_MS + 400 * DAY_MS)
+        assert wide == found and reached in (None, found.since)
+        assert counted(found) == story.witness.count("queue", ms(found.since), ms(found.until))
+        reached = found.until
+    assert ms(reached) > EPOCH_MS + 12 * HOUR_MS
 
 
 @pytest.mark.parametrize("seed", range(1, 5))
