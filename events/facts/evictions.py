@@ -1,6 +1,7 @@
 """What the log knows of disruption budgets, and of the pods that are told to go."""
 
 from wakeline.events.base import NamespacedObject
+from wakeline.events.facts.pods import PodTimes
 from wakeline.events.facts.selectors import Selector
 
 # Why pods are evicted.
@@ -20,6 +21,12 @@ _ENDED_FROM_OUTSIDE = (
 def ended_by_itself(reason: str, disrupted_ms: int) -> bool:
     """For a finished pod, given its reason and the time of its DisruptionTarget condition."""
     return not disrupted_ms and reason not in _ENDED_FROM_OUTSIDE
+
+
+def was_evicted(reason: str, finished: bool, times: PodTimes | None) -> bool:
+    """For a pod that is leaving: whether anything preempted, evicted or drained it."""
+    disrupted_ms = times.disrupted_ms if times else 0
+    return bool(reason) and not (finished and ended_by_itself(reason, disrupted_ms))
 
 
 class DisruptionBudget(NamespacedObject, frozen=True):

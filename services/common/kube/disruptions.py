@@ -1,6 +1,6 @@
 """Tells a pod that was made to go from one that ended, or that somebody simply deleted."""
 
-from wakeline.events.facts.evictions import ended_by_itself
+from wakeline.events.facts.evictions import was_evicted
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import causes
 from wakeline.events.types.evictions import PodDisrupted
@@ -11,7 +11,7 @@ _LONGEST_MESSAGE = 1000
 
 def disruption_of(pod: Pod, evictions: Evictions) -> PodDisrupted | None:
     """For a pod that has just begun to leave, or that has gone without being seen to."""
-    if pod.finished and ended_by_itself(pod.reason, pod.times.disrupted_ms if pod.times else 0):
+    if pod.finished and not was_evicted(pod.reason, True, pod.times):
         return None
     names = (pod.uid, pod.namespace, pod.name, pod.node)
     if order := evictions.by_victim.get(pod.uid):

@@ -15,7 +15,7 @@ from wakeline.projections.membership import gang_id_of, group_of
 from wakeline.projections.state import State
 from wakeline.services.common.kube.disruptions import disruption_of
 from wakeline.services.common.scheduling.forward.run import NODE_LOST
-from wakeline.services.common.scheduling.forward.tasks import Run, Task
+from wakeline.services.common.scheduling.forward.tasks import Disruption, Run, Task
 from wakeline.services.common.scheduling.preemption.victim_index import will_end
 
 _PREEMPTED, _EVICTED = "PreemptionByScheduler", "EvictionByEvictionAPI"
@@ -55,6 +55,8 @@ class _Stay:
     # Why and when its eviction was last ordered. An order can end while its call is on the way.
     ordered_for: str = ""
     ordered_ms: int = 0
+    # Something other than a scheduler evicted it.
+    is_drained: bool = False
 
 
 # Lineages that a new pod could continue or follow, each with the last time for that.
@@ -87,7 +89,7 @@ class Lineages:
         stay = self._stays.get(pod.uid) or self._arrive(pod, now_ms, state, times)
         if stay is None:
             return
-        actual, stay.pod = stay.lineage.actual, pod
+        actual, stay.pod = stay.lineage.actual, replace(pod, times=times) if pod.leaving else pod
         if not (pod.node or pod.leaving) and pod.uid == actual.pod.uid:
             actual.pod = pod
         if pod.node and stay.run is None:
@@ -133,7 +135,7 @@ class Lineages:
             self._gangs[gang][1] -= 1
         if run:
             run.end_ms = now_ms
-            if run.stopped_ms is not None and run.cause != NODE_LOST:
+            if run.stopped_ms is not None and run.cause != NODE_LOST and not stay.is_drained:
                 self.graces_ms.append(now_ms - run.stopped_ms)
         was_cut = run is not None and run.stopped_ms is not None
         if was_cut and not (lineage.awaits_return and run is lineage.actual.runs[-1]):
@@ -145,7 +147,7 @@ class Lineages:
             self._ended[pod.owner.uid].append((now_ms + within_ms, lineage))
 
     def _note_leaving(self, stay: _Stay, now_ms: int, state: State) -> None:
-        """Only what a scheduler did is an eviction here, since the backtest decides those anew."""
+        """The backtest decides a scheduler's evictions anew. Any other happens again."""
         if stay.leaving_ms is not None:
             return
         stay.leaving_ms = now_ms
@@ -157,6 +159,10 @@ class Lineages:
                 self.delays_ms.append(max(0, now_ms - stay.ordered_ms))
         elif found.reason == _PREEMPTED:
             self._cut(stay, now_ms, _PREEMPTED)
+        elif stay.run:
+            stay.is_drained = True
+            self._cut(stay, now_ms, found.reason)
+            stay.lineage.actual.disruptions += (Disruption(now_ms, stay.run.node, found.reason),)
 
     def _cut(self, stay: _Stay, now_ms: int, cause: str) -> None:
         if stay.run and stay.lineage.decided:

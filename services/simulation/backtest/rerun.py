@@ -90,7 +90,8 @@ def _again(
     if actual.pod.uid not in period.state.cluster.pods or not actual.pod.node:
         actual.pod = as_new(actual.pod)
     task = Task(adopted(actual.pod), actual.arrives_ms, phase=actual.phase, grace_ms=grace_ms)
-    task.application = actual.application
+    task.application, task.disruptions = actual.application, actual.disruptions
+    task.logged_nodes = tuple(run.node for run in runs)
     task.returns_after_ms = (
         return_ms if lineage.returns_after_ms is None else lineage.returns_after_ms
     )

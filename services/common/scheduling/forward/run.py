@@ -29,7 +29,7 @@ from wakeline.events.types.evictions import BudgetObserved, EvictionOrdered
 from wakeline.projections.membership import application_of, gang_id_of
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.forward import claims
-from wakeline.services.common.scheduling.forward.tasks import Run, Task
+from wakeline.services.common.scheduling.forward.tasks import Disruption, Run, Task
 from wakeline.services.common.scheduling.planner import Planner
 from wakeline.services.common.scheduling.work import Search
 
@@ -153,6 +153,8 @@ class ForwardRun:
         self.state.apply(events, self.now_ms)
 
     def _enlist(self, task: Task) -> None:
+        for each in task.disruptions:
+            self._at(each.time_ms, partial(self._disrupt, task, each))
         if known := self.state.cluster.pods.get(task.pod.uid):
             self._attach(task, known.fact)
         elif task.arrives_ms is not None:
@@ -238,6 +240,21 @@ class ForwardRun:
         if gone and (usage := cluster.usage.get(gone)):
             for uid in sorted(usage.pods):
                 self._stop(cluster.pods[uid].fact, NODE_LOST)
+
+    def _disrupt(self, task: Task, disruption: Disruption) -> None:
+        """A node that is being emptied also loses the work that only this run has put on it."""
+        cluster, name = self.state.cluster, disruption.node
+        node, usage = cluster.nodes.get(name), cluster.usage.get(name)
+        if node and node.fact.ready and not node.fact.unschedulable:
+            victims = [self._uids[task]] if task in self._uids else []
+        else:
+            here = ((uid, self._tasks.get(uid)) for uid in sorted(usage.pods if usage else ()))
+            victims = [
+                uid for uid, each in here if each is task or (each and _is_new_to(each, name))
+            ]
+        for uid in victims:
+            if (pod := cluster.pods[uid].fact).node:
+                self._stop(pod, disruption.cause)
 
     def _bind_placed(self) -> None:
         for pod in list(self.state.cluster.placed.values()):
@@ -336,6 +353,10 @@ def as_new(pod: Pod) -> Pod:
 def adopted(pod: Pod) -> Pod:
     """As Wakeline's, whichever scheduler it names."""
     return pod if pod.spec.managed else replace(pod, spec=replace(pod.spec, managed=True))
+
+
+def _is_new_to(task: Task, node: str) -> bool:
+    return node != task.pod.node and node not in task.logged_nodes
 
 
 def _whole_second(time_ms: int) -> int:

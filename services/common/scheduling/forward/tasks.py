@@ -1,6 +1,7 @@
 """What a forward run is told about each pod, and what it finds out."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from wakeline.events.facts.applications import Application
 from wakeline.events.facts.nodes import Amounts
@@ -25,6 +26,14 @@ class Run:
     def note_devices(self, pod: Pod) -> None:
         if pod.spec.devices and not self.devices:
             self.devices = pod.spec.devices.charges
+
+
+class Disruption(NamedTuple):
+    """An eviction that no scheduler decided, as in a drain."""
+
+    time_ms: int
+    node: str
+    cause: str
 
 
 @dataclass(slots=True)
@@ -63,6 +72,9 @@ class Task:
     follower: "tuple[int, Task] | None" = None
     # It goes on with one of these whenever it finishes, until none is left.
     series: Series | None = None
+    # From a log: the evictions that happen again, and the nodes on which it ran.
+    disruptions: tuple[Disruption, ...] = ()
+    logged_nodes: tuple[str, ...] = ()
 
     # The forward run fills in these, and `arrives_ms` for a follower.
     runs: list[Run] = field(default_factory=list)

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
+from support.accounts import ask
 from support.logs import opened
 from support.queues import queue, queue_file
 from support.transcript import START_MS, Transcript, names, node_seen, pod_seen
@@ -15,6 +16,7 @@ from wakeline.events.log.sqlite import write_log_file
 from wakeline.events.record import encode_event, encode_record
 from wakeline.events.types.cluster import (
     ApplicationDeclared,
+    NodeObserved,
     NodeRemoved,
     PodBound,
     PodObserved,
@@ -127,6 +129,43 @@ def test_a_preempted_pod_and_its_replacement_are_one_job(log, restarts, ends_s):
     actual = outcome.summary().actual
     assert (actual.evictions, actual.lost_resource_seconds) == (1, {"cpu": 50})
     assert actual.wait_seconds.mean == 160
+
+
+@pytest.mark.parametrize(
+    ("phase", "reason", "evictions"),
+    [
+        ("Running", "EvictionByEvictionAPI", 1),
+        ("Running", "DeletionByTaintManager", 1),
+        ("Failed", "Evicted", 1),
+        ("Failed", "Error, exit code 1", 0),
+        ("Running", "", 0),
+    ],
+)
+def test_evictions_count_as_in_usage_and_a_drain_happens_again(log, phase, reason, evictions):
+    log.pod(0, "first", "n1", owner=JOB)
+    log.at(40, PodStatusChanged(*names("first"), phase, terminating=True, reason=reason))
+    log.remove(40, "first")
+    log.pod(41, "second", "n2", owner=JOB)
+    log.end(100, "second")
+    outcome, [used] = backtest(log.period()), asyncio.run(ask(log.entries)).rows
+    summary = outcome.summary()
+    assert (used.evictions, summary.actual.evictions, summary.backtest.evictions) == (
+        evictions,
+    ) * 3
+    assert runs(outcome) == runs(outcome, actual=True)
+    assert summary.backtest.lost_resource_seconds["cpu"] == 40 * evictions
+
+
+def test_a_drain_takes_the_work_that_the_backtest_has_put_on_the_node(log):
+    log.pod(0, "moved", "n2", owner=JOB)
+    log.pod(1, "other", "n1")
+    log.at(30, NodeObserved(replace(node_seen("n2", 1000).node, unschedulable=True)))
+    marks = {"terminating": True, "reason": "EvictionByEvictionAPI"}
+    log.at(40, PodStatusChanged(*names("moved"), "Running", **marks))
+    log.remove(40, "moved")
+    log.end(101, "other")
+    log.at(300, node_seen("n2", 1000))
+    assert runs(backtest(log.period())) == {"moved": [(0, 40)], "other": [(1, 40), (40, 101)]}
 
 
 def test_a_gang_that_another_scheduler_started_in_part_still_waits(log):
