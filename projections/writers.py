@@ -26,6 +26,8 @@ WORKER_SETS = "workersets"
 HEALTH = "health"
 # Why a sync starts when nothing has failed.
 NEW_TERM = "a new term"
+# A process that is running claims a vacant term within this time.
+CLAIMS_WITHIN_MS = 2000
 _ALL_KINDS = "*"
 # Their writer is of no use without these. Any other kind concerns only the work that uses it.
 _ESSENTIAL_KINDS = ("nodes", "pods", QUEUES, "inventory")
@@ -93,6 +95,16 @@ class Writers(Projection):
         """Whether the writer was in sync at any time in this era, on one kind or on all at once."""
         kinds = self._synced_in_era.get(writer, ())
         return kind in kinds or (_ALL_KINDS in kinds and kind != HEALTH)
+
+    def vouches_for(self, writer: str, other: str, alive_ms: int) -> bool:
+        """Whether a record of `writer` shows that `other`, last alive at `alive_ms`, still is.
+
+        It does if one process plays both. One that was restarted may have the same name.
+        """
+        own, theirs = self.terms.current.get(writer), self.terms.current.get(other)
+        if not (own and theirs) or theirs.released or own.instance != theirs.instance:
+            return False
+        return own.claimed_ms <= alive_ms + CLAIMS_WITHIN_MS
 
     def forget_all_but_brake(self) -> None:
         """For a copy of the state that is played forward, where no writer ever fails."""

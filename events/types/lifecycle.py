@@ -21,7 +21,8 @@ class EraStarted(Event, frozen=True, tag="era.started"):
 class TermClaimed(Event, frozen=True, tag="term.claimed"):
     """A process became its role's writer. `home` identifies its data directory.
 
-    `features` lists what its release can do that the first could not.
+    `features` lists what its release can do that the first could not. `heard_ms` is when it last
+    heard a heartbeat of the term that it replaces, if it did.
     """
 
     writers = TERM_HOLDERS
@@ -30,6 +31,7 @@ class TermClaimed(Event, frozen=True, tag="term.claimed"):
     home: str
     reason: str = ""
     features: tuple[str, ...] = ()
+    heard_ms: int = 0
 
     def describe(self) -> str:
         return f"{self.instance} took the term" + (f": {self.reason}" if self.reason else "")

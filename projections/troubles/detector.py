@@ -72,6 +72,9 @@ class Detector:
         if writer in _WRITERS and not (term := state.writers.terms.current[writer]).released:
             unread = tuple(state.writers.unread.get(writer, ()))
             self._memory.speakers[writer] = Speaker(term.id, term.instance, state.time_ms, unread)
+            for name, other in self._memory.speakers.items():
+                if state.writers.vouches_for(writer, name, other.spoke_ms):
+                    other.spoke_ms = state.time_ms
         if self._memory.relisting and _knows_all(state):
             self._memory.relisting = False
             self._mark_all()
@@ -348,9 +351,10 @@ class Detector:
         self._due[step.writer] = step.position
         last = self._memory.speakers.pop(step.writer, None)
         if isinstance(event, lifecycle.TermClaimed) and last and _fell_silent(last, event):
-            # Heartbeats are not logged, so all that is known is when it last wrote.
+            # It died at some time after the last sign of life.
+            alive_ms = max(last.spoke_ms, event.heard_ms)
             trouble = objects.outage(step.writer, objects.DIED)
-            trouble.since_ms, trouble.until_ms = min(last.spoke_ms, step.time_ms), step.time_ms
+            trouble.since_ms, trouble.until_ms = min(alive_ms, step.time_ms), step.time_ms
             trouble.position = step.position
             self._save(trouble, False)
 

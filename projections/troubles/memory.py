@@ -10,7 +10,7 @@ _NAMESPACES_KEPT = 1000
 
 
 class Speaker(Struct):
-    """A writer that has not stopped, with its last record's time. A new era voids its `term`."""
+    """A writer that has not stopped, with its last sign of life. A new era voids its `term`."""
 
     term: str
     instance: str

@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from wakeline.events.base import OBSERVERS, RECORDER
-from wakeline.events.facts.evictions import ended_by_itself
+from wakeline.events.base import OBSERVERS, RECORDER, SHIM
+from wakeline.events.facts.evictions import was_evicted
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import FINISHED_PHASES, Pod, PodTimes
 from wakeline.events.facts.queues import QueueFile
@@ -29,14 +29,12 @@ from wakeline.projections.queue_placement import labelled_path
 from wakeline.projections.queue_tree import KUEUE_QUEUE
 from wakeline.projections.scopes import Scope
 from wakeline.projections.state import State
-from wakeline.projections.writers import QUEUES
+from wakeline.projections.writers import CLAIMS_WITHIN_MS, QUEUES
 
 DELETED = "Deleted"
 NEW_ERA = "the cluster was being listed"
 # An observer that is cut off from Kubernetes says so within this time.
 _NOTICES_CUT_MS = 15_000
-# One that is running claims a new era's term within this time.
-_CLAIMS_WITHIN_MS = 2000
 # The next era is read this far, since its first records tell of things that happened before it.
 _READ_AHEAD_MS = 60_000
 _encode = msgspec.json.Encoder().encode
@@ -157,6 +155,8 @@ class Observer(Struct):
     looking: bool = False
     # Whether this era has said if there is a queue file.
     routed: bool = False
+    # The last sign that its process ran, which may be another writer's record.
+    alive_ms: int = 0
 
 
 class NoteTaker:
@@ -179,8 +179,11 @@ class NoteTaker:
 
     def end_record(self, state: State, writer: str) -> None:
         self._position = state.position
+        observer = self.observer
         if writer in OBSERVERS:
-            self.observer.spoke_ms = state.time_ms
+            observer.spoke_ms = observer.alive_ms = state.time_ms
+        elif state.writers.vouches_for(writer, SHIM, observer.alive_ms):
+            observer.alive_ms = state.time_ms
 
     def skip_records(self) -> None:
         """The rest of this era cannot be read."""
@@ -222,7 +225,7 @@ class NoteTaker:
             return
         times = pod.times or PodTimes()
         # The first release logged no `info.pod_disrupted`, and a new era may not repeat it.
-        if pod.reason and not (finished and ended_by_itself(pod.reason, times.disrupted_ms)):
+        if was_evicted(pod.reason, finished, times):
             self._notes.append(Evicted(step.time_ms, pod.uid, pod.reason))
         if finished:
             self._notes.append(Ended(step.time_ms, pod.uid, pod.phase, times.finished_ms))
@@ -267,11 +270,12 @@ class NoteTaker:
         if step.writer not in OBSERVERS:
             return
         last, era = self.observer, state.writers.terms.era
-        at_once = step.time_ms - state.writers.era_started_ms <= _CLAIMS_WITHIN_MS
+        at_once = step.time_ms - state.writers.era_started_ms <= CLAIMS_WITHIN_MS
         if era != last.era and at_once and event.instance == last.instance:
             self._lose_sight(step.time_ms, NEW_ERA)
         else:
-            self._lose_sight(last.spoke_ms, f"the {step.writer} was down, or its records were lost")
+            cause = f"the {step.writer} was down for some or all of it, or its records were lost"
+            self._lose_sight(min(max(last.alive_ms, event.heard_ms), step.time_ms), cause)
         if era != last.era:
             self._notes.append(EraBegan(step.time_ms, first=not era))
         last.instance, last.era = event.instance, era

@@ -50,7 +50,8 @@ def _print_incidents(found: Incidents) -> None:
         if number:
             say()
         lasted = each.until_ms and each.until_ms - each.since_ms
-        state = "ongoing" if lasted is None else f"lasted {duration(lasted)}" if lasted else "over"
+        verb = "lasted at most" if each.may_be_shorter else "lasted"
+        state = "ongoing" if lasted is None else f"{verb} {duration(lasted)}" if lasted else "over"
         say(f"{each.since[:19]}Z  {each.kind}, {state}")
         say(f"  {each.summary}")
         for event in each.published:

@@ -4,6 +4,7 @@ Silence is measured by how many of our own heartbeats have come back, not in sec
 was itself paused, busy or cut off gets none back, so it never concludes that another has died.
 """
 
+import asyncio
 from collections import deque
 from collections.abc import Callable
 
@@ -32,6 +33,8 @@ class Heartbeats:
         self._heard: dict[str, tuple[str, int]] = {}
         # By writer, the term of the last leader's heartbeat.
         self.latest: dict[str, str] = {}
+        # By writer, when that heartbeat came, on the loop's clock.
+        self._latest_s: dict[str, float] = {}
         log.on_beat(self._on_beat)
 
     async def beat(self, term: str, *, log_full: bool = False) -> None:
@@ -48,6 +51,12 @@ class Heartbeats:
             return False
         return self._echoes - heard_at >= SILENT_AFTER_ECHOES
 
+    def quiet_ms(self, writer: str, term: str) -> int | None:
+        """How long ago this term was last heard. None if it never was."""
+        if self.latest.get(writer) != term:
+            return None
+        return round(1000 * (asyncio.get_running_loop().time() - self._latest_s[writer]))
+
     def _on_beat(self, writer: str, token: str) -> None:
         if token in self._awaited:
             self._awaited.remove(token)
@@ -56,5 +65,6 @@ class Heartbeats:
         term = token.partition(" ")[0]
         if term != STANDING_BY:
             self.latest[writer] = term
+            self._latest_s[writer] = asyncio.get_running_loop().time()
         if writer in self._heard and self._heard[writer][0] == term:
             self._heard[writer] = (term, self._echoes)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import weakref
 from collections import deque
 from typing import Protocol, runtime_checkable
 
@@ -14,6 +15,7 @@ from wakeline.events.position import sequence_of
 from wakeline.events.record import encode_event, encode_record
 from wakeline.events.types.lifecycle import TermClaimed
 from wakeline.events.types.repeats import PublishedRestated
+from wakeline.projections.state import State
 from wakeline.services.common.runtime.connectivity import Connectivity
 from wakeline.services.common.runtime.follower import Follower
 from wakeline.services.common.runtime.heartbeats import BEAT_EVERY_S, STANDING_BY, Heartbeats
@@ -59,6 +61,7 @@ class Leadership:
         )
         self._own_terms: deque[str] = deque(maxlen=64)
         self._other_leader = ""
+        self._stood_by_in: weakref.ref[State] | None = None
         self._claiming = STANDING_BY
         self._stopping = False
         self.warning = ThrottledWarning(logger, f"Claiming the {role.name}'s term")
@@ -125,7 +128,7 @@ class Leadership:
         if term.home == self._home and not self._own_terms:
             return "a restart"
         if self._other_leader != term.id:
-            self._other_leader = term.id
+            self._other_leader, self._stood_by_in = term.id, weakref.ref(self._follower.state)
             logger.info("%s stands by: %s holds the term.", name, term.instance)
         if self._connectivity and self._connectivity.should_replace(term):
             return f"{term.instance} is cut off from Kubernetes"
@@ -137,7 +140,11 @@ class Leadership:
         terms = state.writers.terms
         term, replaces = clock.new_id(), terms.id_of(name)
         self._own_terms.append(term)
-        event = encode_event(TermClaimed(self._instance, self._home, reason, FEATURES))
+        # After a rollback, a leader that was heard may still have lost its records.
+        is_whole = self._stood_by_in is not None and self._stood_by_in() is state
+        quiet_ms = self._heartbeats.quiet_ms(name, replaces) if is_whole else None
+        heard_ms = 0 if quiet_ms is None else clock.now_ms() - quiet_ms
+        event = encode_event(TermClaimed(self._instance, self._home, reason, FEATURES, heard_ms))
         data = encode_record(
             name, term, 0, clock.now_ms(), [event], replaces=replaces, era=terms.era
         )

@@ -30,7 +30,7 @@ function row(incident, nowMs) {
   const { summary, cause, affected, more, since, since_ms, until_ms, position, published } = incident;
   const then = whileItLasted(incident);
   const link = (thing) => thingLink(thing, { kind: true, ...then });
-  const lasted = until_ms === null ? `ongoing, ${duration(Math.max(0, nowMs - since_ms))}` : until_ms > since_ms ? `lasted ${duration(until_ms - since_ms)}` : "over";
+  const lasted = until_ms === null ? `ongoing, ${duration(Math.max(0, nowMs - since_ms))}` : until_ms > since_ms ? `lasted ${incident.may_be_shorter ? "at most " : ""}${duration(until_ms - since_ms)}` : "over";
   const rest = more > 0 && h("a", linkTo({ ...pageOf(cause), ...then }), `and ${number(more)} more`);
   const day = dayAndTime(since_ms).slice(0, 10);
   return h(

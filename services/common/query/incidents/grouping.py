@@ -9,7 +9,7 @@ from wakeline.projections.troubles.trouble import NEVER, QUIET_MS, Kind
 # A trouble's number, and then its `span()`.
 Span = tuple[int, str, str, str, str, int, int | None, int]
 # Two outages are one only if they all but touch.
-_BETWEEN_OUTAGES_MS = 10_000
+BETWEEN_OUTAGES_MS = 10_000
 _HARM = {
     Kind.OUTAGE: 2,
     Kind.NODE_FAILURE: 8,
@@ -68,7 +68,7 @@ def grouped(spans: Iterable[Span], now_ms: int) -> list[Group]:
         if since_ms > now_ms or end_ms - since_ms < patience_ms < NEVER:
             continue
         group = latest.get(key)
-        quiet_ms = _BETWEEN_OUTAGES_MS if key == "outage" else QUIET_MS
+        quiet_ms = BETWEEN_OUTAGES_MS if key == "outage" else QUIET_MS
         if group is None or since_ms - group.until_ms > quiet_ms:
             group = latest[key] = Group(since_ms)
             groups.append(group)

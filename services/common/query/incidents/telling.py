@@ -5,10 +5,12 @@ from msgspec import Struct
 from wakeline.events.base import Thing
 from wakeline.events.position import START, Position, format_position
 from wakeline.events.words import counted
+from wakeline.projections.troubles.objects import DIED
 from wakeline.projections.troubles.trouble import Kind, Trouble
 from wakeline.services.common.query.incidents.grouping import Group
 from wakeline.services.common.query.incidents.wording import (
     VERBS,
+    dated_together,
     distinct,
     is_over,
     newly_down_first,
@@ -35,6 +37,7 @@ class Incident(Struct, frozen=True):
 
     `ask_at` is the moment to ask about, or None if the trouble shows at the end of the log.
     `affected` has workloads and nodes before pods, and at most 1,000 things. `pods` counts all.
+    An outage `may_be_shorter` if `since` is only the last sign of life before it.
     """
 
     kind: str
@@ -50,6 +53,7 @@ class Incident(Struct, frozen=True):
     ask: Thing | None
     published: list[Beside] = []
     ask_at: str | None = None
+    may_be_shorter: bool = False
 
 
 class Incidents(Struct, frozen=True):
@@ -84,6 +88,10 @@ def tell(group: Group, troubles: list[Trouble], now_ms: int, first: Position = S
         Kind.DRAIN_BLOCKED: things[0],
         Kind.LONG_WAIT: lead.thing,
     }.get(kind, lead.cause)
+    since_ms, is_bound = group.since_ms, False
+    if kind is Kind.OUTAGE and any(each.detail == DIED for each in own):
+        first_one = min(dated_together(troubles), key=lambda each: each.since_ms)
+        since_ms, is_bound = first_one.since_ms, first_one.detail == DIED
     until_ms = None if group.ongoing else group.until_ms
     summary, all_pods = summary_of(group, lead, own, troubles, now_ms), group.pods()
     if all_pods > len(pods):
@@ -93,14 +101,15 @@ def tell(group: Group, troubles: list[Trouble], now_ms: int, first: Position = S
         summary=summary,
         cause=lead.cause,
         affected=things[:_MOST_AFFECTED],
-        since=format_time(group.since_ms),
+        since=format_time(since_ms),
         until=None if until_ms is None else format_time(until_ms),
-        since_ms=group.since_ms,
+        since_ms=since_ms,
         until_ms=until_ms,
         position=format_position(min(each.position for each in troubles)),
         pods=all_pods,
         ask=ask,
         ask_at=_when_it_shows(ask, own, troubles, now_ms, first) if ask else None,
+        may_be_shorter=is_bound,
     )
 
 

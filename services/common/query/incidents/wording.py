@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from wakeline.events.base import Thing
 from wakeline.events.words import counted, duration, listed, with_aside, with_detail
 from wakeline.projections.troubles.objects import DELETED, DIED
 from wakeline.projections.troubles.pods import ALREADY_DOWN
 from wakeline.projections.troubles.trouble import NEVER, Kind, Trouble
-from wakeline.services.common.query.incidents.grouping import Group
+from wakeline.services.common.query.incidents.grouping import BETWEEN_OUTAGES_MS, Group
 from wakeline.services.common.runtime.moments import format_time
 
 _NAMED = 3
@@ -99,12 +101,37 @@ def _outages(troubles: list[Trouble], now_ms: int) -> list[str]:
         text += detail.replace("was", "were", 1) if len(names) > 1 else detail
         text += f" {len(same):,} times" if len(names) == 1 < len(same) else ""
         if all(is_over(each, now_ms) for each in same):
-            # Only its last record tells when it was still alive.
-            how = "at most " if detail == DIED else ""
-            text += f", for {how}" if not how else f", and {_be(names)} back after {how}"
-            text += _longest(same, now_ms)
+            text += (
+                _return(same, names, now_ms)
+                if detail == DIED
+                else f", for {_longest(same, now_ms)}"
+            )
         parts.append(text)
     return parts
+
+
+def _return(silences: list[Trouble], names: list[str], now_ms: int) -> str:
+    """The log has only each one's last sign of life, and an idle writer gives none."""
+    together = dated_together(silences)
+    text = f", and {_be(names)} back after at most {_longest(together, now_ms)}"
+    pairs = zip(silences, together, strict=True)
+    if idle := [own for own, new in pairs if new.since_ms - own.since_ms > BETWEEN_OUTAGES_MS]:
+        who = _names(each.thing.name for each in idle)
+        text += f" if they stopped together (the {who} logged nothing for {_longest(idle, now_ms)})"
+    return text
+
+
+def dated_together(troubles: list[Trouble]) -> list[Trouble]:
+    """Writers that came back together are dated from the last sign of any of them."""
+    ends = [(e.since_ms, e.until_ms) for e in troubles if e.detail == DIED and e.until_ms]
+
+    def dated(own: Trouble, back_ms: int) -> Trouble:
+        near = [each for each in ends if abs(each[1] - back_ms) <= BETWEEN_OUTAGES_MS]
+        first_back_ms = min(until_ms for _, until_ms in near)
+        signs_ms = (since_ms for since_ms, _ in near if since_ms < first_back_ms)
+        return replace(own, since_ms=max([own.since_ms, *signs_ms]))
+
+    return [dated(e, e.until_ms) if e.detail == DIED and e.until_ms else e for e in troubles]
 
 
 def _node_story(lead: Trouble, troubles: list[Trouble], now_ms: int) -> list[str]:

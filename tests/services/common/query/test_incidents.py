@@ -36,8 +36,10 @@ NO_ROOM = Wait("NoNodeFits", "2 Insufficient cpu", {"cpu": 2}, unschedulable=Tru
 class Night:
     """A log with two nodes. Pods belong to the Deployment that their name starts with."""
 
-    def __init__(self):
+    def __init__(self, instance=""):
         self.entries, self.now_ms, self.era, self.terms = [], START_MS, "", {}
+        if instance:
+            self.claim("shim", instance=instance)
         self.log(node("cpu-1"), node("cpu-2"), cluster.ApplicationDeclared(SLOW))
 
     def log(self, *events, writer="shim", after_s=1):
@@ -48,10 +50,10 @@ class Night:
         self.terms[writer] = term, count + 1
         self._append(writer, term, count + 1, events)
 
-    def claim(self, writer, reason="nobody held it"):
+    def claim(self, writer, reason="nobody held it", instance=""):
         before, term = self.terms.get(writer, ("",))[0], f"term-{len(self.entries)}"
         self.terms[writer] = term, 0
-        claim = lifecycle.TermClaimed(writer, writer, reason)
+        claim = lifecycle.TermClaimed(instance or writer, writer, reason)
         self._append(writer, term, 0, [claim], replaces=before, era=self.era)
 
     def new_era(self):
@@ -538,6 +540,25 @@ def test_wakelines_own_outages(night):
     night.log(night.pod("web-1"), say.crash_loop("web-1"))
     found = asyncio.run(_while_heard(night, {night.terms["shim"][0]}))
     assert (found.summary, found.until) == ("Wakeline's scheduler sends no heartbeats", None)
+
+
+@pytest.mark.parametrize(
+    ("instance", "doubt"),
+    [("up", ""), ("", " if they stopped together (the controller logged nothing for 2m5s)")],
+)
+def test_a_restart_after_quiet_minutes_is_dated_from_the_last_sign_of_life(instance, doubt):
+    night = Night(instance)
+    night.claim("controller", instance=instance)
+    night.log(node("cpu-1"), after_s=120)
+    night.now_ms += 5000
+    for writer in ("controller", "shim"):
+        night.claim(writer, "a restart", instance)
+        night.log(
+            lifecycle.SyncStarted("all"), lifecycle.SyncCompleted("all"), writer=writer, after_s=0
+        )
+    [found] = night.incidents()
+    assert (found.until_ms - found.since_ms, found.may_be_shorter) == (5000, True)
+    assert found.summary.endswith(f"fell silent, and were back after at most 5s{doubt}")
 
 
 async def _while_heard(night, terms):

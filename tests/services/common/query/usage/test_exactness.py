@@ -9,7 +9,8 @@ from support.accounts import GROUPINGS, HOUR_MS, Teams, Witness, ask, counted, m
 from support.asking import indexed, memory_log
 from support.logs import opened
 from wakeline.projections.usage.periods import DAY_MS
-from wakeline.services.common.kube.interface import PODS
+from wakeline.services.common.kube.interface import CONFIG_MAPS, PODS
+from wakeline.services.common.query.incidents.listing import incidents
 from wakeline.services.common.query.indexed import open_indexed
 from wakeline.services.common.query.usage import lives_of
 from wakeline.services.common.runtime.retention import Retention
@@ -125,14 +126,14 @@ async def test_each_day_counts_once_after_its_records_are_trimmed(seed):
 
 
 async def test_archived_eras_add_up_whatever_period_is_asked(tmp_path):
-    retention = Retention(era_bytes=10**9, era_age_s=6, retain_s=8 * 3600)
+    retention = Retention(era_bytes=10**9, era_age_s=6, retain_s=3600)
     every = []
 
     async def play():
         story = Story(0, retention)
         story.rollback = story.era
         story.world.log.on_entry.append(every.append)
-        await story.play(7)
+        await story.play(8)
         return story
 
     story = await asyncio.to_thread(run_virtual, play())
@@ -182,6 +183,35 @@ async def test_in_a_simulation_each_life_is_true_or_its_error_is_named(seed, mon
         if truth.ended and not hidden(life.ended_ms, truth.ended):
             assert 0 <= life.ended_ms - truth.ended <= LAG_MS
             assert bool(life.eviction) >= truth.evicted
+
+
+@pytest.mark.parametrize("standby", [True, False])
+async def test_an_outage_after_quiet_minutes_begins_at_the_last_sign_of_life(standby):
+    """A standby heard the shim's heartbeats, and a process's other roles show that it ran."""
+
+    async def play():
+        teams = Teams(1)
+        world = teams.world
+        world.start("up", ["controller", "shim", "scheduler"])
+        await world.run_for(1)
+        if standby:
+            world.start("shim@2")
+        teams.pass_time(120_000)
+        await world.run_for(1)
+        if not standby:
+            file = {"data": {"queues.yaml": "partitions: []"}}
+            world.api.patch(CONFIG_MAPS, "wakeline-system", "wakeline-queues", file)
+            await world.run_for(0.2)
+        world.crash("up")
+        await world.run_for(5)
+        if not standby:
+            world.start("up")
+        await world.run_for(1)
+        return list(world.log.entries)
+
+    async with indexed(await asyncio.to_thread(run_virtual, play())) as log:
+        [gap], [outage] = (await ask(log)).unseen, (await incidents(log)).incidents
+    assert 2 < gap.seconds < 6 and 2000 < outage.until_ms - outage.since_ms < 6000
 
 
 async def test_a_recording_counts_another_schedulers_pods():

@@ -36,6 +36,8 @@ from wakeline.services.common.query.indexed import open_indexed
 from wakeline.services.common.query.usage import lives_of, usage
 from wakeline.services.common.runtime.replay import stored_entries
 
+DOWN = "the shim was down for some or all of it, or its records were lost"
+
 
 def hours(found):
     return {row.name: row.resource_seconds.get(GPU, 0) / 3600 for row in found.rows}
@@ -110,7 +112,7 @@ async def test_an_unseen_end_is_kubernetes_time_or_else_the_last_moment_in_sight
     log.at(9).relist(PodRemoved(*names("deleted")), ended)
     found = await ask(log.entries)
     assert hours(found) == {"root.a": 1, "root.b": 3}
-    assert unseen(found) == [(1, 9, "the shim was down, or its records were lost")]
+    assert unseen(found) == [(1, 9, DOWN)]
 
 
 async def test_a_cut_from_kubernetes_is_named():
