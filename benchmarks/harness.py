@@ -115,7 +115,8 @@ class BindTimes:
     def __init__(self, plane):
         self.by_name = {}
         self._plane = plane
-        self._version = plane.get(f"{UNBOUND}&limit=1")["metadata"]["resourceVersion"]
+        # With a selector, the server would read every pod.
+        self._version = plane.get("/api/v1/pods?limit=1")["metadata"]["resourceVersion"]
         self._done = False
         self._thread = threading.Thread(target=self._watch)
 

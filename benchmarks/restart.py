@@ -18,6 +18,7 @@ from harness import (
     ControlPlane,
     KubeScheduler,
     Wakeline,
+    cpu_of,
     create,
     node,
     pod,
@@ -29,6 +30,7 @@ from harness import (
 NAMES = (f"new-{number}" for number in itertools.count())
 # Long enough for a snapshot and a cursor, as after any time in service.
 SETTLE_S = 15
+IDLE_CPU_S = 0.2
 # 5,000 kubelets that each report every five minutes.
 REPORTS_PER_S = 17
 LISTED, RESUMED = "by a list", "from its cursor"
@@ -42,7 +44,16 @@ def resident(number, node_count):
     return pod(f"p{number}", cpu, labels=labels, nodeName=f"n{number % node_count}")
 
 
+def await_idle(plane):
+    """The API server takes seconds of both cores to collect the garbage of the run before."""
+    spent_s = 0
+    while (now_s := cpu_of(plane.api_server.pid)) - spent_s > IDLE_CPU_S:
+        spent_s = now_s
+        time.sleep(1)
+
+
 def first_bind_s(plane, contestant):
+    await_idle(plane)
     with BindTimes(plane) as binds:
         plane.create(pod(next(NAMES)))
         began = time.monotonic()
@@ -53,7 +64,7 @@ def first_bind_s(plane, contestant):
 def restart(plane, contestant):
     """It is left running."""
     contestant.kill()
-    time.sleep(2)
+    time.sleep(1)
     took_s = first_bind_s(plane, contestant)
     time.sleep(2)
     return {"first_bind_s": took_s, "peak_mib": contestant.peak_mib()}
