@@ -22,6 +22,7 @@ from wakeline.events.facts.devices import (
     DeviceSlice,
     DeviceTaintRule,
     Grant,
+    class_resource,
 )
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod, PodSpec
@@ -35,9 +36,11 @@ from wakeline.events.types.devices import (
     DeviceSliceObserved,
     DeviceTaintRuleObserved,
 )
+from wakeline.events.types.queues import QueueFileAccepted, QueueFileRemoved
 from wakeline.projections.base import Projection, folds
 from wakeline.projections.cluster import Cluster
-from wakeline.projections.device_pools import Pools
+from wakeline.projections.device_overlaps import Members, Overlaps, classes_under_quota, matches
+from wakeline.projections.device_pools import PoolKey, Pools
 from wakeline.projections.journal import Journal
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.pods import PodState
@@ -64,6 +67,7 @@ class _Standing(NamedTuple):
     is_shared: bool
     # A shared claim counts once, for the oldest pod that has a node. Until then, for each.
     payer: str
+    implied: Amounts
 
 
 class Devices(Projection):
@@ -74,6 +78,8 @@ class Devices(Projection):
     claims: Table[DeviceClaim]
     taint_rules: Table[DeviceTaintRule]
     granted: dict[str, Granted]
+    _under_quota: dict[str, bool]
+    _members: Members
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -82,6 +88,8 @@ class Devices(Projection):
         self.claims = Table(DeviceClaim)
         self.taint_rules = Table(DeviceTaintRule)
         self.pools = Pools()
+        self._under_quota, self._members = {}, {}
+        self._overlaps = Overlaps(self._members, self._under_quota)
         self.tables: dict[str, Table[Any]] = {
             DeviceClass.kind: self.classes,
             DeviceSlice.kind: self.slices,
@@ -129,6 +137,19 @@ class Devices(Projection):
             if rule.blocks and not (rule.device_class or rule.selectors)
         )
 
+    def free_on(self, nodes: set[str]) -> dict[str, Amounts]:
+        """How many of each one's own devices are free, by class. It is for a few nodes."""
+        found: dict[str, Amounts] = {}
+        pools = self.pools.newest.values() if nodes else ()
+        for offer in (each for slices in pools for each in slices if each.node in nodes):
+            for device in offer.devices:
+                id = (offer.driver, offer.pool, device.name)
+                if id not in self.holders and self.is_offered(id):
+                    own = (c for c in self.classes if matches(c.selectors, offer.driver, device))
+                    counts = {class_resource(each.name): 1 for each in own}
+                    add_amounts(found.setdefault(offer.node, {}), counts)
+        return found
+
     def users_of(self, claim: DeviceClaim) -> Iterable[PodState]:
         return self._users.get((claim.namespace, claim.name), {}).values()
 
@@ -163,9 +184,36 @@ class Devices(Projection):
         is_allocated = any(each.allocation for each in rivals)
         return is_allocated and not any(pod.fact.node for pod in self.users_of(claim))
 
+    def capped(self, spec: ClaimSpec, caps: Amounts) -> ClaimSpec:
+        return self._overlaps.capped(spec, caps, self._most_devices) if caps else spec
+
+    def most_to_spare(self, pod: Pod, resource: str) -> int:
+        """The most that any request takes of a class, among those that could do with less."""
+        overlaps, most = self._overlaps, self._most_devices
+        caps, largest = pod.spec.devices.caps if pod.spec.devices else {}, 0
+        for claim in (each for each in self.claims_of(pod) if not self.allocation_of(each)):
+            forms = (self.capped(claim.spec, each).wanted for each in (caps, caps | {resource: 0}))
+            for both in zip(*forms, strict=True):
+                now, least = (
+                    max((overlaps.taken_by(way, resource, most) for way in ways), default=0)
+                    for ways in both
+                )
+                largest = max(largest, now) if least < now else largest
+        return largest
+
+    @folds(QueueFileAccepted, QueueFileRemoved)
+    def _queue_file(self, event: QueueFileAccepted | QueueFileRemoved, at: Stamp) -> None:
+        named = classes_under_quota(event.file if isinstance(event, QueueFileAccepted) else None)
+        if named != self._under_quota:
+            self._under_quota.clear()
+            self._under_quota.update(named)
+            self._classes_changed()
+            self._resolve_all()
+
     @folds(DeviceClassObserved)
     def _class_observed(self, event: DeviceClassObserved, at: Stamp) -> None:
         self.classes.put(event.device_class, at.position)
+        self._classes_changed()
         self._offers_changed()
 
     @folds(DeviceTaintRuleObserved)
@@ -180,6 +228,7 @@ class Devices(Projection):
             self.pools.remove(each)
         slices.put(offer, at.position)
         self.pools.add(offer)
+        self._read_pools((each.driver, each.pool) for each in (*replaced, offer) if each)
         self._offers_changed()
 
     @folds(DeviceClaimObserved)
@@ -203,6 +252,9 @@ class Devices(Projection):
             return
         if isinstance(fact, DeviceSlice):
             self.pools.remove(fact)
+            self._read_pools([(fact.driver, fact.pool)])
+        elif isinstance(fact, DeviceClass):
+            self._classes_changed()
         self._offers_changed()
 
     @folds(DevicesGranted)
@@ -215,6 +267,28 @@ class Devices(Projection):
             for key in self._uses.get(event.uid, ()):
                 self._resolve_users(key)
 
+    def _classes_changed(self) -> None:
+        if self._overlaps.follow_classes(self.classes):
+            self._read_pools(list(self.pools.newest))
+
+    def _read_pools(self, keys: Iterable[PoolKey]) -> None:
+        overlaps = self._overlaps
+        if not (self._under_quota or self._members):
+            return
+        kinds, changed = overlaps.kinds(), list[DeviceId]()
+        for key in dict.fromkeys(keys):
+            changed += ((*key, n) for n in overlaps.read_pool(key, self.pools.newest.get(key, [])))
+        if kinds != overlaps.kinds():
+            self._resolve_all()
+            return
+        for uid in (uid for id in changed for uid in self.holders.get(id, ())):
+            claim = self.claims.by_uid[uid]
+            self._resolve_users((claim.namespace, claim.name))
+
+    def _resolve_all(self) -> None:
+        for key in list(self._standings):
+            self._resolve_users(key)
+
     def _offers_changed(self) -> None:
         before, self._most_of_class = self._most_of_class, {}
         if any(self._most_devices(name) != most for name, most in before.items()):
@@ -224,7 +298,7 @@ class Devices(Projection):
                     self._resolve_users(key)
 
     def _most_devices(self, device_class: str) -> int:
-        """The fold evaluates no selector, so it goes by the class's driver."""
+        """To evaluate no selector, it goes by the class's driver."""
         if device_class not in self._most_of_class:
             found, most = self.classes.named("", device_class), self.pools.most_on_a_node()
             driver = found.driver() if found else ""
@@ -325,28 +399,34 @@ class Devices(Projection):
         for pod in self._users.get(key, {}).values() if after != before else ():
             self._resolve(pod)
 
-    def _standing_of(self, key: ClaimKey) -> _Standing | None:
+    def _standing_of(self, key: ClaimKey, caps: Amounts | None = None) -> _Standing | None:
         claim, users = self.claims.by_name.get(key), self._users.get(key)
         if not (claim and users):
             return None
         ages = [(pod.fact.created_ms, uid) for uid, pod in users.items() if pod.node]
         payer = min(ages)[1] if ages and len(users) > 1 else ""
-        charges = claim.charges(self.allocation_of(claim), self._most_devices)
-        return _Standing(claim.spec, charges, len(users) > 1, payer)
+        allocation, most = self.allocation_of(claim), self._most_devices
+        if caps and not allocation:
+            claim = replace(claim, spec=self.capped(claim.spec, caps))
+        charges = named = claim.charges(allocation, most)
+        if self._members:
+            charges = claim.charges(allocation, most, self._overlaps.also_counted)
+        implied = {n: more for n, count in charges.items() if (more := count - named.get(n, 0))}
+        return _Standing(claim.spec, charges, len(users) > 1, payer, implied)
 
     def _resolve(self, pod: PodState) -> None:
         fact = pod.fact
-        if (needs := self._needs_of(fact)) != fact.spec.devices:
+        if (needs := self.needs_of(fact)) != fact.spec.devices:
             pod.fact = replace(fact, spec=self._specs.share(replace(fact.spec, devices=needs)))
             self._cluster.mark_changed(pod)
 
-    def _needs_of(self, pod: Pod) -> DeviceNeeds | None:
+    def needs_of(self, pod: Pod, caps: Amounts | None = None) -> DeviceNeeds | None:
         """None until all its claims exist."""
-        own, shared, charges, joint = [], [], Amounts(), {}
+        own, shared, charges, joint, implied = [], [], Amounts(), {}, Amounts()
         if not all(use.name for use in pod.device_claims):
             return None
         for key in _keys(pod):
-            standing = self._standings.get(key)
+            standing = self._standing_of(key, caps) if caps else self._standings.get(key)
             if standing is None:
                 return None
             if standing.is_shared:
@@ -355,14 +435,17 @@ class Devices(Projection):
                 own.append(standing.spec)
             if standing.payer in ("", pod.uid):
                 add_amounts(charges, standing.charges)
+                add_amounts(implied, standing.implied)
             if standing.is_shared and not standing.payer:
                 joint[key[1]] = standing.charges
-        return DeviceNeeds(tuple(own), tuple(shared), charges, joint)
+        return DeviceNeeds(tuple(own), tuple(shared), charges, joint, implied, caps or {})
 
     def restore(self, saved: bytes) -> None:
         super().restore(saved)
         for offer in self.slices:
             self.pools.add(offer)
+        self._overlaps.follow_classes(self.classes)
+        self._overlaps.restore()
         for uid in self.granted:
             self._index_grants(uid)
         for claim in self.claims:

@@ -1,7 +1,7 @@
 """What the log knows of dynamic resource allocation. Opaque parameters are left out."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from wakeline.events.base import ClusterObject, Fact, NamespacedObject
 from wakeline.events.facts.nodes import Amounts
@@ -19,6 +19,8 @@ _NAMES_DRIVER = re.compile(r"""\s*device\.driver\s*==\s*(['"])([\w.-]+)\1\s*(&&[
 
 # A driver, a pool and a name.
 DeviceId = tuple[str, str, str]
+# For a class, as many devices as `All` could get.
+MostOf = Callable[[str], int]
 
 
 def class_resource(device_class: str) -> str:
@@ -28,6 +30,11 @@ def class_resource(device_class: str) -> str:
 
 def is_class_resource(resource: str) -> bool:
     return resource.endswith(_BY_CLASS)
+
+
+def class_of_resource(resource: str) -> str:
+    """The empty string for any other resource."""
+    return resource.removesuffix(_BY_CLASS) if is_class_resource(resource) else ""
 
 
 class DeviceClass(ClusterObject, frozen=True):
@@ -101,6 +108,9 @@ class Alternative(Fact, frozen=True):
     count: int = 1
     admin: bool = False
 
+    def most(self, most_of_class: MostOf) -> int:
+        return most_of_class(self.device_class) if self.count == ALL_DEVICES else self.count
+
 
 class AttributeMatch(Fact, frozen=True):
     """The devices of these requests, or of all, have one value of this attribute."""
@@ -147,6 +157,9 @@ class Allocation(Fact, frozen=True):
     def taken(self) -> list[DeviceId]:
         return [each.id for each in self.devices if not each.admin]
 
+    def meeting(self, request: str) -> list[GivenDevice]:
+        return [each for each in self.devices if each.request == request]
+
     def reaches(self, node: str, labels: dict[str, str]) -> bool:
         selected = self.nodes is None or any(term.matches(node, labels) for term in self.nodes)
         return selected and self.node in ("", node)
@@ -173,22 +186,26 @@ class DeviceClaim(NamespacedObject, frozen=True):
     def charges(
         self,
         granted: Allocation | None = None,
-        most_of_class: Callable[[str], int] = lambda _: MOST_DEVICES,
+        most_of_class: MostOf = lambda _: MOST_DEVICES,
+        also: Callable[[Alternative, GivenDevice | None], Iterable[str]] = lambda *_: (),
     ) -> Amounts:
-        """Its devices by class. Until it is allocated or granted, the most that it could get."""
+        """Its devices by class. Until it is allocated or granted, the most that it could get.
+
+        A device counts in the class that its request names, and `also` in these.
+        """
         total: Amounts = {}
         allocation = self.allocation or granted
-        given = [each.request for each in allocation.devices] if allocation else None
         for alternatives in self.spec.wanted:
             most: Amounts = {}
-            for each in alternatives:
-                count = (
-                    most_of_class(each.device_class) if each.count == ALL_DEVICES else each.count
-                )
-                count = count if given is None else given.count(each.name)
-                if count and not each.admin:
-                    name = class_resource(each.device_class)
-                    most[name] = max(most.get(name, 0), count)
+            for way in (each for each in alternatives if not each.admin):
+                counts: Amounts = {}
+                for device in allocation.meeting(way.name) if allocation else [None]:
+                    count = 1 if device else way.most(most_of_class)
+                    for name in dict.fromkeys((way.device_class, *also(way, device))):
+                        counts[name] = counts.get(name, 0) + count
+                for name, count in counts.items():
+                    if count > most.get(resource := class_resource(name), 0):
+                        most[resource] = count
             total |= {name: total.get(name, 0) + count for name, count in most.items()}
         return total
 
@@ -213,9 +230,14 @@ class DeviceNeeds(Fact, frozen=True):
     The claims that no other pod uses are `own`, and unnamed, so that pods of one template are
     alike. `charges` has the devices by class that count toward the pod's queue. Of those,
     `joint` has the part of each shared claim, which pods that start together pay only once.
+
+    The `implied` part of them counts devices again, in other classes that match. With `caps`, it
+    is a lesser form that the scheduler tries, whose requests take at most so many of a class.
     """
 
     own: tuple[ClaimSpec, ...] = ()
     shared: tuple[str, ...] = ()
     charges: Amounts = {}
     joint: dict[str, Amounts] = {}
+    implied: Amounts = {}
+    caps: Amounts = {}

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wakeline.events.facts.nodes import Amounts, is_accelerator
+from wakeline.events.facts.pods import Pod
 from wakeline.events.types.cluster import PodObserved
 from wakeline.events.types.jobs import JobOrdered
 from wakeline.projections.copying import copy_for_scheduling
@@ -96,6 +97,14 @@ def is_under(path: str, queue: str) -> bool:
     )
 
 
+def _counts_as_gpus(resource: str, pods: list[Pod]) -> bool:
+    """Not if it is a class that only matches the devices of another again."""
+    if not is_accelerator(resource):
+        return False
+    needs = [each for pod in pods if (each := pod.spec.devices) and resource in each.charges]
+    return not needs or any(e.charges[resource] != e.implied.get(resource) for e in needs)
+
+
 def view_job(state: State, job: Job, now_ms: int) -> JobView:
     first, facts = job.pods[0], [pod.fact for pod in job.pods]
     wait = first.wait if job.place else job.obstacle
@@ -117,7 +126,7 @@ def view_job(state: State, job: Job, now_ms: int) -> JobView:
         bool(first.bumped_ms),
         len(facts),
         requests,
-        sum(count for name, count in requests.items() if is_accelerator(name)),
+        sum(count for name, count in requests.items() if _counts_as_gpus(name, facts)),
         max(0, now_ms - created_ms) // 1000,
         *reason,
         None if job.starts_ms is None else format_time(job.starts_ms),

@@ -7,6 +7,7 @@ from wakeline.events.types.gangs import GangReleased
 from wakeline.events.types.placements import PodPlaced
 from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.core import Cycle
+from wakeline.services.common.scheduling.devices.lesser import within_quota
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs import starting, waiting
 from wakeline.services.common.scheduling.holds import hold_back
@@ -67,7 +68,10 @@ def _attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
         if (refusal := waiting.not_assembled(cycle, gang, workload)) or cycle.closed:
             return refusal
     transaction, placement = cycle.core.transaction, None
-    fitting, refusal = _admit(fitting)
+    whole, refusal = _admit(fitting)
+    fitting, refusal, more_quota = within_quota(whole, refusal)
+    # Only the fold can tell the next workload how little a lesser form has taken.
+    is_lesser = fitting is not whole
     if refusal is None:
         placement = yield from place(fitting)
         if placement.stuck:
@@ -75,12 +79,15 @@ def _attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
         elif gang is None:
             node, is_backfill = placement.nodes[0][1], fitting.is_backfill(placement.nodes)
             _commit_pod(cycle, workload.members[0], node, placement.why, is_backfill)
+            cycle.closed |= is_lesser
             return None
         elif (refusal := (yield from starting.commit(fitting, gang, placement))) is None:
+            cycle.closed |= is_lesser
             return None
         else:
             yield from transaction.unwind(placement.checkpoint, cycle.core.work)
             refusal.restless, placement = Retry.PLACEMENT, None
+    refusal.wake_on += more_quota
     if order := cycle.state.evictions.orders.get(workload.id):
         return await_victims(fitting, order, refusal)
     if is_resolvable(refusal.wait):

@@ -69,8 +69,8 @@ _FIELDS = {
     Holds.FEATURE: "PodSpec.unsupported TermClaimed.features",
     Holds.POSITION: "causes seen EvictionRefused.order PlacementRevoked.placement",
     Holds.AMOUNTS: """
-        allocatable charges guaranteed joint lost_ms max min_resources requests resource_ms
-        resource_weights
+        allocatable caps charges guaranteed implied joint lost_ms max min_resources requests
+        resource_ms resource_weights
     """,
     Holds.QUOTA: "Shortage.resource DeviceClass.extended_resource",
     Holds.QUANTITY: "Shortage.limit Shortage.requested Shortage.used Workload.revision",

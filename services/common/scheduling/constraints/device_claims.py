@@ -138,6 +138,12 @@ class DeviceClaims(Constraint):
         is_short = any(refused and code == DEVICE_IN_USE for code, refused in self.filter(pod, row))
         return pod.spec.devices.charges if is_short and pod.spec.devices else ()
 
+    def could_be_met(self, pod: Pod) -> bool:
+        """Whether any node has the devices for it, free or not."""
+        claims = tuple(need.spec for need in self._wanting(pod))
+        verdicts = self._holdings.stock.answers(claims, ALL).verdicts if claims else None
+        return verdicts is None or bool((verdicts < stock.UNUSABLE).any())
+
     def relief(self, pod: Pod) -> Mask | None:
         claims = tuple(need.spec for need in self._wanting(pod))
         return self._holdings.fitting_once_drained(claims) if claims else None

@@ -90,7 +90,8 @@ class Holdings:
         if needs is None:
             return []
         if devices.is_known(pod):
-            return [Need(each.uid, each.spec, each) for each in devices.claims_of(pod)]
+            claims = devices.claims_of(pod)
+            return [Need(each.uid, devices.capped(each.spec, needs.caps), each) for each in claims]
         found = [Need(f"{pod.uid} {n}", spec, None) for n, spec in enumerate(needs.own)]
         shared = (devices.claims.named(pod.namespace, name) for name in needs.shared)
         return found + [Need(each.uid, each.spec, each) for each in shared if each]

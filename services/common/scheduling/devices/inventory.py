@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from wakeline.events.facts.devices import Device, DeviceId, DeviceSlice, DeviceTaintRule
 from wakeline.projections.device_pools import PoolKey
+from wakeline.projections.device_selectors import Selector
 from wakeline.projections.devices import Devices
 from wakeline.services.common.scheduling.bounded import Bounded
-from wakeline.services.common.scheduling.devices.selectors import Selector
 from wakeline.services.common.scheduling.nodes.grid import Integers, Mask
 from wakeline.services.common.scheduling.work import Search, Work, finish
 

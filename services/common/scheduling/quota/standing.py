@@ -1,14 +1,15 @@
 """Where each queue stands: what it uses, borrows, waits for and keeps idle."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from wakeline.events.base import Thing
 from wakeline.events.facts.gangs import Room
 from wakeline.events.facts.nodes import Amounts
+from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.queues import Queue
-from wakeline.projections.membership import gang_id_of
+from wakeline.projections.membership import gang_id_of, group_of
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.pods import PodState
 from wakeline.projections.queue_ledger import Ledger
@@ -83,17 +84,34 @@ class Standings:
     def _sum_held_idle(self) -> None:
         cluster = self.state.cluster
         taken: dict[str, Amounts] = {}
-        for account, room in ((kept.account, room) for kept in self.kept for room in kept.rooms):
+        claimants = self._claimants()
+        rooms = [(kept, room) for kept in self.kept for room in kept.rooms]
+        with_claims = {room.node for kept, room in rooms if kept.owner.uid in claimants}
+        devices = self.state.devices.free_on(with_claims)
+        for kept, room in rooms:
             if node := cluster.nodes.get(room.node):
                 used = taken.setdefault(room.node, dict(cluster.used_on(room.node)))
+                offered = node.fact.allocatable | devices.get(room.node, {})
+                asked = {name: amount * room.count for name, amount in room.requests.items()}
+                if pod := next(filter(_fills(room), claimants.get(kept.owner.uid, ())), None):
+                    asked = total_charged([pod] * room.count)
                 idle = {
-                    name: min(amount * room.count, free)
-                    for name, amount in room.requests.items()
-                    if (free := node.fact.allocatable.get(name, 0) - used.get(name, 0)) > 0
+                    name: min(amount, free)
+                    for name, amount in asked.items()
+                    if (free := offered.get(name, 0) - used.get(name, 0)) > 0
                 }
                 add_amounts(used, idle)
-                for each in self._lineage(account):
+                for each in self._lineage(kept.account):
                     add_amounts(each.held_idle, idle)
+
+    def _claimants(self) -> dict[str, list[Pod]]:
+        """By the UID of what room is kept for, one of each kind of its pods that claim devices."""
+        found: dict[str, list[Pod]] = {}
+        alone = (self.state.cluster.pending.get(kept.owner.uid) for kept in self.kept)
+        for pod in (*filter(None, alone), *(pods[0] for _, pods in self.waiting)):
+            if pod.fact.spec.devices:
+                found.setdefault(gang_id_of(pod.fact) or pod.fact.uid, []).append(pod.fact)
+        return found
 
     def _sum_use(self) -> None:
         """What a child's guarantee covers is not borrowed, whatever its parent's says."""
@@ -119,6 +137,10 @@ class Standings:
         for id, (owner, rooms) in kept.items():
             if pod := state.cluster.pods.get(id) or owners.get(id):
                 yield Kept(owner, state.queues.account_of(pod.fact), rooms)
+
+
+def _fills(room: Room) -> Callable[[Pod], bool]:
+    return lambda pod: room.group in ("", group_of(pod)) and pod.spec.requests == room.requests
 
 
 def _alike(state: State) -> list[list[PodState]]:

@@ -8,9 +8,9 @@ import pytest
 from support.device_objects import DRIVER, MINE, device, resource_slice
 from support.scene import fact_of
 from wakeline.events.types.devices import DeviceSliceObserved
+from wakeline.projections.device_selectors import Selector
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.devices.inventory import Inventory
-from wakeline.services.common.scheduling.devices.selectors import Selector
 from wakeline.services.common.scheduling.work import Work, finish
 
 MEMORY = f"device.capacity['{DRIVER}'].memory"

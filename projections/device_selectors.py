@@ -32,7 +32,7 @@ class Selector:
     """`problem` says why it does not compile. `cost` weighs one evaluation against a plain one."""
 
     def __init__(self, expression: str) -> None:
-        from wakeline.services.common.scheduling.devices import cel
+        from wakeline.projections import device_cel as cel
 
         self.expression, self.problem = expression, ""
         self.cost = (1 + len(expression) // _CHARACTERS_PER_COST) * _cost_of_loops(expression)
