@@ -1,5 +1,6 @@
 """A cache that forgets its oldest entry when full, since pods bring shapes without end."""
 
+from itertools import islice
 from typing import TypeVar
 
 K = TypeVar("K")
@@ -13,8 +14,8 @@ class Bounded(dict[K, V]):
 
     def keep(self, key: K, value: V) -> V:
         if len(self) >= self._limit:
-            # Half at a time: a dictionary is slow to find its first key after many deletions.
-            for old in list(self)[: self._limit // 2]:
+            # Many at a time: a dictionary is slow to find its first key after many deletions.
+            for old in list(islice(self, 1 + self._limit // 16)):
                 del self[old]
         self[key] = value
         return value

@@ -14,25 +14,25 @@ class Columns:
     """Rows are handed out and taken back. A row that is not in use is zero in every column."""
 
     def __init__(self, **types: DTypeLike) -> None:
-        self._size = _FIRST_SIZE
-        self._arrays = {name: np.zeros(self._size, each) for name, each in types.items()}
-        self._unused = list(reversed(range(self._size)))
+        self.size = _FIRST_SIZE
+        self._arrays = {name: np.zeros(self.size, each) for name, each in types.items()}
+        self._unused = list(reversed(range(self.size)))
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         """Valid until the next `add`. An unknown name makes a column of floats."""
         try:
             return self._arrays[name]
         except KeyError:
-            return self._arrays.setdefault(name, np.zeros(self._size))
+            return self._arrays.setdefault(name, np.zeros(self.size))
 
     def read(self, name: str) -> NDArray[Any]:
         """Zeros for an unknown name, of which no column is kept."""
-        return self._arrays[name] if name in self._arrays else np.zeros(self._size)
+        return self._arrays[name] if name in self._arrays else np.zeros(self.size)
 
     def add(self) -> int:
         if not self._unused:
-            self._unused = list(reversed(range(self._size, 2 * self._size)))
-            self._size *= 2
+            self._unused = list(reversed(range(self.size, 2 * self.size)))
+            self.size *= 2
             for name, array in self._arrays.items():
                 self._arrays[name] = np.concatenate((array, np.zeros_like(array)))
         return self._unused.pop()

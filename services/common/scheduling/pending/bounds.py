@@ -4,6 +4,8 @@ Each returns the rows that are ruled out, or None if the class is worth an attem
 ever errs toward an attempt.
 """
 
+from functools import reduce
+
 import numpy as np
 
 from wakeline.events.facts.nodes import is_accelerator
@@ -17,7 +19,7 @@ from wakeline.services.common.scheduling.hold_plans import (
     reach_of_holds,
 )
 from wakeline.services.common.scheduling.nodes.capacity import slots
-from wakeline.services.common.scheduling.nodes.grid import Floats, Integers, Mask
+from wakeline.services.common.scheduling.nodes.grid import ALL, Floats, Mask
 from wakeline.services.common.scheduling.nodes.placer import Confinement
 from wakeline.services.common.scheduling.pending.hints import Scope
 from wakeline.services.common.scheduling.pending.pod_class import PodClass
@@ -34,16 +36,20 @@ _MOST_CELLS = 100_000
 
 
 class Bounds:
-    """`rows` are the candidates for one kind of retry, and the class is among them."""
+    """`rows` are the candidates for one kind of retry, and the class is among them.
 
-    def __init__(self, cycle: Cycle, table: Table, pods: PodClass, rows: Integers) -> None:
+    Sets of rows are masks: most rows are candidates, and whole columns are the quickest to compare.
+    """
+
+    def __init__(self, cycle: Cycle, table: Table, pods: PodClass, rows: Mask) -> None:
         assert pods.workload and pods.row is not None
         self._core, self._table, self._row = cycle.core, table, pods.row
         self._workload, self._rows = pods.workload, rows
         self._fitting = Fitting(cycle, pods.workload)
-        self._own = np.array([pods.row])
+        self._own = np.zeros(len(rows), np.bool_)
+        self._own[pods.row] = True
 
-    def rule_out(self, retry: int) -> Search[Integers | None]:
+    def rule_out(self, retry: int) -> Search[Mask | None]:
         with self._core.quota.as_seen_by(self._workload):
             if retry != Retry.HOLD and self._fitting.lighter():
                 # Only the bound on places holds for every choice of members.
@@ -55,7 +61,7 @@ class Bounds:
                 return (yield from self._for_hold())
             return self._for_placement()
 
-    def _for_placement(self) -> Integers | None:
+    def _for_placement(self) -> Mask | None:
         table, row = self._table, self._row
         if not (table["pods"][row] or table["limit"][row]):
             return None
@@ -65,20 +71,19 @@ class Bounds:
             return self._kept_out_by_other_pods()
         if table["limit"][row] and table["alone"][row]:
             return None
-        rows = self._without_places(None, self._peers())
         # The cluster may be too full for the others, whatever nodes they may use.
-        capacity = self._core.placer.snapshot.capacity
+        capacity, limited = self._core.placer.snapshot.capacity, table["limit"] > 0
         most = {name: capacity.column(name).free.max(initial=0) for name in table.resources}
-        others = self._rows[(table["pods"][self._rows] > 0) & (table["limit"][self._rows] == 0)]
-        rows = np.concatenate((rows, others[~table.fitting_in(most)[others]]))
+        rows: Mask = self._rows & ~limited & table.exceeding(most)
+        rows |= self._without_places(None, self._peers() & ~rows)
         # Their quota has come free, so what they lack now is nodes.
-        admitted = rows[table["limit"][rows] > 0]
-        table.set_limit(admitted, None)
-        table["stirred"][admitted] |= table["searches"][admitted] | Retry.RESTATE
-        table["restless"][admitted] |= Retry.HOLD
+        if (admitted := rows & limited).any():
+            table.set_limit(admitted, None)
+            table.set_bits("stirred", admitted, table["searches"] | Retry.RESTATE)
+            table.set_bits("restless", admitted, Retry.HOLD)
         return rows
 
-    def _kept_out_by_other_pods(self) -> Integers | None:
+    def _kept_out_by_other_pods(self) -> Mask | None:
         """There is room, but perhaps only where a port or a rule still refuses it and its like."""
         table, placer = self._table, self._core.placer
         filed = table.likenesses.values.get(table["likeness"].item(self._row))
@@ -94,14 +99,13 @@ class Bounds:
         try:
             if self._has_places(None):
                 return None
-            rows = self._peers()
-            rows = self._without_places(None, rows[self._same(rows, "likeness", "limit")])
+            rows = self._without_places(None, self._peers() & self._same("likeness", "limit"))
         finally:
             placer.within = None
-        table["stirred"][rows[table["unaware"][rows]]] |= Retry.RESTATE
+        table.set_bits("stirred", rows & table["unaware"], Retry.RESTATE)
         return rows
 
-    def _short_of_quota(self, limit: Limit) -> Integers | None:
+    def _short_of_quota(self, limit: Limit) -> Mask | None:
         table, row, rows = self._table, self._row, self._rows
         account = self._core.quota.account_of(self._workload.pods[0])
         number, left = table.limit_number(limit, account), self._fitting.quota_within(limit, None)
@@ -109,39 +113,38 @@ class Bounds:
             return self._own if table["limit"][row] == number else None
         if limit.holder:
             # Work for which the limit itself is too low may hold or evict, so it is judged apart.
-            rows = self._peers()
-            rows, left = rows[table.total(rows, limit.resource) <= left], limit.amount - 1
+            rows = self._peers() & (table.total(ALL, limit.resource) <= left)
+            left = limit.amount - 1
         if table["limit"][row] == number:
-            rows = rows[(table["limit"][rows] == number) & (table["amount"][rows] > left)]
-            return np.append(rows[~table["alone"][rows]], row)
+            rows = rows & self._same("limit", "alone") & (table["amount"] > left)
+            return rows | self._own
         # They waited for nodes or for other quota, and this has gone meanwhile.
-        rows = rows[self._same(rows, "account", "limit", "alone")]
-        rows = rows[table.total(rows, limit.resource) > left]
-        if row not in rows or limit.resource == APPLICATIONS:
+        rows = rows & self._same("account", "limit", "alone")
+        rows &= table.total(ALL, limit.resource) > left
+        if not rows[row] or limit.resource == APPLICATIONS:
             return None
         table.set_limit(rows, limit, account)
-        table["stirred"][rows] |= Retry.RESTATE
+        table.set_bits("stirred", rows, Retry.RESTATE)
         if not limit.holder:
-            table["stirred"][rows] |= table["searches"][rows]
-            table["restless"][rows] |= Retry.HOLD
+            table.set_bits("stirred", rows, table["searches"])
+            table.set_bits("restless", rows, Retry.HOLD)
         return rows
 
-    def _for_victims(self) -> Search[Integers | None]:
+    def _for_victims(self) -> Search[Mask | None]:
         table, pods = self._table, self._workload.pods
         yield from self._core.victims.start()
         if not self._fitting.cycle.may_evict:
-            table["restless"][self._rows] |= Retry.VICTIMS
+            table.set_bits("restless", self._rows, Retry.VICTIMS)
             return self._rows
-        rows = self._peers()
-        rows = rows[self._same(rows, "account", "least priority")]
+        rows = self._peers() & self._same("account", "least priority")
         if can_preempt(self._core, pods):
-            table["restless"][rows] |= Retry.VICTIMS
+            table.set_bits("restless", rows, Retry.VICTIMS)
             return self._beyond((yield from reach_of_victims(self._fitting)), rows)
-        rows = np.append(rows[self._no_better_covered(rows)], self._row)
-        table["restless"][rows] &= np.uint8(0xFF ^ Retry.VICTIMS)
+        rows = rows & self._no_better_covered() | self._own
+        table.clear_bits("restless", rows, Retry.VICTIMS)
         return rows
 
-    def _for_hold(self) -> Search[Integers | None]:
+    def _for_hold(self) -> Search[Mask | None]:
         self._fitting = self._fitting.without_backfill()
         table, row, crowd = self._table, self._row, crowded_by(self._fitting)
         reach = None if crowd else (yield from reach_of_holds(self._fitting))
@@ -149,21 +152,19 @@ class Bounds:
         if crowd == Crowd.UNLIKE_NODES:
             rows = self._own
         elif crowd in (Crowd.NODES, Crowd.QUEUE):
-            rows = rows[self._same(rows, "node key" if crowd == Crowd.NODES else "account")]
+            rows = rows & self._same("node key" if crowd == Crowd.NODES else "account")
         if reach and table["pods"][row] and not table["gang"][row]:
             refusal = self._core.quota.admit(self._workload.pods)
-            key = self._scope.key
             limit = refusal.limit if refusal else None
             if bool(limit) != bool(table["limit"][row]):
                 return None
-            if not np.any(is_large(self._fitting, table.asked(self._own), key, limit, reach)):
-                rows = rows[self._same(rows, "node key", "limit", "gang")]
-                large = is_large(self._fitting, table.asked(rows), key, limit, reach)
-                return np.asarray(rows[~np.broadcast_to(large, len(rows))])
-        table["restless"][rows] |= Retry.HOLD
+            large = is_large(self._fitting, table.asked(ALL), self._scope.key, limit, reach)
+            if (small := np.broadcast_to(np.logical_not(large), len(rows)))[row]:
+                return np.asarray(rows & small & self._same("node key", "limit", "gang"))
+        table.set_bits("restless", rows, Retry.HOLD)
         return self._beyond(reach, rows)
 
-    def _beyond(self, reach: Reach | None, rows: Integers) -> Integers | None:
+    def _beyond(self, reach: Reach | None, rows: Mask) -> Mask | None:
         """Those for which too little could be freed."""
         if reach is None:
             return rows
@@ -172,58 +173,54 @@ class Bounds:
         if limit and (left := self._fitting.quota_within(limit, reach)) < limit.amount:
             if table["limit"][self._row] != table.limit_number(limit, None):
                 return self._own
-            rows = rows[self._same(rows, "limit") & (table["amount"][rows] > left)]
-            return np.append(rows, self._row)
+            return np.asarray(rows & self._same("limit") & (table["amount"] > left) | self._own)
         return None if self._has_places(reach) else self._without_places(reach, rows)
 
-    def _peers(self, *, holding: bool = False) -> Integers:
+    def _peers(self, *, holding: bool = False) -> Mask:
         """The candidates that must respect every reservation that this class must."""
         table, row = self._table, self._row
         if table["alone"][row]:
             return self._own
-        rows: Integers = self._rows[~table["alone"][self._rows]]
+        rows: Mask = self._rows & ~table["alone"]
         if not (self._fitting.blocking.reservations or self._fitting.blocking.holds_ahead):
             return rows
         behind = np.ones(len(rows), np.bool_)
-        for name in reversed(RANK[-3:]):
-            values, own = table[name][rows], table[name][row]
-            behind = (values > own) | (behind & (values == own))
-        rows = rows[behind]
+        for values in (table[name] for name in reversed(RANK[-3:]) if name in table.deciding):
+            behind = (values > values[row]) | (behind & (values == values[row]))
+        rows &= behind
         holds = self._fitting.blocking.holds
         if not holding and (due_ms := max((hold.due_ms for hold in holds), default=0)):
             # Shorter work may use room that is held.
-            run_ms, own_ms = table["run time"][rows], table["run time"][row]
-            slack_ms = due_ms - self._fitting.cycle.now_ms
-            shorter = run_ms < own_ms if self._fitting.can_be_evicted() else rows != row
-            rows = rows[~shorter | (run_ms > slack_ms)]
+            run_ms, slack_ms = table["run time"], due_ms - self._fitting.cycle.now_ms
+            shorter = run_ms < run_ms[row] if self._fitting.can_be_evicted() else ~self._own
+            rows &= ~shorter | (run_ms > slack_ms)
         if holds and self._core.quota.file:
             # A hold may yield to the guarantee of another.
             slack, ledger = np.zeros(table.accounts.size, np.bool_), self._core.quota.ledger
             for number, account in table.accounts.values.items():
                 slack[number] = has_slack(ledger, account.queues)
             self._core.work.spent += len(slack) / 50
-            alike = self._same(rows, "account") & self._no_better_covered(rows)
-            rows = rows[~slack.take(table["account"][rows]) | alike | (rows == row)]
+            alike = self._same("account") & self._no_better_covered()
+            rows &= ~slack.take(table["account"]) | alike | self._own
         return rows
 
-    def _no_better_covered(self, rows: Integers) -> Mask:
+    def _no_better_covered(self) -> Mask:
         """Of one account, no guarantee that fails to cover this class covers one that asks more."""
-        pods, found = self._workload.pods, np.ones(len(rows), np.bool_)
+        table, pods, found = self._table, self._workload.pods, np.ones(len(self._rows), np.bool_)
         asked, account = total_charged(pods), self._core.quota.account_of(pods[0])
         passing_ms = self._core.quota.earmarks.longest_passing_ms(account)
-        if 0 < passing_ms < self._table["run time"][self._row]:
-            found &= self._table["run time"][rows] > passing_ms
+        if 0 < passing_ms < table["run time"][self._row]:
+            found &= table["run time"] > passing_ms
         for name in {name: None for queue in account.queues for name in queue.settings.guaranteed}:
-            total, amount = self._table.total(rows, name), asked.get(name, 0)
+            total, amount = table.total(ALL, name), asked.get(name, 0)
             found &= (total >= amount) & ((total > 0) == (amount > 0))
         for name in (name for name, amount in asked.items() if amount and is_accelerator(name)):
-            found &= self._table.total(rows, name) > 0
+            found &= table.total(ALL, name) > 0
         return found
 
-    def _same(self, rows: Integers, *columns: str) -> Mask:
-        table = self._table
-        same = [table[name][rows] == table[name][self._row] for name in columns]
-        return np.asarray(np.logical_and.reduce(same))
+    def _same(self, *names: str) -> Mask:
+        columns = (self._table[name] for name in names)
+        return np.asarray(reduce(np.logical_and, (each == each[self._row] for each in columns)))
 
     @property
     def _scope(self) -> Scope:
@@ -249,19 +246,26 @@ class Bounds:
         follows = reach is None and table["holding"][row]
         return bool(np.sum(places) >= (1 if follows else table["pods"][row]))
 
-    def _without_places(self, reach: Reach | None, rows: Integers) -> Integers:
+    def _without_places(self, reach: Reach | None, rows: Mask) -> Mask:
         """This class has too few, and so have the rows that are returned."""
-        table, row = self._table, self._row
-        rows = rows[self._same(rows, "node key")]
-        room, asked = self._fitting.room(self._scope.key, table.resources, reach), table.asked(rows)
-        most = self._most_on_each_node()
-        fewest = np.minimum(slots(room, {name: each.min() for name, each in asked.items()}), most)
-        roomy, wanted = np.flatnonzero(fewest >= 1), table["pods"][rows]
-        if np.sum(fewest) < wanted.min():
+        table, rows = self._table, rows & self._same("node key")
+        if not rows.any():
             return rows
-        short = wanted >= table["pods"][row]
-        for name, each in asked.items():
-            short &= each >= table[f"asks {name}"][row]
+        asks_less = np.zeros(len(rows), np.bool_)
+        for each in (table["pods"], *table.asked(ALL).values()):
+            asks_less |= each < each[self._row]
+        if len(lesser := np.flatnonzero(rows & asks_less)):
+            rows[lesser] = self._too_few_places(reach, table.asked(lesser), table["pods"][lesser])
+        return rows
+
+    def _too_few_places(
+        self, reach: Reach | None, asked: dict[str, Floats], wanted: Floats
+    ) -> Mask:
+        room, most = self._fitting.room(self._scope.key, asked, reach), self._most_on_each_node()
+        fewest = np.minimum(slots(room, {name: each.min() for name, each in asked.items()}), most)
+        if np.sum(fewest) < wanted.min():
+            return np.ones(len(wanted), np.bool_)
+        roomy, short = np.flatnonzero(fewest >= 1), np.zeros(len(wanted), np.bool_)
         room = {name: free[roomy] for name, free in room.items()}
         for name, each in asked.items():
             short |= each > room[name].max(initial=0)
@@ -269,4 +273,4 @@ class Bounds:
         places = slots(room, {name: each[some, None] for name, each in asked.items()})
         short[some] = np.minimum(places, most[roomy]).sum(axis=1) < wanted[some]
         self._core.work.spent += places.size / 10_000
-        return np.asarray(rows[short])
+        return short

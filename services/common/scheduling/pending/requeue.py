@@ -8,6 +8,8 @@ room that came free is taken, those behind it cost one comparison.
 import heapq
 import itertools
 from collections.abc import Hashable
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
@@ -152,10 +154,8 @@ class Requeue:
 
     def take_woken(self) -> list[PodClass]:
         """The classes to activate with no further question."""
-        table = self._table
-        return [
-            table.classes[row] for row in np.flatnonzero(table["stirred"] & Retry.NOW != 0).tolist()
-        ]
+        rows = np.flatnonzero(self._table.having(Retry.NOW))
+        return [self._table.classes[row] for row in rows.tolist()]
 
     def pull(self, cycle: Cycle, *, idle: bool) -> Search[None]:
         """Activate the best candidate of each kind. Some kinds wait until the queue is `idle`."""
@@ -178,30 +178,27 @@ class Requeue:
         table, work, retry = self._table, self._core.work, allowance.retry
         # Room that has come free is never left unused, so that kind only gives way.
         while allowance.left > 0 or (idle and retry == Retry.FIT):
-            rows = np.flatnonzero(table["stirred"] & retry != 0)
             if retry in (Retry.VICTIMS, Retry.HOLD):
-                early = table[f"from {retry}"][rows] > self._now_ms
-                table["stirred"][rows[early]] &= np.uint8(0xFF ^ retry)
-                rows = rows[~early]
-            if not len(rows):
+                table.clear_bits("stirred", table[f"from {retry}"] > self._now_ms, retry)
+            if not (candidates := table.having(retry)).any():
                 allowance.has_candidates = allowance.behind = False
                 if retry == Retry.FIT:
                     allowance.fill()
                 return True
             if retry != Retry.FIT:
                 # One that may simply fit needs no search yet. All ahead of it have had their turn.
-                rows = rows[table["stirred"][rows] & Retry.FIT == 0]
-                if not len(rows):
-                    return True
+                candidates &= ~table.having(Retry.FIT)
+            if not len(rows := np.flatnonzero(candidates)):
+                return True
             spent, row = work.spent, allowance.next_in_turn(rows)
             row = self._best(rows) if row is None else row
             pods = table.classes[row]
             work.spent += 2 + len(rows) / _ROWS_PER_WORK
-            ruled_out = yield from Bounds(cycle, table, pods, rows).rule_out(retry)
+            ruled_out = yield from Bounds(cycle, table, pods, candidates).rule_out(retry)
             if ruled_out is None:
                 self._queue.activate(pods, retry)
                 return True
-            table["stirred"][ruled_out] &= np.uint8(0xFF ^ retry)
+            table.clear_bits("stirred", ruled_out, retry)
             self._note_candidates()
             allowance.has_candidates = True
             allowance.spend(work.spent - spent)
@@ -229,8 +226,8 @@ class Requeue:
             if len(table.classes) > self._most_restated:
                 # Holders and overdue gangs act in such attempts. Others only get a reason.
                 acting = table["alone"] | (table["restless"] & Retry.RESTATE != 0)
-                stirred[~acting] &= np.uint8(0xFF ^ Retry.RESTATE)
-            rows = np.flatnonzero(stirred & (Retry.RESTATE | Retry.AUDIT) != 0)
+                table.clear_bits("stirred", ~acting, Retry.RESTATE)
+            rows = np.flatnonzero(table.having(Retry.RESTATE | Retry.AUDIT))
             allowance.has_candidates = bool(len(rows))
             if len(rows) and allowance.left > 0:
                 row = allowance.next_in_turn(rows, always=True) or 0
@@ -238,7 +235,9 @@ class Requeue:
                 self._queue.activate(self._table.classes[row], retry)
 
     def _note_candidates(self) -> None:
-        bits = int(np.bitwise_or.reduce(self._table["stirred"]))
+        # Eight rows at a time.
+        word = np.bitwise_or.reduce(self._table["stirred"].view(np.uint64))
+        bits = reduce(or_, word.tobytes())
         for retry, allowance in self._allowances.items():
             allowance.has_candidates = bool(bits & retry)
         self._allowances[Retry.RESTATE].has_candidates |= bool(bits & Retry.AUDIT)
@@ -260,8 +259,8 @@ class Requeue:
         if len(rows) > _NODES_COMPARED_SINGLY:
             most = {name: each[list(rows)].max() for name, each in free.items()}
             nodes = (snapshot.grid.nodes[row] for row in rows)
-            served = np.flatnonzero(table.fitting_in(most))
-            table["stirred"][table.not_pinned_elsewhere(served, nodes)] |= Retry.FIT
+            served = table.not_pinned_elsewhere(table.fitting_in(most), nodes)
+            table.set_bits("stirred", served, Retry.FIT)
             return
         for row, had in rows.items():
             now = {name: each.item(row) for name, each in free.items()}
@@ -269,7 +268,7 @@ class Requeue:
             # Room that came free and is kept for others gives them a new reason to wait.
             is_kept = node.name in self._core.reservations.nodes
             bits = Retry.FIT | Retry.RESTATE if is_kept else Retry.FIT
-            table["stirred"][table.not_pinned_elsewhere(served, [node])] |= bits
+            table.set_bits("stirred", table.not_pinned_elsewhere(served, [node]), bits)
 
     def _restate_after_node_changes(self) -> None:
         """One more node like the others changes counts, but nobody's reason."""
@@ -278,8 +277,9 @@ class Requeue:
         for number, key in table.keys.values.items():
             self._note_node_kinds(number)
             changed[number] = key not in before or before[key] != self._node_kinds.get(key)
-        rows = changed.take(table["node key"]) & (table["limit"] == 0)
-        table["stirred"][rows] |= Retry.RESTATE
+        if changed.any():
+            rows = changed.take(table["node key"]) & (table["limit"] == 0)
+            table.set_bits("stirred", rows, Retry.RESTATE)
 
     def _note_node_kinds(self, number: int) -> None:
         """The rules that refuse nodes to pods of this key, and the sizes of the other nodes."""

@@ -11,7 +11,7 @@ from wakeline.services.common.scheduling.columns import Columns, Numbering
 from wakeline.services.common.scheduling.constraints.interface import Pin
 from wakeline.services.common.scheduling.groups import add_to_group, remove_from_group
 from wakeline.services.common.scheduling.nodes.capacity import slots
-from wakeline.services.common.scheduling.nodes.grid import NAME, Floats, Integers, Mask
+from wakeline.services.common.scheduling.nodes.grid import NAME, Floats, Mask, Rows
 from wakeline.services.common.scheduling.nodes.placer import Likeness
 from wakeline.services.common.scheduling.pending.hints import (
     Hints,
@@ -84,6 +84,7 @@ class Table(Columns):
             searches=np.uint8,
             alone=np.bool_,
             unaware=np.bool_,
+            gang=np.bool_,
             **whole,
         )
         self.classes: dict[int, PodClass] = {}
@@ -132,44 +133,59 @@ class Table(Columns):
     def limit_number(self, limit: Limit, account: Hashable) -> int | None:
         return self._watches["limit"].numbers.get(limit_key(limit, account))
 
-    def set_limit(self, rows: Integers, limit: Limit | None, account: Hashable = None) -> None:
+    def set_limit(self, mask: Mask, limit: Limit | None, account: Hashable = None) -> None:
         """These rows wait for that limit from now on, or for none."""
-        limits, column = self._watches["limit"], self["limit"]
+        limits, column, rows = self._watches["limit"], self["limit"], np.flatnonzero(mask)
         number = limits.take(limit_key(limit, account), len(rows)) if limit and len(rows) else 0
         for old, count in zip(*np.unique(column[rows], return_counts=True), strict=True):
             limits.give_back(int(old), int(count))
         column[rows] = number
         self["amount"][rows] = self.total(rows, limit.resource) if limit else 0
 
-    def total(self, rows: Integers, resource: str) -> Floats:
+    def total(self, rows: Rows, resource: str) -> Floats:
         """No more than what each row asks for in all."""
         return np.asarray(self.read(f"asks {resource}")[rows] * self["pods"][rows])
 
-    def asked(self, rows: Integers) -> dict[str, Floats]:
-        return {name: self[f"asks {name}"].take(rows) for name in self.resources}
+    def asked(self, rows: Rows) -> dict[str, Floats]:
+        return {name: self[f"asks {name}"][rows] for name in self.resources}
+
+    def having(self, bits: int) -> Mask:
+        """The candidates for any of these kinds of retry."""
+        return np.asarray(self["stirred"] & bits != 0)
+
+    def set_bits(self, name: str, rows: Mask, bits: Any) -> None:
+        """`bits` are the same for all rows, or a column."""
+        self[name][:] |= rows.view(np.uint8) * bits
+
+    def clear_bits(self, name: str, rows: Mask, bits: int) -> None:
+        self[name][:] &= ~(rows.view(np.uint8) * bits)
+
+    def exceeding(self, free: Mapping[str, float]) -> Mask:
+        """The rows that have no room for one pod in these amounts."""
+        found = np.zeros(self.size, np.bool_)
+        for name in self.resources:
+            found |= self[f"asks {name}"] > max(free.get(name, 0), 0)
+        return found
 
     def fitting_in(self, free: Mapping[str, float]) -> Mask:
         """Which rows wait for nodes, and have room for one pod in these amounts."""
-        fits: Mask = (self["pods"] > 0) & (self["limit"] == 0)
-        for name in self.resources:
-            fits &= self[f"asks {name}"] <= max(free.get(name, 0), 0)
-        return fits
+        return np.asarray((self["pods"] > 0) & (self["limit"] == 0) & ~self.exceeding(free))
 
-    def served_better(self, before: Mapping[str, float], free: Mapping[str, float]) -> Integers:
+    def served_better(self, before: Mapping[str, float], free: Mapping[str, float]) -> Mask:
         """The rows of whose pods a node can take more than it could."""
         better = self.fitting_in(free)
-        if before and len(rows := np.flatnonzero(better & self.fitting_in(before))):
+        if before and len(rows := np.flatnonzero(better & ~self.exceeding(before))):
             asked = self.asked(rows)
             had = slots({name: before.get(name, 0) for name in asked}, asked)
             better[rows] = had < np.minimum(slots(free, asked), self["pods"][rows])
-        return np.flatnonzero(better)
+        return better
 
-    def not_pinned_elsewhere(self, rows: Integers, nodes: Iterable[Node]) -> Integers:
+    def not_pinned_elsewhere(self, rows: Mask, nodes: Iterable[Node]) -> Mask:
         if not self._pins.numbers:
             return rows
         labels = (label for node in nodes for label in (*node.labels.items(), (NAME, node.name)))
-        pins, met = self["pin"][rows], self._pins.bits(labels)
-        return np.asarray(rows[pins == 0 if met is None else (pins == 0) | (met.take(pins) > 0)])
+        pins, met = self["pin"], self._pins.bits(labels)
+        return np.asarray(rows & (pins == 0 if met is None else (pins == 0) | (met.take(pins) > 0)))
 
     def stir(self, topics: Iterable[Topic]) -> bool:
         """Returns whether any row awaited one of these."""
