@@ -1,7 +1,6 @@
 """One attempt at one workload: start it, or say why it waits and do what could end the wait."""
 
 from wakeline.events.facts.pods import Pod
-from wakeline.events.facts.waits import Wait
 from wakeline.events.position import START, causes, format_position
 from wakeline.events.types.gangs import GangReleased
 from wakeline.events.types.placements import PodPlaced
@@ -39,8 +38,8 @@ def start_unopposed(cycle: Cycle, pod: PodState) -> bool:
     core, fact = cycle.core, pod.fact
     if core.reservations.any or cycle.unsynced.syncs or core.quota.admit((fact,)):
         return False
-    choice = core.placer.select_node(fact, core.quota.node_policy_for(core.placer.info_of(fact)))
-    if isinstance(choice, Wait):
+    choice = core.placer.best_node(fact, core.quota.node_policy_for(core.placer.info_of(fact)))
+    if choice is None:
         return False
     core.work.spent += 1
     core.transaction.assume(fact, choice.node)

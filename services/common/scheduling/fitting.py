@@ -78,27 +78,29 @@ class Fitting:
                 )
         return None
 
-    def select_node(self, pod: Pod, policy: NodePolicy | None = None) -> Choice | Wait:
+    def best_node(self, pod: Pod, policy: NodePolicy | None = None) -> Choice | None:
         self.core.work.spent += 1
         policy = policy or self.core.quota.node_policy_for(self.placer.info_of(pod))
-        if preferred := self.blocking.preferred:
-            choice = Fitting(self.cycle, self.workload, preferred).select_node(pod, policy)
-            if isinstance(choice, Choice):
-                return choice
+        if (preferred := self.blocking.preferred) and (
+            choice := Fitting(self.cycle, self.workload, preferred).best_node(pod, policy)
+        ):
+            return choice
         if not self.blocking.on_node:
-            return self.placer.select_node(pod, policy)
+            return self.placer.best_node(pod, policy)
         # Reservations are summed only once they are in the way, since most pods go elsewhere.
         if not self.rivals(pod):
-            choice = self.placer.select_node(pod, policy)
-            if isinstance(choice, Wait) or not self._is_reserved(pod, choice.node):
+            choice = self.placer.best_node(pod, policy)
+            if choice is None or not self._is_reserved(pod, choice.node):
                 return choice
         self.core.work.spent += 1
-        choice = self.placer.select_node(pod, policy, self.reserved(pod))
-        if isinstance(choice, Wait) and RESERVED in choice.nodes:
-            for each in self.in_the_way(pod)[:1]:
-                message = f"{choice.message} (room is kept for {each.owner})"
-                return replace(choice, message=message, details={HOLDER: str(each.owner)})
-        return choice
+        return self.placer.best_node(pod, policy, self.reserved(pod))
+
+    def why_no_node(self, pod: Pod) -> Wait:
+        wait = self.placer.why_no_node(pod, self.reserved(pod) if self.blocking.on_node else None)
+        for each in self.in_the_way(pod)[:1] if RESERVED in wait.nodes else ():
+            message = f"{wait.message} (room is kept for {each.owner})"
+            return replace(wait, message=message, details={HOLDER: str(each.owner)})
+        return wait
 
     def is_backfill(self, nodes: Sequence[tuple[Pod, str]]) -> bool:
         """Whether these pods use held room or quota. What fits beside it does not.

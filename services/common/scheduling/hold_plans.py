@@ -132,12 +132,11 @@ def is_large(
     if limit:
         reach = fitting.core.victims.under(reach, limit.meter)
         return asked.get(limit.resource, 0) > reach.smallest(limit.resource)
-    scarce: Any = False
-    large: Any = False
-    for name, free in fitting.room(key, asked, None).items():
-        lacks = asked[name] > free.max(initial=0)
-        scarce, large = scarce | lacks, large | (lacks & (asked[name] > reach.smallest(name)))
-    return large | np.logical_not(scarce)
+    room = fitting.room(key, asked, None)
+    lacks = {name: asked[name] > free.max(initial=0) for name, free in room.items()}
+    lacks = {name: each for name, each in lacks.items() if np.any(each)}
+    large = [each & (asked[name] > reach.smallest(name)) for name, each in lacks.items()]
+    return np.any(large, axis=0) | ~np.any(list(lacks.values()), axis=0)
 
 
 def plan_hold(

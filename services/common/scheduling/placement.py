@@ -7,6 +7,7 @@ search that backtracks, starting with the member that has the fewest nodes to ch
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+import numpy as np
 from msgspec.structs import replace
 
 from wakeline.events.facts.pods import Pod
@@ -142,8 +143,11 @@ def _may_fit_otherwise(fitting: Fitting, failed: Placement) -> bool:
     kinds = {placer.shape_of(pod): pod for pod in workload.pods}.values()
     if not failed.nodes or (len(kinds) == 1 and not any(map(placer.applying_to, kinds))):
         return False
-    demands = demands_of(placer, workload)
-    return all(fitting.places(each, None).sum() >= each.pods for each in demands)
+    most = placer.most_on_each_node(placer.keeps_apart((*workload.pods, *workload.spares)))
+    return all(
+        np.minimum(fitting.places(each, None), most).sum() >= each.pods
+        for each in demands_of(placer, workload)
+    )
 
 
 def _place_within(fitting: Fitting, policy: NodePolicy | None) -> Search[Placement]:
@@ -157,7 +161,7 @@ def _place_within(fitting: Fitting, policy: NodePolicy | None) -> Search[Placeme
     # A second pass serves members whose affinity is to a member that comes later.
     for _ in range(2):
         failed: dict[Hashable, tuple[Pod, Wait]] = {}
-        left, placed_before = [], len(nodes)
+        left, may_help = [], False
         for pod in pods:
             if gang and not gang.needs(group_of(pod), counts):
                 continue
@@ -165,14 +169,15 @@ def _place_within(fitting: Fitting, policy: NodePolicy | None) -> Search[Placeme
                 yield
             if failed and fitting.placer.shape_of(pod) in failed:
                 left.append(pod)
-            elif isinstance(choice := fitting.select_node(pod, policy), Wait):
-                failed[fitting.placer.shape_of(pod)] = (pod, choice)
+            elif not (choice := fitting.best_node(pod, policy)):
+                failed[fitting.placer.shape_of(pod)] = (pod, fitting.why_no_node(pod))
                 left.append(pod)
             else:
                 transaction.assume(pod, choice.node)
                 if not nodes:
                     placement.why = f"{pod.name} got {choice.why}" if workload.gang else choice.why
                 nodes.append((pod, choice.node))
+                may_help = bool(failed)
                 if gang:
                     counts[group_of(pod)] += 1
         short = gang.is_short(counts) if gang else len(nodes) < wanted
@@ -180,7 +185,7 @@ def _place_within(fitting: Fitting, policy: NodePolicy | None) -> Search[Placeme
             placement.stuck = None
             return placement
         pods, placement.stuck = left, next(iter(failed.values()))
-        if len(nodes) == placed_before:
+        if not may_help:
             break
     yield from transaction.unwind(placement.checkpoint, work)
     # The first of its shape stands for it, so that the reason stays while the count drifts.

@@ -19,7 +19,7 @@ from wakeline.services.common.scheduling.constraints.interface import (
 )
 from wakeline.services.common.scheduling.nodes.grid import ALL, Mask, Rows, Verdicts
 from wakeline.services.common.scheduling.nodes.matcher import Matcher
-from wakeline.services.common.scheduling.nodes.pod_info import PerSpec
+from wakeline.services.common.scheduling.nodes.pod_info import PerSpec, kinds_of
 from wakeline.services.common.scheduling.nodes.residents import Resident
 from wakeline.services.common.scheduling.nodes.snapshot import Snapshot
 from wakeline.services.common.scheduling.nodes.tally import SelectorIndex
@@ -141,7 +141,7 @@ class PodAffinity(Constraint):
 
     def node_sets(self, pods: Sequence[Pod]) -> Sequence[NodeSets]:
         """Members that must be near each other follow the first, so its domain must hold all."""
-        kinds = list({(id(pod.spec), id(pod.labels)): pod for pod in pods}.values())
+        kinds = kinds_of(pods)
         followers = [pod for pod in kinds if pod.spec.affinity]
         terms = [self._terms_of(pod) for pod in followers]
         if not followers or any(map(self._has_partners, terms)):

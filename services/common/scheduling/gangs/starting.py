@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from wakeline.events.facts.gangs import Member, Room
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
-from wakeline.events.facts.waits import Wait
 from wakeline.events.position import START, causes
 from wakeline.events.types.gangs import GangPlaced
 from wakeline.projections.gangs import STALLED, STARTED, GangState
@@ -170,10 +169,10 @@ def _seat(
 
     gang = fitting.workload.gang
     used = _covering(pod, rooms, own) if gang and gang.min_resources else Counter(own[:1])
-    if isinstance(choice := beside(used).select_node(pod), Wait):
-        choice = beside(Counter({key: rooms[key].count for key in own})).select_node(pod)
-        if isinstance(choice, Wait):
-            return Unschedulable(choice, record.position, stuck=pod)
+    if not (choice := beside(used).best_node(pod)):
+        with_all = beside(Counter({key: rooms[key].count for key in own}))
+        if not (choice := with_all.best_node(pod)):
+            return Unschedulable(with_all.why_no_node(pod), record.position, stuck=pod)
         used = Counter()
         for key in (key for key in own if key[0] == choice.node):
             while used[key] < rooms[key].count and not beside(used).fits(pod, choice.node):

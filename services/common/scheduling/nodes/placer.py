@@ -27,7 +27,7 @@ from wakeline.services.common.scheduling.constraints.resources import INSUFFICIE
 from wakeline.services.common.scheduling.nodes.capacity import Openings
 from wakeline.services.common.scheduling.nodes.grid import ALL, Floats, Mask, Rows, Verdicts
 from wakeline.services.common.scheduling.nodes.node_rules import NodeKey, NodeRules
-from wakeline.services.common.scheduling.nodes.pod_info import PerSpec, PodInfo, encode
+from wakeline.services.common.scheduling.nodes.pod_info import PerSpec, PodInfo, encode, kinds_of
 from wakeline.services.common.scheduling.nodes.ranking import (
     SPREAD,
     NodePolicy,
@@ -141,11 +141,16 @@ class Placer:
     def select_node(
         self, pod: Pod, policy: NodePolicy = SPREAD, reserved: Mask | None = None
     ) -> Choice | Wait:
+        return self.best_node(pod, policy, reserved) or self.why_no_node(pod, reserved)
+
+    def best_node(
+        self, pod: Pod, policy: NodePolicy, reserved: Mask | None = None
+    ) -> Choice | None:
         """The best node that is not `reserved` for other pods, with ties broken by name."""
         info = self.info_of(pod)
         applying = self.applying_to(pod, info)
-        if wait := info.barred or (applying and self.pre_filter(pod, applying)):
-            return wait
+        if info.barred or (applying and self.pre_filter(pod, applying)):
+            return None
         ranking = self._ranking(info, self._node_keys.get(info) or self.rules_for(pod), policy)
         ranking.catch_up()
         scores, fits, count = ranking.scores, ranking.fits, ranking.count
@@ -158,7 +163,7 @@ class Placer:
                 fits = fits > refused  # "And not", in one pass.
             count = int(np.count_nonzero(fits))
         if not count:
-            return self._no_node_fits(pod, reserved)
+            return None
         names = self.snapshot.grid.names
         if count == 1:
             return Choice(names[fits.argmax()], "the only node that fits")
@@ -174,6 +179,22 @@ class Placer:
         if preferences:
             basis = " and ".join([*preferences, basis])
         return Choice(names[row], f"the best of {count} nodes that fit, by {basis}")
+
+    def why_no_node(self, pod: Pod, reserved: Mask | None) -> Wait:
+        """For a pod that has no `best_node`. It costs more than the search did."""
+        if barred := self.pre_filter(pod):
+            return barred
+        self._charge_pass()
+        refusals = self.refusals(pod, reserved)
+        counts = {code: int(np.count_nonzero(nodes)) for code, nodes in refusals.items()}
+        told = counts | self._shortages(pod, refusals)
+        causes = ", ".join(f"{count} {self.reason(code).words}" for code, count in told.items())
+        message = f"0/{sum(counts.values())} nodes are available: "
+        message += causes or "the cluster has no nodes"
+        wait = Wait(NO_NODE_FITS, message, counts, unschedulable=True)
+        for constraint in self._restating:
+            wait = constraint.restate(pod, wait, refusals)
+        return wait
 
     def pre_filter(self, pod: Pod, applying: Sequence[Constraint] | None = None) -> Wait | None:
         """What keeps the pod off every node."""
@@ -229,6 +250,16 @@ class Placer:
 
     def part_of(self, pod: Pod) -> Hashable:
         return next(filter(None, (each.part_of(pod) for each in self._with_parts)), None)
+
+    def keeps_apart(self, pods: Sequence[Pod]) -> str:
+        """A label, if no two of these members may share a node that has it."""
+        kinds = kinds_of(pods)
+        return next(filter(None, (c.keeps_apart(kinds) for c in self.applying_to(kinds[0]))), "")
+
+    def most_on_each_node(self, apart: str) -> Floats:
+        """How many members a node may take, if that label keeps them apart."""
+        grid = self.snapshot.grid
+        return np.where(grid.domains(apart).missing if apart else grid.everywhere(True), np.inf, 1)
 
     def pin_of(self, key: NodeKey) -> Pin:
         """The narrowest of the pins of such pods, or none."""
@@ -323,19 +354,6 @@ class Placer:
         lacking = filter_with(self._ranked, pod, ALL)
         counts = {code: int(np.count_nonzero(nodes & any_short)) for code, nodes in lacking}
         return {code: count for code, count in counts.items() if count}
-
-    def _no_node_fits(self, pod: Pod, reserved: Mask | None) -> Wait:
-        self._charge_pass()
-        refusals = self.refusals(pod, reserved)
-        counts = {code: int(np.count_nonzero(nodes)) for code, nodes in refusals.items()}
-        told = counts | self._shortages(pod, refusals)
-        causes = ", ".join(f"{count} {self.reason(code).words}" for code, count in told.items())
-        message = f"0/{sum(counts.values())} nodes are available: "
-        message += causes or "the cluster has no nodes"
-        wait = Wait(NO_NODE_FITS, message, counts, unschedulable=True)
-        for constraint in self._restating:
-            wait = constraint.restate(pod, wait, refusals)
-        return wait
 
 
 def filter_with(constraints: Sequence[Constraint], pod: Pod, at: Rows) -> Verdicts:

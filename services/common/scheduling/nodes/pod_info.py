@@ -1,6 +1,6 @@
 """What follows from a pod's spec and namespace alone, worked out once for all that share them."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -14,6 +14,11 @@ from wakeline.services.common.scheduling.reasons import barred
 
 T = TypeVar("T")
 encode = msgspec.json.Encoder(order="deterministic").encode
+
+
+def kinds_of(pods: Iterable[Pod]) -> list[Pod]:
+    """One of all those that share their spec and their labels."""
+    return list({(id(pod.spec), id(pod.labels)): pod for pod in pods}.values())
 
 
 class PerSpec(Generic[T]):

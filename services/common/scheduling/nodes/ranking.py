@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -136,8 +137,8 @@ class Ranking:
         self.fits = grid.everywhere(False)
         self.count = 0
         self._capacity = capacity
-        self._of_many = _Formula(grid, capacity, rules.points, requests, worth, many=True)
-        self._of_one = _Formula(grid, capacity, rules.points, requests, worth, many=False)
+        self._formula = partial(_Formula, grid, capacity, rules.points, requests, worth)
+        self._of_many = self._formula(many=True)
         self._score_cells, self._fit_cells = cells_of(self.scores), cells_of(self.fits)
         self._score_many(ALL)
         self._read_to = capacity.forgotten + len(capacity.journal)
@@ -153,6 +154,11 @@ class Ranking:
         else:
             self._score_many(ALL)
         self._read_to += behind
+
+    @cached_property
+    def _of_one(self) -> _Formula:
+        """Most sizes in a backlog are ranked only once."""
+        return self._formula(many=False)
 
     def _score_each(self, rows: list[int]) -> None:
         formula, scores, fits = self._of_one, self._score_cells, self._fit_cells

@@ -226,25 +226,23 @@ class Bounds:
     def _scope(self) -> Scope:
         return self._table.keys.values[self._table["node key"].item(self._row)]
 
-    def _most_on_each_node(self) -> Floats:
-        grid, apart = self._core.placer.snapshot.grid, self._scope.apart
-        unlimited = grid.domains(apart).missing if apart else grid.everywhere(True)
-        return np.where(unlimited, np.inf, 1)
-
     def _has_places(self, reach: Reach | None) -> bool:
-        table, row = self._table, self._row
-        if not table["pods"][row]:
+        table, row, placer = self._table, self._row, self._core.placer
+        if not (wanted := table["pods"].item(row)):
             return True
         asked = {name: each for name in table.resources if (each := table[f"asks {name}"][row])}
-        scope, grid = self._scope, self._core.placer.snapshot.grid
-        places = slots(self._fitting.room(scope.key, asked, reach), asked)
+        scope, grid = self._scope, placer.snapshot.grid
+        by_node = slots(self._fitting.room(scope.key, asked, reach), asked)
         if scope.apart:
-            places = np.minimum(places, self._most_on_each_node())
-        if scope.within and asked:
-            places = grid.domains(scope.within).sums(places).max(initial=0)
-        # Room for even one member may be worth moving a hold to.
-        follows = reach is None and table["holding"][row]
-        return bool(np.sum(places) >= (1 if follows else table["pods"][row]))
+            by_node = np.minimum(by_node, placer.most_on_each_node(scope.apart))
+        sums = grid.domains(scope.within).sums if scope.within and asked else np.sum
+        places = sums(by_node).max(initial=0)
+        if reach or not table["holding"][row] or not 0 < places < wanted:
+            return bool(places >= wanted)
+        # Room for even one member may be worth moving a hold to, unless it is held already.
+        record = self._core.state.gangs.by_id.get(self._workload.id)
+        held = grid.named(room.node for room in (record.rooms if record else ()))
+        return wanted < len(self._workload.pods) or bool(by_node[~held].any())
 
     def _without_places(self, reach: Reach | None, rows: Mask) -> Mask:
         """This class has too few, and so have the rows that are returned."""
@@ -261,7 +259,8 @@ class Bounds:
     def _too_few_places(
         self, reach: Reach | None, asked: dict[str, Floats], wanted: Floats
     ) -> Mask:
-        room, most = self._fitting.room(self._scope.key, asked, reach), self._most_on_each_node()
+        room = self._fitting.room(self._scope.key, asked, reach)
+        most = self._core.placer.most_on_each_node(self._scope.apart)
         fewest = np.minimum(slots(room, {name: each.min() for name, each in asked.items()}), most)
         if np.sum(fewest) < wanted.min():
             return np.ones(len(wanted), np.bool_)

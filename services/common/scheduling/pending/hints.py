@@ -11,6 +11,7 @@ from wakeline.services.common.scheduling.core import Core
 from wakeline.services.common.scheduling.fitting import Demand, demand_of, demands_of, least_of
 from wakeline.services.common.scheduling.nodes.node_rules import NodeKey
 from wakeline.services.common.scheduling.nodes.placer import Likeness
+from wakeline.services.common.scheduling.nodes.pod_info import kinds_of
 from wakeline.services.common.scheduling.preemption.preempt import may_preempt
 from wakeline.services.common.scheduling.reasons import (
     APPLICATIONS,
@@ -175,9 +176,8 @@ def _demand(core: Core, workload: Workload, refusal: Unschedulable) -> tuple[Dem
 def _scope(core: Core, workload: Workload, demand: Demand) -> Scope:
     if len(workload.pods) < 2:
         return Scope(demand.key, "", "")
-    sets, kinds = core.placer.node_sets(workload.pods), _kinds(workload)
-    labels = (each.keeps_apart(kinds) for each in core.placer.applying_to(kinds[0]))
-    return Scope(demand.key, sets[-1].topology_key if sets else "", next(filter(None, labels), ""))
+    sets, apart = core.placer.node_sets(workload.pods), core.placer.keeps_apart(_kinds(workload))
+    return Scope(demand.key, sets[-1].topology_key if sets else "", apart)
 
 
 def _constraint_topics(core: Core, workload: Workload, refusal: Unschedulable) -> list[Topic]:
@@ -190,5 +190,4 @@ def _constraint_topics(core: Core, workload: Workload, refusal: Unschedulable) -
 
 
 def _kinds(workload: Workload) -> list[Pod]:
-    pods = (*workload.pods, *workload.spares)
-    return list({(id(pod.spec), id(pod.labels)): pod for pod in pods}.values())
+    return kinds_of((*workload.pods, *workload.spares))

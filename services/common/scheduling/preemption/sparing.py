@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from wakeline.events.facts.pods import Pod
-from wakeline.events.facts.waits import Wait
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.preemption.victims import Victims
 from wakeline.services.common.scheduling.work import Search
@@ -43,7 +42,7 @@ def place_again(fitting: Fitting, nodes: Nodes, *, may_move: bool) -> Search[Nod
     placed = []
     for pod, node in nodes:
         if not fitting.fits(pod, node):
-            if not may_move or isinstance(choice := fitting.select_node(pod), Wait):
+            if not may_move or not (choice := fitting.best_node(pod)):
                 return None
             node = choice.node
         fitting.core.transaction.assume(pod, node)

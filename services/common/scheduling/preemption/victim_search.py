@@ -9,7 +9,6 @@ import numpy as np
 
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
-from wakeline.events.facts.waits import Wait
 from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.fitting import Fitting, demand_of
 from wakeline.services.common.scheduling.node_sets import node_sets_within, parts_of
@@ -114,8 +113,8 @@ def _clear_for(policy: VictimPolicy, pods: list[Pod]) -> Search[list[tuple[Pod, 
         for pod in pods:
             if fitting.core.work.ends_step():
                 yield
-            choice = fitting.select_node(pod)
-            if isinstance(choice, Wait):
+            choice = fitting.best_node(pod)
+            if choice is None:
                 shape = fitting.placer.shape_of(pod)
                 if shape not in searches:
                     searches[shape] = _NodeSearch(policy, breadth[id(pod.spec)])

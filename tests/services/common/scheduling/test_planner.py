@@ -142,9 +142,9 @@ def test_parked_pods_are_not_tried_again_for_a_new_pod(monkeypatch):
         stage.pods(f"big{number}-", 4, 5 + number)
     stage.pods("member", 3, 4, **in_gang("g", 3))
     stage.run(60)
-    asked, choose = [], Placer.select_node
+    asked, choose = [], Placer.best_node
     monkeypatch.setattr(
-        Placer, "select_node", lambda *args: asked.append(args[1].name) or choose(*args)
+        Placer, "best_node", lambda *args: asked.append(args[1].name) or choose(*args)
     )
     stage.pod("new")
     stage.run(3600)
@@ -159,9 +159,9 @@ def test_a_pod_that_ends_wakes_only_the_shapes_that_its_node_now_has_room_for(mo
     for cpu in range(2, 50):
         stage.pod(f"wants{cpu}", cpu)
     stage.run()
-    asked, choose = [], Placer.select_node
+    asked, choose = [], Placer.best_node
     monkeypatch.setattr(
-        Placer, "select_node", lambda *args: asked.append(args[1].name) or choose(*args)
+        Placer, "best_node", lambda *args: asked.append(args[1].name) or choose(*args)
     )
     for name in ("resident0", "resident1"):
         stage.remove(name)
