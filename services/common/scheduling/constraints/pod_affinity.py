@@ -65,8 +65,8 @@ class PodAffinity(Constraint):
         self._terms_of = PerSpec(_Terms).of
         self._labels_of = snapshot.pods.labels_of
         # The terms of residents: required anti-affinity, and all that only count in the score.
-        self._anti_affinity_terms: SelectorIndex[Term] = SelectorIndex()
-        self._scoring_terms: SelectorIndex[Term] = SelectorIndex()
+        self._anti_affinity_terms: SelectorIndex[Term] = SelectorIndex(self._labels_of)
+        self._scoring_terms: SelectorIndex[Term] = SelectorIndex(self._labels_of)
         # From the start, since residents' terms bear on pods that have none.
         snapshot.residents.follow(self)
 
@@ -86,20 +86,15 @@ class PodAffinity(Constraint):
             rivals = self.snapshot.pods.matching((term.matcher,))
             if rivals.by_node:
                 yield POD_ANTI_AFFINITY, sums.any_near(rivals, term.topology_key, at)
-        for term, holders in self._anti_affinity_terms.candidates(pod):
-            if term.matcher.matches(pod, self._labels_of):
-                yield RESIDENT_ANTI_AFFINITY, sums.any_near(holders, term.topology_key, at)
+        for term, holders in self._anti_affinity_terms.matching(pod):
+            yield RESIDENT_ANTI_AFFINITY, sums.any_near(holders, term.topology_key, at)
 
     def score(self, pod: Pod, fits: Mask) -> Scores:
         if not pod.spec.preferred_pods and not self._scoring_terms.tallies:
             return
         index, sums = self.snapshot.pods, self.snapshot.sums
         pulls = [(term, index.matching((term.matcher,))) for term in self._terms_of(pod).preferred]
-        pulls += [
-            (term, holders)
-            for term, holders in self._scoring_terms.candidates(pod)
-            if term.matcher.matches(pod, self._labels_of)
-        ]
+        pulls += self._scoring_terms.matching(pod)
         if pulls:
             # A resident's required affinity has no weight, and counts as the least there is.
             pull = sum(
@@ -179,9 +174,8 @@ class PodAffinity(Constraint):
     def repellers(self, pod: Pod) -> Iterator[tuple[str, Collection[str]]]:
         for term in self._terms_of(pod).anti_affinity:
             yield term.topology_key, self.snapshot.pods.matching((term.matcher,)).by_node
-        for term, holders in self._anti_affinity_terms.candidates(pod):
-            if term.matcher.matches(pod, self._labels_of):
-                yield term.topology_key, holders.by_node
+        for term, holders in self._anti_affinity_terms.matching(pod):
+            yield term.topology_key, holders.by_node
 
     def labels_watched_by(self, other: Pod) -> Iterable[str]:
         return _keys(self._terms_of(other).anti_affinity) if other.spec.anti_affinity else ()
@@ -223,7 +217,7 @@ class PodAffinity(Constraint):
     def _count_term(self, index: SelectorIndex[Term], term: Term, node: str, count: int) -> None:
         tally = index.tallies.get(term)
         if tally is None:
-            tally = index.add(term, term.matcher)
+            tally = index.add(term, (term.matcher,))
             self.snapshot.watch_labels(_keys([term]))
         tally.add(node, count)
         if not tally.by_node:

@@ -22,7 +22,7 @@ class PodIndex(Follower):
         self._cluster = state.cluster
         self._residents = residents
         self.labels_of = state.namespaces.labels_of
-        self._matching: SelectorIndex[tuple[Matcher, ...]] = SelectorIndex()
+        self._matching: SelectorIndex[tuple[Matcher, ...]] = SelectorIndex(self.labels_of)
         self._by_label: dict[str, dict[str, dict[str, None]]] = {}
 
     def matching(self, matchers: tuple[Matcher, ...]) -> Tally:
@@ -30,7 +30,7 @@ class PodIndex(Follower):
         if tally := self._matching.tallies.get(matchers):
             return tally
         known = self._all()
-        tally = self._matching.add(matchers, matchers[0])
+        tally = self._matching.add(matchers, matchers)
         answers: dict[tuple[int, str, bool], bool] = {}
         for uid in self._suspects(matchers):
             resident = known[uid]
@@ -61,32 +61,25 @@ class PodIndex(Follower):
         """It has no tally or index yet."""
 
     def reserve(self, resident: Resident) -> None:
+        pod = resident.pod
         for key, by_value in self._by_label.items():
-            if (value := _label(resident.pod, key)) is not None:
-                add_to_group(by_value, value, resident.pod.uid, None)
-        if self._matching.tallies:
-            self._count(resident, 1)
+            if (value := _label(pod, key)) is not None:
+                add_to_group(by_value, value, pod.uid, None)
+        for _, tally in self._matching.matching(pod):
+            tally.add(resident.node, 1)
 
     def unreserve(self, resident: Resident) -> None:
         for key, by_value in self._by_label.items():
             if (value := _label(resident.pod, key)) is not None:
                 remove_from_group(by_value, value, resident.pod.uid)
-        self._count(resident, -1)
+        for _, tally in self._matching.matching(resident.pod):
+            tally.add(resident.node, -1)
 
     def changed_by(self, resident: Resident) -> Iterable[Topic]:
         return topics_of(resident.pod)
 
     def _all(self) -> dict[str, Resident]:
         return self._residents.follow(self)
-
-    def _count(self, resident: Resident, count: int) -> None:
-        pod = resident.pod
-        for matchers, tally in self._matching.candidates(pod):
-            for each in matchers:
-                if not each.matches(pod, self.labels_of):
-                    break
-            else:
-                tally.add(resident.node, count)
 
     def _suspects(self, matchers: tuple[Matcher, ...]) -> Iterable[str]:
         """The smallest known set of residents that holds every match."""

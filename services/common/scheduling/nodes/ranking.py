@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -139,6 +139,8 @@ class Ranking:
         self._capacity = capacity
         self._formula = partial(_Formula, grid, capacity, rules.points, requests, worth)
         self._of_many = self._formula(many=True)
+        # Made when it is needed, since most sizes in a backlog are ranked only once.
+        self._of_one: _Formula | None = None
         self._score_cells, self._fit_cells = cells_of(self.scores), cells_of(self.fits)
         self._score_many(ALL)
         self._read_to = capacity.forgotten + len(capacity.journal)
@@ -155,14 +157,10 @@ class Ranking:
             self._score_many(ALL)
         self._read_to += behind
 
-    @cached_property
-    def _of_one(self) -> _Formula:
-        """Most sizes in a backlog are ranked only once."""
-        return self._formula(many=False)
-
     def _score_each(self, rows: list[int]) -> None:
-        formula, scores, fits = self._of_one, self._score_cells, self._fit_cells
+        scores, fits = self._score_cells, self._fit_cells
         for row in rows:
+            formula = self._of_one = self._of_one or self._formula(many=False)
             score, lacks = formula.score(row)
             if lacks:
                 score = _UNFIT

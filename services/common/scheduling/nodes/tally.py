@@ -15,7 +15,7 @@ from wakeline.services.common.scheduling.nodes.grid import (
     Rows,
     cells_of,
 )
-from wakeline.services.common.scheduling.nodes.matcher import Matcher
+from wakeline.services.common.scheduling.nodes.matcher import Matcher, NamespaceLabels
 
 K = TypeVar("K")
 Label = tuple[str, str] | None
@@ -108,15 +108,20 @@ class DomainSums:
 class SelectorIndex(Generic[K]):
     """Tallies filed by namespace and by a label that they demand, so a pod is tried on few."""
 
-    def __init__(self) -> None:
+    def __init__(self, labels_of: NamespaceLabels) -> None:
         self.tallies: dict[K, Tally] = {}
+        self._labels_of = labels_of
+        self._matchers: dict[K, tuple[Matcher, ...]] = {}
+        # Like pods come one after another, so the last answer is kept.
+        self._last: tuple[Hashable, object, list[tuple[K, Tally]]] | None = None
         # At both levels, None is for the tallies that demand nothing.
         self._filed: dict[str | None, dict[Label, dict[K, Tally]]] = {}
         self._places: dict[K, list[tuple[str | None, Label]]] = {}
 
-    def add(self, key: K, matcher: Matcher) -> Tally:
-        """The tally counts only pods that `matcher` matches, or is about only those."""
+    def add(self, key: K, matchers: tuple[Matcher, ...]) -> Tally:
+        """The tally counts only pods that all `matchers` match, or is about only those."""
         tally = self.tallies[key] = Tally()
+        self._matchers[key], self._last, matcher = matchers, None, matchers[0]
         named = matcher.namespace_selector is None
         namespaces: list[str | None] = list(dict.fromkeys(matcher.namespaces)) if named else [None]
         places: list[tuple[str | None, Label]] = [(each, None) for each in namespaces]
@@ -135,7 +140,8 @@ class SelectorIndex(Generic[K]):
         return tally
 
     def remove(self, key: K) -> None:
-        del self.tallies[key]
+        del self.tallies[key], self._matchers[key]
+        self._last = None
         for namespace, label in self._places.pop(key):
             by_label = self._filed[namespace]
             del by_label[label][key]
@@ -143,6 +149,20 @@ class SelectorIndex(Generic[K]):
                 del by_label[label]
             if not by_label:
                 del self._filed[namespace]
+
+    def matching(self, pod: Pod) -> list[tuple[K, Tally]]:
+        """Do not change the result."""
+        last, alike = self._last, (pod.namespace, pod.terminating)
+        if last and last[1] is pod.labels and last[0] == alike:
+            return last[2]
+        found, may_change = [], False
+        for key, tally in self.candidates(pod):
+            matchers = self._matchers[key]
+            may_change |= any(each.namespace_selector for each in matchers)
+            if all(each.matches(pod, self._labels_of) for each in matchers):
+                found.append((key, tally))
+        self._last = None if may_change else (alike, pod.labels, found)
+        return found
 
     def candidates(self, pod: Pod) -> list[tuple[K, Tally]]:
         """Every tally that may match this pod, once."""
