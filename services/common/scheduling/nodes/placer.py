@@ -4,7 +4,6 @@ An answer depends on the snapshot alone, never on how the caches came to be fill
 """
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -156,11 +155,13 @@ class Placer:
         scores, fits, count = ranking.scores, ranking.fits, ranking.count
         asked = [*applying, *self._ranked] if info.exceeds_float_precision else applying
         if count and (asked or self.within or reserved is not None):
-            verdicts = [each.filter(pod, ALL) for each in asked]
-            if self.within or reserved is not None:
-                verdicts.append(self._confinement(ALL, reserved))
-            for _, refused in chain(*verdicts):
-                fits = fits > refused  # "And not", in one pass.
+            for constraint in asked:
+                for _, refused in constraint.filter(pod, ALL):
+                    fits = fits > refused  # "And not", in one pass.
+            if self.within:
+                fits = fits & self.within.nodes
+            if reserved is not None:
+                fits = fits > reserved
             count = int(np.count_nonzero(fits))
         if not count:
             return None
@@ -337,9 +338,6 @@ class Placer:
                 yield code, refused[at]
             if constraint.applies(pod):
                 yield from constraint.filter(pod, at)
-        yield from self._confinement(at, reserved)
-
-    def _confinement(self, at: Rows, reserved: Mask | None) -> Verdicts:
         if self.within:
             yield self.within.code, ~self.within.nodes[at]
         if reserved is not None:

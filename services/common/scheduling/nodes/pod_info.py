@@ -25,13 +25,16 @@ class PerSpec(Generic[T]):
     def __init__(self, prepare: Callable[[PodSpec, str], T]) -> None:
         self._prepare = prepare
         # An entry keeps its spec alive, so the id cannot pass to another object.
-        self._known: Bounded[tuple[int, str], tuple[T, PodSpec]] = Bounded(20_000)
+        self._known: Bounded[tuple[int, str], tuple[T, PodSpec, str]] = Bounded(20_000)
+        self._last: tuple[T, PodSpec, str] | None = None
 
     def of(self, pod: Pod) -> T:
-        key = (id(pod.spec), pod.namespace)
-        found = self._known.get(key)
-        if found is None:
-            found = self._known.keep(key, (self._prepare(pod.spec, pod.namespace), pod.spec))
+        found = self._last
+        if found is None or found[1] is not pod.spec or found[2] != pod.namespace:
+            spec, namespace = pod.spec, pod.namespace
+            found = self._last = self._known.get((id(spec), namespace)) or self._known.keep(
+                (id(spec), namespace), (self._prepare(spec, namespace), spec, namespace)
+            )
         return found[0]
 
 

@@ -54,8 +54,12 @@ class _Branch:
         if len(self.heap) > 2 * self.children + 32:
             self.heap = [entry for entry in self.heap if entry[1] == entry[2].ticket]
             heapq.heapify(self.heap)
-        child.ticket = ticket
-        heapq.heappush(self.heap, (rank, ticket, child))
+        child.ticket, heap, entry = ticket, self.heap, (rank, ticket, child)
+        if len(heap) > 2 and heap[0][2] is child and entry < heap[1] and entry < heap[2]:
+            # In a burst, one class has turn after turn.
+            heap[0] = entry
+        else:
+            heapq.heappush(heap, entry)
 
     def top(self) -> tuple[tuple[Any, ...], int, Any] | None:
         heap = self.heap
