@@ -51,14 +51,11 @@ class News:
 class Core:
     """It serves one queue file. Close it when done."""
 
-    def __init__(self, state: State, now_ms: int, *, refreshes: bool = False) -> None:
-        """If it `refreshes` before it is used, what can wait for that does."""
+    def __init__(self, state: State, now_ms: int) -> None:
         self.state = state
         self.work = Work()
         self.placer = Placer(state, self.work)
         self.quota = Quota(state)
-        if not refreshes:
-            self._count_offers()
         self.gangs = GangIndex(state)
         self.orders = OrderIndex(state)
         self.victims = VictimIndex(state, self.quota, self.work)
@@ -91,7 +88,10 @@ class Core:
         self.quota.ledger.catch_up()
         grid = snapshot.grid
         openings = self.placer.refresh(topics)
-        self._count_offers()
+        if self.quota.file:
+            # Only the fair order needs it, and that is never asked before a refresh.
+            offers = (each.offers().items() for each in self.placer.constraints)
+            self.quota.ledger.count_besides_nodes(dict(chain.from_iterable(offers)))
         topics.update({(NODE, name): None for name in changes.nodes})
         if TOPOLOGY in topics and grid.resources != snapshot.grid.resources:
             topics[OFFERED] = None
@@ -130,11 +130,6 @@ class Core:
         first_ms = min((each for each in times_ms if each > now_ms), default=math.inf)
         first_ms = min(first_ms, self._first_overstay_ms(now_ms))
         return None if first_ms == math.inf else int(first_ms)
-
-    def _count_offers(self) -> None:
-        if self.quota.file:
-            offers = (each.offers().items() for each in self.placer.constraints)
-            self.quota.ledger.count_besides_nodes(dict(chain.from_iterable(offers)))
 
     def _first_overstay_ms(self, after_ms: int) -> float:
         if self._overstays_ms is None:

@@ -103,7 +103,7 @@ class Planner:
         return finish(cycle)
 
     def _start(self) -> None:
-        self._core = core = Core(self._state, self._state.time_ms, refreshes=True)
+        self._core = core = Core(self._state, self._state.time_ms)
         self._queue = queue = SchedulingQueue(core.quota)
         self._intake, self._requeue = Intake(core, queue), Requeue(core, queue, self._most_restated)
         self._reporter = Reporter()
