@@ -3,7 +3,7 @@
 Each reader has its own ledger, so the scheduler can add its assumptions to one unseen by others.
 """
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from wakeline.events.facts.nodes import Amounts
@@ -88,13 +88,17 @@ class Ledger:
 
     def holders(self, key: MeterKey, resource: str) -> list[str]:
         """The UIDs of the pods that count for a resource in a tally, in no fixed order."""
-        return [
-            uid
-            for account, pods in self._charged.items()
-            if any(meter.key == key for meter in account.meters)
-            for uid, pod in pods.items()
-            if pod.spec.charged.get(resource)
-        ]
+        return [pod.uid for pod, _ in self.holdings(key, resource)]
+
+    def holdings(self, key: MeterKey, resource: str) -> Iterator[tuple[Pod, int]]:
+        """Each of the `holders`, with how much it counts for."""
+        spec, amount = None, 0
+        for account, pods in self._charged.items():
+            for pod in pods.values() if any(each.key == key for each in account.meters) else ():
+                if pod.spec is not spec:
+                    spec, amount = pod.spec, pod.spec.charged.get(resource, 0)
+                if amount:
+                    yield pod, amount
 
     def catch_up(self) -> None:
         """Take in what was folded since the last call. A new file needs a new ledger."""

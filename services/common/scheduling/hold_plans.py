@@ -45,6 +45,7 @@ SHORTEST_HOLD_MS = 900_000
 _MOST_HOLDERS_AHEAD = 4
 # Every hold is a cost to each decision.
 _MOST_HOLDERS = 64
+_PODS_AT_ONCE = 512
 
 
 class Crowd(Enum):
@@ -198,16 +199,19 @@ def due_for(fitting: Fitting, rooms: tuple[Room, ...], queue: str) -> int:
 
 
 def _quota_will_suffice(fitting: Fitting, reach: Reach) -> Search[bool]:
-    core, known = fitting.core, fitting.cycle.state.cluster.pods
+    core = fitting.core
     transaction, checkpoint = core.transaction, core.transaction.checkpoint()
     while refusal := core.quota.admit(fitting.workload.pods):
         limit = refusal.limit if refusal.wait.code == QUOTA_FULL else None
         if limit is None or fitting.quota_within(limit, reach) < limit.amount:
             break
-        holders = core.quota.ledger.holders(limit.meter.key, limit.resource)
-        ending = [u for u in holders if u not in transaction.removed and will_end(known[u].fact)]
+        holders = (pod for pod, _ in core.quota.ledger.holdings(limit.meter.key, limit.resource))
+        ending = [p.uid for p in holders if p.uid not in transaction.removed and will_end(p)]
         if not ending:
             break
-        yield from transaction.remove_many(ending, core.work)
+        for start in range(0, len(ending), _PODS_AT_ONCE):
+            yield from transaction.remove_many(ending[start : start + _PODS_AT_ONCE], core.work)
+            if not core.quota.admit(fitting.workload.pods):
+                break
     yield from transaction.unwind(checkpoint, core.work)
     return refusal is None

@@ -126,7 +126,7 @@ class VictimIndex:
             for node, usage in self._state.cluster.usage.items():
                 self._stale[node] = None
                 self._note(usage.pods)
-                if self._work.ends_step(len(usage.pods) / 100):
+                if self._work.ends_step(len(usage.pods) / 50):
                     yield
             self.lowest = min(self._levels, default=None)
 

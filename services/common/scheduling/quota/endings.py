@@ -1,7 +1,7 @@
 """When a full limit or guarantee will have room, going by the run times of the pods under it."""
 
 from bisect import bisect_left, insort
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod
@@ -13,8 +13,8 @@ from wakeline.services.common.scheduling.quota.quota import Quota
 from wakeline.services.common.scheduling.work import Work
 
 _PODS_PER_WORK = 100
-# When a pod will have ended, its UID, and how much of a resource it then gives back.
-_Ending = tuple[int, str, int]
+# When a pod will have ended, and how much of a resource it then gives back.
+_Ending = tuple[int, int]
 
 
 class Endings:
@@ -37,10 +37,9 @@ class Endings:
             for uid in uids:
                 if before := by_uid.pop(uid, None):
                     del in_order[bisect_left(in_order, before)]
-            for pod in self._ending(uids, resource):
-                if any(each.key == key for each in self._quota.account_of(pod).meters):
-                    by_uid[pod.uid] = self._ending_of(pod, resource)
-                    insort(in_order, by_uid[pod.uid])
+            for uid, ending in self._endings(self._holdings_among(uids, key, resource)).items():
+                by_uid[uid] = ending
+                insort(in_order, ending)
 
     def due_ms(self, demand: Pod) -> int:
         """When its limits admit it."""
@@ -57,7 +56,7 @@ class Endings:
         used, latest_ms = self._quota.ledger.tally(key).used, 0
         for resource in (name for name in most if asked.get(name)):
             short = used.get(resource, 0) + asked[resource] - most[resource]
-            for ends_ms, _, amount in self._in_order(key, resource) if short > 0 else ():
+            for ends_ms, amount in self._in_order(key, resource) if short > 0 else ():
                 latest_ms, short = max(latest_ms, ends_ms), short - amount
                 if short <= 0:
                     break
@@ -67,15 +66,19 @@ class Endings:
 
     def _in_order(self, key: MeterKey, resource: str) -> list[_Ending]:
         if (key, resource) not in self._followed:
-            uids = self._quota.ledger.holders(key, resource)
-            self._work.spent += len(uids) / _PODS_PER_WORK
-            by_uid = {p.uid: self._ending_of(p, resource) for p in self._ending(uids, resource)}
+            by_uid = self._endings(self._quota.ledger.holdings(key, resource))
+            self._work.spent += self._quota.ledger.tally(key).pods / _PODS_PER_WORK
             self._followed[key, resource] = (by_uid, sorted(by_uid.values()))
         return self._followed[key, resource][1]
 
-    def _ending(self, uids: Iterable[str], resource: str) -> Iterable[Pod]:
-        pods = (p.fact for p in map(self._state.cluster.pods.get, uids) if p and p.takes_room)
-        return (p for p in pods if p.spec.managed and p.spec.charged.get(resource) and will_end(p))
+    def _holdings_among(
+        self, uids: Iterable[str], key: MeterKey, resource: str
+    ) -> Iterator[tuple[Pod, int]]:
+        for pod in (p.fact for p in map(self._state.cluster.pods.get, uids) if p and p.takes_room):
+            amount = pod.spec.managed and pod.spec.charged.get(resource)
+            if amount and any(each.key == key for each in self._quota.account_of(pod).meters):
+                yield pod, amount
 
-    def _ending_of(self, pod: Pod, resource: str) -> _Ending:
-        return self._state.run_times.ends_ms(pod) or 0, pod.uid, pod.spec.charged[resource]
+    def _endings(self, holdings: Iterable[tuple[Pod, int]]) -> dict[str, _Ending]:
+        ends_ms = self._state.run_times.ends_ms
+        return {pod.uid: (ends_ms(pod) or 0, amount) for pod, amount in holdings if will_end(pod)}
