@@ -91,10 +91,9 @@ def _attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
         return await_victims(fitting, order, refusal)
     if is_resolvable(refusal.wait):
         yield from _preempt(fitting, refusal)
-    logged = len(cycle.events)
     if gang and not cycle.closed:
         waiting.keep_time(cycle, gang, refusal, some_fit=bool(placement and placement.nodes))
-    if not cycle.closed and len(cycle.events) == logged:
+    if not cycle.closed:
         yield from hold_back(fitting, refusal)
     note_setback(cycle, workload.id, refusal)
     return refusal

@@ -34,9 +34,8 @@ def hold_back(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
     cycle, workload = fitting.cycle, fitting.workload
     record = cycle.state.gangs.by_id.get(workload.id)
     if record is None:
-        # A lone pod has no record until it holds, since most never need to.
-        fact = workload.pods[0]
-        until_ms = fact.created_ms + HOLD_AFTER_MS
+        # A gang's is being logged. A lone pod has none until it holds, since most never need to.
+        until_ms = (cycle.now_ms if workload.gang else workload.pods[0].created_ms) + HOLD_AFTER_MS
         if cycle.now_ms < until_ms:
             refusal.holds_from_ms = until_ms if is_resolvable(refusal.wait) else None
             return
@@ -53,18 +52,17 @@ def hold_back(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
             cycle.conclude(renewal)
         else:
             end_hold(cycle, workload.id)
-    elif not is_due and (not holding or _serves(fitting, record, refusal)):
+    elif holding and _serves(fitting, record, refusal):
         refusal.retry_at(record.until_ms)
-        if holding:
-            if lent_until_ms := lent.blocking.lent_until_ms:
-                # From then on it would end too late, and must respect a hold that it need not now.
-                refusal.retry_at(lent_until_ms - int(run_time_ms(workload.pods)) + 1)
-            refusal.holding = True
-            refusal.wake_on += ((HOPELESS, workload.id), *((NODE, r.node) for r in record.rooms))
-            yield from evict_overstayers(lent, refusal)
-            yield from _follow_free_room(fitting, record, refusal)
-    elif not holding and cycle.now_ms < cycle.holds_from_ms:
-        refusal.holds_from_ms = cycle.holds_from_ms
+        if lent_until_ms := lent.blocking.lent_until_ms:
+            # From then on it would end too late, and must respect a hold that it need not now.
+            refusal.retry_at(lent_until_ms - int(run_time_ms(workload.pods)) + 1)
+        refusal.holding = True
+        refusal.wake_on += ((HOPELESS, workload.id), *((NODE, r.node) for r in record.rooms))
+        yield from evict_overstayers(lent, refusal)
+        yield from _follow_free_room(fitting, record, refusal)
+    elif not holding and cycle.now_ms < (from_ms := max(record.until_ms, cycle.holds_from_ms)):
+        refusal.holds_from_ms = from_ms
     elif event := (yield from plan_hold(fitting, record, refusal)):
         cycle.conclude(_instead_of(record, event) if holding else event)
     elif holding and cycle.placed:

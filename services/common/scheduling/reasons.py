@@ -73,7 +73,7 @@ class Unschedulable:
     wake_on: tuple[Topic, ...] = ()
     # Set if it may preempt, from that time, once there is a pod that it outranks.
     preempts_from_ms: int | None = None
-    # When a lone pod may begin to hold room, if that is yet to come; and whether it holds some.
+    # When it may begin to hold room, if that is yet to come; and whether it holds some.
     holds_from_ms: int | None = None
     holding: bool = False
     # It would hold room if it were larger than the pods in its way.

@@ -85,6 +85,7 @@ class Gang:
     # The groups whose waiting members are decided by the gang, and not one by one.
     together: frozenset[str] = frozenset()
     urgent: bool = False
+    has_record: bool = False
     # A replica of several hosts is a gang within the gang. These are by a host's UID, and by id.
     replica_of: dict[str, "Gang"] = field(default_factory=dict)
     replicas: dict[str, "Gang"] = field(default_factory=dict)

@@ -7,7 +7,7 @@ from wakeline.events.facts.gangs import CUT_DOWN_SUFFIX
 from wakeline.events.facts.membership import BY_LABEL, BY_TASK_GROUPS, BY_WORKER_SET
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import START
-from wakeline.projections.gangs import SOFT, STARTED
+from wakeline.projections.gangs import SOFT, STALLED, STARTED
 from wakeline.projections.membership import gang_id_of, gang_of, group_of, mark_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
@@ -93,7 +93,13 @@ class GangIndex:
         """The gangs whose record, PodGroup or WorkerSet has changed."""
         state, revisions = self._state, self._revisions
         ids = state.gangs.journal.changed_since(revisions[""])
-        yield from (*self._gangs, *state.gangs.by_id) if ids is None else ids
+        for id in (*self._gangs, *state.gangs.by_id) if ids is None else ids:
+            gang, record = self._gangs.get(id), state.gangs.by_id.get(id)
+            if gang and not gang.has_record and record and record.phase == STALLED:
+                # The attempt that logged it has allowed for it, so it calls for no other.
+                gang.has_record = True
+            else:
+                yield id
         for source, table in state.gangs.pod_groups.items():
             names = table.changed_since(revisions[source])
             if names is None:
@@ -173,6 +179,7 @@ class GangIndex:
             gang.minimums[""] = sum(not group_of(pod.fact) for pod in gang.waiting)
         gang.together = self._groups_together(gang)
         record = state.gangs.by_id.get(id)
+        gang.has_record = record is not None
         started = record is not None and record.phase == STARTED
         gang.urgent = started or gang.partial or id in state.evictions.orders
 

@@ -75,19 +75,20 @@ def why_wait_is_over(cycle: Cycle, record: GangState, *, is_queued: bool) -> str
 def keep_time(cycle: Cycle, gang: Gang, refusal: Unschedulable, *, some_fit: bool = False) -> None:
     """Log that the gang waits, and give it up if it is overdue."""
     record, now_ms = cycle.state.gangs.by_id.get(gang.id), cycle.now_ms
+    deadline_ms = record.deadline_ms if record else 0
     # As in YuniKorn, the timeout starts once some of a gang could have been placed.
-    timed = gang.partial or (gang.may_reserve and (some_fit or bool(record and record.deadline_ms)))
-    if record is None or bool(record.deadline_ms) != timed:
+    timed = gang.partial or (gang.may_reserve and (some_fit or bool(deadline_ms)))
+    if is_news := record is None or bool(deadline_ms) != timed:
         since_ms = record.since_ms if record else now_ms
         deadline_ms = now_ms + gang.timeout_ms if timed else 0
         why = causes(record.position if record else gang.waiting[0].observed_at)
         event = GangStalled(gang.thing, since_ms, since_ms + HOLD_AFTER_MS, deadline_ms, causes=why)
         cycle.events.append(event)
         cycle.closed |= record is not None
-    elif not timed:
+    if not timed:
         refusal.awaits_first_fit = gang.may_reserve
-    elif now_ms < record.deadline_ms:
-        refusal.retry_at(record.deadline_ms)
+    elif is_news or now_ms < deadline_ms:
+        refusal.retry_at(deadline_ms)
     else:
         _give_up(cycle, gang)
         refusal.restless |= Retry.RESTATE
