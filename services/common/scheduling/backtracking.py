@@ -86,6 +86,6 @@ def _next_choice(
 
 def _fitting_nodes(fitting: Fitting, pod: Pod) -> Mask:
     fits = fitting.placer.snapshot.grid.everywhere(not fitting.placer.pre_filter(pod))
-    for refused in fitting.placer.refusals(pod, fitting.reserved(pod)).values():
+    for refused in fitting.refusals(pod).values():
         fits &= ~refused
     return fits

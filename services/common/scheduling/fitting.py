@@ -96,8 +96,12 @@ class Fitting:
         return self.placer.best_node(pod, policy, self.reserved(pod))
 
     def why_no_node(self, pod: Pod) -> Wait:
-        wait = self.placer.why_no_node(pod, self.reserved(pod) if self.blocking.on_node else None)
-        for each in self.in_the_way(pod)[:1] if RESERVED in wait.nodes else ():
+        """For a pod that has no `best_node`. It costs more than that search did."""
+        if barred := self.placer.pre_filter(pod):
+            return barred
+        refusals = self.refusals(pod)
+        wait = self.placer.no_node_fits(pod, refusals)
+        for each in self._reserving(pod, refusals)[:1] if RESERVED in wait.nodes else ():
             message = f"{wait.message} (room is kept for {each.owner})"
             return replace(wait, message=message, details={HOLDER: str(each.owner)})
         return wait
@@ -160,16 +164,11 @@ class Fitting:
 
     def in_the_way(self, pod: Pod) -> list[Reservation]:
         """The reservations that keep it off a node that would take it otherwise."""
-        refused = self.placer.refusals(pod, self.reserved(pod)).get(RESERVED)
-        if refused is None:
-            return []
-        rows = self.placer.snapshot.grid.rows
-        direct = [
-            each
-            for each in self.blocking.reservations
-            if any(room.node in rows and refused[rows[room.node]] for room in each.rooms)
-        ]
-        return direct or [reservation for _, reservation in self.rivals(pod)]
+        return self._reserving(pod, self.refusals(pod))
+
+    def refusals(self, pod: Pod) -> dict[str, Mask]:
+        """Each node that refuses the pod, under the first rule that does."""
+        return self.placer.refusals(pod, self.reserved(pod) if self.blocking.on_node else None)
 
     def rivals(self, pod: Pod) -> list[tuple[Pod, Reservation]]:
         """The reserved pods that could keep this one off a node by more than their requests."""
@@ -213,9 +212,13 @@ class Fitting:
         return np.broadcast_to(found, self.placer.snapshot.grid.size)
 
     def places_when_empty(self, demand: Demand) -> Floats:
-        capacity, asked = self.placer.snapshot.capacity, dict(demand.requests)
-        offered = {name: capacity.column(name).allocatable for name in asked}
-        return np.asarray(slots(offered, asked) * self.placer.rules(demand.key).allowed)
+        """Do not change the result."""
+        memo, key = self.cycle.memo, (demand.requests, self.placer.rules(demand.key))
+        if key not in memo:
+            capacity, asked = self.placer.snapshot.capacity, dict(demand.requests)
+            offered = {name: capacity.column(name).allocatable for name in asked}
+            memo[key] = slots(offered, asked) * key[1].allowed
+        return np.asarray(memo[key])
 
     def quota_within(self, limit: Limit, reach: Reach | None) -> float:
         """The most that could be left of a limit."""
@@ -232,6 +235,17 @@ class Fitting:
             for pod in self.workload.pods
         )
 
+    def _reserving(self, pod: Pod, refusals: dict[str, Mask]) -> list[Reservation]:
+        if (refused := refusals.get(RESERVED)) is None:
+            return []
+        rows = self.placer.snapshot.grid.rows
+        direct = [
+            each
+            for each in self.blocking.reservations
+            if any(room.node in rows and refused[rows[room.node]] for room in each.rooms)
+        ]
+        return direct or [reservation for _, reservation in self.rivals(pod)]
+
     def _is_reserved(self, pod: Pod, node: str) -> bool:
         return node in self.blocking.on_node and bool(self.shortfall(pod, node))
 
@@ -244,13 +258,13 @@ class Fitting:
         known = self._conflicts.get(shape)
         if known and known[0] == transaction.revision:
             return known[1]
-        before, mask = self._refusals(pod), self.placer.snapshot.grid.everywhere(False)
+        before, mask = self._verdicts(pod), self.placer.snapshot.grid.everywhere(False)
         places = [(other, node) for other, its in self.rivals(pod) for node in its.nodes_of(other)]
         self.core.work.spent += 1 + len(places) / 4
         with transaction.trial():
             for number, (other, node) in enumerate(places):
                 transaction.assume(replace(other, uid=f"reserved {number}"), node)
-            for code, refused in self._refusals(pod).items():
+            for code, refused in self._verdicts(pod).items():
                 mask |= refused & ~before[code] if code in before else refused
         # Otherwise the victims' replacements would undo what their eviction has made room for.
         grid = self.placer.snapshot.grid
@@ -266,7 +280,7 @@ class Fitting:
     def _crowded(self, pod: Pod, other: Pod) -> list[str]:
         return [key for each in self.placer.unranked for key in each.crowds(pod, other)]
 
-    def _refusals(self, pod: Pod) -> dict[str, Mask]:
+    def _verdicts(self, pod: Pod) -> dict[str, Mask]:
         found: dict[str, Mask] = {}
         for code, refused in filter_with(self.placer.unranked, pod, ALL):
             found[code] = found[code] | refused if code in found else refused.copy()
@@ -284,6 +298,8 @@ def demands_of(placer: Placer, workload: Workload) -> list[Demand]:
     """What each of its most numerous kinds of pod needs."""
     pods = (*workload.pods, *workload.spares)
     models = {id(pod.spec): pod for pod in pods}
+    if len(models) == 1 and not workload.spares:
+        return [demand_of(placer, pods[0])._replace(pods=len(pods))]
     counts: Counter[Demand] = Counter()
     for key, count in Counter(id(pod.spec) for pod in pods).items():
         counts[demand_of(placer, models[key])] += count

@@ -94,6 +94,8 @@ def _burden(spec: PodSpec) -> tuple[int, ...]:
 def _largest_first(pods: Sequence[Pod]) -> list[Pod]:
     """Large members have the fewest nodes to go to, so small ones must not take those."""
     specs = {id(pod.spec): pod.spec for pod in pods}
+    if len(specs) < 2:
+        return list(pods)
     totals: Counter[str] = Counter()
     for key, count in Counter(id(pod.spec) for pod in pods).items():
         totals.update({name: n * count for name, n in specs[key].requests.items()})

@@ -58,7 +58,7 @@ def refusals(fitting: Fitting, pod: Pod) -> dict[str, list[str]]:
             (names[row] for row in np.flatnonzero(nodes).tolist()),
             key=lambda name: distance(fitting, pod, name),
         )
-        for code, nodes in fitting.placer.refusals(pod, fitting.reserved(pod)).items()
+        for code, nodes in fitting.refusals(pod).items()
     }
 
 

@@ -140,7 +140,8 @@ class Placer:
     def select_node(
         self, pod: Pod, policy: NodePolicy = SPREAD, reserved: Mask | None = None
     ) -> Choice | Wait:
-        return self.best_node(pod, policy, reserved) or self.why_no_node(pod, reserved)
+        found = self.best_node(pod, policy, reserved) or self.pre_filter(pod)
+        return found or self.no_node_fits(pod, self.refusals(pod, reserved))
 
     def best_node(
         self, pod: Pod, policy: NodePolicy, reserved: Mask | None = None
@@ -181,12 +182,8 @@ class Placer:
             basis = " and ".join([*preferences, basis])
         return Choice(names[row], f"the best of {count} nodes that fit, by {basis}")
 
-    def why_no_node(self, pod: Pod, reserved: Mask | None) -> Wait:
-        """For a pod that has no `best_node`. It costs more than the search did."""
-        if barred := self.pre_filter(pod):
-            return barred
+    def no_node_fits(self, pod: Pod, refusals: dict[str, Mask]) -> Wait:
         self._charge_pass()
-        refusals = self.refusals(pod, reserved)
         counts = {code: int(np.count_nonzero(nodes)) for code, nodes in refusals.items()}
         told = counts | self._shortages(pod, refusals)
         causes = ", ".join(f"{count} {self.reason(code).words}" for code, count in told.items())

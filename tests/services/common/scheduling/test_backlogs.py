@@ -5,7 +5,7 @@ import pytest
 from support.objects import container
 from support.stage import Stage, in_gang
 from wakeline.events.facts.pods import Owner
-from wakeline.services.common.scheduling import planner
+from wakeline.services.common.scheduling import placement, planner
 from wakeline.services.common.scheduling.constraints import registry
 from wakeline.services.common.scheduling.constraints.interface import Constraint, NodeSets, Reason
 from wakeline.services.common.scheduling.pending.bounds import Bounds
@@ -84,6 +84,47 @@ def test_one_free_node_wakes_no_gang_that_needs_one_for_each_member(monkeypatch,
     stage.remove("old1")
     stage.run()
     assert stage.placed("g0-") == ["g0-0", "g0-1"]
+
+
+def test_a_backlog_of_gangs_costs_one_attempt_each_and_its_first_come_to_hold(monkeypatch):
+    stage = full(20)
+    for number in range(40):
+        stage.pods(f"g{number}-", 2, 2, **in_gang(f"g{number}", 2))
+    attempts = counted(monkeypatch, planner, "attempt")
+    stage.run(5)
+    assert len(attempts) == 40
+    stage.run(60)
+    holders = [each.gang.name for each in stage.state.gangs.by_id.values() if each.rooms]
+    assert holders and sorted(holders) == [f"g{number}" for number in range(len(holders))]
+    assert len(attempts) <= 40 + 3 * len(holders)
+
+
+def test_members_that_keep_apart_are_not_rearranged_on_too_few_nodes(monkeypatch):
+    stage = full(3)
+    stage.node("large", 8, labels={HOST: "large"})
+    marks = in_gang("g", 3)
+    marks["labels"]["app"] = "g"
+    stage.pods("member", 3, affinity=avoiding("g"), **marks)
+    searches = counted(monkeypatch, placement, "arrange")
+    stage.run()
+    assert (stage.placed("member"), searches) == ([], [])
+    stage.remove("old0", "old1")
+    stage.run()
+    assert len(stage.placed("member")) == 3
+
+
+def test_a_holder_is_not_tried_again_for_free_room_that_it_holds(monkeypatch):
+    stage = full(3)
+    marks = in_gang("g", 3)
+    marks["labels"]["app"] = "g"
+    stage.pods("member", 3, affinity=avoiding("g"), **marks)
+    stage.remove("old0")
+    stage.run(60)
+    assert [len(each.rooms) for each in stage.state.gangs.by_id.values()] == [3]
+    attempts = counted(monkeypatch, planner, "attempt")
+    stage.pod("another", 0, on="n2")
+    stage.run()
+    assert attempts == []
 
 
 def test_unlike_members_share_the_search_for_victims(monkeypatch):
