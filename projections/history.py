@@ -19,6 +19,7 @@ from wakeline.events.terms import Ignored
 from wakeline.events.types.cluster import PodObserved
 from wakeline.events.types.gangs import PodGroupObserved
 from wakeline.events.types.health import WarningObserved, WorkloadObserved
+from wakeline.events.types.jobs import JobEvent
 from wakeline.events.types.lifecycle import (
     BrakeSet,
     EraStarted,
@@ -36,7 +37,7 @@ from wakeline.events.types.watched import ObjectObserved
 from wakeline.events.types.workers import GroupEvent, WorkerSetObserved
 from wakeline.projections.fold import Cursor, Fold, Step
 from wakeline.projections.history_samples import Sample, Sampler
-from wakeline.projections.membership import gang_defined_by, gang_of
+from wakeline.projections.membership import gang_by_id, gang_defined_by, gang_of, job_of
 from wakeline.projections.troubles.detector import Detector
 from wakeline.projections.troubles.memory import Memory
 from wakeline.projections.troubles.reconciling import Row
@@ -122,7 +123,10 @@ def things_of(step: Step) -> tuple[Thing, ...]:
     event = step.event
     things = event.about() if event else ()
     if type(event) is PodObserved and (gang := gang_of(event.pod)):
-        things += (gang,)
+        job = job_of(event.pod)
+        things += (gang, job) if job.kind == "gang" and job != gang else (gang,)
+    elif isinstance(event, JobEvent) and (named := gang_by_id(event.job)) != event.job:
+        things += (named,)
     elif type(event) is PodGroupObserved:
         things += (gang_defined_by(event.group),)
     elif type(event) is PodDeferred and "queue" in event.wait.details:

@@ -1,13 +1,19 @@
 """Which gang, and which application, a pod counts in. It follows from the pod alone."""
 
+import re
+
+from msgspec.structs import replace
+
 from wakeline.events.base import Thing
 from wakeline.events.facts.applications import FROM_LABEL, Application
 from wakeline.events.facts.gangs import PodGroup
-from wakeline.events.facts.membership import BY_WORKER_SET, GangMark
+from wakeline.events.facts.membership import BY_LABEL, BY_WORKER_SET, GangMark
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.workers import GROUP_LABEL
 
 _OF_WORKER_SET = GangMark(BY_WORKER_SET)
+# Its owner's name, a hash of that owner's UID, and which copy it is if the owner makes several.
+_INFERRED_NAME = re.compile(r"(.+)-[0-9a-f]{5}(-.+)?")
 
 
 def mark_of(pod: Pod) -> GangMark | None:
@@ -39,13 +45,23 @@ def owner_of(pod: Pod) -> Thing | None:
 
 
 def job_of(pod: Pod) -> Thing:
-    """What people wait for: its gang, or else its owner, or else the pod alone."""
+    """What people wait for: its gang, or else its owner, or else the pod alone.
+
+    It has the name that its user gave.
+    """
     gang, owner, mark = gang_of(pod), owner_of(pod), mark_of(pod)
-    # A Job's own gang has the Job's name with an ending that its user never chose.
-    is_of_job = mark and mark.inferred and owner and owner.kind == "job"
-    if is_of_job and gang and owner and gang.name.rpartition("-")[0] == owner.name:
-        return owner
+    if gang and mark and mark.inferred and (parts := _INFERRED_NAME.fullmatch(gang.name)):
+        if owner and owner.kind == "job":
+            # A JobSet's copies are its restarts, of which only one runs.
+            return owner if parts[1] == owner.name else replace(gang, name=parts[1])
+        return replace(gang, name=parts[1] + (parts[2] or ""))
     return gang or owner or pod.thing()
+
+
+def gang_by_id(gang: Thing) -> Thing:
+    """With its full name, if `job_of` has shortened that."""
+    name = gang.uid.removeprefix(f"{BY_LABEL}:{gang.namespace}/")
+    return replace(gang, name=name) if name != gang.uid else gang
 
 
 def gang_defined_by(group: PodGroup) -> Thing:

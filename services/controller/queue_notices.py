@@ -1,4 +1,4 @@
-"""Tells whoever edits the queue file, in `kubectl describe`, that it was refused or mended."""
+"""Tells whoever edits the queue file, in `kubectl describe`, whether it was taken."""
 
 import asyncio
 import logging
@@ -31,8 +31,6 @@ class QueueNotices:
         self._kube, self._writer = kube, writer
         self._seen: _Seen | None = None
         self._told: _Seen | None = None
-        # An earlier leader may have told of a refusal that this one finds mended.
-        self._refused = writer.state.queues.fault is not None
 
     def saw(self, read: QueueFile | QueueFileFault, config_map: Raw) -> None:
         identity = read_identity(config_map)
@@ -52,11 +50,14 @@ class QueueNotices:
                 logger.info("Could not post the event about the queue file: %s", fault)
                 await backoff.wait()
             else:
-                self._told, self._refused = seen, isinstance(seen.read, QueueFileFault)
+                self._told = seen
                 backoff.reset()
 
     def _has_news(self) -> bool:
-        """It waits until the log has the verdict. A good file is news only after a refusal."""
+        """It waits until the log has the verdict.
+
+        A good file is news too, since no leader can know what an earlier one told of a refusal.
+        """
         queues, seen, told = self._writer.state.queues, self._seen, self._told
         if seen is None or (
             told and (told.read.version, told.uid) == (seen.read.version, seen.uid)
@@ -64,11 +65,11 @@ class QueueNotices:
             return False
         if isinstance(seen.read, QueueFileFault):
             return seen.read == queues.fault
-        return self._refused and queues.fault is None
+        return queues.fault is None and seen.read == queues.file
 
     async def _post(self, seen: _Seen) -> None:
         read, last_good = seen.read, self._writer.state.queues.file
-        reason, message = "QueueFileAccepted", "The queue file is valid again, and in force."
+        reason, message = "QueueFileAccepted", "The queue file is valid, and in force."
         if isinstance(read, QueueFileFault):
             effect = (
                 "The last good one stays in force."

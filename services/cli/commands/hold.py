@@ -2,7 +2,7 @@
 
 from wakeline.events.base import Event
 from wakeline.events.types.jobs import JobHeld
-from wakeline.events.words import counted
+from wakeline.events.words import counted, listed
 from wakeline.projections.state import State
 from wakeline.services.cli.options import Format, Namespace, Output
 from wakeline.services.cli.ordering import JobName, Reason, order
@@ -33,5 +33,9 @@ async def command(
 
 def _tell(state: State, target: Target) -> str:
     text = f"{target.job} is on hold until `wakeline release {command_line_name(target.job)}`"
+    if target.parts:
+        text += (
+            f". That covers {listed([str(each.job) for each in target.parts])}, and no later one"
+        )
     running = len(target.pods) - len(target.waiting)
     return f"{text}. That does not stop {counted(running, 'running pod')}" if running else text

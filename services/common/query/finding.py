@@ -4,8 +4,11 @@ import difflib
 import re
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from wakeline.events.base import Thing
 from wakeline.events.errors import InputError
+from wakeline.projections.membership import gang_by_id
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.managed_index import healing
 from wakeline.services.common.query.names import Name, command_line_name, parse_name
@@ -51,7 +54,7 @@ async def resolve(indexed: IndexedLog, text: str, namespace: str | None = None) 
     if len({thing.kind for thing in found}) == 1:
         found = [thing for thing in found if thing.namespace == "default"] or found
     if len(found) == 1:
-        return found[0]
+        return await _as_logged(indexed, found[0])
     if found:
         raise UnknownName(f"{name} could be {_either(found)}. Say which.", found)
     near = await _near(indexed, name)
@@ -98,6 +101,17 @@ async def search(indexed: IndexedLog, text: str, limit: int = 20) -> list[Thing]
     bound = [each for part, _, values in readings for each in (*values, part.lower())]
     await add(f"{_SELECT} WHERE {contains}", *bound)
     return list(found)[:limit]
+
+
+async def _as_logged(indexed: IndexedLog, thing: Thing) -> Thing:
+    """A gang that is named after its owner stands for that owner's latest."""
+    if thing.kind != "gang" or thing.uid:
+        return thing
+    sql = "SELECT uid FROM mentions WHERE name = ? AND kind = 'gang' AND namespace = ?"
+    rows = await indexed.store.rows(
+        f"{sql} ORDER BY last DESC LIMIT 1", thing.name, thing.namespace
+    )
+    return replace(gang_by_id(replace(thing, uid=rows[0][0])), uid="") if rows else thing
 
 
 async def _is_hearsay(indexed: IndexedLog, thing: Thing) -> bool:

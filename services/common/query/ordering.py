@@ -7,7 +7,7 @@ from wakeline.events.base import SCHEDULER, SHIM, Event, Thing
 from wakeline.events.errors import InputError, WakelineError
 from wakeline.events.features import JOB_ORDERS
 from wakeline.events.types.jobs import JobBumped, JobHeld, JobOrdered, JobReleased
-from wakeline.events.words import counted, listed
+from wakeline.events.words import counted
 from wakeline.projections.job_orders import belongs_to
 from wakeline.projections.membership import gang_of, job_of, owner_of
 from wakeline.projections.pods import PodState
@@ -18,14 +18,19 @@ from wakeline.services.common.query.status import is_recording
 # An era's first record must have room for all orders.
 MOST_ORDERS, MOST_UIDS = 250, 5000
 LONGEST_REASON = 200
+_MAKE_OWNERS = {"deployment": "ReplicaSet", "cronjob": "Job"}
 
 
 @dataclass(frozen=True)
 class Target:
-    """`pods` are those that have not finished."""
+    """`pods` are those that have not finished.
+
+    A Deployment or CronJob makes none itself, so its orders are for the `parts` that it has now.
+    """
 
     job: Thing
     pods: list[PodState]
+    parts: tuple["Target", ...] = ()
 
     @property
     def waiting(self) -> list[PodState]:
@@ -47,7 +52,8 @@ def find_target(state: State, name: Name) -> Target:
     target = _target(state, _find(state, name))
     gangs = {gang_of(pod.fact) for pod in target.pods}
     if len(gangs) == 1 and (gang := gangs.pop()):
-        whole = _target(state, gang)
+        named = job_of(target.pods[0].fact)
+        whole = _target(state, named if named.uid == gang.uid else gang)
         if len(whole.pods) > len(target.pods) or target.job.kind == "pod":
             return whole
     return target
@@ -63,20 +69,21 @@ def give(
     if kind is JobBumped and held:
         holder = command_line_name(orders.covering(held.fact)[0].event.job)
         raise InputError(f"{job} is on hold. First run `wakeline release {holder}`.")
-    others = [each.event for id, each in orders.by_job.items() if id != job.uid]
+    parts = {each.job.uid: each for each in target.parts or (target,)}
+    others = [each.event for id, each in orders.by_job.items() if id not in parts]
     # The last bump goes first, whatever its operator's clock says.
     since_ms = max([now_ms, *(each.since_ms + 1 for each in others)])
-    order = kind(job, target.uids, since_ms, reason[:LONGEST_REASON])
-    if _fit([order, *others]):
-        return [order]
+    given = [kind(p.job, p.uids, since_ms, reason[:LONGEST_REASON]) for p in parts.values()]
+    if _fit([*given, *others]):
+        return [*given]
     present = {each.uid for each in _things(state) if each.kind != "application"}
-    if not _fit([order, *(each for each in others if not present.isdisjoint(each.uids))]):
+    if not _fit([*given, *(each for each in others if not present.isdisjoint(each.uids))]):
         raise InputError(
             f"At most {MOST_ORDERS} jobs can be held or bumped at once, with {MOST_UIDS:,} pods "
             "that have no owner. Release some, or stop all work with `wakeline brake`."
         )
     gone = (each.job for each in others if present.isdisjoint(each.uids))
-    return [order, *(JobReleased(each, "it has gone") for each in gone)]
+    return [*given, *(JobReleased(each, "it has gone") for each in gone)]
 
 
 def release(state: State, target: Target, reason: str) -> list[Event]:
@@ -89,8 +96,8 @@ def release(state: State, target: Target, reason: str) -> list[Event]:
         if job != target.job and not own >= {pod.fact.uid for pod in _target(state, job).pods}
     ]
     ended = {job: None for job in covering if job not in wider}
-    if target.job.uid in orders.by_job:
-        ended[target.job] = None
+    standing = (orders.by_job.get(each.job.uid) for each in (target, *target.parts))
+    ended |= {each.event.job: None for each in standing if each}
     if ended:
         return [JobReleased(job, reason[:LONGEST_REASON]) for job in ended]
     if wider:
@@ -111,9 +118,8 @@ def _check_obeyed(state: State, target: Target) -> None:
         raise WakelineError("The scheduler's release knows no holds or bumps. Upgrade it first.")
     if target.pods and not any(pod.fact.spec.managed for pod in target.pods):
         raise InputError(f"{job} asks for the scheduler {target.pods[0].fact.spec.scheduler}.")
-    if job.kind in ("deployment", "cronjob"):
-        parts = [command_line_name(each.thing()) for each in state.health.owned_by(job.uid)]
-        raise InputError(f"{job} makes no pods itself. Name {listed(parts[-3:]) or 'what does'}.")
+    if job.kind in _MAKE_OWNERS and not target.parts:
+        raise InputError(f"{job} has no {_MAKE_OWNERS[job.kind]} that makes pods now.")
     if not target.pods and job.kind in ("pod", "gang", "application"):
         raise InputError(f"{job} has ended.")
     if job.kind == "pod" and not target.waiting:
@@ -121,13 +127,21 @@ def _check_obeyed(state: State, target: Target) -> None:
 
 
 def _target(state: State, job: Thing) -> Target:
+    if job.kind in _MAKE_OWNERS:
+        owned = state.health.owned_by(job.uid)
+        active = {each.uid for each in owned if each.desired and not each.finished_ms}
+        active |= state.job_orders.by_job.keys()
+        found = (_target(state, each.thing()) for each in owned)
+        parts = tuple(each for each in found if each.pods or each.job.uid in active)
+        return Target(job, [pod for each in parts for pod in each.pods], parts)
     pods = state.cluster.pods.values()
     return Target(job, [pod for pod in pods if belongs_to(pod.fact, job) and not pod.fact.leaving])
 
 
 def _things(state: State) -> Iterator[Thing]:
     for pod in state.cluster.pods.values():
-        yield from filter(None, (pod.fact.thing(), owner_of(pod.fact), gang_of(pod.fact)))
+        fact = pod.fact
+        yield from filter(None, (fact.thing(), owner_of(fact), gang_of(fact), job_of(fact)))
     yield from (each.thing() for each in state.health.workloads.values())
     yield from (each.thing() for each in state.workers.sets)
     yield from (each.thing() for each in state.applications.declared.values())
@@ -135,7 +149,8 @@ def _things(state: State) -> Iterator[Thing]:
 
 def _find(state: State, name: Name) -> Thing:
     def matching(things: Iterator[Thing]) -> list[Thing]:
-        return list({each: None for each in things if name.matches(each, {})})
+        # A gang may have two names.
+        return list({(e.kind, e.uid): e for e in things if name.matches(e, {})}.values())
 
     found = matching(_things(state))
     found = found or matching(each.event.job for each in state.job_orders.by_job.values())

@@ -10,14 +10,15 @@ NAMES = ("wakeline-system", "wakeline-queues")
 
 
 @story
-async def test_each_refusal_and_each_repair_is_told_once():
+async def test_each_version_is_told_of_once():
     world = World(1)
 
     async def told_after(text=None):
         if text:
             world.api.patch(CONFIG_MAPS, *NAMES, {"data": {"queues.yaml": text}})
         await world.settle()
-        return [each["message"] for each in world.api.items(EVENTS)]
+        told = sorted(world.api.items(EVENTS), key=lambda each: each["firstTimestamp"])
+        return [each["message"] for each in told]
 
     world.api.add(CONFIG_MAPS, queue_config_map("queus: []"))
     world.start_all()
@@ -25,6 +26,12 @@ async def test_each_refusal_and_each_repair_is_told_once():
     assert all(words in first for words in ("all pods wait", "line 1", "'queus'"))
     world.restart("controller")
     assert await told_after() == [first]
-    assert "valid again" in (await told_after(queue_file(queue("a"))))[1]
-    assert len(await told_after(queue_file(queue("b")))) == 2
+    assert "in force" in (await told_after(queue_file(queue("a"))))[1]
     assert "last good one stays" in (await told_after("queus: []"))[2]
+    world.crash("controller")
+    await world.start_era()
+    world.api.patch(CONFIG_MAPS, *NAMES, {"data": {"queues.yaml": queue_file(queue("b"))}})
+    world.start("controller")
+    assert (await told_after())[3:] == ["The queue file is valid, and in force."]
+    await world.start_era()
+    assert len(await told_after()) == 4

@@ -8,9 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 from support import owners
+from support.asking import log_file
 from support.objects import node, pod
 from support.owners import add, add_pods, of_kueue, replicated
 from support.queues import queue, queue_file
+from support.services import ask
 from support.stories import bound, logged, story
 from wakeline.events.types.evictions import EvictionOrdered
 from wakeline.events.types.gangs import GangPlaced
@@ -29,6 +31,7 @@ from wakeline.services.controller.queues import queue_config_map
 from wakeline.services.recorder.service import Recorder
 from wakeline.services.simulation.cluster.stand_ins import Kubelet
 from wakeline.services.simulation.kube_port import KubePort
+from wakeline.services.simulation.loop import run_virtual
 from wakeline.services.simulation.world import World
 
 OF_THREE = {
@@ -827,3 +830,17 @@ async def test_another_schedulers_queue_label_counts_once_the_file_says_so(label
     await come(world, [pod("typo", 1, labels={label: "c"})])
     assert leaves() == {"train-0": "a", "train-1": "b", "own": "b", "typo": "c"}
     assert waits(world)["typo"].code == "UnknownQueue"
+
+
+def test_a_jobset_is_listed_asked_about_and_held_under_its_own_name(tmp_path):
+    async def play():
+        world = await started(1)
+        await come(world, owners.job_set(world, attempt=2))
+        return list(world.log.entries), world.api.items(owners.JOB_SETS)[0]["metadata"]["name"]
+
+    entries, name = run_virtual(play())
+    where = ("--log", log_file(tmp_path / "log.db", entries))
+    assert [job["name"] for job in ask("jobs", *where)["jobs"]] == [name]
+    assert ask("hold", name, *where)["job"]["name"] == name
+    types = {each["type"] for each in ask("history", name, *where)["events"]}
+    assert types >= {"pod.observed", "info.job_held"}

@@ -21,6 +21,7 @@ class Holds(Enum):
     QUANTITY = auto()
     KEY = auto()
     LABELS = auto()
+    DEVICE_SELECTOR = auto()
     # What a person wrote.
     TEXT = auto()
     TRACE = auto()
@@ -39,7 +40,7 @@ _FIELDS = {
         volume workers_to_delete EvictionOrdered.waiting WatchedObject.values Topology.unit
         Membership.foreign_queue
         Membership.kueue_workload Membership.pod_group Membership.workload_ref
-        claim_uid device device_class pool reserved_for selectors write_id AttributeMatch.among
+        claim_uid device device_class pool reserved_for write_id AttributeMatch.among
         AttributeMatch.attribute DeviceNeeds.shared GivenDevice.request
         RunHistoryRestated.samples
     """,
@@ -79,6 +80,7 @@ _FIELDS = {
         Topology.levels UsageKept.dropped_labels UsageTotal.label
     """,
     Holds.LABELS: "labels node_selector Device.attributes Device.capacity",
+    Holds.DEVICE_SELECTOR: "selectors",
     Holds.TEXT: "BrakeSet.reason JobOrdered.reason JobReleased.reason",
     Holds.TRACE: "traceparent",
     Holds.MIXED: """

@@ -9,6 +9,7 @@ import re
 import secrets
 import uuid
 
+from wakeline.events.facts.devices import class_of_resource, class_resource
 from wakeline.services.common.query.export.standard import KEYS, STRUCTURAL_WORDS
 from wakeline.services.common.query.export.wording import TOKEN, is_resource, own_wording
 
@@ -51,6 +52,8 @@ class Pseudonyms:
         return key if key in KEYS else self._replace(key)
 
     def resource(self, name: str) -> str:
+        if device_class := class_of_resource(name):
+            return class_resource(self.name(device_class))
         return name if is_resource(name) else self.name(name)
 
     def prose(self, text: str) -> str:

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
+from wakeline.events.facts.devices import DeviceSlice
 from wakeline.events.facts.health import KubeWarning
 from wakeline.events.facts.membership import BY_WORKER_SET, TaskGroup
 from wakeline.events.facts.models import Model, Version
@@ -34,6 +35,7 @@ from wakeline.events.types.repeats import PublishedRestated
 from wakeline.events.types.workers import CreateExpected
 from wakeline.projections.queue_tree import NOBODY
 from wakeline.projections.usage.totals import LABEL, NAME_OF
+from wakeline.services.common.query.export.device_kinds import DeviceKinds
 from wakeline.services.common.query.export.fields import Holds, holds
 from wakeline.services.common.query.export.pseudonyms import Pseudonyms
 from wakeline.services.common.query.export.published import PublishedRedactor
@@ -58,6 +60,7 @@ class Redactor:
     def __init__(self) -> None:
         names = self.names = Pseudonyms()
         self._published = PublishedRedactor(names)
+        self._device_kinds = DeviceKinds(names.name)
         self._users = {NOBODY}
         self._groups: set[str] = set()
         self._compared_keys: set[str] = set()
@@ -73,6 +76,7 @@ class Redactor:
             Holds.QUANTITY: lambda text: text if _QUANTITY.fullmatch(text) else names.name(text),
             Holds.KEY: self._each(names.key),
             Holds.LABELS: self._labels,
+            Holds.DEVICE_SELECTOR: self._each(self._device_kinds.selector),
             Holds.TEXT: lambda _: "redacted",
             Holds.TRACE: lambda _: "",
         }
@@ -85,6 +89,7 @@ class Redactor:
         keys = _COMPARED_KEY.findall(entry.data)
         self._compared_keys.update(key.decode(errors="replace") for key in keys)
         for event in events_of(decode_record(entry.data)) or ():
+            self._device_kinds.survey(event)
             if isinstance(event, CreateExpected):
                 self.names.learn_worker(event.pod_name)
             elif isinstance(event, PodObserved):
@@ -133,6 +138,8 @@ class Redactor:
             if field not in fields and (value := getattr(old, field)):
                 rule = self._rules.get(holds(type(old), field) or Holds.NAME, self.value)
                 fields[field] = rule(value)
+        if isinstance(old, DeviceSlice):
+            fields["devices"] = self._device_kinds.marked(old, fields.get("devices", ()))
         new = replace(old, **fields)
         # A version's id is a hash of its model's UID and address, which readers work out again.
         if isinstance(old, Version) and isinstance(new, Version) and old.id == _id_due(old):

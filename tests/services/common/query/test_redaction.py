@@ -10,7 +10,6 @@ from support import failures as f
 from support.filling import filled
 from wakeline.events.base import Event
 from wakeline.events.catalog import EVENT_TYPES
-from wakeline.events.facts.devices import is_class_resource
 from wakeline.events.facts.membership import Membership, TaskGroup
 from wakeline.events.facts.nodes import Node
 from wakeline.events.facts.pods import Pod, PodSpec
@@ -84,11 +83,7 @@ def shape(value):
 
 
 def report(state):
-    """Without the nodes' devices by class, since a redacted selector matches none."""
-    found = msgspec.json.decode(msgspec.json.encode(state_report(state)))
-    for node, key in ((node, key) for node in found["nodes"] for key in ("allocatable", "used")):
-        node[key] = {name: n for name, n in node[key].items() if not is_class_resource(name)}
-    return found
+    return msgspec.json.decode(msgspec.json.encode(state_report(state)))
 
 
 def sentences(event):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.failures import workload_seen
 from support.ordering import bump, hold, let_go
 from support.stage import Stage, in_gang, in_task_group, of_type
 from support.teams import GPU, asks, gpu_nodes, team, write
@@ -198,3 +199,19 @@ def test_orders_are_bounded_and_those_of_gone_jobs_make_way(monkeypatch):
     stage.remove("a")
     hold(stage, "c")
     assert list(stage.state.job_orders.by_job) == ["b", "c"]
+
+
+@pytest.mark.parametrize(("kind", "part"), [("Deployment", "ReplicaSet"), ("CronJob", "Job")])
+def test_an_order_for_an_owner_of_owners_covers_all_that_it_has(stage_of, kind, part):
+    stage = full(stage_of())
+    stage.fold(workload_seen(kind, "web"))
+    with pytest.raises(InputError, match=f"has no {part}"):
+        hold(stage, f"{kind.lower()}/web")
+    for name in ("old", "new"):
+        stage.fold(workload_seen(part, name, owner=Owner(kind, "web", "uid-web"), desired=1))
+        stage.pod(f"{name}-1", fact={"owner": Owner(part, name, f"uid-{name}")})
+    hold(stage, f"{kind.lower()}/web")
+    assert next_to_start(stage) == []
+    assert {stage.wait(name).code for name in ("old-1", "new-1")} == {"OnHold"}
+    let_go(stage, f"{kind.lower()}/web")
+    assert not stage.state.job_orders.by_job and next_to_start(stage) == ["old-1"]

@@ -235,13 +235,21 @@ def test_the_pods_that_a_job_has_yet_to_make_go_before_later_work(completions, c
 
 
 @pytest.mark.parametrize(
-    ("owner", "row"), [("train", ("job", "train")), ("train-w-0", ("gang", "train-43294"))]
+    ("owner", "copy", "row"),
+    [
+        (Owner("Job", "train", "u"), "", ("job", "train")),
+        (Owner("Job", "train-w-0", "u"), "", ("gang", "train")),
+        (Owner("Job", "train-w-0", "u"), "-2", ("gang", "train")),
+        (Owner("StatefulSet", "train", "u"), "-2", ("gang", "train-2")),
+    ],
 )
-def test_a_job_that_is_a_gang_goes_by_its_own_name(owner, row):
+def test_a_job_that_is_a_gang_goes_by_its_own_name(owner, copy, row):
     stage = gpu_nodes(Stage(), 1)
-    stage.pods("p", 2, fact={"owner": Owner("Job", owner, "u")}, **asks(8))
-    mark = GangMark(BY_LABEL, "train-43294", size=2, inferred=True)
+    stage.pods("p", 2, fact={"owner": owner}, **asks(8))
+    mark = GangMark(BY_LABEL, f"train-43294{copy}", size=2, inferred=True)
     for pod in [each.fact for each in stage.state.cluster.pods.values()]:
         spec = replace(pod.spec, membership=replace(pod.spec.membership, gang=mark))
         stage.fold(PodObserved(replace(pod, spec=spec)))
     assert [(job.kind, job.name) for job in jobs(stage).values()] == [row]
+    hold(stage, "/".join(row))
+    assert [job.state for job in jobs(stage).values()] == ["held"]
