@@ -38,7 +38,7 @@ from wakeline.events.types.placements import PodDeferred, PodPlaced
 PER_RECORD = 50
 START_MS = 1_767_225_600_000
 MS_PER_RECORD = 250
-TARGETS_S = {"incidents": 2, "why": 1, "history": 1, "replay": 2, "usage": 2}
+TARGETS_S = {"incidents": 2, "why": 1, "jobs": 1, "history": 1, "replay": 2, "usage": 2}
 
 
 class Story:
@@ -154,6 +154,7 @@ def questions(story, chance):
         ),
         "why, a waiting pod": (["why", "pod/whale"], lambda a: a["remedies"]),
         "why --at, a waiting pod": (["why", "pod/whale", "--at", at], lambda a: a["remedies"]),
+        "jobs": (["jobs"], lambda a: [job["name"] for job in a["jobs"]] == ["whale"]),
         "why, a running pod": (["why", new], lambda a: a["verdict"] == "bound"),
         "why, an old pod": (["why", old], lambda a: len(a["chain"]) >= 4),
         "history, a pod": (["history", old], lambda a: len(a["events"]) >= 4),

@@ -124,10 +124,12 @@ def test_a_reclaim_that_hangs_and_a_refused_file_show_everywhere(real_cluster, t
         until("its bind", lambda: api.placements().get("borrower"))
         # With no kubelet, the victim never leaves.
         api.create(objects.pod("owed", "1", **asks(8, "a")))
-        assert notices() == []
+        assert [each[:2] for each in until("an event", notices)] == [
+            ("QueueFileAccepted", "Normal")
+        ]
         api.patch(CONFIG_MAP, {"data": {"queues.yaml": "partitions:\n- queus: []\n"}})
 
-        [(reason, kind, message)] = until("an event on the ConfigMap", notices)
+        [(reason, kind, message)] = until("an event on the ConfigMap", lambda: notices()[1:])
         assert (reason, kind) == ("QueueFileRefused", "Warning")
         assert all(words in message for words in ("line 2", "'queus'", "last good one stays"))
 
@@ -147,6 +149,6 @@ def test_a_reclaim_that_hangs_and_a_refused_file_show_everywhere(real_cluster, t
         assert [each["metric"] for each in sooner] == [{"queue": "root.a"}]
 
         api.patch(CONFIG_MAP, {"data": {"queues.yaml": QUEUES}})
-        until("a second event", lambda: len(notices()) == 2)
-        assert notices()[0][:2] == ("QueueFileAccepted", "Normal")
+        until("a third event", lambda: len(notices()) == 3)
+        assert notices()[1][:2] == ("QueueFileAccepted", "Normal")
         services.check_running()

@@ -14,7 +14,7 @@ from wakeline.services.common.scheduling.line.order import Line
 from wakeline.services.common.scheduling.pre_enqueue import pre_enqueue
 
 # About a second, since the estimate is only one line of the answer.
-_MOST_WORK = MOST_WORK / 5
+_MOST_WORK = MOST_WORK / 2
 # One answer may ask about many pods of the same job.
 _lines: WeakKeyDictionary[State, tuple[tuple[Position, str], Line]] = WeakKeyDictionary()
 

@@ -66,6 +66,8 @@ class ForwardRun:
         self.on_eviction: Callable[[Pod, EvictionOrdered], None] | None = None
         # Gives a task to a pod that has none, once that pod is evicted.
         self.task_for: Callable[[Pod], Task] | None = None
+        # The clock moves on by at least this, so that one cycle serves all that happens meanwhile.
+        self.least_step_ms = 0
         self._restarts, self._eviction_ms = restarts, eviction_ms
         self._planner = Planner(state, most_restated=_MOST_PODS_RETRIED)
         self._agenda: list[tuple[int, int, Callable[[], None]]] = []
@@ -118,7 +120,7 @@ class ForwardRun:
                 return
             if next_ms > until_ms:
                 return
-            self.now_ms = int(next_ms)
+            self.now_ms = max(int(next_ms), self.now_ms + self.least_step_ms)
 
     def retry_all_at(self, time_ms: int) -> None:
         """As a scheduler does now and then. It can change which of two equal plans is made."""

@@ -17,15 +17,18 @@ from wakeline.services.common.scheduling.forward.run import ForwardRun, as_new
 from wakeline.services.common.scheduling.forward.tasks import Series, Task
 from wakeline.services.common.scheduling.line.lengths import time_left
 from wakeline.services.common.scheduling.line.order import Basis, Job, Line, line_of
+from wakeline.services.common.scheduling.line.standstill import is_at_standstill
 from wakeline.services.common.scheduling.work import WORK_PER_STEP, Search
 
 # Only the jobs of so many pods at the front of the line are played, and for only so much work.
 FRONT_PODS = 2000
-MOST_WORK = 50_000
+MOST_WORK = 40_000
 _HORIZON_MS = 90 * 86_400_000
 # Kubernetes' default. The log does not have each pod's own.
 _GRACE_MS = 30_000
 _TASKS_PER_STEP = 500
+# Among so many pods some end every second, and a cycle for each would take most of the work.
+_MANY_TASKS, _COARSE_STEP_MS = 5000, 15_000
 _BY_DOUBT = list(Basis).index
 
 
@@ -48,27 +51,34 @@ def estimated_line(
         last = front[next(reversed(front))]
         front |= {pod.fact.uid: last for pod in last.pods if gang_id_of(pod.fact)}
     line.played_out = len(front) >= len(line.turns) and not line.cut
-    if any(only is None or job.thing.uid in only for job in front.values()):
+    asked = [uid for uid, job in front.items() if only is None or job.thing.uid in only]
+    tasks = (yield from _tasks_of(own, now_ms, front)) if asked else {}
+    if asked and not (yield from is_at_standstill(own, now_ms, tasks, asked)):
         played = yield from copy_for_scheduling(own, lambda p: p.node or p.fact.uid in front)
-        line.played_out &= yield from _estimate(played, now_ms, front, only, most_work)
+        line.played_out &= yield from _estimate(played, now_ms, tasks, front, asked, most_work)
         yield from discard(played)
     yield from discard(own)
     return line
 
 
 def _estimate(
-    state: State, now_ms: int, front: dict[str, Job], only: Container[str] | None, most_work: float
+    state: State,
+    now_ms: int,
+    tasks: dict[Task, Basis],
+    front: dict[str, Job],
+    asked: list[str],
+    most_work: float,
 ) -> Search[bool]:
     """False if it has run out of work first."""
-    tasks = yield from _tasks_of(state, now_ms)
     # A job starts with its first pod, or with any members of its gang that are enough.
     awaited: dict[Job, list[Task]] = {}
-    for task in tasks:
-        if (job := front.get(task.pod.uid)) and (only is None or job.thing.uid in only):
-            awaited.setdefault(job, []).append(task)
+    uids = set(asked)
+    for task in (each for each in tasks if each.pod.uid in uids):
+        awaited.setdefault(front[task.pod.uid], []).append(task)
     unstarted = list(awaited.values())
     with closing(ForwardRun(state, now_ms, tasks)) as forward:
         forward.task_for, paused_at = _endless, 0.0
+        forward.least_step_ms = _COARSE_STEP_MS if len(tasks) > _MANY_TASKS else 0
         for _ in forward.play(now_ms + _HORIZON_MS):
             while unstarted and any(task.runs for task in unstarted[-1]):
                 unstarted.pop()
@@ -85,8 +95,8 @@ def _estimate(
     return False
 
 
-def _tasks_of(state: State, now_ms: int) -> Search[dict[Task, Basis]]:
-    """Of the pods that wait or will end, each with the basis of its run time."""
+def _tasks_of(state: State, now_ms: int, front: Container[str]) -> Search[dict[Task, Basis]]:
+    """Of the pods that wait at the front or will end, each with the basis of its run time."""
     tasks: dict[Task, Basis] = {}
     series: dict[str, tuple[Series, Basis]] = {}
     # By a Job's UID, and whether they have succeeded.
@@ -95,6 +105,8 @@ def _tasks_of(state: State, now_ms: int) -> Search[dict[Task, Basis]]:
         fact = pod.fact
         if not count % _TASKS_PER_STEP:
             yield
+        if not (pod.node or fact.uid in front):
+            continue
         job = state.health.workloads.get(fact.owner.uid) if fact.owner else None
         is_serial = job and job.kind == "Job" and job.desired > 1 and fact.spec.managed
         if job and is_serial and (fact.phase == "Succeeded" or not fact.leaving):

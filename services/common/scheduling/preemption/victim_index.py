@@ -5,17 +5,19 @@ It costs nothing until a workload first fails to start.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.facts.selectors import Selector
 from wakeline.projections.changes import Changes
 from wakeline.projections.membership import mark_of
 from wakeline.projections.queue_tree import Account, Meter
 from wakeline.projections.state import State
+from wakeline.services.common.scheduling.bounded import Bounded
 from wakeline.services.common.scheduling.columns import Columns, Numbering
 from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.groups import add_to_group, remove_from_group
@@ -113,6 +115,8 @@ class VictimIndex:
         # There is one entry for each kind of resident on each node.
         self._entries = Columns(kind=np.intp, node=np.intp, pods=np.float64)
         self._kinds: Numbering[_Kind] = Numbering()
+        # By all that `_kind_of` reads. An entry keeps its spec, so that the id stays its own.
+        self._kinds_by_look: Bounded[Hashable, tuple[_Kind, PodSpec]] = Bounded(4096)
         self._nodes: Numbering[str] = Numbering()
         self._entries_on: dict[str, list[int]] = {}
         self._stale: dict[str, None] = {}
@@ -253,8 +257,18 @@ class VictimIndex:
         """Returns the work that it took."""
         entries, usage = self._entries, self._state.cluster.usage.get(node)
         alike: dict[_Kind, list[Pod]] = {}
-        for pod in usage.pods.values() if usage else ():
-            alike.setdefault(self._kind_of(pod.fact, budgets), []).append(pod.fact)
+        kinds, victims = self._kinds_by_look, self._state.evictions.by_victim
+        for pod in [each.fact for each in usage.pods.values()] if usage else ():
+            look = (
+                id(pod.spec),
+                self._quota.account_of(pod),
+                pod.owner and pod.owner.kind,
+                pod.terminating,
+                pod.uid in victims,
+                budgets.of(pod),
+            )
+            known = kinds.get(look) or kinds.keep(look, (self._kind_of(pod, budgets), pod.spec))
+            alike.setdefault(known[0], []).append(pod)
         if node not in self._nodes.numbers:
             self._rows = None
         old, new = self._entries_on.pop(node, []), []
@@ -266,13 +280,15 @@ class VictimIndex:
             )
             entries["pods"][row] = len(pods)
             ends_ms = self._state.run_times.ends_ms
-            entries["ends"][row] = max(ends_ms(pod) or np.inf for pod in pods) if kind.ends else 0
-            for name, total in total_charged(pods).items():
-                entries[f"sum {name}"][row] = total
-                entries[f"max {name}"][row] = max(pod.spec.charged.get(name, 0) for pod in pods)
-                entries[f"min {name}"][row] = min(
-                    filter(None, (p.spec.charged.get(name) for p in pods)), default=0
-                )
+            entries["ends"][row] = max([ends_ms(pod) or np.inf for pod in pods]) if kind.ends else 0
+            sizes = [pod.spec.charged for pod in pods]
+            # Only a claim that pods share makes their total less than their sum.
+            totals = total_charged(pods) if any(pod.spec.devices for pod in pods) else None
+            for name in dict.fromkeys(chain.from_iterable(sizes)):
+                if amounts := [amount for size in sizes if (amount := size.get(name))]:
+                    entries[f"sum {name}"][row] = totals.get(name, 0) if totals else sum(amounts)
+                    entries[f"max {name}"][row] = max(amounts)
+                    entries[f"min {name}"][row] = min(amounts)
         for row in old:
             self._kinds.give_back(entries["kind"].item(row))
             self._nodes.give_back(entries["node"].item(row))

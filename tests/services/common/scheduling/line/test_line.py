@@ -253,3 +253,29 @@ def test_a_job_that_is_a_gang_goes_by_its_own_name(owner, copy, row):
     assert [(job.kind, job.name) for job in jobs(stage).values()] == [row]
     hold(stage, "/".join(row))
     assert [job.state for job in jobs(stage).values()] == ["held"]
+
+
+def test_nothing_is_played_while_no_room_can_come_free(monkeypatch):
+    stage = gpu_nodes(Stage(), 1)
+    stage.pod("endless", **asks(7))
+    stage.run()
+    stage.pod("large", **asks(8))
+    with monkeypatch.context() as patch:
+        patch.delattr(estimates, "ForwardRun")
+        assert starts(stage) == {"large": None}
+    stage.pod("small", **asks(1))
+    assert starts(stage) == {"large": None, "small": (0, "room")}
+    stage.remove("small")
+    stage.pod("urgent", priority=9, **asks(8))
+    assert starts(stage)["urgent"][1] == "room"
+
+
+def test_on_a_large_cluster_ends_that_are_close_share_a_cycle(monkeypatch):
+    stage = gpu_nodes(Stage(), 1)
+    for seconds in (100, 103):
+        stage.pod(f"ends-{seconds}", **asks(4, run_time=f"{seconds}s"))
+    stage.run()
+    stage.pods("next", 2, **asks(4))
+    assert [start[0] for start in starts(stage).values()] == [100, 103]
+    monkeypatch.setattr(estimates, "_MANY_TASKS", 1)
+    assert [start[0] for start in starts(stage).values()] == [100, 115]
