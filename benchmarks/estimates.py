@@ -3,9 +3,10 @@
     python benchmarks/estimates.py [--jobs N] [--declared KIND] [--waiting N] [--save FILE]
 
 The traces are microsoft/elasticflow-traces (MIT), published with "ElasticFlow", ASPLOS 2023, on
-the cluster and queues of microsoft_traces.py. The scheduling core plays them. Each `--every`th job
-that still waits a minute after its arrival gets an estimate, which knows of no later arrival. The
-peer says that a job waits as long as the median of the last 20 that waited in its queue.
+the cluster and queues of microsoft_traces.py. The scheduling core plays them. Whenever `--every`
+more jobs have waited a minute, one run estimates those of them that still wait. It knows of no
+later arrival, and waits count from then. The peer says that a job waits as long as the median of
+the last 20 that waited in its queue.
 """
 
 import argparse
@@ -115,7 +116,8 @@ def read_jobs(most, too_long):
     return sorted(jobs, key=lambda job: job[1][0].arrives_ms)
 
 
-def measure_error(most, every, too_long):
+def take_samples(most, every, too_long):
+    """For each job: its task, when it was asked about, our estimate, and the peer's."""
     jobs, state, samples, waiters = read_jobs(most, too_long), empty_cluster(24), [], []
     with closing(Cluster(state, START_MS, [task for _, own in jobs for task in own])) as cluster:
         for team, (task, *_) in jobs:
@@ -125,28 +127,42 @@ def measure_error(most, every, too_long):
                 continue
             waiters.append((team, task))
             if len(waiters) % every == 0:
-                id = job_of(task.pod).uid
-                line = finish(estimated_line(state, now_ms, only=[id]))
-                started = [each for its, each in waiters if its == team and each.runs]
-                last = sorted(started, key=lambda each: each.runs[0].start_ms)[-20:]
-                waits = [each.runs[0].start_ms - each.arrives_ms for each in last]
-                naive_ms = task.arrives_ms + statistics.median(waits or [0])
-                samples.append((task, line.jobs[id].starts_ms, naive_ms))
+                asked = {job_of(t.pod).uid: (its, t) for its, t in waiters[-every:] if not t.runs}
+                line = finish(estimated_line(state, now_ms, only=asked))
+                for id, (its, each) in asked.items():
+                    naive_ms = max(now_ms, each.arrives_ms + usual_wait_ms(waiters, its))
+                    samples.append((each, now_ms, line.jobs[id].starts_ms, naive_ms))
         finish(cluster.play())
-    known = [each for each in samples if each[0].runs and each[1]]
-    waits = [task.runs[0].start_ms - task.arrives_ms for task, *_ in known]
+    return samples
+
+
+def usual_wait_ms(waiters, team):
+    started = [each for its, each in waiters if its == team and each.runs]
+    last = sorted(started, key=lambda each: each.runs[0].start_ms)[-20:]
+    return statistics.median([each.runs[0].start_ms - each.arrives_ms for each in last] or [0])
+
+
+def measure_error(most, every, too_long):
+    began = time.process_time()
+    samples = take_samples(most, every, too_long)
+    known = [each for each in samples if each[0].runs and each[2]]
+    waits = [task.runs[0].start_ms - asked_ms for task, asked_ms, *_ in known]
     result = {"sampled": len(samples), "estimated": len(known)}
+    result["moments"] = len({each[1] for each in samples})
     result["median_wait_h"] = round(statistics.median(waits) / HOUR_MS, 2)
-    for column, name in ((1, "wakeline"), (2, "peer")):
-        said = [each[column] - each[0].arrives_ms for each in known]
-        errors = [abs(guess - wait) / HOUR_MS for guess, wait in zip(said, waits, strict=True)]
-        near = [wait / 2 <= guess <= 2 * wait for guess, wait in zip(said, waits, strict=True)]
+    for column, name in ((2, "wakeline"), (3, "peer")):
+        pairs = [(each[column] - each[1], wait) for each, wait in zip(known, waits, strict=True)]
+        hours = [abs(guess - wait) / HOUR_MS for guess, wait in pairs]
+        shares = [abs(guess - wait) / wait for guess, wait in pairs]
+        near = [wait / 2 <= guess <= 2 * wait for guess, wait in pairs]
         result[name] = {
-            "median_error_h": round(statistics.median(errors), 2),
-            "p90_error_h": round(statistics.quantiles(errors, n=10)[-1], 2),
+            "median_error_h": round(statistics.median(hours), 2),
+            "p90_error_h": round(statistics.quantiles(hours, n=10)[-1], 2),
+            "median_error_of_wait": round(statistics.median(shares), 2),
+            "p90_error_of_wait": round(statistics.quantiles(shares, n=10)[-1], 2),
             "within_a_factor_of_2": round(statistics.mean(near), 2),
         }
-    return result
+    return result | {"cpu_s": round(time.process_time() - began)}
 
 
 def peak_mb():
@@ -218,7 +234,7 @@ async def measure_cost(nodes, running, waiting):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--jobs", type=int, default=500, help="the first N of each trace")
-    parser.add_argument("--every", type=int, default=15)
+    parser.add_argument("--every", type=int, default=8)
     parser.add_argument("--declared", nargs="*", choices=DECLARED, default=list(DECLARED))
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--running", type=int, default=100_000)
