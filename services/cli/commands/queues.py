@@ -23,6 +23,7 @@ from wakeline.services.common.query.queue_check import (
     ERROR,
     WARNING,
     Finding,
+    against_classes,
     against_nodes,
     against_pods,
     capacity_in,
@@ -139,7 +140,7 @@ def _against_cluster(
     state, _ = run(_now(where))
     count = sum(not node.excluded for node in state.cluster.nodes_by_uid.values())
     found = list(against_nodes(file, capacity_in(state))) if count else []
-    return count, [*found, *against_pods(file, state)]
+    return count, [*found, *against_classes(file, state), *against_pods(file, state)]
 
 
 def _node_sizes(paths: list[str]) -> list[Amounts]:

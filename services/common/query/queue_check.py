@@ -7,7 +7,7 @@ from contextlib import closing
 
 from msgspec import Struct
 
-from wakeline.events.facts.devices import is_class_resource
+from wakeline.events.facts.devices import class_resource, is_class_resource
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.queues import ROOT, Queue, QueueFile
 from wakeline.events.types.queues import QueueFileAccepted
@@ -92,6 +92,22 @@ def against_pods(file: QueueFile, state: State) -> Iterator[Finding]:
                         f"{amount(name, most)}. Nothing is evicted, but no more would start"
                     )
                     yield Finding(WARNING, "OverMax", message, None, queue.path, name)
+
+
+def against_classes(file: QueueFile, state: State) -> Iterator[Finding]:
+    """Classes that match the same devices count them alike, but an extended resource does not."""
+    for queue in file.queues:
+        maximums = (queue.settings.max, queue.template.max, *(each.max for each in queue.limits))
+        for each in state.devices.classes:
+            claimed = class_resource(each.name)
+            for name in sorted(
+                {n for m in maximums if claimed not in m for n in m if each.provides(n)}
+            ):
+                message = (
+                    f"{queue.path} limits {name}, but not the claims for deviceclass {each.name}, "
+                    f"which provides it. Limit {claimed} too"
+                )
+                yield Finding(WARNING, "ClaimsNotLimited", message, None, queue.path, name)
 
 
 def capacity_in(state: State) -> Amounts:

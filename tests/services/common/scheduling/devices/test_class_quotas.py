@@ -21,6 +21,7 @@ from support.teams import asks, write
 from wakeline.events.facts.devices import class_resource
 from wakeline.events.types.devices import DeviceObjectRemoved
 from wakeline.services.common.query.jobs import line_at, view_jobs
+from wakeline.services.common.query.queue_check import against_classes
 from wakeline.services.common.query.queue_overview import queue_overview
 
 BIG = class_resource("big")
@@ -131,3 +132,11 @@ def test_free_devices_that_are_held_for_large_work_show_as_held_idle(stage_of):
     stage.run()
     stage.run(15)
     assert row(stage)["held_idle"][GPUS] == "3"
+
+
+@pytest.mark.parametrize(("most", "warned"), [({}, ["root.a"]), ({GPUS: 2}, [])])
+def test_a_check_warns_of_a_limit_on_an_extended_resource_that_claims_pass(most, warned):
+    stage = DeviceStage(1)
+    stage.add(device_class(extendedResourceName="example.com/gpu"))
+    write(stage, queue("a", max={"example.com/gpu": 2} | most))
+    assert [each.queue for each in against_classes(stage.state.queues.file, stage.state)] == warned
