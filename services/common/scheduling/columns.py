@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 K = TypeVar("K", bound=Hashable)
+# Every size is a multiple of it.
 _FIRST_SIZE = 16
 
 
@@ -31,10 +32,12 @@ class Columns:
 
     def add(self) -> int:
         if not self._unused:
-            self._unused = list(reversed(range(self.size, 2 * self.size)))
-            self.size *= 2
+            # By a quarter, since every question costs as much as the columns are long.
+            more = _FIRST_SIZE * (1 + self.size // (4 * _FIRST_SIZE))
+            self._unused = list(reversed(range(self.size, self.size + more)))
+            self.size += more
             for name, array in self._arrays.items():
-                self._arrays[name] = np.concatenate((array, np.zeros_like(array)))
+                self._arrays[name] = np.concatenate((array, np.zeros(more, array.dtype)))
         return self._unused.pop()
 
     def remove(self, row: int) -> None:

@@ -266,13 +266,16 @@ class Turns:
 def _winners(rows: Integers, groups: Integers | None, keys: Iterable[Any]) -> Integers:
     """The row with the lowest keys in each group. `groups` and the keys are by row."""
     for key in keys:
+        if len(rows) == 1:
+            break
+        # Quicker than `min` and `max`, above all for few rows.
         values = key.take(rows)
-        least = values.min()
-        if least == values.max():
+        least, most = values[values.argmin()], values[values.argmax()]
+        if least == most:
             continue
         if groups is not None:
             of_row = groups.take(rows)
-            by_group = np.full(of_row.max() + 1, values.max())
+            by_group = np.full(of_row.max() + 1, most)
             np.minimum.at(by_group, of_row, values)
             least = by_group.take(of_row)
         rows = rows[values == least]
