@@ -48,6 +48,8 @@ class _Terms:
         self.preferred = _resolve(spec.preferred_pods, namespace)
         # A resident must match every term of a required affinity to count for any.
         self.partners = tuple(term.matcher for term in self.affinity)
+        self.tallied: list[tuple[Matcher, ...]] = [self.partners] if self.partners else []
+        self.tallied += ((term.matcher,) for term in self.anti_affinity + self.preferred)
         # Those of its anti-affinity are watched as soon as one such pod is placed.
         self.label_keys = _keys(self.affinity + self.anti_affinity)
 
@@ -77,6 +79,9 @@ class PodAffinity(Constraint):
     def applies(self, pod: Pod) -> bool:
         of_residents = self._anti_affinity_terms.tallies or self._scoring_terms.tallies
         return bool(of_residents) or self.tracks(pod)
+
+    def prepare_for(self, pod: Pod) -> Iterable[None]:
+        return self.snapshot.pods.prepare(self._terms_of(pod).tallied)
 
     def filter(self, pod: Pod, at: Rows) -> Verdicts:
         own, sums = self._terms_of(pod), self.snapshot.sums

@@ -1,6 +1,6 @@
 """Topology spread constraints, required and preferred."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -69,6 +69,10 @@ class TopologySpread(Constraint):
 
     def applies(self, pod: Pod) -> bool:
         return bool(pod.spec.spread)
+
+    def prepare_for(self, pod: Pod) -> Iterable[None]:
+        rules = self._rules_of(pod)
+        return self.snapshot.pods.prepare((each.matcher,) for each in rules.hard + rules.soft)
 
     def filter(self, pod: Pod, at: Rows) -> Verdicts:
         rules = self._rules_of(pod).hard

@@ -86,8 +86,7 @@ class Placer:
             yield from constraint.prepare()
 
     def prepare_for(self, pods: Iterable[PodState]) -> Search[None]:
-        """Only a pod with a feature needs it."""
-        for pod in {id(p.fact.spec): p.fact for p in pods if p.fact.spec.unsupported}.values():
+        for pod in {id(each.fact.spec): each.fact for each in pods}.values():
             for constraint in self.applying_to(pod):
                 yield from constraint.prepare_for(pod)
 

@@ -10,20 +10,31 @@ from wakeline.services.common.scheduling.nodes.matcher import Matcher, topics_of
 from wakeline.services.common.scheduling.nodes.residents import Follower, Resident, Residents
 from wakeline.services.common.scheduling.nodes.tally import SelectorIndex, Tally
 from wakeline.services.common.scheduling.topics import Topic
+from wakeline.services.common.scheduling.work import Search, Work
 
 _SPARE_TALLIES = 2048
 _FEW_RESIDENTS = 200
+_PODS_PER_WORK = 200
 # Stands for the namespace where a label key is expected.
 _NAMESPACE = "<namespace>"
 
 
 class PodIndex(Follower):
-    def __init__(self, state: State, residents: Residents) -> None:
+    def __init__(self, state: State, residents: Residents, work: Work) -> None:
         self._cluster = state.cluster
-        self._residents = residents
+        self._residents, self._work = residents, work
         self.labels_of = state.namespaces.labels_of
         self._matching: SelectorIndex[tuple[Matcher, ...]] = SelectorIndex(self.labels_of)
         self._by_label: dict[str, dict[str, dict[str, None]]] = {}
+
+    def prepare(self, matchers: Iterable[tuple[Matcher, ...]]) -> Search[None]:
+        """Make these tallies in steps, since the first ones cost passes over all residents."""
+        for each in matchers:
+            if each not in self._matching.tallies:
+                yield from self._residents.prepare(self, self._work)
+                self.matching(each)
+                if self._work.ends_step():
+                    yield
 
     def matching(self, matchers: tuple[Matcher, ...]) -> Tally:
         """The residents that all of these match."""
@@ -104,6 +115,7 @@ class PodIndex(Follower):
         if key not in self._by_label:
             by_value = self._by_label[key] = {}
             is_label = key != _NAMESPACE
+            self._work.spent += len(self._all()) / _PODS_PER_WORK
             for uid, resident in self._all().items():
                 value = resident.pod.labels.get(key) if is_label else resident.pod.namespace
                 if value in by_value:

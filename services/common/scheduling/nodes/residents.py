@@ -7,6 +7,9 @@ from msgspec import Struct
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.cluster import Cluster
 from wakeline.services.common.scheduling.topics import Topic
+from wakeline.services.common.scheduling.work import Search, Work, finish
+
+_PODS_PER_WORK = 100
 
 
 class Resident(Struct, gc=False):
@@ -61,18 +64,24 @@ class Residents:
 
     def follow(self, follower: Follower) -> dict[str, Resident]:
         """Returns those that it tracks. The first call costs a pass over all pods."""
-        known = self._followers.get(follower)
-        if known is None:
-            tracks, overlay = follower.tracks, self.overlay
-            known = self._followers[follower] = {
-                uid: Resident(each.fact, node)
-                for node, usage in self._cluster.usage.items()
-                for uid, each in usage.pods.items()
-                if tracks(each.fact) and uid not in overlay
-            }
-            known |= {uid: each for uid, each in overlay.items() if each and tracks(each.pod)}
-            follower.start(known.values())
-        return known
+        if follower not in self._followers:
+            finish(self.prepare(follower, Work()))
+        return self._followers[follower]
+
+    def prepare(self, follower: Follower, work: Work) -> Search[None]:
+        """That first pass, in steps."""
+        if follower in self._followers:
+            return
+        tracks, overlay, known = follower.tracks, self.overlay, {}
+        for node, usage in self._cluster.usage.items():
+            for uid, each in usage.pods.items():
+                if tracks(each.fact) and uid not in overlay:
+                    known[uid] = Resident(each.fact, node)
+            if work.ends_step(len(usage.pods) / _PODS_PER_WORK):
+                yield
+        known |= {uid: each for uid, each in overlay.items() if each and tracks(each.pod)}
+        self._followers[follower] = known
+        follower.start(known.values())
 
     def find(self, uid: str) -> Resident | None:
         if uid in self.overlay:

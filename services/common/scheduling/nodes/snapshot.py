@@ -24,7 +24,7 @@ class Snapshot:
         self.grid = Grid(node.fact for node in state.cluster.nodes.values())
         self.capacity = FreeCapacity(state.cluster, self.grid)
         self.residents = Residents(state.cluster)
-        self.pods = PodIndex(state, self.residents)
+        self.pods = PodIndex(state, self.residents, work)
         self.sums = DomainSums(self.grid)
         # The labels of waiting pods that other pods' rules have looked at.
         self.watched_labels: frozenset[str] = frozenset()

@@ -8,6 +8,7 @@ from wakeline.events.facts.pods import Owner
 from wakeline.services.common.scheduling import placement, planner
 from wakeline.services.common.scheduling.constraints import registry
 from wakeline.services.common.scheduling.constraints.interface import Constraint, NodeSets, Reason
+from wakeline.services.common.scheduling.nodes import residents
 from wakeline.services.common.scheduling.pending.bounds import Bounds
 from wakeline.services.common.scheduling.preemption import victim_search
 
@@ -125,6 +126,18 @@ def test_a_holder_is_not_tried_again_for_free_room_that_it_holds(monkeypatch):
     stage.pod("another", 0, on="n2")
     stage.run()
     assert attempts == []
+
+
+def test_the_first_pod_with_anti_affinity_reads_the_residents_in_steps(monkeypatch):
+    monkeypatch.setattr(residents, "_PODS_PER_WORK", 0.001)
+    stage = full(6)
+    for number in range(5):
+        stage.pod(f"rival{number}", 0, on=f"n{number}", labels={"app": "x"})
+    stage.pod("new", 0, affinity=avoiding("x"))
+    for _ in range(6):
+        assert stage.planner.decide(stage.now_ms) == []
+    stage.run()
+    assert stage.node_of("new") == "n5"
 
 
 def test_unlike_members_share_the_search_for_victims(monkeypatch):
