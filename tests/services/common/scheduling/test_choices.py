@@ -1,6 +1,7 @@
 """Which node is chosen among those that fit, and what a pod that fits none is told."""
 
 import pytest
+from msgspec.structs import replace
 
 from support.objects import namespace, node, pod
 from support.placing import Placing
@@ -168,6 +169,28 @@ def test_a_namespace_selector_follows_the_namespaces_labels():
     placer.refresh()
     assert placer.is_woken(fact)
     assert placer.select_node(fact).node == "a"
+
+
+def test_a_residents_namespace_selector_follows_them_too():
+    rule = term("db", namespaceSelector={"matchLabels": {"team": "ml"}})
+    loner = pod("loner", nodeName="a", affinity={"podAntiAffinity": {REQUIRED: [rule]}})
+    scene = Scene(node("a"), loner)
+    placer, fact = Placing(scene.state), fact_of(pod("db", namespace="shop", labels={"app": "db"}))
+    assert placer.select_node(fact).node == "a"
+    scene.add(namespace("shop", {"team": "ml"}))
+    placer.refresh()
+    assert placer.select_node(fact).nodes == {"ResidentAntiAffinity": 1}
+
+
+@pytest.mark.parametrize("unlike", [{"terminating": True}, {"namespace": "shop"}])
+def test_pods_that_share_their_labels_need_not_count_alike(unlike):
+    scene = Scene(node("a", labels={ZONE: "1"}), node("b", labels={ZONE: "2"}))
+    fact = fact_of(pod("p", labels={"app": "web"}, topologySpreadConstraints=spread("web")))
+    placer = Placing(scene.state)
+    assert placer.filter_node(fact, "a") == ""
+    placer.assume(replace(fact, uid="counted"), "a")
+    placer.assume(replace(fact, uid="uncounted", **unlike), "b")
+    assert placer.filter_node(fact, "a") == "SpreadSkew"
 
 
 def test_a_label_is_part_of_the_shape_once_a_term_looks_at_it():
