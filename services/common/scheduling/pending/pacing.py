@@ -14,8 +14,8 @@ from wakeline.services.common.scheduling.reasons import Retry
 
 # In units of work.
 _BURST = 2048
-# A hold is in no hurry: it takes effect as pods end.
-_BURST_FOR_HOLDS = 512
+# A reason is in no hurry, and nor is a hold: it takes effect as pods end.
+_UNHURRIED_BURST = 512
 _PER_SECOND = 200
 _RESUMES_WITH = 50
 _LONGEST_REST_MS = 60_000
@@ -77,8 +77,8 @@ def allowances() -> list[Allowance]:
         Allowance(Retry.FIT, patience_ms=_FREE_ROOM_IN_ORDER_MS),
         Allowance(Retry.PLACEMENT),
         Allowance(Retry.VICTIMS),
-        Allowance(Retry.HOLD, _BURST_FOR_HOLDS),
-        Allowance(Retry.RESTATE),
+        Allowance(Retry.HOLD, _UNHURRIED_BURST),
+        Allowance(Retry.RESTATE, _UNHURRIED_BURST),
     ]
 
 

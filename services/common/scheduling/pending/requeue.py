@@ -46,6 +46,7 @@ class Requeue:
         self._timers: list[tuple[int, int, int, int]] = []
         self._tickets = itertools.count(1)
         self._now_ms = 0
+        self._has_acted = False
         self._node_kinds: dict[Hashable, object] = {}
         self._once_folded: dict[Topic, None] = {}
 
@@ -221,18 +222,24 @@ class Requeue:
         return queue.turns.best(table, rows, table.deciding)
 
     def _pull_for_reason(self, allowance: Allowance) -> None:
-        if allowance.has_candidates:
-            table, stirred = self._table, self._table["stirred"]
-            if len(table.classes) > self._most_restated:
-                # Holders and overdue gangs act in such attempts. Others only get a reason.
-                acting = table["alone"] | (table["restless"] & Retry.RESTATE != 0)
-                table.clear_bits("stirred", ~acting, Retry.RESTATE)
-            rows = np.flatnonzero(table.having(Retry.RESTATE | Retry.AUDIT))
-            allowance.has_candidates = bool(len(rows))
-            if len(rows) and allowance.left > 0:
+        if not allowance.has_candidates:
+            return
+        table = self._table
+        # Holders and overdue gangs act in such attempts, so every other turn is theirs.
+        acting = table["alone"] | (table["restless"] & Retry.RESTATE != 0)
+        if len(table.classes) > self._most_restated:
+            table.clear_bits("stirred", ~acting, Retry.RESTATE)
+        rows = np.flatnonzero(table.having(Retry.RESTATE | Retry.AUDIT))
+        allowance.has_candidates = bool(len(rows))
+        if len(rows) and allowance.left > 0:
+            first = np.flatnonzero(acting & table.having(Retry.RESTATE))
+            self._has_acted = len(first) > 0 and not self._has_acted
+            if self._has_acted:
+                row = int(first[table["filed"][first].argmin()])
+            else:
                 row = allowance.next_in_turn(rows, always=True) or 0
-                retry = Retry.AUDIT if stirred[row] == Retry.AUDIT else Retry.RESTATE
-                self._queue.activate(self._table.classes[row], retry)
+            retry = Retry.AUDIT if table["stirred"][row] == Retry.AUDIT else Retry.RESTATE
+            self._queue.activate(table.classes[row], retry)
 
     def _note_candidates(self) -> None:
         # Eight rows at a time.

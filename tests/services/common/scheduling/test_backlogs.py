@@ -4,6 +4,7 @@ import pytest
 
 from support.objects import container
 from support.stage import Stage, in_gang
+from support.teams import asks, gpu_nodes
 from wakeline.events.facts.pods import Owner
 from wakeline.services.common.scheduling import placement, planner
 from wakeline.services.common.scheduling.constraints import registry
@@ -168,3 +169,20 @@ def test_of_two_confinements_the_narrower_chooses(monkeypatch, labels):
     stage.pods("member", 2, **in_gang("g", 2))
     stage.run()
     assert {stage.node_of(name) for name in stage.placed()} == {"c", "d"}
+
+
+def test_a_late_pod_is_evicted_for_a_holder_however_many_reasons_are_to_be_restated():
+    stage = gpu_nodes(Stage(reviews=False), 2)
+    stage.pod("running", **asks(1, run_time="1h"))
+    stage.run()
+    stage.pods("big", 2, **asks(8, marks=in_gang("big", 2)))
+    stage.run(10)
+    stage.pod("liar", **asks(1, run_time="10m"))
+    stage.run()
+    stage.remove("running")
+    for number in range(800):
+        stage.pod(f"huge{number}", 1000 + number)
+    stage.run(599)
+    stage.node("of-a-new-size", 1)
+    stage.run(3)
+    assert stage.victims() == ["liar"]
