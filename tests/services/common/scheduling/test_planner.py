@@ -6,11 +6,12 @@ from wakeline.events.types.cluster import PodRemoved
 from wakeline.events.types.placements import PlacementRevoked, PodPlaced
 from wakeline.projections.base import Projection
 from wakeline.projections.state import State
+from wakeline.services.common.scheduling.bounded import Bounded
 from wakeline.services.common.scheduling.nodes.placer import Placer
 from wakeline.services.common.scheduling.quota.quota import Quota
 from wakeline.services.common.scheduling.review import decided_at, review
 
-NOT_ITS_OWN = (type, State, Projection, Placer, Quota)
+NOT_ITS_OWN = (type, State, Projection, Placer, Quota, Bounded)
 
 
 def near(labels, kind="podAffinity"):
@@ -187,7 +188,7 @@ def test_rounds_are_short():
 
 
 def objects_held_by(planner):
-    """The fold and the placer, whose caches have bounds of their own, are left out."""
+    """The fold, the placer and the caches that have bounds of their own are left out."""
     seen, todo = set(), [planner]
     while todo:
         each = todo.pop()
