@@ -14,9 +14,12 @@ from wakeline.events.types.evictions import (
     EvictionEnded,
     EvictionOrdered,
     EvictionRefused,
+    WaitsRestated,
 )
 from wakeline.projections.base import Projection, folds
 from wakeline.projections.cluster import Cluster
+from wakeline.projections.gangs import Gangs
+from wakeline.projections.membership import gang_id_of
 from wakeline.projections.seniority import Seniority
 from wakeline.projections.table import Table
 
@@ -56,8 +59,8 @@ class _Saved(Struct):
 
 
 class Evictions(Projection):
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, gangs: Gangs) -> None:
+        self._cluster, self._gangs = cluster, gangs
         self.budgets = Table(DisruptionBudget)
         # By the UID of the pod or gang that each is for, oldest first; and by victim's UID.
         self.orders: dict[str, Order] = {}
@@ -69,7 +72,7 @@ class Evictions(Projection):
         # orders were in vain. Both are by the preemptor's UID.
         self.intruded: set[str] = set()
         self.setbacks: dict[str, Setback] = {}
-        self._seniority = Seniority()
+        self.seniority = Seniority()
         # Lets a cache see that it is stale. It is no part of the state.
         self.revision = 0
 
@@ -109,11 +112,31 @@ class Evictions(Projection):
             at.remark(Voided(reason))
             return
         self._add(Order(event, at.position, at.time_ms))
-        self._seniority.forget_old(at.time_ms)
-        for victim in () if event.reason == GANG_TIMED_OUT else event.victims:
-            self._seniority.note_victim(victim, self._cluster.pods[victim.uid], at.time_ms)
+        self.seniority.forget_old(at.time_ms)
+        is_counted = event.restated and self.seniority.has_inherited
+        for victim in () if is_counted or event.reason == GANG_TIMED_OUT else event.victims:
+            self.seniority.note_victim(victim, self._cluster.pods[victim.uid], at.time_ms)
         cost_ms = MS_PER_VICTIM * max(1, len(event.victims))
         self.paid_until_ms = max(self.paid_until_ms, at.time_ms - BURST_MS) + cost_ms
+
+    @folds(WaitsRestated)
+    def _waits_restated(self, event: WaitsRestated, at: Stamp) -> None:
+        self.seniority.has_inherited, cluster = True, self._cluster
+        changed = []
+        for wait in event.waits:
+            if wait.ordered_ms:
+                self.seniority.inherit(wait)
+            elif pod := cluster.pods.get(wait.uid):
+                pod.waited_before_ms = wait.waited_ms
+                changed.append(pod)
+        # Replacements may have been made while no era was running.
+        for pod in cluster.pending.values() if self.seniority.credits else ():
+            if not pod.waited_before_ms:
+                self.seniority.pass_on(pod, self.is_staying)
+                changed += [pod] if pod.waited_before_ms else []
+        cluster.mark_pods([pod.fact.uid for pod in changed])
+        for id in filter(None, (gang_id_of(pod.fact) for pod in changed)):
+            self._gangs.journal.note(id)
 
     def _why_void(self, event: EvictionOrdered) -> str:
         if event.on_behalf_of.uid in self.orders:
@@ -137,10 +160,10 @@ class Evictions(Projection):
     def _observed(self, event: PodObserved, at: Stamp) -> None:
         if self.orders and event.pod.node:
             self._note_arrival(event.pod)
-        elif event.pod.application in self._seniority.credits:
+        elif event.pod.application in self.seniority.credits:
             pod = self._cluster.pending.get(event.pod.uid)
             if pod and not pod.waited_before_ms:
-                self._seniority.pass_on(pod, self.is_staying)
+                self.seniority.pass_on(pod, self.is_staying)
 
     def _note_arrival(self, pod: Pod) -> None:
         if not pod.spec.managed:
@@ -202,7 +225,7 @@ class Evictions(Projection):
             self.paid_until_ms,
             sorted(self.intruded),
             self.setbacks,
-            self._seniority,
+            self.seniority,
         )
         return msgspec.json.encode(saved)
 
@@ -213,7 +236,7 @@ class Evictions(Projection):
             self._add(order)
         self.spared_until_ms, self.paid_until_ms = fields.spared_until_ms, fields.paid_until_ms
         self.intruded, self.setbacks = set(fields.intruded), fields.setbacks
-        self._seniority = fields.seniority
+        self.seniority = fields.seniority
 
     def content(self) -> object:
         orders = {

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from wakeline.events.base import SHIM, Thing
+from wakeline.events.facts.evictions import KeptWait
 from wakeline.events.facts.queues import QueueFile
 from wakeline.events.position import Position
 from wakeline.events.terms import Term
@@ -27,6 +28,7 @@ class Remnant(Struct, frozen=True):
     gang_runs: dict[str, Run]
     backfilled: dict[str, int]
     run_history: dict[str, tuple[int, ...]]
+    waits: list[KeptWait]
     stated: Statements
 
     @classmethod
@@ -42,5 +44,6 @@ class Remnant(Struct, frozen=True):
             {id: run for id, run in state.gang_runs.by_id.items() if run.grown or run.listed()},
             dict(state.run_times.backfilled),
             state.run_history.samples,
+            state.evictions.seniority.kept(state.cluster.pods.values()),
             Statements(state, whole=whole),
         )

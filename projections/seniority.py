@@ -4,11 +4,11 @@ Time that it ran does not count, and each victim's wait goes to one pod. So a lo
 application gains nothing on those that wait.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from wakeline.events.facts.evictions import Victim
+from wakeline.events.facts.evictions import KeptWait, Victim
 from wakeline.projections.pods import PodState
 
 # A Job backs off for up to six minutes, after a grace period that may be long.
@@ -24,6 +24,24 @@ class _Credit(Struct, frozen=True, gc=False):
 class Seniority(Struct):
     # By application, and then by the victim's UID. The oldest comes first.
     credits: dict[str, dict[str, _Credit]] = {}
+    has_inherited: bool = False
+
+    def kept(self, pods: Iterable[PodState]) -> list[KeptWait]:
+        """All that a new era must be told."""
+        passed_on = [
+            KeptWait(pod.fact.uid, pod.fact.application, pod.waited_before_ms)
+            for pod in pods
+            if pod.waited_before_ms
+        ]
+        return passed_on + [
+            KeptWait(uid, application, each.waited_ms, each.ordered_ms)
+            for application, own in self.credits.items()
+            for uid, each in own.items()
+        ]
+
+    def inherit(self, wait: KeptWait) -> None:
+        credit = _Credit(Victim(wait.uid, "", ""), wait.waited_ms, wait.ordered_ms)
+        self.credits.setdefault(wait.application, {}).setdefault(wait.uid, credit)
 
     def note_victim(self, victim: Victim, pod: PodState, now_ms: int) -> None:
         fact = pod.fact

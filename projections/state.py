@@ -59,7 +59,7 @@ class State:
         self.gangs = Gangs(self.cluster)
         self.gang_runs = GangRuns(self.cluster, self.gangs, self.workers)
         self.run_times = RunTimes(self.cluster)
-        self.evictions = Evictions(self.cluster)
+        self.evictions = Evictions(self.cluster, self.gangs)
         self.models = Models(self.gate)
         self.watched = Watched()
         self.doubts = Doubts(self.cluster)

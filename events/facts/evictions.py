@@ -1,6 +1,6 @@
 """What the log knows of disruption budgets, and of the pods that are told to go."""
 
-from wakeline.events.base import NamespacedObject
+from wakeline.events.base import Fact, NamespacedObject
 from wakeline.events.facts.pods import PodTimes
 from wakeline.events.facts.selectors import Selector
 
@@ -48,3 +48,15 @@ class Victim(NamespacedObject, frozen=True):
 
     node: str = ""
     gang: str = ""
+
+
+class KeptWait(Fact, frozen=True):
+    """How long the evicted pods that the pod `uid` replaces had waited.
+
+    With `ordered_ms`, the pod is itself a victim, and the wait is kept for its replacement.
+    """
+
+    uid: str
+    application: str
+    waited_ms: int
+    ordered_ms: int = 0

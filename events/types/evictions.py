@@ -1,10 +1,10 @@
 """Facts about disruption budgets, orders to evict, and how those end."""
 
 from wakeline.events.base import OBSERVERS, SCHEDULER, SHIM, Event, PositionText, Thing
-from wakeline.events.facts.evictions import DisruptionBudget, Victim
+from wakeline.events.facts.evictions import DisruptionBudget, KeptWait, Victim
 from wakeline.events.facts.gangs import Room
 from wakeline.events.types.cluster import PodEvent, PodNodeEvent
-from wakeline.events.words import with_aside
+from wakeline.events.words import counted, with_aside
 
 
 class BudgetObserved(Event, frozen=True, tag="budget.observed"):
@@ -123,3 +123,14 @@ class PodDisrupted(PodNodeEvent, frozen=True, tag="info.pod_disrupted"):
 
     def describe(self) -> str:
         return with_aside(f"{self.thing()} was disrupted", self.message or self.reason)
+
+
+class WaitsRestated(Event, frozen=True, tag="info.waits_restated"):
+    """Pods that were evicted in an earlier era or log had waited so long, which still counts."""
+
+    writers = frozenset({SCHEDULER})
+
+    waits: tuple[KeptWait, ...]
+
+    def describe(self) -> str:
+        return f"the waits of {counted(len(self.waits), 'evicted pod')} of an earlier era count"

@@ -13,6 +13,7 @@ from support.publishing import cloud_event
 from support.transcript import Transcript, application_declared, names, node_seen, pod_seen
 from wakeline.events.base import Thing
 from wakeline.events.facts.devices import DeviceTaintRule
+from wakeline.events.facts.evictions import KeptWait
 from wakeline.events.facts.gangs import Finished
 from wakeline.events.facts.pods import PodTimes
 from wakeline.events.facts.usage import Unseen, UsageTotal
@@ -22,7 +23,7 @@ from wakeline.events.record import FORMAT_VERSION
 from wakeline.events.types import watched
 from wakeline.events.types.cluster import PodBound, PodStatusChanged
 from wakeline.events.types.devices import DeviceTaintRuleObserved
-from wakeline.events.types.evictions import PodDisrupted
+from wakeline.events.types.evictions import PodDisrupted, WaitsRestated
 from wakeline.events.types.gangs import GangRunRestated
 from wakeline.events.types.jobs import JobBumped, JobHeld, JobReleased, RunHistoryRestated
 from wakeline.events.types.lifecycle import BrakeSet, EraStarted
@@ -152,6 +153,15 @@ def taint_rules():
     return log.entries
 
 
+def waits():
+    """The wait that a pod has from its evicted predecessors, and one that awaits a replacement."""
+    log = Transcript()
+    log.say("shim", pod_seen("p"))
+    kept = (KeptWait("uid-p", "app", 5000), KeptWait("uid-gone", "app", 7000, 1000))
+    log.say("scheduler", WaitsRestated(kept))
+    return log.entries
+
+
 def widest(seeds):
     """A few seeds that between them have every type that any has."""
     logs = {seed: run_seed(seed).entries for seed in seeds}
@@ -170,7 +180,7 @@ if __name__ == "__main__":
     seeds = () if FOLDER.exists() else widest(range(1, 101))
     FOLDER.mkdir(exist_ok=True)
     makers = (recording, handover, published, news, orders, run_history, kept, devices, taint_rules)
-    written = [(make.__name__, make()) for make in makers]
+    written = [(make.__name__, make()) for make in (*makers, waits)]
     for name, entries in [*written, *seeds]:
         if (FOLDER / f"{name}.db").exists():
             continue

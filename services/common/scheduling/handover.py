@@ -9,6 +9,7 @@ from wakeline.events.base import Event
 from wakeline.events.facts.gangs import Room
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.position import format_position
+from wakeline.events.types.evictions import WaitsRestated
 from wakeline.events.types.gangs import GangReleased, GangReserved, GangRunRestated, GangStalled
 from wakeline.events.types.placements import BackfillsRestated
 from wakeline.projections.evictions import Order
@@ -29,6 +30,7 @@ class Handover:
         self._backfilled = previous.backfilled if previous else {}
         self._run_history = previous.run_history if previous else {}
         self._orders = previous.orders if previous else []
+        self._waits = previous.waits if previous else []
 
     def events(self, state: State, now_ms: int) -> list[Event]:
         """Call it once the shim has synced. What has been decided in this era stands."""
@@ -36,6 +38,8 @@ class Handover:
         events: list[Event] = []
         if not state.run_history.has_inherited:
             events += restatements(self._run_history)
+        waits = [] if state.evictions.seniority.has_inherited else self._waits
+        events += (WaitsRestated(tuple(waits[n : n + 1000])) for n in range(0, len(waits), 1000))
         for id, run in self._runs.items():
             if gang := gangs.get(id):
                 events.append(GangRunRestated(gang.thing, run.listed(), run.grown))
