@@ -204,6 +204,9 @@ def faults(jobs, quotas):
             if len(nodes) != job.pods:
                 found.append(f"{job.name} started with {len(nodes)} of its {job.pods} pods")
             changes += [(start, 1, job, nodes), (end, -1, job, nodes)] * (end > start)
+        for start, end, _ in job.runs[:-1]:
+            if end - start < 1000:
+                found.append(f"{job.name} was evicted as it started, at {start // 1000} s")
     used = Counter()
     for moment, sign, job, nodes in sorted(changes, key=lambda change: change[:2]):
         for node in nodes:

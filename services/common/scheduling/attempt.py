@@ -47,6 +47,21 @@ def start_unopposed(cycle: Cycle, pod: PodState) -> bool:
     return True
 
 
+def would_start(cycle: Cycle, workload: Workload) -> Search[bool]:
+    """Whether there is quota and room for it now. Nothing changes."""
+    if not workload.pods:
+        return False
+    fitting = Fitting(cycle, workload)
+    yield from fitting.placer.prepare_for(workload.members)
+    fitting, refusal = _admit(fitting)
+    if refusal:
+        return False
+    checkpoint = cycle.core.transaction.checkpoint()
+    placement = yield from place(fitting)
+    yield from cycle.core.transaction.unwind(checkpoint, cycle.core.work)
+    return not placement.stuck
+
+
 def _attempt_urgent(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
     with cycle.core.quota.as_seen_by(workload):
         return (yield from _attempt(cycle, workload))

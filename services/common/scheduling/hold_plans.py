@@ -42,7 +42,7 @@ from wakeline.services.common.scheduling.work import Search
 
 SHORTEST_HOLD_MS = 900_000
 # Work with this many holders ahead of it on its nodes, or in its queue, will not be next anyway.
-_MOST_HOLDERS_AHEAD = 4
+_MOST_HOLDERS_AHEAD = 2
 # Every hold is a cost to each decision.
 _MOST_HOLDERS = 64
 _PODS_AT_ONCE = 512

@@ -11,7 +11,7 @@ from wakeline.events.position import causes
 from wakeline.events.types.gangs import GangReleased, GangReserved
 from wakeline.projections.gangs import STARTED
 from wakeline.projections.state import State
-from wakeline.services.common.scheduling.attempt import attempt, start_unopposed
+from wakeline.services.common.scheduling.attempt import attempt, start_unopposed, would_start
 from wakeline.services.common.scheduling.core import Core, Cycle
 from wakeline.services.common.scheduling.gangs.waiting import why_wait_is_over
 from wakeline.services.common.scheduling.pending.intake import Intake
@@ -127,10 +127,10 @@ class Planner:
             requeue.retry_all()
         holders = (uid for uid in news.pods if uid in self._state.gangs.by_id)
         self._unchecked.update(dict.fromkeys((*news.gangs, *holders)))
+        if self._queue.claimants.possible and self._queue.active:
+            self._queue.claimants.look_again(self._queue.active, news.topics)
         yield from self._intake.catch_up(news, now_ms)
         yield from self._intake.wake(requeue.take_woken(), now_ms)
-        if core.quota.earmarks.first:
-            self._queue.find_claimants(anew=True)
         cycle = Cycle(core, now_ms)
         end_finished_orders(cycle)
         yield from self._end_finished_waits(cycle)
@@ -180,26 +180,55 @@ class Planner:
                 if queue.active or requeue.due:
                     continue
                 return
+            if queue.claimants.possible and not (pods := (yield from self._give_way(cycle, pods))):
+                continue
             if pods in starting and start_unopposed(cycle, pods.entries[0][1]):
                 self._dequeue(cycle.placed[-1:], 0)
                 continue
-            spent, placed, retry = work.spent, len(cycle.placed), pods.retried_for
-            workload = None if pods.obstacle else self._workload_of(pods)
-            cycle.holds_from_ms = cycle.now_ms if retry == Retry.HOLD else requeue.holds_from_ms
-            refusal = (yield from attempt(cycle, workload)) if workload else pods.obstacle
-            if retry == Retry.AUDIT and (cycle.closed or not refusal):
-                self.missed_wakeups += 1
-            if refusal and cycle.closed and cycle.events and type(cycle.events[-1]) is GangReserved:
-                requeue.held(work.spent - spent)
-            if refusal and not cycle.closed:
-                starting.discard(pods)
-                self._set_aside(cycle, pods, workload, refusal, work.spent - spent)
-            elif uids := cycle.placed[placed:]:
-                self._dequeue(uids, retry)
-                if not pods.gang:
-                    starting.add(pods)
+            started = yield from self._take_turn(cycle, pods)
+            if started and not pods.gang:
+                starting.add(pods)
             else:
-                queue.activate(pods)
+                starting.discard(pods)
+
+    def _take_turn(self, cycle: Cycle, pods: PodClass) -> Search[bool]:
+        """Returns whether any pod was placed."""
+        requeue, work = self._requeue, self._core.work
+        spent, placed, retry = work.spent, len(cycle.placed), pods.retried_for
+        workload = None if pods.obstacle else self._workload_of(pods)
+        cycle.holds_from_ms = cycle.now_ms if retry == Retry.HOLD else requeue.holds_from_ms
+        refusal = (yield from attempt(cycle, workload)) if workload else pods.obstacle
+        if retry == Retry.AUDIT and (cycle.closed or not refusal):
+            self.missed_wakeups += 1
+        if refusal and cycle.closed and cycle.events and type(cycle.events[-1]) is GangReserved:
+            requeue.held(work.spent - spent)
+        if refusal and not cycle.closed:
+            self._set_aside(cycle, pods, workload, refusal, work.spent - spent)
+        elif uids := cycle.placed[placed:]:
+            self._dequeue(uids, retry)
+            return True
+        else:
+            self._queue.activate(pods)
+        return False
+
+    def _give_way(self, cycle: Cycle, pods: PodClass) -> Search[PodClass | None]:
+        """Whose turn it is: a claimant's, if this class would start and be evicted for that one.
+
+        With None the step has ended, and the class keeps its turn.
+        """
+        queue = self._queue
+        is_contested = queue.claimants.any_active or not self._requeue.at_rest
+        if not is_contested or queue.claimants.is_safe(pods):
+            return pods
+        if not (yield from self._requeue.pull_claimants(cycle, pods)):
+            queue.turns.push(pods)
+            return None
+        if (claimant := queue.claimant_against(pods)) is None:
+            return pods
+        key = (would_start, pods, len(cycle.placed))
+        if key not in cycle.memo:
+            cycle.memo[key] = yield from would_start(cycle, self._workload_of(pods))
+        return queue.swap(pods, claimant) if cycle.memo[key] else pods
 
     def _dequeue(self, placed: list[str], retry: int) -> None:
         for uid in placed:

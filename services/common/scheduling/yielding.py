@@ -75,16 +75,20 @@ class Yielding:
         if not covering(quota.ledger, ours.queues, asked):
             return []
 
+        passed = quota.earmarks.passed_by(ours, workload.pods)
+
         def claimed_from(hold: Reservation) -> set[str]:
             """A hold under the same guarantee yields only while it waits for borrowers itself.
 
-            No new ones get past it, so the work behind it cannot starve it.
+            No new ones get past it, so the work behind it cannot starve it. Work that passes an
+            earmark need not wait for a borrower to be backfilled there, only to evict it.
             """
-            assert hold.account
-            sides = quota.sides(ours, hold.account)
-            claimed = {
-                n for named in covering(quota.ledger, sides.ours, asked).values() for n in named
-            }
+            assert hold.account and hold.rank
+            queues = quota.sides(ours, hold.account).ours
+            takes_turns, key = hold.rank
+            if passed and takes_turns and hold.account.leaf is ours.leaf and key[:2] >= passed.rank:
+                queues = [passed.queue]
+            claimed = {n for named in covering(quota.ledger, queues, asked).values() for n in named}
             for other, name in hold.borrowers if not claimed else ():
                 for named in covering(quota.ledger, quota.sides(ours, other).ours, asked).values():
                     claimed.update(named if name in named else ())

@@ -62,6 +62,9 @@ def line_of(state: State, now_ms: int, most_pods: float = math.inf) -> Search[Li
             core.work.begin_step()
         line, stopped = Line(), list[tuple[PodState, Wait]]()
         while not line.cut and (pods := queue.pop()):
+            if queue.claimants.any_active and not queue.claimants.is_safe(pods):
+                claimant = queue.claimant_against(pods)
+                pods = queue.swap(pods, claimant) if claimant else pods
             refusal = (
                 pods.obstacle.wait if pods.obstacle else core.quota.account_of(pods.head).refusal
             )

@@ -1,7 +1,7 @@
 """The waiting pods, in classes. Each class is active, and has a turn, or else is unschedulable."""
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.pods import PodState
@@ -27,10 +27,7 @@ class SchedulingQueue:
         self.filed: dict[str, tuple[PodClass, SortKey, Pod]] = {}
         self.classes: dict[Hashable, PodClass] = {}
         self._unranked: dict[PodClass, None] = {}
-        self.claimants, self._earmarks = Claimants(quota), quota.earmarks
-        # The active classes that may be claimants, and those that have let them go first.
-        self._claiming: dict[PodClass, None] = {}
-        self._passed: dict[PodClass, None] = {}
+        self.claimants = Claimants(quota, self.turns)
 
     def file(
         self,
@@ -79,9 +76,6 @@ class SchedulingQueue:
             self.turns.forget(pods)
             self.active.pop(pods, None)
             self._unranked.pop(pods, None)
-            if self._claiming or self._passed:
-                self._claiming.pop(pods, None)
-                self._passed.pop(pods, None)
         elif pods.gang or not index:
             self.activate(pods)
 
@@ -98,41 +92,22 @@ class SchedulingQueue:
     def rank_activated(self) -> None:
         for pods in self._unranked:
             self.turns.push(pods)
-        if self._earmarks.first:
-            self._note_claimants(self._unranked)
+        if self.claimants.possible:
+            self.claimants.note(self._unranked)
         self._unranked.clear()
-
-    def find_claimants(self, *, anew: bool = False) -> None:
-        """Look `anew` whenever a guarantee may have come to cover more."""
-        if (self.claimants.catch_up() or anew) and self.claimants:
-            self._note_claimants(self.active)
 
     def pop(self) -> PodClass | None:
         """It stays active, and gets another turn only when it is activated again."""
         self.rank_activated()
-        if self._earmarks.first or self._claiming or self._passed:
-            return self._pop_claimant() or self.turns.pop()
         return self.turns.pop()
 
-    def _note_claimants(self, classes: Iterable[PodClass]) -> None:
-        for pods in classes if self.claimants else ():
-            if pods in self.claimants:
-                self._claiming[pods] = None
-                if pods in self._passed:
-                    del self._passed[pods]
-                    self.turns.push(pods)
+    def claimant_against(self, borrower: PodClass) -> PodClass | None:
+        """The first active class that could evict one which has just been popped."""
+        self.rank_activated()
+        return self.claimants.first_active(borrower)
 
-    def _pop_claimant(self) -> PodClass | None:
-        """Only urgent work goes before them."""
-        self.find_claimants()
-        while self._claiming and (pods := self.turns.pop()):
-            self._claiming.pop(pods, None)
-            self._passed.pop(pods, None)
-            if pods.urgent or pods in self.claimants:
-                return pods
-            self._passed[pods] = None
-        for pods in self._passed:
-            self.turns.push(pods)
-        self._claiming.clear()
-        self._passed.clear()
-        return None
+    def swap(self, popped: PodClass, other: PodClass) -> PodClass:
+        """The other has this turn instead."""
+        self.turns.push(popped)
+        self.turns.take(other)
+        return other

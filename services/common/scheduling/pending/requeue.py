@@ -174,7 +174,19 @@ class Requeue:
         if idle and not self._queue.active:
             self._pull_for_reason(reasons)
 
-    def _pull(self, cycle: Cycle, allowance: Allowance, *, idle: bool) -> Search[bool]:
+    def pull_claimants(self, cycle: Cycle, borrower: PodClass) -> Search[bool]:
+        """Of each kind, activate the best that could evict it. False if the step ended first."""
+        for retry in (Retry.FIT, Retry.PLACEMENT, Retry.VICTIMS):
+            allowance = self._allowances[retry]
+            if allowance.has_candidates and not (
+                yield from self._pull(cycle, allowance, idle=False, borrower=borrower)
+            ):
+                return False
+        return True
+
+    def _pull(
+        self, cycle: Cycle, allowance: Allowance, *, idle: bool, borrower: PodClass | None = None
+    ) -> Search[bool]:
         """Returns False if the step ended first."""
         table, work, retry = self._table, self._core.work, allowance.retry
         # Room that has come free is never left unused, so that kind only gives way.
@@ -191,8 +203,9 @@ class Requeue:
                 candidates &= ~table.having(Retry.FIT)
             if not len(rows := np.flatnonzero(candidates)):
                 return True
-            spent, row = work.spent, allowance.next_in_turn(rows)
-            row = self._best(rows) if row is None else row
+            spent, row = work.spent, self._next(allowance, rows, borrower)
+            if row is None:
+                return True
             pods = table.classes[row]
             work.spent += 2 + len(rows) / _ROWS_PER_WORK
             ruled_out = yield from Bounds(cycle, table, pods, candidates).rule_out(retry)
@@ -207,19 +220,12 @@ class Requeue:
                 return False
         return True
 
-    def _best(self, rows: Integers) -> int:
-        queue, table = self._queue, self._table
-        if self._core.quota.earmarks.first:
-            queue.find_claimants()
-            likely = queue.claimants.likely(table, rows) if queue.claimants else rows[:0]
-            if len(likely):
-                likely = np.union1d(likely, rows[table["branch"][rows] == 0])
-            while len(likely):
-                row = queue.turns.best(table, likely, table.deciding)
-                if table.classes[row].urgent or table.classes[row] in queue.claimants:
-                    return row
-                likely = likely[likely != row]
-        return queue.turns.best(table, rows, table.deciding)
+    def _next(self, allowance: Allowance, rows: Integers, borrower: PodClass | None) -> int | None:
+        table, queue = self._table, self._queue
+        if borrower:
+            return queue.claimants.first_among(table, rows, borrower)
+        row = allowance.next_in_turn(rows)
+        return queue.turns.best(table, rows, table.deciding) if row is None else row
 
     def _pull_for_reason(self, allowance: Allowance) -> None:
         if not allowance.has_candidates:

@@ -138,12 +138,24 @@ class Turns:
         if top is None:
             return None
         pods: PodClass = top[2]
+        self.take(pods)
+        return pods
+
+    def take(self, pods: PodClass) -> None:
+        """It uses up its turn."""
         pods.ticket = 0
         if pods.branch.parent:
             self._mark(pods.branch)
-        return pods
 
-    def best(self, table: Columns, rows: Integers, deciding: Sequence[str]) -> int:
+    def first_of(self, classes: Sequence[PodClass]) -> PodClass:
+        """Which of these active classes would go first."""
+        ranks = np.array([(*pods.rank, pods.branch.row) for pods in classes])
+        table = dict(zip((*RANK, "branch"), ranks.T, strict=True))
+        return classes[self.best(table, np.arange(len(classes)), RANK)]
+
+    def best(
+        self, table: Columns | dict[str, Integers], rows: Integers, deciding: Sequence[str]
+    ) -> int:
         """Which of these rows would go first. The table has each class's rank and `branch` row."""
         if len(rows) == 1:
             return int(rows[0])

@@ -71,6 +71,11 @@ class Earmarks:
             return None
         return first if run_time_ms(pods) > self.longest_passing_ms(account) else None
 
+    def passed_by(self, account: Account, pods: Sequence[Pod]) -> Earmark | None:
+        """The earmark that does not count for these pods, because they are so short."""
+        first = self.first.get(account.leaf.path)
+        return first if first and run_time_ms(pods) <= self.longest_passing_ms(account) else None
+
     def earmark_for(self, owner: Thing, account: Account, pods: Sequence[Pod]) -> Earmark | None:
         """None unless the nearest guarantee that names what they ask for is large enough."""
         amounts = total_charged(pods)

@@ -283,3 +283,67 @@ def test_no_borrower_starts_ahead_of_work_that_passes_an_earmark(stage_of, waits
     stage.remove("leaves")
     stage.run(60)
     assert (stage.node_of("short"), stage.node_of("borrower"), stage.victims()) == ("n1", "", [])
+
+
+def one_node_comes_free(stage, borrower, *, b_gpus=0, root=None):
+    """Team `a` has half of its guarantee, and team `b` nothing. Both wait for a whole node."""
+    gpu_nodes(stage, 2)
+    write(stage, team("a", gpus=16), team("b", gpus=b_gpus), team("c", gpus=8), root=root)
+    stage.pod("own", on="n0", **asks(8, "a"))
+    stage.pod("leaves", on="n1", **asks(8, "c"))
+    stage.pod("borrower", **borrower, **asks(8, "b"))
+    stage.pod("covered", **asks(8, "a"))
+    stage.run(60)
+    stage.remove("leaves")
+    events = stage.run(60)
+    return [each.name for each in of_type(events, "pod.placed")], stage.victims()
+
+
+def test_a_queue_that_is_next_does_not_borrow_what_a_guarantee_would_reclaim(stage_of):
+    assert one_node_comes_free(stage_of(), {}, b_gpus=4) == (["covered"], [])
+
+
+@pytest.mark.parametrize(
+    ("priority", "properties", "first"),
+    [
+        (1000, {}, "covered"),
+        (1000, {"preemption.priority": "respect"}, "borrower"),
+        (1000, {"preemption.policy": "disabled"}, "borrower"),
+        (2_000_000_000, {}, "borrower"),
+    ],
+)
+def test_a_borrowers_priority_puts_it_first_only_if_it_could_stay(
+    stage_of, priority, properties, first
+):
+    outcome = one_node_comes_free(
+        stage_of(), {"priority": priority}, root={"properties": properties}
+    )
+    assert outcome == ([first], [])
+
+
+def test_covered_work_does_not_pass_older_work_of_its_own_queue(stage_of):
+    stage = gpu_nodes(stage_of(), 1)
+    write(stage, team("a", gpus=4), team("c", gpus=8))
+    stage.pod("leaves", on="n0", **asks(8, "c"))
+    for name, gpus in (("older", 8), ("covered", 4)):
+        stage.pod(name, **asks(gpus, "a"))
+        stage.run(1)
+    stage.remove("leaves")
+    stage.run(60)
+    assert stage.placed() == ["older"]
+
+
+def test_no_borrower_is_backfilled_into_held_room_that_short_work_would_reclaim(stage_of):
+    stage = gpu_nodes(stage_of(), 2)
+    write(stage, team("a", gpus=16), team("b"), team("c", gpus=8))
+    started = {"started_ms": stage.now_ms}
+    stage.pod("own", on="n0", fact=started, **asks(8, "a", run_time="10h"))
+    stage.pod("leaves", on="n1", fact=started, **asks(8, "c", run_time="1h"))
+    stage.pods("big", 2, **asks(8, "a", in_gang("g", 2)))
+    stage.run(900)
+    stage.pod("borrower", **asks(8, "b", run_time="2h"))
+    stage.pod("short", **asks(8, "a", run_time="10m"))
+    stage.run(60)
+    stage.remove("leaves")
+    stage.run(60)
+    assert (stage.node_of("short"), stage.node_of("borrower"), stage.victims()) == ("n1", "", [])

@@ -46,6 +46,7 @@ def test_the_check_sees_a_quota_that_is_not_enforced():
         ([], "never finished"),
         ([(0, HOUR, ["a"])], "started with 1 of its 2 pods"),
         ([(0, HOUR, ["a", "a"])], "a held 16 GPUs"),
+        ([(0, 0, ["a", "b"]), (0, HOUR, ["a", "b"])], "evicted as it started"),
         ([(9 * HOUR, 10 * HOUR, ["a", "b"])], "starved"),
     ],
 )
