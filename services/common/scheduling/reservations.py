@@ -212,7 +212,10 @@ class Reservations:
 
     def _earmarks(self, record: GangState) -> bool:
         """It goes on through the pause between two holds, or each pause would bring evictions."""
-        from_ms, paused = record.since_ms + EARMARK_AFTER_MS, record.phase == STALLED
+        id, paused = record.gang.uid, record.phase == STALLED
+        work = self._state.cluster.pending.get(id) or self._gangs.get(id)
+        # Later work must not use up the guarantee that an eviction has just left free.
+        from_ms = record.since_ms + EARMARK_AFTER_MS - (work.waited_before_ms if work else 0)
         if not (record.phase == HOLDING or (paused and record.until_ms > from_ms)):
             return False
         until_ms = record.until_ms + _RENEWAL_MS if paused else 0

@@ -164,6 +164,8 @@ class Period:
             self.changes,
             restarts=self.restarts,
             eviction_ms=self.eviction_ms,
+            # Those attempts can tip a choice between equal plans, which a replay must repeat.
+            keeps_reasons=any(job.actual for job in self.jobs),
         )
         with closing(forward):
             for time_ms in self.retries_ms:

@@ -45,7 +45,8 @@ class ForwardRun:
 
     `changes` are facts with their times, such as nodes that come and go. A pod that has no task
     never ends, and is not replaced. With `restarts`, evicted work starts over. An order's victims
-    begin to leave after `eviction_ms`. Close it when done.
+    begin to leave after `eviction_ms`. Unless it `keeps_reasons`, waiting work is not tried again
+    only to bring its reason up to date. Close it when done.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class ForwardRun:
         *,
         restarts: bool = False,
         eviction_ms: int = 0,
+        keeps_reasons: bool = True,
     ) -> None:
         self.state, self.now_ms = state, now_ms
         # In the planner's units, with one more for each step and each event.
@@ -69,7 +71,7 @@ class ForwardRun:
         # The clock moves on by at least this, so that one cycle serves all that happens meanwhile.
         self.least_step_ms = 0
         self._restarts, self._eviction_ms = restarts, eviction_ms
-        self._planner = Planner(state, most_restated=_MOST_PODS_RETRIED)
+        self._planner = Planner(state, most_restated=_MOST_PODS_RETRIED if keeps_reasons else 0)
         self._agenda: list[tuple[int, int, Callable[[], None]]] = []
         self._serial = itertools.count()
         self._stirred_ms = now_ms

@@ -95,6 +95,11 @@ class Gang:
         return {pod.fact.uid for pod in self.running}
 
     @property
+    def waited_before_ms(self) -> int:
+        """How long it had waited before it was evicted."""
+        return self.waiting[0].waited_before_ms if self.waiting else 0
+
+    @property
     def id(self) -> str:
         return self.thing.uid
 

@@ -95,7 +95,8 @@ class GangIndex:
         ids = state.gangs.journal.changed_since(revisions[""])
         for id in (*self._gangs, *state.gangs.by_id) if ids is None else ids:
             gang, record = self._gangs.get(id), state.gangs.by_id.get(id)
-            if gang and not gang.has_record and record and record.phase == STALLED:
+            is_first = gang and not gang.has_record and record and record.phase == STALLED
+            if gang and is_first and not gang.waited_before_ms:
                 # The attempt that logged it has allowed for it, so it calls for no other.
                 gang.has_record = True
             else:

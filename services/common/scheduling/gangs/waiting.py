@@ -84,7 +84,8 @@ def keep_time(cycle: Cycle, gang: Gang, refusal: Unschedulable, *, some_fit: boo
         why = causes(record.position if record else gang.waiting[0].observed_at)
         event = GangStalled(gang.thing, since_ms, since_ms + HOLD_AFTER_MS, deadline_ms, causes=why)
         cycle.events.append(event)
-        cycle.closed |= record is not None
+        # The first record of a gang that was evicted may give it an earmark.
+        cycle.closed |= record is not None or bool(gang.waited_before_ms)
     if not timed:
         refusal.awaits_first_fit = gang.may_reserve
     elif is_news or now_ms < deadline_ms:

@@ -347,3 +347,23 @@ def test_no_borrower_is_backfilled_into_held_room_that_short_work_would_reclaim(
     stage.remove("leaves")
     stage.run(60)
     assert (stage.node_of("short"), stage.node_of("borrower"), stage.victims()) == ("n1", "", [])
+
+
+@pytest.mark.parametrize(("waited_s", "victims"), [(0, ["theirs"]), (900, [])])
+def test_an_evicted_gang_that_had_waited_long_has_its_earmark_at_once(stage_of, waited_s, victims):
+    stage = gpu_nodes(stage_of(), 3)
+    write(stage, team("a", gpus=16), team("b", gpus=8))
+    job = {"fact": {"application": "job"}, **asks(8, "a", in_gang("g", 2))}
+    stage.pod("own", on="n0", priority=2_000_000_000, **asks(8, "a"))
+    stage.pods("big", 2, **job)
+    stage.now_ms += 1000 * waited_s
+    stage.run()
+    stage.pod("later", **asks(8, "a"))
+    stage.pod("claimant", **asks(8, "b"))
+    stage.run(30)
+    assert stage.victims() == ["big0", "big1"]
+    stage.remove("big0", "big1")
+    stage.pod("theirs", on="n2", **asks(8, "b"))
+    stage.pods("again", 2, **job)
+    stage.run(5)
+    assert (stage.node_of("claimant"), stage.victims()) == ("n1", victims)
