@@ -76,7 +76,26 @@ class Fitting:
                 return Unschedulable(
                     wait, hold.position, limit=limit._replace(holder=hold.owner.uid)
                 )
-        return None
+        return self._behind_earmark(pods) if quota.earmarks.first else None
+
+    def _behind_earmark(self, pods: Sequence[Pod]) -> Unschedulable | None:
+        """Only while its owner holds room or quota, and not work for other nodes than it holds."""
+        quota = self.core.quota
+        if not (found := quota.earmarks.put_off_by(quota.account_of(pods[0]), pods)):
+            return None
+        (earmark, due_ms), rows = found, self.placer.snapshot.grid.rows
+        hold = next((h for h in self.blocking.holds_ahead if h.owner == earmark.owner), None)
+        if hold is None:
+            return None
+        held = [rows[room.node] for room in hold.rooms if room.node in rows]
+        if held and not any(self.placer.rules_for(pod).allowed[held].any() for pod in pods):
+            return None
+        queue = earmark.queue.path
+        message = f"the guarantee of queue {queue} is due to {hold.owner} before this would end"
+        wait = Wait(QUEUE_HELD, message, details={"queue": queue, HOLDER: str(hold.owner)})
+        refusal = Unschedulable(wait, hold.position, behind_earmark=True)
+        refusal.retry_at(due_ms)
+        return refusal
 
     def best_node(self, pod: Pod, policy: NodePolicy | None = None) -> Choice | None:
         self.core.work.spent += 1

@@ -78,6 +78,8 @@ class Unschedulable:
     holding: bool = False
     # It would hold room if it were larger than the pods in its way.
     too_small_to_hold: bool = False
+    # It would still be using its queue's guarantee when that is due to an earmark.
+    behind_earmark: bool = False
     # A gang's timeout is yet to start, and does once any one of its pods fits.
     awaits_first_fit: bool = False
 

@@ -159,6 +159,10 @@ class Reservations:
         if before == after:
             return None
         self._quota.hold(key, after.demand if after else None)
+        if before and before.account and (after is None or after.rooms != before.rooms):
+            earmark = self._quota.earmarks.first.get(before.account.leaf.path)
+            if earmark and earmark.owner == before.owner:
+                self._quota.may_cover_more(before.account)
         if after:
             self.nodes.update(room.node for room in after.rooms)
             for pod in after.pods:

@@ -106,6 +106,8 @@ def hints_for(core: Core, workload: Workload, refusal: Unschedulable) -> Hints:
         bits = _FIT_OR_RESTATE if held else Retry.FIT
         bits |= Retry.VICTIMS if awaits_victims else 0
         of_queues |= {(UNDER_GUARANTEE, key): bits for key in guarantees}
+    if refusal.behind_earmark:
+        of_queues |= {(UNDER_GUARANTEE, key): Retry.FIT for key in guarantees}
     if limit and limit.resource == APPLICATIONS:
         own |= {(STARTED, counted_application(pod)): Retry.NOW for pod in pods}
     if awaits_victims:

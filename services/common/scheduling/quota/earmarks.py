@@ -4,6 +4,7 @@ Otherwise the queue's later work would keep the guarantee used up, the large wor
 count as borrowing, and every other queue's guarantee could take the room held for it.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ class Earmark(NamedTuple):
     # The queue whose guarantee it is.
     queue: Queue
     amounts: Amounts
+    run_time_ms: float
 
 
 class Earmarks:
@@ -53,10 +55,30 @@ class Earmarks:
         return [each.account for each in (before, earmark) if each]
 
     def catch_up(self, now_ms: int, due_of: Callable[[Earmark], int]) -> list[Account]:
-        """Returns the accounts whose earmarks have been put off, so that longer work may pass."""
+        """Returns the accounts whose earmarks have been put off or are due, so more may start."""
         self._now_ms, before = now_ms, self._due_ms
         due_ms = self._due_ms = {path: due_of(each) for path, each in self.first.items()}
-        return [each.account for at, each in self.first.items() if due_ms[at] > before.get(at, 0)]
+        return [
+            each.account
+            for at, each in self.first.items()
+            if due_ms[at] > before.get(at, 0) or due_ms[at] <= now_ms < before.get(at, 0)
+        ]
+
+    def put_off_by(self, account: Account, pods: Sequence[Pod]) -> tuple[Earmark, int] | None:
+        """The earmark whose guarantee these would still be using when it is due, and that time.
+
+        Work within a guarantee is never reclaimed, so each long job would put it off by as long.
+        Work no longer than the earmark's own is let through, or most of the queue would stop.
+        """
+        due_ms = self._due_ms.get(account.leaf.path, 0)
+        if not 0 < due_ms - self._now_ms < run_time_ms(pods) < math.inf:
+            return None
+        first = self.ahead_of(account, pods)
+        if first is None or run_time_ms(pods) <= first.run_time_ms:
+            return None
+        asked, named = total_charged(pods), first.queue.settings.guaranteed
+        is_contested = any(asked.get(name) and first.amounts.get(name) for name in named)
+        return (first, due_ms) if is_contested else None
 
     def longest_passing_ms(self, account: Account) -> float:
         """Work that declares no more than this is covered as if there were no earmark."""
@@ -84,7 +106,7 @@ class Earmarks:
             if named := [name for name in guaranteed if amounts.get(name)]:
                 if any(amounts[name] > guaranteed[name] for name in named):
                     return None
-                return Earmark(self._rank(pods), owner, account, queue, amounts)
+                return Earmark(self._rank(pods), owner, account, queue, amounts, run_time_ms(pods))
         return None
 
     def _rank(self, pods: Sequence[Pod]) -> tuple[int, int]:

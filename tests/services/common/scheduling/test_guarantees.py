@@ -3,7 +3,7 @@
 import pytest
 
 from support.stage import in_gang, of_type
-from support.teams import asks, gpu_nodes, team, write
+from support.teams import GPU, asks, gpu_nodes, team, write
 
 
 @pytest.mark.parametrize(
@@ -367,3 +367,59 @@ def test_an_evicted_gang_that_had_waited_long_has_its_earmark_at_once(stage_of, 
     stage.pods("again", 2, **job)
     stage.run(5)
     assert (stage.node_of("claimant"), stage.victims()) == ("n1", victims)
+
+
+def earmarked_for_ten_hours(stage, run_time="2h"):
+    """Team `a` waits for all of its guarantee. Half of `n2` is free, and is not held."""
+    gpu_nodes(stage, 3)
+    write(stage, team("a", gpus=16), team("b", gpus=16))
+    started = {"started_ms": stage.now_ms}
+    stage.pod("own", on="n0", fact=started, **asks(8, "a", run_time="10h"))
+    stage.pod("soon", on="n1", fact=started, **asks(8, "b", run_time="5h"))
+    stage.pod("late", on="n2", fact=started, **asks(4, "b", run_time="90h"))
+    stage.pods("big", 2, **asks(8, "a", in_gang("g", 2), run_time))
+    stage.run(900)
+    return stage
+
+
+@pytest.mark.parametrize(
+    ("fields", "starts"),
+    [
+        (asks(4, "a", run_time="9h"), True),
+        (asks(4, "a", run_time="11h"), False),
+        (asks(0, "a", run_time="11h"), True),
+        (asks(4, "b", run_time="11h"), True),
+        (asks(4, "a", run_time="11h") | {"priority": 1}, True),
+    ],
+)
+def test_later_work_does_not_put_off_an_earmark(stage_of, fields, starts):
+    stage = earmarked_for_ten_hours(stage_of())
+    stage.pod("later", **fields)
+    stage.run(60)
+    assert bool(stage.node_of("later")) == starts
+
+
+@pytest.mark.parametrize("gone", [("big0", "big1"), ("own",)])
+def test_work_behind_an_earmark_starts_once_that_has_gone_or_is_due(stage_of, gone):
+    stage = earmarked_for_ten_hours(stage_of())
+    stage.pod("later", **asks(4, "a", run_time="11h"))
+    stage.run(60)
+    assert "is due to gang default/g" in stage.wait("later").message
+    stage.remove(*gone)
+    stage.run()
+    assert stage.node_of("later") == "n2"
+
+
+def test_an_earmark_does_not_keep_work_off_nodes_of_another_kind(stage_of):
+    stage = earmarked_for_ten_hours(stage_of())
+    stage.node("other", 96, resources={GPU: 4}, labels={"pool": "small"})
+    stage.pod("later", nodeSelector={"pool": "small"}, **asks(4, "a", run_time="11h"))
+    stage.run()
+    assert stage.node_of("later") == "other"
+
+
+def test_work_no_longer_than_an_earmarks_own_may_outlast_it(stage_of):
+    stage = earmarked_for_ten_hours(stage_of(), "11h")
+    stage.pod("later", **asks(4, "a", run_time="11h"))
+    stage.run()
+    assert stage.node_of("later") == "n2"
