@@ -127,7 +127,7 @@ class Planner:
             requeue.retry_all()
         holders = (uid for uid in news.pods if uid in self._state.gangs.by_id)
         self._unchecked.update(dict.fromkeys((*news.gangs, *holders)))
-        if self._queue.claimants.possible and self._queue.active:
+        if self._queue.claimants.possible:
             self._queue.claimants.look_again(self._queue.active, news.topics)
         yield from self._intake.catch_up(news, now_ms)
         yield from self._intake.wake(requeue.take_woken(), now_ms)

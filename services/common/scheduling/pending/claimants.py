@@ -33,6 +33,8 @@ class Claimants:
         # Active claimants in heaps of (rank, ticket, class), by branch and priority. An entry
         # counts while its class has that ticket.
         self._active: dict[Hashable, list[tuple[tuple[int, ...], int, PodClass]]] = {}
+        # By their numbers in the table: accounts whose guarantees are known to be used up.
+        self._used_up: dict[int, Account] = {}
         self._entries = self._most_entries = 0
         queues = quota.tree.configured.values()
         settings = [each for queue in queues for each in (queue.settings, queue.template)]
@@ -61,6 +63,7 @@ class Claimants:
         """A guarantee that has room again may cover classes which have a turn already."""
         keys = {each[1] for each in topics if type(each) is tuple and each[0] == UNDER_GUARANTEE}
         if keys:
+            self._used_up.clear()
             account_of = self._quota.account_of
             self.note(
                 pods
@@ -124,15 +127,18 @@ class Claimants:
     def _likely(self, table: Table, rows: Integers, pods: PodClass) -> Integers:
         """Among these rows: all that could evict a class whose turn it is, and few others."""
         quota, theirs = self._quota, self._quota.account_of(pods.head)
+        accounts, used_up = table.accounts.values.items(), self._used_up
+        if accounts <= used_up.items():
+            return rows[:0]
         rows = rows[table["searches"][rows] & Retry.VICTIMS != 0]
         numbers, found = table["account"][rows], [rows[:0]]
-        for number in np.flatnonzero(np.bincount(numbers)).tolist():
-            account = table.accounts.values[number]
+        for number, account in [each for each in accounts if used_up.get(each[0]) is not each[1]]:
             if not has_slack(quota.ledger, account.queues):
+                used_up[number] = account
                 continue
             sides = quota.sides(account, theirs)
-            if sides.ours and not sides.closed and not self._covers(sides.theirs, pods):
-                own = rows[numbers == number]
+            own = rows[numbers == number] if sides.ours and not sides.closed else rows[:0]
+            if len(own) and not self._covers(sides.theirs, pods):
                 found += (own[self._within(table, own, account, queue)] for queue in sides.ours)
         return np.unique(np.concatenate(found))
 
