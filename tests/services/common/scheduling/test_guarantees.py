@@ -334,15 +334,16 @@ def test_covered_work_does_not_pass_older_work_of_its_own_queue(stage_of):
 
 
 def test_no_borrower_is_backfilled_into_held_room_that_short_work_would_reclaim(stage_of):
-    stage = gpu_nodes(stage_of(), 2)
-    write(stage, team("a", gpus=16), team("b"), team("c", gpus=8))
+    stage = gpu_nodes(stage_of(), 3)
+    write(stage, team("a", gpus=16), team("b"), team("c", gpus=16))
     started = {"started_ms": stage.now_ms}
     stage.pod("own", on="n0", fact=started, **asks(8, "a", run_time="10h"))
-    stage.pod("leaves", on="n1", fact=started, **asks(8, "c", run_time="1h"))
+    stage.pod("leaves", on="n1", fact=started, **asks(8, "c", run_time="30m"))
+    stage.pod("stays", on="n2", fact=started, **asks(8, "c", run_time="30m"))
     stage.pods("big", 2, **asks(8, "a", in_gang("g", 2)))
     stage.run(900)
-    stage.pod("borrower", **asks(8, "b", run_time="2h"))
-    stage.pod("short", **asks(8, "a", run_time="10m"))
+    stage.pod("borrower", **asks(8, "b", run_time="5m"))
+    stage.pod("short", **asks(8, "a", run_time="30m"))
     stage.run(60)
     stage.remove("leaves")
     stage.run(60)
