@@ -216,19 +216,24 @@ class Planner:
 
         With None the step has ended, and the class keeps its turn.
         """
-        queue = self._queue
-        is_contested = queue.claimants.any_active or not self._requeue.at_rest
-        if not is_contested or queue.claimants.is_safe(pods):
-            return pods
-        if not (yield from self._requeue.pull_claimants(cycle, pods)):
-            queue.turns.push(pods)
-            return None
-        if (claimant := queue.claimant_against(pods)) is None:
-            return pods
-        key = (would_start, pods, len(cycle.placed))
-        if key not in cycle.memo:
-            cycle.memo[key] = yield from would_start(cycle, self._workload_of(pods))
-        return queue.swap(pods, claimant) if cycle.memo[key] else pods
+        queue, passed = self._queue, set[PodClass]()
+        # A claimant that only a parent's guarantee covers may have to give way to a sibling.
+        while queue.claimants.any_active or not self._requeue.at_rest:
+            if queue.claimants.is_safe(pods):
+                break
+            if not (yield from self._requeue.pull_claimants(cycle, pods)):
+                queue.turns.push(pods)
+                return None
+            if (claimant := queue.claimant_against(pods)) is None or claimant in passed:
+                break
+            key = (would_start, pods, len(cycle.placed))
+            if not passed and key not in cycle.memo:
+                cycle.memo[key] = yield from would_start(cycle, self._workload_of(pods))
+            if not passed and not cycle.memo[key]:
+                break
+            passed.add(pods)
+            pods = queue.swap(pods, claimant)
+        return pods
 
     def _dequeue(self, placed: list[str], retry: int) -> None:
         for uid in placed:

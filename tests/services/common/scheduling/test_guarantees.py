@@ -424,3 +424,16 @@ def test_work_no_longer_than_an_earmarks_own_may_outlast_it(stage_of):
     stage.pod("later", **asks(4, "a", run_time="11h"))
     stage.run()
     assert stage.node_of("later") == "n2"
+
+
+def test_work_that_a_parents_guarantee_covers_gives_way_to_its_sibling(stage_of):
+    stage = gpu_nodes(stage_of(), 1)
+    write(stage, team("a", team("prod", gpus=8), team("dev"), gpus=8), team("b"), team("c", gpus=8))
+    stage.pod("leaves", on="n0", **asks(8, "c"))
+    stage.pod("outsider", priority=1000, **asks(8, "b"))
+    stage.pod("sibling", priority=100, **asks(8, "a.dev"))
+    stage.pod("covered", **asks(8, "a.prod"))
+    stage.run(60)
+    stage.remove("leaves")
+    stage.run(60)
+    assert (stage.placed(), stage.victims()) == (["covered"], [])
