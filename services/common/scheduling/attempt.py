@@ -6,7 +6,7 @@ from wakeline.events.types.gangs import GangReleased
 from wakeline.events.types.placements import PodPlaced
 from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.core import Cycle
-from wakeline.services.common.scheduling.devices.lesser import within_quota
+from wakeline.services.common.scheduling.devices.lesser import naming_quota, within_quota
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs import starting, waiting
 from wakeline.services.common.scheduling.holds import hold_back
@@ -82,14 +82,14 @@ def _attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
         if (refusal := waiting.not_assembled(cycle, gang, workload)) or cycle.closed:
             return refusal
     transaction, placement = cycle.core.transaction, None
-    whole, refusal = _admit(fitting)
-    fitting, refusal, more_quota = within_quota(whole, refusal)
+    whole, over_quota = _admit(fitting)
+    fitting, refusal, more_quota = within_quota(whole, over_quota)
     # Only the fold can tell the next workload how little a lesser form has taken.
     is_lesser = fitting is not whole
     if refusal is None:
         placement = yield from place(fitting)
         if placement.stuck:
-            refusal = no_room(fitting, placement)
+            refusal = naming_quota(no_room(fitting, placement), over_quota)
         elif gang is None:
             node, is_backfill = placement.nodes[0][1], fitting.is_backfill(placement.nodes)
             _commit_pod(cycle, workload.members[0], node, placement.why, is_backfill)

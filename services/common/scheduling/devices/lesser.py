@@ -50,6 +50,14 @@ def within_quota(
     return *best, tuple(topics)
 
 
+def naming_quota(no_room: Unschedulable, over_quota: Unschedulable | None) -> Unschedulable:
+    """If only a lesser form was tried, free devices may be what the queue has no room for."""
+    if over_quota:
+        message = f"{no_room.wait.message}. For other devices, {over_quota.wait.message}"
+        no_room.wait = replace(no_room.wait, message=message)
+    return no_room
+
+
 def _lessened(fitting: Fitting, resource: str) -> Fitting | None:
     workload, devices = copy.copy(fitting.workload), fitting.cycle.state.devices
     pods = (*workload.pods, *workload.spares)

@@ -77,6 +77,8 @@ def test_a_wider_class_gets_only_as_many_of_a_narrower_ones_devices_as_its_limit
     nodes = [stage.node_of(name) for name in ("first", "picky", *"xyz")]
     assert nodes == ["n0", "", "n1", "n1", ""]
     assert (stage.wait("picky").code, row(stage)["used"][BIG]) == ("QuotaFull", "1")
+    assert stage.wait("z").code == "NoNodeFits"
+    assert stage.wait("z").message.endswith(f"For other devices, {stage.wait('picky').message}")
     stage.end("picky", "first")
     stage.run()
     assert stage.node_of("z") == "n0"
