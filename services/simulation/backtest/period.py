@@ -11,6 +11,7 @@ from wakeline.events.facts.devices import Alternative, ClaimSpec, ClaimUse, Devi
 from wakeline.events.facts.membership import BY_LABEL, GangMark, Membership
 from wakeline.events.facts.nodes import Node, is_accelerator
 from wakeline.events.facts.pods import Owner, Pod, PodSpec, Toleration
+from wakeline.events.facts.queues import ROOT
 from wakeline.events.features import DEVICE_CLAIMS
 from wakeline.events.types.cluster import (
     ApplicationDeclared,
@@ -141,7 +142,7 @@ class Period:
                 priority=row.priority,
                 # As Kubernetes' ExtendedResourceToleration adds.
                 tolerations=(Toleration(gpu, "Exists", effect="NoSchedule"),) if row.gpus else (),
-                membership=Membership(row.queue, gang=gang),
+                membership=Membership(_as_label(row.queue), gang=gang),
                 run_time_s=row.run_time_s,
             )
             owner = Owner("Job", row.name, id)
@@ -204,3 +205,8 @@ class Period:
             return
         thing = job_of(pod) if gang_of(pod) else pod.thing()
         jobs.setdefault(thing.uid, Job(thing.namespace, thing.name)).tasks.append(task)
+
+
+def _as_label(queue: str) -> str:
+    """In a table `team.dev` is a nested queue, though a pod's label would need the whole path."""
+    return f"{ROOT}.{queue}" if "." in queue and not queue.lower().startswith(f"{ROOT}.") else queue

@@ -104,6 +104,17 @@ def test_runs_are_on_the_files_own_clock(flags, ends_s):
     assert (runs["huge"], found["summary"]["backtest"]["waiting"]) == ([], 1)
 
 
+def test_a_table_names_a_nested_queue_with_or_without_its_root(tmp_path):
+    (tmp_path / "queues.yaml").write_text(
+        "partitions: [{name: default, queues: [{name: root, submitacl: '*', queues: "
+        "[{name: vision, queues: [{name: dev}]}]}]}]"
+    )
+    table = f"{HEADINGS}\na,vision.dev,0,1,1,1\nb,Root.vision.dev,0,1,1,1"
+    files = ("-f", NODES_FILE, "--queues", tmp_path / "queues.yaml")
+    jobs = ask("backtest", "--jobs", "-", *files, stdin=table)["jobs"]
+    assert [(job["queue"], len(job["runs"])) for job in jobs] == [("root.vision.dev", 1)] * 2
+
+
 def test_a_name_that_the_terminal_cannot_show_is_spelled_out(tmp_path):
     (tmp_path / "jobs.csv").write_text(f"{HEADINGS}\na,zo\u00eb,0,1,1,1\n", "utf-16")
     arguments = ("backtest", "--jobs", "jobs.csv", "-f", NODES_FILE)
