@@ -65,6 +65,8 @@ class Core:
         self.transaction = Transaction(self.placer.snapshot, self.quota)
         self._changes = state.cluster.track()
         self._unsynced: set[str] = set()
+        # The waiting pods whose claims have kept other work from evicting.
+        self.spared_for: set[str] = set()
         self._permissions: object = None
         # When each backfilled pod must have ended, in order.
         self._backfilled = 0
@@ -112,6 +114,9 @@ class Core:
         if before - unsynced:
             topics[SYNCS] = None
         self._unsynced = unsynced
+        if self.spared_for and not self.spared_for.isdisjoint(changes.pods):
+            self.spared_for.clear()
+            topics[ANYTHING] = None
         if self._permissions_changed(now_ms) or topics or openings or gangs or changes.usage:
             topics[ANYTHING] = None
             if self._first_overstay_ms(0) <= now_ms:
