@@ -139,3 +139,11 @@ class NatsCluster:
     def _has_leader(self):
         reports = [server.jetstream_report() for server in self.servers]
         return all(report.get("meta_cluster", {}).get("leader") for report in reports)
+
+
+async def subscribed(client, subject):
+    """A subscription that the server knows of. nats-py's first ping overtakes what is buffered."""
+    subscription = await client.subscribe(subject)
+    await client.flush()
+    await client.flush()
+    return subscription

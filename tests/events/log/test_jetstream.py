@@ -9,7 +9,7 @@ import nats
 import pytest
 
 from support.logs import assert_stops, fill, opened, read_all, retried, take
-from support.nats import NatsCluster, NatsServer
+from support.nats import NatsCluster, NatsServer, subscribed
 from support.programs import until_async
 from support.proxy import Proxy
 from wakeline.events.errors import InputError
@@ -92,8 +92,7 @@ async def test_the_next_pull_is_sent_before_the_last_can_expire_in_silence(serve
     monkeypatch.setattr(reader, "_RENEW_PULL_SECONDS", 0)
     async with opened(server.url) as log, await nats.connect(server.url) as listener:
         log_id = await fill(log, 0)
-        pulls = await listener.subscribe("$JS.API.CONSUMER.MSG.NEXT.>")
-        await listener.flush()
+        pulls = await subscribed(listener, "$JS.API.CONSUMER.MSG.NEXT.>")
         async with aclosing(log.read(log_id, 0)) as reading:
             taking = asyncio.create_task(take(reading, 1))
             for _ in range(3):

@@ -8,7 +8,7 @@ import nats
 import pytest
 
 from support.logs import fill, opened, read_all, take
-from support.nats import NatsServer
+from support.nats import NatsServer, subscribed
 from support.objects import node, pod
 from support.programs import until, until_async
 from support.proxy import Proxy
@@ -93,8 +93,7 @@ async def test_a_long_upload_needs_no_heartbeats_and_pulls_stay_small(server, li
             log_id = await fill(fast, 0)
             for _ in range(40):
                 await fast.append("shim", b"x" * 10_000)
-        pulls = await listener.subscribe("$JS.API.CONSUMER.MSG.NEXT.>")
-        await listener.flush()
+        pulls = await subscribed(listener, "$JS.API.CONSUMER.MSG.NEXT.>")
         entries, _ = await asyncio.gather(read_all(log), log.append("shim", b"x" * 450_000))
         assert (len(entries), link.connections, (await log.bounds()).log_id) == (40, 2, log_id)
         sent = [json.loads((await pulls.next_msg()).data) for _ in range(pulls.pending_msgs)]
@@ -142,8 +141,7 @@ async def test_a_link_that_is_dead_one_way_is_noticed_though_heartbeats_come(ser
 @real
 async def test_a_request_that_arrives_and_gets_no_answer_times_out(server):
     async with opened(server.url) as log, await nats.connect(server.url) as mute:
-        await mute.subscribe("mute")
-        await mute.flush()
+        await subscribed(mute, "mute")
         with pytest.raises(NoAnswer, match=r"within 0\.1 s"):
             await (await log._reconnector.connection()).request("mute", b"", 0.1)
 
