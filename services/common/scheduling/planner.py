@@ -29,6 +29,7 @@ RETRY_ALL_EVERY_S = 600
 _REASONS_PER_CYCLE = 256
 _REASONS_BESIDE_DECISIONS = 32
 _RELEASES_PER_CYCLE = 256
+_CLOCK_JITTER_MS = 1000
 
 
 class Planner:
@@ -44,6 +45,7 @@ class Planner:
         self._cycle: Search[list[Event]] | None = None
         self._position = state.position
         self._decided = False
+        self._now_ms = 0
         self._start()
 
     def close(self) -> None:
@@ -112,7 +114,9 @@ class Planner:
         self._started: dict[str, int] = {}
 
     def _begin(self, now_ms: int, pods: float) -> None:
-        if self._cycle or self._core.quota.tree is not self._state.queues.tree:
+        # Rationed searches are put off until a time, which a clock that is set back makes distant.
+        is_set_back, self._now_ms = now_ms < self._now_ms - _CLOCK_JITTER_MS, now_ms
+        if self._cycle or is_set_back or self._core.quota.tree is not self._state.queues.tree:
             self.close()
             self._start()
         self._position, self._cycle = self._state.position, self._run(now_ms, pods)

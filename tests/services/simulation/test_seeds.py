@@ -79,3 +79,8 @@ def test_nothing_outlives_a_run():
     for seed in range(1, 6):
         assert run_seed(seed).failure is None
     assert states() <= before
+
+
+def test_a_search_that_was_put_off_still_happens_after_the_clock_is_set_back():
+    """In this seed the scheduler runs out of searches for holds while it is an hour ahead."""
+    assert main(["--seeds", "1798"]) == 0
