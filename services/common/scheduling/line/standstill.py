@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from contextlib import closing
 
-from wakeline.events.facts.waits import Wait
 from wakeline.projections.membership import gang_id_of
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.core import Core
@@ -26,7 +25,7 @@ def is_at_standstill(
     with closing(Core(state, now_ms)) as core:
         yield
         policy = core.quota.node_policy
-        return all(isinstance(core.placer.select_node(pod, policy), Wait) for pod in pods)
+        return all(core.placer.best_node(pod, policy) is None for pod in pods)
 
 
 def _may_free_room(state: State, tasks: Collection[Task]) -> bool:
