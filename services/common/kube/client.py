@@ -30,7 +30,8 @@ from wakeline.services.common.kube.interface import (
 from wakeline.services.common.kube.kubeconfig import Access
 from wakeline.services.common.kube.nesting import decode_at_any_depth
 from wakeline.services.common.kube.paths import collection_path, object_path, query_path, segment
-from wakeline.services.common.kube.verbatim import PROTOBUF, patched_claim
+from wakeline.services.common.kube.protobuf import PROTOBUF, binding
+from wakeline.services.common.kube.verbatim import patched_claim
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -175,7 +176,7 @@ class Client:
 
     async def bind(self, namespace: str, name: str, uid: str, version: str, node: str) -> None:
         path = f"{object_path(PODS, namespace, name)}/binding"
-        await self._call("POST", path, _binding(name, uid, version, node))
+        await self._session.call(Request("POST", path, binding(name, uid, version, node), PROTOBUF))
 
     async def evict(self, namespace: str, name: str, uid: str) -> None:
         path = f"{object_path(PODS, namespace, name)}/eviction"
@@ -185,7 +186,7 @@ class Client:
         # With a version that no pod has, it could not land even if the dry run were ignored.
         path = f"{object_path(PODS, namespace, name)}/binding?dryRun=All"
         with contextlib.suppress(Conflict):
-            await self._call("POST", path, _binding(name, uid, "1", node))
+            await self._session.call(Request("POST", path, binding(name, uid, "1", node), PROTOBUF))
 
     async def rehearse_eviction(self, namespace: str, name: str, uid: str) -> None:
         path = f"{object_path(PODS, namespace, name)}/eviction?dryRun=All"
@@ -244,15 +245,6 @@ class Client:
             f"The answer from {self.address} is unreadable ({cause}). "
             "Check that it is a Kubernetes API server."
         )
-
-
-def _binding(name: str, uid: str, version: str, node: str) -> Json:
-    return {
-        "apiVersion": "v1",
-        "kind": "Binding",
-        "metadata": {"name": name, "uid": uid, "resourceVersion": version},
-        "target": {"kind": "Node", "name": node},
-    }
 
 
 def _eviction(name: str, uid: str) -> Json:

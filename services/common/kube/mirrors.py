@@ -58,7 +58,9 @@ class PodMirror(Mirror[Pod]):
         return (pod.fact.as_observed() if pod.fact.device_claims else pod.fact) if pod else None
 
     def differs(self, before: Pod | None, after: Pod | None) -> bool:
-        return (before and before.untimed()) != (after and after.untimed())
+        if before is None or after is None:
+            return before is not after
+        return before.node != after.node or before.untimed() != after.untimed()
 
     def events(self, before: Pod | None, after: Pod | None) -> Iterable[Event]:
         if before and (after is None or after.application != before.application):

@@ -8,11 +8,13 @@ import asyncio
 import ctypes
 import gc
 
+from wakeline.services.common.runtime.follower import Follower
 from wakeline.services.common.runtime.host import Host
 
 # The ended term's tasks take a moment to unwind.
 _UNWINDING_S = 0.05
-_SETTLING_S = 2
+_LULL_S = 1
+_MOST_LOOKS_FOR_LULL = 15
 _AT_LEAST_EVERY_S = 300
 
 
@@ -30,13 +32,23 @@ async def collect_garbage(host: Host) -> None:
         await follower.until(lambda: standing() != known, _AT_LEAST_EVERY_S)  # noqa: B023
         before, known = known, standing()
         if before - known:
-            await _collect_after(_UNWINDING_S)
-        # Not at once for a term that has only begun, since its first decisions are awaited.
-        await _collect_after(_SETTLING_S if before != known else 0)
+            await asyncio.sleep(_UNWINDING_S)
+            _collect()
+        if before != known:
+            await _await_lull(follower)
+        _collect()
 
 
-async def _collect_after(delay_s: float) -> None:
-    await asyncio.sleep(delay_s)
+async def _await_lull(follower: Follower) -> None:
+    """A term begins with the work that has waited for it, and a collection would hold that up."""
+    for _ in range(_MOST_LOOKS_FOR_LULL):
+        reached = follower.state.position
+        await asyncio.sleep(_LULL_S)
+        if follower.state.position == reached:
+            return
+
+
+def _collect() -> None:
     gc.collect()
     _return_free_pages()
 
