@@ -7,9 +7,11 @@ from wakeline.events.facts.health import Workload
 from wakeline.events.facts.pods import Pod
 from wakeline.events.types.gangs import GangPlaced
 from wakeline.events.types.health import WorkloadObserved
+from wakeline.events.types.jobs import JobHeld
 from wakeline.events.types.watched import ObjectObserved
 from wakeline.events.words import counted, listed, with_aside, with_detail
 from wakeline.projections.state import State
+from wakeline.services.common.query.names import command_line_name
 from wakeline.services.common.query.why.case import Case, when
 from wakeline.services.common.query.why.containers import advise_on, describe_failing, last_failing
 from wakeline.services.common.query.why.endings import ending_in, explain_absence, is_removal
@@ -62,7 +64,21 @@ async def explain_workload(case: Case) -> None:
         parent = Thing(owner.kind.lower(), workload.namespace, owner.name, owner.uid)
         case.find(f"it belongs to {parent}", parent)
     if not removal:
+        await _explain_holds(case, state, workload)
         await explain_watched(case, state)
+
+
+async def _explain_holds(case: Case, state: State, workload: Workload) -> None:
+    """Operators' holds on it or on what it owns, but for one that a waiting pod has shown."""
+    shown = {thing.uid for remedy in case.remedies for thing in remedy.things}
+    for each in (workload, *state.health.owned_by(workload.uid)):
+        order = state.job_orders.by_job.get(each.uid)
+        if order and isinstance(order.event, JobHeld) and not each.finished_ms:
+            job = order.event.job
+            await case.cite_at(order.position)
+            if job.uid not in shown:
+                case.find(f"{job} is on hold, so no pod of it is placed", job)
+                case.advise(f"run `wakeline release {command_line_name(job)}`", job)
 
 
 async def _explain_unread(case: Case, state: State) -> None:

@@ -25,6 +25,7 @@ from wakeline.events.types.cluster import (
 )
 from wakeline.events.types.evictions import PodDisrupted
 from wakeline.events.types.health import BudgetStatusDropped, WorkloadRemoved
+from wakeline.events.types.jobs import JobHeld, JobReleased
 from wakeline.events.types.watched import ObjectObserved
 from wakeline.services.common.query.history import history
 
@@ -300,6 +301,20 @@ def test_a_preemptor_and_its_victim_name_each_other_under_another_scheduler(said
         )
         assert "preempted" not in summary(log, "pod/bystander", at)
         assert summary(log, "deploy/web", at).endswith(" for pod default/urgent.")
+
+
+def test_a_rollout_tells_of_a_hold_on_its_old_replica_set():
+    old = f.thing("replicaset", "web-1")
+    new = f.workload_seen("ReplicaSet", "web-2", owner=WEB, revision="2", desired=1)
+    log = shop([new, pod("web-2-a", owner=f.owner("ReplicaSet", "web-2"), node="", ready=False)])
+    log.record("operator", "o1", 0, JobHeld(old, (old.uid,), START_MS, "bad disk"))
+    for name in ("deploy/web", "rs/web-1"):
+        answer = explained(log.entries, name)
+        assert f"{old} is on hold, so no pod of it is placed." in str(answer.findings).lower()
+        assert "Run `wakeline release replicaset/web-1 -n default`." in texts(answer.remedies)
+        assert any(each.endswith("on hold: bad disk.") for each in texts(answer.chain))
+    log.record("operator", "o2", 0, JobReleased(old))
+    assert "release" not in str(explained(log.entries, "deploy/web").remedies)
 
 
 def test_a_rollout_leads_to_its_quota():
