@@ -36,8 +36,9 @@ from wakeline.events.types.usage import UsageKept
 from wakeline.events.types.watched import ObjectObserved
 from wakeline.events.types.workers import GroupEvent, WorkerSetObserved
 from wakeline.projections.fold import Cursor, Fold, Step
+from wakeline.projections.gang_names import as_logged
 from wakeline.projections.history_samples import Sample, Sampler
-from wakeline.projections.membership import gang_by_id, gang_defined_by, gang_of, job_of
+from wakeline.projections.membership import gang_defined_by, gang_of, job_of
 from wakeline.projections.troubles.detector import Detector
 from wakeline.projections.troubles.memory import Memory
 from wakeline.projections.troubles.reconciling import Row
@@ -125,7 +126,7 @@ def things_of(step: Step) -> tuple[Thing, ...]:
     if type(event) is PodObserved and (gang := gang_of(event.pod)):
         job = job_of(event.pod)
         things += (gang, job) if job.kind == "gang" and job != gang else (gang,)
-    elif isinstance(event, JobEvent) and (named := gang_by_id(event.job)) != event.job:
+    elif isinstance(event, JobEvent) and (named := as_logged(event.job)) != event.job:
         things += (named,)
     elif type(event) is PodGroupObserved:
         things += (gang_defined_by(event.group),)

@@ -1,19 +1,16 @@
 """Which gang, and which application, a pod counts in. It follows from the pod alone."""
 
-import re
-
 from msgspec.structs import replace
 
 from wakeline.events.base import Thing
 from wakeline.events.facts.applications import FROM_LABEL, Application
 from wakeline.events.facts.gangs import PodGroup
-from wakeline.events.facts.membership import BY_LABEL, BY_WORKER_SET, GangMark
+from wakeline.events.facts.membership import BY_WORKER_SET, GangMark
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.workers import GROUP_LABEL
+from wakeline.projections.gang_names import gang_id, name_of_copy, owner_and_copy
 
 _OF_WORKER_SET = GangMark(BY_WORKER_SET)
-# Its owner's name, a hash of that owner's UID, and which copy it is if the owner makes several.
-_INFERRED_NAME = re.compile(r"(.+)-[0-9a-f]{5}(-.+)?")
 
 
 def mark_of(pod: Pod) -> GangMark | None:
@@ -27,7 +24,7 @@ def gang_id_of(pod: Pod) -> str:
     if mark is None:
         return ""
     if mark.name:
-        return f"{mark.source}:{pod.namespace}/{mark.name}"
+        return gang_id(mark.source, pod.namespace, mark.name)
     return f"{mark.source}:{pod.application}"
 
 
@@ -50,23 +47,18 @@ def job_of(pod: Pod) -> Thing:
     It has the name that its user gave.
     """
     gang, owner, mark = gang_of(pod), owner_of(pod), mark_of(pod)
-    if gang and mark and mark.inferred and (parts := _INFERRED_NAME.fullmatch(gang.name)):
+    if gang and mark and mark.inferred:
+        name, copy = owner_and_copy(gang.name)
         if owner and owner.kind == "job":
             # A JobSet's copies are its restarts, of which only one runs.
-            return owner if parts[1] == owner.name else replace(gang, name=parts[1])
-        return replace(gang, name=parts[1] + (parts[2] or ""))
+            return owner if name == owner.name else replace(gang, name=name)
+        return replace(gang, name=name_of_copy(name, copy))
     return gang or owner or pod.thing()
-
-
-def gang_by_id(gang: Thing) -> Thing:
-    """With its full name, if `job_of` has shortened that."""
-    name = gang.uid.removeprefix(f"{BY_LABEL}:{gang.namespace}/")
-    return replace(gang, name=name) if name != gang.uid else gang
 
 
 def gang_defined_by(group: PodGroup) -> Thing:
     name = group.thing().name
-    return Thing("gang", group.namespace, name, f"{group.source}:{group.namespace}/{name}")
+    return Thing("gang", group.namespace, name, gang_id(group.source, group.namespace, name))
 
 
 def group_of(pod: Pod) -> str:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from wakeline.events.base import Thing
 from wakeline.events.errors import InputError
-from wakeline.projections.membership import gang_by_id
+from wakeline.projections.gang_names import as_logged
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.managed_index import healing
 from wakeline.services.common.query.names import Name, command_line_name, parse_name
@@ -111,7 +111,7 @@ async def _as_logged(indexed: IndexedLog, thing: Thing) -> Thing:
     rows = await indexed.store.rows(
         f"{sql} ORDER BY last DESC LIMIT 1", thing.name, thing.namespace
     )
-    return replace(gang_by_id(replace(thing, uid=rows[0][0])), uid="") if rows else thing
+    return replace(as_logged(replace(thing, uid=rows[0][0])), uid="") if rows else thing
 
 
 async def _is_hearsay(indexed: IndexedLog, thing: Thing) -> bool:

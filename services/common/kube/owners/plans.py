@@ -1,7 +1,5 @@
 """What is kept of an owner: the gang mark that each role's pods get. No template is kept."""
 
-import zlib
-
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
@@ -9,6 +7,7 @@ from msgspec.structs import replace
 from wakeline.events.facts.membership import BY_LABEL, GangMark
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.pods import Pod, Topology
+from wakeline.projections.gang_names import inferred_name, name_of_copy
 from wakeline.projections.nodes import add_amounts
 from wakeline.services.common.kube.owners.kinds import (
     ABOVE,
@@ -94,7 +93,7 @@ class Plan(Struct, frozen=True, gc=False):
         if mark is None:
             return None
         if tie.copy:
-            mark = replace(mark, name=f"{mark.name}-{tie.copy}")
+            mark = replace(mark, name=name_of_copy(mark.name, tie.copy))
         workers, needs = pod.spec.membership.group_size - 1, mark.task_minimums
         if workers >= 0 and needs.get("worker", workers) != workers:
             # Until a rolling update reaches a LeaderWorkerSet's group, it keeps its old size.
@@ -133,8 +132,7 @@ def read_plan(kind: OwnerKind, raw: Raw | bytes) -> Plan:
             is_gang, timeout_s = read_owner_marks(meta.annotations or {}, default=default)
         if not is_gang and kind not in GROUPS:
             return plan
-        # An owner that is made again under its name has another gang.
-        name = f"{meta.name[:180]}-{zlib.crc32(meta.uid.encode()) >> 12:05x}"
+        name = inferred_name(meta.name, meta.uid)
         blank = GangMark(BY_LABEL, name, timeout_s=timeout_s, inferred=True)
         layout = kind.read(raw)
         if required := layout.required_topology:

@@ -7,6 +7,7 @@ from wakeline.events.facts.gangs import CUT_DOWN_SUFFIX
 from wakeline.events.facts.membership import BY_LABEL, BY_TASK_GROUPS, BY_WORKER_SET
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import START
+from wakeline.projections.gang_names import gang_id
 from wakeline.projections.gangs import SOFT, STALLED, STARTED
 from wakeline.projections.membership import gang_id_of, gang_of, group_of, mark_of
 from wakeline.projections.pods import PodState
@@ -106,7 +107,7 @@ class GangIndex:
             if names is None:
                 yield from self._gangs
             for namespace, name in names or ():
-                yield f"{source}:{namespace}/{name.removesuffix(CUT_DOWN_SUFFIX)}"
+                yield gang_id(source, namespace, name.removesuffix(CUT_DOWN_SUFFIX))
         if revisions[BY_WORKER_SET] != state.workers.revision:
             for id, gang in self._of_worker_sets.items():
                 uid = id.partition(":")[2]
