@@ -6,10 +6,10 @@ from wakeline.events.types.gangs import GangReleased
 from wakeline.events.types.placements import PodPlaced
 from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.core import Cycle
-from wakeline.services.common.scheduling.devices.lesser import naming_quota, within_quota
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs import starting, waiting
 from wakeline.services.common.scheduling.holds import hold_back
+from wakeline.services.common.scheduling.lesser import naming_quota, within_quota
 from wakeline.services.common.scheduling.placement import no_room, place
 from wakeline.services.common.scheduling.preemption.orders import await_victims, note_setback
 from wakeline.services.common.scheduling.preemption.preempt import preempt

@@ -16,6 +16,7 @@ from wakeline.services.common.scheduling.nodes.capacity import Requests, slots
 from wakeline.services.common.scheduling.nodes.grid import ALL, Floats, Mask
 from wakeline.services.common.scheduling.nodes.node_rules import NodeKey
 from wakeline.services.common.scheduling.nodes.placer import Choice, Placer, filter_with
+from wakeline.services.common.scheduling.nodes.pod_info import counted_by_spec, one_of_each_spec
 from wakeline.services.common.scheduling.nodes.ranking import NodePolicy
 from wakeline.services.common.scheduling.preemption.victim_index import Reach, is_evictable
 from wakeline.services.common.scheduling.quota.limits import headroom
@@ -166,7 +167,7 @@ class Fitting:
 
     def lacking(self, pod: Pod, node: str) -> list[str]:
         """The names of all that is short there, with classes of devices."""
-        asked = self.placer.applying_to(pod) if pod.spec.devices else ()
+        asked = self.placer.applying_to(pod)
         return [*self.shortfall(pod, node), *(name for c in asked for name in c.lacks(pod, node))]
 
     def reserved(self, pod: Pod) -> Mask:
@@ -316,12 +317,11 @@ def demand_of(placer: Placer, pod: Pod) -> Demand:
 def demands_of(placer: Placer, workload: Workload) -> list[Demand]:
     """What each of its most numerous kinds of pod needs."""
     pods = (*workload.pods, *workload.spares)
-    models = {id(pod.spec): pod for pod in pods}
-    if len(models) == 1 and not workload.spares:
+    if not workload.spares and len(one_of_each_spec(pods)) == 1:
         return [demand_of(placer, pods[0])._replace(pods=len(pods))]
     counts: Counter[Demand] = Counter()
-    for key, count in Counter(id(pod.spec) for pod in pods).items():
-        counts[demand_of(placer, models[key])] += count
+    for pod, count in counted_by_spec(pods):
+        counts[demand_of(placer, pod)] += count
     if not workload.spares:
         return [each._replace(pods=count) for each, count in counts.most_common(_MOST_DEMANDS)]
     return [least_of(placer, list(counts), len(workload.pods))]

@@ -12,6 +12,7 @@ from wakeline.services.common.scheduling.constraints.interface import NodeSets
 from wakeline.services.common.scheduling.fitting import Demand, Fitting, demand_of, demands_of
 from wakeline.services.common.scheduling.nodes.grid import Domains, Floats, Mask
 from wakeline.services.common.scheduling.nodes.placer import Confinement, Placer
+from wakeline.services.common.scheduling.nodes.pod_info import counted_by_spec, one_of_each_spec
 from wakeline.services.common.scheduling.preemption.victim_index import Reach
 
 _MOST_SETS_TRIED = 32
@@ -31,7 +32,7 @@ def confined(placer: Placer, code: str, nodes: Mask) -> Iterator[None]:
 def parts_of(fitting: Fitting) -> list[Fitting]:
     """Its parts that each choose a set, the largest first, and then the rest. Most have none."""
     workload, part_of = fitting.workload, fitting.placer.part_of
-    keys = {key: part_of(pod) for key, pod in {id(e.spec): e for e in workload.pods}.items()}
+    keys = {key: part_of(pod) for key, pod in one_of_each_spec(workload.pods).items()}
     if len(set(keys.values())) < 2:
         return []
     parts: dict[Hashable, tuple[list[Pod], list[Pod]]] = {}
@@ -98,15 +99,14 @@ def node_sets_within(
 def _bulk(fitting: Fitting, first: Demand) -> Demand:
     """The kind of pod that it will have the most of, with its spares and those yet to be made."""
     workload = fitting.workload
-    pods = (*workload.pods, *workload.spares)
-    models = {id(pod.spec): pod for pod in pods}
-    marks = {key: pod.spec.membership.gang for key, pod in models.items()}
-    if not workload.spares and not any(mark and mark.wanted for mark in marks.values()):
+    counted = counted_by_spec((*workload.pods, *workload.spares))
+    marks = [pod.spec.membership.gang for pod, _ in counted]
+    if not workload.spares and not any(mark and mark.wanted for mark in marks):
         return first
     existing: Counter[Demand] = Counter()
     coming: Counter[Demand] = Counter()
-    for key, count in Counter(id(pod.spec) for pod in pods).items():
-        demand, mark = demand_of(fitting.placer, models[key]), marks[key]
+    for (pod, count), mark in zip(counted, marks, strict=True):
+        demand = demand_of(fitting.placer, pod)
         existing[demand] += count
         coming[demand] = max(coming[demand], mark.wanted if mark else 0)
     [(demand, count)] = (existing | coming).most_common(1)

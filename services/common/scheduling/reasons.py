@@ -24,6 +24,8 @@ QUOTA_TOO_SMALL = "QuotaTooSmall"
 TOO_MANY_APPLICATIONS = "TooManyApplications"
 # Stands where a limit names a resource.
 APPLICATIONS = "applications"
+# Of one node. The name of a resource follows.
+INSUFFICIENT = "Insufficient:"
 # Of one node, and by no constraint.
 UNKNOWN_NODE = "UnknownNode"
 RESERVED = "Reserved"

@@ -27,6 +27,7 @@ from wakeline.services.common.scheduling.bounded import Bounded
 from wakeline.services.common.scheduling.gangs.gang import as_one, with_requests
 from wakeline.services.common.scheduling.gangs.index import GangIndex
 from wakeline.services.common.scheduling.nodes.placer import Placer
+from wakeline.services.common.scheduling.nodes.pod_info import kinds_of
 from wakeline.services.common.scheduling.quota.endings import Endings
 from wakeline.services.common.scheduling.quota.quota import Quota
 from wakeline.services.common.scheduling.work import Work
@@ -302,7 +303,7 @@ class Reservations:
 
 
 def _kinds(pods: Sequence[Pod]) -> tuple[Pod, ...]:
-    return tuple({(id(pod.spec), id(pod.labels)): pod for pod in reversed(pods)}.values())
+    return tuple(kinds_of(reversed(pods)))
 
 
 def _is_nominee(pod: PodState) -> bool:

@@ -11,6 +11,7 @@ from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.position import Position
 from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.gangs.gang import Gang
+from wakeline.services.common.scheduling.nodes.pod_info import counted_by_spec, one_of_each_spec
 
 # Lower goes first: the negated priority, the time it was queued, the position seen at, the UID.
 SortKey = tuple[int, int, Position, str]
@@ -59,8 +60,8 @@ class Workload:
         """The same gang with the minimum that is easiest to start, if that is another one."""
         if not (self.gang and self.pods and self.spares):
             return None
-        specs = {id(pod.fact.spec): pod.fact.spec for pod in self.members}
-        burdens = {key: _burden(spec) for key, spec in specs.items()}
+        models = one_of_each_spec(pod.fact for pod in self.members)
+        burdens = {key: _burden(pod.spec) for key, pod in models.items()}
         if len(set(burdens.values())) == 1:
             return None
         members = sorted(self.members, key=lambda pod: burdens[id(pod.fact.spec)])
@@ -93,14 +94,14 @@ def _burden(spec: PodSpec) -> tuple[int, ...]:
 
 def _largest_first(pods: Sequence[Pod]) -> list[Pod]:
     """Large members have the fewest nodes to go to, so small ones must not take those."""
-    specs = {id(pod.spec): pod.spec for pod in pods}
-    if len(specs) < 2:
+    models = one_of_each_spec(pods)
+    if len(models) < 2:
         return list(pods)
     totals: Counter[str] = Counter()
-    for key, count in Counter(id(pod.spec) for pod in pods).items():
-        totals.update({name: n * count for name, n in specs[key].requests.items()})
+    for pod, count in counted_by_spec(pods):
+        totals.update({name: n * count for name, n in pod.spec.requests.items()})
     sizes = {
-        key: sum(n / totals[name] for name, n in spec.requests.items() if n)
-        for key, spec in specs.items()
+        key: sum(n / totals[name] for name, n in pod.spec.requests.items() if n)
+        for key, pod in models.items()
     }
     return sorted(pods, key=lambda pod: -sizes[id(pod.spec)])

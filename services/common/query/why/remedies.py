@@ -25,7 +25,6 @@ from wakeline.services.common.query.why.trial import (
     try_placing,
     twin_of,
 )
-from wakeline.services.common.scheduling.constraints.resources import INSUFFICIENT
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.preemption.victim_search import (
     Cost,
@@ -33,7 +32,7 @@ from wakeline.services.common.scheduling.preemption.victim_search import (
     VictimPolicy,
     clear_room,
 )
-from wakeline.services.common.scheduling.reasons import RESERVED
+from wakeline.services.common.scheduling.reasons import INSUFFICIENT, RESERVED
 from wakeline.services.common.scheduling.work import finish
 
 _PLANS_SHOWN = 3

@@ -14,11 +14,10 @@ from wakeline.services.common.query.why.remedies import (
     advise_run_time,
 )
 from wakeline.services.common.query.why.trial import residents, try_placing
-from wakeline.services.common.scheduling.constraints.resources import INSUFFICIENT
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.never_fits import never_fits
 from wakeline.services.common.scheduling.placement import no_room
-from wakeline.services.common.scheduling.reasons import NO_NODE_FITS, RESERVED
+from wakeline.services.common.scheduling.reasons import INSUFFICIENT, NO_NODE_FITS, RESERVED
 
 _NODES_SHOWN = 2
 _RESERVATIONS_SHOWN = 8

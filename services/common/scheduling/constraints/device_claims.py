@@ -7,9 +7,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from wakeline.events.base import Event
-from wakeline.events.facts.devices import MOST_CONSUMERS, Allocation, DeviceClaim, Grant
+from wakeline.events.facts.devices import (
+    MOST_CONSUMERS,
+    Allocation,
+    DeviceClaim,
+    Grant,
+    is_class_resource,
+)
 from wakeline.events.facts.nodes import Amounts, Node
-from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.facts.selectors import Requirement
 from wakeline.events.facts.waits import Wait
 from wakeline.events.features import DEVICE_CLAIMS
@@ -22,13 +28,12 @@ from wakeline.services.common.scheduling.constraints.interface import (
     Scores,
     scaled,
 )
-from wakeline.services.common.scheduling.constraints.resources import INSUFFICIENT
 from wakeline.services.common.scheduling.devices import explaining, stock
 from wakeline.services.common.scheduling.devices.endings import devices_due_ms
 from wakeline.services.common.scheduling.devices.holdings import Holdings, Need
 from wakeline.services.common.scheduling.nodes.grid import ALL, Floats, Mask, Rows, Verdicts
 from wakeline.services.common.scheduling.nodes.residents import Resident
-from wakeline.services.common.scheduling.reasons import RESERVED, UNSUPPORTED
+from wakeline.services.common.scheduling.reasons import INSUFFICIENT, RESERVED, UNSUPPORTED
 from wakeline.services.common.scheduling.topics import OFFERED, TOPOLOGY, Topic
 from wakeline.services.common.scheduling.work import Search, finish
 
@@ -57,7 +62,7 @@ class DeviceClaims(Constraint):
         NO_DEVICE: Reason("node(s) didn't have devices that match the pod's claims", True),
         DEVICE_UNUSABLE: Reason("node(s) had only devices that Wakeline cannot allocate", True),
         SEARCH_TOO_LONG: Reason("node(s) had too many ways to allocate the pod's claims"),
-        DEVICE_IN_USE: Reason("node(s) cannot allocate all claims"),
+        DEVICE_IN_USE: Reason("node(s) cannot allocate all claims", all_in_use=True),
     }
     explains_in_clauses = True
     _started = False
@@ -134,18 +139,38 @@ class DeviceClaims(Constraint):
                 yield "packing devices", points
 
     def lacks(self, pod: Pod, node: str) -> Collection[str]:
-        row = self.snapshot.grid.rows[node]
-        is_short = any(refused and code == DEVICE_IN_USE for code, refused in self.filter(pod, row))
-        return pod.spec.devices.charges if is_short and pod.spec.devices else ()
+        if (needs := pod.spec.devices) is None:
+            return ()
+        verdicts = self.filter(pod, self.snapshot.grid.rows[node])
+        return needs.charges if any(no and code == DEVICE_IN_USE for code, no in verdicts) else ()
+
+    def lessened(self, pods: Sequence[Pod], resource: str) -> list[Pod]:
+        """The largest `firstAvailable` alternatives go first, and what another class covers."""
+        if not is_class_resource(resource):
+            return []
+        devices = self.snapshot.state.devices
+        self.snapshot.work.spent += len(pods) / 2
+        if not (largest := max((devices.most_to_spare(pod, resource) for pod in pods), default=0)):
+            return []
+        specs: dict[int, PodSpec] = {}
+
+        def capped(pod: Pod) -> Pod:
+            if pod.spec.devices is None or not devices.is_known(pod):
+                return pod
+            if id(pod.spec) not in specs:
+                needs = devices.needs_of(pod, pod.spec.devices.caps | {resource: largest - 1})
+                specs[id(pod.spec)] = replace(pod.spec, devices=needs)
+            return replace(pod, spec=specs[id(pod.spec)])
+
+        return list(map(capped, pods))
 
     def could_be_met(self, pod: Pod) -> bool:
-        """Whether any node has the devices for it, free or not."""
         claims = tuple(need.spec for need in self._wanting(pod))
         verdicts = self._holdings.stock.answers(claims, ALL).verdicts if claims else None
         return verdicts is None or bool((verdicts < stock.UNUSABLE).any())
 
     def relief(self, pod: Pod) -> Mask | None:
-        claims = tuple(need.spec for need in self._wanting(pod))
+        claims = tuple(need.spec for need in self._wanting(pod)) if pod.spec.devices else ()
         return self._holdings.fitting_once_drained(claims) if claims else None
 
     def free_shares(self, pod: Pod) -> Iterator[Floats]:

@@ -23,11 +23,13 @@ Pin = tuple[tuple[str, str], ...]
 class Reason(NamedTuple):
     """`words` follow a count of nodes. One that is `lasting` stands even if other pods leave.
 
-    They stay close to kube-scheduler's, which people search for and alert on.
+    They stay close to kube-scheduler's, which people search for and alert on. With `all_in_use`,
+    the node has what `Constraint.offers` counts, and other pods hold it.
     """
 
     words: str
     lasting: bool = False
+    all_in_use: bool = False
 
 
 class Remedy(NamedTuple):
@@ -57,6 +59,8 @@ class Constraint(Follower):
     reasons: ClassVar[Mapping[str, Reason]] = {}
     # Whether `filter` answers the same whatever the pod asks for. Then one answer serves all sizes.
     ignores_requests: ClassVar[bool] = False
+    # Whether a `Ranking` gives the answer of `filter` already, so that placing need not ask.
+    is_ranked: ClassVar[bool] = False
     # Whether `explain` gives a clause, and not a subject for "keeps it off".
     explains_in_clauses: ClassVar[bool] = False
 
@@ -115,6 +119,17 @@ class Constraint(Follower):
     def lacks(self, pod: Pod, node: str) -> Collection[str]:
         """Which of the resources that quotas count, and nodes do not offer, are short there."""
         return ()
+
+    def lessened(self, pods: Sequence[Pod], resource: str) -> list[Pod]:
+        """The same pods, asking for less of such a resource, if they can do with less.
+
+        It is asked whether or not it applies, when their queue has too little of any resource.
+        """
+        return []
+
+    def could_be_met(self, pod: Pod) -> bool:
+        """For a pod that was `lessened`: whether any node has what it asks for, free or not."""
+        return True
 
     def relief(self, pod: Pod) -> Mask | None:
         """The nodes that it refuses only for pods which have gone, and so will not for long."""

@@ -13,12 +13,12 @@ from wakeline.services.common.scheduling.constraints.interface import (
 )
 from wakeline.services.common.scheduling.nodes.capacity import EXACT_BELOW
 from wakeline.services.common.scheduling.nodes.grid import Rows, Verdicts
-
-INSUFFICIENT = "Insufficient:"
+from wakeline.services.common.scheduling.reasons import INSUFFICIENT
 
 
 class Resources(Constraint):
     reasons = {"Insufficient": Reason("Insufficient")}
+    is_ranked = True
 
     def applies(self, pod: Pod) -> bool:
         return True

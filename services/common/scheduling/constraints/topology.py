@@ -18,6 +18,7 @@ from wakeline.services.common.scheduling.constraints.interface import (
     Scores,
 )
 from wakeline.services.common.scheduling.nodes.grid import ALL, WITHIN, Mask, Rows, Verdicts
+from wakeline.services.common.scheduling.nodes.pod_info import one_of_each_spec
 from wakeline.services.common.scheduling.nodes.residents import Resident
 from wakeline.services.common.scheduling.nodes.snapshot import Snapshot
 from wakeline.services.common.scheduling.nodes.tally import DomainCounts, Tally
@@ -83,7 +84,7 @@ class GangTopology(Constraint):
         """Once a member has a node, `filter` and `score` bring the others to it."""
         if len(pods) < 2 or not (part := self.part_of(pods[0])):
             return ()
-        if any(self.part_of(pod) != part for pod in {id(e.spec): e for e in pods}.values()):
+        if any(self.part_of(pod) != part for pod in one_of_each_spec(pods).values()):
             return ()
         rule = _rule_of(pods[0])
         if any(self._placed(rule, key) for key in filter(None, (rule.required, *rule.preferred))):

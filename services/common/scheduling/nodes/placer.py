@@ -22,11 +22,16 @@ from wakeline.services.common.scheduling.constraints.interface import (
     Pin,
     Reason,
 )
-from wakeline.services.common.scheduling.constraints.resources import INSUFFICIENT, Resources
 from wakeline.services.common.scheduling.nodes.capacity import Openings
 from wakeline.services.common.scheduling.nodes.grid import ALL, Floats, Mask, Rows, Verdicts
 from wakeline.services.common.scheduling.nodes.node_rules import NodeKey, NodeRules
-from wakeline.services.common.scheduling.nodes.pod_info import PerSpec, PodInfo, encode, kinds_of
+from wakeline.services.common.scheduling.nodes.pod_info import (
+    PerSpec,
+    PodInfo,
+    encode,
+    kinds_of,
+    one_of_each_spec,
+)
 from wakeline.services.common.scheduling.nodes.ranking import (
     SPREAD,
     NodePolicy,
@@ -34,7 +39,12 @@ from wakeline.services.common.scheduling.nodes.ranking import (
     worth_of_room,
 )
 from wakeline.services.common.scheduling.nodes.snapshot import Snapshot
-from wakeline.services.common.scheduling.reasons import NO_NODE_FITS, RESERVED, UNKNOWN_NODE
+from wakeline.services.common.scheduling.reasons import (
+    INSUFFICIENT,
+    NO_NODE_FITS,
+    RESERVED,
+    UNKNOWN_NODE,
+)
 from wakeline.services.common.scheduling.topics import Topic
 from wakeline.services.common.scheduling.work import Search, Work
 
@@ -69,11 +79,9 @@ class Placer:
         self.info_of = PerSpec(PodInfo).of
         # Set while a gang is tried on one set of nodes.
         self.within: Confinement | None = None
-        # A ranking has already asked whether the resources are free.
-        self.unranked = [
-            each for each in self._overriding("applies") if not isinstance(each, Resources)
-        ]
-        self._ranked = [each for each in self.constraints if isinstance(each, Resources)]
+        self.unranked = [each for each in self._overriding("applies") if not each.is_ranked]
+        self._ranked = [each for each in self.constraints if each.is_ranked]
+        self.lessening = self._overriding("lessened")
         self._with_node_sets = self._overriding("node_sets")
         self._preparing = self._overriding("prepare")
         self._restating = self._overriding("restate")
@@ -86,7 +94,7 @@ class Placer:
             yield from constraint.prepare()
 
     def prepare_for(self, pods: Iterable[PodState]) -> Search[None]:
-        for pod in {id(each.fact.spec): each.fact for each in pods}.values():
+        for pod in one_of_each_spec(each.fact for each in pods).values():
             for constraint in self.applying_to(pod):
                 yield from constraint.prepare_for(pod)
 

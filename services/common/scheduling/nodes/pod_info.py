@@ -1,6 +1,7 @@
 """What follows from a pod's spec and namespace alone, worked out once for all that share them."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -19,6 +20,17 @@ encode = msgspec.json.Encoder(order="deterministic").encode
 def kinds_of(pods: Iterable[Pod]) -> list[Pod]:
     """One of all those that share their spec and their labels."""
     return list({(id(pod.spec), id(pod.labels)): pod for pod in pods}.values())
+
+
+def one_of_each_spec(pods: Iterable[Pod]) -> dict[int, Pod]:
+    """By the spec's id. Members that are alike share one spec, and comparing specs is slow."""
+    return {id(pod.spec): pod for pod in pods}
+
+
+def counted_by_spec(pods: Sequence[Pod]) -> list[tuple[Pod, int]]:
+    """One pod of each spec, with how many have it."""
+    counts = Counter(id(pod.spec) for pod in pods)
+    return [(pod, counts[key]) for key, pod in one_of_each_spec(pods).items()]
 
 
 class PerSpec(Generic[T]):

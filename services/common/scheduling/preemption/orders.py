@@ -16,6 +16,7 @@ from wakeline.services.common.scheduling.core import Cycle
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.nodes.capacity import Requests
 from wakeline.services.common.scheduling.nodes.grid import Mask
+from wakeline.services.common.scheduling.nodes.pod_info import one_of_each_spec
 from wakeline.services.common.scheduling.preemption.order_index import (
     ORDER_TIMEOUT_MS,
     is_cleared,
@@ -143,7 +144,7 @@ def _is_breaking_a_gang(state: State, order: Order) -> bool:
 def _lost_node(fitting: Fitting, order: Order) -> str:
     """A node of the order's that would refuse its pod even if it were empty."""
     placer = fitting.placer
-    kinds = {id(pod.spec): pod for pod in fitting.workload.pods}.values()
+    kinds = one_of_each_spec(fitting.workload.pods).values()
     suited: dict[Requests, Mask] = {}
     for pod in kinds:
         requests = placer.info_of(pod).requests

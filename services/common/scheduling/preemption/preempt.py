@@ -38,7 +38,7 @@ def preempt(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
     if refusal.preempts_from_ms > cycle.now_ms or not can_preempt(core, pods):
         return
     refusal.restless |= Retry.VICTIMS
-    if refusal.stuck and refusal.stuck.spec.devices and _will_fit_soon(fitting):
+    if refusal.stuck and _will_fit_soon(fitting):
         return
     reach, limit = (yield from reach_of_victims(fitting)), refusal.limit
     if reach is None or (limit and fitting.quota_within(limit, reach) < limit.amount):

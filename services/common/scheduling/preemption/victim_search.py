@@ -14,6 +14,7 @@ from wakeline.services.common.scheduling.fitting import Fitting, demand_of
 from wakeline.services.common.scheduling.node_sets import node_sets_within, parts_of
 from wakeline.services.common.scheduling.nodes.grid import Floats, Integers
 from wakeline.services.common.scheduling.nodes.placer import filter_with
+from wakeline.services.common.scheduling.nodes.pod_info import one_of_each_spec
 from wakeline.services.common.scheduling.preemption.repellers import Repellers
 from wakeline.services.common.scheduling.preemption.victim_index import Reach
 from wakeline.services.common.scheduling.transaction import Transaction
@@ -141,7 +142,7 @@ def steps_on(
     """Take pods until it fits, then give back each that need not go, the dearest first."""
     fitting, transaction = policy.fitting, policy.transaction
     short, steps = fitting.shortfall(pod, node), list[Step]()
-    lacking = fitting.lacking(pod, node) if pod.spec.devices else short
+    lacking = fitting.lacking(pod, node) if fitting.placer.applying_to(pod) else short
 
     def covers(some: list[Step]) -> bool:
         """Quicker than asking the constraints, and it nearly always settles the matter."""
@@ -187,8 +188,7 @@ def spare_needless(
 def _breadth(policy: VictimPolicy, pods: list[Pod]) -> dict[int, int]:
     """How many nodes to compare, by the id of a spec. Unlike members share the effort."""
     info_of = policy.fitting.placer.info_of
-    keys = {id(pod.spec): pod for pod in pods}
-    kinds = {spec: info_of(pod).key for spec, pod in keys.items()}
+    kinds = {spec: info_of(pod).key for spec, pod in one_of_each_spec(pods).items()}
     counts = Counter(kinds[id(pod.spec)] for pod in pods)
     share = max(policy.nodes_compared // len(counts), _FEWEST_NODES_COMPARED)
     return {spec: max(share, counts[kind]) for spec, kind in kinds.items()}

@@ -17,6 +17,7 @@ from wakeline.projections.queue_tree import Account
 from wakeline.services.common.scheduling.fitting import Fitting, demand_of
 from wakeline.services.common.scheduling.gangs.gang import Gang, total_charged, with_requests
 from wakeline.services.common.scheduling.nodes.grid import Floats, Integers
+from wakeline.services.common.scheduling.nodes.pod_info import kinds_of
 from wakeline.services.common.scheduling.preemption.loss import Loss, loss_of, total_loss
 from wakeline.services.common.scheduling.preemption.order_index import is_stuck
 from wakeline.services.common.scheduling.preemption.victim_index import Reach, is_evictable
@@ -99,7 +100,7 @@ class Victims(VictimPolicy):
             self.full_limits = limits_too_low(
                 quota.ledger, [(quota.account_of(p), p) for p in pods]
             )
-        kinds = {(id(p.spec), id(p.labels)): p for p in pods if p.spec.affinity}.values()
+        kinds = kinds_of(pod for pod in pods if pod.spec.affinity)
         self.followers = [pod for pod in kinds if not self.is_first_of_its_kind(pod)]
 
     def is_first_of_its_kind(self, pod: Pod) -> bool:

@@ -14,18 +14,18 @@ from wakeline.projections.nodes import add_amounts
 from wakeline.projections.pods import PodState
 from wakeline.projections.queue_placement import lineage
 from wakeline.projections.queue_tree import Account
-from wakeline.services.common.scheduling.constraints.device_claims import DEVICE_IN_USE
-from wakeline.services.common.scheduling.constraints.resources import INSUFFICIENT
 from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.gangs.index import GangIndex
 from wakeline.services.common.scheduling.nodes.capacity import slots
 from wakeline.services.common.scheduling.nodes.grid import Floats
 from wakeline.services.common.scheduling.nodes.placer import Placer
+from wakeline.services.common.scheduling.nodes.pod_info import counted_by_spec
 from wakeline.services.common.scheduling.quota.limits import limits_too_low
 from wakeline.services.common.scheduling.quota.reclaim import covering, has_slack
 from wakeline.services.common.scheduling.quota.standing import Standings
 from wakeline.services.common.scheduling.reasons import (
     HOLDER,
+    INSUFFICIENT,
     NO_NODE_FITS,
     PREEMPTING,
     QUEUE_HELD,
@@ -132,19 +132,18 @@ class _Judge(ExitStack):
         """Whether the nodes have too little of it, or other queues hold devices that would do."""
         if is_class_resource(resource):
             by_all = self._standings.by_path[ROOT].used.get(resource, 0)
-            return DEVICE_IN_USE in wait.nodes and by_all > used
+            return by_all > used and any(self._placer.reason(c).all_in_use for c in wait.nodes)
         return used + asked > self._available.get(resource, 0)
 
     def _would_fit(self, path: str, pods: Sequence[Pod], lacking_room: int) -> Search[bool]:
         """Whether by their sizes they would fit, if all pods of other queues left."""
         yield
         placer, too_small = self._placer, []
-        counts = Counter(id(pod.spec) for pod in pods)
-        for key, pod in {id(pod.spec): pod for pod in pods}.items():
+        for pod, count in counted_by_spec(pods):
             yield
             allowed, asked = placer.rules_for(pod).allowed, placer.info_of(pod).requests
             room = {name: self._room_for(path, name) for name, _ in asked}
-            if asked and (slots(room, dict(asked)) * allowed).sum() < counts[key]:
+            if asked and (slots(room, dict(asked)) * allowed).sum() < count:
                 return False
             too_small.append((allowed & ~placer.snapshot.capacity.large_enough(asked)).sum())
         # If only nodes that are too small lacked room, the others refused it by its own rules.
