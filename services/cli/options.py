@@ -37,9 +37,6 @@ Namespace = Annotated[
     typer.Option("-n", "--namespace", metavar="NAME", help="The namespace, as in kubectl."),
 ]
 SchedulerName = Annotated[str, Flag("The spec.schedulerName of the pods that Wakeline places.")]
-NodeSelector = Annotated[str, Flag("Place pods only on these nodes, such as pool=batch.")]
-NoPodGroupPhases = Annotated[bool, Flag("Do not write the phases of PodGroups.")]
-NoPlacesOnPods = Annotated[bool, Flag("Do not write places in line and estimates on pods.")]
 Watch = Annotated[
     list[str] | None,
     Flag(
@@ -50,6 +47,17 @@ Watch = Annotated[
 PrometheusUrl = Annotated[str | None, Flag("Where autoscalers send their PromQL queries.")]
 
 _KUBERNETES = "Kubernetes"
+
+
+@dataclass(frozen=True)
+class ShimOptions:
+    scheduler_name: SchedulerName = "wakeline"
+    node_selector: Annotated[str, Flag("Place pods only on these nodes, such as pool=batch.")] = ""
+    no_pod_group_phases: Annotated[bool, Flag("Do not write the phases of PodGroups.")] = False
+    no_places_on_pods: Annotated[
+        bool, Flag("Do not write places in line and estimates on pods.")
+    ] = False
+    watch: Watch = None
 
 
 @dataclass(frozen=True)

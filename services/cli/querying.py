@@ -5,12 +5,15 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from wakeline.events.log.interface import LogDamaged
+from wakeline.events.errors import WakelineError
+from wakeline.events.log.interface import Log, LogDamaged
+from wakeline.projections.state import State
 from wakeline.services.cli.process import run
 from wakeline.services.common.query.blind_spots import blind_spots
 from wakeline.services.common.query.indexed import IndexedLog, index_of_log
 from wakeline.services.common.query.liveness import Listener
-from wakeline.services.common.runtime.location import LogOptions, log_for_reading
+from wakeline.services.common.query.newest import newest_state
+from wakeline.services.common.runtime.location import LogOptions, log_for_reading, reads_demo
 from wakeline.services.common.runtime.moments import Moment
 from wakeline.services.common.runtime.terminal import notice, progress
 
@@ -44,9 +47,19 @@ async def warn_if_blind(
         notice(warning)
 
 
+async def read_newest(
+    log: Log, where: LogOptions, *, cached: bool = True
+) -> tuple[State, WakelineError | None, Listener]:
+    """The newest state, any damage that it ends at, and a listener to the writers' heartbeats."""
+    listener = Listener(log, saved=reads_demo(where))
+    with progress("Replaying records") as update:
+        state, damage = await newest_state(log, update, where if cached else None)
+    return state, damage, listener
+
+
 def ask(
     where: LogOptions,
-    question: Callable[[IndexedLog], Awaitable[T]],
+    question: Callable[[IndexedLog, Listener], Awaitable[T]],
     show: Callable[[T], None],
     *,
     up_to: Moment | None,
@@ -63,7 +76,7 @@ def ask(
                 async with index_of_log(where, log, update) as indexed:
                     if indexed.damage and not indexed.last:
                         raise LogDamaged(indexed.damage)
-                    answer = await question(indexed)
+                    answer = await question(indexed, Listener(log, saved=reads_demo(where)))
                     extent = await indexed.extent()
                     asked_ms = up_to.time_ms if up_to else None
                     if not any_time and (asked_ms or 0) > extent.last_ms + _WELL_PAST_MS:

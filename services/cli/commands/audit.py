@@ -8,12 +8,11 @@ import typer
 from wakeline.events.log.interface import Log
 from wakeline.events.position import format_position
 from wakeline.services.cli.options import Format, KubeOptions, Output
+from wakeline.services.cli.querying import read_newest
 from wakeline.services.cli.retention import duration_s
-from wakeline.services.common.query.liveness import Listener
-from wakeline.services.common.query.newest import newest_state
 from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.location import LogOptions, log_for_reading
-from wakeline.services.common.runtime.terminal import notice, print_json, print_table, progress, say
+from wakeline.services.common.runtime.terminal import notice, print_json, print_table, say
 
 if TYPE_CHECKING:
     from wakeline.services.common.kube.client import Client
@@ -67,9 +66,7 @@ async def _look(
     from wakeline.services.common.query.audit import Audit
     from wakeline.services.common.query.survey import survey
 
-    listener = Listener(log)
-    with progress("Replaying records") as update:
-        state, damage = await newest_state(log, update, where)
+    state, damage, listener = await read_newest(log, where)
     if damage:
         raise damage
     live = await survey(kube, kube.discover, sorted(state.watched.objects))

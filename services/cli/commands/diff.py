@@ -12,7 +12,7 @@ from wakeline.services.cli.render.changes import print_changes
 from wakeline.services.common.query.diff import Diff, diff
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.liveness import Listener
-from wakeline.services.common.runtime.location import LogOptions, reads_demo
+from wakeline.services.common.runtime.location import LogOptions
 from wakeline.services.common.runtime.moments import moment_from
 from wakeline.services.common.runtime.terminal import print_json, print_section, say
 
@@ -29,8 +29,7 @@ def command(
     """Show what changed between two moments."""
     start, end = moment_from(before), moment_from(after)
 
-    async def question(indexed: IndexedLog) -> Diff:
-        listener = Listener(indexed.log, saved=reads_demo(where))
+    async def question(indexed: IndexedLog, listener: Listener) -> Diff:
         found = await diff(indexed, start, end)
         await warn_if_blind(indexed, listener, start, end)
         changes = [each for each in found.changes if namespace in (None, each.thing.namespace)]

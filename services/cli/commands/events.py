@@ -18,6 +18,7 @@ from wakeline.services.common.kube.reading.label_query import parse_label_query
 from wakeline.services.common.query.finding import resolve
 from wakeline.services.common.query.history import first_position
 from wakeline.services.common.query.indexed import IndexedLog, index_of_log
+from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.query.names import parse_name
 from wakeline.services.common.query.selection import Selection, select
 from wakeline.services.common.query.steps import view_step
@@ -103,7 +104,7 @@ def command(
             if not shown:
                 notice("No events match.")
 
-    async def look_up(indexed: IndexedLog) -> list[Step]:
+    async def look_up(indexed: IndexedLog, _: Listener) -> list[Step]:
         found = await resolve(indexed, thing or "", namespace)
         start = await first_position(indexed, wanted.since)
         end = await indexed.position_of(wanted.until)

@@ -20,7 +20,7 @@ from wakeline.services.common.query.finding import resolve
 from wakeline.services.common.query.history import DEFAULT_LIMIT, History, history
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.liveness import Listener
-from wakeline.services.common.runtime.location import LogOptions, reads_demo
+from wakeline.services.common.runtime.location import LogOptions
 from wakeline.services.common.runtime.moments import moment_from
 from wakeline.services.common.runtime.terminal import print_json, print_section, say
 
@@ -44,8 +44,7 @@ def command(
     """Tell all that happened to a pod, node or other object, even if it was made again."""
     start, end = moment_from(since, bare_index=0), moment_from(until)
 
-    async def question(indexed: IndexedLog) -> History:
-        listener = Listener(indexed.log, saved=reads_demo(where))
+    async def question(indexed: IndexedLog, listener: Listener) -> History:
         found = await resolve(indexed, joined(thing, second_word), namespace)
         told = await history(indexed, found, since=start, until=end, limit=limit, ignored=ignored)
         await warn_if_blind(indexed, listener, end, fold=False)

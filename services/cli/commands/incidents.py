@@ -12,7 +12,7 @@ from wakeline.services.common.query.incidents.telling import Incidents
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.query.names import command_line_name
-from wakeline.services.common.runtime.location import LogOptions, reads_demo
+from wakeline.services.common.runtime.location import LogOptions
 from wakeline.services.common.runtime.moments import moment_from
 from wakeline.services.common.runtime.terminal import notice, print_json, say
 
@@ -30,8 +30,8 @@ def command(
     """List what went wrong, grouped by its cause, worst first."""
     start, end = moment_from(since, bare_index=0), moment_from(until)
 
-    async def question(indexed: IndexedLog) -> Incidents:
-        heard = await listen(indexed, Listener(indexed.log, saved=reads_demo(where)))
+    async def question(indexed: IndexedLog, listener: Listener) -> Incidents:
+        heard = await listen(indexed, listener)
         found = await incidents(indexed, start, end, namespace, limit, heard)
         if indexed.last and not heard and end is None:
             last = (await indexed.extent()).last_time

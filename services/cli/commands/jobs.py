@@ -10,7 +10,7 @@ from wakeline.events.position import format_position
 from wakeline.events.words import duration, listed, sentence
 from wakeline.projections.state import State
 from wakeline.services.cli.options import Format, Namespace, Output
-from wakeline.services.cli.querying import At
+from wakeline.services.cli.querying import At, read_newest
 from wakeline.services.common.query.jobs import (
     JobView,
     dormant_orders,
@@ -18,12 +18,10 @@ from wakeline.services.common.query.jobs import (
     line_at,
     view_jobs,
 )
-from wakeline.services.common.query.liveness import Listener
-from wakeline.services.common.query.newest import newest_state
 from wakeline.services.common.query.queue_report import queue_rows
 from wakeline.services.common.query.status import blockers, is_recording, status_of
 from wakeline.services.common.runtime.clock import Clock
-from wakeline.services.common.runtime.location import LogOptions, log_for_reading, reads_demo
+from wakeline.services.common.runtime.location import LogOptions, log_for_reading
 from wakeline.services.common.runtime.moments import Moment, format_time, moment_from
 from wakeline.services.common.runtime.replay import replay
 from wakeline.services.common.runtime.terminal import notice, print_json, print_table, progress, say
@@ -77,12 +75,11 @@ async def _read(
 ) -> tuple[State, int, list[str], WakelineError | None]:
     """The state, the time to count from, what stops all scheduling, and any damage to the log."""
     async with log_for_reading(where) as log:
-        listener = Listener(log, saved=reads_demo(where))
-        with progress("Replaying records") as update:
-            if at:
+        if at:
+            with progress("Replaying records") as update:
                 state = (await replay(log, at, update)).state
-                return state, at.time_ms or state.time_ms, blockers(state), None
-            state, damage = await newest_state(log, update, where)
+            return state, at.time_ms or state.time_ms, blockers(state), None
+        state, damage, listener = await read_newest(log, where)
         await listener.wait_for_writers(state)
         if await listener.is_copy():
             return state, state.time_ms, blockers(state), damage

@@ -14,11 +14,10 @@ from wakeline.projections.nodes import add_amounts
 from wakeline.projections.state import State
 from wakeline.services.cli.options import Format, Output
 from wakeline.services.cli.process import run
-from wakeline.services.cli.querying import At, ask, warn_if_blind
+from wakeline.services.cli.querying import At, ask, read_newest, warn_if_blind
 from wakeline.services.common.query.blind_spots import blind_at_end
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.liveness import Listener
-from wakeline.services.common.query.newest import newest_state
 from wakeline.services.common.query.queue_check import (
     ERROR,
     WARNING,
@@ -35,7 +34,7 @@ from wakeline.services.common.runtime.location import (
     reads_demo,
 )
 from wakeline.services.common.runtime.moments import moment_from
-from wakeline.services.common.runtime.terminal import notice, print_json, progress, say
+from wakeline.services.common.runtime.terminal import notice, print_json, say
 
 
 def command(where: LogOptions, at: At = None, output: Output = Format.TEXT) -> None:
@@ -46,8 +45,7 @@ def command(where: LogOptions, at: At = None, output: Output = Format.TEXT) -> N
     show = print_json if output is Format.JSON else print_queue_tree
     moment = moment_from(at)
 
-    async def then(indexed: IndexedLog) -> tuple[State, int]:
-        listener = Listener(indexed.log, saved=reads_demo(where))
+    async def then(indexed: IndexedLog, listener: Listener) -> tuple[State, int]:
         state = await indexed.state_at(moment)
         await warn_if_blind(indexed, listener, moment)
         asked_ms = min((moment and moment.time_ms) or 0, (await indexed.extent()).last_ms)
@@ -112,9 +110,7 @@ subcommands = (check,)
 async def _now(where: LogOptions) -> tuple[State, int]:
     """The newest state, and the time: the clock's if the log is being written, or else its own."""
     async with log_for_reading(where) as log:
-        listener = Listener(log, saved=reads_demo(where))
-        with progress("Replaying records") as update:
-            state, damage = await newest_state(log, update, where)
+        state, damage, listener = await read_newest(log, where)
         if damage:
             raise damage
         warnings = await blind_at_end(state, listener)

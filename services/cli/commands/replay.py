@@ -5,11 +5,12 @@ from typing import Annotated, Any
 import typer
 
 from wakeline.events.base import Thing
+from wakeline.events.errors import WakelineError
 from wakeline.events.position import format_position
 from wakeline.projections.state import State
 from wakeline.services.cli.options import Format, Namespace, Output
 from wakeline.services.cli.process import run
-from wakeline.services.cli.querying import At, SecondWord, ask, joined, warn_if_blind
+from wakeline.services.cli.querying import At, SecondWord, ask, joined, read_newest, warn_if_blind
 from wakeline.services.cli.render.changes import print_fields
 from wakeline.services.cli.render.reports import print_state, state_report
 from wakeline.services.common.query.blind_spots import blind_at_end
@@ -17,11 +18,10 @@ from wakeline.services.common.query.finding import resolve
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.query.names import command_line_name
-from wakeline.services.common.query.newest import Newest, newest_state
 from wakeline.services.common.query.objects import object_in
-from wakeline.services.common.runtime.location import LogOptions, log_for_reading, reads_demo
+from wakeline.services.common.runtime.location import LogOptions, log_for_reading
 from wakeline.services.common.runtime.moments import format_time, moment_from
-from wakeline.services.common.runtime.terminal import notice, print_json, progress, say
+from wakeline.services.common.runtime.terminal import notice, print_json, say
 
 
 def command(
@@ -43,8 +43,7 @@ def command(
         else:
             print_state(state, namespace)
 
-    async def one_object(indexed: IndexedLog) -> dict[str, Any]:
-        listener = Listener(indexed.log, saved=reads_demo(where))
+    async def one_object(indexed: IndexedLog, listener: Listener) -> dict[str, Any]:
         found = await resolve(indexed, joined(thing or "", second_word), namespace)
         state = await indexed.state_at(moment)
         await warn_if_blind(indexed, listener, moment)
@@ -56,20 +55,17 @@ def command(
             "object": object_in(state, found),
         }
 
-    async def whole_state(indexed: IndexedLog) -> State:
-        listener = Listener(indexed.log, saved=reads_demo(where))
+    async def whole_state(indexed: IndexedLog, listener: Listener) -> State:
         state = await indexed.state_at(moment)
         await warn_if_blind(indexed, listener, moment)
         return state
 
-    async def from_the_log_alone() -> Newest:
+    async def from_the_log_alone() -> tuple[State, WakelineError | None]:
         async with log_for_reading(where) as log:
-            listener = Listener(log, saved=reads_demo(where))
-            with progress("Replaying records") as update:
-                newest = await newest_state(log, update)
-            for warning in await blind_at_end(newest.state, listener):
+            state, damage, listener = await read_newest(log, where, cached=False)
+            for warning in await blind_at_end(state, listener):
                 notice(warning)
-            return newest
+            return state, damage
 
     if thing is not None:
         ask(where, one_object, print_json if output is Format.JSON else _print_object, up_to=moment)

@@ -8,15 +8,14 @@ from wakeline.events.errors import WakelineError
 from wakeline.events.words import amount, counted
 from wakeline.services.cli.options import Format, Output
 from wakeline.services.cli.process import run
+from wakeline.services.cli.querying import read_newest
 from wakeline.services.cli.render.reports import print_held
 from wakeline.services.cli.render.sections import print_sections, sections_of
-from wakeline.services.common.query.liveness import Listener
-from wakeline.services.common.query.newest import newest_state
 from wakeline.services.common.query.outlook import Capacity, Outlook, outlook_of
 from wakeline.services.common.query.status import Status, WriterView, describe_open_syncs, status_of
 from wakeline.services.common.runtime.clock import Clock
-from wakeline.services.common.runtime.location import LogOptions, log_for_reading, reads_demo
-from wakeline.services.common.runtime.terminal import print_json, print_section, progress, say
+from wakeline.services.common.runtime.location import LogOptions, log_for_reading
+from wakeline.services.common.runtime.terminal import print_json, print_section, say
 
 _HELD_SHOWN = 20
 _WRONG_SHOWN = 10
@@ -27,9 +26,7 @@ def command(where: LogOptions, output: Output = Format.TEXT) -> None:
 
     async def main() -> tuple[Status, Outlook, dict[str, Any], WakelineError | None]:
         async with log_for_reading(where) as log:
-            listener = Listener(log, saved=reads_demo(where))
-            with progress("Replaying records") as update:
-                state, damage = await newest_state(log, update, where)
+            state, damage, listener = await read_newest(log, where)
             await listener.wait_for_writers(state)
             status = status_of(state, listener.terms, log_full=listener.log_full)
             now_ms = Clock().now_ms() if any(each.alive for each in status.writers) else 0

@@ -24,7 +24,7 @@ from wakeline.services.common.query.traces import (
     time_reached,
     trace_of,
 )
-from wakeline.services.common.runtime.location import LogOptions, reads_demo
+from wakeline.services.common.runtime.location import LogOptions
 from wakeline.services.common.runtime.moments import format_time, moment_from
 from wakeline.services.common.runtime.terminal import (
     notice,
@@ -76,13 +76,10 @@ def command(
             "http://localhost:4318, and leave OTEL_SDK_DISABLED and OTEL_TRACES_EXPORTER unset."
         )
 
-    def listener(indexed: IndexedLog) -> Listener:
-        return Listener(indexed.log, saved=reads_demo(where))
-
-    async def of_thing(indexed: IndexedLog) -> tuple[TraceReport, Origin]:
+    async def of_thing(indexed: IndexedLog, listener: Listener) -> tuple[TraceReport, Origin]:
         found = await find_traced(indexed, joined(thing or "", second_word), namespace)
         first, _ = await period_of(indexed, start, end)
-        report = await trace_of(indexed, found, end, pods, first, listener(indexed))
+        report = await trace_of(indexed, found, end, pods, first, listener)
         return report, origin_of(indexed.log, where.cluster)
 
     def show_thing(answer: tuple[TraceReport, Origin]) -> None:
@@ -92,9 +89,9 @@ def command(
             for span in report.spans:
                 send(span)
 
-    async def of_period(indexed: IndexedLog) -> _Period:
+    async def of_period(indexed: IndexedLog, listener: Listener) -> _Period:
         first, last = await period_of(indexed, start, end)
-        period = _Period(until_ms=await time_reached(indexed, end, listener(indexed)))
+        period = _Period(until_ms=await time_reached(indexed, end, listener))
         with (
             _exporting(settings, origin_of(indexed.log, where.cluster), period.until_ms) as send,
             progress("Tracing records") as update,

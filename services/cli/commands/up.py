@@ -1,15 +1,6 @@
 """`wakeline up`."""
 
-from wakeline.services.cli.options import (
-    KubeOptions,
-    NodeSelector,
-    NoPlacesOnPods,
-    NoPodGroupPhases,
-    PrometheusUrl,
-    SchedulerName,
-    ServiceOptions,
-    Watch,
-)
+from wakeline.services.cli.options import KubeOptions, PrometheusUrl, ServiceOptions, ShimOptions
 from wakeline.services.cli.process import serve
 from wakeline.services.cli.relaying import RelayOptions, relay_beside_roles
 from wakeline.services.cli.retention import RetentionOptions, retention
@@ -22,17 +13,13 @@ from wakeline.services.common.runtime.messages import send_messages_to_stderr
 
 async def command(
     where: LogOptions,
+    options: ShimOptions,
     access: KubeOptions,
     service: ServiceOptions,
     retention_options: RetentionOptions,
     page_options: PageOptions,
     relay_options: RelayOptions,
-    scheduler_name: SchedulerName = "wakeline",
-    node_selector: NodeSelector = "",
     prometheus_url: PrometheusUrl = None,
-    no_pod_group_phases: NoPodGroupPhases = False,
-    no_places_on_pods: NoPlacesOnPods = False,
-    watch: Watch = None,
 ) -> None:
     """Schedule pods on your cluster: the controller, shim and scheduler in one process.
 
@@ -41,7 +28,6 @@ async def command(
     It exports traces if OTEL_EXPORTER_OTLP_ENDPOINT is set.
     """
     from wakeline.services.cli.kubernetes import kubernetes, make_shim
-    from wakeline.services.common.kube.watching import find_watches
     from wakeline.services.common.runtime.leadership import Role
     from wakeline.services.controller.service import Controller
     from wakeline.services.scheduler.service import Scheduler
@@ -53,12 +39,9 @@ async def command(
     routes, runnables = [*routes, *relay_routes], [*runnables, *relay]
 
     async with kubernetes(access) as kube:
-        watches = await find_watches(kube.discover, watch or (), wait=True)
         roles: list[Role] = [
-            Controller(kube, scheduler_name=scheduler_name, prometheus_url=prometheus_url),
-            make_shim(
-                kube, scheduler_name, node_selector, no_pod_group_phases, watches, no_places_on_pods
-            ),
+            Controller(kube, scheduler_name=options.scheduler_name, prometheus_url=prometheus_url),
+            await make_shim(kube, options),
             Scheduler(),
         ]
         await serve(roles, where, service, runnables=runnables, routes=routes, may_choose_log=True)

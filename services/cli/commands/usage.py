@@ -11,7 +11,7 @@ from wakeline.services.cli.render.usage import print_usage, print_usage_csv
 from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.query.usage import Usage, heard_observers, usage
-from wakeline.services.common.runtime.location import LogOptions, reads_demo
+from wakeline.services.common.runtime.location import LogOptions
 from wakeline.services.common.runtime.moments import moment_from
 from wakeline.services.common.runtime.terminal import print_json
 
@@ -36,8 +36,8 @@ def command(
     """Show who used what: resource-hours, waits, evictions and lost work."""
     how, start, end = Grouping.parse(by), moment_from(since, bare_index=0), moment_from(until)
 
-    async def question(indexed: IndexedLog) -> Usage:
-        heard = await heard_observers(indexed, Listener(indexed.log, saved=reads_demo(where)))
+    async def question(indexed: IndexedLog, listener: Listener) -> Usage:
+        heard = await heard_observers(indexed, listener)
         return await usage(indexed, how, start, end, heard)
 
     shows = {Format.TEXT: print_usage, Format.CSV: print_usage_csv}

@@ -11,7 +11,7 @@ from wakeline.services.common.query.indexed import IndexedLog
 from wakeline.services.common.query.liveness import Listener
 from wakeline.services.common.query.why.case import Why
 from wakeline.services.common.query.why.explain import why
-from wakeline.services.common.runtime.location import LogOptions, reads_demo
+from wakeline.services.common.runtime.location import LogOptions
 from wakeline.services.common.runtime.moments import moment_from
 from wakeline.services.common.runtime.terminal import print_json, printable, say
 
@@ -32,8 +32,7 @@ def command(
     """
     moment = moment_from(at)
 
-    async def question(indexed: IndexedLog) -> Why:
-        listener = Listener(indexed.log, saved=reads_demo(where))
+    async def question(indexed: IndexedLog, listener: Listener) -> Why:
         found = await resolve(indexed, joined(thing, second_word), namespace)
         return await why(indexed, found, moment, listener)
 
