@@ -11,6 +11,7 @@ import typer
 
 from support.programs import CHECKOUT
 from support.transcript import Transcript, application_declared, names, node_seen, pod_seen
+from wakeline.events.catalog import EVENT_TYPES
 from wakeline.events.log.sqlite import write_log_file
 from wakeline.events.types.cluster import PodBound
 from wakeline.services.cli.main import build_app
@@ -33,13 +34,28 @@ def test_the_generated_docs_are_current():
 
 def test_the_command_reference_has_each_command_and_states_each_option_once():
     page = (ROOT / "docs/reference/commands.md").read_text()
-    sections = dict(each.split("\n", 1) for each in page.split("\n### "))
+    intro, *parts = page.split("\n### ")
+    sections = dict(each.split("\n", 1) for each in parts)
+    # The first wins, so that `queues check` does not stand for `queues`.
+    by_name = {title.split()[0]: text for title, text in reversed(sections.items())}
     for name, command in typer.main.get_command(build_app()).commands.items():
-        linked = re.findall(r"\[([^]]+)\]\(#", sections[name])
-        told = sections[name] + "".join(sections.get(title, "") for title in linked)
-        options = [each.opts for each in command.params if each.param_type_name == "option"]
-        assert [flags for flags in options if f"`{flags[0]}" not in told] == [], name
+        told = by_name[name]
+        if same := re.search(r"same options as `(\w+)`", told):
+            told = by_name[same[1]]
+        linked = re.findall(r"\[([^]]+)\]\(#", told)
+        options = {each.opts[0] for each in command.params if each.param_type_name == "option"}
+        assert ("--log" in options) == (f"`{name}`" not in intro), name
+        linked += ["The log", "NATS sign-in"] if "--log" in options else []
+        told += "".join(sections[title] for title in linked)
+        assert [flag for flag in options if f"`{flag}" not in told] == [], name
     assert page.count("--nats-token") == 1
+
+
+def test_the_event_reference_has_each_type_once():
+    page = (ROOT / "docs/reference/events.md").read_text()
+    cells = re.findall(r"^\| (`.*?) \|", page.partition("## Features")[0], re.M)
+    listed = re.findall(r"`(.*?)`", " ".join(cells))
+    assert sorted(listed) == sorted(each for each in EVENT_TYPES if "info.unknown" not in each)
 
 
 def test_the_schema_takes_real_records_and_no_others():
