@@ -12,6 +12,9 @@ class Need(Struct, frozen=True, order=True):
     kind: str
     key: str
 
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key}"
+
 
 class Held(Struct, frozen=True, tag="held", tag_field="remark"):
     """The gate began to hold a thing, or what it waits for changed."""

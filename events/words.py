@@ -65,12 +65,21 @@ def duration(span_ms: int) -> str:
     return "".join(parts[:2])
 
 
-def amount(resource: str, value: int) -> str:
-    """Such as `500m cpu`. A byte count with no short exact form is rounded."""
+def span(seconds: float) -> str:
+    """A `duration` for a table, in which no time at all is `0s`."""
+    return duration(round(seconds * 1000)) if seconds else "0s"
+
+
+def quantity(resource: str, value: int) -> str:
+    """Such as `500m`. A byte count with no short exact form is rounded."""
     text = format_amount(resource, abs(value))
     if text.isdecimal() and resource.endswith(("memory", "storage")) and abs(value) >= 1 << 20:
         text = f"about {abs(value) >> 20}Mi"
-    return f"-{text} {resource}" if value < 0 else f"{text} {resource}"
+    return f"-{text}" if value < 0 else text
+
+
+def amount(resource: str, value: int) -> str:
+    return f"{quantity(resource, value)} {resource}"
 
 
 def amounts(values: Amounts) -> str:

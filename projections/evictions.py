@@ -78,7 +78,7 @@ class Evictions(Projection):
 
     def is_staying(self, victim: Victim) -> bool:
         pod = self._cluster.pods.get(victim.uid)
-        return pod is not None and not pod.fact.terminating and not pod.fact.finished
+        return pod is not None and not pod.fact.leaving
 
     def is_needed(self, order: Order) -> bool:
         """Whether all whom it makes room for still wait. The release of a gang is always needed."""

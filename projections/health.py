@@ -43,7 +43,7 @@ class Health(Projection):
         """This owner, then its own, and so on as far as they are known."""
         chain: list[Thing] = []
         while owner and len(chain) < _LONGEST_CHAIN:
-            chain.append(Thing(owner.kind.lower(), namespace, owner.name, owner.uid))
+            chain.append(owner.thing(namespace))
             known = self.workloads.get(owner.uid)
             owner = known.owner if known else None
         return chain

@@ -80,7 +80,6 @@ class Head(Struct):
     era: int = 0
     reached_ms: int = 0
     position: Position = 0
-    time_ms: int = 0
     events: int = 0
     # What `events` was at the last checkpoint that is kept, and at the last of any kind.
     checkpointed_events: int = 0
@@ -212,7 +211,7 @@ class Indexer:
         if not head.era or (entry.writer == ERA and state is not before):
             head.era, head.reached_ms = entry.sequence, 0
         head.reached_ms = max(head.reached_ms, state.time_ms)
-        head.position, head.time_ms = state.position, state.time_ms
+        head.position = state.position
         head.events += count
         chunk.events += count or 1
         shown_ms = state.time_ms if time_ms is None else time_ms

@@ -37,8 +37,7 @@ def gang_of(pod: Pod) -> Thing | None:
 
 
 def owner_of(pod: Pod) -> Thing | None:
-    owner = pod.owner
-    return Thing(owner.kind.lower(), pod.namespace, owner.name, owner.uid) if owner else None
+    return pod.owner.thing(pod.namespace) if pod.owner else None
 
 
 def job_of(pod: Pod) -> Thing:

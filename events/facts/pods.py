@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from wakeline.events.base import Fact, NamespacedObject, always_written
+from wakeline.events.base import Fact, NamespacedObject, Thing, always_written
 from wakeline.events.facts.devices import ClaimUse, DeviceNeeds
 from wakeline.events.facts.membership import Membership
 from wakeline.events.facts.nodes import Amounts, Taint
@@ -140,6 +140,9 @@ class Owner(Fact, frozen=True):
     kind: str
     name: str
     uid: str
+
+    def thing(self, namespace: str) -> Thing:
+        return Thing(self.kind.lower(), namespace, self.name, self.uid)
 
 
 class PodTimes(Fact, frozen=True):

@@ -64,7 +64,8 @@ class EvictionOrdered(Event, frozen=True, tag="eviction.ordered"):
         if not self.victims:
             return f"room that is coming free is kept for {self.on_behalf_of}"
         first, others = self.victims[0].thing(), len(self.victims) - 1
-        return f"{first}{f' and {others} more' * bool(others)} must go: {self.message}"
+        more = f" and {others} more" if others else ""
+        return f"{first}{more} must go: {self.message}"
 
 
 class EvictionRefused(PodEvent, frozen=True, tag="eviction.refused"):

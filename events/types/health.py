@@ -59,7 +59,7 @@ class WorkloadObserved(Event, frozen=True, tag="info.workload_observed"):
     def about(self) -> tuple[Thing, ...]:
         seen = self.workload
         if owner := seen.owner:
-            return (seen.thing(), Thing(owner.kind.lower(), seen.namespace, owner.name, owner.uid))
+            return (seen.thing(), owner.thing(seen.namespace))
         return (seen.thing(),)
 
     def describe(self) -> str:

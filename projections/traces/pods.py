@@ -111,11 +111,9 @@ class PodTraces:
             return
         pod.application = self.applications.get(pod.fact.application)
         trace, (home, links) = self._scope(pod).context.trace, _home(pod)
-        trace.id, trace.submitter, trace.sampled = (
-            home.trace.id,
-            home.trace.submitter,
-            home.trace.sampled,
-        )
+        trace.id = home.trace.id
+        trace.submitter = home.trace.submitter
+        trace.sampled = home.trace.sampled
         kept[0].parent_id = home.span_id
         kept[0].links += links
         self._spans.finished += kept
@@ -160,7 +158,7 @@ class PodTraces:
         self.pods.put(fact.uid, pod)
         self._spans.remember(step.position, self._scope(pod).context)
         pod.observed_at = step.position
-        if not (same_era or fact.node or fact.finished or fact.terminating):
+        if not (same_era or fact.node or fact.leaving):
             self._spans.begin(fact.uid, _LIFE, "pod pending", self._scope(pod), step)
         self._advance(pod, before, fact, step)
 
@@ -188,7 +186,7 @@ class PodTraces:
             return
         scope, fact = self._scope(pod), pod.fact
         life = self._spans.at(fact.uid, _LIFE)
-        if not (fact.node or fact.terminating or fact.finished or (life and life.name == _PLACED)):
+        if not (fact.node or fact.leaving or (life and life.name == _PLACED)):
             self._spans.begin(fact.uid, _LIFE, WAITING, scope, step)
 
     @folds(placements.PodPlaced)

@@ -161,7 +161,7 @@ class Tracer:
             own = Context(scope.context.trace, span_id(id, name, step.position))
             span.scope = Scope(thing, own, scope.group)
         if span:
-            needs = (f"{need.kind} {need.key}" for need in missing)
+            needs = map(str, missing)
             span.needs = tuple(dict.fromkeys((*span.needs[-3:], *needs)))
         if all(need.kind != "application" for need in missing):
             self._pods.settle(id)

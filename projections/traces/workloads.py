@@ -111,7 +111,7 @@ class WorkloadTraces:
             root.parent_id = application.context.span_id
         if fact.owner and fact.owner.kind.lower() in WORKLOAD_KINDS:
             owner = fact.owner
-            above = _scope(Thing(owner.kind.lower(), fact.namespace, owner.name, owner.uid))
+            above = _scope(owner.thing(fact.namespace))
             root.links += (above.context,)
             span = self._spans.instant(f"{scope.thing.kind} created", above, step)
             span.links += (scope.context,)

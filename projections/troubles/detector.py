@@ -184,10 +184,8 @@ class Detector:
             self._held[subject] = {each.slot: each for each in found}
 
     def _save(self, trouble: Trouble, held: bool) -> None:
-        at, copy = (
-            self._state.position,
-            replace(trouble, lost=trouble.lost and replace(trouble.lost)),
-        )
+        at = self._state.position
+        copy = replace(trouble, lost=trouble.lost and replace(trouble.lost))
         self._changed[trouble.id, at] = Row(copy, at, None if held else at)
 
     def _note_run(self, trouble: Trouble) -> None:

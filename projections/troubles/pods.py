@@ -126,10 +126,8 @@ def _of_containers(state: State, pod: Pod) -> list[Trouble | None]:
     if pod.finished and ending_of(pod.reason, None):
         return []
     workload, health = workload_of(state, pod), state.health.pods.get(pod.uid)
-    containers, warnings = (
-        health.containers if health else (),
-        state.health.warnings_of(pod.thing()),
-    )
+    containers = health.containers if health else ()
+    warnings = state.health.warnings_of(pod.thing())
     found = [each for one in containers if (each := _of_container(pod, workload, one, warnings))]
     found.sort(key=lambda each: (each.until_ms is None, -each.patience_ms))
     gravest = {each.kind: each for each in found}

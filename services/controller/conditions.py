@@ -1,7 +1,7 @@
 """The conditions in a status, as Kubernetes' API conventions have them."""
 
 from wakeline.services.common.kube.interface import Json
-from wakeline.services.common.kube.notices import timestamp
+from wakeline.services.common.runtime.moments import timestamp
 
 
 def condition(type: str, holds: bool, reason: str, message: str = "") -> Json:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.cluster import Cluster
-from wakeline.services.common.kube.notices import timestamp
 from wakeline.services.common.kube.reading.common import read_optional_time_ms
+from wakeline.services.common.runtime.moments import timestamp
 
 if TYPE_CHECKING:
     from wakeline.services.common.scheduling.line.order import Job

@@ -102,10 +102,8 @@ class DefaultsWatcher:
                 await backoff.wait(fault.retry_after_s)
 
     def _take(self, table: Table[Default], uid: str, default: Default | None) -> None:
-        before, after = (
-            table.by_uid.get(uid),
-            default if default and default.says_anything else None,
-        )
+        before = table.by_uid.get(uid)
+        after = default if default and default.says_anything else None
         if after == before:
             return
         if after:

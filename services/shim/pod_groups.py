@@ -42,7 +42,7 @@ _ENDED = ("Completed", "Finished", "Failed")
 def phase_of(group: PodGroup, pods: list[Pod], run: Run | None) -> str:
     """In the words of its own project. Volcano's Pending would keep the pods from being made."""
     volcano, minimum = group.source == BY_VOLCANO, max(1, group.min_member)
-    alive = [pod for pod in pods if not pod.finished and not pod.terminating]
+    alive = [pod for pod in pods if not pod.leaving]
     started = sum(bool(pod.node) if volcano else pod.phase == "Running" for pod in alive)
     done = run.done(alive, running=bool(started)).total() if run and pods else 0
     if pods and all(pod.finished for pod in pods):

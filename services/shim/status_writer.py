@@ -19,7 +19,8 @@ from wakeline.services.common.kube.interface import (
     NotFound,
     Refused,
 )
-from wakeline.services.common.kube.notices import post_notice, timestamp
+from wakeline.services.common.kube.notices import post_notice
+from wakeline.services.common.runtime.moments import timestamp
 from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.shim.nominations import Nominations

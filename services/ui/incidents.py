@@ -5,10 +5,10 @@ from collections.abc import Container
 from msgspec.structs import asdict
 
 from wakeline.events.base import Thing
-from wakeline.services.common.query.history import same_name
 from wakeline.services.common.query.incidents.listing import incidents
 from wakeline.services.common.query.incidents.telling import Incident
 from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.names import same_name
 from wakeline.services.common.runtime.moments import Moment, format_time
 
 _WORST = 5

@@ -11,7 +11,7 @@ from wakeline.projections.history_samples import reason_of
 from wakeline.projections.membership import gang_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
-from wakeline.services.common.query.history import same_name
+from wakeline.services.common.query.names import same_name
 from wakeline.services.common.query.objects import object_in
 from wakeline.services.common.query.queue_report import queue_rows
 

@@ -7,7 +7,7 @@ import typer
 
 from wakeline.events.errors import InputError, WakelineError
 from wakeline.events.position import format_position
-from wakeline.events.words import duration, listed, sentence
+from wakeline.events.words import listed, sentence, span
 from wakeline.projections.state import State
 from wakeline.services.cli.options import Format, Namespace, Output
 from wakeline.services.cli.querying import At, read_newest
@@ -93,7 +93,6 @@ def _row(job: JobView, now_ms: int) -> tuple[object, ...]:
     starts = "unknown"
     if job.starts_at:
         left_s = round(datetime.fromisoformat(job.starts_at).timestamp() - now_ms / 1000)
-        starts = f"in {duration(1000 * left_s)} ({job.estimate_basis})" if left_s > 0 else "now"
-    waited = duration(1000 * job.waited_seconds) if job.waited_seconds else "0s"
+        starts = f"in {span(left_s)} ({job.estimate_basis})" if left_s > 0 else "now"
     names = job.namespace, job.name, job.queue, job.user
-    return place, *names, job.gpus, waited, starts, f"{job.reason}: {job.message}"
+    return place, *names, job.gpus, span(job.waited_seconds), starts, f"{job.reason}: {job.message}"

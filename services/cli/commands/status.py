@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from wakeline.events.errors import WakelineError
-from wakeline.events.words import amount, counted
+from wakeline.events.words import counted, quantity
 from wakeline.services.cli.options import Format, Output
 from wakeline.services.cli.process import run
 from wakeline.services.cli.querying import read_newest
@@ -75,9 +75,7 @@ def _print_wrong(status: Status, outlook: Outlook) -> None:
 def _print_capacity(capacity: Capacity) -> None:
     def row(resource: str, total: int) -> tuple[str, ...]:
         used, wanted = capacity.used.get(resource, 0), capacity.waiting.get(resource, 0)
-        cells = [
-            amount(resource, each).removesuffix(f" {resource}") for each in (used, total, wanted)
-        ]
+        cells = [quantity(resource, each) for each in (used, total, wanted)]
         return resource, *cells[:2], f"{used * 100 // total}%", cells[2]
 
     rows = (row(resource, total) for resource, total in capacity.allocatable.items() if total)

@@ -71,6 +71,6 @@ def _pod_row(pod: PodView) -> tuple[str, ...]:
 
 
 def _held_row(held: HeldView) -> tuple[str, ...]:
-    needs = ", ".join(f"{need.kind} {need.key}" for need in held.missing)
+    needs = ", ".join(map(str, held.missing))
     orphan = " (an orphan)" if held.orphan else ""
     return held.kind, held.namespace, held.name, held.since, needs + orphan

@@ -4,7 +4,7 @@ import csv
 import re
 import sys
 
-from wakeline.events.words import counted, duration
+from wakeline.events.words import counted, span
 from wakeline.services.common.query.usage import Column, Row, Usage, columns_of
 from wakeline.services.common.runtime.terminal import notice, print_table, printable, say
 
@@ -67,7 +67,7 @@ def _as_text(name: str) -> str:
 
 def _cells(row: Row, columns: list[Column]) -> list[object]:
     waits = row.wait_seconds
-    times = [_span(each) for each in (waits.p50, waits.p90, waits.max)] if waits else ["-"] * 3
+    times = [span(each) for each in (waits.p50, waits.p90, waits.max)] if waits else ["-"] * 3
     used = [_hours(row.resource_seconds, each) for each in columns]
     lost = [_hours(row.lost_resource_seconds, each) for each in columns[:1]]
     return [row.name, *used, row.started, *times, row.evictions, *lost]
@@ -78,17 +78,13 @@ def _hours(seconds: dict[str, float], column: Column) -> str:
     return f"{hours:.1f}" if hours >= 1 else f"{hours:.4f}" if hours else "0"
 
 
-def _span(seconds: float) -> str:
-    return duration(round(seconds * 1000)) if seconds else "0s"
-
-
 def _print_caveats(found: Usage) -> None:
     for each in found.notices:
         notice(each)
     longest = sorted(found.unseen, key=lambda each: -each.seconds)
     for gap in sorted(longest[:_MOST_UNSEEN], key=lambda each: each.since):
-        when = f"{_span(gap.seconds)}, from {gap.since[:19]}Z to {gap.until[:19]}Z"
+        when = f"{span(gap.seconds)}, from {gap.since[:19]}Z to {gap.until[:19]}Z"
         notice(f"Not seen for {when}: {gap.cause}.")
     if rest := longest[_MOST_UNSEEN:]:
-        in_all = _span(sum(each.seconds for each in rest))
+        in_all = span(sum(each.seconds for each in rest))
         notice(f"Nor for {counted(len(rest), 'shorter period')}, {in_all} in all. See -o json.")

@@ -2,17 +2,13 @@
 
 import contextlib
 import hashlib
-from datetime import UTC, datetime
 
 from wakeline.events.base import Thing
 from wakeline.services.common.kube.interface import EVENTS, Conflict, Kube, Resource
+from wakeline.services.common.runtime.moments import timestamp
 
 _LONGEST_MESSAGE = 1024
 _LONGEST_NAME_STEM = 230
-
-
-def timestamp(time_ms: int) -> str:
-    return datetime.fromtimestamp(time_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 async def post_notice(

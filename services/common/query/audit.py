@@ -136,7 +136,7 @@ class Audit:
             # A drain leaves these on a node, and Kubernetes collects them a minute after it goes.
             if recent and pod and hold.missing[0].kind == "node" and _outlives_drain(pod):
                 continue
-            needs = " and ".join(f"{need.kind} {need.key}" for need in hold.missing)
+            needs = " and ".join(map(str, hold.missing))
             yield Finding("orphan", hold.thing, f"a finished sync did not find its {needs}")
 
     def _replaced_owners(self) -> Iterator[Finding]:
@@ -179,8 +179,7 @@ class Audit:
                 left = sorted(
                     pod.name
                     for pod in pods
-                    if not (pod.finished or pod.terminating)
-                    and (not field["group"] or _in_group(pod, field["group"]))
+                    if not pod.leaving and (not field["group"] or _in_group(pod, field["group"]))
                 )
                 if left:
                     return f"{path} is true, but nothing is deleting {', '.join(left[:5])}"

@@ -12,6 +12,7 @@ from wakeline.projections.history import things_of
 from wakeline.projections.traces.workloads import WORKLOAD_KINDS
 from wakeline.projections.writers import NEW_TERM
 from wakeline.services.common.query.indexed import IndexedLog
+from wakeline.services.common.query.names import same_name
 from wakeline.services.common.query.owned_pods import pod_failures
 from wakeline.services.common.query.steps import StepView, remarks_on, view_step
 from wakeline.services.common.query.timeline import Mark, marks
@@ -49,10 +50,6 @@ def uid_in(step: Step, thing: Thing) -> str:
         if each.uid and same_name(each, thing):
             return each.uid
     return ""
-
-
-def same_name(one: Thing, other: Thing) -> bool:
-    return (one.name, one.kind, one.namespace) == (other.name, other.kind, other.namespace)
 
 
 async def history(

@@ -136,6 +136,11 @@ class IndexedLog(ManagedIndex):
         index = min(index_of(position), max(record.events - 1, 0))
         return format_position(position_at(record.sequence, index)), record.time_ms
 
+    async def time_of(self, moment: Moment) -> int:
+        if moment.position is None:
+            return moment.time_ms or 0
+        return (await self.locate(await self.position_of(moment)))[1]
+
     @healing
     async def record(self, sequence: int) -> RecordRow | None:
         if not self.bounds.first <= sequence <= sequence_of(self.last):

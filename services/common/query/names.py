@@ -37,6 +37,10 @@ class Name(Struct, frozen=True):
         return inside and (not self.kind or any(is_called(k, self.kind, watched) for k in kinds))
 
 
+def same_name(one: Thing, other: Thing) -> bool:
+    return (one.name, one.kind, one.namespace) == (other.name, other.kind, other.namespace)
+
+
 def watched_object_meant(said: Thing, namesakes: list[Thing], kinds: WatchedKinds) -> Thing | None:
     """As for kubectl, a bare kind is the one with no group, and no namespace is `default`."""
     if said in namesakes:

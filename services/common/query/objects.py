@@ -11,8 +11,8 @@ from wakeline.projections.history import group_thing, queue_thing
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.projections.table import Table
-from wakeline.services.common.query.history import same_name
 from wakeline.services.common.query.model_report import model_report
+from wakeline.services.common.query.names import same_name
 from wakeline.services.common.query.queue_report import queue_report
 from wakeline.services.common.query.views import view_node, view_pod
 from wakeline.services.common.query.worker_report import worker_report

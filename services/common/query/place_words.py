@@ -1,7 +1,6 @@
 """A job's place and estimate in words, for `why` and for Kubernetes' events."""
 
-from datetime import UTC, datetime
-
+from wakeline.services.common.runtime.moments import timestamp
 from wakeline.services.common.scheduling.line.order import Basis, Job
 
 _GROUNDS = {
@@ -15,5 +14,5 @@ def describe_place(job: Job) -> str:
     place = f"number {job.place:,} in line, in queue {job.queue}"
     if job.starts_ms is None or job.basis is None:
         return f"{place}. When it will start is unknown"
-    start = datetime.fromtimestamp(job.starts_ms // 1000, UTC)
-    return f"{place}. It is expected to start at {start:%Y-%m-%dT%H:%M:%SZ}, {_GROUNDS[job.basis]}"
+    start = timestamp(job.starts_ms)
+    return f"{place}. It is expected to start at {start}, {_GROUNDS[job.basis]}"

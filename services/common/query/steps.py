@@ -6,6 +6,7 @@ from wakeline.events.base import Event, Thing
 from wakeline.events.position import format_position
 from wakeline.events.stamp import Admitted, Held, Remark, Voided
 from wakeline.projections.fold import Step
+from wakeline.services.common.query.names import same_name
 from wakeline.services.common.runtime.moments import format_time
 
 _UNREADABLE = "a message that holds no readable events"
@@ -54,15 +55,11 @@ def view_step(step: Step, thing: Thing | None = None) -> StepView:
 
 def remarks_on(step: Step, thing: Thing) -> tuple[Remark, ...]:
     """All of them, if the event is mainly about this thing."""
-    key = (thing.kind, thing.namespace, thing.name)
     main = step.event.about()[:1] if step.event else ()
-    if any((each.kind, each.namespace, each.name) == key for each in main):
+    if any(same_name(each, thing) for each in main):
         return step.remarks
     return tuple(
-        remark
-        for remark in step.remarks
-        if isinstance(remark, Voided)
-        or (remark.thing.kind, remark.thing.namespace, remark.thing.name) == key
+        each for each in step.remarks if isinstance(each, Voided) or same_name(each.thing, thing)
     )
 
 
@@ -74,8 +71,7 @@ def describe_remark(remark: Remark) -> str:
     match remark:
         case Held():
             needs = " and ".join(
-                "that model" if need.kind == "model" else f"{need.kind} {need.key}"
-                for need in remark.missing
+                "that model" if need.kind == "model" else str(need) for need in remark.missing
             )
             return f"the gate holds {_held(remark.thing)} until it knows {needs}"
         case Admitted(gone=True):

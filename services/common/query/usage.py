@@ -127,7 +127,7 @@ async def usage(
     lives = lives or await lives_of(indexed)
     last_ms, seen_ms, beyond = await _end_of_sight(indexed, lives, heard_terms)
     begins_ms = lives.eras_ms[0] if lives.eras_ms else last_ms
-    asked = await _time_of(indexed, since), await _time_of(indexed, until)
+    asked = [await indexed.time_of(each) if each else None for each in (since, until)]
     if asked[0] is not None and asked[1] is not None and asked[0] > asked[1]:
         raise InputError(f"The period would end at {until}, before it begins at {since}.")
     kept = await _kept_around(indexed, how, begins_ms, *asked) if lives.cut_ms is None else []
@@ -222,12 +222,6 @@ async def _end_of_sight(
     if heard_terms is None or not speakers:
         return last_ms, last_ms, "the log ends before then"
     return last_ms, max(each.spoke_ms for each in speakers), "nothing logs pods any more"
-
-
-async def _time_of(indexed: IndexedLog, moment: Moment | None) -> int | None:
-    if moment is None or moment.position is None:
-        return moment.time_ms if moment else None
-    return (await indexed.locate(await indexed.position_of(moment)))[1]
 
 
 @healing

@@ -67,6 +67,11 @@ def format_time(time_ms: int) -> str:
     return f"{moment:%Y-%m-%dT%H:%M:%S}.{time_ms % 1000:03}Z"
 
 
+def timestamp(time_ms: int) -> str:
+    """To the second, as Kubernetes' own times are."""
+    return f"{datetime.fromtimestamp(time_ms // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
 def _time_ms(words: str, now_ms: int) -> int:
     if words == "now":
         return now_ms

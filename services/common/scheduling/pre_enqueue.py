@@ -42,7 +42,7 @@ def pre_enqueue(state: State, pod: PodState, now_ms: int) -> Unschedulable | Non
         code = "AwaitingOwner" if fact.spec.membership.awaited else "InvalidAnnotation"
         return Unschedulable(Wait(code, problem, details={"problem": problem}))
     if hold := state.gate.held.get(fact.uid):
-        needs = " and ".join(f"{need.kind} {need.key}" for need in hold.missing)
+        needs = " and ".join(map(str, hold.missing))
         details = {need.kind: need.key for need in hold.missing}
         return Unschedulable(Wait("Held", f"its {needs} is not known yet", details=details))
     for node, doubt in state.doubts.by_pod.get(fact.uid, {}).items():

@@ -3,7 +3,7 @@
 from wakeline.events.facts.models import Declared, Model
 from wakeline.projections.readiness import Readiness
 from wakeline.services.common.kube.interface import Json
-from wakeline.services.common.kube.notices import timestamp
+from wakeline.services.common.runtime.moments import timestamp
 from wakeline.services.controller.conditions import condition, stamp_conditions
 
 

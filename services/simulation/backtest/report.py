@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from wakeline.events.words import counted
+from wakeline.events.words import counted, span
 from wakeline.services.common.runtime.terminal import printable
 from wakeline.services.simulation.backtest import wording
 from wakeline.services.simulation.backtest.charts import (
@@ -19,7 +19,7 @@ from wakeline.services.simulation.backtest.charts import (
 from wakeline.services.simulation.backtest.figures import capacity
 from wakeline.services.simulation.backtest.outcome import Outcome, Summary, courses_of
 from wakeline.services.simulation.backtest.period import Job
-from wakeline.services.simulation.backtest.wording import ACTUAL, BACKTEST, span
+from wakeline.services.simulation.backtest.wording import ACTUAL, BACKTEST
 
 _MOST_QUEUES_CHARTED = 24
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"

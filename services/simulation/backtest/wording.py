@@ -3,16 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from wakeline.events.facts.devices import is_class_resource
-from wakeline.events.words import counted, duration, listed
+from wakeline.events.words import counted, duration, listed, span
 from wakeline.services.simulation.backtest.figures import Figures
 from wakeline.services.simulation.backtest.outcome import SAME_WITHIN_MS, Summary
 
 ACTUAL, BACKTEST = "actual", "backtest"
 _MOST_REASONS = 5
-
-
-def span(seconds: float) -> str:
-    return duration(round(seconds * 1000)) if seconds else "0s"
 
 
 def unit_of(resource: str) -> str:

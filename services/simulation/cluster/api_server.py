@@ -23,9 +23,9 @@ from wakeline.services.common.kube.interface import (
     Throttled,
     Unavailable,
 )
-from wakeline.services.common.kube.notices import timestamp
 from wakeline.services.common.kube.reading.batch import DISRUPTION_BUDGETS, POD_GROUPS
 from wakeline.services.common.runtime.clock import Clock
+from wakeline.services.common.runtime.moments import timestamp
 from wakeline.services.simulation.cluster.admission import (
     admit_pod,
     check_metadata,

@@ -104,11 +104,9 @@ class SimulatedCluster:
         self, resource: Resource, scope: Scope = EVERYTHING
     ) -> AsyncGenerator[Page, None]:
         await self._arrive("list", resource)
-        items, version, size = (
-            self.direct.items(resource, scope),
-            self._store.version,
-            self.page_items,
-        )
+        items = self.direct.items(resource, scope)
+        version = self._store.version
+        size = self.page_items
         # The items in a list of a built-in kind do not repeat their kind.
         untyped = ("apiVersion", "kind") if is_built_in(resource) else ()
         for start in range(0, len(items) or 1, size):

@@ -74,10 +74,8 @@ class App:
     def report(self, *conditions: Json) -> None:
         """Write the status that the pods give."""
         pods = self.pods()
-        ready, failed = (
-            sum(map(is_ready, pods)),
-            sum(p["status"]["phase"] == "Failed" for p in pods),
-        )
+        ready = sum(map(is_ready, pods))
+        failed = sum(p["status"]["phase"] == "Failed" for p in pods)
         status: Json = {"active": len(pods) - failed, "failed": failed}
         if self._kind != JOBS:
             status = dict.fromkeys(("replicas", "updatedReplicas"), len(pods))

@@ -203,11 +203,9 @@ def _cut_pod(pod: Pod, problem: str, lost: list[str]) -> Pod:
         bar = f"fields that cannot be read ({', '.join(each[:63] for each in lost[:3])})"
     else:
         bar = "labels and constraints that are too large for the log"
-    requests, ports, claims = (
-        _some_entries(spec.requests),
-        _some(spec.host_ports),
-        _some(spec.claims),
-    )
+    requests = _some_entries(spec.requests)
+    ports = _some(spec.host_ports)
+    claims = _some(spec.claims)
     repelled = _wider_terms(spec.anti_affinity)
     whole = (requests, ports, claims) == (spec.requests, spec.host_ports, spec.claims)
     if not whole or any(each.rpartition(".")[2] in _FIELDS_THAT_HOLD_ROOM for each in lost):

@@ -151,11 +151,9 @@ def _container(
     status: _ContainerStatus, specs: dict[str, _Container], init: bool, namespace: str
 ) -> ContainerHealth:
     spec = specs.get(status.name) or _Container()
-    waiting, ended, previous = (
-        _waiting(status),
-        status.state.terminated,
-        status.last_state.terminated,
-    )
+    waiting = _waiting(status)
+    ended = status.state.terminated
+    previous = status.last_state.terminated
     diagnosis = diagnose(waiting.reason, waiting.message, namespace) if waiting else None
     # The runtime wrote the message of these. That of any other end is the container's own.
     if not diagnosis and (last := ended or previous) and last.reason in NEVER_RAN:

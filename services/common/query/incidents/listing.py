@@ -65,7 +65,7 @@ async def incidents(
                 lost = outage(name, "sends no heartbeats")
                 lost.since_ms, lost.position = each.spoke_ms, parse_position(extent.last)
                 silent.append(lost)
-    if since and until and await _time_of(indexed, since) > await _time_of(indexed, until):
+    if since and until and await indexed.time_of(since) > await indexed.time_of(until):
         raise InputError(f"The period ends at {until}, before it begins at {since}.")
     at = await indexed.position_of(until)
     if until and until.time_ms is not None:
@@ -76,7 +76,7 @@ async def incidents(
     if silent:
         spans += [(-1 - number, *each.span()) for number, each in enumerate(silent)]
         spans.sort(key=lambda span: span[5])
-    since_ms = await _time_of(indexed, since) if since else 0
+    since_ms = await indexed.time_of(since) if since else 0
     groups = [
         group
         for group in grouped(spans, now_ms)
@@ -143,12 +143,6 @@ def wrong_now(state: State, now_ms: int = 0) -> list[Incident]:
         for group in groups
         if group.until_ms >= now_ms - _RECENT_MS
     ]
-
-
-async def _time_of(indexed: IndexedLog, moment: Moment) -> int:
-    if moment.time_ms is not None:
-        return moment.time_ms
-    return (await indexed.locate(await indexed.position_of(moment)))[1]
 
 
 async def _troubles_at(

@@ -172,10 +172,8 @@ def _node_facts(own: list[Trouble], now_ms: int) -> list[str]:
         last, times = same[-1], f" {len(same):,} times" if len(same) > 1 else ""
         over = is_over(last, now_ms)
         if last.kind is Kind.NODE_PRESSURE:
-            text, word = (
-                f"{'had' if over else 'has'} {last.detail}{times}",
-                "from" if over else "since",
-            )
+            text = f"{'had' if over else 'has'} {last.detail}{times}"
+            word = "from" if over else "since"
         elif last.detail == DELETED:
             text, word = f"{DELETED}{times}", "at"
         else:

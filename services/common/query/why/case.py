@@ -183,11 +183,6 @@ def events_in(steps: Iterable[Step], type: type[E]) -> list[tuple[Step, E]]:
     return [(s, s.event) for s in steps if isinstance(s.event, type) and not s.ignored]
 
 
-def when(time_ms: int) -> str:
-    """To the second, as Kubernetes' own times are."""
-    return f"{format_time(time_ms)[:19]}Z"
-
-
 def _causes(steps: Iterable[Step | None]) -> Iterable[Position]:
     for step in steps:
         for cause in step.event.causes if step and step.event else ():

@@ -14,12 +14,13 @@ from wakeline.events.facts.pods import Pod
 from wakeline.events.position import Position
 from wakeline.events.types.cluster import PodObserved, PodStatusChanged
 from wakeline.events.types.health import PodHealthChanged
-from wakeline.events.words import amount, counted, with_aside, with_detail
+from wakeline.events.words import counted, quantity, with_aside, with_detail
 from wakeline.projections.failures import killing_probe
 from wakeline.projections.state import State
-from wakeline.services.common.query.why.case import Case, when
+from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.node_failures import failures_in, own_steps
 from wakeline.services.common.query.why.warned import tell_warnings, warnings_in
+from wakeline.services.common.runtime.moments import timestamp
 
 # These only repeat what a container's state says, or are about the time before it had a node.
 _TOLD_OTHERWISE = ("BackOff", "Failed", "FailedScheduling")
@@ -49,21 +50,7 @@ async def explain_trouble(case: Case, state: State, pod: Pod) -> str:
         )
     warnings = [each for each in warnings_in(case) if each.reason not in _TOLD_OTHERWISE]
     if failing := [each for each in containers if each.failing and each.waiting not in STARTING]:
-        first = failing[0]
-        for other in failing[_MOST_SUMMED_UP:]:
-            case.find(f"also, {describe_failing(case, other)}")
-        tell_warnings(case, warnings)
-        for each in failing[:_MOST_SUMMED_UP]:
-            advise_on(case, each)
-        told = ", and ".join(describe_failing(case, each) for each in failing[:_MOST_SUMMED_UP])
-        how = (
-            "is crash-looping"
-            if first.crash_looping
-            else "cannot start"
-            if first.waiting
-            else "is failing"
-        )
-        return f"{how} on {pod.node}: {told}"
+        return _explain_failing(case, pod, failing, warnings)
     if pod.phase == "Pending" and warnings:
         # A mount's timeout follows the warning that says why, and says less.
         cause = next((each for each in reversed(warnings) if each.diagnosis), warnings[-1])
@@ -76,11 +63,11 @@ async def explain_trouble(case: Case, state: State, pod: Pod) -> str:
                 advise_on(case, each)
                 case.recovered = pod.ready
                 return f"runs on {pod.node} again, after {describe_failing(case, each)}"
-            case.find(f"at {when(last.finished_ms)}, {describe_failing(case, each)}")
+            case.find(f"at {timestamp(last.finished_ms)}, {describe_failing(case, each)}")
     if pod.phase == "Running" and not pod.ready:
         probe = _probe(warnings, ("ReadinessProbe", "StartupProbe"))
         if unready := health and health.unready:
-            since = f" since {when(unready.since_ms)}" if unready.since_ms else ""
+            since = f" since {timestamp(unready.since_ms)}" if unready.since_ms else ""
             waits = next(
                 (f"container {c.name} is not ready" for c in containers if not c.ready), ""
             )
@@ -89,6 +76,20 @@ async def explain_trouble(case: Case, state: State, pod: Pod) -> str:
         if probe:
             return f"runs on {pod.node}, but is not ready: {_probe_text(probe)}"
     return ""
+
+
+def _explain_failing(
+    case: Case, pod: Pod, failing: list[ContainerHealth], warnings: list[KubeWarning]
+) -> str:
+    for other in failing[_MOST_SUMMED_UP:]:
+        case.find(f"also, {describe_failing(case, other)}")
+    tell_warnings(case, warnings)
+    for each in failing[:_MOST_SUMMED_UP]:
+        advise_on(case, each)
+    told = ", and ".join(describe_failing(case, each) for each in failing[:_MOST_SUMMED_UP])
+    if failing[0].crash_looping:
+        return f"is crash-looping on {pod.node}: {told}"
+    return f"{'cannot start' if failing[0].waiting else 'is failing'} on {pod.node}: {told}"
 
 
 def _is_ready_since_its_health(case: Case) -> bool:
@@ -123,17 +124,15 @@ def describe_failing(case: Case, container: ContainerHealth) -> str:
     marks += [counted(container.restarts, "restart")] if container.restarts else []
     if last.reason == OUT_OF_MEMORY:
         limit = container.memory_limit
-        how = "ran out of memory" + (f" at its limit of {_size(limit)}" if limit else "")
-    elif probe := _killing_probe(case, container):
-        how = f"was killed because {probe.diagnosis}"
-    else:
-        how = (
-            f"failed, as {detail}"
-            if detail
-            else "exited with an error"
-            if last.exit_code
-            else "exited"
+        how = "ran out of memory" + (
+            f" at its limit of {quantity('memory', limit)}" if limit else ""
         )
+    elif probe := killing_probe(warnings_in(case), container):
+        how = f"was killed because {probe.diagnosis}"
+    elif detail:
+        how = f"failed, as {detail}"
+    else:
+        how = "exited with an error" if last.exit_code else "exited"
     return with_aside(f"{subject} {how}", "; ".join(marks))
 
 
@@ -146,7 +145,7 @@ def advise_on(case: Case, container: ContainerHealth) -> None:
     elif last and last.reason == OUT_OF_MEMORY:
         what = "raise the memory limit" if container.memory_limit else "raise the memory request"
         case.advise(f"{what} of container {container.name}, or make it use less")
-    elif _killing_probe(case, container):
+    elif killing_probe(warnings_in(case), container):
         case.advise(f"check the probe of container {container.name}, and the time that it allows")
     elif last and not code:
         previous = " --previous" if container.previous and not container.ended else ""
@@ -156,17 +155,9 @@ def advise_on(case: Case, container: ContainerHealth) -> None:
         )
 
 
-def _killing_probe(case: Case, container: ContainerHealth) -> KubeWarning | None:
-    return killing_probe(warnings_in(case), container)
-
-
 def _probe(warnings: list[KubeWarning], codes: tuple[str, ...]) -> KubeWarning | None:
     return next((w for w in reversed(warnings) if w.diagnosis and w.diagnosis.code in codes), None)
 
 
 def _probe_text(probe: KubeWarning) -> str:
     return f"{probe.diagnosis}" + (f" in container {probe.container}" if probe.container else "")
-
-
-def _size(limit: int) -> str:
-    return amount("memory", limit).removesuffix(" memory")

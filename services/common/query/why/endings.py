@@ -20,10 +20,10 @@ from wakeline.events.words import duration, listed, taint_text
 from wakeline.projections.failures import Ending, ending_of, workload_of
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
-from wakeline.services.common.query.history import same_name
+from wakeline.services.common.query.names import same_name
 from wakeline.services.common.query.steps import void_reason
 from wakeline.services.common.query.timeline import lifecycle_steps
-from wakeline.services.common.query.why.case import Case, events_in, when
+from wakeline.services.common.query.why.case import Case, events_in
 from wakeline.services.common.query.why.containers import advise_on, describe_failing, last_failing
 from wakeline.services.common.query.why.node_failures import (
     failure_at,
@@ -36,6 +36,7 @@ from wakeline.services.common.query.why.owners import owners_doing
 from wakeline.services.common.query.why.pod_lists import last_seen
 from wakeline.services.common.query.why.preemptions import preemptor_of
 from wakeline.services.common.query.why.warned import warnings_in
+from wakeline.services.common.runtime.moments import timestamp
 
 # The reasons of Kubernetes' DisruptionTarget condition, and those of a pod that the kubelet ends.
 _BY_REASON = {
@@ -173,13 +174,11 @@ async def _disrupted(case: Case, end: Step) -> str:
             case.find(f"Kubernetes gave the reason {reason}, for {home}", home)
             return f"it was evicted because {home} {failure}"
         if ending is Ending.NODE_FAILURE and node is None:
-            for step, _ in [e for e in events_in(own, NodeRemoved) if e[0].position < end.position][
-                -1:
-            ]:
-                case.cite(step)
-                return (
-                    f"it was evicted because {home} was deleted at {when(step.time_ms)} ({reason})"
-                )
+            earlier = [s for s, _ in events_in(own, NodeRemoved) if s.position < end.position]
+            if earlier:
+                case.cite(earlier[-1])
+                at = timestamp(earlier[-1].time_ms)
+                return f"it was evicted because {home} was deleted at {at} ({reason})"
         if ending is Ending.DRAIN and node and node.unschedulable:
             case.cite(*(s for s, e in events_in(own, NodeObserved) if e.node is node))
             case.find(f"`wakeline why node/{pod.node}` says how that drain stands", home)
@@ -282,7 +281,7 @@ async def _inferred(case: Case, end: Step) -> str:
     owner = pod.owner if pod else None
     suspects = [Thing("namespace", "", case.thing.namespace)]
     if pod and owner:
-        own = Thing(owner.kind.lower(), pod.namespace, owner.name, owner.uid)
+        own = owner.thing(pod.namespace)
         top = workload_of(await case.state(), pod)
         if cause := await owners_doing(case, own, top, end):
             return cause

@@ -119,7 +119,7 @@ async def _explain_group(
         whose = "the autoscaler" if scaling else "its spec"
         bounds = f", which its bounds make {desired:,}" if desired != asked else ""
         case.find(f"for group {name}, {whose} asks for {counted(asked, 'replica')}{bounds}")
-    live = [pod for pod in pods if not pod.fact.terminating and not pod.fact.finished]
+    live = [pod for pod in pods if not pod.fact.leaving]
     ready, wanted = sum(pod.fact.ready for pod in live), desired * group.hosts
     verdict = "ready" if ready >= wanted else "starting"
     text = f"has {ready:,} of {counted(wanted, 'pod')} ready"

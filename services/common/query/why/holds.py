@@ -54,4 +54,4 @@ def _guess_name(state: State, hold: Hold, need: Need) -> str:
     pod = state.cluster.pods.get(hold.id)
     if pod and (owner := pod.fact.owner) and owner.uid == need.key:
         return f"{owner.kind} {pod.fact.namespace}/{owner.name} with the UID {owner.uid}"
-    return f"{need.kind} {need.key}"
+    return str(need)

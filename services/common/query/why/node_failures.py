@@ -12,7 +12,8 @@ from wakeline.events.types.cluster import NodeObserved, NodeRemoved
 from wakeline.events.types.health import NodeHealthChanged
 from wakeline.events.words import listed, with_aside
 from wakeline.projections.fold import Step
-from wakeline.services.common.query.why.case import LAST_STEPS, Case, events_in, when
+from wakeline.services.common.query.why.case import LAST_STEPS, Case, events_in
+from wakeline.services.common.runtime.moments import timestamp
 
 # Several times the pods that a node can hold.
 _MOST_ON_NODE = 1000
@@ -32,7 +33,7 @@ class Failure:
     condition: StatusCondition | None = None
 
     def __str__(self) -> str:
-        text, ready = f"went NotReady at {when(self.since_ms)}", self.condition
+        text, ready = f"went NotReady at {timestamp(self.since_ms)}", self.condition
         if ready and ready.status == "Unknown":
             return with_aside(f"{text}, when its kubelet had stopped reporting", ready.reason)
         return with_aside(text, str(ready) if ready else "")

@@ -22,7 +22,7 @@ from wakeline.services.common.query.why.budgets import (
     explain_shortfall,
     margin_of,
 )
-from wakeline.services.common.query.why.case import Case, events_in, when
+from wakeline.services.common.query.why.case import Case, events_in
 from wakeline.services.common.query.why.endings import explain_absence, note_if_seen_late
 from wakeline.services.common.query.why.node_failures import (
     Failure,
@@ -33,6 +33,7 @@ from wakeline.services.common.query.why.node_failures import (
 from wakeline.services.common.query.why.pod_lists import pod_names, pod_things
 from wakeline.services.common.query.why.things import tell_use
 from wakeline.services.common.query.why.warned import tell_warnings
+from wakeline.services.common.runtime.moments import timestamp
 
 _CITED = 8
 _MOST_BUDGETS = 3
@@ -49,9 +50,8 @@ async def explain_node(case: Case) -> None:
     if node is None or node.fact.uid != case.thing.uid:
         if removals := events_in(own, NodeRemoved):
             removal = removals[0][0]
-            summary = (
-                f"{case.thing} has gone: it was deleted from Kubernetes at {when(removal.time_ms)}"
-            )
+            deleted = timestamp(removal.time_ms)
+            summary = f"{case.thing} has gone: it was deleted from Kubernetes at {deleted}"
             since, until = removal.position, case.at
             if node:
                 until = (await case.indexed.positions_by_uid(node.fact.thing(), case.at))[0]
@@ -62,7 +62,7 @@ async def explain_node(case: Case) -> None:
             elif pods and node is None:
                 summary += f", with {counted(len(pods), 'pod')} on it: {pod_names(pods, most=3)}"
             case.conclude("gone", summary)
-            await note_if_seen_late(case, removals[0][0], "nodes")
+            await note_if_seen_late(case, removal, "nodes")
         else:
             case.cite(*case.steps[-3:])
             await explain_absence(case, state)

@@ -1,5 +1,6 @@
 """What Kubernetes' own events say of a pod. In a recording they are the scheduler's only word."""
 
+from wakeline.events.facts.health import KubeWarning
 from wakeline.events.facts.watched import Notice
 from wakeline.events.types.cluster import PodObserved
 from wakeline.events.types.watched import NoticeObserved
@@ -45,7 +46,7 @@ def _notices(case: Case) -> list[Notice]:
     return sorted(own, key=lambda notice: notice.first_ms)
 
 
-def quoted(notice: Notice) -> str:
+def quoted(notice: Notice | KubeWarning) -> str:
     return f'{notice.source or "Kubernetes"} said "{notice.message.strip()}"'
 
 
@@ -53,8 +54,7 @@ def said_of_wait(case: Case) -> str:
     """Another scheduler's last word on why the pod has no node."""
     if notice := last_notice(case, WAITING):
         return quoted(notice)
-    said = (each for each in reversed(warnings_in(case)) if each.message)
-    return next((f'{w.source or "Kubernetes"} said "{w.message.strip()}"' for w in said), "")
+    return next((quoted(each) for each in reversed(warnings_in(case)) if each.message), "")
 
 
 def told_ending(case: Case) -> str:

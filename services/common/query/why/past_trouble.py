@@ -10,13 +10,14 @@ from wakeline.events.types.health import PodHealthChanged, WarningObserved
 from wakeline.events.types.placements import PodDeferred
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
-from wakeline.services.common.query.why.case import Case, when
+from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.containers import describe_failing
 from wakeline.services.common.query.why.endings import ending_in
 from wakeline.services.common.query.why.notices import said_of_wait
 from wakeline.services.common.query.why.owners import sightings
 from wakeline.services.common.query.why.pod_lists import last_seen
 from wakeline.services.common.query.why.worst_pod import former_pods
+from wakeline.services.common.runtime.moments import timestamp
 
 _RECENT_MS = 24 * 3_600_000
 _MOST_PODS = 20
@@ -31,7 +32,7 @@ class Trouble(NamedTuple):
 
     def __str__(self) -> str:
         at = format_position(self.step.position)
-        return f"at {when(self.step.time_ms)} (ask with `--at {at}`), {self.text}"
+        return f"at {timestamp(self.step.time_ms)} (ask with `--at {at}`), {self.text}"
 
 
 def last_trouble(case: Case) -> Trouble | None:

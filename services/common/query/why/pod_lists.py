@@ -8,7 +8,7 @@ from wakeline.events.base import Thing
 from wakeline.events.facts.pods import Pod
 from wakeline.events.types.cluster import PodBound, PodObserved
 from wakeline.events.types.evictions import PodDisrupted
-from wakeline.events.words import amount, listed
+from wakeline.events.words import amount, listed, with_aside
 from wakeline.projections.pods import PodState
 from wakeline.services.common.query.why.case import Case
 
@@ -33,8 +33,7 @@ def pod_names(pods: Sequence[PodState], resource: str = "", most: int = 5) -> st
             marks.append(f"priority {fact.spec.priority}")
         if fact.terminating:
             marks.append("terminating")
-        name = f"{fact.namespace}/{fact.name}"
-        names.append(f"{name} ({', '.join(marks)})" if marks else name)
+        names.append(with_aside(f"{fact.namespace}/{fact.name}", ", ".join(marks)))
     return listed(names + [""] * (len(pods) - len(names)), most)
 
 

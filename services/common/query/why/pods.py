@@ -8,12 +8,12 @@ from wakeline.events.types.cluster import PodBound, PodObserved, PodRemoved, Pod
 from wakeline.events.types.gangs import GangPlaced
 from wakeline.events.types.placements import PodDeferred, PodPlaced
 from wakeline.events.types.workers import CreateExpected, DeleteExpected, ExpectationDropped
-from wakeline.events.words import amount, counted, duration, listed
+from wakeline.events.words import amount, counted, duration, listed, with_detail
 from wakeline.projections.fold import Step
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.services.common.query.status import blockers
-from wakeline.services.common.query.why.case import LAST_STEPS, Case, when
+from wakeline.services.common.query.why.case import LAST_STEPS, Case
 from wakeline.services.common.query.why.containers import explain_trouble
 from wakeline.services.common.query.why.endings import explain_absence, explain_end
 from wakeline.services.common.query.why.holds import explain_hold
@@ -27,6 +27,7 @@ from wakeline.services.common.query.why.notices import (
 )
 from wakeline.services.common.query.why.pod_lists import last_seen
 from wakeline.services.common.query.why.preemptions import victims_of
+from wakeline.services.common.runtime.moments import timestamp
 
 _EACH_TYPE_CITED = 3
 
@@ -41,7 +42,7 @@ async def explain_pod(case: Case) -> None:
     pod = state.cluster.pods.get(case.thing.uid)
     if pod is None:
         await _explain_unseen(case, state)
-    elif pod.fact.finished or pod.fact.terminating:
+    elif pod.fact.leaving:
         await explain_end(case, "ended" if pod.fact.finished else "terminating")
     elif hold := state.gate.held.get(pod.fact.uid):
         where = f"is on {pod.node}, but " if pod.node else ""
@@ -103,7 +104,7 @@ async def _explain_waiting(case: Case, state: State, pod: PodState) -> None:
     worked_out = await explain_wait(case, state, pod)
     await explain_place_in_line(case, state, pod)
     logged = pod.wait.message if pod.wait else said_of_wait(case)
-    since = when(pod.fact.created_ms or case.steps[0].time_ms)
+    since = timestamp(pod.fact.created_ms or case.steps[0].time_ms)
     victims = "" if pod.wait else await victims_of(case, state, pod.fact, [])
     lead = f"preempted {victims}, and " if victims else ""
     cause = await _behind_wait(case, state)
@@ -144,14 +145,10 @@ async def _explain_place(case: Case, state: State, pod: PodState) -> None:
         # The log never had the pod unbound, so there is no moment at which to judge the bind.
         bound = None
     if decision and decided:
-        assert isinstance(decision.event, PodPlaced | GangPlaced)
-        gang = (
-            f" with its gang {decision.event.gang.name}"
-            if type(decision.event) is GangPlaced
-            else ""
-        )
-        why = f": {decision.event.why}" if decision.event.why else ""
-        case.conclude(verdict, f"{head}, where the scheduler put it{gang}{why}")
+        event = decision.event
+        assert isinstance(event, PodPlaced | GangPlaced)
+        gang = f" with its gang {event.gang.name}" if type(event) is GangPlaced else ""
+        case.conclude(verdict, with_detail(f"{head}, where the scheduler put it{gang}", event.why))
         for cause in causes:
             _note_freed_room(case, cause)
         if wait := case.last(PodDeferred):

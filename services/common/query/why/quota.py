@@ -2,7 +2,7 @@
 
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
-from wakeline.events.words import amount, amounts, counted, listed
+from wakeline.events.words import amount, amounts, counted, listed, quantity
 from wakeline.projections.history import queue_thing
 from wakeline.projections.membership import counted_application
 from wakeline.projections.pods import PodState
@@ -94,10 +94,8 @@ def _too_low(case: Case, fitting: Fitting) -> list[Limit]:
 def _tell_holders(case: Case, fitting: Fitting, limit: Limit) -> list[PodState]:
     meter, resource, ledger = limit.meter, limit.resource, fitting.core.quota.ledger
     uids = ledger.holders(meter.key, "pods" if resource == APPLICATIONS else resource)
-    members, tally = (
-        [fitting.cycle.state.cluster.pods[uid] for uid in uids],
-        ledger.tally(meter.key),
-    )
+    members = [fitting.cycle.state.cluster.pods[uid] for uid in uids]
+    tally = ledger.tally(meter.key)
     if resource == APPLICATIONS:
         # Those of one application stay together, and the smallest application comes first.
         sizes = tally.applications
@@ -107,7 +105,7 @@ def _tell_holders(case: Case, fitting: Fitting, limit: Limit) -> list[PodState]:
         text = f"runs {counted(len(sizes), 'application')} of {meter.max_applications}"
     else:
         holders, used = largest_holders(members, resource), tally.used.get(resource, 0)
-        text = f"uses {amount(resource, used).removesuffix(f' {resource}')}"
+        text = f"uses {quantity(resource, used)}"
         text += f" of its {amount(resource, meter.max[resource])}"
         if kept := used - sum(each.fact.spec.charged[resource] for each in holders):
             text += f", counting {amount(resource, kept)} reserved for pods that are to come"

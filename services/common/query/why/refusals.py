@@ -5,9 +5,10 @@ from wakeline.events.facts.health import Diagnosis, Workload
 from wakeline.events.types.health import WarningObserved, WorkloadObserved
 from wakeline.events.words import listed
 from wakeline.projections.state import State
-from wakeline.services.common.query.history import same_name
-from wakeline.services.common.query.why.case import Case, when
+from wakeline.services.common.query.names import same_name
+from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.things import explain_other
+from wakeline.services.common.runtime.moments import timestamp
 
 _FAILED_CREATE = "FailedCreate"
 
@@ -31,9 +32,8 @@ async def explain_resource_quota(case: Case) -> None:
         _advise_on_refusal(case, first)
     elif case.verdict != "gone" and (last := case.last(WorkloadObserved, WarningObserved)):
         assert last.event is not None
-        past = (
-            f"It last refused those of {last.event.about()[0]}, as logged at {when(last.time_ms)}"
-        )
+        at = timestamp(last.time_ms)
+        past = f"It last refused those of {last.event.about()[0]}, as logged at {at}"
         case.conclude("open", f"{case.thing} holds up no workload's pods. {past}", derived=True)
 
 

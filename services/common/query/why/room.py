@@ -3,7 +3,7 @@
 from wakeline.events.facts.nodes import Node
 from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
-from wakeline.events.words import amount, amounts, counted, listed
+from wakeline.events.words import amount, amounts, counted, listed, quantity
 from wakeline.services.common.query.why import plans
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.pod_lists import largest_holders, pod_names, pod_things
@@ -110,7 +110,7 @@ def _tell_holders(case: Case, fitting: Fitting, pod: Pod, resource: str, nodes: 
         text = (
             f"node {node.name} has {amount(resource, max(free, 0))} "
             f"{'free' if free == whole - held else 'left'} of "
-            f"{amount(resource, whole).removesuffix(f' {resource}')}"
+            f"{quantity(resource, whole)}"
         )
         if holders:
             who = pod_names(holders, "" if resource == "pods" else resource)

@@ -34,14 +34,10 @@ async def explain_declared(case: Case) -> None:
         return
     await case.cite_at(table.observed_at[spec.uid])
     found = readiness(state.models, spec)
-    how = (
-        "is ready"
-        if found.ready
-        else "serves, but not fully"
-        if found.available
-        else "is not ready"
-    )
-    verdict = "ready" if found.ready else "not_ready"
+    if found.ready:
+        verdict, how = "ready", "is ready"
+    else:
+        verdict, how = "not_ready", "serves, but not fully" if found.available else "is not ready"
     message = found.message[:1].lower() + found.message[1:]
     case.conclude(verdict, f"{case.thing} {how} ({found.reason}): {message}", derived=True)
     if isinstance(spec, Model):

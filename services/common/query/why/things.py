@@ -5,7 +5,7 @@ from collections import Counter
 from wakeline.events.base import Thing
 from wakeline.events.facts.nodes import Amounts
 from wakeline.events.kinds import split_kind
-from wakeline.events.words import amount, counted, listed
+from wakeline.events.words import amount, counted, listed, quantity
 from wakeline.projections.history_samples import reason_of
 from wakeline.projections.nodes import add_amounts
 from wakeline.projections.pods import PodState
@@ -125,7 +125,7 @@ def tell_use(
     case: Case, pods: list[PodState], resource: str, used: int, whole: int, excess: str
 ) -> None:
     holders = largest_holders(pods, resource)
-    share = f"{amount(resource, used).removesuffix(f' {resource}')} of {amount(resource, whole)}"
+    share = f"{quantity(resource, used)} of {amount(resource, whole)}"
     over = f", so it is {excess}" if used > whole else ""
     who = f". That is held by {pod_names(holders, resource, 3)}" if holders else ""
     case.find(f"it uses {share}{over}{who}", *pod_things(holders))

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from wakeline.events.facts.health import KubeWarning
 from wakeline.events.types.cluster import PodObserved
 from wakeline.events.types.health import WarningObserved
-from wakeline.services.common.query.history import same_name
-from wakeline.services.common.query.why.case import Case, when
+from wakeline.services.common.query.names import same_name
+from wakeline.services.common.query.why.case import Case
+from wakeline.services.common.runtime.moments import timestamp
 
 _MOST_TOLD = 3
 
@@ -25,5 +26,5 @@ def warnings_in(case: Case) -> list[KubeWarning]:
 
 def tell_warnings(case: Case, warnings: Sequence[KubeWarning]) -> None:
     for each in warnings[-_MOST_TOLD:]:
-        last = f", last at {when(each.last_ms)}" if each.last_ms else ""
+        last = f", last at {timestamp(each.last_ms)}" if each.last_ms else ""
         case.find(f"Kubernetes warned of {each.subject}{last}: {each}")

@@ -2,7 +2,6 @@
 
 from itertools import groupby
 
-from wakeline.events.base import Thing
 from wakeline.events.facts.health import Workload
 from wakeline.events.facts.pods import Pod
 from wakeline.events.types.gangs import GangPlaced
@@ -12,7 +11,7 @@ from wakeline.events.types.watched import ObjectObserved
 from wakeline.events.words import counted, listed, with_aside, with_detail
 from wakeline.projections.state import State
 from wakeline.services.common.query.names import command_line_name
-from wakeline.services.common.query.why.case import Case, when
+from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.containers import advise_on, describe_failing, last_failing
 from wakeline.services.common.query.why.endings import ending_in, explain_absence, is_removal
 from wakeline.services.common.query.why.owners import sightings
@@ -23,6 +22,7 @@ from wakeline.services.common.query.why.refusals import refusal_of
 from wakeline.services.common.query.why.things import explain_other, explain_watched
 from wakeline.services.common.query.why.warned import tell_warnings
 from wakeline.services.common.query.why.worst_pod import explained, former_pods, worst_of
+from wakeline.services.common.runtime.moments import timestamp
 
 _REVISION = "controller-revision-hash"
 _CITED = 4
@@ -56,12 +56,13 @@ async def explain_workload(case: Case) -> None:
     if removal:
         case.cite(removal)
         case.remedies.clear()
-        verdict, text = "gone", f"was deleted at {when(removal.time_ms)}. When last seen, it {text}"
+        verdict = "gone"
+        text = f"was deleted at {timestamp(removal.time_ms)}. When last seen, it {text}"
     elif workload.deleting:
         verdict, text = "terminating", f"is being deleted. It {text}"
     case.conclude(verdict, f"{case.thing} {text}", derived=case.derived)
     if owner := workload.owner:
-        parent = Thing(owner.kind.lower(), workload.namespace, owner.name, owner.uid)
+        parent = owner.thing(workload.namespace)
         case.find(f"it belongs to {parent}", parent)
     if not removal:
         await _explain_holds(case, state, workload)
@@ -143,7 +144,7 @@ async def _of_replicas(case: Case, state: State, workload: Workload) -> tuple[st
 async def _of_job(case: Case, state: State, job: Workload) -> tuple[str, str]:
     pods = state.health.pods_under(job.uid)
     if failure := job.failure:
-        at = f" at {when(failure.since_ms)}" if failure.since_ms else ""
+        at = f" at {timestamp(failure.since_ms)}" if failure.since_ms else ""
         marks = [failure.reason, counted(job.failed, "failed pod") if job.failed else ""]
         if failure.reason == "BackoffLimitExceeded" and job.backoff_limit is not None:
             marks.append(f"backoffLimit {job.backoff_limit:,}")
@@ -155,7 +156,7 @@ async def _of_job(case: Case, state: State, job: Workload) -> tuple[str, str]:
             cause = lost.summary
         return "failed", with_detail(head, cause)
     if job.holds("Complete"):
-        at = f" at {when(job.finished_ms)}" if job.finished_ms else ""
+        at = f" at {timestamp(job.finished_ms)}" if job.finished_ms else ""
         return "complete", _then(
             f"completed{at}, with {job.progress()}", await _preemptions(case, pods)
         )
@@ -180,9 +181,9 @@ async def _of_cron_job(case: Case, state: State, cron: Workload) -> tuple[str, s
     lead = "is suspended, and " if cron.suspended else ""
     tell_warnings(case, state.health.warnings_of(case.thing))
     if cron.finished_ms:
-        case.find(f"it last succeeded at {when(cron.finished_ms)}")
+        case.find(f"it last succeeded at {timestamp(cron.finished_ms)}")
     if not runs:
-        last = f"last ran at {when(cron.started_ms)}" if cron.started_ms else "has not run yet"
+        last = f"last ran at {timestamp(cron.started_ms)}" if cron.started_ms else "has not run yet"
         return "suspended" if cron.suspended else "idle", lead + last
     if failed := [each.thing() for each in runs if each.failure]:
         names = listed([each.name for each in reversed(failed)], 3)

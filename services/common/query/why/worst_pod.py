@@ -12,6 +12,8 @@ from wakeline.services.common.query.why.pods import explain_pod
 
 _MOST_TRIED = 5
 _MOST_GONE = 20
+# The rank of a pod with nothing to explain.
+_WELL = 6
 
 
 async def worst_of(case: Case, state: State, pods: Sequence[Pod]) -> Case | None:
@@ -33,16 +35,10 @@ async def explained(case: Case, pod: Thing) -> Case:
 
 async def former_pods(case: Case, state: State, owners: Sequence[Workload]) -> list[Thing]:
     """Pods that have left and are named as these owners' are, the last to go first."""
-    named, pods = (
-        await pods_named_for(case.indexed, case.thing, owners, case.at),
-        state.cluster.pods,
-    )
-    return [each for each in named if each.uid not in pods or pods[each.uid].fact.leaving][
-        :_MOST_GONE
-    ]
-
-
-_WELL = 6
+    named = await pods_named_for(case.indexed, case.thing, owners, case.at)
+    pods = state.cluster.pods
+    gone = [each for each in named if each.uid not in pods or pods[each.uid].fact.leaving]
+    return gone[:_MOST_GONE]
 
 
 def _rank(state: State, pod: Pod) -> int:

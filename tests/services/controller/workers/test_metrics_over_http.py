@@ -9,7 +9,7 @@ from wakeline.events.facts.pods import Pod, PodSpec
 from wakeline.events.facts.workers import WorkerGroup, WorkerSet
 from wakeline.services.common.kube.client import Client
 from wakeline.services.common.kube.kubeconfig import Access, Cluster, User
-from wakeline.services.common.kube.notices import timestamp
+from wakeline.services.common.runtime.moments import timestamp
 from wakeline.services.controller.workers.autoscaling.metrics import Prometheus, read_cpu
 
 NOW_MS = 1_800_000_000_000
