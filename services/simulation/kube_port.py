@@ -112,7 +112,7 @@ class KubePort:
 
     async def serves(self, resource: Resource) -> bool:
         await self._reach()
-        return await self._cluster.serves(resource)
+        return resource not in self._api.unserved
 
     async def ping(self, resource: Resource, scope: Scope) -> None:
         with suppress(Throttled):

@@ -24,6 +24,7 @@ from wakeline.services.common.kube.reading.common import read_time_ms
 from wakeline.services.common.runtime.leadership import Role
 from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.common.scheduling.core import Core
+from wakeline.services.scheduler.service import Scheduler
 from wakeline.services.shim.service import Shim
 from wakeline.services.simulation.arithmetic import is_finished, node_of, uid_of
 from wakeline.services.simulation.cluster.api_server import is_ready
@@ -94,7 +95,7 @@ async def _play(scene: Scene, progress: Callable[[int, int], None]) -> Outcome:
     Kubelet(world.cluster, start_s=math.inf)
     VolumeController(world.cluster)
     ClaimController(world.cluster)
-    scheduler = _Deferred(world.roles[SCHEDULER](world.cluster))
+    scheduler = _Deferred(Scheduler())
     world.roles[SCHEDULER] = lambda _: scheduler
     # Places in line are written slowly, so a backlog would never come to rest.
     world.roles[SHIM] = lambda kube: Shim(kube, None, writes_places=False)

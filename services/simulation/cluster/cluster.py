@@ -1,4 +1,4 @@
-"""A Kubernetes cluster in memory, behind the same interface as the real client."""
+"""A Kubernetes cluster in memory, with its lists and watches."""
 
 import asyncio
 from collections import Counter
@@ -10,7 +10,6 @@ from msgspec import Raw
 from wakeline.services.common.kube.interface import (
     EVERYTHING,
     NAMESPACES,
-    PODS,
     PRIORITY_CLASSES,
     Change,
     Json,
@@ -37,7 +36,7 @@ _SYSTEM_PRIORITIES = {
 
 
 class SimulatedCluster:
-    """Services call it as a `Kube`. Scenarios use `direct`, whose calls are not counted.
+    """Services reach it through a `KubePort`. Scenarios use `direct`, whose calls are not counted.
 
     `calls` counts by verb and plural, as in `calls["bind", "pods"]`. Any kind is served unless
     `serve` says otherwise, and no schema is applied to custom kinds.
@@ -155,59 +154,6 @@ class SimulatedCluster:
     async def get(self, resource: Resource, namespace: str, name: str) -> Json:
         await self._arrive("get", resource)
         return copy_of(self.direct.get(resource, namespace, name))
-
-    async def create(self, resource: Resource, namespace: str, body: Json) -> Json:
-        await self._arrive("create", resource)
-        return copy_of(self.direct.create(resource, namespace, body))
-
-    async def update(self, resource: Resource, namespace: str, body: Json) -> Json:
-        await self._arrive("update", resource)
-        return copy_of(self.direct.update(resource, namespace, body))
-
-    async def patch(
-        self,
-        resource: Resource,
-        namespace: str,
-        name: str,
-        body: Json,
-        *,
-        subresource: str = "",
-        strategic: bool = False,
-    ) -> Json:
-        await self._arrive("patch", resource)
-        patched = self.direct.patch(
-            resource, namespace, name, body, subresource=subresource, strategic=strategic
-        )
-        return copy_of(patched)
-
-    async def delete(
-        self, resource: Resource, namespace: str, name: str, uid: str, grace_s: int | None = None
-    ) -> None:
-        await self._arrive("delete", resource)
-        self.direct.delete(resource, namespace, name, uid, grace_s)
-
-    async def bind(self, namespace: str, name: str, uid: str, version: str, node: str) -> None:
-        await self._arrive("bind", PODS)
-        self.direct.bind(namespace, name, uid, version, node)
-
-    async def evict(self, namespace: str, name: str, uid: str) -> None:
-        await self._arrive("evict", PODS)
-        self.direct.evict(namespace, name, uid)
-
-    async def rehearse_bind(self, namespace: str, name: str, uid: str, node: str) -> None:
-        """It has no admission that could object."""
-
-    async def rehearse_eviction(self, namespace: str, name: str, uid: str) -> None:
-        """It has no admission that could object."""
-
-    async def serves(self, resource: Resource) -> bool:
-        return resource not in self.direct.unserved
-
-    async def ping(self, resource: Resource, scope: Scope) -> None:
-        """It always answers."""
-
-    async def close(self) -> None:
-        """The cluster outlives its clients."""
 
     async def _arrive(self, verb: str, resource: Resource) -> None:
         await asyncio.sleep(0)

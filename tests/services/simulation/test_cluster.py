@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from support import objects
+from support.ports import port_to
 from support.stories import story
 from wakeline.services.common.kube.interface import (
     CONFIG_MAPS,
@@ -44,10 +45,12 @@ async def test_calls_are_counted_writes_observed_and_nothing_is_shared_with_call
     writes = []
     cluster.observe(writes.append)
     manifest = objects.pod("a")
-    pod = await cluster.create(PODS, NS, manifest)
+    pod = await port_to(cluster).create(PODS, NS, manifest)
     pod["spec"]["containers"].clear()
     assert manifest == objects.pod("a")
-    await cluster.bind(NS, "a", pod["metadata"]["uid"], pod["metadata"]["resourceVersion"], "n")
+    await port_to(cluster).bind(
+        NS, "a", pod["metadata"]["uid"], pod["metadata"]["resourceVersion"], "n"
+    )
     assert cluster.direct.get(PODS, NS, "a")["spec"]["containers"]
     assert cluster.calls == {("create", "pods"): 1, ("bind", "pods"): 1}
     assert [write.after["spec"].get("nodeName") for write in writes] == [None, "n"]
@@ -106,11 +109,11 @@ async def test_the_kubelet_outlives_the_process_that_bound_the_pod(cluster):
     Kubelet(cluster)
     uid = cluster.direct.add(PODS, objects.pod("a"))["metadata"]["uid"]
     process = Process()
-    await process.spawn(cluster.bind(NS, "a", uid, "", "n"))
+    await process.spawn(port_to(cluster).bind(NS, "a", uid, "", "n"))
     process.crash()
     await asyncio.sleep(1)
     assert is_ready(cluster.direct.get(PODS, NS, "a"))
-    await cluster.delete(PODS, NS, "a", uid)
+    await port_to(cluster).delete(PODS, NS, "a", uid)
     assert cluster.direct.find(PODS, NS, "a")
     await asyncio.sleep(1)
     assert not cluster.direct.find(PODS, NS, "a")
@@ -140,10 +143,10 @@ async def test_a_budget_follows_its_pods(cluster):
     cluster.direct.add(DISRUPTION_BUDGETS, {"metadata": {"name": "all"}, "spec": spec})
     first, second = (cluster.direct.add(PODS, objects.pod(name, nodeName="n")) for name in "ab")
     await asyncio.sleep(1)
-    await cluster.evict(NS, "a", first["metadata"]["uid"])
+    await port_to(cluster).evict(NS, "a", first["metadata"]["uid"])
     await asyncio.sleep(1)
     with pytest.raises(Throttled):
-        await cluster.evict(NS, "b", second["metadata"]["uid"])
+        await port_to(cluster).evict(NS, "b", second["metadata"]["uid"])
     cluster.direct.add(PODS, objects.pod("c", nodeName="n"))
     await asyncio.sleep(1)
-    await cluster.evict(NS, "b", second["metadata"]["uid"])
+    await port_to(cluster).evict(NS, "b", second["metadata"]["uid"])

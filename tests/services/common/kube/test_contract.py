@@ -7,6 +7,7 @@ from contextlib import aclosing
 import pytest
 
 from support import kubelet, objects
+from support.ports import port_to
 from support.programs import until_async
 from wakeline.services.common.kube.client import Client
 from wakeline.services.common.kube.health.sources import WarningSource
@@ -72,12 +73,18 @@ def plane(request):
 
 
 @pytest.fixture
-async def kube(plane):
+def simulated():
+    cluster = SimulatedCluster(VirtualClock(), page_items=3)
+    cluster.serve(UNSERVED, False)
+    return cluster
+
+
+@pytest.fixture
+async def kube(plane, simulated):
     if plane:
         kube = Client(find_access(plane.kubeconfig, None), limits=Limits(page_items=3))
     else:
-        kube = SimulatedCluster(VirtualClock(), page_items=3)
-        kube.serve(UNSERVED, False)
+        kube = port_to(simulated)
     yield kube
     await kube.close()
 
@@ -442,13 +449,13 @@ async def test_a_watch_carries_a_very_large_object(kube):
     assert seen["data"] == data
 
 
-async def test_a_forgotten_version_expires_inside_the_stream(kube, plane):
+async def test_a_forgotten_version_expires_inside_the_stream(kube, plane, simulated):
     first = await kube.create(PODS, NS, objects.pod("a"))
     await kube.create(PODS, NS, objects.pod("b"))
     if plane:
         plane.restart_api_server()
     else:
-        kube.compact()
+        simulated.compact()
     assert await names(kube, PODS) == ["a", "b"]
 
     async def accepted():
