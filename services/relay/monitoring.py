@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from wakeline.services.common.runtime.host import Host
 from wakeline.services.common.telemetry.endpoints import REGISTRY
+from wakeline.services.common.telemetry.exposition import gauge
 from wakeline.services.relay.service import Relay
 
 # The relay is made once the process runs, which is after its routes are added.
@@ -39,11 +40,9 @@ class _Metrics(Collector):
         if (relay := self._current()) is None:
             return
         leading, failing = relay.election.leading, bool(relay.warning.cause)
-        yield GaugeMetricFamily("wakeline_relay_leading", "1 if this relay leads.", int(leading))
-        yield GaugeMetricFamily("wakeline_relay_failing", "1 while it is retrying.", int(failing))
+        yield gauge("relay_leading", "1 if this relay leads.", int(leading))
+        yield gauge("relay_failing", "1 while it is retrying.", int(failing))
         yield CounterMetricFamily("wakeline_relay_events", "Events sent.", relay.events_sent)
         if relay.reached is not None:
             lag = max(0, self._host.follower.fold.sequence - relay.reached)
-            yield GaugeMetricFamily(
-                "wakeline_relay_lag_records", "Records after the last one relayed.", lag
-            )
+            yield gauge("relay_lag_records", "Records after the last one relayed.", lag)

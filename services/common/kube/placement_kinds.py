@@ -17,7 +17,9 @@ from wakeline.services.common.kube.reading import storage as reading
 from wakeline.services.common.kube.reading.namespaces import read_namespace
 from wakeline.services.common.runtime.sync import Kind, TableMirror
 
-_STORAGE: tuple[tuple[Resource, Callable[[Raw], Any], Callable[[Any], Event]], ...] = (
+# Each kind with its reader, and the event that logs its fact.
+_Kinds = tuple[tuple[Resource, Callable[[Raw], Any], Callable[[Any], Event]], ...]
+_STORAGE: _Kinds = (
     (reading.CLAIMS, reading.read_claim, events.VolumeClaimObserved),
     (reading.VOLUMES, reading.read_volume, events.VolumeObserved),
     (reading.STORAGE_CLASSES, reading.read_storage_class, events.StorageClassObserved),
@@ -26,7 +28,7 @@ _STORAGE: tuple[tuple[Resource, Callable[[Raw], Any], Callable[[Any], Event]], .
     (reading.CSI_CAPACITIES, reading.read_storage_capacity, events.StorageCapacityObserved),
 )
 # Clusters before Kubernetes 1.34 do not serve these.
-_DEVICES: tuple[tuple[Resource, Callable[[Raw], Any], Callable[[Any], Event]], ...] = (
+_DEVICES: _Kinds = (
     (device_reading.DEVICE_CLASSES, device_reading.read_device_class, devices.DeviceClassObserved),
     (device_reading.DEVICE_SLICES, device_reading.read_device_slice, devices.DeviceSliceObserved),
     (device_reading.DEVICE_CLAIMS, device_reading.read_device_claim, devices.DeviceClaimObserved),

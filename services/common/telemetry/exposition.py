@@ -2,14 +2,25 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from prometheus_client import generate_latest
-from prometheus_client.core import Metric
+from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 # Each pause can last a whole step of the scheduler, so many more would make a scrape time out.
 _STEP_S = 0.01
+
+
+def gauge(name: str, help: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"wakeline_{name}", help, value)
+
+
+def gauge_by(name: str, help: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"wakeline_{name}", help, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
 
 
 async def render(metrics: Iterable[Metric | None]) -> bytes:

@@ -1,11 +1,10 @@
 """Metrics that are read off the fold when Prometheus asks, and so cost nothing in between."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from importlib.metadata import version
-from typing import Any
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from wakeline.events.base import AGENT, CONTROLLER, RECORDER, SHIM, role_of
@@ -16,6 +15,7 @@ from wakeline.projections.scopes import Scope
 from wakeline.projections.state import State
 from wakeline.services.common.runtime.host import Host
 from wakeline.services.common.runtime.publisher_traffic import PublisherTraffic
+from wakeline.services.common.telemetry.exposition import gauge, gauge_by
 
 # Users choose the names of agents, so each label has a bound.
 MOST_WRITERS = 250
@@ -33,7 +33,7 @@ class Gauges(Collector):
         self._version = version("wakeline")
 
     def collect(self) -> Iterator[Metric]:
-        yield _by("build_info", "The release.", ["version"], {self._version: 1})
+        yield gauge_by("build_info", "The release.", "version", {self._version: 1})
         yield from self._reading()
         yield from self._roles()
         yield from _published(self._host.follower.published)
@@ -50,12 +50,12 @@ class Gauges(Collector):
         same_log = bounds is not None and bounds.log_id == follower.fold.log_id
         unread = bounds.last - follower.fold.sequence if bounds and same_log else follower.lag
         reachable = bounds is not None and not follower.warning.cause
-        yield _one("log_up", "1 if the log can be read.", reachable)
-        yield _one("log_lag_records", "Records not yet folded.", max(0, unread))
-        yield _one("log_sequence", "The last record folded.", follower.fold.sequence)
+        yield gauge("log_up", "1 if the log can be read.", reachable)
+        yield gauge("log_lag_records", "Records not yet folded.", max(0, unread))
+        yield gauge("log_sequence", "The last record folded.", follower.fold.sequence)
         if bounds:
-            yield _one("log_size_bytes", "What the log stores.", bounds.stored_bytes)
-            yield _one(
+            yield gauge("log_size_bytes", "What the log stores.", bounds.stored_bytes)
+            yield gauge(
                 "log_records", "Records that the log stores.", bounds.last - bounds.first + 1
             )
         yield CounterMetricFamily(
@@ -68,8 +68,8 @@ class Gauges(Collector):
         writers = {each.role.name: each.writer for each in self._host.leaderships}
         leading = {name: bool(writer and writer.current) for name, writer in writers.items()}
         stalled = {name: bool(writer and writer.stalled) for name, writer in writers.items()}
-        yield _by("leading", "1 if this process holds the term.", ["writer"], leading)
-        yield _by("stalled", "1 if it leads and its records do not land.", ["writer"], stalled)
+        yield gauge_by("leading", "1 if this process holds the term.", "writer", leading)
+        yield gauge_by("stalled", "1 if it leads and its records do not land.", "writer", stalled)
         for each in self._host.leaderships:
             if (missed := getattr(each.role, "missed_wakeups", None)) is not None:
                 help = "Decisions that only the periodic retry of all waiting work has found."
@@ -96,14 +96,14 @@ def _writers(state: State) -> Iterator[Metric]:
         if role_of(name) in _SYNCING_ROLES
     }
     brake = {stops: writers.brake.stops == stops for stops in ("evictions", "all")}
-    yield _by("term", "The record that began the writer's term.", ["writer"], claims)
-    yield _by("term_start_time_seconds", "When that term began.", ["writer"], starts)
-    yield _by("in_sync", "1 if the writer's term has completed its syncs.", ["writer"], synced)
-    yield _by("brake", "1 for what the brake stops.", ["stops"], brake)
-    yield _one("era_size_bytes", "The size of the current era.", writers.era_bytes)
+    yield gauge_by("term", "The record that began the writer's term.", "writer", claims)
+    yield gauge_by("term_start_time_seconds", "When that term began.", "writer", starts)
+    yield gauge_by("in_sync", "1 if the writer's term has completed its syncs.", "writer", synced)
+    yield gauge_by("brake", "1 for what the brake stops.", "stops", brake)
+    yield gauge("era_size_bytes", "The size of the current era.", writers.era_bytes)
     sent = state.publishers.era_bytes
-    yield _by("era_published_bytes", "What a publisher has added to it.", ["writer"], sent)
-    yield _one("era_start_time_seconds", "When that era began.", writers.era_started_ms / 1000)
+    yield gauge_by("era_published_bytes", "What a publisher has added to it.", "writer", sent)
+    yield gauge("era_start_time_seconds", "When that era began.", writers.era_started_ms / 1000)
 
 
 def _work(state: State) -> Iterator[Metric]:
@@ -115,8 +115,10 @@ def _work(state: State) -> Iterator[Metric]:
             is_orphan[hold.missing] = state.holds.is_orphan(hold)
         held[hold.kind] += 1
         orphans[hold.kind] += is_orphan[hold.missing]
-    yield _by("held_things", "What the causal gate holds.", ["kind"], held)
-    yield _by("orphans", "Held things whose need a finished sync did not meet.", ["kind"], orphans)
+    yield gauge_by("held_things", "What the causal gate holds.", "kind", held)
+    yield gauge_by(
+        "orphans", "Held things whose need a finished sync did not meet.", "kind", orphans
+    )
 
     reasons = Counter(
         pod.wait.code if pod.wait else "Held" if uid in holds else "Undecided"
@@ -124,29 +126,18 @@ def _work(state: State) -> Iterator[Metric]:
         if pod.fact.spec.managed
     )
     waiting = {"Held": 0, "Undecided": 0} | dict(reasons.most_common(MOST_REASONS))
-    yield _by("waiting_pods", "Wakeline's pods that have no node.", ["reason"], waiting)
-    yield _one("placed_pods", "Pods that are placed and not yet bound.", len(cluster.placed))
-    yield _one("binds_in_doubt", "Pods with an unrevoked old bind.", len(state.doubts.by_pod))
+    yield gauge_by("waiting_pods", "Wakeline's pods that have no node.", "reason", waiting)
+    yield gauge("placed_pods", "Pods that are placed and not yet bound.", len(cluster.placed))
+    yield gauge("binds_in_doubt", "Pods with an unrevoked old bind.", len(state.doubts.by_pod))
     yield CounterMetricFamily(
         "wakeline_foreign_binds",
         "Pods that name Wakeline and that something else bound, in this era.",
         state.rivals.last.count if state.rivals.last else 0,
     )
-    yield _one("pods", "Pods in the cluster.", len(cluster.pods))
-    yield _one("nodes", "Nodes in the cluster.", len(cluster.nodes))
+    yield gauge("pods", "Pods in the cluster.", len(cluster.pods))
+    yield gauge("nodes", "Nodes in the cluster.", len(cluster.nodes))
 
 
 def _serving(state: State) -> Iterator[Metric]:
-    yield _one("waiting_models", "Models that lack a server.", len(state.models.waits))
-    yield _one("lost_servers", "Model servers whose agent is silent.", len(state.models.lost_at))
-
-
-def _one(name: str, help: str, value: float) -> Metric:
-    return GaugeMetricFamily(f"wakeline_{name}", help, value)
-
-
-def _by(name: str, help: str, labels: Iterable[str], values: Mapping[Any, float]) -> Metric:
-    family = GaugeMetricFamily(f"wakeline_{name}", help, labels=list(labels))
-    for key, value in values.items():
-        family.add_metric(key if isinstance(key, tuple) else (key,), value)
-    return family
+    yield gauge("waiting_models", "Models that lack a server.", len(state.models.waits))
+    yield gauge("lost_servers", "Model servers whose agent is silent.", len(state.models.lost_at))

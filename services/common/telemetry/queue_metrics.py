@@ -20,6 +20,7 @@ from wakeline.projections.queue_tree import QueueTree
 from wakeline.projections.scopes import Scope
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.quota.standing import Standing, Standings
+from wakeline.services.common.telemetry.exposition import gauge, gauge_by
 
 # Users choose the names of queues and resources, so each label has a bound.
 MOST_QUEUES = 250
@@ -107,7 +108,7 @@ class QueueMetrics:
             yield _by_queue("starved_seconds", help, starved, 1000)
         yield from self._counters()
         help = "1 while the newest queue file is refused."
-        yield GaugeMetricFamily("wakeline_queue_file_invalid", help, bool(state.queues.fault))
+        yield gauge("queue_file_invalid", help, bool(state.queues.fault))
 
     def _counts_of(self, state: State, uid: str) -> Iterator[_Counts]:
         self._follow(state.queues.tree)
@@ -196,10 +197,7 @@ def _amounts(shown: list[Standing]) -> Iterator[Metric]:
 
 
 def _by_queue(name: str, help: str, values: dict[str, int], per_unit: int = 1) -> Metric:
-    family = GaugeMetricFamily(f"wakeline_queue_{name}", help, labels=["queue"])
-    for path, value in values.items():
-        family.add_metric([path], value / per_unit)
-    return family
+    return gauge_by(f"queue_{name}", help, "queue", {p: n / per_unit for p, n in values.items()})
 
 
 def _depth(path: str) -> int:

@@ -48,7 +48,7 @@ class Workload:
     def __init__(self, manifest: Manifest, name: str) -> None:
         self.manifest = manifest
         self._name = name
-        self._namespace = manifest.body["metadata"].get("namespace") or "default"
+        self._namespace = manifest.namespace
         found = shaped(manifest, (), manifest.body, _Workload)
         self._spec, self._status = found.spec, found.status or _Status()
         self.template = self._spec.template

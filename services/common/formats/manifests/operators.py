@@ -100,10 +100,10 @@ class Made:
                     (kind, labels[key]) for key, kind in _NAMED_BY_LABEL.items() if key in labels
                 ]
             if manifest.kind in ("Pod", "Job", "StatefulSet", "RayCluster", "JobSet"):
-                self._owners.update((str(k), _namespace(manifest), str(n)) for k, n in named)
+                self._owners.update((str(k), manifest.namespace, str(n)) for k, n in named)
 
     def by(self, manifest: Manifest) -> bool:
-        return (manifest.kind, _namespace(manifest), manifest.name) in self._owners
+        return (manifest.kind, manifest.namespace, manifest.name) in self._owners
 
 
 def stand_ins(manifest: Manifest, made: Made, notice: Notice) -> list[Manifest]:
@@ -121,7 +121,7 @@ def stand_ins(manifest: Manifest, made: Made, notice: Notice) -> list[Manifest]:
         if made.by(manifest) or _is_idle(manifest):
             return [manifest]
         template = manifest.body["spec"]["jobTemplate"]
-        names = {"name": manifest.name, "namespace": _namespace(manifest)}
+        names = {"name": manifest.name, "namespace": manifest.namespace}
         metadata = with_marks_of(manifest, template.get("metadata", {})) | names
         job = JOBS.typed({"metadata": metadata, "spec": template["spec"]})
         return [replace(manifest, body=job, outer=(manifest, ("spec", "jobTemplate")))]
@@ -129,12 +129,11 @@ def stand_ins(manifest: Manifest, made: Made, notice: Notice) -> list[Manifest]:
         return [manifest]
     if made.by(manifest):
         return [manifest] if manifest.kind == "RayCluster" else []
-    subject = f"{manifest.kind} {manifest.name!r} ({manifest.where()})"
     if manifest.kind == "RayJob":
         if _is_idle(manifest):
             return []
         if "clusterSelector" in manifest.body["spec"]:
-            notice(f"Skipped {subject}: it runs on a cluster that exists already.")
+            notice(f"Skipped {manifest}: it runs on a cluster that exists already.")
             return []
     try:
         bodies, _ = convert_ray(manifest.body)
@@ -142,7 +141,7 @@ def stand_ins(manifest: Manifest, made: Made, notice: Notice) -> list[Manifest]:
         raise manifest.error((), str(fault)) from None
     bodies = [body for body in bodies if body["kind"] != SERVICES.kind]
     read_as = " and ".join(f"a {body['kind']}" for body in bodies)
-    notice(f"{subject} is read as {read_as}. `wakeline convert` shows it, and what differs.")
+    notice(f"{manifest} is read as {read_as}. `wakeline convert` shows it, and what differs.")
     return [replace(manifest, body=body) for body in bodies]
 
 
@@ -151,7 +150,7 @@ class Operated:
 
     def __init__(self, kind: kinds.OwnerKind, manifest: Manifest, name: str) -> None:
         self.manifest, self._kind, self._name = manifest, kind, name
-        self._namespace, given = _namespace(manifest), manifest.body["metadata"]
+        self._namespace, given = manifest.namespace, manifest.body["metadata"]
         self._uid = (
             given.get("uid") or f"{kind.resource.plural}.{manifest.group}/{self._namespace}/{name}"
         )
@@ -223,10 +222,6 @@ class Operated:
                 labels = labels | {JOB_KEY: hashlib.sha256(name.encode()).hexdigest()[:40]}
             key = part.exclusive
             yield labels, with_exclusive_domain(spec, labels, key) if key else spec
-
-
-def _namespace(manifest: Manifest) -> str:
-    return str(manifest.body.get("metadata", {}).get("namespace") or "default")
 
 
 def is_suspended(manifest: Manifest) -> bool:

@@ -53,6 +53,13 @@ class Manifest:
         metadata = self.body.get("metadata", {})
         return str(metadata.get("name") or metadata.get("generateName", ""))
 
+    @property
+    def namespace(self) -> str:
+        return str(self.body.get("metadata", {}).get("namespace") or "default")
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name!r} ({self.where()})"
+
     def where(self, path: FieldPath = ()) -> str:
         """As in `web.yaml, line 12`."""
         line = self.line

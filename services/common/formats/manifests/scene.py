@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from wakeline.events.facts.pods import FINISHED_PHASES
 from wakeline.events.facts.queues import QueueFileFault
 from wakeline.events.types.queues import QUEUE_CONFIG_MAP
 from wakeline.services.common.formats.manifests.budget import PodBudget, lean
@@ -87,10 +88,7 @@ class Scene:
         if suspended := [each for each in given if is_suspended(each)]:
             first, *more = suspended
             others = f" and {len(more):,} more" if more else ""
-            self._notice(
-                f"No pods are made for {first.kind} {first.name!r} ({first.where()}){others}, "
-                "since `suspend` is true."
-            )
+            self._notice(f"No pods are made for {first}{others}, since `suspend` is true.")
 
     def _choose(self, manifests: Iterable[Manifest]) -> dict[Key, dict[Key, Manifest]]:
         """The manifests that matter, by group and kind, then by namespace and name."""
@@ -129,10 +127,10 @@ class Scene:
         if manifest.name != QUEUE_CONFIG_MAP.name:
             return False
         check_object(manifest)
-        if _key(manifest.body, True)[0] != QUEUE_CONFIG_MAP.namespace:
+        if manifest.namespace != QUEUE_CONFIG_MAP.namespace:
             self._notice(
-                f"ConfigMap {manifest.name!r} ({manifest.where()}) is not the queue file, which "
-                f"is in the namespace {QUEUE_CONFIG_MAP.namespace}."
+                f"{manifest} is not the queue file, which is in the namespace "
+                f"{QUEUE_CONFIG_MAP.namespace}."
             )
             return True
         data = manifest.body.get("data")
@@ -222,7 +220,7 @@ class Scene:
         names: dict[str, set[str]] = defaultdict(set)
         for (namespace, name), pod in self.objects[PODS].items():
             names[namespace].add(name)
-            if pod.body.get("status", {}).get("phase") not in ("Succeeded", "Failed"):
+            if pod.body.get("status", {}).get("phase") not in FINISHED_PHASES:
                 living.update(_owners(pod.body))
         for key, workload in workloads.items():
             manifest, namespace = workload.manifest, key[1]
@@ -246,8 +244,8 @@ class Scene:
         annotations = manifest.body["metadata"].get("annotations", ())
         for name in filter(annotations.__contains__, _NOT_SIMULATED):
             self._notice(
-                f"{manifest.kind} {manifest.name!r} ({manifest.where()}) may fit less well on a "
-                f"cluster: its annotation {name} is not simulated."
+                f"{manifest} may fit less well on a cluster: "
+                f"its annotation {name} is not simulated."
             )
         for resource, body in owner.objects():
             self.objects.setdefault(resource, {}).setdefault(

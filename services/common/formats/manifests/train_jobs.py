@@ -134,15 +134,14 @@ def _runtime_of(
     manifest: Manifest, wanted: _Reference, runtimes: Iterable[Manifest], notice: Notice
 ) -> tuple[Json, _Policy]:
     def identity(kind: str, name: str, of: Manifest) -> tuple[str, str, str]:
-        namespace = of.body.get("metadata", {}).get("namespace") or "default"
-        return kind, name, "" if kind == RUNTIMES[0] else namespace
+        return kind, name, "" if kind == RUNTIMES[0] else of.namespace
 
     for each in runtimes:
         if identity(each.kind, each.name, each) == identity(wanted.kind, wanted.name, manifest):
             policy = shaped(each, ("spec",), each.body.get("spec", {}), _Runtime).ml_policy
             return copy.deepcopy(each.body["spec"]["template"]), policy
     notice(
-        f"TrainJob {manifest.name!r} ({manifest.where()}) is read as its nodes alone, since no "
+        f"{manifest} is read as its nodes alone, since no "
         f"{wanted.kind} {wanted.name!r} is among the manifests. Add it for its other pods and its "
         "defaults."
     )

@@ -68,12 +68,12 @@ class ReadEvent(Struct, frozen=True, gc=False):
     warning: KubeWarning | None = None
 
 
-_decode = msgspec.json.Decoder(_Event).decode
+decode_event = msgspec.json.Decoder(_Event).decode
 
 
 def read_event(scheduler_name: str | None, raw: Raw | bytes) -> ReadEvent:
     """The log has said already why the pods of `scheduler_name` wait. None means all pods."""
-    event = _decode(raw)
+    event = decode_event(raw)
     meta, reason = event.metadata, event.reason[:LONGEST_WORD]
     source = (event.source.component or event.reporting_component)[:LONGEST_WORD]
     waits = reason == FAILED_SCHEDULING

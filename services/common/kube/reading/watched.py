@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 import msgspec
-from msgspec import Raw, field
+from msgspec import Raw
 
 from wakeline.events.base import Thing
 from wakeline.events.facts.pods import Owner
@@ -15,12 +15,12 @@ from wakeline.services.common.kube.discovery import full_name
 from wakeline.services.common.kube.interface import Resource
 from wakeline.services.common.kube.reading.common import (
     ApiObject,
-    Identity,
     Metadata,
     read_identity,
     read_time_ms,
 )
 from wakeline.services.common.kube.reading.field_paths import FieldPath, read_values
+from wakeline.services.common.kube.reading.warnings import decode_event
 
 # Schedulers and autoscalers each have their own reasons, but all use these words.
 _ON_PLACEMENT = re.compile(r"schedul|evict|preempt|bind|gang|scale(up|down)|quota|^outof", re.I)
@@ -30,35 +30,17 @@ _MOST_FIELDS = 200
 _LONGEST_MESSAGE = 2000
 
 
-class _Subject(Identity):
-    kind: str = ""
-
-
-class _Source(ApiObject):
-    component: str = ""
-
-
-class _Event(ApiObject):
-    metadata: Metadata
-    involved_object: _Subject
-    reason: str = ""
-    message: str = ""
-    source: _Source = field(default_factory=_Source)
-    reporting_component: str = ""
-
-
 class _Object(ApiObject):
     metadata: Metadata
     spec: Any = None
     status: Any = None
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
 _decode_object = msgspec.json.Decoder(_Object).decode
 
 
 def read_notice(raw: Raw | bytes) -> Notice:
-    event = _decode_event(raw)
+    event = decode_event(raw)
     meta, about = event.metadata, event.involved_object
     return Notice(
         meta.uid,
