@@ -3,7 +3,8 @@
 import os
 import sqlite3
 import tempfile
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import aiosqlite
@@ -26,6 +27,16 @@ def archive_ending(first: int, last: int) -> str:
     return f"-{first:012}-{last:012}.db"
 
 
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """A private file that takes the place of `path` once the block has ended with no error."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".wakeline-") as directory:
+        draft = Path(directory, "draft")
+        draft.touch(mode=0o600)
+        yield draft
+        draft.replace(path)
+
+
 async def write_log_file(
     path: Path,
     log_id: str,
@@ -39,9 +50,7 @@ async def write_log_file(
     if not overwrite and os.path.lexists(path):
         raise InputError(f"{path} exists already. Remove it, or choose another name.")
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".wakeline-") as directory:
-            draft = Path(directory, "log")
-            draft.touch(mode=0o600)
+        with draft_of(path) as draft:
             async with aiosqlite.connect(draft) as database:
                 await database.executescript(creation_script(log_id, cluster))
                 await _fill(database, _INSERT, entries)
@@ -50,7 +59,6 @@ async def write_log_file(
                     await _fill(database, _INSERT_IN_SEQUEL, sequel)
                 await database.execute(_MARK_AS_COPY)
                 await database.commit()
-            draft.replace(path)
     except (sqlite3.Error, OSError) as error:
         raise explain(path, error) from None
 

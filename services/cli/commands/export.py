@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import sys
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +11,7 @@ import typer
 from wakeline.events.errors import InputError, WakelineError
 from wakeline.events.log.interface import Log, LogDamaged
 from wakeline.events.log.sqlite import SqliteLog
+from wakeline.events.log.sqlite_export import draft_of
 from wakeline.events.words import counted
 from wakeline.services.cli.options import Format, Output
 from wakeline.services.cli.querying import Since, Until
@@ -97,12 +97,8 @@ def _check_target(path: Path, log: Log, *, force: bool) -> None:
 async def _write_lines(export: Export, path: Path) -> None:
     """The file appears whole or not at all."""
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".wakeline-") as directory:
-            draft = Path(directory, "lines")
-            draft.touch(mode=0o600)
-            with draft.open("wb") as file:
-                await export.write_lines(file)
-            draft.replace(path)
+        with draft_of(path) as draft, draft.open("wb") as file:
+            await export.write_lines(file)
     except OSError as fault:
         raise InputError(f"Cannot write {path}: {fault.strerror}.") from None
 

@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime
 from os import PathLike, fspath
 from pathlib import Path
@@ -167,19 +167,12 @@ async def publisher(
     """Open a log for publishing as `app-NAME`. The options are those of `connect`."""
     settings = LogSettings(fspath(log), **options)
     # Reads go through a handle that never creates a log, as Wakeline's services alone should.
-    async with (
-        _closing(await open_log(settings, writable=False)) as reading,
-        _closing(await open_log(settings, writable=True)) as writing,
-    ):
+    async with AsyncExitStack() as stack:
+        reading = await open_log(settings, writable=False)
+        stack.push_async_callback(reading.close)
+        writing = await open_log(settings, writable=True)
+        stack.push_async_callback(writing.close)
         yield Publisher(name, reading, writing)
-
-
-@asynccontextmanager
-async def _closing(log: Log) -> AsyncIterator[Log]:
-    try:
-        yield log
-    finally:
-        await log.close()
 
 
 def _name_and_data(event: Struct | str, data: object) -> tuple[str, object]:

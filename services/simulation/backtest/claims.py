@@ -17,6 +17,7 @@ from wakeline.events.types.devices import (
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.devices.census import Census
 from wakeline.services.common.scheduling.forward.claims import unallocated
+from wakeline.services.simulation.backtest.figures import NodeChange
 from wakeline.services.simulation.backtest.period import Period
 
 _OFFERS = (DeviceClassObserved, DeviceSliceObserved, DeviceTaintRuleObserved, DeviceObjectRemoved)
@@ -42,7 +43,7 @@ def release_claims(period: Period) -> None:
             period.changes.append((made_ms, DeviceClaimObserved(unallocated(event.claim))))
 
 
-def device_offers(period: Period) -> list[tuple[int, str, Node | None]]:
+def device_offers(period: Period) -> list[NodeChange]:
     """Before it is played: the devices by class over time, as a nameless node that offers them."""
     devices = period.state.devices
     changes = [each for each in period.changes if isinstance(each[1], _OFFERS)]
@@ -55,7 +56,7 @@ def device_offers(period: Period) -> list[tuple[int, str, Node | None]]:
     ]
     changes += (e for e in period.changes if isinstance(e[1], NodeObserved | NodeRemoved))
     state, nodes = State(), set(period.state.cluster.nodes)
-    census, found, seen = Census(state.devices), list[tuple[int, str, Node | None]](), None
+    census, found, seen = Census(state.devices), list[NodeChange](), None
     ordered = [(period.origin_ms, each) for each in at_start] + sorted(changes, key=itemgetter(0))
     for time_ms, events in groupby(ordered, itemgetter(0)):
         comings = 0

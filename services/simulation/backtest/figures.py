@@ -14,6 +14,8 @@ from wakeline.services.common.scheduling.forward.tasks import Run, Task
 Span = tuple[int, int]
 # A span, and how much is held during it.
 Load = tuple[int, int, float]
+# A time, a node's name, and the node if it then exists.
+NodeChange = tuple[int, str, Node | None]
 
 
 class Waits(Struct, frozen=True):
@@ -111,9 +113,7 @@ class Course:
                     yield min(run.start_ms, self.end_ms), _by(run.end_ms, self.end_ms), amount
 
 
-def capacity(
-    nodes: Iterable[tuple[int, str, Node | None]], resource: str, end_ms: int
-) -> list[Load]:
+def capacity(nodes: Iterable[NodeChange], resource: str, end_ms: int) -> list[Load]:
     loads: list[Load] = []
     offered: dict[str, int] = {}
     for time_ms, name, node in nodes:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from wakeline.events.facts.nodes import Node, is_accelerator
+from wakeline.events.facts.nodes import is_accelerator
 from wakeline.events.facts.queues import ROOT
 from wakeline.projections.state import State
 from wakeline.services.common.runtime.moments import format_time
@@ -14,6 +14,7 @@ from wakeline.services.simulation.backtest.claims import device_offers
 from wakeline.services.simulation.backtest.figures import (
     Course,
     Figures,
+    NodeChange,
     Waits,
     area,
     capacity,
@@ -86,7 +87,7 @@ class Side:
     """The backtest, or what happened."""
 
     courses: dict[Job, Course]
-    nodes: list[tuple[int, str, Node | None]]
+    nodes: list[NodeChange]
 
 
 @dataclass

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from wakeline.events.base import Event
 from wakeline.events.facts.devices import Alternative, ClaimSpec, ClaimUse, DeviceClaim
 from wakeline.events.facts.membership import BY_LABEL, GangMark, Membership
-from wakeline.events.facts.nodes import Node, is_accelerator
+from wakeline.events.facts.nodes import is_accelerator
 from wakeline.events.facts.pods import Owner, Pod, PodSpec, Toleration
 from wakeline.events.facts.queues import ROOT
 from wakeline.events.features import DEVICE_CLAIMS
@@ -27,6 +27,7 @@ from wakeline.projections.state import State
 from wakeline.services.common.formats.jobs_file import JobRow
 from wakeline.services.common.scheduling.forward.run import ForwardRun
 from wakeline.services.common.scheduling.forward.tasks import Task
+from wakeline.services.simulation.backtest.figures import NodeChange
 from wakeline.services.simulation.objects import GPU
 from wakeline.services.simulation.rewind.comparison import check_nodes_known
 
@@ -50,8 +51,7 @@ class Job:
 class Period:
     """Reported times count from `origin_ms`. With no `until_ms`, it lasts until all work is done.
 
-    `others` are pods that take room as they did, and that no policy here decides on. Each item of
-    `actual_nodes` is a time, a node's name, and the node if it then exists.
+    `others` are pods that take room as they did, and that no policy here decides on.
     """
 
     state: State = field(default_factory=State)
@@ -65,14 +65,14 @@ class Period:
     jobs: list[Job] = field(default_factory=list)
     others: list[Task] = field(default_factory=list)
     changes: list[tuple[int, Event]] = field(default_factory=list)
-    actual_nodes: list[tuple[int, str, Node | None]] = field(default_factory=list)
+    actual_nodes: list[NodeChange] = field(default_factory=list)
     # When the scheduler tried everything that waited once more.
     retries_ms: list[int] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)
 
-    def nodes(self) -> list[tuple[int, str, Node | None]]:
+    def nodes(self) -> list[NodeChange]:
         """As `actual_nodes`, for a period that has yet to be played."""
-        found: list[tuple[int, str, Node | None]] = [
+        found: list[NodeChange] = [
             (self.origin_ms, name, node.fact) for name, node in self.state.cluster.nodes.items()
         ]
         for time_ms, event in sorted(self.changes, key=lambda change: change[0]):
