@@ -1,6 +1,6 @@
 """What a constraint can say. Every method has a default that says nothing, so override a few."""
 
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from wakeline.services.common.scheduling.nodes.snapshot import Snapshot
 from wakeline.services.common.scheduling.topics import Topic
 
 # The name of each preference that tells nodes apart, and its points. Free room is worth up to 100.
-Scores = Iterator[tuple[str, Floats]]
+Scores = Iterable[tuple[str, Floats]]
 # Labels with their values, of which a node must have one.
 Pin = tuple[tuple[str, str], ...]
 
@@ -77,7 +77,7 @@ class Constraint(Follower):
         """Each code, with the nodes that it refuses."""
         return ()
 
-    def score_nodes(self, key: Any, allowed: Mask) -> Iterable[tuple[str, Floats]]:
+    def score_nodes(self, key: Any, allowed: Mask) -> Scores:
         return ()
 
     def pins(self, key: Any) -> Iterable[Pin]:
@@ -89,7 +89,8 @@ class Constraint(Follower):
     def applies(self, pod: Pod) -> bool:
         """Whether to ask the methods from here to `retry_on` about this pod. It must be quick.
 
-        Of the pod, it may look only at the spec, the labels and the namespace.
+        Of the pod, it may look only at the spec, the labels and the namespace. If a resident's
+        coming or going changes the answer, move `snapshot.applies_revision`.
         """
         return False
 
@@ -105,7 +106,7 @@ class Constraint(Follower):
         """Each code, with whether it refuses each of the rows asked about."""
         return iter(())
 
-    def score(self, pod: Pod, fits: Mask) -> Iterable[tuple[str, Floats]]:
+    def score(self, pod: Pod, fits: Mask) -> Scores:
         return ()
 
     def label_keys(self, pod: Pod) -> Collection[str]:

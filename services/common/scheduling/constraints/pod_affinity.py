@@ -50,6 +50,9 @@ class _Terms:
         self.partners = tuple(term.matcher for term in self.affinity)
         self.tallied: list[tuple[Matcher, ...]] = [self.partners] if self.partners else []
         self.tallied += ((term.matcher,) for term in self.anti_affinity + self.preferred)
+        # Those that bear on other pods once it has a node, with whether they do so only by score.
+        self.held = [(term, False) for term in self.anti_affinity]
+        self.held += ((term, True) for term in self.affinity + self.preferred)
         # Those of its anti-affinity are watched as soon as one such pod is placed.
         self.label_keys = _keys(self.affinity + self.anti_affinity)
 
@@ -96,18 +99,17 @@ class PodAffinity(Constraint):
 
     def score(self, pod: Pod, fits: Mask) -> Scores:
         if not pod.spec.preferred_pods and not self._scoring_terms.tallies:
-            return
+            return ()
         index, sums = self.snapshot.pods, self.snapshot.sums
         pulls = [(term, index.matching((term.matcher,))) for term in self._terms_of(pod).preferred]
         pulls += self._scoring_terms.matching(pod)
-        if pulls:
-            # A resident's required affinity has no weight, and counts as the least there is.
-            pull = sum(
-                (term.weight or 1) * sums.count_near(tally, term.topology_key, ALL)
-                for term, tally in pulls
-            )
-            if (points := scaled(pull, fits, _PREFERRED_POD_POINTS)) is not None:
-                yield "preferred pod affinity", points
+        # A resident's required affinity has no weight, and counts as the least there is.
+        pull = sum(
+            (term.weight or 1) * sums.count_near(tally, term.topology_key, ALL)
+            for term, tally in pulls
+        )
+        points = scaled(pull, fits, _PREFERRED_POD_POINTS) if pulls else None
+        return () if points is None else [("preferred pod affinity", points)]
 
     def reserve(self, resident: Resident) -> None:
         self._count(resident, 1)
@@ -213,20 +215,16 @@ class PodAffinity(Constraint):
                 yield POD_AFFINITY, ~sums.any_near(partners, key, at)
 
     def _count(self, resident: Resident, count: int) -> None:
-        own = self._terms_of(resident.pod)
-        for term in own.anti_affinity:
-            self._count_term(self._anti_affinity_terms, term, resident.node, count)
-        for term in own.affinity + own.preferred:
-            self._count_term(self._scoring_terms, term, resident.node, count)
-
-    def _count_term(self, index: SelectorIndex[Term], term: Term, node: str, count: int) -> None:
-        tally = index.tallies.get(term)
-        if tally is None:
-            tally = index.add(term, (term.matcher,))
-            self.snapshot.watch_labels(_keys([term]))
-        tally.add(node, count)
-        if not tally.by_node:
-            index.remove(term)
+        for term, is_scoring in self._terms_of(resident.pod).held:
+            index = self._scoring_terms if is_scoring else self._anti_affinity_terms
+            if (tally := index.tallies.get(term)) is None:
+                tally = index.add(term, (term.matcher,))
+                self.snapshot.watch_labels(_keys([term]))
+                self.snapshot.applies_revision += 1
+            tally.add(resident.node, count)
+            if not tally.by_node:
+                index.remove(term)
+                self.snapshot.applies_revision += 1
 
 
 def _keys(terms: Iterable[Term]) -> set[str]:

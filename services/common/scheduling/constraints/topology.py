@@ -54,7 +54,7 @@ class GangTopology(Constraint):
     def filter(self, pod: Pod, at: Rows) -> Verdicts:
         rule = _rule_of(pod)
         if rule.required and (members := self._placed(rule, rule.required)):
-            yield OTHER_DOMAIN, ~members.by_row(members.occupied, at)
+            yield OTHER_DOMAIN, ~members.any_near(at)
         elif rule.required and self._unknown_nodes(rule):
             yield OTHER_DOMAIN, np.ones(len(self.snapshot.grid.nodes), dtype=np.bool_)[at]
 
@@ -66,7 +66,7 @@ class GangTopology(Constraint):
             if members := self._placed(rule, key):
                 if key == rule.required:
                     break
-                if (near := fits & members.by_row(members.occupied, ALL)).any():
+                if (near := fits & members.any_near(ALL)).any():
                     best = near
                     break
             unused.append(key)

@@ -1,6 +1,7 @@
 """Topology spread constraints, required and preferred."""
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from wakeline.services.common.scheduling.constraints.interface import (
 )
 from wakeline.services.common.scheduling.constraints.node_affinity import selected_nodes, wishes_of
 from wakeline.services.common.scheduling.constraints.taints import tainted_nodes
-from wakeline.services.common.scheduling.nodes.grid import ALL, Mask, Rows, Verdicts
+from wakeline.services.common.scheduling.nodes.grid import ALL, Grid, Mask, Rows, Verdicts
 from wakeline.services.common.scheduling.nodes.matcher import Matcher
 from wakeline.services.common.scheduling.nodes.pod_info import PerSpec, encode
 from wakeline.services.common.scheduling.nodes.snapshot import Snapshot
@@ -81,24 +82,22 @@ class TopologySpread(Constraint):
                 yield SPREAD_LABEL, labelled.missing[at]
         for rule in rules:
             spread, sums = rule.spread, self._sums(pod.spec, rule)
-            counts = sums.counts.take(sums.eligible_domains)
-            enough = len(counts) >= max(spread.min_domains, 1)
-            fewest = counts.item(counts.argmin()) if enough else 0
-            most = fewest + spread.max_skew - (1 if selects(spread.selector, pod.labels) else 0)
-            if sums.total > most:
-                yield SPREAD_SKEW, sums.by_row(sums.counts > most, at)
+            most_ahead = spread.max_skew - (1 if selects(spread.selector, pod.labels) else 0)
+            if (skewed := sums.skewed(most_ahead, spread.min_domains, at)) is not None:
+                yield SPREAD_SKEW, skewed
 
     def score(self, pod: Pod, fits: Mask) -> Scores:
-        if rules := self._rules_of(pod).soft:
-            grid = self.snapshot.grid
-            crowding, unlabelled = np.zeros(grid.size), grid.everywhere(False)
-            for rule in rules:
-                sums = self._sums(pod.spec, rule)
-                crowding += sums.by_row(sums.counts, ALL) / max(rule.spread.max_skew, 1)
-                unlabelled |= grid.domains(rule.spread.topology_key).missing
-            crowding[unlabelled] = crowding.max() + 1
-            if (points := scaled(-crowding, fits, _SOFT_SPREAD_POINTS)) is not None:
-                yield "topology spread", points
+        if not (rules := self._rules_of(pod).soft):
+            return ()
+        grid = self.snapshot.grid
+        crowding, unlabelled = np.zeros(grid.size), grid.everywhere(False)
+        for rule in rules:
+            sums = self._sums(pod.spec, rule)
+            crowding += sums.by_row(sums.counts, ALL) / max(rule.spread.max_skew, 1)
+            unlabelled |= grid.domains(rule.spread.topology_key).missing
+        crowding[unlabelled] = crowding.max() + 1
+        points = scaled(-crowding, fits, _SOFT_SPREAD_POINTS)
+        return () if points is None else [("topology spread", points)]
 
     def label_keys(self, pod: Pod) -> Collection[str]:
         return self._rules_of(pod).label_keys
@@ -135,15 +134,20 @@ class TopologySpread(Constraint):
         tally = self.snapshot.pods.matching((rule.matcher,))
         if sums := tally.sums.get((spread.topology_key, rule.scope)):
             return sums
-        eligible = grid.everywhere(True)
-        for key in _keys_beside(spec, spread):
-            eligible &= ~grid.domains(key).missing
-        if spread.honors_affinity:
-            # The node pool acts as one more selector on every pod.
-            eligible &= selected_nodes(grid, wishes_of(spec)) & ~grid.excluded
-        if spread.honors_taints:
-            eligible &= ~tainted_nodes(grid, spec.tolerations)
+        eligible = grid.cached(rule.scope, partial(_eligible_nodes, grid, spec, spread))
         return self.snapshot.sums.of(tally, spread.topology_key, rule.scope, eligible)
+
+
+def _eligible_nodes(grid: Grid, spec: PodSpec, spread: Spread) -> Mask:
+    eligible = grid.everywhere(True)
+    for key in _keys_beside(spec, spread):
+        eligible &= ~grid.domains(key).missing
+    if spread.honors_affinity:
+        # The node pool acts as one more selector on every pod.
+        eligible &= selected_nodes(grid, wishes_of(spec)) & ~grid.excluded
+    if spread.honors_taints:
+        eligible &= ~tainted_nodes(grid, spec.tolerations)
+    return eligible
 
 
 def _keys_beside(spec: PodSpec, spread: Spread) -> list[str]:

@@ -82,7 +82,7 @@ class FreeCapacity:
         for name, amount in requests.items():
             total = used[name] = used.get(name, 0) + sign * amount
             if name in columns:
-                columns[name].cells[row] = float(whole.get(name, 0) - total)
+                columns[name].cells[row] = whole.get(name, 0) - total
         self._note(row)
 
     def catch_up(self, changed: Iterable[str]) -> Openings:

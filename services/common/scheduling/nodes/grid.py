@@ -53,22 +53,25 @@ class Domains:
         self.missing: Mask = self.of_row == MISSING
         self.any_missing = bool(self.missing.any())
         self.slots = len(numbers) + 1
-        self._one_each = len(numbers) == len(self.of_row)
-        self._by_row: Bounded[Hashable, NDArray[Any]] = Bounded(64)
+        self.one_each = len(numbers) == len(self.of_row)
+        self.are_few = self.slots <= _FEW_DOMAINS
+        self._marked: Bounded[bytes, Mask] = Bounded(64)
 
     def by_row(self, by_domain: NDArray[Any], at: Rows) -> Any:
         """Do not change the result."""
-        if self._one_each:
+        if self.one_each:
             return by_domain[:MISSING][at]
-        if at is not ALL or by_domain.nbytes > _FEW_DOMAINS:
-            return by_domain.take(self.of_row[at])
-        # A handful of zones are open or closed in the same few ways, pod after pod.
-        key = (by_domain.dtype, by_domain.tobytes())
-        if (found := self._by_row.get(key)) is None:
-            found = self._by_row.keep(key, by_domain.take(self.of_row))
+        if at is ALL and self.are_few and by_domain.itemsize == 1:
+            return self.marked(by_domain.tobytes())
+        return by_domain.take(self.of_row[at])
+
+    def marked(self, flags: bytes) -> Mask:
+        """`by_row` for a handful of zones, which are open in the same few ways pod after pod."""
+        if (found := self._marked.get(flags)) is None:
+            found = self._marked.keep(flags, np.frombuffer(flags, np.bool_).take(self.of_row))
         return found
 
-    def sums(self, by_row: Floats) -> Floats:
+    def sums(self, by_row: Floats | Mask) -> Floats:
         """By domain, without the nodes that lack the label."""
         return np.bincount(self.of_row + 1, by_row, self.slots)[1:].astype(np.float64)
 

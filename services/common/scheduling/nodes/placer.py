@@ -4,9 +4,10 @@ An answer depends on the snapshot alone, never on how the caches came to be fill
 """
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from wakeline.events.base import Event
@@ -52,7 +53,7 @@ _NODES_PER_WORK = 2000
 _RESERVED = Reason("node(s) were reserved for a gang or a preemptor")
 
 
-class Choice(NamedTuple):
+class Choice(Struct, frozen=True, gc=False):
     node: str
     why: str
 
@@ -75,7 +76,6 @@ class Placer:
         self._work = work or Work()
         self.snapshot = Snapshot(state, self._work)
         self.constraints = [each(self.snapshot) for each in registry.CONSTRAINTS]
-        self._residents = self.snapshot.residents
         self.info_of = PerSpec(PodInfo).of
         # Set while a gang is tried on one set of nodes.
         self.within: Confinement | None = None
@@ -111,7 +111,7 @@ class Placer:
 
     def applying_to(self, pod: Pod, info: PodInfo | None = None) -> list[Constraint]:
         """Those that ask about other pods, for more than their resources."""
-        info, revision = info or self.info_of(pod), self._residents.revision
+        info, revision = info or self.info_of(pod), self.snapshot.applies_revision
         if info.applying[0] != revision or info.applying[1] is not pod.labels:
             found = [each for each in self.unranked if each.applies(pod)]
             info.applying = (revision, pod.labels, found)
@@ -156,8 +156,11 @@ class Placer:
         """The best node that is not `reserved` for other pods, with ties broken by name."""
         info = self.info_of(pod)
         applying = self.applying_to(pod, info)
-        if info.barred or (applying and self.pre_filter(pod, applying)):
+        if info.barred:
             return None
+        for constraint in applying:
+            if constraint.pre_filter(pod):
+                return None
         ranking = self._ranking(info, self._node_keys.get(info) or self.rules_for(pod), policy)
         ranking.catch_up()
         scores, fits, count = ranking.scores, ranking.fits, ranking.count
@@ -180,10 +183,7 @@ class Placer:
         for constraint in reversed(applying):
             for name, points in constraint.score(pod, fits):
                 scores, preferences = scores + points, [*preferences, name]
-        row = scores.argmax()
-        if count < ranking.count and not fits[row]:
-            rows = fits.nonzero()[0]
-            row = rows[scores.take(rows).argmax()]
+        row = _best_row(scores, fits) if count < ranking.count else scores.argmax()
         basis = "packing" if policy.packing else "free room"
         if preferences:
             basis = " and ".join([*preferences, basis])
@@ -201,11 +201,11 @@ class Placer:
             wait = constraint.restate(pod, wait, refusals)
         return wait
 
-    def pre_filter(self, pod: Pod, applying: Sequence[Constraint] | None = None) -> Wait | None:
+    def pre_filter(self, pod: Pod) -> Wait | None:
         """What keeps the pod off every node."""
-        if applying is None:
-            return self.info_of(pod).barred or self.pre_filter(pod, self.applying_to(pod))
-        for constraint in applying:
+        if barred := self.info_of(pod).barred:
+            return barred
+        for constraint in self.applying_to(pod):
             if wait := constraint.pre_filter(pod):
                 return wait
         return None
@@ -356,6 +356,18 @@ class Placer:
         lacking = filter_with(self._ranked, pod, ALL)
         counts = {code: int(np.count_nonzero(nodes & any_short)) for code, nodes in lacking}
         return {code: count for code, count in counts.items() if count}
+
+
+def _best_row(scores: Floats, fits: Mask) -> Any:
+    """The first with the highest score of those that fit. Picking those out is the slowest way."""
+    if fits[row := scores.argmax()]:
+        return row
+    # Where many nodes fit, they tend to be alike and as little used, and so to tie.
+    tied = (scores == scores[row]) & fits
+    if tied[row := tied.argmax()]:
+        return row
+    rows = fits.nonzero()[0]
+    return rows[scores.take(rows).argmax()]
 
 
 def filter_with(constraints: Sequence[Constraint], pod: Pod, at: Rows) -> Verdicts:

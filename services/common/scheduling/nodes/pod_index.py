@@ -1,11 +1,15 @@
-"""Counts the residents that a selector matches. It costs nothing until a pod first asks."""
+"""Counts the residents that a selector matches. It costs nothing until a pod first asks.
 
+It follows only those that it has counted, or that have come or changed since. So it cannot tell
+when the others go, and the indexes by label name pods that have gone until they are made anew.
+"""
+
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from itertools import chain
 
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.state import State
-from wakeline.services.common.scheduling.groups import add_to_group, remove_from_group
 from wakeline.services.common.scheduling.nodes.matcher import Matcher, topics_of
 from wakeline.services.common.scheduling.nodes.residents import Follower, Resident, Residents
 from wakeline.services.common.scheduling.nodes.tally import SelectorIndex, Tally
@@ -13,6 +17,7 @@ from wakeline.services.common.scheduling.topics import Topic
 from wakeline.services.common.scheduling.work import Search, Work
 
 _SPARE_TALLIES = 2048
+_SPARE_ENTRIES = 2048
 _FEW_RESIDENTS = 200
 _PODS_PER_WORK = 200
 # Stands for the namespace where a label key is expected.
@@ -25,13 +30,13 @@ class PodIndex(Follower):
         self._residents, self._work = residents, work
         self.labels_of = state.namespaces.labels_of
         self._matching: SelectorIndex[tuple[Matcher, ...]] = SelectorIndex(self.labels_of)
-        self._by_label: dict[str, dict[str, dict[str, None]]] = {}
+        self._by_label: dict[str, defaultdict[str, dict[str, None]]] = {}
+        self._indexed_since = 0
 
     def prepare(self, matchers: Iterable[tuple[Matcher, ...]]) -> Search[None]:
-        """Make these tallies in steps, since the first ones cost passes over all residents."""
+        """Make these tallies in steps, since each new index costs a pass over all pods."""
         for each in matchers:
             if each not in self._matching.tallies:
-                yield from self._residents.prepare(self, self._work)
                 self.matching(each)
                 if self._work.ends_step():
                     yield
@@ -40,16 +45,21 @@ class PodIndex(Follower):
         """The residents that all of these match."""
         if tally := self._matching.tallies.get(matchers):
             return tally
-        known = self._all()
+        known, folded = self._residents.follow_changes(self), self._cluster.pods
         tally = self._matching.add(matchers, matchers)
         answers: dict[tuple[int, str, bool], bool] = {}
         for uid in self._suspects(matchers):
-            resident = known[uid]
-            pod = resident.pod
+            if resident := known.get(uid):
+                pod = resident.pod
+            elif (state := folded.get(uid)) and state.node:
+                pod = state.fact
+            else:
+                continue
             alike = (id(pod.labels), pod.namespace, pod.terminating)
             if alike not in answers:
                 answers[alike] = all(each.matches(pod, self.labels_of) for each in matchers)
-            if answers[alike]:
+            if answers[alike] and (resident := resident or self._residents.find(uid)):
+                known[uid] = resident
                 tally.add(resident.node, 1)
         return tally
 
@@ -64,36 +74,30 @@ class PodIndex(Follower):
             stale = [key for key in tallies if any(each.namespace_selector for each in key)]
         for key in stale:
             self._matching.remove(key)
+        if self._indexed_since > _SPARE_ENTRIES + len(self._cluster.pods):
+            self._by_label, self._indexed_since = {}, 0
 
     def tracks(self, pod: Pod) -> bool:
         return True
 
-    def start(self, residents: Iterable[Resident]) -> None:
-        """It has no tally or index yet."""
-
     def reserve(self, resident: Resident) -> None:
         pod = resident.pod
+        self._indexed_since += 1
         for key, by_value in self._by_label.items():
             if (value := _label(pod, key)) is not None:
-                add_to_group(by_value, value, pod.uid, None)
+                by_value[value][pod.uid] = None
         for _, tally in self._matching.matching(pod):
             tally.add(resident.node, 1)
 
     def unreserve(self, resident: Resident) -> None:
-        for key, by_value in self._by_label.items():
-            if (value := _label(resident.pod, key)) is not None:
-                remove_from_group(by_value, value, resident.pod.uid)
         for _, tally in self._matching.matching(resident.pod):
             tally.add(resident.node, -1)
 
     def changed_by(self, resident: Resident) -> Iterable[Topic]:
         return topics_of(resident.pod)
 
-    def _all(self) -> dict[str, Resident]:
-        return self._residents.follow(self)
-
     def _suspects(self, matchers: tuple[Matcher, ...]) -> Iterable[str]:
-        """The smallest known set of residents that holds every match."""
+        """The smallest known set of pods that holds every match."""
         demands: list[tuple[str, tuple[str, ...]]] = []
         for each in matchers:
             if each.selector is None:
@@ -101,7 +105,7 @@ class PodIndex(Follower):
             demands += [(test.key, test.values) for test in each.selector if test.operator == "In"]
             if each.namespace_selector is None:
                 demands.append((_NAMESPACE, each.namespaces))
-        fewest: list[Collection[str]] = [self._all()]
+        fewest: list[Collection[str]] = [self._cluster.pods, self._residents.follow_changes(self)]
         for key, values in demands:
             # An index costs a pass over all residents, so none is made to narrow down a few.
             if (count := sum(map(len, fewest))) <= _FEW_RESIDENTS:
@@ -109,19 +113,18 @@ class PodIndex(Follower):
             groups = [self._labelled(key).get(value, {}) for value in dict.fromkeys(values)]
             if sum(map(len, groups)) < count:
                 fewest = list(groups)
-        return chain.from_iterable(fewest)
+        return dict.fromkeys(chain(*fewest))
 
     def _labelled(self, key: str) -> dict[str, dict[str, None]]:
         if key not in self._by_label:
-            by_value = self._by_label[key] = {}
-            is_label = key != _NAMESPACE
-            self._work.spent += len(self._all()) / _PODS_PER_WORK
-            for uid, resident in self._all().items():
-                value = resident.pod.labels.get(key) if is_label else resident.pod.namespace
-                if value in by_value:
+            by_value = self._by_label[key] = defaultdict(dict)
+            self._work.spent += len(self._cluster.pods) / _PODS_PER_WORK
+            for uid, each in self._cluster.pods.items():
+                if each.node and (value := _label(each.fact, key)) is not None:
                     by_value[value][uid] = None
-                elif value is not None:
-                    by_value[value] = {uid: None}
+            for uid, resident in self._residents.follow_changes(self).items():
+                if (value := _label(resident.pod, key)) is not None:
+                    by_value[value][uid] = None
         return self._by_label[key]
 
 

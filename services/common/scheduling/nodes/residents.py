@@ -7,9 +7,6 @@ from msgspec import Struct
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.cluster import Cluster
 from wakeline.services.common.scheduling.topics import Topic
-from wakeline.services.common.scheduling.work import Search, Work, finish
-
-_PODS_PER_WORK = 100
 
 
 class Resident(Struct, gc=False):
@@ -58,30 +55,24 @@ class Residents:
         self._cluster = cluster
         # Where the transaction has put pods, in spite of the fold. None stands for a removal.
         self.overlay: dict[str, Resident | None] = {}
-        # Moves at each refresh, and whenever a follower is told of a change.
-        self.revision = 0
         self._followers: dict[Follower, dict[str, Resident]] = {}
 
     def follow(self, follower: Follower) -> dict[str, Resident]:
         """Returns those that it tracks. The first call costs a pass over all pods."""
         if follower not in self._followers:
-            finish(self.prepare(follower, Work()))
+            tracks, known = follower.tracks, self.follow_changes(follower)
+            for uid, each in self._cluster.pods.items():
+                if tracks(each.fact) and each.takes_room and uid not in self.overlay:
+                    known[uid] = Resident(each.fact, each.node)
+            follower.start(known.values())
         return self._followers[follower]
 
-    def prepare(self, follower: Follower, work: Work) -> Search[None]:
-        """That first pass, in steps."""
-        if follower in self._followers:
-            return
-        tracks, overlay, known = follower.tracks, self.overlay, {}
-        for node, usage in self._cluster.usage.items():
-            for uid, each in usage.pods.items():
-                if tracks(each.fact) and uid not in overlay:
-                    known[uid] = Resident(each.fact, node)
-            if work.ends_step(len(usage.pods) / _PODS_PER_WORK):
-                yield
-        known |= {uid: each for uid, each in overlay.items() if each and tracks(each.pod)}
-        self._followers[follower] = known
-        follower.start(known.values())
+    def follow_changes(self, follower: Follower) -> dict[str, Resident]:
+        """With no such pass. To hear when a folded pod goes, the follower adds it to the result."""
+        if follower not in self._followers:
+            supposed = self.overlay.items()
+            self._followers[follower] = {u: e for u, e in supposed if e and follower.tracks(e.pod)}
+        return self._followers[follower]
 
     def find(self, uid: str) -> Resident | None:
         if uid in self.overlay:
@@ -99,7 +90,6 @@ class Residents:
     def catch_up(self, changed: Iterable[str], topics: dict[Topic, None]) -> None:
         """Drop the overlay, take in these pods as they are folded, and note what that concerns."""
         overlay, pods, self.overlay = self.overlay, self._cluster.pods, {}
-        self.revision += 1
         for uid in dict.fromkeys((*overlay, *changed)):
             pod, supposed = pods.get(uid), overlay.get(uid)
             if pod and supposed and supposed.pod is pod.fact and supposed.node == pod.node:
@@ -119,13 +109,10 @@ class Residents:
         for follower, known in self._followers.items():
             before = known.get(uid)
             after = resident if resident and follower.tracks(resident.pod) else None
-            if not (before or after):
-                continue
-            self.revision += 1
-            if before and after and after.stands_for(before):
-                known[uid] = after
-                continue
             if before:
+                if after and after.stands_for(before):
+                    known[uid] = after
+                    continue
                 del known[uid]
                 follower.unreserve(before)
             if after:

@@ -28,6 +28,8 @@ class Snapshot:
         self.sums = DomainSums(self.grid)
         # The labels of waiting pods that other pods' rules have looked at.
         self.watched_labels: frozenset[str] = frozenset()
+        # While it stays the same, each constraint applies to the same pods.
+        self.applies_revision = 0
         self._changes = state.cluster.track()
         self._namespaces_revision = state.namespaces.table.revision
 
@@ -51,6 +53,7 @@ class Snapshot:
     def refresh(self, topics: dict[Topic, None]) -> Openings:
         """Catch up with the fold, drop the overlay, and note the topics of what has changed."""
         state, changes = self.state, self._changes
+        self.applies_revision += 1
         if self._namespaces_revision != state.namespaces.table.revision:
             self._namespaces_revision = state.namespaces.table.revision
             topics[NAMESPACES] = None

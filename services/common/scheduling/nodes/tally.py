@@ -8,6 +8,7 @@ import numpy as np
 
 from wakeline.events.facts.pods import Pod
 from wakeline.services.common.scheduling.nodes.grid import (
+    ALL,
     MISSING,
     Grid,
     Integers,
@@ -24,31 +25,56 @@ _MOST_SUMS = 512
 
 
 class DomainCounts:
-    """A tally summed over the nodes of each domain, or over the `eligible` ones."""
+    """A tally summed over the nodes of each domain, or over the `eligible` ones.
 
-    def __init__(self, grid: Grid, topology_key: str, eligible: Mask | None) -> None:
-        domains = grid.domains(topology_key)
+    It is asked for every pod of a burst, so it spares calls to NumPy where they would not pay.
+    """
+
+    def __init__(
+        self, grid: Grid, topology_key: str, scope: Hashable, eligible: Mask | None
+    ) -> None:
+        domains = self._domains = grid.domains(topology_key)
         self._rows = grid.rows
-        self._eligible = eligible
-        self.domain_of = domains.of_row
+        self._eligible = None if eligible is None else cells_of(eligible)
         self.by_row = domains.by_row
         self.counts: Integers = np.zeros(domains.slots, dtype=np.intp)
         self.occupied: Mask = np.zeros(domains.slots, dtype=np.bool_)
-        self._cells = (cells_of(self.domain_of), cells_of(self.counts), cells_of(self.occupied))
+        self._cells = (cells_of(domains.of_row), cells_of(self.counts), cells_of(self.occupied))
+        self._occupied_rows = self.occupied[:MISSING] if domains.one_each else None
         self.total = 0
         if eligible is not None:
-            has_node = np.zeros(domains.slots, dtype=np.bool_)
-            has_node[self.domain_of[eligible]] = True
-            self.eligible_domains = np.flatnonzero(has_node[:MISSING])
+            self._eligible_domains = grid.cached(
+                (topology_key, scope), lambda: np.flatnonzero(domains.sums(eligible))
+            )
 
     def add(self, node: str, count: int) -> None:
         row = self._rows.get(node)
         if row is not None and (self._eligible is None or self._eligible[row]):
             domain_of, counts, occupied = self._cells
             if (domain := domain_of[row]) != MISSING:
-                counts[domain] += count
-                occupied[domain] = counts[domain] > 0
+                now = counts[domain] = counts[domain] + count
+                occupied[domain] = now > 0
                 self.total += count
+
+    def any_near(self, at: Rows) -> Any:
+        if at is ALL and self._occupied_rows is not None:
+            return self._occupied_rows
+        return self.by_row(self.occupied, at)
+
+    def skewed(self, most_ahead: int, min_domains: int, at: Rows) -> Any:
+        """Whether each node's domain is further ahead of the emptiest with an eligible node.
+
+        With too few such domains, the emptiest counts as empty. None means that no domain is.
+        """
+        counts, eligible, most = self.counts, self._eligible_domains, most_ahead
+        has_enough = len(eligible) >= min_domains and len(eligible) > 0
+        if at is ALL and self._domains.are_few:
+            few = counts.tolist()
+            most += min([few[each] for each in eligible.tolist()]) if has_enough else 0
+            flags = bytes([each > most for each in few])
+            return self._domains.marked(flags) if any(flags) else None
+        most += counts.item(eligible[counts.take(eligible).argmin()]) if has_enough else 0
+        return self.by_row(counts > most, at) if self.total > most else None
 
 
 class Tally:
@@ -89,7 +115,7 @@ class DomainSums:
         if len(self._summed) >= _MOST_SUMS:
             oldest, its_key = self._summed.popleft()
             del oldest.sums[its_key]
-        sums = tally.sums[key] = DomainCounts(self._grid, topology_key, eligible)
+        sums = tally.sums[key] = DomainCounts(self._grid, topology_key, scope, eligible)
         self._summed.append((tally, key))
         for node, count in tally.by_node.items():
             sums.add(node, count)
@@ -101,8 +127,7 @@ class DomainSums:
         return sums.by_row(sums.counts, at)
 
     def any_near(self, tally: Tally, topology_key: str, at: Rows) -> Any:
-        sums = self.of(tally, topology_key)
-        return sums.by_row(sums.occupied, at)
+        return self.of(tally, topology_key).any_near(at)
 
 
 class SelectorIndex(Generic[K]):

@@ -83,6 +83,7 @@ def small_caches(monkeypatch):
     monkeypatch.setattr(capacity, "_LONGEST_JOURNAL", 5)
     monkeypatch.setattr(tally, "_MOST_SUMS", 16)
     monkeypatch.setattr(pod_index, "_FEW_RESIDENTS", 0)
+    monkeypatch.setattr(pod_index, "_SPARE_ENTRIES", 0)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -103,6 +104,35 @@ def test_indexes_and_their_eviction_change_no_answer(seed, monkeypatch):
     monkeypatch.setattr(pod_index, "_SPARE_TALLIES", 0)
     story.placer.refresh()
     assert story.answers(story.placer) == indexed
+
+
+def avoiding(app):
+    term = {"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": "kubernetes.io/hostname"}
+    rule = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    return fact_of(pod("probe", affinity=rule))
+
+
+def test_an_index_by_label_does_not_grow_with_the_pods_that_have_gone():
+    scene = Scene(node("n"))
+    placer, sizes = Placing(scene.state), []
+    for number in range(100):
+        fact = scene.add(pod(f"p{number}", labels={"app": f"a{number}"}, nodeName="n"))
+        placer.refresh()
+        assert placer.filter_node(avoiding(f"a{number}"), "n") == "PodAntiAffinity"
+        sizes.append(len(placer.placer.snapshot.pods._by_label["app"]))
+        scene.remove(fact)
+    assert max(sizes) < 5
+
+
+@pytest.mark.parametrize(
+    ("cpus", "best"), [((8, 4, 8, 8), "n2"), ((8, 2, 4, 4), "n2"), ((8, 2, 3, 4), "n3")]
+)
+def test_when_the_roomiest_node_is_refused_the_first_of_the_next_best_is_chosen(cpus, best):
+    scene = Scene(*(node(f"n{number}", each) for number, each in enumerate(cpus)))
+    for number in range(4):
+        labels = {"app": "other" if number else "rival"}
+        scene.add(pod(f"r{number}", "1", labels=labels, nodeName=f"n{number}"))
+    assert Placing(scene.state).select_node(avoiding("rival")).node == best
 
 
 @pytest.mark.parametrize("seed", range(8))
