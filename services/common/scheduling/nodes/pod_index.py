@@ -6,7 +6,7 @@ when the others go, and the indexes by label name pods that have gone until they
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from itertools import chain
+from itertools import chain, islice
 
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.state import State
@@ -14,14 +14,17 @@ from wakeline.services.common.scheduling.nodes.matcher import Matcher, topics_of
 from wakeline.services.common.scheduling.nodes.residents import Follower, Resident, Residents
 from wakeline.services.common.scheduling.nodes.tally import SelectorIndex, Tally
 from wakeline.services.common.scheduling.topics import Topic
-from wakeline.services.common.scheduling.work import Search, Work
+from wakeline.services.common.scheduling.work import Search, Work, finish
 
 _SPARE_TALLIES = 2048
 _SPARE_ENTRIES = 2048
 _FEW_RESIDENTS = 200
 _PODS_PER_WORK = 200
+_PODS_AT_ONCE = 50
 # Stands for the namespace where a label key is expected.
 _NAMESPACE = "<namespace>"
+# The UIDs of the pods with each value of a label.
+_Index = defaultdict[str, dict[str, None]]
 
 
 class PodIndex(Follower):
@@ -30,38 +33,21 @@ class PodIndex(Follower):
         self._residents, self._work = residents, work
         self.labels_of = state.namespaces.labels_of
         self._matching: SelectorIndex[tuple[Matcher, ...]] = SelectorIndex(self.labels_of)
-        self._by_label: dict[str, defaultdict[str, dict[str, None]]] = {}
+        self._by_label: dict[str, _Index] = {}
         self._indexed_since = 0
 
     def prepare(self, matchers: Iterable[tuple[Matcher, ...]]) -> Search[None]:
         """Make these tallies in steps, since each new index costs a pass over all pods."""
         for each in matchers:
             if each not in self._matching.tallies:
-                self.matching(each)
+                self._tally(each, (yield from self._suspects(each)))
                 if self._work.ends_step():
                     yield
 
     def matching(self, matchers: tuple[Matcher, ...]) -> Tally:
         """The residents that all of these match."""
-        if tally := self._matching.tallies.get(matchers):
-            return tally
-        known, folded = self._residents.follow_changes(self), self._cluster.pods
-        tally = self._matching.add(matchers, matchers)
-        answers: dict[tuple[int, str, bool], bool] = {}
-        for uid in self._suspects(matchers):
-            if resident := known.get(uid):
-                pod = resident.pod
-            elif (state := folded.get(uid)) and state.node:
-                pod = state.fact
-            else:
-                continue
-            alike = (id(pod.labels), pod.namespace, pod.terminating)
-            if alike not in answers:
-                answers[alike] = all(each.matches(pod, self.labels_of) for each in matchers)
-            if answers[alike] and (resident := resident or self._residents.find(uid)):
-                known[uid] = resident
-                tally.add(resident.node, 1)
-        return tally
+        tally = self._matching.tallies.get(matchers)
+        return tally or self._tally(matchers, finish(self._suspects(matchers)))
 
     def forget_tallies(self, *, namespaces_changed: bool) -> None:
         """Drop those that are stale, or all if there are more than the waiting pods can need."""
@@ -96,7 +82,26 @@ class PodIndex(Follower):
     def changed_by(self, resident: Resident) -> Iterable[Topic]:
         return topics_of(resident.pod)
 
-    def _suspects(self, matchers: tuple[Matcher, ...]) -> Iterable[str]:
+    def _tally(self, matchers: tuple[Matcher, ...], suspects: Iterable[str]) -> Tally:
+        known, folded = self._residents.follow_changes(self), self._cluster.pods
+        tally = self._matching.add(matchers, matchers)
+        answers: dict[tuple[int, str, bool], bool] = {}
+        for uid in suspects:
+            if resident := known.get(uid):
+                pod = resident.pod
+            elif (state := folded.get(uid)) and state.node:
+                pod = state.fact
+            else:
+                continue
+            alike = (id(pod.labels), pod.namespace, pod.terminating)
+            if alike not in answers:
+                answers[alike] = all(each.matches(pod, self.labels_of) for each in matchers)
+            if answers[alike] and (resident := resident or self._residents.find(uid)):
+                known[uid] = resident
+                tally.add(resident.node, 1)
+        return tally
+
+    def _suspects(self, matchers: tuple[Matcher, ...]) -> Search[Iterable[str]]:
         """The smallest known set of pods that holds every match."""
         demands: list[tuple[str, tuple[str, ...]]] = []
         for each in matchers:
@@ -110,22 +115,26 @@ class PodIndex(Follower):
             # An index costs a pass over all residents, so none is made to narrow down a few.
             if (count := sum(map(len, fewest))) <= _FEW_RESIDENTS:
                 break
-            groups = [self._labelled(key).get(value, {}) for value in dict.fromkeys(values)]
+            if key not in self._by_label:
+                self._by_label[key] = yield from self._index_by(key)
+            groups = [self._by_label[key].get(value, {}) for value in dict.fromkeys(values)]
             if sum(map(len, groups)) < count:
                 fewest = list(groups)
         return dict.fromkeys(chain(*fewest))
 
-    def _labelled(self, key: str) -> dict[str, dict[str, None]]:
-        if key not in self._by_label:
-            by_value = self._by_label[key] = defaultdict(dict)
-            self._work.spent += len(self._cluster.pods) / _PODS_PER_WORK
-            for uid, each in self._cluster.pods.items():
+    def _index_by(self, key: str) -> Search[_Index]:
+        by_value: _Index = defaultdict(dict)
+        pods = iter(self._cluster.pods.items())
+        for _ in range(0, len(self._cluster.pods), _PODS_AT_ONCE):
+            for uid, each in islice(pods, _PODS_AT_ONCE):
                 if each.node and (value := _label(each.fact, key)) is not None:
                     by_value[value][uid] = None
-            for uid, resident in self._residents.follow_changes(self).items():
-                if (value := _label(resident.pod, key)) is not None:
-                    by_value[value][uid] = None
-        return self._by_label[key]
+            if self._work.ends_step(_PODS_AT_ONCE / _PODS_PER_WORK):
+                yield
+        for uid, resident in self._residents.follow_changes(self).items():
+            if (value := _label(resident.pod, key)) is not None:
+                by_value[value][uid] = None
+        return by_value
 
 
 def _label(pod: Pod, key: str) -> str | None:

@@ -9,7 +9,7 @@ from wakeline.events.facts.pods import Owner
 from wakeline.services.common.scheduling import placement, planner
 from wakeline.services.common.scheduling.constraints import registry
 from wakeline.services.common.scheduling.constraints.interface import Constraint, NodeSets, Reason
-from wakeline.services.common.scheduling.nodes import residents
+from wakeline.services.common.scheduling.nodes import pod_index
 from wakeline.services.common.scheduling.pending.bounds import Bounds
 from wakeline.services.common.scheduling.preemption import victim_search
 
@@ -130,7 +130,8 @@ def test_a_holder_is_not_tried_again_for_free_room_that_it_holds(monkeypatch):
 
 
 def test_the_first_pod_with_anti_affinity_reads_the_residents_in_steps(monkeypatch):
-    monkeypatch.setattr(residents, "_PODS_PER_WORK", 0.001)
+    for name, value in (("_PODS_PER_WORK", 0.001), ("_PODS_AT_ONCE", 1), ("_FEW_RESIDENTS", 0)):
+        monkeypatch.setattr(pod_index, name, value)
     stage = full(6)
     for number in range(5):
         stage.pod(f"rival{number}", 0, on=f"n{number}", labels={"app": "x"})
