@@ -21,7 +21,7 @@ from wakeline.services.common.scheduling.pending.reporter import Reporter
 from wakeline.services.common.scheduling.pending.requeue import Requeue
 from wakeline.services.common.scheduling.preemption.orders import end_finished_orders
 from wakeline.services.common.scheduling.reasons import Retry, Unschedulable, earliest
-from wakeline.services.common.scheduling.work import Search, finish
+from wakeline.services.common.scheduling.work import WORK_PER_STEP, Search, finish
 from wakeline.services.common.scheduling.workload import Workload
 
 # How often a scheduler calls `retry_all`.
@@ -166,7 +166,7 @@ class Planner:
 
     def _take_turns(self, cycle: Cycle, most_pods: float) -> Search[None]:
         queue, requeue, work = self._queue, self._requeue, self._core.work
-        unlimited = most_pods < math.inf
+        unlimited, began_at = most_pods < math.inf, work.spent
         # The classes of lone pods of which one has just started, so that the next is likely to.
         starting: set[PodClass] = set()
         while not cycle.closed and len(cycle.placed) < most_pods:
@@ -194,6 +194,9 @@ class Planner:
                 starting.add(pods)
             else:
                 starting.discard(pods)
+            if work.spent - began_at > WORK_PER_STEP and not unlimited:
+                # A turn that pauses starts a new step, and turn after turn could do so for ever.
+                return
 
     def _take_turn(self, cycle: Cycle, pods: PodClass) -> Search[bool]:
         """Returns whether any pod was placed."""

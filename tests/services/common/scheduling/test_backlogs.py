@@ -12,6 +12,7 @@ from wakeline.services.common.scheduling.constraints.interface import Constraint
 from wakeline.services.common.scheduling.nodes import pod_index
 from wakeline.services.common.scheduling.pending.bounds import Bounds
 from wakeline.services.common.scheduling.preemption import victim_search
+from wakeline.services.common.scheduling.work import WORK_PER_STEP
 
 HOST = "kubernetes.io/hostname"
 
@@ -187,3 +188,17 @@ def test_a_late_pod_is_evicted_for_a_holder_however_many_reasons_are_to_be_resta
     stage.node("of-a-new-size", 1)
     stage.run(3)
     assert stage.victims() == ["liar"]
+
+
+def test_attempts_that_each_pause_do_not_keep_one_cycle_going(monkeypatch):
+    def slow(cycle, workload, real=planner.attempt):
+        if cycle.core.work.ends_step(WORK_PER_STEP):
+            yield
+        return (yield from real(cycle, workload))
+
+    monkeypatch.setattr(planner, "attempt", slow)
+    stage = Stage(reviews=False)
+    stage.node("n", 8)
+    for number in range(10):
+        stage.pod(f"p{number}", f"{100 + number}m")
+    assert [len(stage.planner.decide(stage.now_ms)) for _ in range(2)] == [0, 1]
