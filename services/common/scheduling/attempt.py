@@ -10,9 +10,9 @@ from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs import starting, waiting
 from wakeline.services.common.scheduling.holds import hold_back
 from wakeline.services.common.scheduling.lesser import naming_quota, within_quota
-from wakeline.services.common.scheduling.placement import no_room, place
+from wakeline.services.common.scheduling.placement import no_room, place, would_place
 from wakeline.services.common.scheduling.preemption.orders import await_victims, note_setback
-from wakeline.services.common.scheduling.preemption.preempt import preempt
+from wakeline.services.common.scheduling.preemption.preempt import gives_way, preempt
 from wakeline.services.common.scheduling.reasons import (
     Retry,
     Unschedulable,
@@ -53,17 +53,13 @@ def would_start(cycle: Cycle, workload: Workload) -> Search[bool]:
         return False
     fitting = Fitting(cycle, workload)
     yield from fitting.placer.prepare_for(workload.members)
-    fitting, refusal = _admit(fitting)
-    if refusal:
-        return False
-    checkpoint = cycle.core.transaction.checkpoint()
-    placement = yield from place(fitting)
-    yield from cycle.core.transaction.unwind(checkpoint, cycle.core.work)
-    return not placement.stuck
+    return (yield from would_place(_admit(fitting)[0]))
 
 
 def _attempt_urgent(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
     with cycle.core.quota.as_seen_by(workload):
+        if (yield from gives_way(cycle, workload)):
+            return None
         return (yield from _attempt(cycle, workload))
 
 

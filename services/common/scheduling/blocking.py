@@ -38,8 +38,8 @@ def rooms_of(nodes: Sequence[tuple[Pod, str]], *, by_group: bool = False) -> tup
 class Reservation:
     """`pods` has one of each kind that is to come. The room counts toward the limits of `payer`.
 
-    A waiting gang's hold has the gang's `rank`, and its `demand` if it holds quota too. A
-    preemptor's room may yield to a higher `priority`.
+    A waiting gang's hold has the gang's `rank`, and its `demand` if it holds quota too. Room
+    that was won `for_priority` yields to a higher `priority`.
     """
 
     owner: Thing
@@ -50,7 +50,8 @@ class Reservation:
     demand: Pod | None = None
     rank: Rank | None = None
     preempting: bool = False
-    priority: int | None = None
+    priority: int = 0
+    for_priority: bool = False
     # For a hold: the gang's account, and its queues whose guarantee covers the gang.
     account: Account | None = None
     covered_by: frozenset[str] = frozenset()
@@ -64,14 +65,19 @@ class Reservation:
         """Work that ends by then may use a hold's room and quota."""
         return NEVER if self.room_due_ms == NEVER else max(self.room_due_ms, self.quota_due_ms)
 
-    def keeps_out(self, id: str, rank: Rank, preempting_since: Position | None) -> bool:
+    def keeps_out(self, id: str, rank: Rank, own: "Reservation | None") -> bool:
+        """`own` is the room that an order keeps for the work that asks, if any."""
         if self.owner.uid == id:
             return False
         if self.rank:
             return self.rank < rank
-        if self.preempting and preempting_since:
-            return self.position < preempting_since
-        return self.priority is None or -rank[1][0] <= self.priority
+        if self.preempting and own and own.position < self.position:
+            # A later order counts on the earlier ones' room only if it outranks them.
+            return own.yields_to(self.priority)
+        return not self.yields_to(-rank[1][0])
+
+    def yields_to(self, priority: int) -> bool:
+        return self.for_priority and priority > self.priority
 
     def total(self) -> Amounts:
         total: Amounts = {}

@@ -47,6 +47,16 @@ def place(fitting: Fitting) -> Search[Placement]:
     return _place_together(fitting)
 
 
+def would_place(fitting: Fitting) -> Search[bool]:
+    """Whether there is quota and room for it now. Nothing changes."""
+    if fitting.admit(fitting.workload.pods):
+        return False
+    checkpoint = fitting.core.transaction.checkpoint()
+    placement = yield from place(fitting)
+    yield from fitting.core.transaction.unwind(checkpoint, fitting.core.work)
+    return not placement.stuck
+
+
 def no_room(fitting: Fitting, placement: Placement) -> Unschedulable:
     assert placement.stuck
     (pod, wait), gang = placement.stuck, fitting.workload.gang

@@ -6,6 +6,7 @@ from wakeline.events.facts.waits import Wait
 from wakeline.events.features import missing_features
 from wakeline.projections.pods import PodState, Refusal
 from wakeline.projections.state import State
+from wakeline.services.common.scheduling.core import Cycle
 from wakeline.services.common.scheduling.reasons import (
     AWAITING_UPGRADE,
     BIND_IN_DOUBT,
@@ -13,6 +14,7 @@ from wakeline.services.common.scheduling.reasons import (
     Unschedulable,
     barred,
 )
+from wakeline.services.common.scheduling.workload import Workload
 
 _FIRST_BACKOFF_MS = 1000
 _LONGEST_BACKOFF_MS = 60_000
@@ -67,3 +69,22 @@ def awaited_upgrade(state: State, spec: PodSpec) -> Unschedulable | None:
         wait = Wait(AWAITING_UPGRADE, message, details={"feature": feature, "writer": writer})
         return Unschedulable(wait, terms.current[writer].claimed_at)
     return None
+
+
+def workload_of(cycle: Cycle, id: str) -> Workload | None:
+    """What the scheduler would try for a pod or a gang, if it tries anything."""
+    state, pod = cycle.state, cycle.state.cluster.pending.get(id)
+    if pod and (
+        id in cycle.placed or not pod.fact.spec.managed or pre_enqueue(state, pod, cycle.now_ms)
+    ):
+        return None
+    gang = cycle.core.gangs.deciding(pod.fact) if pod else cycle.core.gangs.get(id)
+    if pod and not gang:
+        return Workload([pod], None, id in state.evictions.orders)
+    ready = [
+        each
+        for each in (gang.waiting if gang else ())
+        if cycle.core.gangs.deciding(each.fact) is gang
+        and not pre_enqueue(state, each, cycle.now_ms)
+    ]
+    return Workload(ready, gang, gang.urgent) if gang and ready else None

@@ -121,8 +121,8 @@ class Reservations:
         if blocking := self._blockings.get(key):
             return blocking
         self._work.spent += self.nodes.total() / _ROOMS_PER_WORK
-        since = order.position if order else None
-        found = [each for each in self._sorted if each.keeps_out(workload.id, rank, since)]
+        own = self._by_key.get((_ORDER, workload.id))
+        found = [each for each in self._sorted if each.keeps_out(workload.id, rank, own)]
         found = [each for each in found if not (each.rank and each.position in passed)]
         # A gang that it evicts falls short, and would keep a failed member's room again.
         for id in {victim.gang for victim in order.event.victims} if order else ():
@@ -135,7 +135,7 @@ class Reservations:
         self._owners = {each.owner.uid for each in self._sorted}
         self._holds = [each for each in self._sorted if each.rank]
         self._ranks: list[Rank] = sorted(each.rank for each in self._sorted if each.rank)
-        self._priorities = sorted({e.priority for e in self._sorted if e.priority is not None})
+        self._priorities = sorted({e.priority for e in self._sorted if e.for_priority})
         self._blockings: Bounded[Hashable, Blocking] = Bounded(64)
         self._of_payers: dict[str, list[_Key]] = {}
         for key, each in self._by_key.items():
@@ -276,7 +276,8 @@ class Reservations:
             _kinds(pods),
             payer=pods[0] if pods else None,
             preempting=True,
-            priority=event.priority if event.reason == FOR_PRIORITY else None,
+            priority=event.priority,
+            for_priority=event.reason == FOR_PRIORITY,
         )
 
     def _of_pod(self, uid: str) -> Reservation | None:

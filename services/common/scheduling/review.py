@@ -11,9 +11,8 @@ from wakeline.events.types.placements import PodPlaced
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.attempt import attempt
 from wakeline.services.common.scheduling.core import Core, Cycle
-from wakeline.services.common.scheduling.pre_enqueue import pre_enqueue
+from wakeline.services.common.scheduling.pre_enqueue import workload_of
 from wakeline.services.common.scheduling.work import finish
-from wakeline.services.common.scheduling.workload import Workload
 
 Decision = PodPlaced | GangPlaced | EvictionOrdered
 
@@ -59,25 +58,6 @@ def review(state: State, events: Sequence[Event], appended_ms: int) -> list[str]
             if substance(event) != substance(again[0]):
                 return [f"the log says that {event.describe()}, not that {again[0].describe()}"]
     return []
-
-
-def workload_of(cycle: Cycle, id: str) -> Workload | None:
-    """What the scheduler would try for a pod or a gang, if it tries anything."""
-    state, pod = cycle.state, cycle.state.cluster.pending.get(id)
-    if pod and (
-        id in cycle.placed or not pod.fact.spec.managed or pre_enqueue(state, pod, cycle.now_ms)
-    ):
-        return None
-    gang = cycle.core.gangs.deciding(pod.fact) if pod else cycle.core.gangs.get(id)
-    if pod and not gang:
-        return Workload([pod], None, id in state.evictions.orders)
-    ready = [
-        each
-        for each in (gang.waiting if gang else ())
-        if cycle.core.gangs.deciding(each.fact) is gang
-        and not pre_enqueue(state, each, cycle.now_ms)
-    ]
-    return Workload(ready, gang, gang.urgent) if gang and ready else None
 
 
 def substance(event: Decision) -> object:

@@ -36,9 +36,7 @@ class Claimants:
         # By their numbers in the table: accounts whose guarantees are known to be used up.
         self._used_up: dict[int, Account] = {}
         self._entries = self._most_entries = 0
-        queues = quota.tree.configured.values()
-        settings = [each for queue in queues for each in (queue.settings, queue.template)]
-        self.possible = quota.preempts and any(each.guaranteed for each in settings)
+        self.possible = quota.reclaims
 
     @property
     def any_active(self) -> bool:

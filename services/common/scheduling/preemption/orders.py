@@ -44,9 +44,9 @@ def end_finished_orders(cycle: Cycle) -> None:
     for id in list(index.unchecked):
         order = state.evictions.orders.get(id)
         if order and (outcome := _outcome(state, order, cycle.now_ms, regrouped=id in regrouped)):
-            cycle.conclude(_ending(order, outcome))
+            cycle.conclude(ending(order, outcome))
         elif order and cycle.now_ms >= order.time_ms + ORDER_TIMEOUT_MS:
-            cycle.conclude(_ending(order, "not all pods have left in time", overdue=True))
+            cycle.conclude(ending(order, "not all pods have left in time", overdue=True))
         else:
             del index.unchecked[id]
             if order:
@@ -59,12 +59,12 @@ def await_victims(fitting: Fitting, order: Order, refusal: Unschedulable) -> Uns
     cycle, id = fitting.cycle, order.event.on_behalf_of.uid
     if is_cleared(cycle.state, order):
         if id in cycle.state.evictions.intruded:
-            cycle.conclude(replace(_ending(order, _OVERTAKEN), overtaken=True))
+            cycle.conclude(replace(ending(order, _OVERTAKEN), overtaken=True))
         else:
-            cycle.conclude(_ending(order, "the room that came free is not enough any more"))
+            cycle.conclude(ending(order, "the room that came free is not enough any more"))
         return refusal
     if (lost := _lost_node(fitting, order)) and not _is_breaking_a_gang(cycle.state, order):
-        cycle.conclude(_ending(order, f"node {lost} no longer takes it"))
+        cycle.conclude(ending(order, f"node {lost} no longer takes it"))
         return refusal
     nodes = list(dict.fromkeys(room.node for room in order.event.rooms))
     where = nodes[0] if len(nodes) == 1 else f"{len(nodes)} nodes"
@@ -98,7 +98,7 @@ def note_setback(cycle: Cycle, uid: str, refusal: Unschedulable) -> None:
     refusal.retry_at(setback.paused_until_ms)
 
 
-def _ending(order: Order, outcome: str, *, overdue: bool = False) -> EvictionEnded:
+def ending(order: Order, outcome: str, *, overdue: bool = False) -> EvictionEnded:
     return EvictionEnded(order.event.on_behalf_of, outcome, overdue, causes=causes(order.position))
 
 

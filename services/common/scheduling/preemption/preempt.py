@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from wakeline.events.base import Event
+from wakeline.events.facts.evictions import FOR_PRIORITY
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import causes
+from wakeline.events.types.evictions import EvictionOrdered
 from wakeline.events.types.gangs import GangReleased
+from wakeline.events.words import with_aside
 from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.backfill import backfilled_pods
 from wakeline.services.common.scheduling.core import Core, Cycle
@@ -14,7 +19,9 @@ from wakeline.services.common.scheduling.nodes.grid import ALL
 from wakeline.services.common.scheduling.nodes.placer import filter_with
 from wakeline.services.common.scheduling.placement import place
 from wakeline.services.common.scheduling.preemption.cheapest import cheapest_order
-from wakeline.services.common.scheduling.preemption.orders import setback_of
+from wakeline.services.common.scheduling.preemption.in_vain import reclaimer_of
+from wakeline.services.common.scheduling.preemption.order_index import is_cleared
+from wakeline.services.common.scheduling.preemption.orders import ending, setback_of
 from wakeline.services.common.scheduling.preemption.overstayers import Overstayers
 from wakeline.services.common.scheduling.preemption.places import (
     ReachWithPlaces,
@@ -25,6 +32,7 @@ from wakeline.services.common.scheduling.preemption.victim_index import Reach
 from wakeline.services.common.scheduling.preemption.victims import LastResort, Victims
 from wakeline.services.common.scheduling.reasons import Retry, Unschedulable
 from wakeline.services.common.scheduling.work import Search
+from wakeline.services.common.scheduling.workload import Workload
 
 
 def preempt(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
@@ -47,9 +55,38 @@ def preempt(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
     _conclude(
         cycle,
         (yield from _reclaim_places(fitting, None, refusal))
-        or (yield from cheapest_order(fitting, Victims, reach, refusal))
+        or (yield from _order_unless_in_vain(fitting, reach, refusal))
         or (yield from _reclaim_places(fitting, reach, refusal)),
     )
+
+
+def _order_unless_in_vain(
+    fitting: Fitting, reach: Reach, refusal: Unschedulable
+) -> Search[EvictionOrdered | None]:
+    """A guarantee is served whatever follows, so only priority holds back."""
+    order = yield from cheapest_order(fitting, Victims, reach, refusal)
+    if (
+        order
+        and order.reason == FOR_PRIORITY
+        and (other := (yield from reclaimer_of(fitting, order)))
+    ):
+        aside = f"it evicts nothing, since {other} would reclaim the room"
+        message, details = with_aside(refusal.wait.message, aside), {"reclaimer": str(other)}
+        refusal.wait = replace(
+            refusal.wait, message=message, details=refusal.wait.details | details
+        )
+        return None
+    return order
+
+
+def gives_way(cycle: Cycle, workload: Workload) -> Search[bool]:
+    """Ends an order whose room has come free, if its owner would start only to be evicted."""
+    order = cycle.state.evictions.orders.get(workload.id)
+    if not (order and order.event.rooms and workload.pods and is_cleared(cycle.state, order)):
+        return False
+    if other := (yield from reclaimer_of(Fitting(cycle, workload), order.event)):
+        cycle.conclude(ending(order, f"the room that came free is guaranteed to {other}"))
+    return other is not None
 
 
 def evict_overstayers(fitting: Fitting, refusal: Unschedulable) -> Search[None]:

@@ -39,6 +39,9 @@ class Quota:
         self.node_policy = NodePolicy(file.packs, file.resource_weights) if file else SPREAD
         self._packs_accelerators = not (file and (file.packs or file.spreads))
         self.preempts = file.preempts if file else not self.tree.closed
+        configured = self.tree.configured.values()
+        settings = [each for queue in configured for each in (queue.settings, queue.template)]
+        self.reclaims = self.preempts and any(each.guaranteed for each in settings)
         # The accounts and applications whose use has changed. The fair order empties it.
         self.moved: dict[tuple[Account, str], None] = {}
         self.earmarks = Earmarks(state.cluster.pods)

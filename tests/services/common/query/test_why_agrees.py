@@ -26,7 +26,7 @@ from wakeline.services.common.query.why.waiting import explain_wait
 from wakeline.services.common.scheduling.attempt import attempt
 from wakeline.services.common.scheduling.core import Core, Cycle
 from wakeline.services.common.scheduling.fitting import Fitting
-from wakeline.services.common.scheduling.review import workload_of
+from wakeline.services.common.scheduling.pre_enqueue import workload_of
 from wakeline.services.common.scheduling.work import finish
 
 SEEDS = range(*map(int, os.environ.get("WHY_SEEDS", "20").split("-")))

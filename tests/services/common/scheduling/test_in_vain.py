@@ -1,0 +1,105 @@
+"""Priorities and guarantees together evict neither in a circle nor for nothing."""
+
+import pytest
+
+from support.stage import Stage, of_type
+from support.teams import asks, gpu_nodes, team, write
+from wakeline.services.common.formats.jobs_file import JobRow
+from wakeline.services.simulation.backtest.outcome import backtest
+from wakeline.services.simulation.backtest.period import Period
+
+
+def test_two_teams_with_small_work_and_large_work_of_higher_priority_come_to_rest():
+    stage = gpu_nodes(Stage(), 2)
+    write(stage, team("a", gpus=8), team("b", gpus=8))
+    period = Period()
+    period.add_facts(list(stage.log.values()))
+    for queue, submitted_s, duration_s, pods, gpus, priority in [
+        ("b", 37, 1992, 1, 8, 0),
+        ("b", 33, 1160, 1, 4, 1000),
+        ("a", 10, 1642, 2, 8, 100),
+        ("a", 11, 1496, 1, 8, 0),
+        ("b", 47, 1573, 3, 4, 1000),
+        ("a", 37, 1661, 3, 4, 100),
+    ]:
+        times_ms = 1000 * submitted_s, 1000 * duration_s
+        period.add_jobs([JobRow("job", queue, *times_ms, pods, gpus, priority=priority)])
+    outcome = backtest(period)
+    assert outcome.summary().backtest.waiting == 0
+    assert max(len(job.runs) for job in outcome.jobs()) <= 3
+
+
+@pytest.mark.parametrize(
+    ("is_remade", "claimed", "guarantee", "victims"),
+    [
+        (True, 4, 4, []),
+        (False, 4, 4, ["small"]),
+        (True, 8, 4, ["small"]),
+        (True, 4, 8, ["small"]),
+    ],
+)
+def test_evicted_work_does_not_trade_covered_work_for_room_that_would_be_reclaimed(
+    is_remade, claimed, guarantee, victims
+):
+    stage = gpu_nodes(Stage(), 1)
+    write(stage, team("a", gpus=guarantee), team("b", gpus=4))
+    stage.pod("small", on="n0", **asks(4, "a"))
+    stage.pod("large", priority=100, **asks(8, "a"))
+    stage.state.cluster.pods["large"].waited_before_ms = 30_000 * is_remade
+    stage.pod("claimant", nodeSelector={"not": "yet"}, **asks(claimed, "b"))
+    stage.run(60)
+    assert stage.victims() == victims
+    stage.remove("claimant")
+    stage.run(60)
+    assert stage.victims() == ["small"]
+
+
+def one_node_with_covered_work(claimed=8, claimant_after_s=0):
+    """Team b's claim waits, since `small` is within team a's guarantee and takes half the node."""
+    stage = gpu_nodes(Stage(), 1)
+    write(stage, team("a", gpus=4), team("b", gpus=claimed))
+    stage.pod("small", on="n0", **asks(4, "a"))
+    stage.pod("large", priority=100, **asks(8, "a"))
+    stage.run(claimant_after_s)
+    stage.pod("claimant", **asks(8, "b"))
+    return stage
+
+
+def test_a_borrower_evicts_nothing_for_room_that_waiting_work_would_reclaim():
+    stage = one_node_with_covered_work()
+    stage.run(60)
+    assert stage.victims() == []
+    assert "since pod default/claimant would reclaim the room" in stage.wait("large").message
+    stage.remove("claimant")
+    stage.run(60)
+    assert stage.victims() == ["small"]
+
+
+def test_waiting_work_that_no_guarantee_covers_keeps_nobody_from_evicting():
+    stage = one_node_with_covered_work(claimed=4)
+    stage.run(60)
+    stage.remove(*stage.victims())
+    stage.run(1)
+    assert stage.placed() == ["large"]
+
+
+def test_a_claim_that_comes_during_the_evictions_gets_the_room_before_the_borrower_starts():
+    stage = one_node_with_covered_work(claimant_after_s=60)
+    stage.run(1)
+    assert stage.victims() == ["small"]
+    stage.remove("small")
+    events = stage.run(60)
+    assert [each.uid for each in of_type(events, "pod.placed")] == ["claimant"]
+    [ended] = of_type(events, "eviction.ended")
+    assert ended.outcome == "the room that came free is guaranteed to pod default/claimant"
+
+
+def test_a_higher_priority_that_comes_during_the_evictions_starts_instead():
+    stage = gpu_nodes(Stage(), 1)
+    stage.pod("low", on="n0", **asks(8))
+    stage.pod("middle", priority=10, **asks(8))
+    stage.run(1)
+    stage.pod("high", priority=20, **asks(8))
+    stage.run(1)
+    stage.remove("low")
+    assert [each.uid for each in of_type(stage.run(60), "pod.placed")] == ["high"]
