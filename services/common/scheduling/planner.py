@@ -45,7 +45,6 @@ class Planner:
         self._cycle: Search[list[Event]] | None = None
         self._position = state.position
         self._decided = False
-        self._now_ms = 0
         self._start()
 
     def close(self) -> None:
@@ -115,7 +114,7 @@ class Planner:
 
     def _begin(self, now_ms: int, pods: float) -> None:
         # Rationed searches are put off until a time, which a clock that is set back makes distant.
-        is_set_back, self._now_ms = now_ms < self._now_ms - _CLOCK_JITTER_MS, now_ms
+        is_set_back = now_ms < self._requeue.now_ms - _CLOCK_JITTER_MS
         if self._cycle or is_set_back or self._core.quota.tree is not self._state.queues.tree:
             self.close()
             self._start()
@@ -224,14 +223,13 @@ class Planner:
         With None the step has ended, and the class keeps its turn.
         """
         queue, passed = self._queue, set[PodClass]()
-        # A claimant that only a parent's guarantee covers may have to give way to a sibling.
         while queue.claimants.any_active or not self._requeue.at_rest:
             if queue.claimants.is_safe(pods):
                 break
             if not (yield from self._requeue.pull_claimants(cycle, pods)):
                 queue.turns.push(pods)
                 return None
-            if (claimant := queue.claimant_against(pods)) is None or claimant in passed:
+            if (claimant := queue.claimant_against(pods, passed)) is None:
                 break
             key = (would_start, pods, len(cycle.placed))
             if not passed and key not in cycle.memo:

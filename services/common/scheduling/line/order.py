@@ -12,6 +12,7 @@ from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.core import Core
 from wakeline.services.common.scheduling.pending.intake import Intake
+from wakeline.services.common.scheduling.pending.pod_class import PodClass
 from wakeline.services.common.scheduling.pending.queue import SchedulingQueue
 from wakeline.services.common.scheduling.reasons import QUOTA_TOO_SMALL
 from wakeline.services.common.scheduling.work import Search
@@ -62,9 +63,10 @@ def line_of(state: State, now_ms: int, most_pods: float = math.inf) -> Search[Li
             core.work.begin_step()
         line, stopped = Line(), list[tuple[PodState, Wait]]()
         while not line.cut and (pods := queue.pop()):
-            if queue.claimants.any_active and not queue.claimants.is_safe(pods):
-                claimant = queue.claimant_against(pods)
-                pods = queue.swap(pods, claimant) if claimant else pods
+            passed = set[PodClass]()
+            while claimant := queue.claimant_against(pods, passed):
+                passed.add(pods)
+                pods = queue.swap(pods, claimant)
             refusal = (
                 pods.obstacle.wait if pods.obstacle else core.quota.account_of(pods.head).refusal
             )

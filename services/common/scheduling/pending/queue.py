@@ -1,7 +1,7 @@
 """The waiting pods, in classes. Each class is active, and has a turn, or else is unschedulable."""
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 
 from wakeline.events.facts.pods import Pod
 from wakeline.projections.pods import PodState
@@ -101,10 +101,17 @@ class SchedulingQueue:
         self.rank_activated()
         return self.turns.pop()
 
-    def claimant_against(self, borrower: PodClass) -> PodClass | None:
-        """The first active class that could evict one which has just been popped."""
+    def claimant_against(self, pods: PodClass, passed: Container[PodClass]) -> PodClass | None:
+        """The first active class that could evict one which has just been popped.
+
+        One that only a parent's guarantee covers may have to give way to a sibling in turn. So ask
+        again after each `swap`, with those that have been `passed` over.
+        """
         self.rank_activated()
-        return self.claimants.first_active(borrower)
+        if not self.claimants.any_active or self.claimants.is_safe(pods):
+            return None
+        claimant = self.claimants.first_active(pods)
+        return None if claimant in passed else claimant
 
     def swap(self, popped: PodClass, other: PodClass) -> PodClass:
         """The other has this turn instead."""

@@ -45,7 +45,7 @@ class Requeue:
         # Of (time, ticket, row, bits). One counts if its row has not been filed again since.
         self._timers: list[tuple[int, int, int, int]] = []
         self._tickets = itertools.count(1)
-        self._now_ms = 0
+        self.now_ms = 0
         self._has_acted = False
         self._node_kinds: dict[Hashable, object] = {}
         self._once_folded: dict[Topic, None] = {}
@@ -63,7 +63,7 @@ class Requeue:
 
     @property
     def holds_from_ms(self) -> int:
-        return self._allowances[Retry.HOLD].exhausted_until_ms or self._now_ms
+        return self._allowances[Retry.HOLD].exhausted_until_ms or self.now_ms
 
     def next_deadline_ms(self) -> int | None:
         while self._timers and not self._counts(self._timers[0]):
@@ -72,7 +72,7 @@ class Requeue:
         evicts = evicts or self._core.state.run_times.backfilled
         return earliest(
             self._timers[0][0] if self._timers else None,
-            self._core.next_permission_ms(self._now_ms) if evicts else None,
+            self._core.next_permission_ms(self.now_ms) if evicts else None,
             *(each.exhausted_until_ms for each in self._allowances.values() if each.has_candidates),
         )
 
@@ -86,11 +86,11 @@ class Requeue:
         table.file(pods, hints_for(self._core, workload, refusal) if workload else None)
         assert pods.row is not None
         row, timers = pods.row, [(refusal.until_ms, Retry.NOW)]
-        if (refusal.preempts_from_ms or 0) > self._now_ms:
+        if (refusal.preempts_from_ms or 0) > self.now_ms:
             timers.append((refusal.preempts_from_ms, Retry.VICTIMS))
         timers.append((refusal.holds_from_ms, Retry.HOLD))
         if retry & _SEARCHES and (resting_ms := rest_ms(work)):
-            timers.append((self._now_ms + resting_ms, table["restless"].item(row) | Retry.RESTATE))
+            timers.append((self.now_ms + resting_ms, table["restless"].item(row) | Retry.RESTATE))
             table["restless"][row] = 0
         table["filed"][row] = next(self._tickets)
         table[f"from {Retry.VICTIMS}"][row] = refusal.preempts_from_ms or 0
@@ -127,7 +127,7 @@ class Requeue:
         self.due |= bool(retry or core.quota.file) and not self.at_rest
 
     def catch_up(self, news: News, now_ms: int) -> Search[None]:
-        table, self._now_ms = self._table, now_ms
+        table, self.now_ms = self._table, now_ms
         for allowance in self._allowances.values():
             allowance.refill(now_ms)
         if TOPOLOGY in news.topics:
@@ -192,7 +192,7 @@ class Requeue:
         # Room that has come free is never left unused, so that kind only gives way.
         while allowance.left > 0 or (idle and retry == Retry.FIT):
             if retry in (Retry.VICTIMS, Retry.HOLD):
-                table.clear_bits("stirred", table[f"from {retry}"] > self._now_ms, retry)
+                table.clear_bits("stirred", table[f"from {retry}"] > self.now_ms, retry)
             if not (candidates := table.having(retry)).any():
                 allowance.has_candidates = allowance.behind = False
                 if retry == Retry.FIT:
