@@ -55,6 +55,8 @@ class Reservation:
     # For a hold: the gang's account, and its queues whose guarantee covers the gang.
     account: Account | None = None
     covered_by: frozenset[str] = frozenset()
+    # Whether a guarantee could ever cover it.
+    has_guarantor: bool = False
     # The other queues in its way, each with a resource that it borrows there.
     borrowers: frozenset[tuple[Account, str]] = frozenset()
     room_due_ms: int = 0

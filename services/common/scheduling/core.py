@@ -166,6 +166,8 @@ class Cycle:
         self.placed: list[str] = []
         # Set by a decision that the rest of the cycle would have to know of.
         self.closed = False
+        # Set by a placement after which a hold is due later, so that more work may pass it.
+        self.puts_off_holds = False
         # Searches for room to hold are rationed, and the next may have to wait until then.
         self.holds_from_ms = now_ms
         # For answers that hold until the cycle ends.

@@ -22,7 +22,7 @@ from wakeline.services.common.scheduling.backfill import by_node
 from wakeline.services.common.scheduling.blocking import device_shares, room_due_ms, rooms_of
 from wakeline.services.common.scheduling.core import fits_in_record
 from wakeline.services.common.scheduling.fitting import Fitting, demand_of
-from wakeline.services.common.scheduling.gangs.gang import as_one
+from wakeline.services.common.scheduling.gangs.gang import as_one, total_charged
 from wakeline.services.common.scheduling.node_sets import node_sets_within
 from wakeline.services.common.scheduling.nodes.grid import Floats, Integers
 from wakeline.services.common.scheduling.nodes.node_rules import NodeKey
@@ -33,6 +33,7 @@ from wakeline.services.common.scheduling.preemption.victim_search import (
     VictimPolicy,
     clear_room,
 )
+from wakeline.services.common.scheduling.quota.earmarks import guarantor
 from wakeline.services.common.scheduling.reasons import (
     QUOTA_FULL,
     Limit,
@@ -98,18 +99,23 @@ class _Departures(VictimPolicy):
 
 
 def crowded_by(fitting: Fitting) -> Crowd | None:
-    """Which holders are too many for this workload to hold as well, if any are."""
+    """Which holders are too many for this workload to hold as well, if any are.
+
+    A holder that no guarantee could cover may wait for ever, so it crowds out only its like.
+    """
     ahead, placer, pods = fitting.blocking.holds_ahead, fitting.placer, fitting.workload.pods
     if len(ahead) < _MOST_HOLDERS_AHEAD:
         return None
     if len(ahead) >= _MOST_HOLDERS:
         return Crowd.CLUSTER
+    account = fitting.core.quota.account_of(pods[0])
+    if guarantor(account, total_charged(pods)):
+        ahead = [hold for hold in ahead if hold.has_guarantor]
     rules, rows = dict.fromkeys(map(placer.rules_for, pods)), placer.snapshot.grid.rows
     allowed = np.logical_or.reduce([each.allowed for each in rules])
     near = [h for h in ahead if any(r.node in rows and allowed[rows[r.node]] for r in h.rooms)]
     if len(near) >= _MOST_HOLDERS_AHEAD:
         return Crowd.NODES if len(rules) == 1 else Crowd.UNLIKE_NODES
-    account = fitting.core.quota.account_of(pods[0])
     rivals = sum(1 for hold in ahead if hold.demand and hold.account == account)
     return Crowd.QUEUE if rivals >= _MOST_HOLDERS_AHEAD else None
 

@@ -212,6 +212,7 @@ class Planner:
             self._set_aside(cycle, pods, workload, refusal, work.spent - spent)
         elif uids := cycle.placed[placed:]:
             self._dequeue(uids, retry)
+            cycle.puts_off_holds |= self._puts_off_holds(uids)
             return True
         else:
             self._queue.activate(pods)
@@ -223,6 +224,11 @@ class Planner:
         With None the step has ended, and the class keeps its turn.
         """
         queue, passed = self._queue, set[PodClass]()
+        if cycle.puts_off_holds and not queue.claimants.is_safe(pods):
+            # Only the fold shows who can pass those holds now, and would evict this class.
+            queue.turns.push(pods)
+            cycle.closed = True
+            return None
         while queue.claimants.any_active or not self._requeue.at_rest:
             if queue.claimants.is_safe(pods):
                 break
@@ -239,6 +245,11 @@ class Planner:
             passed.add(pods)
             pods = queue.swap(pods, claimant)
         return pods
+
+    def _puts_off_holds(self, placed: list[str]) -> bool:
+        reservations, residents = self._core.reservations, self._core.placer.snapshot.residents
+        found = filter(None, map(residents.find, placed if reservations.any else ()))
+        return any(reservations.are_put_off_by(each.pod, each.node) for each in found)
 
     def _dequeue(self, placed: list[str], retry: int) -> None:
         for uid in placed:

@@ -24,10 +24,11 @@ from wakeline.services.common.scheduling.blocking import (
     rooms_of,
 )
 from wakeline.services.common.scheduling.bounded import Bounded
-from wakeline.services.common.scheduling.gangs.gang import as_one, with_requests
+from wakeline.services.common.scheduling.gangs.gang import as_one, total_charged, with_requests
 from wakeline.services.common.scheduling.gangs.index import GangIndex
 from wakeline.services.common.scheduling.nodes.placer import Placer
 from wakeline.services.common.scheduling.nodes.pod_info import kinds_of
+from wakeline.services.common.scheduling.quota.earmarks import guarantor
 from wakeline.services.common.scheduling.quota.endings import Endings
 from wakeline.services.common.scheduling.quota.quota import Quota
 from wakeline.services.common.scheduling.work import Work
@@ -129,6 +130,17 @@ class Reservations:
             found = [each for each in found if each is not self._by_key.get((_VACANT, id))]
         return self._blockings.keep(key, Blocking(found, lent, yielding))
 
+    def are_put_off_by(self, pod: Pod, node: str) -> bool:
+        """Whether a hold or an earmark may be due later, once this placement is folded."""
+        if not (self._holds and pod.spec.run_time_s):
+            return False
+        ends_ms, account = self._now_ms + run_time_ms([pod]), self._quota.account_of(pod)
+        return self._quota.earmarks.is_due_before(account, ends_ms) or any(
+            (hold.demand and hold.account is account) or any(r.node == node for r in hold.rooms)
+            for hold in self._holds
+            if hold.due_ms < ends_ms
+        )
+
     def _index(self) -> None:
         self._sorted = sorted(self._by_key.values(), key=lambda each: each.position)
         self.any = bool(self._sorted)
@@ -196,6 +208,7 @@ class Reservations:
                 demand=demand,
                 rank=(not urgent, sort_key(first)),
                 account=account,
+                has_guarantor=bool(guarantor(account, total_charged(pods))),
                 covered_by=covered_by,
                 borrowers=borrowers,
                 room_due_ms=room_due_ms(self._placer, record.rooms, _kinds(pods)),

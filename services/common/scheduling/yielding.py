@@ -39,7 +39,11 @@ class Yielding:
         self._in_the_way.pop(id, None)
 
     def look_at_rooms(self, id: str, account: Account, rooms: Iterable[Room]) -> None:
-        """Finds those that a holder would wait for even if all pods of its own queue left."""
+        """Finds those that a holder would wait for even if all pods of its own queue left.
+
+        It waits for no backfilled pod. New ones keep coming, so the hold would yield for ever.
+        """
+        backfilled = self._state.run_times.backfilled
         names = {name for queue in account.queues for name in queue.settings.guaranteed}
         cluster, found = self._state.cluster, set[tuple[Account, str]]()
         for name, asked in by_node(rooms).items() if names else ():
@@ -48,7 +52,10 @@ class Yielding:
                 continue
             self._work.spent += len(usage.pods) / _PODS_PER_WORK
             facts = (pod.fact for pod in usage.pods.values() if pod.fact.spec.managed)
-            pods = [(self._quota.account_of(pod), pod.spec.charged) for pod in facts]
+            pods = [
+                (account if p.uid in backfilled else self._quota.account_of(p), p.spec.charged)
+                for p in facts
+            ]
             for resource in names.intersection(asked):
                 own = sum(n.get(resource, 0) for its, n in pods if its.leaf is account.leaf)
                 left = node.fact.allocatable.get(resource, 0) - usage.used.get(resource, 0) + own

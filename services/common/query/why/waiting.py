@@ -109,6 +109,10 @@ def _explain_no_evictions(case: Case, state: State, pod: PodState) -> None:
     if pod.wait and not pod.refusal and (refusal := pod.wait.details.get("refusal")):
         case.find("nothing is evicted for it, since Kubernetes would refuse its bind")
         case.advise(f"clear what Kubernetes objects to: {refusal}")
+    if pod.wait and (other := pod.wait.details.get("reclaimer")):
+        case.find(
+            f"nothing is evicted for it, since it would borrow room that {other} could reclaim"
+        )
     if pod.wait and "overtaken" in pod.wait.details:
         case.find("another scheduler keeps taking the room that evictions free for it")
         case.advise("give Wakeline nodes of its own, with a taint that only its pods tolerate")

@@ -153,6 +153,8 @@ class Bounds:
             rows = self._own
         elif crowd in (Crowd.NODES, Crowd.QUEUE):
             rows = rows & self._same("node key" if crowd == Crowd.NODES else "account")
+        if crowd not in (None, Crowd.CLUSTER) and self._may_crowd_unevenly():
+            rows = rows & self._same("account") & self._no_better_covered() | self._own
         if reach and table["pods"][row] and not table["gang"][row]:
             refusal = self._core.quota.admit(self._workload.pods)
             limit = refusal.limit if refusal else None
@@ -163,6 +165,10 @@ class Bounds:
                 return np.asarray(rows & small & self._same("node key", "limit", "gang"))
         table.set_bits("restless", rows, Retry.HOLD)
         return self._beyond(reach, rows)
+
+    def _may_crowd_unevenly(self) -> bool:
+        holds = self._fitting.blocking.holds_ahead
+        return self._core.quota.has_guarantees and not all(hold.has_guarantor for hold in holds)
 
     def _beyond(self, reach: Reach | None, rows: Mask) -> Mask | None:
         """Those for which too little could be freed."""

@@ -68,17 +68,21 @@ class Earmarks:
         """The earmark whose guarantee these would still be using when it is due, and that time.
 
         Work within a guarantee is never reclaimed, so each long job would put it off by as long.
-        Work no longer than the earmark's own is let through, or most of the queue would stop.
+        A delay no longer than the earmark's own run is allowed, or most of the queue would stop.
         """
         due_ms = self._due_ms.get(account.leaf.path, 0)
-        if not 0 < due_ms - self._now_ms < run_time_ms(pods) < math.inf:
+        delay_ms = self._now_ms + run_time_ms(pods) - due_ms
+        if due_ms <= self._now_ms or not 0 < delay_ms < math.inf:
             return None
         first = self.ahead_of(account, pods)
-        if first is None or run_time_ms(pods) <= first.run_time_ms:
+        if first is None or delay_ms <= first.run_time_ms:
             return None
         asked, named = total_charged(pods), first.queue.settings.guaranteed
         is_contested = any(asked.get(name) and first.amounts.get(name) for name in named)
         return (first, due_ms) if is_contested else None
+
+    def is_due_before(self, account: Account, time_ms: float) -> bool:
+        return self._due_ms.get(account.leaf.path, math.inf) < time_ms
 
     def longest_passing_ms(self, account: Account) -> float:
         """Work that declares no more than this is covered as if there were no earmark."""
@@ -99,15 +103,10 @@ class Earmarks:
         return first if first and run_time_ms(pods) <= self.longest_passing_ms(account) else None
 
     def earmark_for(self, owner: Thing, account: Account, pods: Sequence[Pod]) -> Earmark | None:
-        """None unless the nearest guarantee that names what they ask for is large enough."""
         amounts = total_charged(pods)
-        for queue in account.queues:
-            guaranteed = queue.settings.guaranteed
-            if named := [name for name in guaranteed if amounts.get(name)]:
-                if any(amounts[name] > guaranteed[name] for name in named):
-                    return None
-                return Earmark(self._rank(pods), owner, account, queue, amounts, run_time_ms(pods))
-        return None
+        if (queue := guarantor(account, amounts)) is None:
+            return None
+        return Earmark(self._rank(pods), owner, account, queue, amounts, run_time_ms(pods))
 
     def _rank(self, pods: Sequence[Pod]) -> tuple[int, int]:
         return min((-pod.spec.priority, pod.created_ms - self._waited_ms(pod)) for pod in pods)
@@ -115,6 +114,15 @@ class Earmarks:
     def _waited_ms(self, pod: Pod) -> int:
         known = self._pods.get(pod.uid)
         return known.waited_before_ms if known else 0
+
+
+def guarantor(account: Account, amounts: Amounts) -> Queue | None:
+    """The nearest queue whose guarantee names any of these, if that guarantee is large enough."""
+    for queue in account.queues:
+        guaranteed = queue.settings.guaranteed
+        if named := [name for name in guaranteed if amounts.get(name)]:
+            return queue if all(amounts[name] <= guaranteed[name] for name in named) else None
+    return None
 
 
 def with_earmark(used: Amounts, earmarked: Amounts, times: int) -> Amounts:

@@ -41,7 +41,8 @@ class Quota:
         self.preempts = file.preempts if file else not self.tree.closed
         configured = self.tree.configured.values()
         settings = [each for queue in configured for each in (queue.settings, queue.template)]
-        self.reclaims = self.preempts and any(each.guaranteed for each in settings)
+        self.has_guarantees = any(each.guaranteed for each in settings)
+        self.reclaims = self.preempts and self.has_guarantees
         # The accounts and applications whose use has changed. The fair order empties it.
         self.moved: dict[tuple[Account, str], None] = {}
         self.earmarks = Earmarks(state.cluster.pods)

@@ -387,10 +387,11 @@ def earmarked_for_ten_hours(stage, run_time="2h"):
     ("fields", "starts"),
     [
         (asks(4, "a", run_time="9h"), True),
-        (asks(4, "a", run_time="11h"), False),
-        (asks(0, "a", run_time="11h"), True),
-        (asks(4, "b", run_time="11h"), True),
-        (asks(4, "a", run_time="11h") | {"priority": 1}, True),
+        (asks(4, "a", run_time="11h"), True),
+        (asks(4, "a", run_time="13h"), False),
+        (asks(0, "a", run_time="13h"), True),
+        (asks(4, "b", run_time="13h"), True),
+        (asks(4, "a", run_time="13h") | {"priority": 1}, True),
     ],
 )
 def test_later_work_does_not_put_off_an_earmark(stage_of, fields, starts):
@@ -403,7 +404,7 @@ def test_later_work_does_not_put_off_an_earmark(stage_of, fields, starts):
 @pytest.mark.parametrize("gone", [("big0", "big1"), ("own",)])
 def test_work_behind_an_earmark_starts_once_that_has_gone_or_is_due(stage_of, gone):
     stage = earmarked_for_ten_hours(stage_of())
-    stage.pod("later", **asks(4, "a", run_time="11h"))
+    stage.pod("later", **asks(4, "a", run_time="13h"))
     stage.run(60)
     assert "is due to gang default/g" in stage.wait("later").message
     stage.remove(*gone)
@@ -414,7 +415,7 @@ def test_work_behind_an_earmark_starts_once_that_has_gone_or_is_due(stage_of, go
 def test_an_earmark_does_not_keep_work_off_nodes_of_another_kind(stage_of):
     stage = earmarked_for_ten_hours(stage_of())
     stage.node("other", 96, resources={GPU: 4}, labels={"pool": "small"})
-    stage.pod("later", nodeSelector={"pool": "small"}, **asks(4, "a", run_time="11h"))
+    stage.pod("later", nodeSelector={"pool": "small"}, **asks(4, "a", run_time="13h"))
     stage.run()
     assert stage.node_of("later") == "other"
 
@@ -437,3 +438,38 @@ def test_work_that_a_parents_guarantee_covers_gives_way_to_its_sibling(stage_of)
     stage.remove("leaves")
     stage.run(60)
     assert (stage.placed(), stage.victims()) == (["covered"], [])
+
+
+def test_backfilled_borrowers_do_not_open_a_hold_to_its_own_queue(stage_of):
+    stage = gpu_nodes(stage_of(), 4)
+    write(stage, team("a", gpus=24), team("b", gpus=16))
+    started = {"started_ms": stage.now_ms}
+    stage.pod("own", on="n0", fact=started, priority=1, **asks(4, "a", run_time="10h"))
+    for node in ("n2", "n3"):
+        stage.pod(f"fixed-{node}", on=node, priority=2_000_000_000, **asks(8, "b"))
+    stage.pods("big", 2, **asks(8, "a", in_gang("g", 2), "1h"))
+    stage.run(900)
+    stage.pod("lent", priority=-1, **asks(8, "b", run_time="5h"))
+    stage.run(1)
+    assert stage.node_of("lent") == "n1"
+    stage.pod("later", **asks(4, "a", run_time="300h"))
+    stage.run(60)
+    assert (stage.node_of("later"), stage.victims()) == ("", [])
+
+
+def test_holders_beyond_their_guarantee_keep_no_other_work_from_its_earmark(stage_of):
+    stage = gpu_nodes(stage_of(), 6)
+    write(stage, team("a", gpus=16), team("b", gpus=8), team("c", gpus=24))
+    started = {"started_ms": stage.now_ms}
+    for node, queue in enumerate("abccca"):
+        stage.pod(f"runs{node}", on=f"n{node}", fact=started, **asks(8, queue, run_time="10h"))
+    for name in ("x", "y"):
+        stage.pods(name, 2, **asks(8, "b", in_gang(name, 2)))
+    stage.run(60)
+    stage.pods("big", 2, **asks(8, "a", in_gang("g", 2)))
+    stage.run(900)
+    stage.pod("later", **asks(8, "a"))
+    for name in ("runs0", "runs5"):
+        stage.remove(name)
+        stage.run(60)
+    assert (stage.placed("big"), stage.node_of("later")) == (["big0", "big1"], "")
