@@ -157,8 +157,27 @@ class Judge:
         self.tried("PriorityServed", False, any(u[0].priority < work.priority for u in candidates))
         for victims, _ in search.plans(candidates) if candidates else ():
             outranked = all(pod.priority < work.priority for pod in victims)
+            if not covered and self._is_in_vain(work, search, candidates):
+                return
             rule = "PriorityServed" if outranked and not covered else "GuaranteeServed"
             raise Violation(rule, f"{work.name} waits, and could evict {names(victims)}")
+
+    def _is_in_vain(self, work, search, candidates):
+        """Whether waiting work could reclaim from it a node that some eviction would give it."""
+        for victims, _ in search.plans(candidates):
+            counted = [pod for pod in search.residents if pod not in victims]
+            nodes = {pod.node for each in search.placements(victims) for pod in each}
+            for other in self.cluster.waiting():
+                claims = rights.claimed(other, work.queues, counted)
+                terms = rights.by_guarantee(other, work.pods, claims, claims, counted + work.pods)
+                alone = Search(self.cluster, other, [], lenient=True)
+                theirs = [pod for pod in counted if pod.queues != other.queues]
+                its_nodes = (
+                    pod.node for each in alone.placements(victims + theirs) for pod in each
+                )
+                if other.pods[0].preempts and terms != NEVER and not nodes.isdisjoint(its_nodes):
+                    return True
+        return False
 
     def _is_kept_from(self, kept, work):
         if kept.kind in ("started", "vacancy"):

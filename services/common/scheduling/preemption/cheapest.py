@@ -17,7 +17,6 @@ from wakeline.services.common.scheduling.core import fits_in_record
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.node_sets import node_sets_within
 from wakeline.services.common.scheduling.preemption.grounds import is_sound
-from wakeline.services.common.scheduling.preemption.in_vain import would_rotate
 from wakeline.services.common.scheduling.preemption.orders import victim_of
 from wakeline.services.common.scheduling.preemption.overstayers import Overstayers
 from wakeline.services.common.scheduling.preemption.quota_victims import clear_quota, summed
@@ -114,8 +113,6 @@ def _settle(policy: Victims, sums: Sequence[Pod], nodes: Nodes) -> Search[Nodes 
         yield from core.transaction.unwind(checkpoint, core.work)
         if not (yield from is_sound(policy, spared := nodes)):
             return None
-    if not isinstance(policy, Overstayers) and (yield from would_rotate(policy)):
-        return None
     # A sum hides how many applications the pods are.
     return None if len(sums) < len(pods) and core.quota.admit(pods) else spared
 

@@ -9,19 +9,17 @@ import itertools
 from collections.abc import Hashable
 
 from wakeline.events.base import Thing
-from wakeline.events.facts.evictions import FOR_PRIORITY
 from wakeline.events.position import START
 from wakeline.events.types.evictions import EvictionOrdered
 from wakeline.projections.membership import gang_id_of
 from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.blocking import Blocking, Reservation
-from wakeline.services.common.scheduling.fitting import Fitting
+from wakeline.services.common.scheduling.fitting import Fitting, demands_of
 from wakeline.services.common.scheduling.gangs.gang import as_one, total_charged
 from wakeline.services.common.scheduling.nodes.pod_info import kinds_of
 from wakeline.services.common.scheduling.placement import would_place
 from wakeline.services.common.scheduling.pre_enqueue import workload_of
-from wakeline.services.common.scheduling.preemption.victims import Victims
-from wakeline.services.common.scheduling.quota.reclaim import Sides, covering, has_slack, surplus
+from wakeline.services.common.scheduling.quota.reclaim import Sides, covering
 from wakeline.services.common.scheduling.work import Search
 from wakeline.services.common.scheduling.workload import Workload, sort_key
 
@@ -39,51 +37,20 @@ def reclaimer_of(fitting: Fitting, order: EvictionOrdered) -> Search[Thing | Non
     checkpoint = core.transaction.checkpoint()
     leaving = [*(victim.uid for victim in order.victims), *order.awaited]
     yield from core.transaction.remove_many(leaving, core.work)
-    claims = yield from _claims_against(fitting)
-    for pod, sides, _ in heapq.nsmallest(
-        _MOST_COMPARED, claims, key=lambda each: sort_key(each[0])
-    ):
+    for pod, sides in (yield from _claims_against(fitting)):
         other = workload_of(fitting.cycle, pod.fact.uid)
-        if (
-            other
-            and _may_reclaim(other, fitting, sides)
-            and (yield from _needs_room(other, fitting, order))
-        ):
-            core.spared_for.add(pod.fact.uid)
-            found = other.thing
-            break
+        if other and _may_reclaim(other, fitting, sides):
+            is_taken = yield from _needs_room(other, fitting, order)
+            if is_taken or (yield from _could_rotate(other, fitting, sides, order)):
+                core.spared_for.add(pod.fact.uid)
+                found = other.thing
+                break
     yield from core.transaction.unwind(checkpoint, core.work)
     return found
 
 
-def would_rotate(policy: Victims) -> Search[bool]:
-    """Whether evicted work would trade its queue's covered work for room that others may reclaim.
-
-    Two queues could do that in turn for ever, so here any claim counts, even one that is not known
-    to need that room. The plan's victims are removed, and have their reasons.
-    """
-    fitting, quota = policy.fitting, policy.fitting.core.quota
-    workload, pods = fitting.workload, fitting.cycle.state.cluster.pods
-    if not any(pod.waited_before_ms for pod in workload.members):
-        return False
-    outranked = (pods[uid].fact for uid in policy.victims() if policy.reasons[uid] == FOR_PRIORITY)
-    losing = {queue.path for pod in outranked for queue in quota.account_of(pod).queues}
-    asked = total_charged(workload.pods)
-    for queue in quota.account_of(workload.pods[0]).queues:
-        if covering(quota.ledger, [queue], asked):
-            return False
-        named = (name for name in queue.settings.guaranteed if asked.get(name))
-        emptied = {name for name in named if surplus(quota.ledger, queue, name) < 0}
-        if emptied and queue.path in losing:
-            for pod, sides, claimed in (yield from _claims_against(fitting)):
-                if emptied & claimed and any(each.path == queue.path for each in sides.theirs):
-                    fitting.core.spared_for.add(pod.fact.uid)
-                    return True
-    return False
-
-
-def _claims_against(fitting: Fitting) -> Search[list[tuple[PodState, Sides, set[str]]]]:
-    """The first waiting pod of each kind that a guarantee covers, with the resources it names."""
+def _claims_against(fitting: Fitting) -> Search[list[tuple[PodState, Sides]]]:
+    """Of the first few kinds of waiting pod that a guarantee covers, the first pod of each."""
     quota, pods, work = fitting.core.quota, fitting.workload.pods, fitting.core.work
     pending = iter(fitting.cycle.state.cluster.pending.values())
     first: dict[Hashable, PodState] = {}
@@ -101,12 +68,12 @@ def _claims_against(fitting: Fitting) -> Search[list[tuple[PodState, Sides, set[
     for pod in first.values():
         account, spec = quota.account_of(pod.fact), pod.fact.spec
         sides = quota.sides(account, ours)
-        if has_slack(quota.ledger, sides.ours) and sides.reclaims_from(spec.priority, priority):
-            named = covering(quota.ledger, sides.ours, spec.charged).values()
-            found += [(pod, sides, set().union(*named))] if named else []
+        is_covered = covering(quota.ledger, sides.ours, spec.charged)
+        if is_covered and sides.reclaims_from(spec.priority, priority):
+            found.append((pod, sides))
         if work.ends_step(0.1):
             yield
-    return found
+    return heapq.nsmallest(_MOST_COMPARED, found, key=lambda each: sort_key(each[0]))
 
 
 def _may_reclaim(other: Workload, owner: Fitting, sides: Sides) -> bool:
@@ -122,10 +89,38 @@ def _may_reclaim(other: Workload, owner: Fitting, sides: Sides) -> bool:
 
 def _needs_room(other: Workload, owner: Fitting, order: EvictionOrdered) -> Search[bool]:
     """Whether it would start without the owner, and not beside it."""
-    cycle, thing = owner.cycle, order.on_behalf_of
-    rest = [each for each in Fitting(cycle, other).blocking.reservations if each.owner != thing]
+    cycle, rest = owner.cycle, _beside(other, owner)
     yield from owner.placer.prepare_for(other.members)
     if not (yield from would_place(Fitting(cycle, other, Blocking(rest)))):
         return False
-    kept = Reservation(thing, START, order.rooms, tuple(kinds_of(owner.workload.pods)))
+    kept = Reservation(order.on_behalf_of, START, order.rooms, tuple(kinds_of(owner.workload.pods)))
     return not (yield from would_place(Fitting(cycle, other, Blocking([*rest, kept]))))
+
+
+def _could_rotate(
+    other: Workload, owner: Fitting, sides: Sides, order: EvictionOrdered
+) -> Search[bool]:
+    """Whether it could start in that room and with further evictions, going by sizes alone.
+
+    Two queues could each trade their covered work for such room, and reclaim it in turn, for ever.
+    So an owner that was itself evicted does not get the benefit of the doubt.
+    """
+    cycle, pods = owner.cycle, owner.workload.pods
+    was_evicted = any(pod.waited_before_ms for pod in owner.workload.members)
+    if not was_evicted or all(sides.borrowed(name) >= 0 for name in total_charged(pods)):
+        return False
+    grid, pod = owner.placer.snapshot.grid, min(other.pods, key=lambda each: each.spec.priority)
+    yield from owner.core.victims.start()
+    reach = yield from owner.core.victims.of_victims(grid, pod, cycle.budgets)
+    fitting = Fitting(cycle, other, Blocking(_beside(other, owner)))
+    places = [(fitting.places(each, reach), each.pods) for each in demands_of(owner.placer, other)]
+    taken = grid.named(room.node for room in order.rooms)
+    return all(each.sum() >= n for each, n in places) and any(
+        each[taken].any() for each, _ in places
+    )
+
+
+def _beside(other: Workload, owner: Fitting) -> list[Reservation]:
+    """What it must respect, but for the owner's own."""
+    reservations = Fitting(owner.cycle, other).blocking.reservations
+    return [each for each in reservations if each.owner.uid != owner.workload.id]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.stage import Stage, of_type
+from support.stage import Stage, in_gang, of_type
 from support.teams import asks, gpu_nodes, team, write
 from wakeline.services.common.formats.jobs_file import JobRow
 from wakeline.services.simulation.backtest.outcome import backtest
@@ -30,28 +30,24 @@ def test_two_teams_with_small_work_and_large_work_of_higher_priority_come_to_res
 
 
 @pytest.mark.parametrize(
-    ("is_remade", "claimed", "guarantee", "victims"),
-    [
-        (True, 4, 4, []),
-        (False, 4, 4, ["small"]),
-        (True, 8, 4, ["small"]),
-        (True, 4, 8, ["small"]),
-    ],
+    ("is_remade", "selector", "victims"),
+    [(True, {}, []), (False, {}, ["small"]), (True, {"not": "there"}, ["small"])],
 )
-def test_evicted_work_does_not_trade_covered_work_for_room_that_would_be_reclaimed(
-    is_remade, claimed, guarantee, victims
+def test_evicted_work_does_not_trade_covered_work_for_part_of_what_a_claim_needs(
+    is_remade, selector, victims
 ):
-    stage = gpu_nodes(Stage(), 1)
-    write(stage, team("a", gpus=guarantee), team("b", gpus=4))
+    stage = gpu_nodes(Stage(), 2)
+    write(stage, team("a", gpus=4), team("b", gpus=16), team("c"))
     stage.pod("small", on="n0", **asks(4, "a"))
+    stage.pod("borrower", on="n1", priority=100, **asks(8, "c"))
     stage.pod("large", priority=100, **asks(8, "a"))
     stage.state.cluster.pods["large"].waited_before_ms = 30_000 * is_remade
-    stage.pod("claimant", nodeSelector={"not": "yet"}, **asks(claimed, "b"))
+    stage.pods("claimant", 2, nodeSelector=selector, **asks(8, "b", in_gang("g", 2)))
     stage.run(60)
-    assert stage.victims() == victims
-    stage.remove("claimant")
+    assert stage.victims()[-1:] == victims
+    stage.remove("claimant0", "claimant1")
     stage.run(60)
-    assert stage.victims() == ["small"]
+    assert "small" in stage.victims()
 
 
 def one_node_with_covered_work(claimed=8, claimant_after_s=0):
