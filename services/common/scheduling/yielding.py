@@ -1,6 +1,6 @@
 """Which holds give way to a guarantee."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from wakeline.events.facts.gangs import Room
 from wakeline.events.facts.nodes import Amounts, is_accelerator
@@ -84,6 +84,17 @@ class Yielding:
 
         passed = quota.earmarks.passed_by(ours, workload.pods)
 
+        found: list[Reservation] = []
+
+        def coming_before(hold: Reservation) -> Iterator[tuple[Account, str]]:
+            """Borrowers that hold its nodes ahead of it would start there, and be evicted."""
+            assert hold.account
+            nodes = {room.node for room in hold.rooms}
+            for each in found:
+                is_outsider = each.account and each.account.leaf is not hold.account.leaf
+                if each.account and is_outsider and any(r.node in nodes for r in each.rooms):
+                    yield from ((each.account, name) for name in self._asked[each.owner.uid])
+
         def claimed_from(hold: Reservation) -> set[str]:
             """A hold under the same guarantee yields only while it waits for borrowers itself.
 
@@ -96,7 +107,7 @@ class Yielding:
             if passed and takes_turns and hold.account.leaf is ours.leaf and key[:2] >= passed.rank:
                 queues = [passed.queue]
             claimed = {n for named in covering(quota.ledger, queues, asked).values() for n in named}
-            for other, name in hold.borrowers if not claimed else ():
+            for other, name in () if claimed else (*hold.borrowers, *coming_before(hold)):
                 for named in covering(quota.ledger, quota.sides(ours, other).ours, asked).values():
                     claimed.update(named if name in named else ())
             return claimed
@@ -117,4 +128,6 @@ class Yielding:
                 )
             )
 
-        return list(filter(yields, holds))
+        for hold in sorted(holds, key=lambda each: each.rank or ()):
+            found += [hold] if yields(hold) else []
+        return found

@@ -99,3 +99,18 @@ def test_a_higher_priority_that_comes_during_the_evictions_starts_instead():
     stage.run(1)
     stage.remove("low")
     assert [each.uid for each in of_type(stage.run(60), "pod.placed")] == ["high"]
+
+
+def test_a_teams_own_hold_does_not_let_a_borrower_start_ahead_of_its_covered_work():
+    stage = gpu_nodes(Stage(), 2)
+    write(stage, team("a", gpus=8), team("b", gpus=8))
+    stage.pod("runs0", on="n0", priority=100, **asks(8, "a"))
+    stage.pod("runs1", on="n1", priority=100, **asks(8, "b"))
+    stage.pods("own", 2, **asks(8, "b", in_gang("own", 2)))
+    stage.pods("borrower", 2, priority=100, **asks(8, "a", in_gang("borrower", 2)))
+    stage.run(1)
+    stage.pod("covered", **asks(8, "b"))
+    stage.run(60)
+    stage.remove("runs0", "runs1")
+    stage.run(60)
+    assert (stage.placed(), stage.victims()) == (["covered"], [])
