@@ -103,12 +103,14 @@ def crowded_by(fitting: Fitting) -> Crowd | None:
 
     A holder that no guarantee could cover may wait for ever, so it crowds out only its like.
     """
-    ahead, placer, pods = fitting.blocking.holds_ahead, fitting.placer, fitting.workload.pods
-    if len(ahead) < _MOST_HOLDERS_AHEAD:
+    blocking, placer, pods = fitting.blocking, fitting.placer, fitting.workload.pods
+    if (count := len(blocking.holds_ahead) + len(blocking.yielding)) < _MOST_HOLDERS_AHEAD:
         return None
-    if len(ahead) >= _MOST_HOLDERS:
+    if count >= _MOST_HOLDERS:
         return Crowd.CLUSTER
     account = fitting.core.quota.account_of(pods[0])
+    # Those of its own queue count even if they yield to it, or all would hold the same room.
+    ahead = [*blocking.holds_ahead, *(h for h in blocking.yielding if h.account == account)]
     if guarantor(account, total_charged(pods)):
         ahead = [hold for hold in ahead if hold.has_guarantor]
     rules, rows = dict.fromkeys(map(placer.rules_for, pods)), placer.snapshot.grid.rows

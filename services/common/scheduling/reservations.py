@@ -115,7 +115,8 @@ class Reservations:
         ahead = [hold for hold in self._holds if hold.keeps_out(workload.id, rank, None)]
         yielding = self._yielding.to(workload, ahead)
         ends_ms = self._now_ms + run_time_ms(workload.pods)
-        lent = [hold for hold in ahead if ends_ms <= hold.due_ms and hold not in yielding]
+        firm = {hold.position for hold in ahead} - {hold.position for hold in yielding}
+        lent = [hold for hold in ahead if ends_ms <= hold.due_ms and hold.position in firm]
         lent = lent if lent and may_backfill() else []
         passed = [hold.position for hold in (*yielding, *lent)]
         key = (key, len(lent), *passed) if passed else key

@@ -167,8 +167,9 @@ class Bounds:
         return self._beyond(reach, rows)
 
     def _may_crowd_unevenly(self) -> bool:
-        holds = self._fitting.blocking.holds_ahead
-        return self._core.quota.has_guarantees and not all(hold.has_guarantor for hold in holds)
+        blocking = self._fitting.blocking
+        is_mixed = not all(hold.has_guarantor for hold in blocking.holds_ahead)
+        return bool(blocking.yielding) or (is_mixed and self._core.quota.has_guarantees)
 
     def _beyond(self, reach: Reach | None, rows: Mask) -> Mask | None:
         """Those for which too little could be freed."""
@@ -188,7 +189,8 @@ class Bounds:
         if table["alone"][row]:
             return self._own
         rows: Mask = self._rows & ~table["alone"]
-        if not (self._fitting.blocking.reservations or self._fitting.blocking.holds_ahead):
+        blocking = self._fitting.blocking
+        if not (blocking.reservations or blocking.holds_ahead or (holding and blocking.yielding)):
             return rows
         behind = np.ones(len(rows), np.bool_)
         for values in (table[name] for name in reversed(RANK[-3:]) if name in table.deciding):

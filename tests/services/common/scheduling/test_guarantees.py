@@ -473,3 +473,17 @@ def test_holders_beyond_their_guarantee_keep_no_other_work_from_its_earmark(stag
         stage.remove(name)
         stage.run(60)
     assert (stage.placed("big"), stage.node_of("later")) == (["big0", "big1"], "")
+
+
+def test_work_that_passes_an_earmark_does_not_all_hold_the_same_room(stage_of):
+    stage = gpu_nodes(stage_of(), 2)
+    write(stage, team("a", gpus=16), team("b", gpus=8))
+    started = {"started_ms": stage.now_ms}
+    for node in ("n0", "n1"):
+        stage.pod(f"own-{node}", on=node, fact=started, **asks(1, "a", run_time="100h"))
+        stage.pod(f"theirs-{node}", on=node, fact=started, **asks(4, "b", run_time="100h"))
+    stage.pods("big", 2, **asks(8, "a", in_gang("g", 2)))
+    stage.run(900)
+    stage.pods("short", 6, **asks(7, "a", run_time="1h"))
+    stage.run(60)
+    assert len(stage.state.gangs.by_id) == 2
