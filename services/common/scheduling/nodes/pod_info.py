@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -70,6 +71,11 @@ class PodInfo:
         self.barred = barred(spec)
         self.requests = tuple(sorted(item for item in spec.requests.items() if item[1]))
         self.exceeds_float_precision = any(amount >= EXACT_BELOW for _, amount in self.requests)
-        # How to pack it by its accelerators, if it asks for any.
-        weights = {name: 1.0 for name, _ in self.requests if is_accelerator(name)}
-        self.packed = NodePolicy(True, weights) if weights else None
+        self.packed = _packing(*(name for name, _ in self.requests))
+
+
+@lru_cache(maxsize=256)
+def _packing(*resources: str) -> NodePolicy | None:
+    """How to pack a pod by its accelerators, if it asks for any."""
+    weights = {name: 1.0 for name in resources if is_accelerator(name)}
+    return NodePolicy(True, weights) if weights else None
