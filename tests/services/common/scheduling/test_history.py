@@ -112,6 +112,15 @@ def avoiding(app):
     return fact_of(pod("probe", affinity=rule))
 
 
+def test_a_supposed_pod_repels_one_that_no_rule_applied_to_before():
+    placer, plain = Placing(Scene(node("n")).state), fact_of(pod("plain", labels={"app": "x"}))
+    assert placer.select_node(plain).node == "n"
+    with placer.transaction.trial():
+        placer.assume(avoiding("x"), "n")
+        assert placer.select_node(plain).nodes == {"ResidentAntiAffinity": 1}
+    assert placer.placer.applying_to(plain) == []
+
+
 def test_an_index_by_label_does_not_grow_with_the_pods_that_have_gone():
     scene = Scene(node("n"))
     placer, sizes = Placing(scene.state), []
