@@ -20,6 +20,8 @@ from wakeline.services.common.scheduling.workload import run_time_ms
 # Most pods end well before their declared time. Work that only just ends before the guarantee is
 # due would keep the large work waiting for all of that time, and much shorter work hardly does.
 _TIMES_SHORTER = 16
+# Work that has waited this many times its own run is put off no further.
+_RUNS_WAITED = 16
 
 
 class Earmark(NamedTuple):
@@ -68,14 +70,17 @@ class Earmarks:
         """The earmark whose guarantee these would still be using when it is due, and that time.
 
         Work within a guarantee is never reclaimed, so each long job would put it off by as long.
-        A delay no longer than the earmark's own run is allowed, or most of the queue would stop.
+        A delay no longer than the earmark's own run is allowed at first, or most of the queue would
+        stop. That allowance dwindles as the owner waits, or one delay could follow another.
         """
         due_ms = self._due_ms.get(account.leaf.path, 0)
         delay_ms = self._now_ms + run_time_ms(pods) - due_ms
         if due_ms <= self._now_ms or not 0 < delay_ms < math.inf:
             return None
         first = self.ahead_of(account, pods)
-        if first is None or delay_ms <= first.run_time_ms:
+        if first is None:
+            return None
+        if delay_ms <= first.run_time_ms - (self._now_ms - first.rank[1]) / _RUNS_WAITED:
             return None
         asked, named = total_charged(pods), first.queue.settings.guaranteed
         is_contested = any(asked.get(name) and first.amounts.get(name) for name in named)

@@ -420,6 +420,15 @@ def test_an_earmark_does_not_keep_work_off_nodes_of_another_kind(stage_of):
     assert stage.node_of("later") == "other"
 
 
+@pytest.mark.parametrize(("waited_h", "starts"), [(4, True), (8, False)])
+def test_an_earmark_is_put_off_less_the_longer_it_has_waited(stage_of, waited_h, starts):
+    stage = earmarked_for_ten_hours(stage_of(), "30m")
+    stage.run(3600 * waited_h - 900)
+    stage.pod("later", **asks(4, "a", run_time=f"{10 - waited_h}h10m"))
+    stage.run()
+    assert bool(stage.node_of("later")) == starts
+
+
 def test_work_no_longer_than_an_earmarks_own_may_outlast_it(stage_of):
     stage = earmarked_for_ten_hours(stage_of(), "11h")
     stage.pod("later", **asks(4, "a", run_time="11h"))
