@@ -87,6 +87,8 @@ class Placer:
         self._restating = self._overriding("restate")
         self._with_parts = self._overriding("part_of")
         self._node_keys: Bounded[PodInfo, NodeRules] = Bounded(1024)
+        # Like pods come one after another, so the last ranking is kept at hand.
+        self._last: tuple[PodInfo, NodePolicy, Ranking] | None = None
         self._clear_caches()
 
     def prepare(self) -> Search[None]:
@@ -105,6 +107,7 @@ class Placer:
             topics.update(dict.fromkeys(constraint.refresh()))
         if topics:
             self._node_keys.clear()
+            self._last = None
         if grid is not self.snapshot.grid:
             self._clear_caches()
         return openings
@@ -161,7 +164,9 @@ class Placer:
         for constraint in applying:
             if constraint.pre_filter(pod):
                 return None
-        ranking = self._ranking(info, self._node_keys.get(info) or self.rules_for(pod), policy)
+        last = self._last
+        known = last[2] if last and last[0] is info and last[1] is policy else None
+        ranking = known or self._ranking(pod, info, policy)
         ranking.catch_up()
         scores, fits, count = ranking.scores, ranking.fits, ranking.count
         asked = [*applying, *self._ranked] if info.exceeds_float_precision else applying
@@ -322,18 +327,21 @@ class Placer:
     def _clear_caches(self) -> None:
         self._rules: Bounded[NodeKey, NodeRules] = Bounded(1024)
         self._rankings: Bounded[Hashable, Ranking] = Bounded(512)
+        self._last = None
         self._worths: Bounded[NodePolicy, dict[str, Floats]] = Bounded(8)
 
-    def _ranking(self, info: PodInfo, rules: NodeRules, policy: NodePolicy) -> Ranking:
+    def _ranking(self, pod: Pod, info: PodInfo, policy: NodePolicy) -> Ranking:
+        rules = self._node_keys.get(info) or self.rules_for(pod)
         key = (info.requests, rules, policy.packing, policy.weights)
-        if ranking := self._rankings.get(key):
-            return ranking
-        self._charge_pass()
-        grid, capacity = self.snapshot.grid, self.snapshot.capacity
-        worth = self._worths.get(policy) or self._worths.keep(
-            policy, worth_of_room(grid, capacity, policy)
-        )
-        return self._rankings.keep(key, Ranking(grid, capacity, rules, info.requests, worth))
+        if (ranking := self._rankings.get(key)) is None:
+            self._charge_pass()
+            grid, capacity = self.snapshot.grid, self.snapshot.capacity
+            worth = self._worths.get(policy) or self._worths.keep(
+                policy, worth_of_room(grid, capacity, policy)
+            )
+            ranking = self._rankings.keep(key, Ranking(grid, capacity, rules, info.requests, worth))
+        self._last = (info, policy, ranking)
+        return ranking
 
     def _verdicts(self, pod: Pod, at: Rows, reserved: Mask | None) -> Verdicts:
         of_nodes = self.rules_for(pod).refusals

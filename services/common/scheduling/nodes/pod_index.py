@@ -124,10 +124,11 @@ class PodIndex(Follower):
 
     def _index_by(self, key: str) -> Search[_Index]:
         by_value: _Index = defaultdict(dict)
-        pods = iter(self._cluster.pods.items())
+        pods, is_label = iter(self._cluster.pods.items()), key != _NAMESPACE
         for _ in range(0, len(self._cluster.pods), _PODS_AT_ONCE):
             for uid, each in islice(pods, _PODS_AT_ONCE):
-                if each.node and (value := _label(each.fact, key)) is not None:
+                value = each.fact.labels.get(key) if is_label else each.fact.namespace
+                if value is not None and each.node:
                     by_value[value][uid] = None
             if self._work.ends_step(_PODS_AT_ONCE / _PODS_PER_WORK):
                 yield

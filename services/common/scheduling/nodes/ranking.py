@@ -149,17 +149,13 @@ class Ranking:
         journal = self._capacity.journal
         start = self._read_to - self._capacity.forgotten
         behind = len(journal) - start
-        if start >= 0 and behind <= _FEW_ROWS:
-            self._score_each(journal[start:])
-        elif start >= 0 and behind <= len(self.scores) // 8:
-            self._score_many(np.array(journal[start:], dtype=np.intp))
-        else:
-            self._score_many(ALL)
         self._read_to += behind
-
-    def _score_each(self, rows: list[int]) -> None:
+        if start < 0 or behind > _FEW_ROWS:
+            is_most = start < 0 or behind > len(self.scores) // 8
+            self._score_many(ALL if is_most else np.array(journal[start:], dtype=np.intp))
+            return
         scores, fits = self._score_cells, self._fit_cells
-        for row in rows:
+        for row in journal[start:]:
             formula = self._of_one = self._of_one or self._formula(many=False)
             score, lacks = formula.score(row)
             if lacks:
