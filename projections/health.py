@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from wakeline.events.base import Fact, Thing
 from wakeline.events.facts.health import (
     BudgetStatus,
     KubeWarning,
     NodeHealth,
     PodHealth,
+    StatusCondition,
     Workload,
 )
 from wakeline.events.facts.pods import Owner, Pod
@@ -20,6 +23,7 @@ from wakeline.projections.cluster import Cluster
 
 # Owner references can form a loop.
 _LONGEST_CHAIN = 4
+FAILED_CREATE = "FailedCreate"
 
 
 class Health(Projection):
@@ -73,6 +77,27 @@ class Health(Projection):
         named = self._by_subject.get(_by_name(thing), {}).values()
         own = [each for each in named if not thing.uid or each.subject.uid in ("", thing.uid)]
         return sorted(own, key=lambda each: (each.last_ms, each.uid))
+
+    def refused_creation(self, workload: Workload) -> StatusCondition | KubeWarning | None:
+        """What shows that Kubernetes is refusing its pods, if it is.
+
+        Some kinds have a condition for it. The rest have only a warning, which outlives its cause.
+        """
+        if workload.deleting or workload.suspended:
+            return None
+        warnings = reversed(self.warnings_of(workload.thing()))
+        last = next((each for each in warnings if each.reason == FAILED_CREATE), None)
+        if failure := workload.failure:
+            if failure.reason != FAILED_CREATE:
+                return None
+            return replace(failure, diagnosis=failure.diagnosis or (last and last.diagnosis))
+        if last is None or not _may_lack_pods(workload):
+            return None
+        pods = [each.fact for each in self._cluster.members.get(workload.uid, {}).values()]
+        if not pods and (workload.current or workload.succeeded or workload.failed):
+            # Its pods name an application of their own.
+            pods = self.pods_under(workload.uid)
+        return last if all(pod.created_ms <= last.last_ms for pod in pods) else None
 
     @folds(events.PodHealthChanged)
     def _pod_changed(self, event: events.PodHealthChanged, at: Stamp) -> None:
@@ -150,3 +175,14 @@ def _by_name(thing: Thing) -> Thing:
 def guards(budget: BudgetStatus, pod: Pod) -> bool:
     near = budget.namespace == pod.namespace
     return near and budget.selector is not None and selects(budget.selector, pod.labels)
+
+
+def _may_lack_pods(workload: Workload) -> bool:
+    """The log does not have a Job's parallelism, and a Job need not state its completions."""
+    if workload.kind != "Job":
+        return workload.kind in ("StatefulSet", "DaemonSet") and workload.current < workload.desired
+    if workload.holds("Complete") or workload.holds("SuccessCriteriaMet"):
+        return False
+    if not workload.desired:
+        return not workload.succeeded
+    return workload.current + workload.succeeded < workload.desired

@@ -233,6 +233,8 @@ class Detector:
         elif not pod.node and 0 < pod.created_ms < step.time_ms + _TICK_MS - LONG_WAIT_MS:
             # Its wait will be long before the next look around.
             self._due[pod.uid] = step.position
+        if pod.owner and pod.owner.uid in self._held:
+            self._due[pod.owner.uid] = step.position
         if pod.nominated and self._losses.unexplained:
             self._losses.nominate(self._state, pod)
         if pod.ready and self._losses.unreplaced:

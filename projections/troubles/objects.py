@@ -57,27 +57,16 @@ def troubles_of_workload(state: State, seen: Workload) -> Iterator[Trouble]:
     elif failure and failure.type == "Progressing":
         trouble.since_ms = failure.since_ms
         trouble.detail = with_aside(f"{STALLED}, with {seen.progress()}", failure.reason)
-    elif failure and failure.reason == "FailedCreate":
-        trouble.since_ms = failure.since_ms
-        _blame(state, seen, trouble, failure.diagnosis)
-    elif warning := _refused_creation(state, seen):
-        _blame(state, seen, trouble, warning.diagnosis)
-        # A warning outlives its cause by an hour, and any workload lacks pods for a moment.
-        if state.time_ms - warning.last_ms > _SETTLING_MS:
+    elif refusal := state.health.refused_creation(seen):
+        _blame(state, seen, trouble, refusal.diagnosis)
+        if not isinstance(refusal, KubeWarning):
+            trouble.since_ms = refusal.since_ms
+        elif state.time_ms - refusal.last_ms > _SETTLING_MS:
+            # A warning outlives its cause by an hour, and any workload lacks pods for a moment.
             trouble.patience_ms = _SETTLING_MS
     else:
         return
     yield trouble
-
-
-def _refused_creation(state: State, seen: Workload) -> KubeWarning | None:
-    """These kinds have no condition for it."""
-    if seen.kind == "Job":
-        short = not (seen.current or seen.holds("Complete") or seen.holds("SuccessCriteriaMet"))
-    else:
-        short = seen.kind in ("StatefulSet", "DaemonSet") and seen.current < seen.desired
-    warnings = state.health.warnings_of(seen.thing()) if short else []
-    return next((each for each in reversed(warnings) if each.reason == "FailedCreate"), None)
 
 
 def _blame(state: State, seen: Workload, trouble: Trouble, diagnosis: Diagnosis | None) -> None:

@@ -4,13 +4,12 @@ from wakeline.events.base import Thing
 from wakeline.events.facts.health import Diagnosis, Workload
 from wakeline.events.types.health import WarningObserved, WorkloadObserved
 from wakeline.events.words import listed
+from wakeline.projections.health import FAILED_CREATE
 from wakeline.projections.state import State
 from wakeline.services.common.query.names import same_name
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.things import explain_other
 from wakeline.services.common.runtime.moments import timestamp
-
-_FAILED_CREATE = "FailedCreate"
 
 
 async def explain_resource_quota(case: Case) -> None:
@@ -20,7 +19,8 @@ async def explain_resource_quota(case: Case) -> None:
     refused: dict[Thing, Diagnosis] = {}
     for workload in state.health.workloads.values():
         if workload.namespace == case.thing.namespace:
-            _, diagnosis = _refused(state, workload)
+            refusal = state.health.refused_creation(workload)
+            diagnosis = refusal.diagnosis if refusal else None
             if diagnosis and diagnosis.object and same_name(diagnosis.object, case.thing):
                 owners = state.health.owners_of(workload.namespace, workload.owner)
                 refused[[workload.thing(), *owners][-1]] = diagnosis
@@ -39,35 +39,18 @@ async def explain_resource_quota(case: Case) -> None:
 
 async def refusal_of(case: Case, state: State, family: list[Workload]) -> str:
     """Why the first of these that cannot create its pods cannot."""
-    refusals = [(each, *_refused(state, each)) for each in family]
-    for each, refused, diagnosis in sorted(refusals, key=lambda found: found[2] is None):
-        if not refused:
-            continue
+    refusals = [(w, found.diagnosis) for w in family if (found := state.health.refused_creation(w))]
+    for each, diagnosis in sorted(refusals, key=lambda found: found[1] is None):
         await case.cite_at(*(await case.indexed.positions_by_uid(each.thing(), case.at))[-2:])
         if diagnosis is None:
             events = f"kubectl events -n {each.namespace} --for {each.kind}/{each.name}"
             case.advise(f"read Kubernetes' message, which the log does not hold: `{events}`")
-            return f"Kubernetes refuses them ({_FAILED_CREATE})"
+            return f"Kubernetes refuses them ({FAILED_CREATE})"
         _advise_on_refusal(case, diagnosis)
         if diagnosis.code == "QuotaExceeded" and sum(w.kind == "ReplicaSet" for w in family) > 1:
             case.advise("set maxSurge to 0, so that an old pod goes before a new one comes")
         return str(diagnosis)
     return ""
-
-
-def _refused(state: State, workload: Workload) -> tuple[bool, Diagnosis | None]:
-    """Some kinds have a condition for it. The rest have a warning, which outlives its cause."""
-    warnings = [w for w in state.health.warnings_of(workload.thing()) if w.reason == _FAILED_CREATE]
-    last = warnings[-1] if warnings else None
-    if (found := workload.condition("ReplicaFailure")) and found.status == "True":
-        return True, found.diagnosis or (last.diagnosis if last else None)
-    if last is None or workload.kind in ("Deployment", "ReplicaSet", "CronJob") or workload.failure:
-        return False, None
-    pods = state.health.pods_under(workload.uid)
-    lacking = workload.desired - workload.succeeded - sum(not pod.leaving for pod in pods)
-    if lacking > 0 and all(pod.created_ms <= last.last_ms for pod in pods):
-        return True, last.diagnosis
-    return False, None
 
 
 def _advise_on_refusal(case: Case, diagnosis: Diagnosis) -> None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 import wakeline
 from support import failures as say
-from support.asking import log_file, memory_log
+from support.asking import explained, log_file, memory_log
 from support.services import ask, run
 from wakeline.events.base import Thing
 from wakeline.events.facts.applications import Application
@@ -482,6 +482,31 @@ def test_a_quota_is_the_cause_for_all_that_it_stops(night):
     assert (found.kind, found.cause, found.until) == ("quota", say.QUOTA.object, None)
     assert [each.name for each in found.affected] == ["web", "db"]
     assert "requests.cpu" in found.summary
+
+
+@pytest.mark.parametrize(
+    ("kind", "counts", "made_since", "is_refused"),
+    [
+        ("Job", {"desired": 4, "current": 2}, False, True),
+        ("Job", {"desired": 4, "current": 2}, True, False),
+        ("Job", {"desired": 4, "current": 2, "succeeded": 2}, False, False),
+        ("Job", {}, False, True),
+        ("Job", {"desired": 4, "suspended": True}, False, False),
+        ("StatefulSet", {"desired": 4, "current": 2}, False, True),
+        ("StatefulSet", {"desired": 4, "current": 2}, True, False),
+    ],
+)
+def test_why_and_incidents_agree_on_a_refusal_that_only_a_warning_tells_of(
+    night, kind, counts, made_since, is_refused
+):
+    night.log(
+        say.workload_seen(kind, "db", **counts),
+        say.warned(say.thing(kind.lower(), "db"), "FailedCreate", say.QUOTA, night.now_ms - 1000),
+    )
+    if made_since:
+        night.log(night.pod("db-1", kind=kind))
+    assert any(each.kind == "quota" and not each.until for each in night.incidents()) == is_refused
+    assert ("resourcequota" in explained(night.entries, f"{kind.lower()}/db").summary) == is_refused
 
 
 def test_a_budget_that_blocks_a_drain(night):

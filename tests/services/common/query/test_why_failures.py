@@ -337,7 +337,7 @@ def test_a_rollout_leads_to_its_quota():
 )
 def test_a_refusal_that_only_a_warning_tells_of_ends_when_a_pod_is_made(kind, typed):
     refused = f.warned(f.thing(kind.lower(), "db"), "FailedCreate", f.QUOTA, START_MS)
-    made = pod("db-0", owner=f.owner(kind, "db"), created_ms=START_MS + 5000)
+    made = pod("db-0", owner=f.owner(kind, "db"), application="uid-db", created_ms=START_MS + 5000)
     log = shop([f.workload_seen(kind, "db", desired=2), refused], [made])
     assert "because resourcequota default/compute is exceeded" in summary(log, f"{typed}/db", 3)
     assert "resourcequota" not in summary(log, f"{typed}/db")
