@@ -62,8 +62,9 @@ def add_lineages(period: Period, lineages: Lineages, last: State) -> None:
     ]
     if endless := sum(any(t.over_ms is None for t in job.actual) for job in jobs.values()):
         period.assumptions.append(
-            f"{counted(endless, 'job')} never ended in the log. Such a job runs for its declared "
-            "run time, or as long as others did, or else to the end."
+            f"{counted(endless, 'job')} never ended in the log. Such a job runs as long as "
+            "`wakeline jobs` would estimate, from its declared run time and from like jobs. "
+            "Failing that, it runs as long as others did, or else to the end."
         )
     if period.others:
         period.assumptions.append(
