@@ -71,6 +71,10 @@ class Reservations:
     def has(self, owner: str) -> bool:
         return owner in self._owners
 
+    def yield_to(self, priority: int) -> bool:
+        """Whether any room was won for a lower priority than this."""
+        return bool(self._priorities) and self._priorities[0] < priority
+
     def catch_up(
         self, gangs: Collection[str], orders: Iterable[str], changes: Changes, now_ms: int
     ) -> dict[str, None] | None:
@@ -207,7 +211,7 @@ class Reservations:
                 *kept,
                 _kinds(pods),
                 demand=demand,
-                rank=(not urgent, sort_key(first)),
+                rank=(not urgent or self._evicts_for_priority(id), sort_key(first)),
                 account=account,
                 has_guarantor=bool(guarantor(account, total_charged(pods))),
                 covered_by=covered_by,
@@ -228,6 +232,11 @@ class Reservations:
         if (gang := self._gangs.get(id)) and gang.waiting:
             return gang.waiting[0], gang.minimum_of(gang.waiting), gang.urgent
         return None, [], False
+
+    def _evicts_for_priority(self, id: str) -> bool:
+        """Its hold must then yield to a higher priority, as its order's room does."""
+        order, gang = self._state.evictions.orders.get(id), self._gangs.get(id)
+        return bool(order and order.event.reason == FOR_PRIORITY and not (gang and gang.partial))
 
     def _earmarks(self, record: GangState) -> bool:
         """It goes on through the pause between two holds, or each pause would bring evictions."""

@@ -146,8 +146,10 @@ def shields_of(fitting: Fitting, pods: list[PodState], lacking: list[str]) -> Se
 
 
 def can_preempt(core: Core, pods: Sequence[Pod]) -> bool:
-    """Whether any running pod ranks low enough. The victim index must have started."""
+    """Whether any running pod or preemptor ranks low enough. The victim index must have started."""
     lowest, priority = core.victims.lowest, min(pod.spec.priority for pod in pods)
+    if core.reservations.yield_to(priority):
+        return True
     return lowest is not None and (priority > lowest or core.quota.may_reclaim(pods))
 
 

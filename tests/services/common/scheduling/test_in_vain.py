@@ -29,6 +29,24 @@ def test_two_teams_with_small_work_and_large_work_of_higher_priority_come_to_res
     assert max(len(job.runs) for job in outcome.jobs()) <= 3
 
 
+@pytest.mark.parametrize("members", [1, 2])
+def test_a_higher_priority_takes_a_preemptors_room_before_that_one_starts(members):
+    """No running pod is left to evict, and a gang has begun to hold room during its delay."""
+    stage, victims = gpu_nodes(Stage(), members), [f"low{n}" for n in range(members)]
+    write(stage, team("a"))
+    for number, name in enumerate(victims):
+        stage.pod(name, on=f"n{number}", **asks(8, "a"))
+    stage.pods("middle", members, priority=100, **asks(8, "a", in_gang("g", members)))
+    stage.run(31)
+    for name in victims:
+        stage.status(name, terminating=True)
+    stage.pod("high", priority=1000, **asks(8, "a"))
+    stage.run(31)
+    stage.remove(*victims)
+    assert not of_type(stage.run(1), "eviction.ordered")
+    assert stage.placed() == ["high"]
+
+
 @pytest.mark.parametrize(
     ("is_remade", "selector", "victims"),
     [(True, {}, []), (False, {}, ["small"]), (True, {"not": "there"}, ["small"])],
