@@ -7,7 +7,9 @@ from wakeline.events.log.memory import MemoryLog
 from wakeline.events.log.sqlite import write_log_file
 from wakeline.services.common.query.finding import resolve
 from wakeline.services.common.query.indexed import open_indexed
+from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.explain import why
+from wakeline.services.common.query.why.waiting import explain_wait
 from wakeline.services.common.runtime.moments import parse_moment
 from wakeline.services.simulation.loop import run_virtual
 from wakeline.services.simulation.world import World
@@ -56,3 +58,17 @@ def explained(entries, name, at=None):
 
 def texts(sentences):
     return [each.text for each in sentences]
+
+
+class NoHistory:
+    """A stage has a state, and no log to cite from."""
+
+    async def steps_at(self, _):
+        return []
+
+
+def why_waits(stage, name):
+    """The reason that `why` works out with no help from the logged one, and all that it says."""
+    pod = stage.state.cluster.pods[name]
+    case = Case(NoHistory(), pod.fact.thing(), stage.state.position, [])
+    return asyncio.run(explain_wait(case, stage.state, pod)), case

@@ -54,7 +54,7 @@ def pre_enqueue(state: State, pod: PodState, now_ms: int) -> Unschedulable | Non
         code = GANG_TIMED_OUT if order.event.reason == GANG_TIMED_OUT else "Evicted"
         return Unschedulable(Wait(code, order.event.message), order.position)
     if (refusal := pod.refusal) and now_ms < retry_at_ms(refusal):
-        message = f"Kubernetes refused to bind it, and it is tried again: {refusal.message}"
+        message = f"it is tried again later, because {refusal.message}"
         wait = Wait("BindRefused", message, details={"refusal": refusal.message})
         return Unschedulable(wait, refusal.position, until_ms=retry_at_ms(refusal))
     if bar := barred(fact.spec):

@@ -6,6 +6,7 @@ from wakeline.events.facts.waits import Wait
 from wakeline.events.words import amount, amounts, counted, listed, quantity
 from wakeline.services.common.query.why import plans
 from wakeline.services.common.query.why.case import Case
+from wakeline.services.common.query.why.kept_room import giving_way_to
 from wakeline.services.common.query.why.pod_lists import largest_holders, pod_names, pod_things
 from wakeline.services.common.query.why.remedies import (
     advise_gang,
@@ -64,9 +65,15 @@ def _tell_reservations(case: Case, fitting: Fitting, pod: Pod) -> None:
         if any(room.node in rows and usable[rows[room.node]] for room in each.rooms)
     )
     ahead = {each.owner: each for each in (*fitting.in_the_way(pod), *near)}
-    for each in [each for each in ahead.values() if each.rooms][:_RESERVATIONS_SHOWN]:
-        nodes = listed(sorted({room.node for room in each.rooms}))
-        case.find(f"room on {nodes} is kept for {each.owner}, which comes first", each.owner)
+    shown = [each for each in ahead.values() if each.rooms][:_RESERVATIONS_SHOWN]
+    giving_way = giving_way_to(
+        fitting.cycle.state, fitting.workload.thing, (e.owner for e in shown)
+    )
+    for each in shown:
+        nodes, order = listed(sorted({room.node for room in each.rooms})), "which comes first"
+        if each.owner in giving_way:
+            order = "but goes to this work, for its guarantee, once the evicted pods have left"
+        case.find(f"room on {nodes} is kept for {each.owner}, {order}", each.owner)
 
 
 def _tell_refusal(case: Case, fitting: Fitting, pod: Pod, code: str, names: list[str]) -> None:

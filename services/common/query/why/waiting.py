@@ -15,6 +15,7 @@ from wakeline.services.common.query.names import command_line_name
 from wakeline.services.common.query.status import blockers, is_recording
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.guarantees import explain_guarantee
+from wakeline.services.common.query.why.kept_room import explain_kept_room
 from wakeline.services.common.query.why.quota import explain_quota
 from wakeline.services.common.query.why.room import explain_room
 from wakeline.services.common.query.why.trial import cycle_on, fitting_for, try_placing
@@ -60,9 +61,12 @@ async def _explain_obstacles(case: Case, state: State, pod: PodState) -> str:
     if pod.wait and pod.wait.code in _REMEDIES:
         case.advise(_REMEDIES[pod.wait.code].format(**pod.wait.details))
         return pod.wait.message
+    advised = len(case.remedies)
     if managed and not stopped:
         _explain_no_evictions(case, state, pod)
-    if await _is_preempting(case, state, pod):
+    # What only stops evictions may be all that is in its way.
+    lifting_pauses = len(case.remedies) - advised
+    if await explain_kept_room(case, state, pod):
         return "other pods are being evicted for it"
     with cycle_on(state) as cycle:
         workload = await _workload_of(case, cycle, pod)
@@ -77,7 +81,7 @@ async def _explain_obstacles(case: Case, state: State, pod: PodState) -> str:
     if limit:
         await case.cite_at(state.queues.file_at or state.queues.fault_at)
     if isinstance(room, Wait):
-        if bars:
+        if bars > lifting_pauses:
             case.find("besides what bars it, no node would take it, so it needs two changes")
         if limit:
             case.find("both its queue and the nodes are in the way, so it needs a change to each")
@@ -132,22 +136,6 @@ def _explain_fit(
     if pod.fact.spec.gates:
         return f"it has the scheduling gates {listed(pod.fact.spec.gates)}"
     return "nothing is being scheduled" if stopped else "no scheduler has placed it yet"
-
-
-async def _is_preempting(case: Case, state: State, pod: PodState) -> bool:
-    orders = state.evictions.orders
-    order = orders.get(pod.fact.uid) or orders.get(gang_id_of(pod.fact))
-    if order is None or not order.event.waiting:
-        return False
-    await case.cite_at(order.position)
-    uids = [*(victim.uid for victim in order.event.victims), *order.event.awaited]
-    left = [each.fact for uid in uids if (each := state.cluster.pods.get(uid)) and each.takes_room]
-    if left:
-        names = listed([f"{each.namespace}/{each.name}" for each in left])
-        things = [each.thing() for each in left[:100]]
-        case.find(f"the room that is kept for it is still held by {names}", *things)
-        case.advise(f"wait for {names} to go", *things)
-    return bool(left)
 
 
 async def _workload_of(case: Case, cycle: Cycle, pod: PodState) -> Workload | None:

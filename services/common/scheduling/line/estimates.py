@@ -51,6 +51,9 @@ def estimated_line(
         last = front[next(reversed(front))]
         front |= {pod.fact.uid: last for pod in last.pods if gang_id_of(pod.fact)}
     line.played_out = len(front) >= len(line.turns) and not line.cut
+    # Nothing tells when Kubernetes will stop refusing a bind.
+    refused = {job for job in set(front.values()) if any(map(_is_refused, job.pods))}
+    front = {uid: job for uid, job in front.items() if job not in refused}
     asked = [uid for uid, job in front.items() if only is None or job.thing.uid in only]
     tasks = (yield from _tasks_of(own, now_ms, front)) if asked else {}
     if asked and not (yield from is_at_standstill(own, now_ms, tasks, asked)):
@@ -134,6 +137,10 @@ def _tasks_of(state: State, now_ms: int, front: Container[str]) -> Search[dict[T
         job = state.health.workloads[uid]
         each.left = job.desired - max(job.succeeded, made[uid, True]) - made[uid, False]
     return tasks
+
+
+def _is_refused(pod: PodState) -> bool:
+    return pod.wait is not None and "refusal" in pod.wait.details
 
 
 def _endless(pod: Pod) -> Task:

@@ -3,7 +3,6 @@
 Set WHY_SEEDS to run more seeds, as a count or as a range such as 100-200.
 """
 
-import asyncio
 import os
 import re
 from collections import Counter
@@ -11,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from support.asking import texts
+from support.asking import texts, why_waits
 from support.following import PHRASES, User
 from support.queues import queue, queue_file
 from support.random_story import RandomStory
@@ -21,8 +20,6 @@ from wakeline.events.facts.evictions import DisruptionBudget
 from wakeline.events.types.evictions import BudgetObserved
 from wakeline.events.types.queues import QueueFileAccepted
 from wakeline.services.common.formats.queue_file.reading import read_queue_file
-from wakeline.services.common.query.why.case import Case
-from wakeline.services.common.query.why.waiting import explain_wait
 from wakeline.services.common.scheduling.attempt import attempt
 from wakeline.services.common.scheduling.core import Core, Cycle
 from wakeline.services.common.scheduling.fitting import Fitting
@@ -45,20 +42,6 @@ VERDICTS = {
 }
 OF_QUOTA = ("QuotaFull", "QuotaTooSmall", "TooManyApplications", "QueueHeldForGang")
 STARTS = "starts"
-
-
-class NoHistory:
-    """A stage has a state, and no log to cite from."""
-
-    async def steps_at(self, _):
-        return []
-
-
-def ask(stage, name):
-    """The reason that `why` works out with no help from the logged one, and all that it says."""
-    pod = stage.state.cluster.pods[name]
-    case = Case(NoHistory(), pod.fact.thing(), stage.state.position, [])
-    return asyncio.run(explain_wait(case, stage.state, pod)), case
 
 
 def outcome(user, node=None):
@@ -129,7 +112,7 @@ def play(seed, seen):
         pending, digest = stage.state.cluster.pending, stage.state.digest()
         names = sorted(name for name, pod in pending.items() if pod.fact.spec.managed)
         for name in chance.sample(names, min(len(names), PODS_ASKED_AT_ONCE)):
-            reason, case = ask(stage, name)
+            reason, case = why_waits(stage, name)
             try:
                 check_verdict(stage, name, reason, case, seen)
                 check_remedies(stage, name, case, seen, story.queues)
@@ -170,7 +153,7 @@ def test_a_pod_behind_a_gangs_held_quota_is_not_told_that_it_fits():
     stage.run(11)
     stage.pod("late", 1, labels=in_queue)
     stage.run()
-    reason, case = ask(stage, "late")
+    reason, case = why_waits(stage, "late")
     assert (stage.wait("late").code, stage.wait("late").message) == ("QueueHeldForGang", reason)
     held = "Queue root.q holds 4 cpu back for gang default/g, which comes first."
     assert held in texts(case.findings)
@@ -189,7 +172,7 @@ def test_a_gang_whose_spare_member_exceeds_the_quota_is_not_told_that_it_fits():
     stage.pod("small", 1, **marks)
     stage.pod("spare", 3, **marks)
     stage.run()
-    reason, case = ask(stage, "small")
+    reason, case = why_waits(stage, "small")
     assert (stage.wait("small").code, stage.wait("small").message) == ("QuotaTooSmall", reason)
     check_remedies(stage, "small", case, Counter(), queues)
 
@@ -198,7 +181,7 @@ def test_a_gang_that_fits_only_if_packed_is_not_told_to_add_a_node():
     stage = Stage(6, 6)
     for number, cpu in enumerate((3, 3, 2, 2, 2)):
         stage.pod(f"member{number}", cpu, **in_gang("g", 5))
-    _, case = ask(stage, "member4")
+    _, case = why_waits(stage, "member4")
     assert "It fits on n0, by Wakeline's rules." in texts(case.findings)
     assert case.remedies == []
     stage.run()
@@ -222,7 +205,7 @@ def test_why_says_what_keeps_a_guarantee_from_being_reclaimed(gpus, properties, 
     stage.run()
     stage.pod("claimant", **asks(8, "b"))
     stage.run(waited_s)
-    assert told in " ".join(texts(ask(stage, "claimant")[1].findings))
+    assert told in " ".join(texts(why_waits(stage, "claimant")[1].findings))
 
 
 def test_a_borrower_is_judged_with_the_gang_that_would_fall_with_it():
@@ -236,7 +219,9 @@ def test_a_borrower_is_judged_with_the_gang_that_would_fall_with_it():
     stage.pod("claimant", **asks(8, "b"))
     stage.run(60)
     assert not stage.victims()
-    assert "2 pods under a disruption budget" in " ".join(texts(ask(stage, "claimant")[1].findings))
+    assert "2 pods under a disruption budget" in " ".join(
+        texts(why_waits(stage, "claimant")[1].findings)
+    )
 
 
 def test_why_names_the_older_work_for_which_a_guarantee_is_earmarked():
@@ -248,7 +233,7 @@ def test_why_names_the_older_work_for_which_a_guarantee_is_earmarked():
     stage.run(1000)
     stage.pod("later", **asks(8, "a"))
     stage.run(60)
-    told = " ".join(texts(ask(stage, "later")[1].findings))
+    told = " ".join(texts(why_waits(stage, "later")[1].findings))
     assert "has earmarked 16 nvidia.com/gpu for gang default/g" in told
     assert "its guarantee does not cover this work" in told
 
@@ -260,7 +245,7 @@ def test_why_names_a_budget_that_lets_too_few_borrowers_go():
     stage.fold(BudgetObserved(DisruptionBudget("uid", "default", "gently", (), allowed=1)))
     stage.pod("claimant", **asks(8, "b"))
     stage.run(60)
-    told = " ".join(texts(ask(stage, "claimant")[1].findings))
+    told = " ".join(texts(why_waits(stage, "claimant")[1].findings))
     assert "budget default/gently lets only 1 of 2" in told
 
 
@@ -272,7 +257,7 @@ def test_why_advises_a_run_time_that_gets_a_pod_backfilled():
     stage.run(100)
     stage.pod("later", **asks(8))
     stage.run()
-    assert "run-time well under 3,500 s" in " ".join(texts(ask(stage, "later")[1].remedies))
+    assert "run-time well under 3,500 s" in " ".join(texts(why_waits(stage, "later")[1].remedies))
     stage.pod("later", **asks(8, run_time="50m"))
     stage.run()
     assert stage.placed("later") == ["later"]
@@ -285,7 +270,7 @@ def test_why_never_advises_removing_work_that_is_within_its_guarantee():
     stage.pods("borrower", 2, on="n1", **asks(4, "b"))
     stage.pod("asker", **asks(8, "c"))
     stage.run(5)
-    advice = " ".join(texts(ask(stage, "asker")[1].remedies))
+    advice = " ".join(texts(why_waits(stage, "asker")[1].remedies))
     assert ("borrower0" in advice, "promised" in advice) == (True, False)
 
 
@@ -298,7 +283,7 @@ def test_why_names_the_required_topology_and_the_rack_that_a_gang_is_in():
     stage.pods("g", 2, 4, **marks)
     stage.run()
     for _ in ("while all wait", "for a replacement"):
-        case = ask(stage, "g1")[1]
+        case = why_waits(stage, "g1")[1]
         told = " ".join(texts(case.findings))
         assert "needs the node label rack, which keeps it off node n0" in told
         assert "the rest of its gang in rack=a, which keeps it off node b0" in told

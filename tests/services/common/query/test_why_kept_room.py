@@ -1,0 +1,73 @@
+"""`why` says who will get the room that victims are still leaving."""
+
+import pytest
+
+from support.asking import texts, why_waits
+from support.stage import Stage, in_gang
+from support.teams import asks, gpu_nodes, team, write
+from wakeline.events.position import format_position
+from wakeline.events.types.evictions import EvictionRefused
+from wakeline.services.common.query.jobs import line_at
+from wakeline.services.common.query.why import waiting
+
+
+def evicting(members):
+    stage = gpu_nodes(Stage(), 2)
+    write(stage, team("owed", gpus=8), team("guests"))
+    for number in range(2):
+        stage.pod(f"low{number}", on=f"n{number}", **asks(8, "guests", in_gang("low", 2)))
+    stage.pods("first", members, priority=100, **asks(8, "guests", in_gang("first", members)))
+    stage.run(31)
+    for name in stage.victims():
+        stage.status(name, terminating=True)
+    return stage
+
+
+@pytest.mark.parametrize(
+    ("later", "told"),
+    [
+        (asks(8, "owed"), "that room is guaranteed to pod default/later"),
+        (asks(8, "guests") | {"priority": 1000}, "pod default/later has a higher priority"),
+    ],
+)
+@pytest.mark.parametrize("members", [1, 2])
+def test_a_preemptor_is_told_to_wait_only_for_room_that_it_will_get(later, told, members):
+    stage = evicting(members)
+    stage.pod("later", **later)
+    stage.run(31)
+    _, case = why_waits(stage, "first0")
+    stage.remove("low0", "low1")
+    stage.run(1)
+    starts = members == 1
+    assert stage.node_of("later")
+    assert bool(stage.node_of("first0")) == starts
+    assert (f"It will not start there, since {told}." in texts(case.findings)) != starts
+    assert any(text.startswith("Wait for") for text in texts(case.remedies)) == starts
+
+
+@pytest.mark.parametrize(
+    ("queue", "told"), [("owed", "but goes to this"), ("guests", "which comes")]
+)
+def test_a_claimant_is_not_told_that_a_borrower_comes_first(queue, told):
+    stage = evicting(2)
+    stage.pod("later", **asks(8, queue))
+    stage.run(31)
+    _, case = why_waits(stage, "later")
+    assert any(f"is kept for gang default/first, {told}" in text for text in texts(case.findings))
+
+
+def test_a_preemptor_whose_bind_would_be_refused_needs_one_change_and_has_no_start(monkeypatch):
+    # A stage has no services, which would count as a stopped scheduler.
+    monkeypatch.setattr(waiting, "blockers", lambda _: [])
+    stage = gpu_nodes(Stage(), 1)
+    stage.pod("low", on="n0", **asks(8))
+    stage.pod("high", priority=100, **asks(8))
+    stage.run()
+    while order := stage.state.evictions.orders.get("high"):
+        at = format_position(order.position)
+        stage.fold(EvictionRefused("low", "default", "low", at, "frozen", of_preemptor=True))
+        stage.run()
+    _, case = why_waits(stage, "high")
+    assert texts(case.remedies)[0] == "Clear what Kubernetes objects to: frozen."
+    assert "two changes" not in " ".join(texts(case.findings))
+    assert line_at(stage.state, stage.now_ms).jobs["high"].starts_ms is None
