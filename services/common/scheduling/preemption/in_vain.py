@@ -39,6 +39,8 @@ def reclaimer_of(fitting: Fitting, order: EvictionOrdered) -> Search[Thing | Non
     yield from core.transaction.remove_many(leaving, core.work)
     for pod, sides in (yield from _claims_against(fitting)):
         other = workload_of(fitting.cycle, pod.fact.uid)
+        if other and core.work.ends_step(2 + len(other.members) / 16):
+            yield
         if other and _may_reclaim(other, fitting, sides):
             is_taken = yield from _needs_room(other, fitting, order)
             if is_taken or (yield from _could_rotate(other, fitting, sides, order)):
