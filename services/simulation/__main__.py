@@ -78,6 +78,9 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     if options.save_log and len(options.seeds) > 1:
         parser.error("--save-log takes one seed")
+    chosen = options.workload or ()
+    if len(chosen) > 1 and (alone := [name for name in chosen if all_workloads()[name].alone]):
+        parser.error(f"the workload {alone[0]} cannot share a run with others")
     return options
 
 

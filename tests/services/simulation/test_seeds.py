@@ -70,6 +70,12 @@ def test_a_bad_range_is_a_usage_error(seeds, capsys):
     assert "is no range of seeds" in capsys.readouterr().err
 
 
+def test_a_workload_that_runs_alone_is_refused_beside_another(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["--workload", "Crowd", "--workload", "Priorities"])
+    assert "Crowd cannot share a run" in capsys.readouterr().err
+
+
 def test_nothing_outlives_a_run():
     def states():
         gc.collect()
