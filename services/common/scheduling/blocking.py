@@ -160,6 +160,12 @@ class Blocking:
                 alike.setdefault(key, []).append((pod, reservation))
         return list(alike.values())
 
+    @cached_property
+    def without_doubtful_holds(self) -> "Blocking | None":
+        """None if a guarantee could cover every holder."""
+        rest = [each for each in self.reservations if each.has_guarantor or not each.rank]
+        return Blocking(rest, (), self.yielding) if len(rest) < len(self.reservations) else None
+
     def kept(self, grid: Grid, resource: str) -> Floats:
         """How much is reserved on each node."""
         if self._grid is not grid:

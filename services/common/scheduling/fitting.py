@@ -12,6 +12,7 @@ from wakeline.events.facts.pods import Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.services.common.scheduling.blocking import Blocking, Reservation
 from wakeline.services.common.scheduling.core import Cycle
+from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.nodes.capacity import Requests, slots
 from wakeline.services.common.scheduling.nodes.grid import ALL, Floats, Mask
 from wakeline.services.common.scheduling.nodes.node_rules import NodeKey
@@ -19,6 +20,7 @@ from wakeline.services.common.scheduling.nodes.placer import Choice, Placer, fil
 from wakeline.services.common.scheduling.nodes.pod_info import counted_by_spec, one_of_each_spec
 from wakeline.services.common.scheduling.nodes.ranking import NodePolicy
 from wakeline.services.common.scheduling.preemption.victim_index import Reach, is_evictable
+from wakeline.services.common.scheduling.quota.earmarks import guarantor
 from wakeline.services.common.scheduling.quota.limits import headroom
 from wakeline.services.common.scheduling.reasons import (
     HOLDER,
@@ -57,12 +59,20 @@ class Fitting:
         workload = self.workload.lighter()
         return Fitting(self.cycle, workload) if workload else None
 
-    def without_backfill(self) -> "Fitting":
-        """For a hold, which may outlast the time in which the workload could be backfilled."""
-        if not self.blocking.lent_until_ms:
-            return self
-        blocking = self.core.reservations.against(self.workload, lambda: False)
-        return Fitting(self.cycle, self.workload, blocking)
+    def for_hold(self) -> "Fitting":
+        """A hold may outlast the time in which the workload could be backfilled.
+
+        A holder that no guarantee could cover may wait for ever. So work that one could cover
+        plans as if that hold were not there, or it would never get its earmark.
+        """
+        blocking, pods = self.blocking, self.workload.pods
+        if blocking.lent_until_ms:
+            blocking = self.core.reservations.against(self.workload, lambda: False)
+        if blocking.without_doubtful_holds and guarantor(
+            self.core.quota.account_of(pods[0]), total_charged(pods)
+        ):
+            blocking = blocking.without_doubtful_holds
+        return self if blocking is self.blocking else Fitting(self.cycle, self.workload, blocking)
 
     def admit(self, pods: Sequence[Pod]) -> Unschedulable | None:
         quota = self.core.quota

@@ -22,7 +22,7 @@ from wakeline.services.common.scheduling.backfill import by_node
 from wakeline.services.common.scheduling.blocking import device_shares, room_due_ms, rooms_of
 from wakeline.services.common.scheduling.core import fits_in_record
 from wakeline.services.common.scheduling.fitting import Fitting, demand_of
-from wakeline.services.common.scheduling.gangs.gang import as_one, total_charged
+from wakeline.services.common.scheduling.gangs.gang import as_one
 from wakeline.services.common.scheduling.node_sets import node_sets_within
 from wakeline.services.common.scheduling.nodes.grid import Floats, Integers
 from wakeline.services.common.scheduling.nodes.node_rules import NodeKey
@@ -33,7 +33,6 @@ from wakeline.services.common.scheduling.preemption.victim_search import (
     VictimPolicy,
     clear_room,
 )
-from wakeline.services.common.scheduling.quota.earmarks import guarantor
 from wakeline.services.common.scheduling.reasons import (
     QUOTA_FULL,
     Limit,
@@ -99,10 +98,7 @@ class _Departures(VictimPolicy):
 
 
 def crowded_by(fitting: Fitting) -> Crowd | None:
-    """Which holders are too many for this workload to hold as well, if any are.
-
-    A holder that no guarantee could cover may wait for ever, so it crowds out only its like.
-    """
+    """Which holders are too many for this workload to hold as well, if any are."""
     blocking, placer, pods = fitting.blocking, fitting.placer, fitting.workload.pods
     if (count := len(blocking.holds_ahead) + len(blocking.yielding)) < _MOST_HOLDERS_AHEAD:
         return None
@@ -111,8 +107,6 @@ def crowded_by(fitting: Fitting) -> Crowd | None:
     account = fitting.core.quota.account_of(pods[0])
     # Those of its own queue count even if they yield to it, or all would hold the same room.
     ahead = [*blocking.holds_ahead, *(h for h in blocking.yielding if h.account == account)]
-    if guarantor(account, total_charged(pods)):
-        ahead = [hold for hold in ahead if hold.has_guarantor]
     rules, rows = dict.fromkeys(map(placer.rules_for, pods)), placer.snapshot.grid.rows
     allowed = np.logical_or.reduce([each.allowed for each in rules])
     near = [h for h in ahead if any(r.node in rows and allowed[rows[r.node]] for r in h.rooms)]
@@ -172,7 +166,7 @@ def plan_hold(
         lighter = fitting.lighter() if refusal.stuck else None
         if lighter is None:
             return None
-        return (yield from plan_hold(lighter.without_backfill(), record, refusal))
+        return (yield from plan_hold(lighter.for_hold(), record, refusal))
     rooms = rooms_of(nodes) if refusal.stuck or record.rooms else ()
     event = hold_of(fitting, record, refusal, rooms)
     return event if (event.rooms or event.queue) and fits_in_record(event) else None

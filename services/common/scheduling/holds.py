@@ -40,7 +40,7 @@ def hold_back(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
             refusal.holds_from_ms = until_ms if is_resolvable(refusal.wait) else None
             return
         record = GangState(workload.thing, STALLED, workload.members[0].wait_at, cycle.now_ms)
-    lent, fitting = fitting, fitting.without_backfill()
+    lent, fitting = fitting, fitting.for_hold()
     holding, is_due = record.phase == HOLDING, cycle.now_ms >= record.until_ms
     if not is_resolvable(refusal.wait):
         end_hold(cycle, workload.id)
@@ -57,6 +57,9 @@ def hold_back(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
         if lent_until_ms := lent.blocking.lent_until_ms:
             # From then on it would end too late, and must respect a hold that it need not now.
             refusal.retry_at(lent_until_ms - int(run_time_ms(workload.pods)) + 1)
+        quota = fitting.core.quota
+        late_ms = quota.earmarks.too_late_from_ms(quota.account_of(workload.pods[0]), workload.pods)
+        refusal.retry_at(late_ms if late_ms and late_ms > cycle.now_ms else None)
         refusal.holding = True
         refusal.wake_on += ((HOPELESS, workload.id), *((NODE, r.node) for r in record.rooms))
         yield from evict_overstayers(lent, refusal)

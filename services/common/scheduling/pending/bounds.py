@@ -145,7 +145,7 @@ class Bounds:
         return rows
 
     def _for_hold(self) -> Search[Mask | None]:
-        self._fitting = self._fitting.without_backfill()
+        self._fitting = self._fitting.for_hold()
         table, row, crowd = self._table, self._row, crowded_by(self._fitting)
         reach = None if crowd else (yield from reach_of_holds(self._fitting))
         rows = self._peers(holding=True)
@@ -153,7 +153,7 @@ class Bounds:
             rows = self._own
         elif crowd in (Crowd.NODES, Crowd.QUEUE):
             rows = rows & self._same("node key" if crowd == Crowd.NODES else "account")
-        if crowd not in (None, Crowd.CLUSTER) and self._may_crowd_unevenly():
+        if crowd != Crowd.CLUSTER and self._depends_on_guarantee():
             rows = rows & self._same("account") & self._no_better_covered() | self._own
         if reach and table["pods"][row] and not table["gang"][row]:
             refusal = self._core.quota.admit(self._workload.pods)
@@ -166,10 +166,12 @@ class Bounds:
         table.set_bits("restless", rows, Retry.HOLD)
         return self._beyond(reach, rows)
 
-    def _may_crowd_unevenly(self) -> bool:
+    def _depends_on_guarantee(self) -> bool:
+        """Whether other work may have fewer holds in the way of its own."""
         blocking = self._fitting.blocking
-        is_mixed = not all(hold.has_guarantor for hold in blocking.holds_ahead)
-        return bool(blocking.yielding) or (is_mixed and self._core.quota.has_guarantees)
+        return self._core.quota.has_guarantees and bool(
+            blocking.yielding or blocking.without_doubtful_holds
+        )
 
     def _beyond(self, reach: Reach | None, rows: Mask) -> Mask | None:
         """Those for which too little could be freed."""

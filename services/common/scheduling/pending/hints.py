@@ -103,7 +103,8 @@ def hints_for(core: Core, workload: Workload, refusal: Unschedulable) -> Hints:
     if refusal.stuck or limit:
         # What is held for a borrower does not keep a queue from its guarantee.
         held = (limit and limit.holder) or RESERVED in refusal.wait.nodes
-        bits = _FIT_OR_RESTATE if held else Retry.FIT
+        # A holder may have come to be behind an earmark, and must then let go.
+        bits = _FIT_OR_RESTATE if held or refusal.holding else Retry.FIT
         bits |= Retry.VICTIMS if awaits_victims else 0
         of_queues |= {(UNDER_GUARANTEE, key): bits for key in guarantees}
     if refusal.behind_earmark:

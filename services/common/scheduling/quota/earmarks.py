@@ -57,34 +57,43 @@ class Earmarks:
         return [each.account for each in (before, earmark) if each]
 
     def catch_up(self, now_ms: int, due_of: Callable[[Earmark], int]) -> list[Account]:
-        """Returns the accounts whose earmarks have been put off or are due, so more may start."""
+        """Returns the accounts whose earmarks are due, or are due at another time than before."""
         self._now_ms, before = now_ms, self._due_ms
         due_ms = self._due_ms = {path: due_of(each) for path, each in self.first.items()}
         return [
             each.account
             for at, each in self.first.items()
-            if due_ms[at] > before.get(at, 0) or due_ms[at] <= now_ms < before.get(at, 0)
+            if due_ms[at] != before.get(at, 0) or due_ms[at] <= now_ms < before.get(at, 0)
         ]
 
     def put_off_by(self, account: Account, pods: Sequence[Pod]) -> tuple[Earmark, int] | None:
         """The earmark whose guarantee these would still be using when it is due, and that time.
 
         Work within a guarantee is never reclaimed, so each long job would put it off by as long.
+        """
+        from_ms, path = self.too_late_from_ms(account, pods), account.leaf.path
+        if from_ms is None or from_ms > self._now_ms:
+            return None
+        return self.first[path], self._due_ms[path]
+
+    def too_late_from_ms(self, account: Account, pods: Sequence[Pod]) -> int | None:
+        """From when they would put an earmark off for too long, if they started.
+
         A delay no longer than the earmark's own run is allowed at first, or most of the queue would
         stop. That allowance dwindles as the owner waits, or one delay could follow another.
         """
-        due_ms = self._due_ms.get(account.leaf.path, 0)
-        delay_ms = self._now_ms + run_time_ms(pods) - due_ms
-        if due_ms <= self._now_ms or not 0 < delay_ms < math.inf:
+        first, due_ms = self.first.get(account.leaf.path), self._due_ms.get(account.leaf.path, 0)
+        if first is None or due_ms <= self._now_ms or first.rank >= self._rank(pods):
             return None
-        first = self.ahead_of(account, pods)
-        if first is None:
-            return None
-        if delay_ms <= first.run_time_ms - (self._now_ms - first.rank[1]) / _RUNS_WAITED:
-            return None
-        asked, named = total_charged(pods), first.queue.settings.guaranteed
+        in_time_ms, asked = due_ms - run_time_ms(pods), total_charged(pods)
+        named = first.queue.settings.guaranteed
         is_contested = any(asked.get(name) and first.amounts.get(name) for name in named)
-        return (first, due_ms) if is_contested else None
+        if not is_contested or math.isinf(in_time_ms) or math.isinf(first.run_time_ms):
+            return None
+        allowed_ms = (_RUNS_WAITED * (in_time_ms + first.run_time_ms) + first.rank[1]) / (
+            _RUNS_WAITED + 1
+        )
+        return int(max(in_time_ms, allowed_ms)) + 1
 
     def is_due_before(self, account: Account, time_ms: float) -> bool:
         return self._due_ms.get(account.leaf.path, math.inf) < time_ms

@@ -466,14 +466,15 @@ def test_backfilled_borrowers_do_not_open_a_hold_to_its_own_queue(stage_of):
     assert (stage.node_of("later"), stage.victims()) == ("", [])
 
 
-def test_holders_beyond_their_guarantee_keep_no_other_work_from_its_earmark(stage_of):
+@pytest.mark.parametrize("sizes", [{"x": 2, "y": 2}, {"x": 5}], ids=["two-holders", "most-nodes"])
+def test_holders_beyond_their_guarantee_keep_no_other_work_from_its_earmark(stage_of, sizes):
     stage = gpu_nodes(stage_of(), 6)
     write(stage, team("a", gpus=16), team("b", gpus=8), team("c", gpus=24))
     started = {"started_ms": stage.now_ms}
     for node, queue in enumerate("abccca"):
         stage.pod(f"runs{node}", on=f"n{node}", fact=started, **asks(8, queue, run_time="10h"))
-    for name in ("x", "y"):
-        stage.pods(name, 2, **asks(8, "b", in_gang(name, 2)))
+    for name, size in sizes.items():
+        stage.pods(name, size, **asks(8, "b", in_gang(name, size)))
     stage.run(60)
     stage.pods("big", 2, **asks(8, "a", in_gang("g", 2)))
     stage.run(900)
