@@ -12,7 +12,7 @@ from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.trial import cycle_on, fitting_for, try_placing
 from wakeline.services.common.scheduling.core import Cycle
 from wakeline.services.common.scheduling.pre_enqueue import workload_of
-from wakeline.services.common.scheduling.preemption.in_vain import reclaimer_of
+from wakeline.services.common.scheduling.preemption.in_vain import outranker_of, reclaimer_of
 from wakeline.services.common.scheduling.work import finish
 
 
@@ -62,7 +62,7 @@ def _reclaimer(cycle: Cycle, order: Order) -> Thing | None:
 
 
 def _outranking(cycle: Cycle, order: Order) -> Thing | None:
-    """A later preemptor that counts on the same nodes, and leaves too little of them."""
+    """Work that counts on the same nodes, or soon will, and leaves too little of them."""
     workload = workload_of(cycle, order.event.on_behalf_of.uid)
     if not (workload and workload.pods):
         return None
@@ -74,8 +74,8 @@ def _outranking(cycle: Cycle, order: Order) -> Thing | None:
             if each.preempting and each.position > order.position
             if any(room.node in nodes for room in each.rooms)
         ]
-        if not later:
-            return None
         leaving = [uid for each in orders.values() for uid in _leaving(each)]
         finish(cycle.core.transaction.remove_many(leaving, cycle.core.work))
-        return later[0] if try_placing(fitting).stuck else None
+        if later and try_placing(fitting).stuck:
+            return later[0]
+        return finish(outranker_of(fitting, order.event))

@@ -6,9 +6,11 @@ borrower would start only to be evicted.
 
 import heapq
 import itertools
+import math
 from collections.abc import Hashable
 
 from wakeline.events.base import Thing
+from wakeline.events.facts.evictions import FOR_PRIORITY
 from wakeline.events.position import START
 from wakeline.events.types.evictions import EvictionOrdered
 from wakeline.projections.membership import gang_id_of
@@ -51,23 +53,58 @@ def reclaimer_of(fitting: Fitting, order: EvictionOrdered) -> Search[Thing | Non
     return found
 
 
-def _claims_against(fitting: Fitting) -> Search[list[tuple[PodState, Sides]]]:
-    """Of the first few kinds of waiting pod that a guarantee covers, the first pod of each."""
-    quota, pods, work = fitting.core.quota, fitting.workload.pods, fitting.core.work
-    pending = iter(fitting.cycle.state.cluster.pending.values())
+def outranker_of(fitting: Fitting, order: EvictionOrdered) -> Search[Thing | None]:
+    """Work of a higher priority that needs this cleared room, and only waits out its delay."""
+    quota, pods = fitting.core.quota, fitting.workload.pods
+    if not quota.file or order.reason != FOR_PRIORITY:
+        return None
+    ours, priority = quota.account_of(pods[0]), max(pod.spec.priority for pod in pods)
+    higher = yield from _first_of_each_kind(fitting, priority)
+    for pod in heapq.nsmallest(_MOST_COMPARED, higher, key=sort_key):
+        fact = pod.fact
+        if fact.created_ms + quota.preemption_delay_ms(fact) <= fitting.cycle.now_ms:
+            continue
+        sides, other = (
+            quota.sides(quota.account_of(fact), ours),
+            workload_of(fitting.cycle, fact.uid),
+        )
+        if other is None or other.urgent or not sides.outranks(fact.spec.priority, priority):
+            continue
+        with fitting.core.transaction.trial():
+            fitting.core.transaction.charge(as_one(pods))
+            may_evict = sides.spare_pods(total_charged(pods)) >= 1
+        if may_evict and other.pods and (yield from _needs_room(other, fitting, order)):
+            return other.thing
+    return None
+
+
+def _first_of_each_kind(fitting: Fitting, above_priority: float) -> Search[list[PodState]]:
+    """Of the waiting pods that may evict."""
+    quota, pending = fitting.core.quota, iter(fitting.cycle.state.cluster.pending.values())
     first: dict[Hashable, PodState] = {}
     while some := list(itertools.islice(pending, _PODS_AT_ONCE)):
         for pod in some:
-            fact = pod.fact
-            if fact.spec.managed and fact.spec.preempts and not pod.held_at:
-                key = (quota.account_of(fact), id(fact.spec), gang_id_of(fact))
+            fact, spec = pod.fact, pod.fact.spec
+            if (
+                spec.priority > above_priority
+                and spec.managed
+                and spec.preempts
+                and not pod.held_at
+            ):
+                key = (quota.account_of(fact), id(spec), gang_id_of(fact))
                 if (known := first.setdefault(key, pod)) is not pod:
                     first[key] = min(known, pod, key=sort_key)
-        if work.ends_step(len(some) / _PODS_PER_WORK):
+        if fitting.core.work.ends_step(len(some) / _PODS_PER_WORK):
             yield
+    return list(first.values())
+
+
+def _claims_against(fitting: Fitting) -> Search[list[tuple[PodState, Sides]]]:
+    """Of the first few kinds of waiting pod that a guarantee covers, the first pod of each."""
+    quota, pods, work = fitting.core.quota, fitting.workload.pods, fitting.core.work
     ours, priority = quota.account_of(pods[0]), max(pod.spec.priority for pod in pods)
     found = []
-    for pod in first.values():
+    for pod in (yield from _first_of_each_kind(fitting, -math.inf)):
         account, spec = quota.account_of(pod.fact), pod.fact.spec
         sides = quota.sides(account, ours)
         is_covered = covering(quota.ledger, sides.ours, spec.charged)

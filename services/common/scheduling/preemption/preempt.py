@@ -19,7 +19,7 @@ from wakeline.services.common.scheduling.nodes.grid import ALL
 from wakeline.services.common.scheduling.nodes.placer import filter_with
 from wakeline.services.common.scheduling.placement import place
 from wakeline.services.common.scheduling.preemption.cheapest import cheapest_order
-from wakeline.services.common.scheduling.preemption.in_vain import reclaimer_of
+from wakeline.services.common.scheduling.preemption.in_vain import outranker_of, reclaimer_of
 from wakeline.services.common.scheduling.preemption.order_index import is_cleared
 from wakeline.services.common.scheduling.preemption.orders import ending, setback_of
 from wakeline.services.common.scheduling.preemption.overstayers import Overstayers
@@ -84,8 +84,11 @@ def gives_way(cycle: Cycle, workload: Workload) -> Search[bool]:
     order = cycle.state.evictions.orders.get(workload.id)
     if not (order and order.event.rooms and workload.pods and is_cleared(cycle.state, order)):
         return False
-    if other := (yield from reclaimer_of(Fitting(cycle, workload), order.event)):
+    fitting = Fitting(cycle, workload)
+    if other := (yield from reclaimer_of(fitting, order.event)):
         cycle.conclude(ending(order, f"the room that came free is guaranteed to {other}"))
+    elif other := (yield from outranker_of(fitting, order.event)):
+        cycle.conclude(ending(order, f"{other} has a higher priority, and needs the room"))
     return other is not None
 
 

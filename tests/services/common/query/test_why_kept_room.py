@@ -31,10 +31,11 @@ def evicting(members):
     ],
 )
 @pytest.mark.parametrize("members", [1, 2])
-def test_a_preemptor_is_told_to_wait_only_for_room_that_it_will_get(later, told, members):
+@pytest.mark.parametrize("age_s", [5, 31])
+def test_a_preemptor_is_told_to_wait_only_for_what_it_will_get(later, told, members, age_s):
     stage = evicting(members)
     stage.pod("later", **later)
-    stage.run(31)
+    stage.run(age_s)
     _, case = why_waits(stage, "first0")
     stage.remove("low0", "low1")
     stage.run(1)

@@ -30,7 +30,8 @@ def test_two_teams_with_small_work_and_large_work_of_higher_priority_come_to_res
 
 
 @pytest.mark.parametrize("members", [1, 2])
-def test_a_higher_priority_takes_a_preemptors_room_before_that_one_starts(members):
+@pytest.mark.parametrize("grace_s", [20, 31])
+def test_a_higher_priority_takes_a_preemptors_room_before_that_one_starts(members, grace_s):
     """No running pod is left to evict, and a gang has begun to hold room during its delay."""
     stage, victims = gpu_nodes(Stage(), members), [f"low{n}" for n in range(members)]
     write(stage, team("a"))
@@ -41,7 +42,7 @@ def test_a_higher_priority_takes_a_preemptors_room_before_that_one_starts(member
     for name in victims:
         stage.status(name, terminating=True)
     stage.pod("high", priority=1000, **asks(8, "a"))
-    stage.run(31)
+    stage.run(grace_s)
     stage.remove(*victims)
     assert not of_type(stage.run(1), "eviction.ordered")
     assert stage.placed() == ["high"]
