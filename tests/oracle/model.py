@@ -75,6 +75,8 @@ class Pod:
     grace_s: int = 3
     sticks: bool = False
     created: float = 0
+    # When the first of the pods that it replaces was made.
+    first_created: float = 0
     node: str = ""
     grace_ends: float | None = None
 

@@ -197,16 +197,18 @@ class Judge:
                 return True
             holder = holders.get(kept.owner)
             return holder is not None and (
-                ("order", kept.owner) in self.cluster.kept or self._rank(holder) < self._rank(work)
+                ("order", kept.owner) in self.cluster.kept
+                or self._rank(holder, min(pod.first_created for pod in holder.pods))
+                < self._rank(work, work.pods[0].created)
             )
 
         return [e for e in self.cluster.kept.values() if e.owner != work.name and keeps_out(e)]
 
-    def _rank(self, work):
+    def _rank(self, work, queued):
         gang, cluster = work.gang, self.cluster
         partly_runs = gang and cluster.running(gang) and cluster.short_by(gang) > 0
         urgent = bool(partly_runs) and not gang.growing
-        return (not urgent, -work.priority, work.pods[0].created)
+        return (not urgent, -work.priority, queued)
 
     def _yields(self, kept, work):
         """Kept room gives way to a guarantee as its pods would, if they ran."""

@@ -2,7 +2,17 @@
 
 from dataclasses import fields
 
-_TOLD_ANYWAY = ("name", "asks", "queues", "gang", "replica", "owner", "created", "node")
+_TOLD_ANYWAY = (
+    "name",
+    "asks",
+    "queues",
+    "gang",
+    "replica",
+    "owner",
+    "created",
+    "first_created",
+    "node",
+)
 
 
 def amounts(of):

@@ -28,6 +28,7 @@ from wakeline.services.common.scheduling.gangs.gang import as_one, total_charged
 from wakeline.services.common.scheduling.gangs.index import GangIndex
 from wakeline.services.common.scheduling.nodes.placer import Placer
 from wakeline.services.common.scheduling.nodes.pod_info import kinds_of
+from wakeline.services.common.scheduling.preemption.order_index import is_cleared
 from wakeline.services.common.scheduling.quota.earmarks import guarantor
 from wakeline.services.common.scheduling.quota.endings import Endings
 from wakeline.services.common.scheduling.quota.quota import Quota
@@ -111,13 +112,17 @@ class Reservations:
         """Those that this workload must respect."""
         if not self.any:
             return NOTHING_RESERVED
-        rank = workload.rank
+        order, gang = self._state.evictions.orders.get(workload.id), workload.gang
+        # An order is no licence to take held room, or any victim would buy a way past a hold.
+        only_evicts = order is not None and not (gang and gang.partial)
+        rank = (True, workload.rank[1]) if only_evicts else workload.rank
         key: Hashable = (bisect_left(self._ranks, rank), bisect_left(self._priorities, -rank[1][0]))
-        order = self._state.evictions.orders.get(workload.id)
         if order or workload.id in self._owners:
             key = (key, workload.id, order and order.position)
         ahead = [hold for hold in self._holds if hold.keeps_out(workload.id, rank, None)]
-        yielding = self._yielding.to(workload, ahead)
+        # But the room that it has cleared is its own, whoever has come to hold that.
+        has_cleared = order is not None and is_cleared(self._state, order)
+        yielding = ahead if has_cleared else self._yielding.to(workload, ahead)
         ends_ms = self._now_ms + run_time_ms(workload.pods)
         firm = {hold.position for hold in ahead} - {hold.position for hold in yielding}
         lent = [hold for hold in ahead if ends_ms <= hold.due_ms and hold.position in firm]

@@ -54,7 +54,10 @@ def reclaimer_of(fitting: Fitting, order: EvictionOrdered) -> Search[Thing | Non
 
 
 def outranker_of(fitting: Fitting, order: EvictionOrdered) -> Search[Thing | None]:
-    """Work of a higher priority that needs this cleared room, and only waits out its delay."""
+    """Work of a higher priority that needs this cleared room, and only waits out its delay.
+
+    Reclaimed room is never handed on like this: the victims could come back, and go again for ever.
+    """
     quota, pods = fitting.core.quota, fitting.workload.pods
     if not quota.file or order.reason != FOR_PRIORITY:
         return None
@@ -64,10 +67,8 @@ def outranker_of(fitting: Fitting, order: EvictionOrdered) -> Search[Thing | Non
         fact = pod.fact
         if fact.created_ms + quota.preemption_delay_ms(fact) <= fitting.cycle.now_ms:
             continue
-        sides, other = (
-            quota.sides(quota.account_of(fact), ours),
-            workload_of(fitting.cycle, fact.uid),
-        )
+        sides = quota.sides(quota.account_of(fact), ours)
+        other = workload_of(fitting.cycle, fact.uid)
         if other is None or other.urgent or not sides.outranks(fact.spec.priority, priority):
             continue
         with fitting.core.transaction.trial():
@@ -160,6 +161,14 @@ def _could_rotate(
 
 
 def _beside(other: Workload, owner: Fitting) -> list[Reservation]:
-    """What it must respect, but for the owner's own."""
-    reservations = Fitting(owner.cycle, other).blocking.reservations
-    return [each for each in reservations if each.owner.uid != owner.workload.id]
+    """What it must respect, but for the owner's own.
+
+    An owner that gives up its order keeps its hold. If that kept the other out, the victims could
+    come back and be evicted again, for ever.
+    """
+    reservations, workload = Fitting(owner.cycle, other).blocking.reservations, owner.workload
+    return [
+        each
+        for each in reservations
+        if each.owner.uid != workload.id or (each.rank and workload.urgent)
+    ]

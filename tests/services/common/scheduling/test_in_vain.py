@@ -1,5 +1,8 @@
 """Priorities and guarantees together evict neither in a circle nor for nothing."""
 
+import os
+import random
+
 import pytest
 
 from support.stage import Stage, in_gang, of_type
@@ -9,43 +12,61 @@ from wakeline.services.simulation.backtest.outcome import backtest
 from wakeline.services.simulation.backtest.period import Period
 
 
-def test_two_teams_with_small_work_and_large_work_of_higher_priority_come_to_rest():
-    stage = gpu_nodes(Stage(), 2)
-    write(stage, team("a", gpus=8), team("b", gpus=8))
+def most_runs_of_a_job(nodes, teams, jobs):
+    stage = gpu_nodes(Stage(), nodes)
+    write(stage, *teams)
     period = Period()
     period.add_facts(list(stage.log.values()))
-    for queue, submitted_s, duration_s, pods, gpus, priority in [
-        ("b", 37, 1992, 1, 8, 0),
-        ("b", 33, 1160, 1, 4, 1000),
-        ("a", 10, 1642, 2, 8, 100),
-        ("a", 11, 1496, 1, 8, 0),
-        ("b", 47, 1573, 3, 4, 1000),
-        ("a", 37, 1661, 3, 4, 100),
-    ]:
+    for queue, submitted_s, duration_s, pods, gpus, priority in jobs:
         times_ms = 1000 * submitted_s, 1000 * duration_s
         period.add_jobs([JobRow("job", queue, *times_ms, pods, gpus, priority=priority)])
     outcome = backtest(period)
     assert outcome.summary().backtest.waiting == 0
-    assert max(len(job.runs) for job in outcome.jobs()) <= 3
+    return max(len(job.runs) for job in outcome.jobs())
 
 
-@pytest.mark.parametrize("members", [1, 2])
-@pytest.mark.parametrize("grace_s", [20, 31])
-def test_a_higher_priority_takes_a_preemptors_room_before_that_one_starts(members, grace_s):
-    """No running pod is left to evict, and a gang has begun to hold room during its delay."""
-    stage, victims = gpu_nodes(Stage(), members), [f"low{n}" for n in range(members)]
-    write(stage, team("a"))
-    for number, name in enumerate(victims):
-        stage.pod(name, on=f"n{number}", **asks(8, "a"))
-    stage.pods("middle", members, priority=100, **asks(8, "a", in_gang("g", members)))
-    stage.run(31)
-    for name in victims:
-        stage.status(name, terminating=True)
-    stage.pod("high", priority=1000, **asks(8, "a"))
-    stage.run(grace_s)
-    stage.remove(*victims)
-    assert not of_type(stage.run(1), "eviction.ordered")
-    assert stage.placed() == ["high"]
+@pytest.mark.parametrize(
+    "jobs",
+    [
+        [
+            ("b", 37, 1992, 1, 8, 0),
+            ("b", 33, 1160, 1, 4, 1000),
+            ("a", 10, 1642, 2, 8, 100),
+            ("a", 11, 1496, 1, 8, 0),
+            ("b", 47, 1573, 3, 4, 1000),
+            ("a", 37, 1661, 3, 4, 100),
+        ],
+        [("a", 49, 1161, 2, 8, 1000), ("b", 53, 1060, 3, 4, 100), ("b", 79, 1525, 1, 8, 0)],
+    ],
+    ids=["both-reclaim", "one-reclaims"],
+)
+def test_two_teams_with_small_work_and_large_work_of_higher_priority_come_to_rest(jobs):
+    assert most_runs_of_a_job(2, [team("a", gpus=8), team("b", gpus=8)], jobs) <= 3
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CIRCLE_SEEDS", "20"))))
+def test_no_mix_of_teams_sizes_and_priorities_evicts_in_a_circle(seed):
+    chance = random.Random(seed)
+    nested = team("p", team("a", gpus=4), team("b", gpus=8), gpus=12)
+    teams, leaves = chance.choice(
+        [
+            ([team("a", gpus=8), team("b", gpus=8)], ["a", "b"]),
+            ([nested, team("c", gpus=4)], ["p.a", "p.b", "c"]),
+            ([team("p", team("a"), team("b"), gpus=8), team("c", gpus=8)], ["p.a", "p.b", "c"]),
+        ]
+    )
+    jobs = [
+        (
+            f"root.{chance.choice(leaves)}",
+            chance.randrange(100),
+            chance.randrange(1000, 2000),
+            *chance.choice([(1, 4), (1, 8), (2, 8), (3, 4), (2, 4)]),
+            chance.choice([0, 0, 100, 1000]),
+        )
+        for _ in range(9)
+    ]
+    # A circle would come round every 30 s.
+    assert most_runs_of_a_job(chance.choice([2, 2, 3]), teams, jobs) <= len(jobs)
 
 
 @pytest.mark.parametrize(
@@ -133,3 +154,18 @@ def test_a_teams_own_hold_does_not_let_a_borrower_start_ahead_of_its_covered_wor
     stage.remove("runs0", "runs1")
     stage.run(60)
     assert (stage.placed(), stage.victims()) == (["covered"], [])
+
+
+def test_a_preemptor_does_not_take_the_held_room_that_made_it_evict():
+    stage = gpu_nodes(Stage(), 4)
+    for node in ("n1", "n2"):
+        stage.pod(f"peer-{node}", on=node, priority=100, **asks(8))
+    stage.pod("victim", on="n3", **asks(8))
+    stage.pods("holder", 3, priority=100, **asks(8, marks=in_gang("g", 3)))
+    stage.run(20)
+    stage.pod("later", priority=100, **asks(8))
+    stage.run(5)
+    assert (stage.victims(), stage.node_of("later")) == (["victim"], "")
+    stage.remove("victim")
+    stage.run(1)
+    assert stage.node_of("later") == "n3"
