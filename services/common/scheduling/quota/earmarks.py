@@ -19,7 +19,7 @@ from wakeline.services.common.scheduling.workload import run_time_ms
 
 # Most pods end well before their declared time. Work that only just ends before the guarantee is
 # due would keep the large work waiting for all of that time, and much shorter work hardly does.
-_TIMES_SHORTER = 16
+_TIMES_SHORTER = 4
 # Work that has waited this many times its own run is put off no further.
 _RUNS_WAITED = 16
 

@@ -204,7 +204,7 @@ def test_later_work_borrows_what_is_earmarked_but_reclaims_nothing(stage_of):
     assert stage.victims() == ["small"]
 
 
-@pytest.mark.parametrize(("run_time", "victims"), [("30m", 1), ("2h", 0), (None, 0)])
+@pytest.mark.parametrize(("run_time", "victims"), [("2h", 1), ("3h", 0), (None, 0)])
 def test_far_shorter_work_reclaims_what_is_earmarked(stage_of, run_time, victims):
     stage = gpu_nodes(stage_of(), 3)
     write(stage, team("a", gpus=16), team("b", gpus=4))
