@@ -10,7 +10,7 @@ Fields = list[tuple[int, bytes | int]]
 
 
 def binding(name: str, uid: str, version: str, node: str) -> bytes:
-    """The API server reads this several times as fast as JSON.
+    """As kube-scheduler sends it, which spares the API server the reading of JSON.
 
     The numbers of the fields are from Kubernetes' generated.proto files.
     """
