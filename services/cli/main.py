@@ -50,6 +50,10 @@ _INTERRUPTED = 130
 
 def main() -> None:
     tune_process()
+    if (own := sys.__stdout__) and sys.stdout is own and isinstance(own.buffer, io.RawIOBase):
+        # Under PYTHONUNBUFFERED, Python drops the rest of a write that a signal cuts short.
+        buffered = io.BufferedWriter(own.buffer)
+        sys.stdout = io.TextIOWrapper(buffered, own.encoding, line_buffering=True)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks is spelled out, as on standard error.
         sys.stdout.reconfigure(errors="backslashreplace")
