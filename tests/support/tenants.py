@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 import orjson
 
+from support.ports import port_to
 from support.programs import until
 from support.queues import queue_file
 from support.teams import team
@@ -141,7 +142,10 @@ async def simulated_history(jobs, nodes, meanwhile=None, **tenants):
     world.api.add(CONFIG_MAPS, queue_config_map(three_teams(nodes)))
     world.start("wakeline", list(world.roles))
     await world.settle()
-    work = [Tenants(world.cluster, **tenants).run(jobs), *([meanwhile(world)] if meanwhile else ())]
+    work = [
+        Tenants(port_to(world.cluster), **tenants).run(jobs),
+        *([meanwhile(world)] if meanwhile else ()),
+    ]
     # Signs of life and start estimates would take nearly all of a week's CPU time. They decide
     # nothing, and no process dies here.
     with (

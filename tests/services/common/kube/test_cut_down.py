@@ -206,7 +206,8 @@ def test_thousands_of_anti_affinity_terms_still_cover_their_domains():
     loner = pod("loner", affinity={"podAntiAffinity": {REQUIRED: terms}}, nodeName="a1")
     scene.fold(KINDS["Pod"][1](cut(loner)))
     newcomer = cut(pod("p", labels={MANY_NAMES[5999]: MANY_NAMES[5999]}))
-    assert Placing(scene.state).select_node(newcomer) == ("b1", "the only node that fits")
+    choice = Placing(scene.state).select_node(newcomer)
+    assert (choice.node, choice.why) == ("b1", "the only node that fits")
 
 
 @pytest.mark.parametrize(
