@@ -40,6 +40,11 @@ class Order(Struct, frozen=True, gc=False):
     time_ms: int
 
 
+def leavers_of(order: EvictionOrdered) -> list[str]:
+    """The UIDs of the pods that must go before its room is free: victims, and those it awaits."""
+    return [*(victim.uid for victim in order.victims), *order.awaited]
+
+
 class Setback(Struct, frozen=True, gc=False):
     """`refusal` is why Kubernetes would not bind it. If empty, another scheduler took its room."""
 
@@ -184,7 +189,7 @@ class Evictions(Projection):
     @folds(EvictionEnded)
     def _ended(self, event: EvictionEnded, at: Stamp) -> None:
         if order := self.orders.get(event.on_behalf_of.uid):
-            uids = [victim.uid for victim in order.event.victims] + list(order.event.awaited)
+            uids = leavers_of(order.event)
             stuck = [uid for uid in uids if event.overdue and uid in self._cluster.pods]
             self._end(order, stuck, _SPARED_WHEN_OVERDUE_MS, at)
             if event.overtaken:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from wakeline.events.base import Thing
 from wakeline.events.words import listed
-from wakeline.projections.evictions import Order
+from wakeline.projections.evictions import Order, leavers_of
 from wakeline.projections.membership import gang_id_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.state import State
@@ -24,7 +24,9 @@ async def explain_kept_room(case: Case, state: State, pod: PodState) -> bool:
         return False
     await case.cite_at(order.position)
     pods = state.cluster.pods
-    left = [each.fact for uid in _leaving(order) if (each := pods.get(uid)) and each.takes_room]
+    left = [
+        each.fact for uid in leavers_of(order.event) if (each := pods.get(uid)) and each.takes_room
+    ]
     if not left:
         return False
     names = listed([f"{each.namespace}/{each.name}" for each in left])
@@ -49,10 +51,6 @@ def giving_way_to(state: State, claimant: Thing, owners: Iterable[Thing]) -> set
         return {each.event.on_behalf_of for each in orders if _reclaimer(cycle, each) == claimant}
 
 
-def _leaving(order: Order) -> list[str]:
-    return [*(victim.uid for victim in order.event.victims), *order.event.awaited]
-
-
 def _reclaimer(cycle: Cycle, order: Order) -> Thing | None:
     workload = workload_of(cycle, order.event.on_behalf_of.uid)
     if not (workload and workload.pods):
@@ -74,7 +72,7 @@ def _outranking(cycle: Cycle, order: Order) -> Thing | None:
             if each.preempting and each.position > order.position
             if any(room.node in nodes for room in each.rooms)
         ]
-        leaving = [uid for each in orders.values() for uid in _leaving(each)]
+        leaving = [uid for each in orders.values() for uid in leavers_of(each.event)]
         finish(cycle.core.transaction.remove_many(leaving, cycle.core.work))
         if later and try_placing(fitting).stuck:
             return later[0]

@@ -13,6 +13,7 @@ from wakeline.events.base import Thing
 from wakeline.events.facts.evictions import FOR_PRIORITY
 from wakeline.events.position import START
 from wakeline.events.types.evictions import EvictionOrdered
+from wakeline.projections.evictions import leavers_of
 from wakeline.projections.membership import gang_id_of
 from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.blocking import Blocking, Reservation
@@ -37,8 +38,7 @@ def reclaimer_of(fitting: Fitting, order: EvictionOrdered) -> Search[Thing | Non
     if not core.quota.reclaims or covering(core.quota.ledger, [leaf], total_charged(pods)):
         return None
     checkpoint = core.transaction.checkpoint()
-    leaving = [*(victim.uid for victim in order.victims), *order.awaited]
-    yield from core.transaction.remove_many(leaving, core.work)
+    yield from core.transaction.remove_many(leavers_of(order), core.work)
     for pod, sides in (yield from _claims_against(fitting)):
         other = workload_of(fitting.cycle, pod.fact.uid)
         if other and core.work.ends_step(2 + len(other.members) / 16):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from wakeline.events.facts.pods import Pod
-from wakeline.projections.evictions import Order
+from wakeline.projections.evictions import Order, leavers_of
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.groups import add_to_group, remove_from_group
 from wakeline.services.common.scheduling.topics import VICTIMS, Topic
@@ -51,7 +51,7 @@ class OrderIndex:
         return named, list(concerned)
 
     def _file(self, id: str, order: Order, *, begun: bool) -> list[str]:
-        uids = [*order.event.waiting, *_leavers(order)]
+        uids = [*order.event.waiting, *leavers_of(order.event)]
         for uid in uids:
             if begun:
                 add_to_group(self._naming, uid, id, None)
@@ -83,11 +83,7 @@ def stuck_at_ms(state: State, order: Order) -> int | None:
 
 
 def is_cleared(state: State, order: Order) -> bool:
-    pods, leavers = state.cluster.pods, _leavers(order)
+    pods, leavers = state.cluster.pods, leavers_of(order.event)
     if any((pod := pods.get(uid)) and pod.takes_room for uid in leavers):
         return False
     return not state.devices.is_still_reserved_for(leavers)
-
-
-def _leavers(order: Order) -> list[str]:
-    return [*(victim.uid for victim in order.event.victims), *order.event.awaited]
