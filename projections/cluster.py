@@ -213,7 +213,9 @@ class Cluster(ClusterTables):
         pod.node, pod.placed_at = "", START
         if event.refused:
             count = pod.refusal.count + 1 if pod.refusal else 1
-            pod.refusal = Refusal(count, at.time_ms, event.reason, at.position)
+            first_ms = pod.refusal.first_ms if pod.refusal else at.time_ms
+            message = f"on node {event.node}, {event.reason}"
+            pod.refusal = Refusal(count, at.time_ms, message, at.position, count, first_ms)
         self._enter(pod, at)
 
 

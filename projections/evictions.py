@@ -20,6 +20,7 @@ from wakeline.projections.base import Projection, folds
 from wakeline.projections.cluster import Cluster
 from wakeline.projections.gangs import Gangs
 from wakeline.projections.membership import gang_id_of
+from wakeline.projections.pods import backoff_ms
 from wakeline.projections.seniority import Seniority
 from wakeline.projections.table import Table
 
@@ -50,7 +51,8 @@ class Setback(Struct, frozen=True, gc=False):
 
     count: int
     paused_until_ms: int
-    refusal: str
+    refusal: str = ""
+    node: str = ""
 
 
 class _Saved(Struct):
@@ -184,7 +186,7 @@ class Evictions(Projection):
                 order, [] if event.of_preemptor else [event.uid], _SPARED_AFTER_REFUSAL_MS, at
             )
             if event.of_preemptor:
-                self._note_setback(order.event.on_behalf_of.uid, at.time_ms, event.reason)
+                self._note_setback(order.event.on_behalf_of.uid, at.time_ms, event)
 
     @folds(EvictionEnded)
     def _ended(self, event: EvictionEnded, at: Stamp) -> None:
@@ -195,7 +197,7 @@ class Evictions(Projection):
             if event.overtaken:
                 self._note_setback(event.on_behalf_of.uid, at.time_ms)
 
-    def _note_setback(self, uid: str, now_ms: int, refusal: str = "") -> None:
+    def _note_setback(self, uid: str, now_ms: int, refusal: EvictionRefused | None = None) -> None:
         self.setbacks = {
             other: each
             for other, each in self.setbacks.items()
@@ -203,10 +205,13 @@ class Evictions(Projection):
         }
         count = self.setbacks[uid].count + 1 if uid in self.setbacks else 1
         pause_ms = _PAUSES_AFTER_SETBACKS_MS[:count][-1]
-        if refusal:
+        if refusal and refusal.accepted_on:
+            pause_ms = backoff_ms(count)
+        elif refusal:
             # Nobody was evicted, so trying again costs little.
             pause_ms = min(pause_ms, _LONGEST_PAUSE_AFTER_REFUSAL_MS)
-        self.setbacks[uid] = Setback(count, now_ms + pause_ms, refusal)
+        cause = (refusal.reason, refusal.node) if refusal else ()
+        self.setbacks[uid] = Setback(count, now_ms + pause_ms, *cause)
 
     def _add(self, order: Order) -> None:
         self.orders[order.event.on_behalf_of.uid] = order

@@ -6,14 +6,26 @@ from wakeline.events.facts.pods import FINISHED_PHASES, Pod
 from wakeline.events.facts.waits import Wait
 from wakeline.events.position import START, Position
 
+_FIRST_BACKOFF_MS = 1000
+_LONGEST_BACKOFF_MS = 60_000
+
 
 class Refusal(Struct, frozen=True, gc=False):
-    """Kubernetes has turned down this many binds of a pod, the last at this time."""
+    """Kubernetes has turned down this many binds of a pod, the last at this time.
+
+    It backs off as after so many `in_a_row`. Nodes that it has since forgotten do not count.
+    """
 
     count: int
     time_ms: int
     message: str
     position: Position
+    in_a_row: int
+    first_ms: int
+
+
+def backoff_ms(refusals: int) -> int:
+    return min(_FIRST_BACKOFF_MS << min(refusals - 1, 16), _LONGEST_BACKOFF_MS)
 
 
 class PodState(Struct, gc=False):

@@ -27,6 +27,7 @@ from wakeline.projections.models import Models
 from wakeline.projections.namespaces import Namespaces
 from wakeline.projections.publishers import Publishers
 from wakeline.projections.queues import Queues
+from wakeline.projections.refused_nodes import RefusedNodes
 from wakeline.projections.rivals import Rivals
 from wakeline.projections.run_history import RunHistory
 from wakeline.projections.run_times import RunTimes
@@ -63,6 +64,7 @@ class State:
         self.models = Models(self.gate)
         self.watched = Watched()
         self.doubts = Doubts(self.cluster)
+        self.refused_nodes = RefusedNodes(self.cluster)
         self.rivals = Rivals(self.cluster, self.writers, self.doubts)
         self.publishers = Publishers()
         self.health = Health(self.cluster)

@@ -71,7 +71,8 @@ class EvictionOrdered(Event, frozen=True, tag="eviction.ordered"):
 class EvictionRefused(PodEvent, frozen=True, tag="eviction.refused"):
     """Kubernetes would not evict this victim, which ends the order at position `order`.
 
-    With `of_preemptor`, it is the preemptor's bind that Kubernetes would refuse.
+    With `of_preemptor`, it is the preemptor's bind that Kubernetes would refuse: that of the pod
+    `pod_uid` to `node`. `accepted_on` is as in `placement.revoked`.
     """
 
     writers = frozenset({SHIM})
@@ -79,10 +80,15 @@ class EvictionRefused(PodEvent, frozen=True, tag="eviction.refused"):
     order: PositionText
     reason: str
     of_preemptor: bool = False
+    pod_uid: str = ""
+    node: str = ""
+    accepted_on: str = ""
 
     def describe(self) -> str:
         if self.of_preemptor:
-            return f"{self.thing()} stays, since its preemptor could not be bound: {self.reason}"
+            where = f" to {self.node}" if self.node else ""
+            stays = f"{self.thing()} stays, since its preemptor could not be bound{where}"
+            return f"{stays}: {self.reason}"
         return f"the eviction of {self.thing()} was refused: {self.reason}"
 
 

@@ -40,7 +40,8 @@ class PodDeferred(PodEvent, frozen=True, tag="pod.deferred"):
 class PlacementRevoked(PodNodeEvent, frozen=True, tag="placement.revoked"):
     """No bind for the placement at position `placement` can land any more, so its room is free.
 
-    `refused` says that Kubernetes turned the bind down, so the pod should back off.
+    `refused` says that Kubernetes turned the bind down, so the pod should back off. If a dry
+    run to another node passed, that is `accepted_on`, and the pod avoids `node` for a while.
     """
 
     writers = frozenset({SHIM})
@@ -48,6 +49,7 @@ class PlacementRevoked(PodNodeEvent, frozen=True, tag="placement.revoked"):
     placement: PositionText
     reason: str
     refused: bool = False
+    accepted_on: str = ""
 
     def describe(self) -> str:
         return f"the placement of {self.thing()} on {self.node} was revoked: {self.reason}"

@@ -31,6 +31,7 @@ from wakeline.services.common.runtime.writer import Writer
 from wakeline.services.shim.allocations import objection_to_bind
 from wakeline.services.shim.device_claims import ClaimWriter
 from wakeline.services.shim.objections import clash_with_doubts, objection, subject_to_other_pods
+from wakeline.services.shim.rehearsals import accepted_elsewhere
 from wakeline.services.shim.stale_binds import Unsettled
 from wakeline.services.shim.unbound import UnboundPods
 from wakeline.services.shim.volumes import VolumeBinder
@@ -62,6 +63,7 @@ class _Job:
     in_doubt: bool
     objection: str = ""
     refused: bool = False
+    accepted_on: str = ""
     conflicts: int = 0
     # Whether a call for it got no answer. Its retries then hold up no other pod of its namespace.
     failing: bool = False
@@ -263,6 +265,8 @@ class Binder:
             if isinstance(fault, Refused):
                 self._warning.report(fault)
                 job.refuse(fault)
+                state = self._writer.state
+                job.accepted_on = await accepted_elsewhere(self._kube, state, pod, job.node)
                 return False
             if isinstance(fault, Conflict) and not self._conflicts_before(job):
                 return False
@@ -289,6 +293,7 @@ class Binder:
             format_position(job.placed_at),
             job.objection,
             job.refused,
+            job.accepted_on,
             causes=causes(job.placed_at),
         )
         await self._writer.append([revoked])

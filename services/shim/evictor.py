@@ -8,15 +8,19 @@ import asyncio
 import contextlib
 import functools
 import logging
-from collections.abc import Awaitable
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import cycle, islice
+
+from msgspec.structs import replace
 
 from wakeline.events.backoff import Backoff
 from wakeline.events.base import SHIM
 from wakeline.events.facts.evictions import GANG_INCOMPLETE, GANG_TIMED_OUT, Victim
+from wakeline.events.facts.gangs import Room
+from wakeline.events.facts.pods import Pod
 from wakeline.events.position import Position, causes, format_position
 from wakeline.events.types.evictions import EvictionRefused
 from wakeline.projections.evictions import Order
-from wakeline.services.common.kube.failures import DISRUPTION_BUDGET
 from wakeline.services.common.kube.interface import (
     PODS,
     Conflict,
@@ -24,11 +28,11 @@ from wakeline.services.common.kube.interface import (
     KubeError,
     NotFound,
     Refused,
-    WebhookFailed,
 )
 from wakeline.services.common.kube.notices import post_notice
 from wakeline.services.common.runtime.throttled_warning import ThrottledWarning
 from wakeline.services.common.runtime.writer import Writer
+from wakeline.services.shim.rehearsals import accepted_elsewhere, is_final, refusal_of
 
 logger = logging.getLogger(__name__)
 
@@ -78,17 +82,17 @@ class _EvictionJob:
         if not victims:
             return
         preemptors = (self._writer.state.cluster.pending.get(uid) for uid in event.waiting)
-        for pod in [each.fact for each in preemptors if each]:
-            rehearsal = kube.rehearse_bind(pod.namespace, pod.name, pod.uid, event.rooms[0].node)
-            if fault := await _refusal_of(rehearsal):
-                await self._report(victims[0], fault, of_preemptor=True)
+        for pod, node in _binds_for([each.fact for each in preemptors if each], event.rooms):
+            rehearsal = kube.rehearse_bind(pod.namespace, pod.name, pod.uid, node)
+            if fault := await refusal_of(rehearsal):
+                await self._report_bind(victims[0], fault, pod, node)
                 return
         # The first victim's eviction is its own rehearsal.
         for victim in victims[1:]:
             if not self._is_current():
                 return
             rehearsal = kube.rehearse_eviction(victim.namespace, victim.name, victim.uid)
-            if fault := await _refusal_of(rehearsal):
+            if fault := await refusal_of(rehearsal):
                 await self._report(victim, fault)
                 return
 
@@ -105,7 +109,7 @@ class _EvictionJob:
                 await self._remove(victim)
                 break
             except KubeError as fault:
-                if _is_final(fault) and not self._has_begun(victim.gang):
+                if is_final(fault) and not self._has_begun(victim.gang):
                     await self._report(victim, fault)
                     return True
                 self._warning.report(fault)
@@ -157,16 +161,21 @@ class _EvictionJob:
             }
             await self._kube.patch(PODS, victim.namespace, victim.name, body, subresource="status")
 
-    async def _report(
-        self, victim: Victim, fault: KubeError, *, of_preemptor: bool = False
-    ) -> None:
-        at = self._order.position
-        names = (victim.uid, victim.namespace, victim.name)
-        cause = fault.for_log()[:500]
-        refused = EvictionRefused(
-            *names, format_position(at), cause, of_preemptor, causes=causes(at)
-        )
+    async def _report_bind(self, victim: Victim, fault: KubeError, pod: Pod, node: str) -> None:
+        other = ""
+        if isinstance(fault, Refused):
+            other = await accepted_elsewhere(self._kube, self._writer.state, pod, node)
+        refused = self._refused(victim, fault)
+        refused = replace(refused, of_preemptor=True, pod_uid=pod.uid, node=node, accepted_on=other)
         await self._writer.append([refused])
+
+    async def _report(self, victim: Victim, fault: KubeError) -> None:
+        await self._writer.append([self._refused(victim, fault)])
+
+    def _refused(self, victim: Victim, fault: KubeError) -> EvictionRefused:
+        at, names = self._order.position, (victim.uid, victim.namespace, victim.name)
+        cause = fault.for_log()[:500]
+        return EvictionRefused(*names, format_position(at), cause, causes=causes(at))
 
     async def _post_event(self, victim: Victim) -> None:
         event = self._order.event
@@ -185,14 +194,14 @@ class _EvictionJob:
             )
 
 
-def _is_final(fault: KubeError) -> bool:
-    return isinstance(fault, Refused | WebhookFailed) or fault.reason == DISRUPTION_BUDGET
-
-
-async def _refusal_of(rehearsal: Awaitable[None]) -> KubeError | None:
-    """Any other fault says nothing about the real call."""
-    try:
-        await rehearsal
-    except KubeError as fault:
-        return fault if _is_final(fault) else None
-    return None
+def _binds_for(pods: list[Pod], rooms: Sequence[Room]) -> Iterator[tuple[Pod, str]]:
+    """Each pod with a node that is kept for its like, and each such node at least once."""
+    alike: dict[Hashable, tuple[list[Pod], list[str]]] = {}
+    for pod in pods:
+        alike.setdefault(frozenset(pod.spec.requests.items()), ([], []))[0].append(pod)
+    for room in rooms:
+        if found := alike.get(frozenset(room.requests.items())):
+            found[1].append(room.node)
+    for members, nodes in alike.values():
+        pairs = zip(cycle(members), cycle(nodes or [rooms[0].node]))
+        yield from islice(pairs, max(len(members), len(nodes)))

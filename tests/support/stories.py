@@ -2,9 +2,11 @@
 
 import functools
 
+from support.objects import node
 from wakeline.projections.fold import Fold
-from wakeline.services.common.kube.interface import PODS
+from wakeline.services.common.kube.interface import NODES, PODS
 from wakeline.services.simulation.loop import run_virtual
+from wakeline.services.simulation.world import World
 
 
 def story(test):
@@ -15,6 +17,27 @@ def story(test):
         run_virtual(test(*args, **kwargs), limit_s=20_000)
 
     return run
+
+
+def world_with(**overrides):
+    """Each override of a Kubernetes call of the shim gets the real call as its first argument."""
+    world = World(1)
+    make_shim = world.roles["shim"]
+
+    def shim(kube):
+        for name, override in overrides.items():
+            real = getattr(kube, name)
+            setattr(kube, name, lambda *a, real=real, use=override, **k: use(real, *a, **k))
+        return make_shim(kube)
+
+    world.roles["shim"] = shim
+    world.api.add(NODES, node("a"))
+    return world
+
+
+def scheduled(world, name):
+    conditions = world.api.find(PODS, "default", name)["status"].get("conditions", [])
+    return next((each for each in conditions if each["type"] == "PodScheduled"), None)
 
 
 def bound(world):

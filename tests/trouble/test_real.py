@@ -11,6 +11,7 @@ from support.objects import namespace, node, pod
 from support.programs import free_port, until
 from support.proxy import Proxy
 from support.services import Services
+from support.stage import in_gang
 
 pytestmark = pytest.mark.real
 PODS = "/api/v1/namespaces/default/pods/"
@@ -100,6 +101,37 @@ def test_a_dead_webhook_is_found_before_anyone_is_evicted(services, real_cluster
     assert "tenant.example.com" in told
     assert ("its preemptor could not be bound" in told) == binding
     assert not any("deletionTimestamp" in each["metadata"] for each in plane.items("/api/v1/pods"))
+
+
+def test_a_gang_and_a_preemptor_go_round_a_node_that_a_policy_refuses(services, real_cluster):
+    plane, admission = real_cluster, {"apiVersion": "admissionregistration.k8s.io/v1"}
+    named = admission | {"metadata": {"name": "not-n"}}
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+    policy = {
+        "matchConstraints": {"resourceRules": [rule | {"resources": ["pods/binding"]}]},
+        "validations": [{"expression": "object.target.name != 'n'", "message": "n is audited"}],
+    }
+    plane.create(named | {"kind": "ValidatingAdmissionPolicy", "spec": policy})
+    binding = {"policyName": "not-n", "validationActions": ["Deny"]}
+    plane.create(named | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding})
+    kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    plane.create({**kind, "metadata": {"name": "high"}, "value": 1000})
+    plane.create_all(node(name, 4, "1Ti") for name in ("o", "p"))
+    services.start_all()
+    plane.create_all(pod(f"member{number}", 3, **in_gang("g", 2)) for number in range(2))
+    until("the gang to be bound", lambda: len(plane.placements()) == 2)
+    assert sorted(plane.placements().values()) == ["o", "p"]
+    plane.create(pod("waiting", 3))
+    until("it to avoid the node", lambda: "NoNodeFits" in waiting(services))
+    told = " ".join(services.run("why", "pod/waiting").stdout.split())
+    assert "It cannot use node n: it is not tried there for another" in told
+    assert "on node n, Kubernetes refused the bind" in told and "n is audited" in told
+    plane.create(pod("cheapest", 3, nodeName="n"))
+    plane.create(pod("urgent", 3, priorityClassName="high"))
+    until("an eviction", lambda: services.run("events", "--type", "info.pod_disrupted").stdout)
+    assert "could not be bound to n" in services.run("events", "--type", "eviction.refused").stdout
+    assert "deletionTimestamp" not in plane.get(PODS + "cheapest")["metadata"]
+    assert services.run("verify", "--decisions").returncode == 0
 
 
 def test_a_leader_that_alone_loses_its_rights_gives_way(services, real_cluster):

@@ -98,6 +98,7 @@ def _attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
             yield from transaction.unwind(placement.checkpoint, cycle.core.work)
             refusal.restless, placement = Retry.PLACEMENT, None
     refusal.wake_on += more_quota
+    refusal.retry_at(cycle.state.refused_nodes.first_lapse_ms(workload.members, cycle.now_ms))
     if order := cycle.state.evictions.orders.get(workload.id):
         return await_victims(fitting, order, refusal)
     if is_resolvable(refusal.wait):

@@ -55,6 +55,7 @@ class Core:
         self.state = state
         self.work = Work()
         self.placer = Placer(state, self.work)
+        self.placer.snapshot.now_ms = now_ms
         self.quota = Quota(state)
         self.gangs = GangIndex(state)
         self.orders = OrderIndex(state)
@@ -80,6 +81,7 @@ class Core:
     def refresh(self, now_ms: int) -> News:
         """End the transaction, and catch up with the fold."""
         changes, snapshot = self._changes, self.placer.snapshot
+        snapshot.now_ms = now_ms
         topics: dict[Topic, None] = {}
         self.quota.publish(topics)
         self.transaction.end()

@@ -7,6 +7,7 @@ ever a pod that a running pod waits for. It still outlasts any pod that ends.
 
 from msgspec.structs import replace
 
+from wakeline.events.position import START
 from wakeline.events.types.gangs import GangReserved
 from wakeline.projections.gangs import HOLDING, STALLED, GangState
 from wakeline.services.common.scheduling.backfill import NEVER, due_ms
@@ -81,6 +82,8 @@ def _serves(fitting: Fitting, record: GangState, refusal: Unschedulable) -> bool
         return bool(record.queue)
     nodes = (fitting.cycle.state.cluster.nodes.get(room.node) for room in record.rooms)
     unchanged = all(node and node.changed_at < record.position for node in nodes)
+    refused = fitting.cycle.state.refused_nodes.nodes_of(refusal.stuck, fitting.cycle.now_ms)
+    unchanged &= all(refused.get(room.node, START) < record.position for room in record.rooms)
     return bool(record.rooms) and unchanged and due_ms(fitting.cycle.state, record.rooms) != NEVER
 
 

@@ -4,7 +4,7 @@ from wakeline.events.facts.evictions import GANG_TIMED_OUT
 from wakeline.events.facts.pods import PodSpec
 from wakeline.events.facts.waits import Wait
 from wakeline.events.features import missing_features
-from wakeline.projections.pods import PodState, Refusal
+from wakeline.projections.pods import PodState, Refusal, backoff_ms
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.core import Cycle
 from wakeline.services.common.scheduling.reasons import (
@@ -16,21 +16,14 @@ from wakeline.services.common.scheduling.reasons import (
 )
 from wakeline.services.common.scheduling.workload import Workload
 
-_FIRST_BACKOFF_MS = 1000
-_LONGEST_BACKOFF_MS = 60_000
-
-
-def _backoff_ms(count: int) -> int:
-    return min(_FIRST_BACKOFF_MS << min(count - 1, 16), _LONGEST_BACKOFF_MS)
-
 
 def retry_at_ms(refusal: Refusal) -> int:
-    return refusal.time_ms + _backoff_ms(refusal.count)
+    return refusal.time_ms + backoff_ms(refusal.in_a_row)
 
 
 def refused_for_ms(refusal: Refusal) -> int:
     """How long its binds have failed at the least, once its latest backoff is over."""
-    return sum(map(_backoff_ms, range(1, refusal.count + 1)))
+    return retry_at_ms(refusal) - refusal.first_ms
 
 
 def pre_enqueue(state: State, pod: PodState, now_ms: int) -> Unschedulable | None:

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from support.objects import node, pod
-from support.stories import bound, logged, story
+from support.stories import bound, logged, scheduled, story, world_with
 from wakeline.events.types.cluster import ApplicationDeclared, PodObserved
 from wakeline.events.types.placements import PlacementRevoked, PodPlaced
 from wakeline.services.common.kube.credentials import AuthFailed
@@ -18,28 +18,6 @@ from wakeline.services.common.kube.interface import (
     Throttled,
     Unavailable,
 )
-from wakeline.services.simulation.world import World
-
-
-def world_with(**overrides):
-    """Each override of a Kubernetes call of the shim gets the real call as its first argument."""
-    world = World(1)
-    make_shim = world.roles["shim"]
-
-    def shim(kube):
-        for name, override in overrides.items():
-            real = getattr(kube, name)
-            setattr(kube, name, lambda *a, real=real, use=override, **k: use(real, *a, **k))
-        return make_shim(kube)
-
-    world.roles["shim"] = shim
-    world.api.add(NODES, node("a"))
-    return world
-
-
-def scheduled(world, name):
-    conditions = world.api.find(PODS, "default", name)["status"].get("conditions", [])
-    return next((each for each in conditions if each["type"] == "PodScheduled"), None)
 
 
 def stop_scheduling(world):

@@ -42,7 +42,7 @@ _FIELDS = {
         Membership.kueue_workload Membership.pod_group Membership.workload_ref
         claim_uid device device_class pool reserved_for write_id AttributeMatch.among
         AttributeMatch.attribute DeviceNeeds.shared GivenDevice.request
-        RunHistoryRestated.samples
+        RunHistoryRestated.samples accepted_on
     """,
     Holds.CODE: """
         access_modes declared_features effect kind known_as node_features operator phase protocol

@@ -132,6 +132,9 @@ def _explain_fit(
         _doubt_scheduler(case, state, pod.fact)
     if pod.refusal:
         case.find(f"Kubernetes has refused {counted(pod.refusal.count, 'bind')} of it")
+    if avoided := state.refused_nodes.nodes_of(pod.fact, state.time_ms):
+        case.find(f"it avoids {listed(list(avoided))}, where admission control refuses it")
+    elif pod.refusal:
         case.advise(f"clear what Kubernetes objects to: {pod.refusal.message}")
     if pod.fact.spec.gates:
         return f"it has the scheduling gates {listed(pod.fact.spec.gates)}"

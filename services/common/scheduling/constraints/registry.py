@@ -1,5 +1,6 @@
 """The constraints, in the order in which a node's first refusal is found."""
 
+from wakeline.services.common.scheduling.constraints.admission import Admission
 from wakeline.services.common.scheduling.constraints.attach_limits import AttachLimits
 from wakeline.services.common.scheduling.constraints.device_claims import DeviceClaims
 from wakeline.services.common.scheduling.constraints.host_ports import HostPorts
@@ -20,6 +21,7 @@ CONSTRAINTS: tuple[type[Constraint], ...] = (
     NodeAffinity,
     NodeFeatures,
     GangTopology,
+    Admission,
     Resources,
     HostPorts,
     Volumes,

@@ -44,6 +44,7 @@ def estimated_line(
     With the UIDs of `only` some jobs, it stops as soon as those have started.
     """
     own = yield from copy_for_scheduling(state)
+    own.refused_nodes.keep_in_force(now_ms)
     line = yield from line_of(own, now_ms, most_pods)
     front = dict(islice(line.turns.items(), FRONT_PODS))
     if front:

@@ -123,9 +123,9 @@ class Placer:
     def shape_of(self, pod: Pod) -> Hashable:
         """Pods of equal shape get equal answers, for as long as no more labels are watched."""
         info = self.info_of(pod)
-        if pod.spec.ephemeral_claims or (pod.spec.unsupported and self._is_singular(pod, info)):
-            return (info.key, pod.uid, *self._labels_of(pod, info))
         applying, watched = self.applying_to(pod, info), self.snapshot.watched_labels
+        if pod.spec.ephemeral_claims or (applying and any(c.is_singular(pod) for c in applying)):
+            return (info.key, pod.uid, *self._labels_of(pod, info))
         if info.shape[0] is not applying or info.shape[1] is not watched:
             info.shape = (applying, watched, (info.key, "", *self._labels_of(pod, info)))
         return info.shape[2]
@@ -307,9 +307,6 @@ class Placer:
     def reason(self, code: str) -> Reason:
         constraint = self.constraint_of(code)
         return constraint.reason(code) if constraint else _RESERVED
-
-    def _is_singular(self, pod: Pod, info: PodInfo) -> bool:
-        return any(each.is_singular(pod) for each in self.applying_to(pod, info))
 
     def _labels_of(self, pod: Pod, info: PodInfo | None = None) -> Sequence[tuple[str, str]]:
         """Those that any answer depends on."""

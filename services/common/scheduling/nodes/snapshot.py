@@ -19,6 +19,8 @@ class Snapshot:
 
     def __init__(self, state: State, work: Work) -> None:
         self.state = state
+        # The time of the cycle, for rules that lapse.
+        self.now_ms = state.time_ms
         # For a constraint to charge its searches to.
         self.work = work
         self.grid = Grid(node.fact for node in state.cluster.nodes.values())

@@ -89,10 +89,8 @@ def note_setback(cycle: Cycle, uid: str, refusal: Unschedulable) -> None:
         return
     cause, detail = f"{setback.count} times, {_OVERTAKEN}", {"overtaken": str(setback.count)}
     if setback.refusal:
-        cause, detail = (
-            f"its bind would be refused: {setback.refusal}",
-            {"refusal": setback.refusal},
-        )
+        bind = f"its bind to {setback.node}" if setback.node else "its bind"
+        cause, detail = f"{bind} would be refused: {setback.refusal}", {"refusal": setback.refusal}
     message = f"{wait.message} (preemption is paused: {cause})"
     refusal.wait = replace(wait, message=message, details=wait.details | detail)
     refusal.retry_at(setback.paused_until_ms)
