@@ -19,7 +19,7 @@ from wakeline.projections.failures import is_of_job, preemptor_of, staying_on
 from wakeline.projections.fold import Step
 from wakeline.projections.state import State
 from wakeline.projections.troubles import objects
-from wakeline.projections.troubles.losses import Losses
+from wakeline.projections.troubles.losses import Losses, is_namesake
 from wakeline.projections.troubles.memory import Memory, Speaker
 from wakeline.projections.troubles.pods import LONG_WAIT_MS, troubles_of_pod
 from wakeline.projections.troubles.reconciling import Row, reconcile
@@ -211,7 +211,8 @@ class Detector:
         others: Iterable[Trouble] = ()
         if trouble.kind is Kind.LONG_WAIT:
             trouble.patience_ms = self._memory.long_wait_ms(trouble.thing.namespace)
-            others = self._losses.unreplaced.get(str(trouble.workload), {}).values()
+            losses = self._losses.unreplaced.get(str(trouble.workload), {}).values()
+            others = (each for each in losses if not is_namesake(each.workload, trouble.workload))
         elif trouble.kind is Kind.ROLLOUT_STUCK and trouble.detail.startswith(objects.STALLED):
             held = (each for found in self._held.values() for each in found.values())
             name = str(trouble.workload)

@@ -122,12 +122,16 @@ class Losses:
                         uid for uid, pod in members if not (pod.fact.ready or pod.fact.leaving)
                     ]
                 victim = state.cluster.pods.get(trouble.thing.uid)
-                awaited = (victim and not victim.fact.finished) or any(
+                coming = any(
                     _may_succeed(state, uid, trouble) for uid in starting[lost.application]
                 )
+                if coming and not lost.awaited:
+                    lost.awaited = True
+                    self._save(trouble, True)
+                awaited = coming or (victim and not victim.fact.finished)
                 if bool(awaited) != (trouble.until_ms is None):
                     # So that the end does not depend on how soon the first review came.
-                    brief = state.time_ms - trouble.since_ms < _LAG_MS
+                    brief = not lost.awaited and state.time_ms - trouble.since_ms < _LAG_MS
                     ended_ms = trouble.since_ms if brief else state.time_ms
                     trouble.until_ms = None if awaited else ended_ms
                     self._save(trouble, True)
@@ -164,7 +168,14 @@ def _may_succeed(state: State, uid: str, trouble: Trouble) -> bool:
     pod = state.cluster.pods[uid]
     made_ms = pod.fact.created_ms or state.time_ms
     is_new = pod.observed_at > trouble.position and made_ms >= trouble.since_ms - _LAG_MS
-    return is_new and uid != trouble.thing.uid
+    if not is_new or uid == trouble.thing.uid:
+        return False
+    return not is_namesake(workload_of(state, pod.fact), trouble.workload)
+
+
+def is_namesake(one: Thing | None, other: Thing | None) -> bool:
+    """Whether one was made again under the other's name. Without both UIDs, nothing tells."""
+    return bool(one and other and one.uid and other.uid) and str(one) == str(other) and one != other
 
 
 def _blame(state: State, trouble: Trouble, preemptor: Thing | None) -> None:

@@ -85,12 +85,14 @@ class Loss(Struct, omit_defaults=True, gc=False):
     """`successor` is the UID of the pod that took the place of an evicted one, on `back_on`.
 
     It had been down since `down_ms`, which is long before its eviction if its node had died.
+    It is `awaited` once a pod has been seen that is to take its place.
     """
 
     application: str = ""
     down_ms: int = 0
     successor: str = ""
     back_on: str = ""
+    awaited: bool = False
 
 
 def key_of(family: str, thing: Thing) -> str:

@@ -469,6 +469,33 @@ def test_a_preemption_names_its_preemptor(night, sign):
     assert "were preempted on cpu-1 for pod default/urgent-1" in found.summary
 
 
+def preempted_job(night):
+    """Its next pod waits. Returns the time of the eviction."""
+    night.log(night.pod("train-1", kind="Job"))
+    night.log(*evicted("train-1", "Priority", on_behalf_of=say.thing("pod", "urgent")))
+    night.log(night.pod("train-2", "", "Job"), after_s=0)
+    return night.now_ms
+
+
+@pytest.mark.parametrize("waited_s", [5, 59, 200])
+def test_a_preemption_lasts_until_the_job_that_waits_to_run_again_is_deleted(night, waited_s):
+    evicted_ms = preempted_job(night)
+    night.log(gone("train-2"), after_s=waited_s)
+    [found] = night.incidents()
+    assert (found.since_ms, found.until_ms) == (evicted_ms, night.now_ms)
+
+
+def test_a_new_job_of_the_same_name_is_not_the_preempted_one_running_again(night):
+    preempted_job(night)
+    night.log(gone("train-2"), after_s=70)
+    deleted_ms, owner = night.now_ms, replace(say.owner("Job", "train"), uid="another")
+    night.log(night.pod("train-3", "", "Job", owner=owner))
+    night.log(*runs("train-3", "cpu-2"), after_s=30)
+    [found] = night.incidents()
+    assert found.until_ms == deleted_ms
+    assert "again" not in found.summary
+
+
 def test_a_quota_is_the_cause_for_all_that_it_stops(night):
     night.log(
         say.workload_seen("Deployment", "web", say.over_quota()),
