@@ -73,10 +73,13 @@ class Reservation:
             return False
         if self.rank:
             return self.rank < rank
-        if self.preempting and own and own.position < self.position:
+        if own and self.was_ordered_after(own):
             # A later order counts on the earlier ones' room only if it outranks them.
             return own.yields_to(self.priority)
         return not self.yields_to(-rank[1][0])
+
+    def was_ordered_after(self, other: "Reservation") -> bool:
+        return self.preempting and other.position < self.position
 
     def yields_to(self, priority: int) -> bool:
         return self.for_priority and priority > self.priority

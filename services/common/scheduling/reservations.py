@@ -72,6 +72,10 @@ class Reservations:
     def has(self, owner: str) -> bool:
         return owner in self._owners
 
+    def ordered_for(self, owner: str) -> Reservation | None:
+        """The room that an order keeps for it."""
+        return self._by_key.get((_ORDER, owner))
+
     def yield_to(self, priority: int) -> bool:
         """Whether any room was won for a lower priority than this."""
         return bool(self._priorities) and self._priorities[0] < priority
@@ -132,7 +136,7 @@ class Reservations:
         if blocking := self._blockings.get(key):
             return blocking
         self._work.spent += self.nodes.total() / _ROOMS_PER_WORK
-        own = self._by_key.get((_ORDER, workload.id))
+        own = self.ordered_for(workload.id)
         found = [each for each in self._sorted if each.keeps_out(workload.id, rank, own)]
         found = [each for each in found if not (each.rank and each.position in passed)]
         # A gang that it evicts falls short, and would keep a failed member's room again.

@@ -8,14 +8,21 @@ from wakeline.events.words import amount, amounts, counted, listed
 from wakeline.projections.history import queue_thing
 from wakeline.projections.pods import PodState
 from wakeline.services.common.query.why.case import Case
+from wakeline.services.common.query.why.pod_lists import reserved_under
+from wakeline.services.common.runtime.moments import format_time
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs.gang import total_charged
-from wakeline.services.common.scheduling.preemption.preempt import shields_of, why_not_preempt
-from wakeline.services.common.scheduling.quota.reclaim import Sides, covering
+from wakeline.services.common.scheduling.preemption.preempt import (
+    preempts_from_ms,
+    shields_of,
+    why_not_preempt,
+)
+from wakeline.services.common.scheduling.quota.reclaim import Sides, covering, surplus
 from wakeline.services.common.scheduling.work import finish
 
 _QUEUES_SHOWN = 3
 _PODS_JUDGED = 1000
+_KEPT = "reserved for pods that are to come"
 
 
 def explain_guarantee(case: Case, fitting: Fitting) -> None:
@@ -33,8 +40,11 @@ def explain_guarantee(case: Case, fitting: Fitting) -> None:
     if obstacle := why_not_preempt(fitting.core, pods):
         case.find(f"{text}. Nothing is reclaimed, since {obstacle}", queue_thing(queue.path))
         return
-    delay_s = quota.preemption_delay_ms(pods[0]) // 1000
-    case.find(f"{text}. It may reclaim once it is {delay_s} s old", queue_thing(queue.path))
+    when = "It is old enough to reclaim"
+    if (from_ms := preempts_from_ms(fitting.core, pods)) > fitting.cycle.now_ms:
+        delay_s = quota.preemption_delay_ms(pods[0]) // 1000
+        when = f"It may reclaim from {format_time(from_ms)}, at the age of {delay_s} s"
+    case.find(f"{text}. {when}", queue_thing(queue.path))
     _tell_borrowers(case, fitting, covered[queue.path])
 
 
@@ -49,9 +59,8 @@ def is_guaranteed(fitting: Fitting, pod: Pod) -> bool:
 
 def _standing(fitting: Fitting, queue: Queue) -> str:
     asked = total_charged(fitting.workload.pods)
-    used = fitting.core.quota.ledger.tally((queue.path, "", "")).used
     parts = [
-        f"is guaranteed {amount(name, most)}, uses {amount(name, used.get(name, 0))} "
+        f"is guaranteed {amount(name, most)}, uses {_use(fitting, queue, name)} "
         f"and is asked for {amount(name, asked[name])} more"
         for name, most in queue.settings.guaranteed.items()
         if asked.get(name)
@@ -63,9 +72,31 @@ def _standing(fitting: Fitting, queue: Queue) -> str:
     return f"queue {queue.path} {'; it '.join(parts)}"
 
 
+def _use(fitting: Fitting, queue: Queue, resource: str) -> str:
+    key = (queue.path, "", "")
+    used = fitting.core.quota.ledger.tally(key).used.get(resource, 0)
+    kept = reserved_under(fitting, key, resource)
+    text = amount(resource, used - kept)
+    return f"{text}, has {amount(resource, kept)} {_KEPT}" if kept else text
+
+
+def _borrowed(fitting: Fitting, sides: Sides, resource: str) -> str:
+    """Room that is only kept counts against a guarantee too, but no pod that could go has it."""
+    ledger, in_all = fitting.core.quota.ledger, int(sides.borrowed(resource))
+    by_pods = min(
+        surplus(ledger, queue, resource) - reserved_under(fitting, (queue.path, "", ""), resource)
+        for queue in sides.theirs
+    )
+    if by_pods >= in_all:
+        return amount(resource, in_all)
+    if by_pods <= 0:
+        return f"only {amount(resource, in_all)} that is {_KEPT}"
+    return f"{amount(resource, by_pods)} (and has {amount(resource, in_all - by_pods)} {_KEPT})"
+
+
 def _tell_borrowers(case: Case, fitting: Fitting, resources: list[str]) -> None:
     borrowers: dict[str, list[PodState]] = {}
-    borrowed: dict[str, str] = {}
+    borrowed: dict[str, tuple[Sides, list[str]]] = {}
     grid, own = fitting.placer.snapshot.grid, {id(p.spec): p for p in fitting.workload.pods}
     allowed = [fitting.placer.rules_for(pod).allowed for pod in own.values()]
     # Under a full quota a borrower is in the way wherever it runs.
@@ -78,18 +109,19 @@ def _tell_borrowers(case: Case, fitting: Fitting, resources: list[str]) -> None:
             held = [name for name in resources if pod.fact.spec.charged.get(name)]
             if sides.theirs and (over := [name for name in held if sides.borrowed(name) > 0]):
                 path = sides.theirs[0].path
-                borrowed[path] = listed([amount(name, int(sides.borrowed(name))) for name in over])
+                borrowed[path] = sides, over
                 borrowers.setdefault(path, []).append(pod)
     if not borrowers:
         case.find(f"no other queue in its way uses more {listed(resources)} than it is guaranteed")
     for path in sorted(borrowers, key=lambda each: -len(borrowers[each]))[:_QUEUES_SHOWN]:
-        pods = borrowers[path]
+        pods, (sides, over) = borrowers[path], borrowed[path]
+        what = listed([_borrowed(fitting, sides, name) for name in over])
         shields = Counter(finish(shields_of(fitting, pods[:_PODS_JUDGED], resources)))
         parts = [
             f"{counted(n, 'pod')} {why or 'that could go'}" for why, n in shields.most_common()
         ]
         some = f", and of its first {_PODS_JUDGED:,} pods has" if pods[_PODS_JUDGED:] else ":"
-        case.find(f"queue {path} borrows {borrowed[path]}{some} {listed(parts)}", queue_thing(path))
+        case.find(f"queue {path} borrows {what}{some} {listed(parts)}", queue_thing(path))
         _tell_budgets(case, fitting, pods)
 
 

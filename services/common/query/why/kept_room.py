@@ -65,11 +65,12 @@ def _outranking(cycle: Cycle, order: Order) -> Thing | None:
     if not (workload and workload.pods):
         return None
     nodes, orders = {room.node for room in order.event.rooms}, cycle.state.evictions.orders
+    own = cycle.core.reservations.ordered_for(workload.id)
     with fitting_for(cycle, workload) as fitting, cycle.core.transaction.trial():
         later = [
             each.owner
             for each in fitting.blocking.reservations
-            if each.preempting and each.position > order.position
+            if own and each.was_ordered_after(own)
             if any(room.node in nodes for room in each.rooms)
         ]
         leaving = [uid for each in orders.values() for uid in leavers_of(each.event)]

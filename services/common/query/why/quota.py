@@ -9,7 +9,12 @@ from wakeline.projections.pods import PodState
 from wakeline.projections.queue_tree import Meter, MeterKey
 from wakeline.projections.state import State
 from wakeline.services.common.query.why.case import Case
-from wakeline.services.common.query.why.pod_lists import largest_holders, pod_names, pod_things
+from wakeline.services.common.query.why.pod_lists import (
+    largest_holders,
+    pod_names,
+    pod_things,
+    reserved_under,
+)
 from wakeline.services.common.query.why.trial import fewest_to_remove, try_placing
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.quota.limits import headroom, limits_too_low
@@ -107,7 +112,7 @@ def _tell_holders(case: Case, fitting: Fitting, limit: Limit) -> list[PodState]:
         holders, used = largest_holders(members, resource), tally.used.get(resource, 0)
         text = f"uses {quantity(resource, used)}"
         text += f" of its {amount(resource, meter.max[resource])}"
-        if kept := used - sum(each.fact.spec.charged[resource] for each in holders):
+        if kept := reserved_under(fitting, meter.key, resource):
             text += f", counting {amount(resource, kept)} reserved for pods that are to come"
     if holders:
         who = pod_names(holders, "" if resource == APPLICATIONS else resource)

@@ -191,7 +191,7 @@ def test_a_gang_that_fits_only_if_packed_is_not_told_to_add_a_node():
 @pytest.mark.parametrize(
     ("gpus", "properties", "waited_s", "told"),
     [
-        (8, {}, 1, "covers this work. It may reclaim once it is 30 s old"),
+        (8, {}, 1, "covers this work. It may reclaim from 1970-01-01T00:17:10"),
         (8, {}, 1, "borrows 8 nvidia.com/gpu: 2 pods that could go"),
         (8, {"preemption.policy": "disabled"}, 60, "borrows 8 nvidia.com/gpu: 2 pods behind a"),
         (8, {"preemption.priority": "respect"}, 60, "2 pods of a priority that is respected"),

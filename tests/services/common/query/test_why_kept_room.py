@@ -4,7 +4,7 @@ import pytest
 
 from support.asking import texts, why_waits
 from support.stage import Stage, in_gang
-from support.teams import asks, gpu_nodes, team, write
+from support.teams import GPU, asks, gpu_nodes, team, write
 from wakeline.events.position import format_position
 from wakeline.events.types.evictions import EvictionRefused
 from wakeline.services.common.query.jobs import line_at
@@ -72,3 +72,18 @@ def test_a_preemptor_whose_bind_would_be_refused_needs_one_change_and_has_no_sta
     assert texts(case.remedies)[0] == "Clear what Kubernetes objects to: frozen."
     assert "two changes" not in " ".join(texts(case.findings))
     assert line_at(stage.state, stage.now_ms).jobs["high"].starts_ms is None
+
+
+@pytest.mark.parametrize(
+    ("age_s", "when"),
+    [(29, "may reclaim from 1970-01-01T00:17:41"), (31, "It is old enough to reclaim")],
+)
+def test_kept_room_is_told_apart_from_what_pods_borrow(age_s, when):
+    stage = evicting(1)
+    stage.pod("later", **asks(8, "owed"))
+    stage.now_ms += 1000 * age_s
+    stage.fold()
+    findings = " ".join(texts(why_waits(stage, "later")[1].findings))
+    assert when in findings
+    kept = f"(and has 8 {GPU} reserved for pods that are to come)"
+    assert f"Queue root.guests borrows 16 {GPU} {kept}: 2 pods" in findings
