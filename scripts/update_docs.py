@@ -4,6 +4,7 @@ import inspect
 import json
 import re
 from collections import Counter
+from itertools import groupby
 from pathlib import Path
 
 import yaml
@@ -11,6 +12,7 @@ import yaml
 from wakeline.events.catalog import EVENT_TYPES
 from wakeline.events.schema import record_schema
 from wakeline.services.cli.command_tree import command_tree
+from wakeline.services.cli.querying import MOMENT_HELP
 from wakeline.services.common.formats.crds import definitions_text
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -34,10 +36,11 @@ RESOURCES_INTRO = """# Fields of Wakeline's kinds
 All are in `wakeline.dev/v1alpha1`. Each also has `status.observedGeneration`, and
 [`status.conditions`](conditions.md).
 """
-OBJECTS_INTRO = """## Objects that come, change and go
+INDEX_INTRO = """## Objects, and `info.` events
 
 An `observed` or `declared` event says that an object appeared or changed, and a `removed` event
-that it has gone.
+that it has gone. The schema describes each `info.` event. These classes are named after their
+types, without `info.`, as in `jobs.JobHeld` and `gangs.PodGroupObserved`.
 """
 EVERYDAY = "General"
 NEARLY_EVERYWHERE = ("The log", "NATS sign-in")
@@ -54,6 +57,8 @@ GUIDES = {
     "recording.md": ("record", "audit", "verify"),
     "relay.md": ("relay",),
     "simulate.md": ("simulate",),
+    "telemetry.md": ("trace",),
+    "ui.md": ("ui",),
     "workersets.md": ("suspend", "resume"),
 }
 COMMON_STATUS = ("status.observedGeneration", "status.conditions")
@@ -70,30 +75,39 @@ def quoted(names):
 
 
 def event_tables():
-    objects, by_writers = {}, {}
+    listed, by_writers = {}, {}
     for name, event in EVENT_TYPES.items():
         if name.startswith("info.unknown"):
             continue
         writers = ", ".join(sorted(event.writers))
-        place = f"{event.__module__.rpartition('.')[2]}.{event.__name__}"
-        if kind := mirrored_kind(name, event):
-            objects.setdefault((kind, writers), {})[name] = place
+        module = event.__module__.rpartition(".")[2]
+        if is_only_listed(name, event):
+            listed.setdefault(writers, {}).setdefault(module, []).append(name)
         else:
             means = " ".join(inspect.getdoc(event).partition("\n\n")[0].split())
-            by_writers.setdefault(writers, []).append((f"`{name}`", f"`{place}`", means))
-    rows = [(quoted(each), quoted(each.values()), key[1]) for key, each in objects.items()]
-    parts = [OBJECTS_INTRO, table(("Types", "Classes", "Writers"), rows)]
+            row = (f"`{name}`", f"`{module}.{event.__name__}`", means)
+            by_writers.setdefault(writers, []).append(row)
+    rows = [
+        (writers, "<br> ".join(f"{each}: {quoted(modules[each])}" for each in sorted(modules)))
+        for writers, modules in sorted(listed.items())
+    ]
+    parts, others = [INDEX_INTRO, table(("Writers", "Types, by module"), rows)], []
     for writers, rows in sorted(by_writers.items(), key=lambda each: -len(each[1])):
-        parts += [f"## Written by: {writers}\n", table(("Type", "Class", "Means"), rows)]
+        if len(rows) > 2:
+            parts += [f"## Written by: {writers}\n", table(("Type", "Class", "Means"), rows)]
+        else:
+            others += [(*row, writers) for row in rows]
+    parts += ["## Others\n", table(("Type", "Class", "Means", "Writers"), others)]
     return "\n".join(parts)
 
 
-def mirrored_kind(name, event):
-    """The kind of object, if the event's name says all that it means."""
-    found = re.fullmatch(r"(.*)[._](observed|declared|removed)", name)
+def is_only_listed(name, event):
+    """Whether it mirrors an object or may be skipped, and its type gives its class's name."""
+    found = re.fullmatch(r"(.*)\.(observed|declared|removed)", name)
     # These mirror no object of a kind that their names give.
-    unclear = ("notice", "info.warning", "info.object", "info.workload", "queue_file")
-    return found[1] if found and found[1] not in unclear and "agent" not in event.writers else None
+    mirrors = found and found[1] not in ("notice", "queue_file")
+    letters = re.sub(r"^info\.|[._]", "", name)
+    return (mirrors or name.startswith("info.")) and letters == event.__name__.lower()
 
 
 def command_reference():
@@ -157,7 +171,8 @@ def option_list(parameters):
         default = f" Default: `{each.default}`." if each.default else ""
         needed = " Required." if each.required and each.flags else ""
         mark = "†" if each.variable else ""
-        return f"- `{each.spelling}`{mark}: {markdown(each.help)}{default}{needed}\n"
+        means = markdown(each.help).replace(MOMENT_HELP, "A [moment](../forensics.md#moments).")
+        return f"- `{each.spelling}`{mark}: {means}{default}{needed}\n"
 
     return "".join(map(line, parameters))
 
@@ -171,7 +186,11 @@ def resource_reference():
             for part in ("spec", "status")
             for row in field_rows(part, schema["properties"][part])
         ]
-        rows = [(f"`{path}`", *rest) for path, *rest in fields if rest[-1] != IGNORED_FIELD]
+        used = (field for field in fields if field[-1] != IGNORED_FIELD)
+        rows = [
+            (quoted(path for path, *_ in alike), *rest)
+            for rest, alike in groupby(used, key=lambda field: field[1:])
+        ]
         parts += [f"## {definition['spec']['names']['kind']}\n", schema["description"] + "\n"]
         parts.append(table(("Field", "Type", "Means"), rows))
         if ignored := [path for path, _, means in fields if means == IGNORED_FIELD]:
@@ -190,10 +209,13 @@ def field_rows(path, schema):
             means.append(f"Default: `{json.dumps(field['default'])}`.")
         elif name in schema.get("required", ()):
             means.append("Required.")
-        yield f"{path}.{name}", field.get("type", ""), " ".join(means).strip()
         # What is inside these two is Kubernetes' own.
-        if name not in ("conditions", "template"):
-            yield from field_rows(f"{path}.{name}", field)
+        opaque = name in ("conditions", "template")
+        inside = [] if opaque else list(field_rows(f"{path}.{name}", field))
+        # The paths of its fields already show that it is an object or an array.
+        if any(means) or not inside:
+            yield f"{path}.{name}", field.get("type", ""), " ".join(means).strip()
+        yield from inside
 
 
 def markdown(text):

@@ -53,7 +53,8 @@ def test_the_command_reference_has_each_command_and_states_each_option_once():
 
 def test_the_event_reference_has_each_type_once():
     page = (ROOT / "docs/reference/events.md").read_text()
-    cells = re.findall(r"^\| (`.*?) \|", page.partition("## Features")[0], re.M)
+    # A row's first cell, or its second if the first names the writers.
+    cells = re.findall(r"^\| (?:[a-z, ]+ \| )?(.*?) \|", page.partition("## Features")[0], re.M)
     listed = re.findall(r"`(.*?)`", " ".join(cells))
     assert sorted(listed) == sorted(each for each in EVENT_TYPES if "info.unknown" not in each)
 
