@@ -24,7 +24,7 @@ def test_the_guide_leads_to_a_service_that_subscribes_and_publishes(tmp_path, mo
     programs["wakeline"] = [sys.executable, "-m", "wakeline"]
     session = "".join(re.findall(r"```console\n(.*?)```", GUIDE, re.S))
     exchanges = re.split(r"^\$ ", session.replace("4222", str(free_port())), flags=re.M)[1:]
-    assert len(exchanges) == 8
+    assert len(exchanges) == 7
     env, jobs = {}, []
 
     def shown(line, printed):

@@ -17,6 +17,22 @@ GUIDE = "".join((CHECKOUT / "docs" / name).read_text() for name in ("demos.md", 
 SESSIONS = {
     block.split()[3]: block for block in re.findall(r"```console\n(.*?)```", GUIDE, re.DOTALL)
 }
+# The guide only lists these.
+OUTCOMES = {
+    "double-update": [
+        "The removal arrived 2 times and freed the room once: "
+        "node-1 holds 1 pod, with 1000m of CPU."
+    ],
+    "lost-models": [
+        "The server holds 0 models, and Kubernetes says of iris: Ready=False (Loading).",
+        "3 of 3 deletes are done. The server holds iris, and Kubernetes says: Ready=True (Loaded).",
+    ],
+    "new-owner": [
+        "The new set starts with 1 pod, not 4. Its first cycle is saved, for the UID ..."
+    ],
+    "half-suspended": ["0 pods are left, after 4 delete calls in all. The condition is Suspended."],
+}
+SESSIONS |= {name: "\n".join([f"$ wakeline demo {name}", *OUTCOMES[name]]) for name in OUTCOMES}
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +43,7 @@ def folder(tmp_path_factory):
 
 def test_every_incident_is_in_the_guide():
     assert {*SESSIONS, "recovery"} == set(scenarios())
+    assert [name for name in OUTCOMES if f"| `{name}` |" not in GUIDE] == []
 
 
 @pytest.mark.parametrize("name", SESSIONS)
