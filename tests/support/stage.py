@@ -21,11 +21,16 @@ from wakeline.events.types.cluster import (
     PodRemoved,
     PodStatusChanged,
 )
+from wakeline.events.types.evictions import EvictionOrdered
 from wakeline.projections.state import State
 from wakeline.services.common.kube.reading.nodes import read_node
 from wakeline.services.common.kube.reading.pods import PodReader
+from wakeline.services.common.scheduling.core import Core
+from wakeline.services.common.scheduling.pending.intake import Intake
+from wakeline.services.common.scheduling.pending.queue import SchedulingQueue
 from wakeline.services.common.scheduling.planner import Planner
 from wakeline.services.common.scheduling.review import decisions_in, review, substance
+from wakeline.services.common.scheduling.work import finish
 
 _decode = msgspec.json.Decoder(AnyEvent).decode
 
@@ -146,7 +151,28 @@ class Stage:
         if fresh and fresh[-1].wire_name() in ("gang.reserved", "gang.stalled"):
             # A change to a hold ends the cycle. A running planner sees to those in spare time.
             logged = logged[: len(again)]
-        assert list(map(substance, again[: len(logged)])) == list(map(substance, logged))
+        for number, (ours, theirs) in enumerate(zip(logged, again, strict=False)):
+            if substance(ours) != substance(theirs):
+                assert self._goes_first(ours, theirs, logged[:number]), (ours, theirs)
+                return
+        assert len(again) >= len(logged)
+
+    def _goes_first(self, ours, theirs, earlier):
+        """Whether one decision's turn comes before the other's, if no other work waits.
+
+        Age breaks a tie between queues. A new planner goes by the first class of each, whereas a
+        running one has set aside those that cannot start.
+        """
+        state, uids = State.restore(self.state.save()), {*_pods_of(ours), *_pods_of(theirs)}
+        state.apply(earlier, self.now_ms)
+        core = Core(state, self.now_ms)
+        queue = SchedulingQueue(core.quota)
+        finish(Intake(core, queue).catch_up(core.refresh(self.now_ms), self.now_ms))
+        for uid in queue.filed.keys() - uids:
+            queue.remove(uid)
+        first = queue.pop()
+        first = queue.claimant_against(first, ()) or first
+        return first.head.uid in _pods_of(ours) - _pods_of(theirs)
 
     def node_of(self, name):
         return self.state.cluster.pods[name].node
@@ -163,6 +189,12 @@ class Stage:
 
     def causes(self, event):
         return [self.log[position] for position in event.causes]
+
+
+def _pods_of(decision):
+    if isinstance(decision, EvictionOrdered):
+        return {*decision.waiting} or {victim.uid for victim in decision.victims}
+    return {each.uid for each in getattr(decision, "members", [decision])}
 
 
 def of_type(events, name):

@@ -10,7 +10,7 @@ import numpy as np
 
 from wakeline.events.facts.nodes import is_accelerator
 from wakeline.services.common.scheduling.core import Cycle
-from wakeline.services.common.scheduling.fitting import Fitting
+from wakeline.services.common.scheduling.fitting import Fitting, demands_of
 from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.hold_plans import (
     Crowd,
@@ -45,7 +45,8 @@ class Bounds:
         assert pods.workload and pods.row is not None
         self._core, self._table, self._row = cycle.core, table, pods.row
         self._workload, self._rows = pods.workload, rows
-        self._fitting = Fitting(cycle, pods.workload)
+        with cycle.core.quota.as_seen_by(pods.workload):
+            self._fitting = Fitting(cycle, pods.workload)
         self._own = np.zeros(len(rows), np.bool_)
         self._own[pods.row] = True
 
@@ -247,12 +248,15 @@ class Bounds:
             by_node = np.minimum(by_node, placer.most_on_each_node(scope.apart))
         sums = grid.domains(scope.within).sums if scope.within and asked else np.sum
         places = sums(by_node).max(initial=0)
-        if reach or not table["holding"][row] or not 0 < places < wanted:
+        if reach or not table["holding"][row] or places >= wanted:
             return bool(places >= wanted)
         # Room for even one member may be worth moving a hold to, unless it is held already.
         record = self._core.state.gangs.by_id.get(self._workload.id)
         held = grid.named(room.node for room in (record.rooms if record else ()))
-        return wanted < len(self._workload.pods) or bool(by_node[~held].any())
+        if wanted >= len(self._workload.pods):
+            return bool(by_node[~held].any())
+        demands = demands_of(placer, self._workload)
+        return places > 0 or any(self._fitting.places(each, None)[~held].any() for each in demands)
 
     def _without_places(self, reach: Reach | None, rows: Mask) -> Mask:
         """This class has too few, and so have the rows that are returned."""

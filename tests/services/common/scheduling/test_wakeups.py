@@ -74,6 +74,35 @@ def test_a_preemptor_is_woken_when_its_victim_loses_the_label_of_its_budget():
     assert stage.victims() == ["low"]
 
 
+def test_a_preemptor_takes_room_that_comes_free_under_a_hold_that_yields_to_it():
+    stage = gpu_nodes(Stage(), 2)
+    write(stage, team("owed", gpus=8), team("guests"))
+    stage.pod("guest0", on="n0", **asks(8, "guests"))
+    stage.run(1)
+    stage.pod("guest1", on="n1", priority=1, **asks(8, "guests"))
+    stage.pods("holder", 2, **asks(4, "guests", in_gang("holder", 2)))
+    stage.run(20)
+    stage.pod("claimant", **asks(8, "owed"))
+    stage.run(31)
+    assert stage.victims() == ["guest0"]
+    stage.remove("guest1")
+    stage.run()
+    assert (stage.node_of("claimant"), stage.victims()) == ("n1", [])
+
+
+def test_a_hold_moves_to_room_that_comes_free_for_the_lesser_of_unlike_members():
+    stage = Stage(2, 1, 1)
+    for number, cpu in enumerate((2, 1, 1)):
+        stage.pod(f"on-n{number}", cpu, on=f"n{number}")
+    stage.pod("large", 2, **in_gang("g", 2))
+    stage.pod("small", 1, **in_gang("g", 2))
+    [held] = of_type(stage.run(20), "gang.reserved")
+    [other] = {"n1", "n2"}.difference(room.node for room in held.rooms)
+    stage.remove(f"on-{other}")
+    [moved] = of_type(stage.run(), "gang.reserved")
+    assert {room.node for room in moved.rooms} == {"n0", other}
+
+
 def test_the_retry_of_everything_finds_and_counts_a_missed_wakeup(monkeypatch):
     stage = Stage(1)
     stage.pod("old", on="n0")
