@@ -35,6 +35,8 @@ class GangMark(Fact, frozen=True):
     One that is `inferred` from the pod's owner may also have minimums by group, and
     `min_resources` as a PodGroup has. It counts as a label, so that every release heeds its size.
     `wanted` is how many of its group the owner makes, if that is more than their minimum.
+    `followers` are groups with no minimum, whose pods will keep to this one's topology domain.
+    The size of one is 0 if it has no pods yet.
     """
 
     source: str
@@ -48,6 +50,7 @@ class GangMark(Fact, frozen=True):
     task_minimums: dict[str, int] = {}
     min_resources: Amounts = {}
     wanted: int = 0
+    followers: tuple[TaskGroup, ...] = ()
 
 
 class Membership(Fact, frozen=True):

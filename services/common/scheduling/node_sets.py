@@ -10,6 +10,7 @@ import numpy as np
 from wakeline.events.facts.pods import Pod
 from wakeline.services.common.scheduling.constraints.interface import NodeSets
 from wakeline.services.common.scheduling.fitting import Demand, Fitting, demand_of, demands_of
+from wakeline.services.common.scheduling.gangs.gang import followers_of
 from wakeline.services.common.scheduling.nodes.grid import Domains, Floats, Mask
 from wakeline.services.common.scheduling.nodes.placer import Confinement, Placer
 from wakeline.services.common.scheduling.nodes.pod_info import counted_by_spec, one_of_each_spec
@@ -94,6 +95,34 @@ def node_sets_within(
                     yield from _few_domains(placer, sets.code, narrower, free_now * nodes, wanted)
                 yield
             failed.add((kind, key, domain))
+
+
+def sets_for_followers(fitting: Fitting, leader: Pod) -> Iterator[None]:
+    """Confines the placer, in turn, to the domains that suit the groups which will follow a pod.
+
+    First come those that could take the most groups at all, then those with room for the most of
+    their pods now, and then the tightest. A group that has no pods yet wants all the room there is.
+    """
+    placer = fitting.placer
+    # A pod alone is offered no sets, and none are once its unit has a domain.
+    offered = [each for each in placer.node_sets([leader, leader]) if each.topology_key]
+    if not offered:
+        return
+    domains = placer.snapshot.grid.domains(offered[-1].topology_key)
+    groups, served, could_serve, spare = np.zeros((4, domains.slots - 1))
+    for pod, count in followers_of(leader):
+        demand = demand_of(placer, pod)
+        free = domains.sums(fitting.places(demand, None))
+        most = domains.sums(fitting.places_when_empty(demand))
+        wanted = max(1, min(count, most.max(initial=0)))
+        groups += most > 0
+        served += np.minimum(free / wanted, 1)
+        could_serve += np.minimum(most / wanted, 1)
+        spare += free
+    order = np.lexsort((spare, -could_serve, -served, -groups))
+    for domain in order[groups[order] > 0][:_MOST_SETS_TRIED].tolist():
+        with confined(placer, offered[-1].code, domains.of_row == domain):
+            yield
 
 
 def _bulk(fitting: Fitting, first: Demand) -> Demand:

@@ -17,7 +17,12 @@ from wakeline.projections.membership import group_of
 from wakeline.services.common.scheduling.backtracking import arrange
 from wakeline.services.common.scheduling.fitting import Fitting, demands_of
 from wakeline.services.common.scheduling.never_fits import never_fits
-from wakeline.services.common.scheduling.node_sets import confined, node_sets_within, parts_of
+from wakeline.services.common.scheduling.node_sets import (
+    confined,
+    node_sets_within,
+    parts_of,
+    sets_for_followers,
+)
 from wakeline.services.common.scheduling.nodes.ranking import PACK, NodePolicy
 from wakeline.services.common.scheduling.reasons import NO_NODE_FITS, Unschedulable
 from wakeline.services.common.scheduling.transaction import Checkpoint
@@ -39,6 +44,24 @@ class Placement:
 
 def place(fitting: Fitting) -> Search[Placement]:
     """If no pod is `stuck`, all stay assumed. Otherwise the transaction is as it was."""
+    pods = fitting.workload.pods
+    for pod in pods if pods[0].spec.topology else ():
+        if (mark := pod.spec.membership.gang) and mark.followers:
+            return _place_before_followers(fitting, pod)
+    return _place_anywhere(fitting)
+
+
+def _place_before_followers(fitting: Fitting, leader: Pod) -> Search[Placement]:
+    for _ in sets_for_followers(fitting, leader):
+        placement = yield from _place_anywhere(fitting)
+        if not placement.stuck:
+            return placement
+        if fitting.core.work.ends_step():
+            yield
+    return (yield from _place_anywhere(fitting))
+
+
+def _place_anywhere(fitting: Fitting) -> Search[Placement]:
     pods = fitting.workload.pods
     if len(pods) == 1:
         return _place_within(fitting, None)

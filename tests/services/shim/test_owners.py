@@ -593,6 +593,48 @@ async def test_no_owners_required_topology_is_ignored(make):
     assert list(nodes_taken(world).values()) == [2] and len(waits(world)) == 1
 
 
+@pytest.mark.parametrize(
+    ("group", "rack"),
+    [
+        ({"replicas": 2}, "2"),
+        ({"replicas": 3}, "3"),
+        ({"replicas": 0}, "3"),
+        ({"replicas": 0, "suspend": True}, "1"),
+        ({"replicas": 0, "maxReplicas": 0}, "1"),
+    ],
+)
+@pytest.mark.parametrize("asked", ["required", "preferred"])
+@story
+async def test_a_ray_head_goes_where_workers_with_no_minimum_have_room(group, rack, asked):
+    world = await with_racks(a1=8, b1=8, c1=8)
+    for name, cores in (("2", 5), ("3", 9)):
+        world.api.add(NODES, node(f"fast{name}", cores, labels={"rack": name, "fast": "yes"}))
+    template = pod("", 2, nodeSelector={"fast": "yes"})
+    groups = [{"groupName": "g", "minReplicas": 0, "template": template} | group]
+    spec = {"headGroupSpec": {"template": owners.TEMPLATE}, "workerGroupSpecs": groups}
+    owner = add(world, owners.RAY_CLUSTERS, "lab", spec, {f"wakeline.dev/{asked}-topology": "rack"})
+    await come(world, [owners.member("head", owner, {"ray.io/node-type": "head"})])
+    assert [name[-1] for name in nodes_taken(world)] == [rack]
+    workers = [
+        owners.member(f"w{n}", owner, {"ray.io/group": "g"}) for n in range(group["replicas"])
+    ]
+    for each in workers:
+        each["spec"] |= template["spec"]
+    await come(world, workers)
+    assert list(nodes_taken(world).values()) == [1 + len(workers)]
+
+
+@story
+async def test_a_ray_head_starts_though_no_domain_that_suits_its_workers_has_room():
+    world = await with_racks(a1=1, a2=4)
+    groups = [{"groupName": "g", "replicas": 1, "template": pod("", 4)}]
+    spec = {"headGroupSpec": {"template": owners.TEMPLATE}, "workerGroupSpecs": groups}
+    owner = add(world, owners.RAY_CLUSTERS, "lab", spec, REQUIRED)
+    await come(world, [pod("busy", 4, nodeName="a2")])
+    await come(world, [owners.member("head", owner, {"ray.io/node-type": "head"})])
+    assert nodes_taken(world) == {"a1": 1, "a2": 1}
+
+
 @story
 async def test_a_topology_that_a_deployment_gains_keeps_new_pods_with_those_that_run():
     world = await with_racks(a1=1, a2=2)

@@ -32,6 +32,7 @@ class Part:
     Parts of one `stage` are made at the same time, and those of the empty one first. A later part
     `joins` if the first pods still run when it comes. The operator adds `labels` to each pod.
     A JobSet's are spread over its `jobs`, each alone in a domain of the node label `exclusive`.
+    One that `follows` has no minimum, and may get pods at any time.
     """
 
     role: str
@@ -44,6 +45,7 @@ class Part:
     joins: bool = False
     jobs: int = 0
     exclusive: str = ""
+    follows: bool = False
 
 
 @dataclass(frozen=True)
@@ -303,7 +305,8 @@ def read_ray_cluster(raw: Raw | bytes) -> Layout:
         least = min(group.min_replicas or 0, most)
         count = min(max(group.replicas or 0, least), most)
         path = ("spec", "workerGroupSpecs", index, "template")
-        parts.append(Part(group.group_name, group.template, path, count * hosts, least * hosts))
+        sizes, follows = (count * hosts, least * hosts), bool(hosts and most and not least)
+        parts.append(Part(group.group_name, group.template, path, *sizes, follows=follows))
     return Layout(parts)
 
 

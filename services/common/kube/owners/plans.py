@@ -1,12 +1,15 @@
 """What is kept of an owner: the gang mark that each role's pods get. No template is kept."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from wakeline.events.facts.membership import BY_LABEL, GangMark
+from wakeline.events.facts.membership import BY_LABEL, GangMark, TaskGroup
 from wakeline.events.facts.nodes import Amounts
-from wakeline.events.facts.pods import Pod, Topology
+from wakeline.events.facts.pods import Pod, PodSpec, Topology
 from wakeline.projections.gang_names import inferred_name, name_of_copy
 from wakeline.projections.nodes import add_amounts
 from wakeline.services.common.kube.owners.kinds import (
@@ -28,6 +31,7 @@ from wakeline.services.common.kube.reading.common import (
     Metadata,
     read_metadata,
 )
+from wakeline.services.common.kube.reading.constraints import read_constraints
 from wakeline.services.common.kube.reading.membership import (
     LARGEST_GANG,
     gang_annotations,
@@ -46,6 +50,8 @@ from wakeline.services.common.kube.reading.topology import (
 # Every member's fact repeats the roles and the resources.
 _MOST_ENTRIES = 16
 _PLACEMENT = ("nodeSelector", "affinity", "tolerations")
+_NODE_RULES = ("node_selector", "node_affinity", "tolerations")
+_MOST_FOLLOWERS, _LONGEST_PLACEMENT = 8, 2000
 
 
 class Plan(Struct, frozen=True, gc=False):
@@ -140,12 +146,15 @@ def read_plan(kind: OwnerKind, raw: Raw | bytes) -> Plan:
             if kind in GROUPS and said.required not in ("", required):
                 raise ValueError("its annotation and its spec require different topologies")
             plan = replace(plan, topology=replace(said, required=said.required or required))
-        return replace(plan, marks=_marks(layout, blank))
+        followers = tuple(islice(_followers(layout, plan.topology), _MOST_FOLLOWERS))
+        return replace(plan, marks=_marks(layout, blank, followers))
     except UNREADABLE as fault:
         return replace(plan, problem=str(fault)[:300])
 
 
-def _marks(layout: Layout, blank: GangMark) -> dict[str, GangMark]:
+def _marks(
+    layout: Layout, blank: GangMark, followers: tuple[TaskGroup, ...]
+) -> dict[str, GangMark]:
     """All roles are one gang, but a pod waits only for the pods that are made at its own stage."""
     parts = [part for part in layout.parts if not _has_own_marks(part)]
     stages: dict[str, dict[str, int]] = {}
@@ -165,7 +174,25 @@ def _marks(layout: Layout, blank: GangMark) -> dict[str, GangMark]:
         marks[part.role] = replace(
             blank, group=part.role[:80], size=size, task_minimums=needs, wanted=wanted
         )
+        if part is layout.parts[0]:
+            marks[part.role] = replace(marks[part.role], followers=followers)
     return marks
+
+
+def _followers(layout: Layout, topology: Topology | None) -> Iterator[TaskGroup]:
+    """They only guide the choice of a domain, so one that cannot be read is left out."""
+    for part in (each for each in layout.parts if each.follows and not _has_own_marks(each)):
+        meta = msgspec.convert(part.template.get("metadata") or {}, Metadata)
+        if not (topology or topology_annotations(meta.annotations or {})):
+            continue
+        try:
+            spec = decode(msgspec.json.encode(part.template.get("spec") or {}), Spec)
+            requests, rules = read_requests(spec, Status()), read_constraints(spec, "", {})
+        except UNREADABLE:
+            continue
+        placement = msgspec.json.encode(PodSpec(**{k: rules[k] for k in _NODE_RULES if k in rules}))
+        if len(placement) <= _LONGEST_PLACEMENT and len(requests) <= _MOST_ENTRIES:
+            yield TaskGroup(part.role[:80], part.count, requests, placement=placement.decode())
 
 
 def _has_own_marks(part: Part) -> bool:

@@ -238,6 +238,18 @@ class Gang:
         return pods
 
 
+def followers_of(pod: Pod) -> list[tuple[Pod, float]]:
+    """A made-up pod of each group that will come to its domain, and how many are to come."""
+    mark, found = pod.spec.membership.gang, []
+    for group in mark.followers if mark else ():
+        spec = _placement(group.placement)
+        # Admission adds these to the pods, so their template need not have them.
+        added = (Toleration(name, "Exists") for name in group.requests if is_accelerator(name))
+        spec = replace(spec, requests=group.requests, tolerations=(*spec.tolerations, *added))
+        found.append((replace(pod, spec=spec), group.size or math.inf))
+    return found
+
+
 @functools.lru_cache(maxsize=256)
 def _placement(text: str) -> PodSpec:
     try:
