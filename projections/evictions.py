@@ -3,11 +3,11 @@
 import msgspec
 from msgspec import Raw, Struct
 
-from wakeline.events.facts.evictions import GANG_TIMED_OUT, DisruptionBudget, Victim
+from wakeline.events.facts.evictions import FOR_GUARANTEE, GANG_TIMED_OUT, DisruptionBudget, Victim
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import Position, parse_position
 from wakeline.events.stamp import Stamp, Voided
-from wakeline.events.types.cluster import PodBound, PodObserved
+from wakeline.events.types.cluster import PodBound, PodObserved, PodRemoved
 from wakeline.events.types.evictions import (
     BudgetObserved,
     BudgetRemoved,
@@ -63,6 +63,7 @@ class _Saved(Struct):
     intruded: list[str]
     setbacks: dict[str, Setback]
     seniority: Seniority
+    reclaimed_ms: dict[str, int] = {}
 
 
 class Evictions(Projection):
@@ -80,6 +81,8 @@ class Evictions(Projection):
         self.intruded: set[str] = set()
         self.setbacks: dict[str, Setback] = {}
         self.seniority = Seniority()
+        # When each pod started that had reclaimed its room.
+        self.reclaimed_ms: dict[str, int] = {}
         # Lets a cache see that it is stale. It is no part of the state.
         self.revision = 0
 
@@ -196,6 +199,13 @@ class Evictions(Projection):
             self._end(order, stuck, _SPARED_WHEN_OVERDUE_MS, at)
             if event.overtaken:
                 self._note_setback(event.on_behalf_of.uid, at.time_ms)
+            for uid in order.event.waiting if order.event.reason == FOR_GUARANTEE else ():
+                if (pod := self._cluster.pods.get(uid)) and pod.node:
+                    self.reclaimed_ms[uid] = at.time_ms
+
+    @folds(PodRemoved)
+    def _removed(self, event: PodRemoved, at: Stamp) -> None:
+        self.reclaimed_ms.pop(event.uid, None)
 
     def _note_setback(self, uid: str, now_ms: int, refusal: EvictionRefused | None = None) -> None:
         self.setbacks = {
@@ -236,6 +246,7 @@ class Evictions(Projection):
             sorted(self.intruded),
             self.setbacks,
             self.seniority,
+            self.reclaimed_ms,
         )
         return msgspec.json.encode(saved)
 
@@ -246,7 +257,7 @@ class Evictions(Projection):
             self._add(order)
         self.spared_until_ms, self.paid_until_ms = fields.spared_until_ms, fields.paid_until_ms
         self.intruded, self.setbacks = set(fields.intruded), fields.setbacks
-        self.seniority = fields.seniority
+        self.seniority, self.reclaimed_ms = fields.seniority, fields.reclaimed_ms
 
     def content(self) -> object:
         orders = {

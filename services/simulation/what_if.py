@@ -127,7 +127,7 @@ def _last_delay_ends_ms(state: State) -> int:
     """When every pod that waits is old enough to preempt."""
     pods = [pod.fact for pod in state.cluster.pending.values()]
     with closing(Core(state, state.time_ms)) as core:
-        return max((p.created_ms + core.quota.preemption_delay_ms(p) for p in pods), default=0)
+        return max((core.quota.preempts_from_ms([pod]) for pod in pods), default=0)
 
 
 async def _settle(world: World, quiet_s: float) -> bool:

@@ -8,9 +8,9 @@ from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.core import Cycle
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs import starting, waiting
-from wakeline.services.common.scheduling.holds import hold_back
+from wakeline.services.common.scheduling.holds import hold_back, hold_before_passing
 from wakeline.services.common.scheduling.lesser import naming_quota, within_quota
-from wakeline.services.common.scheduling.placement import no_room, place, would_place
+from wakeline.services.common.scheduling.placement import Placement, no_room, place, would_place
 from wakeline.services.common.scheduling.preemption.orders import await_victims, note_setback
 from wakeline.services.common.scheduling.preemption.preempt import gives_way, preempt
 from wakeline.services.common.scheduling.reasons import (
@@ -86,12 +86,7 @@ def _attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
         placement = yield from place(fitting)
         if placement.stuck:
             refusal = naming_quota(no_room(fitting, placement), over_quota)
-        elif gang is None:
-            node, is_backfill = placement.nodes[0][1], fitting.is_backfill(placement.nodes)
-            _commit_pod(cycle, workload.members[0], node, placement.why, is_backfill)
-            cycle.closed |= is_lesser
-            return None
-        elif (refusal := (yield from starting.commit(fitting, gang, placement))) is None:
+        elif (refusal := (yield from _commit(fitting, placement))) is None:
             cycle.closed |= is_lesser
             return None
         else:
@@ -109,6 +104,18 @@ def _attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
         yield from hold_back(fitting, refusal)
     note_setback(cycle, workload.id, refusal)
     return refusal
+
+
+def _commit(fitting: Fitting, placement: Placement) -> Search[Unschedulable | None]:
+    cycle, workload = fitting.cycle, fitting.workload
+    if cycle.gives_way and hold_before_passing(fitting, placement.nodes):
+        yield from cycle.core.transaction.unwind(placement.checkpoint, cycle.core.work)
+    elif workload.gang:
+        return (yield from starting.commit(fitting, workload.gang, placement))
+    else:
+        node, is_backfill = placement.nodes[0][1], fitting.is_backfill(placement.nodes)
+        _commit_pod(cycle, workload.members[0], node, placement.why, is_backfill)
+    return None
 
 
 def _admit(fitting: Fitting) -> tuple[Fitting, Unschedulable | None]:

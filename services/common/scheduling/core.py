@@ -18,6 +18,7 @@ from wakeline.services.common.scheduling.nodes.capacity import Openings
 from wakeline.services.common.scheduling.nodes.placer import Placer
 from wakeline.services.common.scheduling.preemption.budgets import Budgets
 from wakeline.services.common.scheduling.preemption.order_index import OrderIndex, stuck_from_ms
+from wakeline.services.common.scheduling.preemption.preemptors import Preemptors
 from wakeline.services.common.scheduling.preemption.victim_index import VictimIndex
 from wakeline.services.common.scheduling.quota.quota import Quota
 from wakeline.services.common.scheduling.reservations import Reservations
@@ -60,6 +61,7 @@ class Core:
         self.gangs = GangIndex(state)
         self.orders = OrderIndex(state)
         self.victims = VictimIndex(state, self.quota, self.work)
+        self.preemptors = Preemptors(state, self.work)
         self.reservations = Reservations(
             state, self.placer, self.quota, self.gangs, self.work, now_ms
         )
@@ -102,6 +104,7 @@ class Core:
         named, orders = self.orders.catch_up(changes.pods, topics)
         gangs = self.gangs.catch_up(changes.pods, named)
         self.victims.catch_up(changes, named, topics)
+        self.preemptors.catch_up(changes.pods)
         # On a node with reservations, who has how much room depends on who asks.
         reserved = self.reservations.nodes
         openings |= {name: {} for name in openings if name in reserved}
@@ -170,6 +173,8 @@ class Cycle:
         self.closed = False
         # Set by a placement after which a hold is due later, so that more work may pass it.
         self.puts_off_holds = False
+        # Whether the work whose turn it is would borrow, and lets claimants go first.
+        self.gives_way = False
         # Searches for room to hold are rationed, and the next may have to wait until then.
         self.holds_from_ms = now_ms
         # For answers that hold until the cycle ends.

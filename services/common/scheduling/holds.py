@@ -5,13 +5,17 @@ room is due, whichever is latest. Without progress it lapses briefly, so that it
 ever a pod that a running pod waits for. It still outlasts any pod that ends.
 """
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
-from wakeline.events.position import START
+from wakeline.events.facts.pods import Pod
+from wakeline.events.position import START, causes
 from wakeline.events.types.gangs import GangReserved
 from wakeline.projections.gangs import HOLDING, STALLED, GangState
 from wakeline.services.common.scheduling.backfill import NEVER, due_ms
-from wakeline.services.common.scheduling.blocking import room_due_ms
+from wakeline.services.common.scheduling.blocking import room_due_ms, rooms_of
+from wakeline.services.common.scheduling.core import fits_in_record
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs.waiting import HOLD_AFTER_MS, end_hold
 from wakeline.services.common.scheduling.hold_plans import due_for, hold_of, plan_hold
@@ -75,6 +79,24 @@ def hold_back(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
     else:
         end_hold(cycle, workload.id)
         refusal.restless |= Retry.HOLD
+
+
+def hold_before_passing(fitting: Fitting, nodes: Sequence[tuple[Pod, str]]) -> bool:
+    """A borrower that is to start in a later hold's room holds that room first, for one cycle.
+
+    Its start may make that hold yield to work which would then evict it. Its hold has the same
+    effect, and lets that work go first.
+    """
+    cycle, workload = fitting.cycle, fitting.workload
+    record = cycle.state.gangs.by_id.get(workload.id)
+    new = {node for _, node in nodes} - {room.node for room in (record.rooms if record else ())}
+    if not cycle.core.reservations.are_held_behind(workload, new):
+        return False
+    why = causes(record.position if record else workload.members[0].observed_at)
+    event = GangReserved(workload.thing, rooms_of(nodes), cycle.now_ms, causes=why)
+    if is_logged := fits_in_record(event):
+        cycle.conclude(event)
+    return is_logged
 
 
 def _serves(fitting: Fitting, record: GangState, refusal: Unschedulable) -> bool:

@@ -130,7 +130,7 @@ class Planner:
             requeue.retry_all()
         holders = (uid for uid in news.pods if uid in self._state.gangs.by_id)
         self._unchecked.update(dict.fromkeys((*news.gangs, *holders)))
-        if self._queue.claimants.possible:
+        if core.quota.reclaims:
             self._queue.claimants.look_again(self._queue.active, news.topics)
         yield from self._intake.catch_up(news, now_ms)
         yield from self._intake.wake(requeue.take_woken(), now_ms)
@@ -165,7 +165,7 @@ class Planner:
 
     def _take_turns(self, cycle: Cycle, most_pods: float) -> Search[None]:
         queue, requeue, work = self._queue, self._requeue, self._core.work
-        unlimited, began_at = most_pods < math.inf, work.spent
+        unlimited, began_at, reclaims = most_pods < math.inf, work.spent, self._core.quota.reclaims
         # The classes of lone pods of which one has just started, so that the next is likely to.
         starting: set[PodClass] = set()
         while not cycle.closed and len(cycle.placed) < most_pods:
@@ -183,7 +183,7 @@ class Planner:
                 if queue.active or requeue.due:
                     continue
                 return
-            if queue.claimants.possible and not (pods := (yield from self._give_way(cycle, pods))):
+            if reclaims and not (pods := (yield from self._give_way(cycle, pods))):
                 continue
             if pods in starting and start_unopposed(cycle, pods.entries[0][1]):
                 self._dequeue(cycle.placed[-1:], 0)
@@ -203,6 +203,7 @@ class Planner:
         spent, placed, retry = work.spent, len(cycle.placed), pods.retried_for
         workload = None if pods.obstacle else self._workload_of(pods)
         cycle.holds_from_ms = cycle.now_ms if retry == Retry.HOLD else requeue.holds_from_ms
+        cycle.gives_way = self._may_pass_holds(pods)
         refusal = (yield from attempt(cycle, workload)) if workload else pods.obstacle
         if retry == Retry.AUDIT and (cycle.closed or not refusal):
             self.missed_wakeups += 1
@@ -245,6 +246,11 @@ class Planner:
             passed.add(pods)
             pods = queue.swap(pods, claimant)
         return pods
+
+    def _may_pass_holds(self, pods: PodClass) -> bool:
+        core = self._core
+        contested = core.quota.reclaims and core.reservations.any
+        return contested and not self._queue.claimants.is_safe(pods)
 
     def _puts_off_holds(self, placed: list[str]) -> bool:
         reservations, residents = self._core.reservations, self._core.placer.snapshot.residents

@@ -144,6 +144,11 @@ class Reservations:
             found = [each for each in found if each is not self._by_key.get((_VACANT, id))]
         return self._blockings.keep(key, Blocking(found, lent, yielding))
 
+    def are_held_behind(self, workload: Workload, nodes: Collection[str]) -> bool:
+        """Whether work that it outranks holds room on any of these nodes."""
+        behind = (hold for hold in self._holds if hold.rank and hold.rank > workload.rank)
+        return any(room.node in nodes for hold in behind for room in hold.rooms)
+
     def are_put_off_by(self, pod: Pod, node: str) -> bool:
         """Whether a hold or an earmark may be due later, once this placement is folded."""
         if not (self._holds and pod.spec.run_time_s):

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from wakeline.events.facts.gangs import Room
 from wakeline.events.facts.nodes import Amounts, is_accelerator
 from wakeline.events.facts.pods import Pod
+from wakeline.events.facts.queues import Queue
 from wakeline.projections.queue_tree import Account
 from wakeline.projections.state import State
 from wakeline.services.common.scheduling.backfill import by_node
-from wakeline.services.common.scheduling.blocking import (
-    Reservation,
-)
+from wakeline.services.common.scheduling.blocking import Reservation
 from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.quota.quota import Quota
 from wakeline.services.common.scheduling.quota.reclaim import covering
@@ -86,14 +85,23 @@ class Yielding:
 
         found: list[Reservation] = []
 
-        def coming_before(hold: Reservation) -> Iterator[tuple[Account, str]]:
+        def coming_before(hold: Reservation) -> list[Reservation]:
             """Borrowers that hold its nodes ahead of it would start there, and be evicted."""
-            assert hold.account
             nodes = {room.node for room in hold.rooms}
-            for each in found:
-                is_outsider = each.account and each.account.leaf is not hold.account.leaf
-                if each.account and is_outsider and any(r.node in nodes for r in each.rooms):
+            return [each for each in found if any(room.node in nodes for room in each.rooms)]
+
+        def borrowers_in(hold: Reservation) -> Iterator[tuple[Account, str]]:
+            assert hold.account
+            yield from hold.borrowers
+            for each in coming_before(hold):
+                if each.account and each.account.leaf is not hold.account.leaf:
                     yield from ((each.account, name) for name in self._asked[each.owner.uid])
+
+        def is_covered(hold: Reservation, queue: Queue) -> bool:
+            """A borrower that comes before it may be about to use up the same guarantee."""
+            return queue.path in hold.covered_by and not any(
+                each.account and queue in each.account.queues for each in coming_before(hold)
+            )
 
         def claimed_from(hold: Reservation) -> set[str]:
             """A hold under the same guarantee yields only while it waits for borrowers itself.
@@ -107,7 +115,7 @@ class Yielding:
             if passed and takes_turns and hold.account.leaf is ours.leaf and key[:2] >= passed.rank:
                 queues = [passed.queue]
             claimed = {n for named in covering(quota.ledger, queues, asked).values() for n in named}
-            for other, name in () if claimed else (*hold.borrowers, *coming_before(hold)):
+            for other, name in () if claimed else borrowers_in(hold):
                 for named in covering(quota.ledger, quota.sides(ours, other).ours, asked).values():
                     claimed.update(named if name in named else ())
             return claimed
@@ -123,7 +131,7 @@ class Yielding:
                 and not any(
                     asked.get(name) and self._asked[hold.owner.uid].get(name)
                     for queue in sides.theirs
-                    if queue.path in hold.covered_by
+                    if is_covered(hold, queue)
                     for name in queue.settings.guaranteed
                 )
             )

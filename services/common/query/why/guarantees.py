@@ -13,7 +13,6 @@ from wakeline.services.common.runtime.moments import format_time
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.preemption.preempt import (
-    preempts_from_ms,
     shields_of,
     why_not_preempt,
 )
@@ -41,7 +40,7 @@ def explain_guarantee(case: Case, fitting: Fitting) -> None:
         case.find(f"{text}. Nothing is reclaimed, since {obstacle}", queue_thing(queue.path))
         return
     when = "It is old enough to reclaim"
-    if (from_ms := preempts_from_ms(fitting.core, pods)) > fitting.cycle.now_ms:
+    if (from_ms := quota.preempts_from_ms(pods)) > fitting.cycle.now_ms:
         delay_s = quota.preemption_delay_ms(pods[0]) // 1000
         when = f"It may reclaim from {format_time(from_ms)}, at the age of {delay_s} s"
     case.find(f"{text}. {when}", queue_thing(queue.path))

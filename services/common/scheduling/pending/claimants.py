@@ -36,7 +36,6 @@ class Claimants:
         # By their numbers in the table: accounts whose guarantees are known to be used up.
         self._used_up: dict[int, Account] = {}
         self._entries = self._most_entries = 0
-        self.possible = quota.reclaims
 
     @property
     def any_active(self) -> bool:

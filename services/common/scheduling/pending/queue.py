@@ -18,6 +18,7 @@ class SchedulingQueue:
     """Dictionaries serve as sets with a fixed order."""
 
     def __init__(self, quota: Quota) -> None:
+        self._quota = quota
         self.active: dict[PodClass, None] = {}
         self.unschedulable = Table()
         self.turns = Turns(quota)
@@ -92,7 +93,7 @@ class SchedulingQueue:
     def rank_activated(self) -> None:
         for pods in self._unranked:
             self.turns.push(pods)
-        if self.claimants.possible:
+        if self._quota.reclaims:
             self.claimants.note(self._unranked)
         self._unranked.clear()
 

@@ -5,48 +5,47 @@ borrower would start only to be evicted.
 """
 
 import heapq
-import itertools
-import math
-from collections.abc import Hashable
+from collections.abc import Callable
 
 from wakeline.events.base import Thing
 from wakeline.events.facts.evictions import FOR_PRIORITY
+from wakeline.events.facts.pods import Pod
 from wakeline.events.position import START
 from wakeline.events.types.evictions import EvictionOrdered
 from wakeline.projections.evictions import leavers_of
-from wakeline.projections.membership import gang_id_of
 from wakeline.projections.pods import PodState
+from wakeline.projections.queue_tree import Account
 from wakeline.services.common.scheduling.blocking import Blocking, Reservation
 from wakeline.services.common.scheduling.fitting import Fitting, demands_of
 from wakeline.services.common.scheduling.gangs.gang import as_one, total_charged
 from wakeline.services.common.scheduling.nodes.pod_info import kinds_of
 from wakeline.services.common.scheduling.placement import would_place
 from wakeline.services.common.scheduling.pre_enqueue import workload_of
-from wakeline.services.common.scheduling.quota.reclaim import Sides, covering
+from wakeline.services.common.scheduling.quota.reclaim import Sides, covering, has_slack
 from wakeline.services.common.scheduling.work import Search
 from wakeline.services.common.scheduling.workload import Workload, sort_key
 
-_PODS_AT_ONCE = 1000
-_PODS_PER_WORK = 50
+_WORK_PER_KIND = 0.1
 _MOST_COMPARED = 16
 
 
 def reclaimer_of(fitting: Fitting, order: EvictionOrdered) -> Search[Thing | None]:
     """Waiting work that needs the room of this order, and could reclaim it from its owner."""
     core, pods, found = fitting.core, fitting.workload.pods, None
-    leaf = core.quota.account_of(pods[0]).leaf
-    if not core.quota.reclaims or covering(core.quota.ledger, [leaf], total_charged(pods)):
+    ours = core.quota.account_of(pods[0])
+    if not core.quota.reclaims or covering(core.quota.ledger, [ours.leaf], total_charged(pods)):
         return None
     checkpoint = core.transaction.checkpoint()
     yield from core.transaction.remove_many(leavers_of(order), core.work)
-    for pod, sides in (yield from _claims_against(fitting)):
-        other = workload_of(fitting.cycle, pod.fact.uid)
+    for pod in (yield from _claims_against(fitting)):
+        other = workload_of(fitting.cycle, pod.uid)
+        sides = core.quota.sides(core.quota.account_of(pod), ours)
         if other and core.work.ends_step(2 + len(other.members) / 16):
             yield
         if other and _may_reclaim(other, fitting, sides):
             is_taken = yield from _needs_room(other, fitting, order)
             if is_taken or (yield from _could_rotate(other, fitting, sides, order)):
-                core.spared_for.add(pod.fact.uid)
+                core.spared_for.add(pod.uid)
                 found = other.thing
                 break
     yield from core.transaction.unwind(checkpoint, core.work)
@@ -62,14 +61,21 @@ def outranker_of(fitting: Fitting, order: EvictionOrdered) -> Search[Thing | Non
     if not quota.file or order.reason != FOR_PRIORITY:
         return None
     ours, priority = quota.account_of(pods[0]), max(pod.spec.priority for pod in pods)
-    higher = yield from _first_of_each_kind(fitting, priority)
-    for pod in heapq.nsmallest(_MOST_COMPARED, higher, key=sort_key):
-        fact = pod.fact
-        if fact.created_ms + quota.preemption_delay_ms(fact) <= fitting.cycle.now_ms:
-            continue
-        sides = quota.sides(quota.account_of(fact), ours)
-        other = workload_of(fitting.cycle, fact.uid)
-        if other is None or other.urgent or not sides.outranks(fact.spec.priority, priority):
+
+    def is_open(account: Account) -> bool:
+        return not quota.sides(account, ours).closed
+
+    def outranks_later(pod: Pod) -> bool:
+        return (
+            pod.spec.priority > priority
+            and quota.preempts_from_ms([pod]) > fitting.cycle.now_ms
+            and quota.sides(quota.account_of(pod), ours).outranks(pod.spec.priority, priority)
+        )
+
+    for pod in (yield from _first_few(fitting, is_open, outranks_later)):
+        sides = quota.sides(quota.account_of(pod), ours)
+        other = workload_of(fitting.cycle, pod.uid)
+        if other is None or other.urgent:
             continue
         with fitting.core.transaction.trial():
             fitting.core.transaction.charge(as_one(pods))
@@ -79,41 +85,36 @@ def outranker_of(fitting: Fitting, order: EvictionOrdered) -> Search[Thing | Non
     return None
 
 
-def _first_of_each_kind(fitting: Fitting, above_priority: float) -> Search[list[PodState]]:
-    """Of the waiting pods that may evict."""
-    quota, pending = fitting.core.quota, iter(fitting.cycle.state.cluster.pending.values())
-    first: dict[Hashable, PodState] = {}
-    while some := list(itertools.islice(pending, _PODS_AT_ONCE)):
-        for pod in some:
-            fact, spec = pod.fact, pod.fact.spec
-            if (
-                spec.priority > above_priority
-                and spec.managed
-                and spec.preempts
-                and not pod.held_at
-            ):
-                key = (quota.account_of(fact), id(spec), gang_id_of(fact))
-                if (known := first.setdefault(key, pod)) is not pod:
-                    first[key] = min(known, pod, key=sort_key)
-        if fitting.core.work.ends_step(len(some) / _PODS_PER_WORK):
-            yield
-    return list(first.values())
-
-
-def _claims_against(fitting: Fitting) -> Search[list[tuple[PodState, Sides]]]:
-    """Of the first few kinds of waiting pod that a guarantee covers, the first pod of each."""
-    quota, pods, work = fitting.core.quota, fitting.workload.pods, fitting.core.work
+def _claims_against(fitting: Fitting) -> Search[list[Pod]]:
+    """Waiting pods that a guarantee covers against the workload."""
+    quota, pods = fitting.core.quota, fitting.workload.pods
     ours, priority = quota.account_of(pods[0]), max(pod.spec.priority for pod in pods)
-    found = []
-    for pod in (yield from _first_of_each_kind(fitting, -math.inf)):
-        account, spec = quota.account_of(pod.fact), pod.fact.spec
-        sides = quota.sides(account, ours)
-        is_covered = covering(quota.ledger, sides.ours, spec.charged)
-        if is_covered and sides.reclaims_from(spec.priority, priority):
-            found.append((pod, sides))
-        if work.ends_step(0.1):
+
+    def may_claim(account: Account) -> bool:
+        return has_slack(quota.ledger, quota.sides(account, ours).ours)
+
+    def claims(pod: Pod) -> bool:
+        sides = quota.sides(quota.account_of(pod), ours)
+        is_covered = covering(quota.ledger, sides.ours, pod.spec.charged)
+        return bool(is_covered) and sides.reclaims_from(pod.spec.priority, priority)
+
+    return _first_few(fitting, may_claim, claims)
+
+
+def _first_few(
+    fitting: Fitting, wants_account: Callable[[Account], bool], wants: Callable[[Pod], bool]
+) -> Search[list[Pod]]:
+    """One pod each of the first few wanted kinds, among those that wait and may evict."""
+    preemptors, work, found = fitting.core.preemptors, fitting.core.work, list[PodState]()
+    yield from preemptors.prepare()
+    for account in preemptors.accounts:
+        for pod in preemptors.first_of_each_kind(account) if wants_account(account) else ():
+            found += [pod] if wants(pod.fact) else []
+            if work.ends_step(_WORK_PER_KIND):
+                yield
+        if work.ends_step(_WORK_PER_KIND):
             yield
-    return heapq.nsmallest(_MOST_COMPARED, found, key=lambda each: sort_key(each[0]))
+    return [pod.fact for pod in heapq.nsmallest(_MOST_COMPARED, found, key=sort_key)]
 
 
 def _may_reclaim(other: Workload, owner: Fitting, sides: Sides) -> bool:

@@ -9,10 +9,12 @@ from wakeline.events.facts.pods import Pod
 from wakeline.projections.pods import PodState
 from wakeline.services.common.scheduling.backfill import backfilled_pods
 from wakeline.services.common.scheduling.fitting import Fitting
+from wakeline.services.common.scheduling.gangs.gang import total_charged
 from wakeline.services.common.scheduling.nodes.grid import Integers
 from wakeline.services.common.scheduling.preemption.victim_index import Reach, is_evictable
 from wakeline.services.common.scheduling.preemption.victim_search import Step
 from wakeline.services.common.scheduling.preemption.victims import LastResort, Unit, Victims
+from wakeline.services.common.scheduling.quota.reclaim import covering
 
 
 class Overstayers(Victims):
@@ -36,4 +38,19 @@ class Overstayers(Victims):
         return super().step_for(pod, lacking) if pod.fact.uid in self._late else None
 
     def grounds_for(self, unit: Unit, lacking: Collection[str]) -> str:
-        return FOR_OVERSTAY
+        return "" if self._would_reclaim(unit) else FOR_OVERSTAY
+
+    def _would_reclaim(self, unit: Unit) -> bool:
+        """Whether the holder would borrow the room, and lose it to these pods' replacements."""
+        quota, pods = self.fitting.core.quota, self.fitting.workload.pods
+        for account, (pod, freed) in unit.parts.items():
+            sides = quota.sides(account, quota.account_of(pods[0]))
+            if (
+                pod.spec.preempts
+                and sides.reclaims_from(pod.spec.priority, self.priority)
+                and covering(quota.ledger, sides.ours, freed, counted=True)
+                and not covering(quota.ledger, sides.theirs, total_charged(pods))
+                and not quota.earmarks.ahead_of(account, [pod])
+            ):
+                return True
+        return False

@@ -40,7 +40,7 @@ def preempt(fitting: Fitting, refusal: Unschedulable) -> Search[None]:
     cycle, core, pods = fitting.cycle, fitting.core, fitting.workload.pods
     if not may_preempt(core, pods) or setback_of(cycle, fitting.workload.id):
         return
-    refusal.preempts_from_ms = preempts_from_ms(core, pods)
+    refusal.preempts_from_ms = core.quota.preempts_from_ms(pods)
     yield from core.victims.start()
     if refusal.preempts_from_ms > cycle.now_ms or not can_preempt(core, pods):
         return
@@ -121,11 +121,6 @@ def _conclude(cycle: Cycle, order: Event | None) -> None:
         cycle.closed = True
     elif order:
         cycle.conclude(order)
-
-
-def preempts_from_ms(core: Core, pods: Sequence[Pod]) -> int:
-    delay_ms = core.quota.preemption_delay_ms(pods[0])
-    return min(pod.created_ms for pod in pods) + delay_ms if delay_ms else 0
 
 
 def may_preempt(core: Core, pods: Sequence[Pod]) -> bool:

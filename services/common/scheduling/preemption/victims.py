@@ -23,7 +23,7 @@ from wakeline.services.common.scheduling.preemption.order_index import is_stuck
 from wakeline.services.common.scheduling.preemption.victim_index import Reach, is_evictable
 from wakeline.services.common.scheduling.preemption.victim_search import Cost, Step, VictimPolicy
 from wakeline.services.common.scheduling.quota.limits import limits_too_low
-from wakeline.services.common.scheduling.quota.reclaim import Sides
+from wakeline.services.common.scheduling.quota.reclaim import Sides, could_cover, covering
 from wakeline.services.common.scheduling.reasons import Limit
 from wakeline.services.common.scheduling.work import Search
 
@@ -166,6 +166,8 @@ class Victims(VictimPolicy):
             return "under a disruption budget" if unit.may_go else "that Wakeline cannot evict"
         if not sides.reclaims_from(self.priority, pod.fact.spec.priority):
             return "of a priority that is respected"
+        if self._is_reclaimed_ahead(unit):
+            return "in room that was reclaimed for a guarantee"
         return "that must stay with other pods"
 
     def falling_with(self, pod: PodState) -> list[PodState]:
@@ -238,7 +240,7 @@ class Victims(VictimPolicy):
             ):
                 self.has_last_resort |= share > 0
                 return ""
-        return reason
+        return "" if reason == FOR_PRIORITY and self._is_reclaimed_ahead(unit) else reason
 
     def unit_of(self, pods: list[PodState]) -> Unit:
         self._core.work.spent += len(pods) / 8
@@ -254,6 +256,21 @@ class Victims(VictimPolicy):
     def _is_barred(self, pod: PodState, gang: Gang | None) -> bool:
         is_own = (id := gang_id_of(pod.fact)) and id == gang_id_of(self._pod)
         return is_own or (gang.id if gang else pod.fact.uid) in self._barred
+
+    def _is_reclaimed_ahead(self, unit: Unit) -> bool:
+        """Whether it reclaimed its room while the preemptor waited, which never could have.
+
+        Otherwise a queue's small work would win room from borrowers for work beyond its guarantee.
+        """
+        first, quota = unit.pods[0].fact if unit.pods else None, self._core.quota
+        reclaimed_ms = self._cycle.state.evictions.reclaimed_ms
+        if first is None or reclaimed_ms.get(first.uid, -1) < self._pod.created_ms:
+            return False
+        ours = quota.account_of(self._pod)
+        shared = [queue for queue in quota.account_of(first).queues if queue in ours.queues]
+        asked = total_charged(self.fitting.workload.pods)
+        is_covered = covering(quota.ledger, shared, total_charged([first]), counted=True)
+        return bool(is_covered) and not any(could_cover(queue, asked) for queue in ours.queues)
 
     def _may_take(self, unit: Unit, lacking: Collection[str]) -> bool:
         return self._may_all_go(unit) and bool(self.grounds_for(unit, lacking))

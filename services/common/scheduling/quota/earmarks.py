@@ -15,6 +15,7 @@ from wakeline.events.facts.queues import Queue
 from wakeline.projections.pods import PodState
 from wakeline.projections.queue_tree import Account
 from wakeline.services.common.scheduling.gangs.gang import total_charged
+from wakeline.services.common.scheduling.quota.reclaim import could_cover
 from wakeline.services.common.scheduling.workload import run_time_ms
 
 # Most pods end well before their declared time. Work that only just ends before the guarantee is
@@ -133,9 +134,8 @@ class Earmarks:
 def guarantor(account: Account, amounts: Amounts) -> Queue | None:
     """The nearest queue whose guarantee names any of these, if that guarantee is large enough."""
     for queue in account.queues:
-        guaranteed = queue.settings.guaranteed
-        if named := [name for name in guaranteed if amounts.get(name)]:
-            return queue if all(amounts[name] <= guaranteed[name] for name in named) else None
+        if any(amounts.get(name) for name in queue.settings.guaranteed):
+            return queue if could_cover(queue, amounts) else None
     return None
 
 

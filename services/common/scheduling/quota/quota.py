@@ -89,6 +89,10 @@ class Quota:
         """How long after its creation a pod may first evict others."""
         return self.account_of(pod).leaf.settings.preemption_delay_ms if self.file else 0
 
+    def preempts_from_ms(self, pods: Sequence[Pod]) -> int:
+        delay_ms = self.preemption_delay_ms(pods[0])
+        return min(pod.created_ms for pod in pods) + delay_ms if delay_ms else 0
+
     def admit(self, pods: Sequence[Pod], payer: Pod | None = None) -> Unschedulable | None:
         """Why these may not take their room together. Limits that bind `payer` are left out."""
         if self.file is None and not self.tree.closed:

@@ -36,6 +36,13 @@ def covering(
     return found
 
 
+def could_cover(queue: Queue, amounts: Amounts) -> bool:
+    """Whether its guarantee names any of these, and would cover them if nothing else ran."""
+    guaranteed = queue.settings.guaranteed
+    named = [name for name in guaranteed if amounts.get(name)]
+    return bool(named) and all(amounts[name] <= guaranteed[name] for name in named)
+
+
 def has_slack(ledger: Ledger, queues: Iterable[Queue]) -> bool:
     """Whether a guarantee of these queues could cover any more work."""
     return any(surplus(ledger, q, name) < 0 for q in queues for name in q.settings.guaranteed)

@@ -86,6 +86,22 @@ def test_a_liar_is_evicted_once_it_alone_is_in_the_way(stage_of):
     assert stage.placed() == ["big0", "big1"]
 
 
+@pytest.mark.parametrize(("guaranteed", "victims"), [(0, ["liar"]), (1, [])])
+def test_a_liar_stays_if_its_replacement_would_reclaim_the_room(stage_of, guaranteed, victims):
+    stage = gpu_nodes(stage_of(), 2)
+    write(stage, team("a", gpus=16), team("b", gpus=guaranteed), team("c"))
+    stage.pod("running", **asks(1, "c", run_time="1h"))
+    stage.run()
+    stage.pods("big", 2, **asks(8, "a", in_gang("big", 2)) | {"preemptionPolicy": "Never"})
+    stage.run(10)
+    stage.pod("liar", **asks(1, "b", run_time="1m"))
+    stage.run(100)
+    write(stage, team("a", gpus=8), team("b", gpus=guaranteed), team("c"))
+    stage.remove("running")
+    stage.run(1)
+    assert stage.victims() == victims
+
+
 def test_a_backfilled_pod_has_all_of_its_time(stage_of):
     stage = held_for_an_hour(stage_of())
     stage.pod("honest", **asks(1, run_time="30m"))

@@ -8,11 +8,12 @@ import pytest
 from support.stage import Stage, in_gang, of_type
 from support.teams import asks, gpu_nodes, team, write
 from wakeline.services.common.formats.jobs_file import JobRow
+from wakeline.services.common.scheduling.preemption.preemptors import Preemptors
 from wakeline.services.simulation.backtest.outcome import backtest
 from wakeline.services.simulation.backtest.period import Period
 
 
-def most_runs_of_a_job(nodes, teams, jobs):
+def runs_of(nodes, teams, jobs):
     stage = gpu_nodes(Stage(), nodes)
     write(stage, *teams)
     period = Period()
@@ -22,7 +23,65 @@ def most_runs_of_a_job(nodes, teams, jobs):
         period.add_jobs([JobRow("job", queue, *times_ms, pods, gpus, priority=priority)])
     outcome = backtest(period)
     assert outcome.summary().backtest.waiting == 0
-    return max(len(job.runs) for job in outcome.jobs())
+    return [job.runs for job in outcome.jobs()]
+
+
+def most_runs_of_a_job(nodes, teams, jobs):
+    return max(map(len, runs_of(nodes, teams, jobs)))
+
+
+@pytest.mark.parametrize(
+    ("teams", "jobs"),
+    [
+        (
+            [team("p", team("a"), team("b"), gpus=8), team("c", gpus=8)],
+            [
+                ("c", 7, 557, 2, 4, 0),
+                ("p.a", 11, 1179, 3, 4, 0),
+                ("p.b", 38, 2156, 1, 8, 0),
+                ("c", 54, 671, 1, 4, 0),
+                ("p.a", 71, 1205, 1, 8, 0),
+                ("c", 74, 2883, 1, 4, 0),
+            ],
+        ),
+        (
+            [team("p", team("a"), team("b"), gpus=8), team("c", gpus=8)],
+            [
+                ("p.a", 604, 1726, 1, 4, 0),
+                ("c", 1370, 2446, 2, 8, 0),
+                ("c", 1548, 2838, 2, 4, 0),
+                ("p.a", 1761, 1738, 2, 4, 0),
+                ("c", 2067, 1907, 2, 4, 0),
+                ("p.b", 2771, 2185, 1, 8, 0),
+            ],
+        ),
+        (
+            [team("a", gpus=8), team("b", gpus=8)],
+            [
+                ("b", 11, 2152, 2, 8, 0),
+                ("a", 27, 2082, 1, 2, 0),
+                ("b", 60, 1397, 1, 4, 0),
+                ("b", 61, 1958, 1, 4, 0),
+                ("b", 75, 2729, 1, 8, 0),
+                ("b", 92, 931, 1, 4, 0),
+                ("a", 99, 1485, 2, 4, 0),
+            ],
+        ),
+        (
+            [team("p", team("a", gpus=4), team("b", gpus=8), gpus=12), team("c", gpus=4)],
+            [
+                ("p.a", 369, 2261, 1, 4, 0),
+                ("c", 1148, 2195, 2, 4, 1000),
+                ("p.a", 1695, 2382, 3, 4, 100),
+                ("p.a", 2481, 1825, 2, 8, 1000),
+            ],
+        ),
+    ],
+    ids=["siblings", "behind-a-sibling", "evicted-before", "own-priority"],
+)
+def test_no_job_starts_only_to_be_evicted(teams, jobs):
+    runs = [run for each in runs_of(2, teams, jobs) for run in each]
+    assert min(run.end - run.start for run in runs) >= 1
 
 
 @pytest.mark.parametrize(
@@ -169,3 +228,33 @@ def test_a_preemptor_does_not_take_the_held_room_that_made_it_evict():
     stage.remove("victim")
     stage.run(1)
     assert stage.node_of("later") == "n3"
+
+
+def test_small_work_does_not_reclaim_room_for_work_beyond_its_guarantee(stage_of):
+    stage = gpu_nodes(stage_of(), 1)
+    write(stage, team("a", gpus=4), team("b"))
+    stage.pod("borrower", on="n0", priority=100, **asks(8, "b"))
+    stage.pod("large", priority=100, **asks(8, "a"))
+    stage.pod("small", **asks(4, "a"))
+    stage.run(60)
+    stage.remove("borrower")
+    stage.run(60)
+    assert (stage.placed(), stage.victims()) == (["small"], [])
+    stage.remove("large")
+    # Work that comes after the reclaim had no part in it.
+    stage.pod("later", priority=100, **asks(8, "a"))
+    stage.run(60)
+    assert stage.victims() == ["small"]
+
+
+def test_the_look_ahead_reads_one_waiting_pod_of_a_kind(monkeypatch):
+    stage, read = one_node_with_covered_work(), []
+    stage.reviews = False
+    stage.pods("backlog", 200, **asks(8, "b"))
+    stage.run(60)
+    add = Preemptors._add
+    monkeypatch.setattr(Preemptors, "_add", lambda *args: read.append(args) or add(*args))
+    stage.remove("claimant")
+    stage.run(60)
+    assert "since pod default/backlog0 would reclaim" in stage.wait("large").message
+    assert len(read) < 10
