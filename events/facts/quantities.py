@@ -17,8 +17,17 @@ _POWERS_OF_TWO = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
 _LONGEST = 1000
 # Far above any hardware. It keeps `1e999999999` from taking all memory.
 _MOST_THOUSANDTHS = 10**36
-_DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]{0,9})?)(ns|us|µs|ms|s|m|h)"
-_UNIT_MS = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1, "s": 1e3, "m": 6e4, "h": 3.6e6}
+_DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]{0,9})?)(ns|us|µs|ms|s|m|h|d)"
+_UNIT_MS = {
+    "ns": 1e-6,
+    "us": 1e-3,
+    "µs": 1e-3,
+    "ms": 1,
+    "s": 1e3,
+    "m": 6e4,
+    "h": 3.6e6,
+    "d": 8.64e7,
+}
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
@@ -63,8 +72,13 @@ def format_amount(resource: str, amount: int) -> str:
 
 
 def parse_duration_ms(text: str) -> int | None:
-    """A duration as Go writes it, such as 1h30m. None if it is not one."""
+    """A duration as Go writes it, or with days of 24 hours: 1h30m, 2d. None if it is not one."""
     if not re.fullmatch(f"(?:{_DURATION_PART}){{1,6}}", text):
         return None
     parts = re.findall(_DURATION_PART, text)
     return round(sum(float(number) * _UNIT_MS[unit] for number, unit in parts))
+
+
+def parse_go_duration_ms(text: str) -> int | None:
+    """For a value that a program in Go reads too, since Go has no days."""
+    return None if "d" in text else parse_duration_ms(text)

@@ -211,7 +211,9 @@ class _Record:
         else:
             found = parse_duration_ms(text.replace(" ", ""))
         if found is None or not 0 <= found <= 1000 * _LATEST_S:
-            forms = f"1:30:00, 90m or {_A_DATE}" if column == "submitted" else "1:30:00 or 90m"
+            forms = (
+                f"1:30:00, 90m, 2d or {_A_DATE}" if column == "submitted" else "1:30:00, 90m or 2d"
+            )
             raise self._fault(column, f"seconds from 0 to {_LATEST_S:,}, or like {forms}")
         return found
 

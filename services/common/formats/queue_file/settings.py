@@ -9,7 +9,7 @@ from wakeline.events.facts.nodes import Amounts
 from wakeline.events.facts.quantities import (
     counts_bytes,
     format_amount,
-    parse_duration_ms,
+    parse_go_duration_ms,
     parse_thousandths,
     to_amount,
 )
@@ -103,7 +103,7 @@ def _property(key: str, text: str) -> dict[str, object]:
             return {"priority_offset": int(text)}
         expected = "a 32-bit integer"
     elif key == "preemption.delay":
-        if (delay_ms := parse_duration_ms(text)) is not None:
+        if (delay_ms := parse_go_duration_ms(text)) is not None:
             return {"preemption_delay_ms": delay_ms}
         expected = "a duration such as 30s"
     else:

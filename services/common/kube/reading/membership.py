@@ -144,7 +144,7 @@ def read_run_time_s(annotations: Texts, deadline_s: int | None, job: Default) ->
     run_time_ms = parse_duration_ms(text.strip()[:100])
     if run_time_ms and run_time_ms <= 1000 * LONGEST_TIMEOUT_S:
         return math.ceil(run_time_ms / 1000), ""
-    fault = f"it is {text[:60]!r}, and must be a duration such as 2h or 90m, of up to a year"
+    fault = f"it is {text[:60]!r}, and must be a duration such as 90m, 2h or 3d, of up to a year"
     whose = RUN_TIME if RUN_TIME in annotations else f"{RUN_TIME} of its Job"
     return 0, str(_Malformed(whose, fault))
 

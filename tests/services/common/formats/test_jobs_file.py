@@ -67,3 +67,8 @@ def test_what_cannot_be_read_for_certain_is_refused_with_its_line(text, said):
     with pytest.raises(InputError, match=r"^jobs\.csv") as raised:
         read_jobs("jobs.csv", text)
     assert said in str(raised.value)
+
+
+def test_each_column_of_time_takes_days():
+    [job] = read_jobs("jobs.csv", f"{HEADINGS},run_time\na,q,0.5d,1d 12h,1,1,2d")
+    assert (job.submitted_ms, job.duration_ms, job.run_time_s) == (43_200_000, 129_600_000, 172_800)

@@ -279,3 +279,9 @@ def test_a_mangled_file_is_read_or_refused_and_the_log_can_hold_either():
             assert len(read.cause) < 500
         assert msgspec.json.decode(encode_event(event), type=type(event)) == event
     assert 50 < accepted < 1500
+
+
+def test_a_delay_has_no_days_as_in_yunikorn():
+    file = read_queue_file(queue_file(queue("a", properties={"preemption.delay": "1d"})))
+    assert file.queues[-1].settings.preemption_delay_ms == 30_000
+    assert "'1d' is not a duration" in file.warnings[0]

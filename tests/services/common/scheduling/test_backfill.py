@@ -207,7 +207,7 @@ def test_a_hold_takes_the_nodes_that_come_free_first(stage_of):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "2", "soon", "-1h", "0s", "1d", "9000h", "1h" * 5000, "٢h"], ids=lambda t: t[:9]
+    "text", ["", "2", "soon", "-1h", "0s", "400d", "9000h", "1h" * 5000, "٢h"], ids=lambda t: t[:9]
 )
 def test_a_malformed_run_time_makes_only_its_pod_wait(text):
     stage = Stage(2)
