@@ -101,7 +101,8 @@ def command(
     gc.set_threshold(200_000, 50, 100)
     if html:
         check_report_path(html)
-    rows = read_jobs(*read_text(jobs, notice)) if jobs is not None else []
+    ignored: list[str] = []
+    rows = read_jobs(*read_text(jobs, notice), ignored.append) if jobs is not None else []
     scene = scene_of(files or (), queues)
     if rows and from_log is None and since is None and until is None:
         period = Period(restarts=restart_evicted)
@@ -116,6 +117,7 @@ def command(
         )
     period.remove_nodes(set(without_nodes or ()))
     period.add_jobs(rows)
+    period.assumptions += ignored
     with progress("Replaying pods") as update:
         outcome = backtest(period, update)
     summary = outcome.summary()

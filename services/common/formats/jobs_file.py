@@ -1,10 +1,11 @@
 """A table of jobs, as spreadsheets save one: with any separator, a title, and local numbers."""
 
 import csv
+import difflib
 import io
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -20,6 +21,7 @@ OPTIONAL = ("cpu", "memory", "priority", "run_time")
 MOST_PODS = 2_000_000
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_ROWS = 50
+_MOST_COLUMNS_NAMED = 20
 # About 300 years, which leaves room for Unix times.
 _LATEST_S = 10**10
 _LARGEST_COUNT = 2**31 - 1
@@ -58,10 +60,12 @@ class JobRow:
     run_time_s: int = 0
 
 
-def read_jobs(name: str, text: str) -> list[JobRow]:
-    """Raises InputError, which names the file and the line."""
+def read_jobs(
+    name: str, text: str, remark: Callable[[str], None] = lambda sentence: None
+) -> list[JobRow]:
+    """`remark` is told of ignored columns. Raises InputError, which names the file and the line."""
     try:
-        separator, records = _find_table(text)
+        separator, titles, records = _find_table(text)
         _drop_total(records)
         marks = _decimal_marks(separator, (cells for _, cells in records))
         jobs, pods = [], 0
@@ -74,7 +78,31 @@ def read_jobs(name: str, text: str) -> list[JobRow]:
         raise InputError(f"{name}, line {fault.line}: {fault.sentence}") from None
     if not jobs:
         raise InputError(f"{name} has no jobs under its headings.")
+    for sentence in _ignored_columns(titles):
+        remark(sentence)
     return jobs
+
+
+def _ignored_columns(titles: list[str]) -> Iterator[str]:
+    """Each near miss has a sentence of its own, so that a long list cannot hide it."""
+    headings = {title: _heading(title) for title in titles if title}
+    absent = [each for each in OPTIONAL if each not in headings.values()]
+    others = []
+    for title, heading in headings.items():
+        if heading in REQUIRED + OPTIONAL:
+            continue
+        # As in mem, or cpu_cores. A looser match would take end_time for run_time.
+        near = [each for each in absent if len(heading) > 2 and each.startswith(heading)]
+        near += filter(heading.startswith, absent)
+        near += difflib.get_close_matches(heading, absent, 1, 0.8)
+        if near:
+            yield f"The table's column {title[:60]!r} is ignored. Did you mean {near[0]}?"
+        else:
+            others.append(repr(title[:60]))
+    if len(others) == 1:
+        yield f"The table's column {others[0]} is ignored."
+    elif others:
+        yield f"The table's columns {listed(others, _MOST_COLUMNS_NAMED)} are ignored."
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -91,7 +119,7 @@ def _heading(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", _SECONDS_IN_HEADING.sub("", cell.lower()))
 
 
-def _find_table(text: str) -> tuple[str, list[tuple[int, dict[str, str]]]]:
+def _find_table(text: str) -> tuple[str, list[str], list[tuple[int, dict[str, str]]]]:
     """The headings are the first row that has them all, by any of the separators."""
     nearest = (1, list(REQUIRED))
     for separator in _SEPARATORS:
@@ -100,7 +128,7 @@ def _find_table(text: str) -> tuple[str, list[tuple[int, dict[str, str]]]]:
             headings = list(map(_heading, cells))
             missing = [each for each in REQUIRED if each not in headings]
             if not missing:
-                return separator, list(_records(line, headings, rows))
+                return separator, cells, list(_records(line, headings, rows))
             nearest = min(nearest, (line, missing), key=lambda each: len(each[1]))
     raise Malformed(
         nearest[0],

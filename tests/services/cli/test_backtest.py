@@ -1,6 +1,7 @@
 """`wakeline backtest` as people run it."""
 
 import asyncio
+import html
 import json
 import re
 import shlex
@@ -113,6 +114,15 @@ def test_a_table_names_a_nested_queue_with_or_without_its_root(tmp_path):
     files = ("-f", NODES_FILE, "--queues", tmp_path / "queues.yaml")
     jobs = ask("backtest", "--jobs", "-", *files, stdin=table)["jobs"]
     assert [(job["queue"], len(job["runs"])) for job in jobs] == [("root.vision.dev", 1)] * 2
+
+
+def test_each_form_of_output_names_an_ignored_column(tmp_path):
+    table = f"{HEADINGS},runtime\na,q,0,1,1,1,1h"
+    arguments = ("backtest", "--jobs", "-", "-f", NODES_FILE)
+    said = "The table's column 'runtime' is ignored. Did you mean run_time?"
+    assert said in run(*arguments, "--html", tmp_path / "r.html", stdin=table).stdout
+    assert said in html.unescape((tmp_path / "r.html").read_text())
+    assert said in ask(*arguments, stdin=table)["summary"]["assumptions"]
 
 
 def test_a_name_that_the_terminal_cannot_show_is_spelled_out(tmp_path):

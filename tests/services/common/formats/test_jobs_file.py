@@ -72,3 +72,20 @@ def test_what_cannot_be_read_for_certain_is_refused_with_its_line(text, said):
 def test_each_column_of_time_takes_days():
     [job] = read_jobs("jobs.csv", f"{HEADINGS},run_time\na,q,0.5d,1d 12h,1,1,2d")
     assert (job.submitted_ms, job.duration_ms, job.run_time_s) == (43_200_000, 129_600_000, 172_800)
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        ("Run time (s),,", []),
+        ("runtime", ["column 'runtime' is ignored. Did you mean run_time?"]),
+        ("Mem", ["column 'Mem' is ignored. Did you mean memory?"]),
+        ("CPU cores", ["column 'CPU cores' is ignored. Did you mean cpu?"]),
+        ("run_time,runtime", ["column 'runtime' is ignored."]),
+        ("end_time,gpu,p", ["columns 'end_time', 'gpu' and 'p' are ignored."]),
+    ],
+)
+def test_ignored_columns_are_named_with_what_may_have_been_meant(more, said):
+    remarks = []
+    assert read_jobs("jobs.csv", f"{HEADINGS},{more}\na,q,0,1,1,1", remarks.append)
+    assert remarks == [f"The table's {each}" for each in said]
