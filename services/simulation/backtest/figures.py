@@ -38,7 +38,8 @@ class Figures(Struct, frozen=True):
     """`waiting` counts the jobs that still waited at the end, and `evictions` counts pods.
 
     `utilisation` is the share of the nodes' whole room, by resource. `lost_resource_seconds` is
-    what went into runs that were cut short, with CPU in cores.
+    what went into runs that were cut short, with CPU in cores. It counts them whole even if the
+    job resumes, since the log cannot tell what a real job kept, and both sides must compare.
     """
 
     jobs: int

@@ -26,6 +26,11 @@ from wakeline.services.simulation.backtest.period import Job, Period
 SAME_WITHIN_MS = 5000
 _RESUMES = "An evicted job runs again for its remaining time. --restart-evicted starts it over."
 _RESTARTS = "An evicted job runs again from its start."
+_LOST = (
+    "Lost work is the whole of each run that was cut short, as in `wakeline usage`: what a job "
+    "with no checkpoints would lose."
+)
+_NOT_REPEATED = f"{_LOST} This backtest repeats none of it."
 _INSTANT = "Decisions take no time, and a job runs equally long on any node."
 
 
@@ -103,6 +108,10 @@ class Outcome:
         period, resources = self.period, self.resources()
         ours, theirs = (self._figures(side, resources) for side in (self.backtest, self.actual))
         waits = (pod.wait for pod in period.state.cluster.pending.values())
+        assumptions = [_RESTARTS if period.restarts else _RESUMES]
+        if any(side[""].evictions for side in (ours, theirs) if side):
+            assumptions.append(_LOST if period.restarts else _NOT_REPEATED)
+        assumptions += [_INSTANT, *period.assumptions]
         return Summary(
             format_time(self.start_ms) if self.actual else None,
             format_time(self.end_ms) if self.actual else None,
@@ -115,7 +124,7 @@ class Outcome:
             [QueueSummary(name, ours[name], theirs.get(name)) for name in self.queues],
             self._agreement(),
             dict(Counter(wait.message for wait in waits if wait).most_common()),
-            [_RESTARTS if period.restarts else _RESUMES, _INSTANT, *period.assumptions],
+            assumptions,
         )
 
     def jobs(self) -> list[JobView]:

@@ -60,7 +60,7 @@ def _table(summary: Summary) -> Iterator[str]:
     yield "</table></div>"
     yield (
         '<p class="note">A wait is all the time for which a job did not run. Use is a share of '
-        "the whole cluster. Lost work is what went into runs that were cut short.</p>"
+        "the whole cluster.</p>"
     )
 
 

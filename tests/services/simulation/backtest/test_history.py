@@ -129,6 +129,9 @@ def test_a_preempted_pod_and_its_replacement_are_one_job(log, restarts, ends_s):
     actual = outcome.summary().actual
     assert (actual.evictions, actual.lost_resource_seconds) == (1, {"cpu": 50})
     assert actual.wait_seconds.mean == 160
+    [lost] = [each for each in outcome.summary().assumptions if each.startswith("Lost work")]
+    assert "a job with no checkpoints" in lost
+    assert ("repeats none of it" in lost) is not restarts
 
 
 @pytest.mark.parametrize(
