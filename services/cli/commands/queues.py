@@ -25,6 +25,7 @@ from wakeline.services.common.query.queue_check import (
     against_classes,
     against_nodes,
     against_pods,
+    among_guarantees,
     capacity_in,
 )
 from wakeline.services.common.runtime.clock import Clock
@@ -79,8 +80,9 @@ def check(
 ) -> None:
     """Check a queue file before you apply it. It exits with status 1 if it would be refused.
 
-    It warns of resources that no node offers, of guarantees beyond the cluster, and of pods that
-    it would turn away. With no nodes and no log, it checks the file alone.
+    It warns of resources that no node offers, of guarantees that exceed the cluster or name
+    different resources, and of pods that it would turn away. With no nodes and no log, it checks
+    the file alone.
     """
     from wakeline.services.common.formats.queue_file.reading import (
         InvalidQueueFile,
@@ -95,7 +97,7 @@ def check(
     else:
         findings = [Finding(WARNING, "FileWarning", text, line) for line, text in loaded.remarks]
         nodes, more = _against_cluster(loaded.file, manifests, where)
-        findings += more
+        findings += [*among_guarantees(loaded.file), *more]
     valid = all(each.severity != ERROR for each in findings)
     if output is Format.JSON:
         print_json({"valid": valid, "nodes": nodes, "findings": findings})

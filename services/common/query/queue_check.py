@@ -1,9 +1,10 @@
 """What is amiss with a valid queue file, given the nodes and pods that it would govern."""
 
 import difflib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -30,6 +31,46 @@ class Finding(Struct, frozen=True):
     line: int | None = None
     queue: str | None = None
     resource: str | None = None
+
+
+class _Side(NamedTuple):
+    """A leaf's queues up to `top`, whose guarantees count against the siblings of `top`.
+
+    `holder` is the lowest with a guarantee. `named` has the lowest that guarantees each resource.
+    """
+
+    top: str
+    holder: str
+    named: dict[str, str]
+    forbidden: set[str]
+    evicts: bool
+    evictable: bool
+
+
+def among_guarantees(file: QueueFile) -> Iterator[Finding]:
+    """Work within its guarantee can be evicted for a resource that only a rival's names."""
+    rivals: dict[str, list[_Side]] = defaultdict(list)
+    for side in _sides(file) if file.preempts else ():
+        rivals[side.top.rpartition(".")[0]].append(side)
+    exposed: dict[str, dict[str, str]] = defaultdict(dict)
+    for sides in rivals.values():
+        claims: dict[str, dict[str, str]] = defaultdict(dict)
+        for side in sides:
+            for name, path in side.named.items() if side.evicts else ():
+                claims[name].setdefault(side.top, path)
+        for side in sides:
+            for name in claims.keys() - side.named.keys() - side.forbidden:
+                others = (path for top, path in claims[name].items() if top != side.top)
+                if side.evictable and (other := next(others, None)):
+                    exposed[name].setdefault(side.holder, other)
+    for name, others_by_holder in sorted(exposed.items()):
+        holder, other = next(iter(others_by_holder.items()))
+        message = (
+            f"{name} is guaranteed to {other} but not to {listed(list(others_by_holder))}, whose "
+            f"work can be evicted for it even within its own guarantee. Name the same resources "
+            "in every guarantee, or forbid one with a max of 0"
+        )
+        yield Finding(WARNING, "GuaranteesDiffer", message, None, holder, name)
 
 
 def against_nodes(file: QueueFile, capacity: Amounts) -> Iterator[Finding]:
@@ -124,6 +165,28 @@ def _resources_of(queue: Queue) -> dict[str, int]:
     for limit in queue.limits:
         add_amounts(named, limit.max)
     return {name: total for name, total in named.items() if total}
+
+
+def _sides(file: QueueFile) -> Iterator[_Side]:
+    """Those with a guarantee. `parent.*` stands for the leaves that rules make."""
+    settings = {queue.path: queue.settings for queue in file.queues}
+    leaves = [queue.path for queue in file.queues if queue.leaf]
+    if any(step.create for rule in file.rules for step in rule):
+        made = {f"{queue.path}.*": queue.template for queue in file.queues if not queue.leaf}
+        settings |= made
+        leaves += made
+    for leaf in leaves:
+        paths = sorted(lineage(leaf), key=len, reverse=True)
+        forbidden = {name for path in paths for name, n in settings[path].max.items() if not n}
+        evicts, evictable = True, settings[leaf].preemption != "disabled"
+        named: dict[str, str] = {}
+        holder = ""
+        for path in paths[:-1]:
+            named = dict.fromkeys(settings[path].guaranteed, path) | named
+            evicts = evicts and settings[path].preemption != "fence"
+            if named:
+                holder = holder or path
+                yield _Side(path, holder, named, forbidden, evicts, evictable)
 
 
 def _guarantees(file: QueueFile) -> dict[str, dict[str, int]]:

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 
 import pytest
 import yaml
@@ -13,7 +14,7 @@ from support.services import ask, run
 from support.teams import GPU, asks, team
 from wakeline.services.common.formats.queue_file.reading import read_queue_file
 from wakeline.services.common.kube.interface import CONFIG_MAPS, NODES, PODS
-from wakeline.services.common.query.queue_check import against_nodes
+from wakeline.services.common.query.queue_check import against_nodes, among_guarantees
 from wakeline.services.controller.queues import queue_config_map
 
 NEVER = {"preemption.policy": "disabled"}
@@ -131,3 +132,48 @@ def test_an_error_is_the_controllers_with_its_line_in_the_config_map(tmp_path):
 def test_what_is_compared_with_the_nodes(queues, found):
     findings = against_nodes(read_queue_file(queue_file(*queues)), {"cpu": 8000, GPU: 8})
     assert [each.code if each.resource == GPU else each.resource for each in findings] == found
+
+
+def test_guarantees_of_different_resources_fail_a_strict_check_with_no_nodes(tmp_path):
+    text = queue_file(team("gpu", gpus=8), team("etl", cpu=32))
+    result = check(tmp_path, text, "--strict", "-o", "json")
+    assert result.returncode == 1
+    assert codes(result) == [("GuaranteesDiffer", "root.gpu"), ("GuaranteesDiffer", "root.etl")]
+    assert "cpu is guaranteed to root.etl but not to root.gpu" in result.stdout
+
+
+BOTH, ONLY_GPUS = team("both", gpus=1, cpu=1), team("a", gpus=1)
+TEMPLATED = team("p", parent=True, childtemplate={"resources": {"guaranteed": {GPU: 1}}})
+CREATE = {"placementrules": [{"name": "provided", "create": True}]}
+
+
+@pytest.mark.parametrize(
+    ("queues", "partition", "exposed"),
+    [
+        ([BOTH, ONLY_GPUS], {}, ["root.a"]),
+        ([BOTH, team("p", ONLY_GPUS)], {}, ["root.p.a"]),
+        ([team("p", BOTH, ONLY_GPUS, gpus=2, cpu=2)], {}, ["root.p.a"]),
+        ([BOTH, TEMPLATED], CREATE, ["root.p.*"]),
+        ([BOTH, TEMPLATED], {}, []),
+        ([BOTH, team("p", ONLY_GPUS, gpus=1, cpu=1)], {}, []),
+        ([BOTH, team("guests")], {}, []),
+        ([BOTH, team("etl", cpu=1, max={GPU: 0})], {}, []),
+        ([BOTH, team("a", gpus=1, properties=NEVER)], {}, []),
+        ([team("p", BOTH, properties={"preemption.policy": "fence"}), ONLY_GPUS], {}, []),
+        ([BOTH, ONLY_GPUS], {"preemption": {"enabled": False}}, []),
+    ],
+)
+def test_guarantees_may_differ_only_where_nothing_is_evicted_for_it(queues, partition, exposed):
+    findings = among_guarantees(read_queue_file(queue_file(*queues, **partition)))
+    assert [each.queue for each in findings] == exposed
+
+
+def test_the_queue_files_that_are_shipped_have_no_warnings():
+    texts = [path.read_text() for path in (CHECKOUT / "examples").rglob("*.yaml")]
+    for page in (CHECKOUT / "docs").rglob("*.md"):
+        texts += re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)
+    documents = [yaml.safe_load(text) for text in texts if "guaranteed:" in text]
+    assert len(documents) >= 5
+    for each in documents:
+        file = read_queue_file(each["data"]["queues.yaml"] if "data" in each else yaml.dump(each))
+        assert (file.warnings, list(among_guarantees(file))) == ((), [])

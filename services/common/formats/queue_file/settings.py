@@ -44,14 +44,18 @@ def read_amounts(value: Value, warn: Warn) -> Amounts:
         if resource in amounts:
             raise quantity.invalid("vcore and cpu are the same resource. Keep only vcore")
         try:
-            amounts[resource] = to_amount(resource, parse_thousandths(quantity.text()))
+            thousandths = parse_thousandths(quantity.text())
         except ValueError as fault:
             raise quantity.invalid(f"{name}: {fault}") from None
+        amounts[resource] = to_amount(resource, thousandths)
         if amounts[resource] > _LARGEST_AMOUNT:
             raise quantity.invalid(f"{name}: {quoted(quantity.text())} does not fit in 64 bits")
         if counts_bytes(resource) and 0 < amounts[resource] < _FEWEST_LIKELY_BYTES:
             text = quoted(quantity.text())
             warn(quantity, f"{name}: {text} is less than 1Mi. Give a unit, as in 512Mi or 64Gi")
+        elif thousandths % 1000 and resource != "cpu" and not counts_bytes(resource):
+            rounded = f"{quoted(quantity.text())} counts as {amounts[resource]}"
+            warn(quantity, f"{name} comes only in whole numbers, so {rounded}")
     return dict(sorted(amounts.items()))
 
 

@@ -285,3 +285,17 @@ def test_a_delay_has_no_days_as_in_yunikorn():
     file = read_queue_file(queue_file(queue("a", properties={"preemption.delay": "1d"})))
     assert file.queues[-1].settings.preemption_delay_ms == 30_000
     assert "'1d' is not a duration" in file.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        lambda amounts: {"guaranteed": amounts},
+        lambda amounts: {"max": amounts},
+        lambda amounts: {"limits": [{"users": ["*"], "maxresources": amounts}]},
+    ],
+)
+def test_a_fraction_of_a_device_is_warned_of(keys):
+    amounts = {"nvidia.com/gpu": 0.5, "amd.com/gpu": 2.0, "vcore": 0.5, "memory": "0.1Gi"}
+    [warning] = read_queue_file(queue_file(queue("a", **keys(amounts)))).warnings
+    assert warning.endswith("nvidia.com/gpu comes only in whole numbers, so '0.5' counts as 1")
