@@ -133,7 +133,8 @@ def command(
 
 def _read(where: LogOptions, since: str | None, until: str | None, *, restarts: bool) -> "Period":
     from wakeline.services.cli.process import run
-    from wakeline.services.common.runtime.location import log_for_reading
+    from wakeline.services.common.query.liveness import Listener
+    from wakeline.services.common.runtime.location import log_for_reading, reads_demo
     from wakeline.services.common.runtime.moments import moment_from
     from wakeline.services.simulation.backtest.history import read_period
 
@@ -141,7 +142,10 @@ def _read(where: LogOptions, since: str | None, until: str | None, *, restarts: 
 
     async def read() -> "Period":
         async with log_for_reading(where) as log:
+            listener = Listener(log, saved=reads_demo(where))
             with progress("Reading records") as update:
-                return await read_period(log, *moments, restarts=restarts, progress=update)
+                return await read_period(
+                    log, *moments, restarts=restarts, progress=update, listener=listener
+                )
 
     return run(read())

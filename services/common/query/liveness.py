@@ -1,9 +1,11 @@
 """Which writers are alive now, judged by their heartbeats."""
 
 import asyncio
+from collections.abc import Container, Mapping
 from contextlib import suppress
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
+from wakeline.events.base import OBSERVERS
 from wakeline.events.log.interface import Log
 from wakeline.projections.state import State
 from wakeline.services.common.runtime.heartbeats import BEAT_EVERY_S, LOG_FULL
@@ -19,6 +21,28 @@ class _FileLog(Protocol):
     def quiet_s(self) -> float: ...
 
     async def is_copy(self) -> bool: ...
+
+
+class Present(NamedTuple):
+    """The latest time that a log speaks for."""
+
+    time_ms: int
+    is_live: bool
+
+
+def present_of(
+    last_ms: int, now_ms: int, terms: Mapping[str, str], heard: Container[str] | None
+) -> Present:
+    """A quiet cluster logs nothing, so the log holds up to now while an observer is heard.
+
+    `terms` are by writer, and `last_ms` is the time of the last record.
+    """
+    is_live = heard is not None and any(term in heard for term in _of_observers(terms))
+    return Present(max(last_ms, now_ms) if is_live else last_ms, is_live)
+
+
+def _of_observers(terms: Mapping[str, str]) -> set[str]:
+    return {term for writer, term in terms.items() if writer in OBSERVERS}
 
 
 class Listener:
@@ -60,6 +84,10 @@ class Listener:
         if self.terms:
             await self._wait(terms, self._until_s - now_s())
         return terms & self.terms
+
+    async def heard_observers(self, terms: Mapping[str, str]) -> set[str] | None:
+        """Of these terms, by writer, those of observers that are heard. None for a saved copy."""
+        return None if await self.is_copy() else await self.heard_of(_of_observers(terms))
 
     async def _wait(self, awaited: set[str], most_s: float) -> None:
         at_rest = isinstance(self._log, _FileLog) and self._log.quiet_s() > _AT_REST_S

@@ -36,7 +36,7 @@ from wakeline.projections.usage.totals import (
     percentile,
 )
 from wakeline.services.common.query.indexed import IndexedLog
-from wakeline.services.common.query.liveness import Listener
+from wakeline.services.common.query.liveness import Listener, present_of
 from wakeline.services.common.query.managed_index import healing
 from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.moments import Moment, format_time
@@ -109,10 +109,7 @@ async def lives_of(indexed: IndexedLog) -> Lives:
 
 
 async def heard_observers(indexed: IndexedLog, listener: Listener) -> set[str] | None:
-    if await listener.is_copy():
-        return None
-    terms = {each.term for name, each in indexed.speakers.items() if name in OBSERVERS}
-    return await listener.heard_of(terms)
+    return await listener.heard_observers(_terms(indexed))
 
 
 async def usage(
@@ -206,15 +203,17 @@ def columns_of(rows: list[Row]) -> list[Column]:
     ]
 
 
+def _terms(indexed: IndexedLog) -> dict[str, str]:
+    return {name: each.term for name, each in indexed.speakers.items()}
+
+
 async def _end_of_sight(
     indexed: IndexedLog, lives: Lives, heard_terms: Container[str] | None
 ) -> tuple[int, int, str]:
     """The log's present, until when pods are known to have run, and why nothing later is."""
     last_ms = lives.cut_ms or (await indexed.extent()).last_ms
     speakers = [each for name, each in indexed.speakers.items() if name in OBSERVERS]
-    alive = heard_terms is not None and any(each.term in heard_terms for each in speakers)
-    if alive:
-        last_ms = max(last_ms, Clock().now_ms())
+    last_ms, alive = present_of(last_ms, Clock().now_ms(), _terms(indexed), heard_terms)
     if lives.blind and lives.cut_ms is None:
         return last_ms, lives.blind.time_ms, lives.blind.cause
     if alive:

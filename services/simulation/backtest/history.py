@@ -37,7 +37,10 @@ from wakeline.events.types.workers import WorkerSetObserved
 from wakeline.projections.fold import Fold
 from wakeline.projections.state import State
 from wakeline.projections.writers import QUEUES
+from wakeline.services.common.query.blind_spots import blind_at_end
+from wakeline.services.common.query.liveness import Listener, present_of
 from wakeline.services.common.query.status import is_recording
+from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.moments import Moment, format_time
 from wakeline.services.common.runtime.replay import (
     Progress,
@@ -71,20 +74,38 @@ async def read_period(
     *,
     restarts: bool = False,
     progress: Progress | None = None,
+    listener: Listener | None = None,
 ) -> Period:
-    """It reads on past `until`, to learn how long the period's last jobs ran."""
-    bounds = await log.bounds()
+    """It reads on past `until`, to learn how long the period's last jobs ran.
+
+    With no `listener`, the log is taken to end at its last record.
+    """
+    # Reading can take long, and what is logged meanwhile is not read.
+    now_ms, bounds = Clock().now_ms(), await log.bounds()
     if since and until and (since.time_ms or 0) > (until.time_ms or math.inf):
         raise InputError(f"--since, {since}, is later than --until, {until}.")
     # A time before the log's first record means from its start.
     for moment in filter(None, (since if since and since.position is not None else None, until)):
         await check_inside(log, bounds, moment)
     first = await start_for(log, bounds, since) if since else bounds.first
-    reader = _Reader(Fold(bounds.log_id), since, until)
+    fold = Fold(bounds.log_id)
+    reader = _Reader(fold, since, until)
     async with aclosing(stored_entries(log, bounds, first, progress)) as entries:
         async for entry in entries:
             reader.take(entry)
-    return reader.finish(restarts=restarts)
+    state = fold.state
+    terms = {name: t.id for name, t in state.writers.terms.current.items() if not t.released}
+    heard = await listener.heard_observers(terms) if listener else None
+    present = present_of(state.time_ms, now_ms, terms, heard)
+    period = reader.finish(present.time_ms, restarts=restarts)
+    if listener and (period.until_ms or 0) > state.time_ms:
+        period.assumptions += await blind_at_end(state, listener)
+    if until and (until.time_ms or 0) > present.time_ms:
+        period.assumptions.append(
+            f"The log shows the cluster only until {format_time(present.time_ms)}, so the period "
+            "ends then."
+        )
+    return period
 
 
 class _Reader:
@@ -103,7 +124,7 @@ class _Reader:
         if self._lineages is None and (not self._since or compare_to(entry, self._since) > 0):
             self._begin_if_sighted()
         if self._until and self._period.until_ms is None and compare_to(entry, self._until) > 0:
-            self._period.until_ms = self._until.time_ms or self._fold.state.time_ms
+            self._period.until_ms = self._asked_end_ms()
             if self._lineages:
                 self._lineages.takes_new = False
         for step in self._fold.steps(entry):
@@ -113,10 +134,13 @@ class _Reader:
                 if self._lineages:
                     self._follow(self._lineages, step.event, step.time_ms)
 
-    def finish(self, *, restarts: bool) -> Period:
-        period, last_ms = self._period, self._fold.state.time_ms
+    def finish(self, present_ms: int, *, restarts: bool) -> Period:
+        period = self._period
+        if self._lineages is None:
+            # Jobs run and wait even in a period with no record.
+            self._begin_if_sighted()
         if period.until_ms is None:
-            period.until_ms = last_ms
+            period.until_ms = min(self._asked_end_ms(), present_ms) if self._until else present_ms
         if self._lineages is None or period.until_ms <= period.origin_ms:
             raise InputError(
                 "There is nothing to replay: the log has no record in that period, or none after "
@@ -131,10 +155,14 @@ class _Reader:
         for begun_ms, ended_ms in pairwise([*self._terms_ms, period.until_ms]):
             times_ms = range(begun_ms, ended_ms, 1000 * RETRY_ALL_EVERY_S)
             period.retries_ms += (ms for ms in times_ms if ms > period.origin_ms)
-        add_lineages(period, self._lineages, self._fold.state)
+        add_lineages(period, self._lineages, self._fold.state, present_ms)
         release_claims(period)
         period.actual_nodes += device_offers(period)
         return period
+
+    def _asked_end_ms(self) -> int:
+        """For a position, that is the time of the last record folded."""
+        return (self._until and self._until.time_ms) or self._fold.state.time_ms
 
     def _begin_if_sighted(self) -> None:
         state, period = self._fold.state, self._period

@@ -21,8 +21,8 @@ _GRACE_MS = 30_000
 _FEWEST_TO_GUESS_FROM = 3
 
 
-def add_lineages(period: Period, lineages: Lineages, last: State) -> None:
-    """`last` is the state at the end of the log."""
+def add_lineages(period: Period, lineages: Lineages, last: State, last_ms: int) -> None:
+    """`last` is the state at the end of the log, which is known to hold until `last_ms`."""
     pods = last.cluster.pods
     present = {each: pods[uid] for uid, each in lineages.present().items() if uid in pods}
     returns_ms = [
@@ -37,7 +37,7 @@ def add_lineages(period: Period, lineages: Lineages, last: State) -> None:
             period.others.append(_as_it_was(lineage.actual))
             continue
         task = tasks[lineage] = _again(
-            lineage, period, last, present.get(lineage), grace_ms, return_ms
+            lineage, period, last, last_ms, present.get(lineage), grace_ms, return_ms
         )
         if (leader := lineage.leader) and leader.actual.over_ms and task.arrives_ms:
             tasks[leader].follower = (max(0, task.arrives_ms - leader.actual.over_ms), task)
@@ -46,7 +46,7 @@ def add_lineages(period: Period, lineages: Lineages, last: State) -> None:
         job = jobs.setdefault(lineage.job, Job(thing.namespace, thing.name))
         job.tasks.append(task)
         job.actual.append(lineage.actual)
-    _guess_lengths(tasks, last.time_ms)
+    _guess_lengths(tasks, last_ms)
     period.jobs += jobs.values()
     _align_state(period, [*period.others, *tasks.values()])
     if period.recording:
@@ -83,11 +83,12 @@ def _again(
     lineage: Lineage,
     period: Period,
     last: State,
+    last_ms: int,
     present: PodState | None,
     grace_ms: int,
     return_ms: int,
 ) -> Task:
-    actual, runs, last_ms = lineage.actual, lineage.actual.runs, last.time_ms
+    actual, runs = lineage.actual, lineage.actual.runs
     if actual.pod.uid not in period.state.cluster.pods or not actual.pod.node:
         actual.pod = as_new(actual.pod)
     task = Task(adopted(actual.pod), actual.arrives_ms, phase=actual.phase, grace_ms=grace_ms)

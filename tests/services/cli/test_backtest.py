@@ -5,6 +5,8 @@ import html
 import json
 import re
 import shlex
+import time
+from datetime import datetime
 
 import pytest
 
@@ -178,7 +180,9 @@ def test_it_reproduces_a_real_run(real_cluster, tmp_path):
         Services(tmp_path, nats.url, real_cluster.kubeconfig) as services,
     ):
         real_history(real_cluster, services, jobs, 1, delay="1s", grace_s=0.5)
+        asked_s = time.time()
         found = services.ask("backtest")
+    assert datetime.fromisoformat(found["summary"]["until"]).timestamp() > asked_s
     _, guest, owner = found["jobs"]
     for job, count in ((guest, 2), (owner, 1)):
         assert len(job["runs"]) == len(job["actual"]["runs"]) == count

@@ -30,6 +30,8 @@ from wakeline.services.common.formats.manifests.scene import Scene
 from wakeline.services.common.formats.queue_file.reading import read_queue_file
 from wakeline.services.common.kube.interface import NODES
 from wakeline.services.common.query.jobs import line_at, view_jobs
+from wakeline.services.common.query.liveness import Listener
+from wakeline.services.common.runtime.clock import Clock
 from wakeline.services.common.runtime.moments import Moment
 from wakeline.services.simulation.backtest.history import read_period
 from wakeline.services.simulation.backtest.outcome import backtest
@@ -78,13 +80,27 @@ class Recording(Transcript):
         marks = {"terminating": True, "reason": "PreemptionByScheduler"}
         self.at(now_s, PodStatusChanged(*names(name), "Running", **marks))
 
-    def period(self, since_s=None, until_s=None, **options):
+    def period(self, since_s=None, until_s=None, heard=None, **options):
         async def read():
             await write_log_file(self.path, "log", self.entries)
             async with opened(str(self.path), writable=False) as log:
+                if heard:
+                    options["listener"] = Hearing(log, self.state.writers.terms.id_of(heard))
                 return await read_period(log, *map(moment, (since_s, until_s)), **options)
 
         return asyncio.run(read())
+
+
+class Hearing(Listener):
+    def __init__(self, log, term):
+        super().__init__(log)
+        self.terms.add(term)
+
+    async def is_copy(self):
+        return False
+
+    async def heard_of(self, terms):
+        return terms & self.terms
 
 
 def moment(seconds):
@@ -368,3 +384,37 @@ def test_an_empty_period_is_refused(log, period, said):
     log.end(100, "a")
     with pytest.raises(InputError, match=said):
         log.period(*period)
+
+
+@pytest.mark.parametrize(
+    ("since_s", "until_s", "heard", "length_s", "is_cut"),
+    [
+        (None, None, "recorder", 420, False),
+        (None, 420, "recorder", 420, False),
+        (None, 300, "recorder", 300, False),
+        (None, 900, "recorder", 420, True),
+        (200, None, "recorder", 220, False),
+        (None, 420, "scheduler", 90, True),
+        (None, 420, None, 90, True),
+    ],
+)
+def test_a_quiet_log_runs_to_the_present_while_its_observer_is_heard(
+    log, monkeypatch, since_s, until_s, heard, length_s, is_cut
+):
+    monkeypatch.setattr(Clock, "now_ms", lambda _: START_MS + 420_000)
+    log.pod(0, "stuck", cpu=9000)
+    if heard == "scheduler":
+        log.claim(heard)
+    log.at(90)
+    outcome = backtest(log.period(since_s, until_s, heard))
+    summary, [job] = outcome.summary(), outcome.jobs()
+    assert summary.end == job.waited_seconds == job.actual.waited_seconds == length_s
+    assert any("only until" in each for each in summary.assumptions) is is_cut
+
+
+def test_a_job_that_outlasts_its_run_time_in_a_quiet_log_has_not_ended(log, monkeypatch):
+    monkeypatch.setattr(Clock, "now_ms", lambda _: START_MS + 420_000)
+    log.pod(0, "late", "n1", spec={"run_time_s": 100})
+    log.at(90)
+    outcome = backtest(log.period(heard="recorder"))
+    assert runs(outcome) == runs(outcome, actual=True) == {"late": [(0, 420)]}
