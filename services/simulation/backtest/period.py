@@ -1,5 +1,6 @@
 """What a backtest replays, and the changes that can be made to it first."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ from wakeline.events.types.cluster import (
 )
 from wakeline.events.types.devices import DeviceClaimObserved, DeviceClassObserved
 from wakeline.events.types.queues import QueueFileAccepted, QueueFileRefused, QueueFileRemoved
+from wakeline.events.words import counted
 from wakeline.projections.membership import gang_of, job_of
 from wakeline.projections.state import State
 from wakeline.services.common.formats.jobs_file import JobRow
@@ -126,6 +128,12 @@ class Period:
         claimed = "" if gpu in offered else self._gpu_class()
         if claimed:
             self.assumptions.append(f"The table's GPUs are claimed from deviceclass {claimed}.")
+        length_ms = math.inf if self.until_ms is None else self.until_ms - self.origin_ms
+        if late := sum(row.submitted_ms > length_ms for row in rows):
+            self.assumptions.append(
+                f"No figure counts {counted(late, 'job')} of the table that would arrive after the "
+                "period. Its column submitted counts from the period's start, so give no dates."
+            )
         for row in rows:
             id, arrives_ms = f"job-{len(self.jobs)}", self.origin_ms + row.submitted_ms
             asked = {

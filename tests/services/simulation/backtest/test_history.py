@@ -26,6 +26,7 @@ from wakeline.events.types.cluster import (
 from wakeline.events.types.lifecycle import EraStarted
 from wakeline.events.types.queues import QueueFileAccepted
 from wakeline.projections.membership import application_of
+from wakeline.services.common.formats.jobs_file import JobRow
 from wakeline.services.common.formats.manifests.scene import Scene
 from wakeline.services.common.formats.queue_file.reading import read_queue_file
 from wakeline.services.common.kube.interface import NODES
@@ -418,3 +419,12 @@ def test_a_job_that_outlasts_its_run_time_in_a_quiet_log_has_not_ended(log, monk
     log.at(90)
     outcome = backtest(log.period(heard="recorder"))
     assert runs(outcome) == runs(outcome, actual=True) == {"late": [(0, 420)]}
+
+
+def test_added_jobs_count_from_the_periods_start_and_late_ones_are_reported(log):
+    log.at(100)
+    period = log.period(since_s=20)
+    period.add_jobs([JobRow("added", "", 10_000, 5000), JobRow("dated", "", START_MS, 5000)])
+    outcome = backtest(period)
+    assert runs(outcome) == {"added": [(10, 15)], "dated": []}
+    assert any("No figure counts 1 job" in each for each in outcome.summary().assumptions)
