@@ -63,6 +63,11 @@ class RefusedNodes(Projection):
             if name in nodes and nodes[name].changed_at < position
         }
 
+    def lately(self, now_ms: int) -> set[str]:
+        """The nodes that were refused to any pod."""
+        recent = (each for each in self.by_key.values() if now_ms - each.time_ms < _REMEMBERED_MS)
+        return {name for each in recent for name in each.nodes}
+
     def first_lapse_ms(self, pods: Iterable[PodState], now_ms: int) -> int | None:
         """When one of these pods may next try a node that it avoids."""
         if now_ms >= self.until_ms:

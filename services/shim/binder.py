@@ -7,13 +7,14 @@ prepared earlier fail, even one that a paused process has yet to send.
 import asyncio
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 
 from wakeline.events.backoff import Backoff
 from wakeline.events.facts.pods import Pod
 from wakeline.events.position import Position, causes, format_position
 from wakeline.events.types.placements import PlacementRevoked
+from wakeline.projections.membership import gang_id_of
 from wakeline.projections.pods import PodState
 from wakeline.services.common.kube.fair_slots import FairSlots
 from wakeline.services.common.kube.interface import (
@@ -47,8 +48,10 @@ _BUSY_FOR_S = 0.25
 
 @dataclass(slots=True)
 class _Start:
-    """The pods of one placement. None is bound until the volumes and devices of all are ready."""
+    """The pods of one placement. None is bound until all are prepared."""
 
+    # A gang's bind to a node that admission has lately refused is tried as a dry run first.
+    refused_nodes: Container[str] = ()
     unready: set[str] = field(default_factory=set)
     objection: str = ""
 
@@ -130,9 +133,12 @@ class Binder:
         if job and job.placed_at == pod.placed_at:
             return None
         inherited = pod.placed_at < self._writer.term.claimed_at
-        start = starts.setdefault(pod.placed_at, _Start())
+        if (start := starts.get(pod.placed_at)) is None:
+            start, state = starts.setdefault(pod.placed_at, _Start()), self._writer.state
+            if state.refused_nodes.by_key and gang_id_of(pod.fact):
+                start.refused_nodes = state.refused_nodes.lately(state.time_ms)
         job = self._jobs[uid] = _Job(pod, pod.node, pod.placed_at, start, in_doubt=inherited)
-        if pod.fact.spec.claims or pod.fact.device_claims:
+        if pod.fact.spec.claims or pod.fact.device_claims or pod.node in start.refused_nodes:
             start.unready.add(uid)
         if inherited:
             self._unsettled[uid] = (pod.fact.thing(), pod.node)
@@ -186,6 +192,8 @@ class Binder:
 
     async def _prepare(self, job: _Job) -> None:
         """Devices come first, since they are quick to give back and a new volume is not."""
+        if job.node in job.start.refused_nodes and await self._is_still_valid(job):
+            await self._rehearse(job)
         if job.pod.fact.device_claims and await self._is_still_valid(job):
             try:
                 job.objection = await self._claims.prepare(job.pod)
@@ -194,6 +202,17 @@ class Binder:
                 job.refuse(fault)
         if job.pod.fact.spec.claims and await self._is_still_valid(job):
             job.objection = await self._volumes.prepare(job.pod, lambda: job.start.objection)
+
+    async def _rehearse(self, job: _Job) -> None:
+        """A refusal on every node may be one of dry runs as such, so the bind itself decides."""
+        pod, state = job.pod.fact, self._writer.state
+        try:
+            async with self._slots.slot((pod.namespace, True), failing=True, sheds=True):
+                await self._kube.rehearse_bind(pod.namespace, pod.name, pod.uid, job.node)
+        except Refused as fault:
+            job.accepted_on = await accepted_elsewhere(self._kube, state, pod, job.node)
+            if job.accepted_on:
+                job.refuse(fault)
 
     async def _attempt(self, job: _Job) -> bool:
         if job.objection and not job.in_doubt:

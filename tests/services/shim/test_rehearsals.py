@@ -73,3 +73,21 @@ async def test_nobody_is_evicted_from_a_node_that_a_gang_could_not_use(refused):
     assert bound(world) == {f"on-{refused}", "member0", "member1", "member2"}
     assert [each.node for each in logged(world, EvictionRefused)] == [refused]
     assert logged(world, PlacementRevoked) == []
+
+
+@pytest.mark.parametrize(("is_lifted", "started"), [(False, set()), (True, {"member0", "member1"})])
+@story
+async def test_a_gang_does_not_start_in_part_on_a_node_that_was_just_refused(is_lifted, started):
+    refused = {"a"}
+    world, _ = world_refusing(refused.__contains__, "b")
+    world.api.add(PODS, pod("resident", "500m", nodeName="b"))
+    world.api.add(PODS, pod("lone", "100m"))
+    world.start_all()
+    await world.run_for(20)
+    assert [each.node for each in logged(world, PlacementRevoked)] == ["a"]
+    if is_lifted:
+        refused.clear()
+    for number in range(2):
+        world.api.add(PODS, pod(f"member{number}", 3, **in_gang("g", 2)))
+    await world.run_for(400)
+    assert bound(world) == {"resident", "lone", *started}
