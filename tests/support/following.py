@@ -12,6 +12,7 @@ from support.queues import queue_file
 from support.stage import Stage
 from wakeline.events.facts.pods import Toleration
 from wakeline.events.types.cluster import NodeObserved, PodObserved
+from wakeline.events.types.jobs import JobBumped
 from wakeline.events.types.queues import QueueFileAccepted
 from wakeline.projections.state import State
 from wakeline.services.common.formats.queue_file.reading import read_queue_file
@@ -25,7 +26,8 @@ RULES = {
 }
 # Each is also the name of the method that does it.
 PHRASES = {
-    "remove_pods": r"remove the pods? (.+)",
+    "remove_pods": r"remove the pods? (.+?)(?:, which ends .+)?",
+    "bump": r"run `wakeline bump (\w+)/(\S+) -n default`, to go first in its queue",
     "wait_for_pods": r"wait for (.+) to go",
     "add_nodes_like": r"add (a|\d+) nodes? like (\S+)",
     "add_nodes_with": r"add (a|\d+) nodes? with room for (\w+) cpu and 64Mi memory(.*)",
@@ -64,6 +66,10 @@ class User:
         self.stage.remove(*(name for name in self._named(names) if name in pods))
 
     wait_for_pods = remove_pods
+
+    def bump(self, kind, name):
+        [job] = (each for each in self._things if (each.kind, each.name) == (kind, name))
+        self.stage.fold(JobBumped(job, (self._pod().uid,), self.stage.now_ms))
 
     def add_nodes_like(self, count, model):
         node = self.stage.state.cluster.nodes[model].fact

@@ -192,6 +192,8 @@ def warnings(state: State) -> list[str]:
             )
     if (term := writers.terms.current.get(CONTROLLER)) and term.cut_off and not term.released:
         found.append(f"The controller is cut off from Kubernetes: {term.cut_off.rstrip('.')}.")
+    if state.queues.fault and state.queues.file:
+        found.append("The newest queue file was refused, and an older one is in force.")
     if doubted := [str(pod.fact.thing()) for pod, _ in state.doubts.needing_room()]:
         found.append(
             f"Room is held for {listed(doubted, 3)}: an earlier bind could still land, and the "

@@ -10,6 +10,7 @@ import pytest
 
 from support.asking import log_file, played
 from support.nats import NatsServer
+from support.queues import queue_file
 from support.services import WAKELINE, Services, environment
 from support.transcript import Transcript, application_declared, names, node_seen, pod_seen
 from wakeline.events.facts.pods import Pod, PodSpec
@@ -95,6 +96,19 @@ def test_each_reason_why_nothing_is_scheduled_is_given_until_it_ends():
     assert silent.startswith("The shim") and "sends no heartbeats" in silent
     log.record("operator", "x", 0, BrakeSet("all", "an incident"))
     assert "pulled the brake (an incident)" in blockers(log.state)[0]
+
+
+def test_status_begins_by_saying_that_an_older_queue_file_is_in_force(wakeline, tmp_path):
+    async def replaced(world):
+        world.api.add(CONFIG_MAPS, queue_config_map(queue_file()))
+        world.start_all()
+        await world.run_for(5)
+        names = "wakeline-system", "wakeline-queues"
+        world.api.patch(CONFIG_MAPS, *names, {"data": {"queues.yaml": "partitions: 7"}})
+
+    log_file(tmp_path / "log.db", played(replaced))
+    top = wakeline("status")[1].partition("No node or workload")[0]
+    assert "The newest queue file was refused" in top
 
 
 def test_status_shows_a_refused_queue_file(wakeline, tmp_path):

@@ -45,6 +45,11 @@ def explain_guarantee(case: Case, fitting: Fitting) -> None:
         when = f"It may reclaim from {format_time(from_ms)}, at the age of {delay_s} s"
     case.find(f"{text}. {when}", queue_thing(queue.path))
     _tell_borrowers(case, fitting, covered[queue.path])
+    for hold in fitting.blocking.holds:
+        if hold.rooms and hold.account and hold.account.leaf is queues[0]:
+            text = f"a guarantee gives it no right to pass {hold.owner}, which is in its own queue"
+            case.find(text, hold.owner)
+            break
 
 
 def is_guaranteed(fitting: Fitting, pod: Pod) -> bool:

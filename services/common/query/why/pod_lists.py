@@ -1,6 +1,7 @@
 """What is said of several pods at once, and what the log last held of one."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -9,10 +10,12 @@ from wakeline.events.facts.pods import Pod
 from wakeline.events.types.cluster import PodBound, PodObserved
 from wakeline.events.types.evictions import PodDisrupted
 from wakeline.events.words import amount, listed, with_aside
+from wakeline.projections.membership import gang_id_of, group_of
 from wakeline.projections.pods import PodState
 from wakeline.projections.queue_tree import MeterKey
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.scheduling.fitting import Fitting
+from wakeline.services.common.scheduling.gangs.gang import Gang
 
 
 def last_seen(case: Case) -> Pod | None:
@@ -37,6 +40,28 @@ def pod_names(pods: Sequence[PodState], resource: str = "", most: int = 5) -> st
             marks.append("terminating")
         names.append(with_aside(f"{fact.namespace}/{fact.name}", ", ".join(marks)))
     return listed(names + [""] * (len(pods) - len(names)), most)
+
+
+def with_whole_gangs(fitting: Fitting, pods: Sequence[PodState]) -> list[PodState]:
+    """All that must go with these, since a gang that is left short takes its room back."""
+    going = {pod.fact.uid: pod for pod in pods}
+    for gang in _gangs_of(fitting, pods):
+        lost = Counter(group_of(pod.fact) for pod in gang.running if pod.fact.uid in going)
+        if lost and gang.is_short(gang.counted - lost):
+            going |= {pod.fact.uid: pod for pod in gang.running}
+    return list(going.values())
+
+
+def removal_words(fitting: Fitting, pods: Sequence[PodState]) -> str:
+    uids = {pod.fact.uid for pod in pods}
+    gangs = [g for g in _gangs_of(fitting, pods) if g.running[1:] and g.running_uids <= uids]
+    text = f"remove the {'pods' if pods[1:] else 'pod'} {pod_names(pods, most=8)}"
+    return f"{text}, which ends {listed([str(g.thing) for g in gangs])}" if gangs else text
+
+
+def _gangs_of(fitting: Fitting, pods: Sequence[PodState]) -> Iterator[Gang]:
+    ids = dict.fromkeys(filter(None, (gang_id_of(pod.fact) for pod in pods)))
+    return filter(None, map(fitting.core.gangs.get, ids))
 
 
 def pod_things(pods: Sequence[PodState]) -> list[Thing]:

@@ -13,7 +13,9 @@ from wakeline.services.common.query.why.pod_lists import (
     largest_holders,
     pod_names,
     pod_things,
+    removal_words,
     reserved_under,
+    with_whole_gangs,
 )
 from wakeline.services.common.query.why.trial import fewest_to_remove, try_placing
 from wakeline.services.common.scheduling.fitting import Fitting
@@ -49,8 +51,7 @@ def _explain_limits(case: Case, fitting: Fitting) -> None:
         needed = most - headroom(quota.ledger, meter, resource) + limit.amount
         raises.append(f"the limit of {_owner(meter)} to {amount(resource, needed)}")
     if gone := _who_must_go(fitting, list(suspects.values())):
-        names = f"the {'pods' if gone[1:] else 'pod'} {pod_names(gone, most=8)}"
-        case.advise(f"remove {names}. Its queue then admits it", *pod_things(gone))
+        case.advise(f"{removal_words(fitting, gone)}. Its queue then admits it", *pod_things(gone))
     if raises:
         case.advise(f"raise {listed(raises, len(raises))}. Its queue then admits it")
 
@@ -67,11 +68,11 @@ def _who_must_go(fitting: Fitting, suspects: list[PodState]) -> list[PodState]:
             transaction.remove([pod.fact.uid for pod in pods])
             return not try_placing(fitting).stuck
 
-    gone = fewest_to_remove(fitting, suspects, admitted)
+    gone = with_whole_gangs(fitting, fewest_to_remove(fitting, suspects, admitted))
     if not gone or fits_without(*gone) or not fits_without():
         return gone
     harmless = filter(fits_without, suspects[:_MOST_TRIED_SINGLY])
-    gone = fewest_to_remove(fitting, harmless, admitted)
+    gone = with_whole_gangs(fitting, fewest_to_remove(fitting, harmless, admitted))
     return gone if fits_without(*gone) else []
 
 
@@ -138,6 +139,7 @@ def _advise_other_queue(case: Case, state: State, pod: Pod) -> None:
         case.advise(advice, *map(queue_thing, open_to_it[:8]))
     else:
         case.find("no queue in the file accepts it, so the queue file must change")
+        case.advise("give it a queue in the file, with a placement rule and an ACL that let it in")
 
 
 def _owner(meter: Meter) -> str:

@@ -11,11 +11,18 @@ from wakeline.events.base import Thing
 from wakeline.events.facts.nodes import Node
 from wakeline.events.facts.pods import Pod
 from wakeline.events.words import amounts, listed
+from wakeline.projections.membership import job_of
 from wakeline.projections.pods import PodState
+from wakeline.services.common.query.names import command_line_name
 from wakeline.services.common.query.why import plans
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.plans import Plan
-from wakeline.services.common.query.why.pod_lists import pod_names, pod_things
+from wakeline.services.common.query.why.pod_lists import (
+    pod_names,
+    pod_things,
+    removal_words,
+    with_whole_gangs,
+)
 from wakeline.services.common.query.why.trial import (
     HOSTNAME,
     cycle_on,
@@ -63,11 +70,12 @@ def advise_pod(case: Case, fitting: Fitting, pod: Pod, by_code: dict[str, list[s
         (name for names in short for name in names[:50]), key=lambda n: distance(fitting, pod, n)
     )
     found.append(plans.smaller_plan(fitting, pod, nearest))
-    ranked = sorted(filter(None, found), key=lambda plan: plan.size)
+    whole = (_with_whole_gangs(fitting, plan) for plan in found if plan)
+    ranked = sorted(filter(None, whole), key=lambda plan: plan.size)
     told: dict[str, Plan] = {}
     for plan in ranked:
         if plan.size[0] <= ranked[0].size[0] + 2 or not plan.changes or plan.cut:
-            told.setdefault(_text(plan.changes, plan.removed), plan)
+            told.setdefault(_text(fitting, plan.changes, plan.removed), plan)
     for text, plan in list(told.items())[:_PLANS_SHOWN]:
         node = fitting.cycle.state.cluster.nodes[plan.node].fact.thing()
         case.advise(f"{text}. It then fits on {plan.node}", node, *pod_things(plan.removed))
@@ -76,6 +84,14 @@ def advise_pod(case: Case, fitting: Fitting, pod: Pod, by_code: dict[str, list[s
         constraint = fitting.placer.constraint_of(code)
         if constraint and not case.remedies and (hint := constraint.untried_remedy(pod, code)):
             case.advise(f"{hint}. This was not tried")
+
+
+def _with_whole_gangs(fitting: Fitting, plan: Plan) -> Plan | None:
+    """None if the pod no longer fits then, as may happen with affinity or spread."""
+    plan.removed = with_whole_gangs(fitting, plan.removed)
+    with fitting.core.transaction.trial():
+        fitting.core.transaction.remove([pod.fact.uid for pod in plan.removed])
+        return plan if not plan.removed or fitting.fits(plan.pod, plan.node) else None
 
 
 def _dead_node_for(fitting: Fitting, pod: Pod) -> Thing | None:
@@ -96,9 +112,12 @@ def advise_gang(case: Case, fitting: Fitting) -> None:
         if not (nodes := finish(clear_room(_AnyPods(fitting, None)))):
             return
         transaction.remove([pod.uid for pod, _ in nodes])
-        removed = [pods[uid] for uid in transaction.removed]
+        removed = with_whole_gangs(fitting, [pods[uid] for uid in transaction.removed])
+        transaction.remove([p.fact.uid for p in removed if p.fact.uid not in transaction.removed])
         if removed and not try_placing(fitting).stuck:
-            case.advise(f"{_text([], removed)}. All of the gang then fits", *pod_things(removed))
+            case.advise(
+                f"{_text(fitting, [], removed)}. All of the gang then fits", *pod_things(removed)
+            )
 
 
 def advise_run_time(case: Case, fitting: Fitting) -> None:
@@ -116,6 +135,21 @@ def advise_run_time(case: Case, fitting: Fitting) -> None:
                 "held room is due. It is then backfilled, and evicted if it overstays"
             )
             return
+
+
+def advise_bump(case: Case, fitting: Fitting) -> None:
+    """If it would start, once it was ahead of its own queue's holders."""
+    first, *others = fitting.workload.members
+    leaf = fitting.core.quota.account_of(first.fact).leaf
+    is_behind = any(h.account and h.account.leaf is leaf for h in fitting.blocking.holds)
+    if not (is_behind and first.fact.spec.managed):
+        return
+    bumped = copy.copy(fitting.workload)
+    bumped.members = [replace(first, bumped_ms=fitting.cycle.now_ms), *others]
+    trial = Fitting(fitting.cycle, bumped)
+    if not trial.admit(bumped.pods) and not try_placing(trial).stuck:
+        job = job_of(first.fact)
+        case.advise(f"run `wakeline bump {command_line_name(job)}`, to go first in its queue", job)
 
 
 def advise_nodes(case: Case, fitting: Fitting, stuck: Pod, left_over: int) -> None:
@@ -145,12 +179,12 @@ def advise_nodes(case: Case, fitting: Fitting, stuck: Pod, left_over: int) -> No
     case.advise(f"add {nodes}{room}{marked}")
 
 
-def _text(changes: list[str], removed: list[PodState]) -> str:
+def _text(fitting: Fitting, changes: list[str], removed: list[PodState]) -> str:
     leaving = [pod for pod in removed if pod.fact.terminating]
     staying = [pod for pod in removed if not pod.fact.terminating]
     parts = list(changes)
     if staying:
-        parts.append(f"remove the {'pods' if staying[1:] else 'pod'} {pod_names(staying, most=8)}")
+        parts.append(removal_words(fitting, staying))
     if leaving:
         parts.append(f"wait for {pod_names(leaving)} to go")
     return ", and ".join(parts)

@@ -9,6 +9,7 @@ from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.query.why.kept_room import giving_way_to
 from wakeline.services.common.query.why.pod_lists import largest_holders, pod_names, pod_things
 from wakeline.services.common.query.why.remedies import (
+    advise_bump,
     advise_gang,
     advise_nodes,
     advise_pod,
@@ -53,6 +54,7 @@ def explain_room(case: Case, fitting: Fitting) -> str | Wait:
     else:
         advise_pod(case, fitting, pod, by_code)
     advise_run_time(case, fitting)
+    advise_bump(case, fitting)
     advise_nodes(case, fitting, pod, len(pods) - len(placement.nodes))
     return no_room(fitting, placement).wait
 

@@ -7,6 +7,7 @@ from support.stage import Stage, in_gang
 from support.teams import GPU, asks, gpu_nodes, team, write
 from wakeline.events.position import format_position
 from wakeline.events.types.evictions import EvictionRefused
+from wakeline.events.types.jobs import JobBumped
 from wakeline.services.common.query.jobs import line_at
 from wakeline.services.common.query.why import waiting
 
@@ -87,3 +88,35 @@ def test_kept_room_is_told_apart_from_what_pods_borrow(age_s, when):
     assert when in findings
     kept = f"(and has 8 {GPU} reserved for pods that are to come)"
     assert f"Queue root.guests borrows 16 {GPU} {kept}: 2 pods" in findings
+
+
+@pytest.mark.parametrize(("minimum", "removed"), [(4, 4), (2, 2)])
+@pytest.mark.parametrize("most", [4, 8])
+def test_no_remedy_leaves_a_running_gang_short(minimum, removed, most):
+    stage = gpu_nodes(Stage(), 1)
+    write(stage, team("a", max={GPU: most}))
+    stage.pods("member", 4, on="n0", **asks(most // 4, "a", in_gang("train", minimum)))
+    stage.pod("later", **asks(most // 2, "a"))
+    stage.run(1)
+    _, case = why_waits(stage, "later")
+    removals = [each for each in case.remedies if each.text.startswith("Remove")]
+    assert removals
+    for remedy in removals:
+        assert sum(thing.kind == "pod" for thing in remedy.things) == removed
+        assert ("which ends gang default/train" in remedy.text) == (removed == 4)
+
+
+def test_covered_work_is_told_that_it_waits_its_turn_in_its_own_queue():
+    stage = gpu_nodes(Stage(), 2)
+    write(stage, team("a", gpus=8), team("b", gpus=8))
+    stage.pod("long", on="n0", **asks(4, "a"))
+    stage.pods("wide", 2, **asks(8, "b", in_gang("wide", 2)))
+    stage.run(20)
+    stage.pod("mine", **asks(4, "b"))
+    stage.run(60)
+    _, case = why_waits(stage, "mine")
+    assert any("no right to pass gang default/wide" in text for text in texts(case.findings))
+    assert any("`wakeline bump pod/mine -n default`" in text for text in texts(case.remedies))
+    stage.fold(JobBumped(stage.state.cluster.pods["mine"].fact.thing(), ("mine",), stage.now_ms))
+    stage.run(1)
+    assert stage.node_of("mine")
