@@ -128,14 +128,13 @@ class Period:
         claimed = "" if gpu in offered else self._gpu_class()
         if claimed:
             self.assumptions.append(f"The table's GPUs are claimed from deviceclass {claimed}.")
-        length_ms = math.inf if self.until_ms is None else self.until_ms - self.origin_ms
-        if late := sum(row.submitted_ms > length_ms for row in rows):
+        if outside := sum(self._arrival_ms(row) > (self.until_ms or math.inf) for row in rows):
             self.assumptions.append(
-                f"No figure counts {counted(late, 'job')} of the table that would arrive after the "
-                "period. Its column submitted counts from the period's start, so give no dates."
+                f"No figure counts {counted(outside, 'job')} of the table, submitted outside the "
+                "period."
             )
         for row in rows:
-            id, arrives_ms = f"job-{len(self.jobs)}", self.origin_ms + row.submitted_ms
+            id, arrives_ms = f"job-{len(self.jobs)}", self._arrival_ms(row)
             asked = {
                 "cpu": row.cpu,
                 "memory": row.memory,
@@ -183,6 +182,11 @@ class Period:
             for count, _ in enumerate(steps):
                 if progress and not count % _STEPS_BETWEEN_REPORTS:
                     progress(forward.finished, len(self.others) + len(tasks))
+
+    def _arrival_ms(self, row: JobRow) -> int:
+        """A date within a log's period is taken as it is. Any other time counts from the start."""
+        is_dated = self.until_ms and self.origin_ms <= row.submitted_ms <= self.until_ms
+        return row.submitted_ms + (0 if is_dated else self.origin_ms)
 
     def _gpu_class(self) -> str:
         """The class that stands for NVIDIA's resource, or else the likeliest by its name."""

@@ -421,10 +421,11 @@ def test_a_job_that_outlasts_its_run_time_in_a_quiet_log_has_not_ended(log, monk
     assert runs(outcome) == runs(outcome, actual=True) == {"late": [(0, 420)]}
 
 
-def test_added_jobs_count_from_the_periods_start_and_late_ones_are_reported(log):
+def test_added_jobs_arrive_by_date_or_from_the_periods_start_and_others_are_reported(log):
     log.at(100)
     period = log.period(since_s=20)
-    period.add_jobs([JobRow("added", "", 10_000, 5000), JobRow("dated", "", START_MS, 5000)])
+    times_ms = {"added": 10_000, "dated": START_MS + 50_000, "early": START_MS}
+    period.add_jobs([JobRow(name, "", ms, 5000) for name, ms in times_ms.items()])
     outcome = backtest(period)
-    assert runs(outcome) == {"added": [(10, 15)], "dated": []}
+    assert runs(outcome) == {"added": [(10, 15)], "dated": [(30, 35)], "early": []}
     assert any("No figure counts 1 job" in each for each in outcome.summary().assumptions)
