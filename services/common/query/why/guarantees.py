@@ -8,7 +8,6 @@ from wakeline.events.words import amount, amounts, counted, listed
 from wakeline.projections.history import queue_thing
 from wakeline.projections.pods import PodState
 from wakeline.services.common.query.why.case import Case
-from wakeline.services.common.query.why.pod_lists import reserved_under
 from wakeline.services.common.runtime.moments import format_time
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs.gang import total_charged
@@ -79,16 +78,17 @@ def _standing(fitting: Fitting, queue: Queue) -> str:
 def _use(fitting: Fitting, queue: Queue, resource: str) -> str:
     key = (queue.path, "", "")
     used = fitting.core.quota.ledger.tally(key).used.get(resource, 0)
-    kept = reserved_under(fitting, key, resource)
+    kept = fitting.core.quota.reserved_under(key, resource)
     text = amount(resource, used - kept)
     return f"{text}, has {amount(resource, kept)} {_KEPT}" if kept else text
 
 
 def _borrowed(fitting: Fitting, sides: Sides, resource: str) -> str:
     """Room that is only kept counts against a guarantee too, but no pod that could go has it."""
-    ledger, in_all = fitting.core.quota.ledger, int(sides.borrowed(resource))
+    quota, in_all = fitting.core.quota, int(sides.borrowed(resource))
     by_pods = min(
-        surplus(ledger, queue, resource) - reserved_under(fitting, (queue.path, "", ""), resource)
+        surplus(quota.ledger, queue, resource)
+        - quota.reserved_under((queue.path, "", ""), resource)
         for queue in sides.theirs
     )
     if by_pods >= in_all:

@@ -12,7 +12,6 @@ from wakeline.events.types.evictions import PodDisrupted
 from wakeline.events.words import amount, listed, with_aside
 from wakeline.projections.membership import gang_id_of, group_of
 from wakeline.projections.pods import PodState
-from wakeline.projections.queue_tree import MeterKey
 from wakeline.services.common.query.why.case import Case
 from wakeline.services.common.scheduling.fitting import Fitting
 from wakeline.services.common.scheduling.gangs.gang import Gang
@@ -71,10 +70,3 @@ def pod_things(pods: Sequence[PodState]) -> list[Thing]:
 def largest_holders(pods: Sequence[PodState], resource: str) -> list[PodState]:
     holders = [pod for pod in pods if pod.fact.spec.charged.get(resource)]
     return sorted(holders, key=lambda pod: (-pod.fact.spec.charged[resource], pod.fact.name))
-
-
-def reserved_under(fitting: Fitting, key: MeterKey, resource: str) -> int:
-    """What counts toward a queue or a user's limit there, and is held by no pod yet."""
-    ledger = fitting.core.quota.ledger
-    held = sum(count for _, count in ledger.holdings(key, resource))
-    return max(0, ledger.tally(key).used.get(resource, 0) - held)

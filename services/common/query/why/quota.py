@@ -14,7 +14,6 @@ from wakeline.services.common.query.why.pod_lists import (
     pod_names,
     pod_things,
     removal_words,
-    reserved_under,
     with_whole_gangs,
 )
 from wakeline.services.common.query.why.trial import fewest_to_remove, try_placing
@@ -113,7 +112,7 @@ def _tell_holders(case: Case, fitting: Fitting, limit: Limit) -> list[PodState]:
         holders, used = largest_holders(members, resource), tally.used.get(resource, 0)
         text = f"uses {quantity(resource, used)}"
         text += f" of its {amount(resource, meter.max[resource])}"
-        if kept := reserved_under(fitting, meter.key, resource):
+        if kept := fitting.core.quota.reserved_under(meter.key, resource):
             text += f", counting {amount(resource, kept)} reserved for pods that are to come"
     if holders:
         who = pod_names(holders, "" if resource == APPLICATIONS else resource)

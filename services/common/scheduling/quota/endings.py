@@ -56,6 +56,8 @@ class Endings:
         used, latest_ms = self._quota.ledger.tally(key).used, 0
         for resource in (name for name in most if asked.get(name)):
             short = used.get(resource, 0) + asked[resource] - most[resource]
+            # Nor is it known when the pods will end for which room is reserved.
+            short -= self._quota.reserved_under(key, resource) if short > 0 else 0
             for ends_ms, amount in self._in_order(key, resource) if short > 0 else ():
                 latest_ms, short = max(latest_ms, ends_ms), short - amount
                 if short <= 0:

@@ -149,6 +149,14 @@ class Quota:
             self._reserved[key] = (self.account_of(pod), pod, preempting)
             self.count(pod, 1)
 
+    def reserved_under(self, key: MeterKey, resource: str) -> int:
+        """What counts toward a queue or a user's limit, and is held by no pod yet."""
+        return sum(
+            pod.spec.charged.get(resource, 0)
+            for account, pod, _ in self._reserved.values()
+            if any(meter.key == key for meter in account.meters)
+        )
+
     def hold(self, key: Hashable, demand: Pod | None) -> None:
         """Quota that a gang holds back brings each of its limits that much nearer."""
         self._held.pop(key, None)

@@ -497,3 +497,20 @@ def test_work_that_passes_an_earmark_does_not_all_hold_the_same_room(stage_of):
     stage.pods("short", 6, **asks(7, "a", run_time="1h"))
     stage.run(60)
     assert len(stage.state.gangs.by_id) == 2
+
+
+def test_room_kept_for_a_preemptor_lets_no_longer_work_pass_an_earmark(stage_of):
+    """The guarantee is due in 10 h, whether or not `short` has started."""
+    stage = gpu_nodes(stage_of(), 4)
+    write(stage, team("a", gpus=24), team("b"))
+    started = {"started_ms": stage.now_ms}
+    stage.pod("own", on="n0", fact=started, **asks(8, "a", run_time="10h"))
+    stage.pod("lasting", on="n1", fact=started, **asks(8, "a", run_time="100h"))
+    for node in ("n2", "n3"):
+        stage.pods(f"theirs-{node}-", 2, on=node, **asks(4, "b"))
+    stage.pods("big", 2, **asks(8, "a", in_gang("g", 2)))
+    stage.run(900)
+    stage.pod("short", **asks(4, "a", run_time="1h"))
+    stage.pod("long", **asks(4, "a", run_time="9h"))
+    orders = of_type(stage.run(40), "eviction.ordered")
+    assert [order.on_behalf_of.name for order in orders] == ["short"]
