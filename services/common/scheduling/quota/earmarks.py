@@ -22,7 +22,7 @@ from wakeline.services.common.scheduling.workload import run_time_ms
 # due would keep the large work waiting for all of that time, and much shorter work hardly does.
 _TIMES_SHORTER = 4
 # Work that has waited this many times its own run is put off no further.
-_RUNS_WAITED = 16
+_RUNS_WAITED = 8
 
 
 class Earmark(NamedTuple):

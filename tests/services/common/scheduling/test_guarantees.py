@@ -420,7 +420,7 @@ def test_an_earmark_does_not_keep_work_off_nodes_of_another_kind(stage_of):
     assert stage.node_of("later") == "other"
 
 
-@pytest.mark.parametrize(("waited_h", "starts"), [(4, True), (8, False)])
+@pytest.mark.parametrize(("waited_h", "starts"), [(2, True), (4, False)])
 def test_an_earmark_is_put_off_less_the_longer_it_has_waited(stage_of, waited_h, starts):
     stage = earmarked_for_ten_hours(stage_of(), "30m")
     stage.run(3600 * waited_h - 900)
