@@ -79,6 +79,8 @@ class Pod:
     first_created: float = 0
     node: str = ""
     grace_ends: float | None = None
+    # When it started, if it had reclaimed its room.
+    reclaimed: float = -1
 
     @property
     def runs(self):

@@ -19,6 +19,7 @@ class Referee:
         self.world, self.cluster, self.on_order = world, world.cluster, on_order
         self.judge = Judge(world.cluster, trials)
         self._orders, self._remade, self._troubled = 0, False, False
+        self._reclaiming = {}
 
     def run_to_rest(self):
         world = self.world
@@ -70,6 +71,8 @@ class Referee:
         self.judge.placement(nodes)
         for name, node in nodes.items():
             self.world.start(self.cluster.pods[name], node)
+            if any(name in names for names in self._reclaiming.values()):
+                self.cluster.pods[name].reclaimed = self.cluster.now
 
     def _gang_reserved(self, event):
         name = event.gang.name
@@ -101,6 +104,7 @@ class Referee:
             rooms = _standing_in(event.rooms, work.pods)
             self.world.tell(f"{name} evicts {names(victims)} ({event.reason}), for {where(rooms)}")
             self.judge.order(work, victims, rooms, event.reason == "QueueGuarantee")
+            self._reclaiming[name] = event.waiting if event.reason == "QueueGuarantee" else ()
             cluster.kept["order", name] = Kept("order", name, rooms, work.pods)
             for gang in dict.fromkeys(pod.gang for pod in victims if pod.gang):
                 self._fill_vacancy(gang)
@@ -116,6 +120,7 @@ class Referee:
         self._troubled |= self.on_order(rooms) or any(pod.sticks for pod in victims)
 
     def _eviction_ended(self, event):
+        self._reclaiming.pop(event.on_behalf_of.name, None)
         if self.cluster.kept.pop(("order", event.on_behalf_of.name), None):
             self.world.tell(f"the order for {event.on_behalf_of.name} ends: {event.outcome}")
 

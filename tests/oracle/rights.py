@@ -65,6 +65,16 @@ def by_priority(work, unit, lacking, counted):
     return FREELY if not contested or any(spare) else NEVER
 
 
+def reclaimed_ahead(work, unit, counted):
+    """Whether a guarantee that is too small for the waiting work won these pods their room."""
+    shared = [queue for queue in unit[0].queues if queue in work.queues]
+    return (
+        unit[0].reclaimed >= min(pod.created for pod in work.pods)
+        and guaranteed(shared, unit[0].asks, counted)
+        and not guaranteed(work.queues, work.asks, work.pods)
+    )
+
+
 def could_ever_take(work, unit, claims, counted):
     """Whatever else goes, and whatever the work turns out to lack."""
     return by_priority(work, unit, (), counted) != NEVER or any(

@@ -72,7 +72,9 @@ class Judge:
         if any(total(rooms)[name] > work.asks[name] for name in RESOURCES):
             raise Violation("HoldsNoMore", f"{work.name} holds more than it asks for")
         # A gang's wait goes on while its members are replaced.
-        if not work.gang and self.cluster.now < work.pods[0].created + HOLD_AFTER_S - 0.001:
+        is_early = not work.gang and self.cluster.now < work.pods[0].created + HOLD_AFTER_S - 0.001
+        # A borrower holds for a moment the room in which it is about to start.
+        if is_early and not any(Search(self.cluster, work, [], lenient=True).placements()):
             raise Violation("HoldsNoMore", f"{work.name} holds room too soon")
 
     def order(self, work, victims, rooms, reclaims):

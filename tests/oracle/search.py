@@ -120,9 +120,10 @@ class Search:
     def _can_go(self, cases, counted, terms):
         for case in cases:
             unit, claims, readings = case
+            stays = not self.lenient and rights.reclaimed_ahead(self.work, unit, counted)
             best = (min if self.lenient else max)(
                 min(
-                    rights.by_priority(self.work, unit, lacking, counted),
+                    NEVER if stays else rights.by_priority(self.work, unit, lacking, counted),
                     rights.by_guarantee(self.work, unit, claims, lacking, counted),
                 )
                 for lacking in readings

@@ -91,6 +91,7 @@ class World:
         serial = next(self._serial)
         name = f"{stem[:-5]}{serial:05}" if model.replica else f"{stem}~{serial}"
         pod = replace(model, name=name, created=self.cluster.now, node="", grace_ends=None)
+        pod.reclaimed = -1
         pod.first_created = model.first_created or pod.created
         self.cluster.pods[name], fact = pod, manifests.pod_fact(pod)
         if (id := fact.application) not in self._declared:
