@@ -245,7 +245,8 @@ async def test_nobody_is_evicted_for_an_order_that_admission_would_stop(broken):
     await world.run_for(300)
     assert (len(bound(world)), world.cluster.calls["evict", "pods"]) == (4, 0)
     assert len(logged(world, EvictionOrdered)) < 15
-    assert ("its bind would be refused" in wait_of(world, "urgent").message) == (broken == "urgent")
+    message = wait_of(world, "urgent").message
+    assert ("its bind to a would be refused" in message) == (broken == "urgent")
     world.network.dead_webhooks.clear()
     await world.run_for(120)
     assert bound(world) == {"urgent"}

@@ -10,6 +10,7 @@ from support.asking import memory_log
 from support.objects import config_map
 from support.programs import until
 from support.services import Services
+from wakeline.events.errors import InputError
 from wakeline.services.common.kube.interface import CONFIG_MAPS
 from wakeline.services.common.kube.watching import find_watches
 from wakeline.services.shim.service import Shim
@@ -48,7 +49,11 @@ def test_kinds_of_one_name_are_told_apart_and_found_by_any_of_their_names(real_c
 
     def logged():
         services.check_running()
-        return sorted(map(str, asyncio.run(objects()))) if (tmp_path / "log.db").exists() else []
+        try:
+            return sorted(map(str, asyncio.run(objects())))
+        except InputError:
+            # The shim has yet to make the log, or is making it.
+            return []
 
     def told(name):
         events = [each["event"] for each in services.ask("history", name)["events"]]

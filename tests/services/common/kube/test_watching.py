@@ -12,6 +12,7 @@ from support.objects import config_map, container, node, pod
 from support.programs import free_port, until
 from support.services import Services
 from support.traced import steps_of
+from wakeline.events.errors import InputError
 from wakeline.events.types.watched import ObjectObserved, ObjectRemoved
 from wakeline.services.common.kube.interface import CONFIG_MAPS, NODES, PODS
 from wakeline.services.common.kube.reading.field_paths import MOST_VALUES, parse_path, read_values
@@ -206,7 +207,11 @@ def test_on_a_real_api_server(command, real_cluster, tmp_path):
 
     def logged():
         services.check_running()
-        return asyncio.run(objects()) if (tmp_path / "log.db").exists() else {}
+        try:
+            return asyncio.run(objects())
+        except InputError:
+            # The shim has yet to make the log, or is making it.
+            return {}
 
     labels = {"app.kubernetes.io/name": "web"}
     template = {"metadata": {"labels": labels}, "spec": {"containers": [PRIVATE]}}

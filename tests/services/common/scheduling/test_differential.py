@@ -31,7 +31,7 @@ RULES = {
     # kube-scheduler 1.34 has no rule to compare these with.
     *{code for each in CONSTRAINTS for code in each.reasons}
     - {"OutsidePool", "NodeCutDown", "NodeDeclaredFeatures", "Insufficient"}
-    - {"NoTopologyLabel", "OtherTopologyDomain", *DeviceClaims.reasons},
+    - {"NoTopologyLabel", "OtherTopologyDomain", "BindRefusedOnNode", *DeviceClaims.reasons},
     *(f"Insufficient:{name}" for name in ("cpu", "memory", "pods", "example.com/gpu")),
     *("ClaimMissing", "ClaimUnbound", "ClaimUnusable"),
 }
