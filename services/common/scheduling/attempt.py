@@ -108,7 +108,7 @@ def _attempt(cycle: Cycle, workload: Workload) -> Search[Unschedulable | None]:
 
 def _commit(fitting: Fitting, placement: Placement) -> Search[Unschedulable | None]:
     cycle, workload = fitting.cycle, fitting.workload
-    if cycle.gives_way and hold_before_passing(fitting, placement.nodes):
+    if cycle.may_pass_holds and hold_before_passing(fitting, placement.nodes):
         yield from cycle.core.transaction.unwind(placement.checkpoint, cycle.core.work)
     elif workload.gang:
         return (yield from starting.commit(fitting, workload.gang, placement))

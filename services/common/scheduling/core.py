@@ -173,8 +173,8 @@ class Cycle:
         self.closed = False
         # Set by a placement after which a hold is due later, so that more work may pass it.
         self.puts_off_holds = False
-        # Whether the work whose turn it is would borrow, and lets claimants go first.
-        self.gives_way = False
+        # Whether the work whose turn it is would borrow, while room is kept for others.
+        self.may_pass_holds = False
         # Searches for room to hold are rationed, and the next may have to wait until then.
         self.holds_from_ms = now_ms
         # For answers that hold until the cycle ends.

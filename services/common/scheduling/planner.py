@@ -203,7 +203,7 @@ class Planner:
         spent, placed, retry = work.spent, len(cycle.placed), pods.retried_for
         workload = None if pods.obstacle else self._workload_of(pods)
         cycle.holds_from_ms = cycle.now_ms if retry == Retry.HOLD else requeue.holds_from_ms
-        cycle.gives_way = self._may_pass_holds(pods)
+        cycle.may_pass_holds = self._may_pass_holds(pods)
         refusal = (yield from attempt(cycle, workload)) if workload else pods.obstacle
         if retry == Retry.AUDIT and (cycle.closed or not refusal):
             self.missed_wakeups += 1

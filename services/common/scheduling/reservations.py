@@ -146,7 +146,8 @@ class Reservations:
 
     def are_held_behind(self, workload: Workload, nodes: Collection[str]) -> bool:
         """Whether work that it outranks holds room on any of these nodes."""
-        behind = (hold for hold in self._holds if hold.rank and hold.rank > workload.rank)
+        rank = workload.rank
+        behind = (hold for hold in self._holds if hold.rank and hold.rank > rank)
         return any(room.node in nodes for hold in behind for room in hold.rooms)
 
     def are_put_off_by(self, pod: Pod, node: str) -> bool:

@@ -109,7 +109,8 @@ def _first_few(
     yield from preemptors.prepare()
     for account in preemptors.accounts:
         for pod in preemptors.first_of_each_kind(account) if wants_account(account) else ():
-            found += [pod] if wants(pod.fact) else []
+            if wants(pod.fact):
+                found.append(pod)
             if work.ends_step(_WORK_PER_KIND):
                 yield
         if work.ends_step(_WORK_PER_KIND):

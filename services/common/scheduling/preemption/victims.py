@@ -262,9 +262,10 @@ class Victims(VictimPolicy):
 
         Otherwise a queue's small work would win room from borrowers for work beyond its guarantee.
         """
-        first, quota = unit.pods[0].fact if unit.pods else None, self._core.quota
-        reclaimed_ms = self._cycle.state.evictions.reclaimed_ms
-        if first is None or reclaimed_ms.get(first.uid, -1) < self._pod.created_ms:
+        if not unit.pods:
+            return False
+        first, quota = unit.pods[0].fact, self._core.quota
+        if self._cycle.state.evictions.reclaimed_ms.get(first.uid, -1) < self._pod.created_ms:
             return False
         ours = quota.account_of(self._pod)
         shared = [queue for queue in quota.account_of(first).queues if queue in ours.queues]
